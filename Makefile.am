@@ -1,0 +1,71 @@
+AM_CPPFLAGS = -D_GNU_SOURCE -DCARES_NO_DEPRECATED -DPKGDATADIR='"$(pkgdatadir)"' $(DEPS_CFLAGS)
+AM_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wvla -Wno-missing-field-initializers -fstack-protector-strong
+LDADD = libpostern.a $(DEPS_LIBS)
+if WERROR
+AM_CFLAGS += -Werror
+endif
+if SANITIZERS
+AM_CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+endif
+
+bin_PROGRAMS = postern
+postern_SOURCES = \
+	cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c cli/run.c
+
+ARFLAGS = cr
+noinst_LIBRARIES = libpostern.a
+libpostern_a_SOURCES = \
+	base/address.c base/address.h base/buffer.c base/buffer.h base/channel.c base/channel.h \
+	base/cursor.c base/cursor.h base/door.h base/error.c base/error.h base/json.c base/json.h \
+	base/machine.c base/machine.h base/memory.c base/memory.h base/privileges.c base/privileges.h \
+	base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c base/span.h \
+	base/spelling.c base/spelling.h base/system.c base/system.h base/table.c base/table.h \
+	rules/engine.c rules/engine.h rules/explain.c rules/explain.h rules/host.c rules/host.h \
+	rules/lint.c rules/lint.h rules/path.c rules/path.h rules/policy.c rules/policy.h \
+	rules/special.c rules/special.h rules/url.c rules/url.h \
+	rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c rules/yaml/entry.h \
+	rules/yaml/load.c rules/yaml/load.h rules/yaml/presets.c rules/yaml/presets.h \
+	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
+	audit/record.c audit/record.h audit/writer.c audit/writer.h \
+	proxy/client.c proxy/client.h proxy/doorman.c proxy/doorman.h proxy/gate.c proxy/gate.h \
+	proxy/journal.c proxy/journal.h proxy/packets.c proxy/packets.h proxy/passage.c \
+	proxy/passage.h proxy/request.c proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c \
+	proxy/tunnel.h proxy/worker.c proxy/worker.h \
+	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
+	proxy/dns/server.h \
+	proxy/http/body.c proxy/http/body.h proxy/http/exchange.c proxy/http/exchange.h \
+	proxy/http/message.c proxy/http/message.h proxy/http/parse.c proxy/http/parse.h \
+	proxy/http/refusal.c proxy/http/refusal.h proxy/http/server.c proxy/http/server.h \
+	proxy/http/target.c proxy/http/target.h proxy/http/write.c proxy/http/write.h \
+	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
+	proxy/io/stream.h \
+	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
+	proxy/tls/hello.c proxy/tls/hello.h \
+	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
+	proxy/upstream/pool.c proxy/upstream/pool.h proxy/upstream/resolver.c \
+	proxy/upstream/resolver.h \
+	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
+	netns/launch.c netns/launch.h netns/netlink.c netns/netlink.h netns/network.c netns/network.h \
+	netns/nftables.c netns/nftables.h netns/survey.c netns/survey.h netns/users.c netns/users.h \
+	netns/view.c netns/view.h \
+	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
+	manager/certificates.h manager/environment.c manager/environment.h manager/naming.c \
+	manager/naming.h manager/notices.c manager/notices.h manager/proxy_process.c \
+	manager/proxy_process.h manager/run.c manager/run.h manager/trust.c manager/trust.h
+
+apparmordir = $(pkgdatadir)/apparmor
+apparmor_DATA = deploy/apparmor/postern
+CLEANFILES = $(apparmor_DATA)
+deploy/apparmor/postern: deploy/apparmor/postern.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed 's|@bindir[@]|$(bindir)|' $(srcdir)/$@.in >$@
+
+if HAVE_CMOCKA
+check_PROGRAMS = unit-tests
+unit_tests_SOURCES =
+unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
+TESTS = unit-tests
+endif
+
+dist_doc_DATA = README.md
+EXTRA_DIST = deploy/apparmor/postern.in

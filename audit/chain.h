@@ -1,0 +1,24 @@
+/* Numbers and links records and writes them out. It keeps the chain whole across failed writes. */
+#pragma once
+
+#include "audit/record.h"
+#include "base/sha256.h"
+
+struct chain {
+    int fd;                          /* borrowed */
+    const struct identity *identity; /* for the chain's own `lost` records */
+
+    uint64_t seq; /* of the last line that was written whole */
+    char head[SHA256_TEXT];
+    int failure; /* errno of the last failed write */
+
+    bool mid_line;      /* the file does not end with a newline */
+    bool tear_unlogged; /* a torn line has yet to be reported */
+    uint64_t unwritten; /* records that failed writes took, yet to be reported */
+    struct buffer text;
+};
+
+void chain_init(struct chain *chain, int fd, bool torn, const struct identity *identity);
+/* `lines` come from record_format(). True if write() took every one. */
+bool chain_append(struct chain *chain, struct span lines);
+void chain_free(struct chain *chain);

@@ -1,0 +1,123 @@
+#include "audit/record.h"
+
+#include <time.h>
+
+#include "base/json.h"
+
+/* Enough to see what was tried, without letting refused requests fill the disk quickly. */
+enum {
+    MAX_REFUSED_PATH = 2048
+};
+
+static const char *const EVENTS[] = {
+    [EVENT_REQUEST] = "request", [EVENT_TUNNEL] = "tunnel", [EVENT_DNS] = "dns",
+    [EVENT_PACKET] = "packet",   [EVENT_END] = "end",       [EVENT_START] = "start",
+    [EVENT_STOP] = "stop",       [EVENT_LOST] = "lost",
+};
+
+const char *verdict_name(enum verdict verdict)
+{
+    static const char *const names[] = {NULL, "allow", "deny", "would-deny"};
+
+    return names[verdict];
+}
+
+static void begin_line(struct buffer *out)
+{
+    static _Thread_local time_t known_second;
+    static _Thread_local char known_text[sizeof("2000-01-01T00:00:00")];
+    struct timespec now;
+    struct tm parts;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    if ((now.tv_sec != known_second || !known_text[0]) && gmtime_r(&now.tv_sec, &parts)) {
+        strftime(known_text, sizeof(known_text), "%Y-%m-%dT%H:%M:%S", &parts);
+        known_second = now.tv_sec;
+    }
+    buffer_format(out, "{\"v\":1,\"time\":\"%s.%03ldZ\"", known_text, now.tv_nsec / 1000000);
+}
+
+static void add_addresses(const struct record *record, struct buffer *out)
+{
+    char text[ADDRESS_TEXT];
+
+    if (record->address_count)
+        json_text(out, "address", address_format(&record->addresses[0], text));
+    if (record->address_count < 2)
+        return;
+    json_key(out, "addresses");
+    for (size_t i = 0; i < record->address_count; i++)
+        buffer_format(out, "%c\"%s\"", i ? ',' : '[', address_format(&record->addresses[i], text));
+    buffer_add_byte(out, ']');
+}
+
+static void add_path(const struct record *record, struct buffer *out)
+{
+    struct span path = record->path;
+    struct buffer escaped = {0};
+
+    if (record->verdict == VERDICT_DENY)
+        path = span_first(path, MAX_REFUSED_PATH);
+    buffer_add_escaped(&escaped, path, "");
+    if (path.length < record->path.length)
+        buffer_add_text(&escaped, " ...");
+    json_text(out, "path", buffer_text(&escaped));
+    buffer_free(&escaped);
+}
+
+static void add_number(struct buffer *out, const char *key, uint64_t number)
+{
+    if (number)
+        json_number(out, key, number);
+}
+
+void record_format_facts(const struct record *record, struct buffer *out)
+{
+    json_text(out, "sandbox", record->identity->sandbox);
+    json_text(out, "instance", record->identity->instance);
+    json_text(out, "event", EVENTS[record->event]);
+    json_text(out, "verdict", verdict_name(record->verdict));
+    json_text(out, "reason", reason_info(record->reason)->code);
+    json_text(out, "rule", record->rule);
+    json_text(out, "host", record->host && record->host[0] ? record->host : NULL);
+    add_number(out, "port", record->port);
+    add_addresses(record, out);
+    json_text(out, "protocol", record->protocol);
+    json_text(out, "type", record->type);
+    if (record->method.length) {
+        json_key(out, "method");
+        json_string(out, record->method);
+    }
+    if (record->path.length)
+        add_path(record, out);
+    if (record->ech)
+        buffer_add_text(out, ",\"ech\":true");
+    add_number(out, "status", (uint64_t)record->status);
+    if (record->event == EVENT_END) {
+        json_number(out, "bytes_up", record->bytes_up);
+        json_number(out, "bytes_down", record->bytes_down);
+        json_number(out, "ms", record->ms);
+    }
+    json_text(out, "timeout", record->timeout);
+    json_text(out, "detail", record->detail);
+    json_text(out, "policy_sha256", record->policy_sha256);
+    json_text(out, "mode", record->mode);
+    json_text(out, "command", record->command);
+}
+
+void record_format(const struct record *record, struct buffer *out)
+{
+    begin_line(out);
+    record_format_facts(record, out);
+    add_number(out, "id", record->id);
+    add_number(out, "count", record->count);
+    buffer_add_byte(out, '\n');
+}
+
+void record_format_with_facts(struct span facts, uint64_t count, struct buffer *out)
+{
+    begin_line(out);
+    buffer_add_span(out, facts);
+    json_number(out, "count", count);
+    buffer_add_byte(out, '\n');
+}

@@ -1,0 +1,69 @@
+/* One record of the audit log. docs/audit-log.md describes the fields. */
+#pragma once
+
+#include "base/address.h"
+#include "base/buffer.h"
+#include "base/reason.h"
+
+enum event_kind {
+    EVENT_REQUEST,
+    EVENT_TUNNEL,
+    EVENT_DNS,
+    EVENT_PACKET,
+    EVENT_END,
+    EVENT_START,
+    EVENT_STOP,
+    EVENT_LOST,
+};
+
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_ALLOW,
+    VERDICT_DENY,
+    VERDICT_WOULD_DENY
+};
+
+struct identity {
+    const char *sandbox;
+    const char *instance;
+};
+
+/* What is zero, NULL or empty is left out. Nothing here may hold a query, credentials or a body. */
+struct record {
+    enum event_kind event;
+    const struct identity *identity;
+    uint64_t id;
+
+    enum verdict verdict;
+    enum reason reason;
+    const char *rule;
+    const char *detail;
+
+    const char *host;
+    uint16_t port;
+    const struct address *addresses;
+    size_t address_count;
+    const char *protocol;
+    const char *type; /* of a DNS query */
+    struct span method, path;
+    bool ech;
+
+    /* on `end` */
+    int status;
+    uint64_t bytes_up, bytes_down, ms;
+    const char *timeout;
+
+    /* on `start` */
+    const char *policy_sha256, *mode, *command;
+
+    uint64_t count;
+};
+
+const char *verdict_name(enum verdict verdict);
+
+/* Appends a line that lacks only `seq`, `prev` and the closing brace: the chain adds those. */
+void record_format(const struct record *record, struct buffer *out);
+
+/* The same in two parts. Records that differ only in `id` and `count` have the same facts. */
+void record_format_facts(const struct record *record, struct buffer *out);
+void record_format_with_facts(struct span facts, uint64_t count, struct buffer *out);

@@ -1,0 +1,88 @@
+#include "audit/writer.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+
+struct writer {
+    struct chain *chain;
+    pthread_t thread;
+    sem_t running;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    STAILQ_HEAD(, batch) queue;
+    bool stopping;
+};
+
+/* NULL once the writer is stopping and the queue is empty. */
+static struct batch *take_batch(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    while (STAILQ_EMPTY(&writer->queue) && !writer->stopping)
+        pthread_cond_wait(&writer->changed, &writer->lock);
+    struct batch *batch = STAILQ_FIRST(&writer->queue);
+    if (batch)
+        STAILQ_REMOVE_HEAD(&writer->queue, link);
+    pthread_mutex_unlock(&writer->lock);
+    return batch;
+}
+
+static void *write_batches(void *context)
+{
+    struct writer *writer = context;
+
+    sem_post(&writer->running);
+    for (struct batch *batch; (batch = take_batch(writer));) {
+        int done_fd = batch->done_fd;
+        batch->written = chain_append(writer->chain, buffer_span(&batch->lines));
+        eventfd_write(done_fd, 1);
+    }
+    return NULL;
+}
+
+struct writer *writer_start(struct chain *chain, struct error *error)
+{
+    struct writer *writer = memory_new(sizeof(*writer));
+
+    writer->chain = chain;
+    STAILQ_INIT(&writer->queue);
+    sem_init(&writer->running, 0, 0);
+    pthread_mutex_init(&writer->lock, NULL);
+    pthread_cond_init(&writer->changed, NULL);
+    errno = pthread_create(&writer->thread, NULL, write_batches, writer);
+    if (errno) {
+        error_system(error, "start the log's thread");
+        free(writer);
+        return NULL;
+    }
+    /* A thread's start-up makes system calls that a confined process may not. */
+    TEMP_FAILURE_RETRY(sem_wait(&writer->running));
+    return writer;
+}
+
+void writer_submit(struct writer *writer, struct batch *batch)
+{
+    pthread_mutex_lock(&writer->lock);
+    STAILQ_INSERT_TAIL(&writer->queue, batch, link);
+    pthread_mutex_unlock(&writer->lock);
+    pthread_cond_signal(&writer->changed);
+}
+
+void writer_stop(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->stopping = true;
+    pthread_mutex_unlock(&writer->lock);
+    pthread_cond_signal(&writer->changed);
+    pthread_join(writer->thread, NULL);
+    pthread_cond_destroy(&writer->changed);
+    pthread_mutex_destroy(&writer->lock);
+    sem_destroy(&writer->running);
+    free(writer);
+}

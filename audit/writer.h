@@ -1,0 +1,22 @@
+/* The one thread that writes the log, so that a slow disk never stalls a worker's loop. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "audit/chain.h"
+#include "base/error.h"
+
+/* It is the writer's from writer_submit() until `done_fd` is readable. */
+struct batch {
+    struct buffer lines;
+    int done_fd; /* an eventfd */
+    atomic_bool written;
+    STAILQ_ENTRY(batch) link;
+};
+
+/* The chain is the writer's until writer_stop() returns. NULL on an error. */
+struct writer *writer_start(struct chain *chain, struct error *error);
+void writer_submit(struct writer *writer, struct batch *batch);
+/* Writes what was submitted, and frees the writer. */
+void writer_stop(struct writer *writer);

@@ -1,0 +1,59 @@
+/* IP addresses, ranges of them, and endpoints. */
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "base/span.h"
+
+enum {
+    ADDRESS_TEXT = INET6_ADDRSTRLEN,
+    ENDPOINT_TEXT = ADDRESS_TEXT + sizeof("[]:65535")
+};
+
+struct address {
+    uint8_t family;    /* AF_INET, AF_INET6, or 0 for none */
+    uint8_t bytes[16]; /* IPv4 uses the first four; the rest are zero */
+};
+
+struct range {
+    struct address first;
+    uint8_t bits;
+};
+
+struct endpoint {
+    struct address address;
+    uint16_t port;
+};
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* Only the usual spellings: no 127.1, no leading zeros, no zone. */
+bool address_parse(struct span text, struct address *address);
+struct address address_from_bytes(int family, const void *bytes);
+struct address address_loopback(int family);
+const char *address_format(const struct address *address, char text[ADDRESS_TEXT]);
+size_t address_size(const struct address *address);
+bool address_equal(const struct address *a, const struct address *b);
+bool address_is_loopback(const struct address *address);
+bool address_is_unspecified(const struct address *address);
+
+/* ADDRESS or ADDRESS/BITS. Returns NULL, or what is wrong. */
+const char *range_parse(struct span text, struct range *range);
+bool range_contains(const struct range *range, const struct address *address);
+/* The address `offset` places into an IPv4 range, and back. */
+struct address range_address(const struct range *range, uint32_t offset);
+uint32_t range_offset(const struct range *range, const struct address *address);
+
+/* 1 to 65535, in digits only. */
+bool port_parse(struct span text, uint16_t *port);
+const char *endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_TEXT]);
+socklen_t endpoint_to_socket(const struct endpoint *endpoint, union socket_address *socket);
+/* The family is 0 unless it is an IP socket's address. */
+struct endpoint endpoint_from_socket(const struct sockaddr *socket);
+/* A bound, non-blocking socket, listening if `type` is SOCK_STREAM; or -1 and errno. */
+int endpoint_listen(const struct endpoint *endpoint, int type);

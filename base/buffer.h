@@ -1,0 +1,42 @@
+/* A queue of bytes that grows. A zeroed buffer is empty and ready. Its user sets the limit. */
+#pragma once
+
+#include "base/span.h"
+
+struct buffer {
+    char *data;
+    size_t start, end, capacity;
+};
+
+static inline size_t buffer_length(const struct buffer *buffer)
+{
+    return buffer->end - buffer->start;
+}
+
+/* Valid until something is added to the buffer, or it is freed. */
+static inline struct span buffer_span(const struct buffer *buffer)
+{
+    return (struct span){buffer->data ? buffer->data + buffer->start : "", buffer_length(buffer)};
+}
+
+/* Room for `count` more bytes, of which buffer_commit() then keeps some. */
+char *buffer_reserve(struct buffer *buffer, size_t count);
+void buffer_commit(struct buffer *buffer, size_t count);
+
+void buffer_add(struct buffer *buffer, const void *data, size_t length);
+void buffer_add_span(struct buffer *buffer, struct span span);
+void buffer_add_text(struct buffer *buffer, const char *text);
+void buffer_add_byte(struct buffer *buffer, char byte);
+void buffer_add_decimal(struct buffer *buffer, uint64_t number);
+/* A big-endian number of `width` bytes. */
+void buffer_add_number(struct buffer *buffer, uint64_t number, size_t width);
+/* Bytes that are not visible ASCII, and those in `also`, are added as %XX. */
+void buffer_add_escaped(struct buffer *buffer, struct span span, const char *also);
+void buffer_format(struct buffer *buffer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The contents with a NUL after them. */
+const char *buffer_text(struct buffer *buffer);
+void buffer_consume(struct buffer *buffer, size_t count);
+void buffer_clear(struct buffer *buffer);
+void buffer_free(struct buffer *buffer);

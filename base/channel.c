@@ -1,0 +1,72 @@
+#include "base/channel.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+bool channel_open(int ends[2], struct error *error)
+{
+    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ||
+           error_system(error, "make a socket pair");
+}
+
+bool channel_send(int channel, const struct message *message, int fd)
+{
+    union rights rights = {.space = {0}};
+    struct iovec part = {(void *)message, sizeof(*message)};
+    struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
+
+    if (fd >= 0) {
+        rights.header.cmsg_len = CMSG_LEN(sizeof(fd));
+        rights.header.cmsg_level = SOL_SOCKET;
+        rights.header.cmsg_type = SCM_RIGHTS;
+        memcpy(rights.space + CMSG_LEN(0), &fd, sizeof(fd));
+        packet.msg_control = &rights;
+        packet.msg_controllen = sizeof(rights);
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL)) == sizeof(*message);
+}
+
+bool channel_tell(int channel, int kind, int value)
+{
+    return channel_tell_text(channel, kind, value, "");
+}
+
+bool channel_tell_text(int channel, int kind, int value, const char *text)
+{
+    struct message message = {.kind = kind, .value = value};
+
+    snprintf(message.text, sizeof(message.text), "%s", text);
+    return channel_send(channel, &message, -1);
+}
+
+bool channel_receive(int channel, struct message *message, int *fd)
+{
+    union rights rights = {.space = {0}};
+    struct iovec part = {message, sizeof(*message)};
+    struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
+    ssize_t length;
+
+    if (fd) {
+        *fd = -1;
+        packet.msg_control = &rights;
+        packet.msg_controllen = CMSG_LEN(sizeof(*fd));
+    }
+    /* A peer that left with messages unread causes one reset, ahead of its own last messages. */
+    do
+        length = recvmsg(channel, &packet, MSG_CMSG_CLOEXEC);
+    while (length < 0 && (errno == EINTR || errno == ECONNRESET));
+    if (length != sizeof(*message))
+        return false;
+    message->text[sizeof(message->text) - 1] = '\0';
+    if (fd && packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fd, rights.space + CMSG_LEN(0), sizeof(*fd));
+    return true;
+}

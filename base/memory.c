@@ -1,0 +1,104 @@
+#include "base/memory.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FIRST_BLOCK = 960,
+    LARGEST_BLOCK = 64 * 1024
+};
+
+struct arena_block {
+    struct arena_block *next;
+    size_t size, used;
+    alignas(max_align_t) char data[];
+};
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        fputs("postern: out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *memory_new(size_t size)
+{
+    return checked(calloc(1, size ? size : 1));
+}
+
+void *memory_resize(void *memory, size_t count, size_t size)
+{
+    return checked(reallocarray(memory, count ? count : 1, size));
+}
+
+static struct arena_block *add_block(struct arena *arena, size_t needed)
+{
+    size_t size = arena->blocks ? arena->blocks->size * 2 : FIRST_BLOCK;
+
+    if (size > LARGEST_BLOCK)
+        size = LARGEST_BLOCK;
+    if (size < needed)
+        size = needed;
+    struct arena_block *block = checked(malloc(sizeof(*block) + size));
+    *block = (struct arena_block){.next = arena->blocks, .size = size};
+    arena->blocks = block;
+    return block;
+}
+
+void *arena_new(struct arena *arena, size_t size)
+{
+    struct arena_block *block = arena->blocks;
+
+    size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    if (!block || block->size - block->used < size)
+        block = add_block(arena, size);
+    block->used += size;
+    return memset(block->data + block->used - size, 0, size);
+}
+
+char *arena_copy(struct arena *arena, const void *data, size_t length)
+{
+    char *copy = arena_new(arena, length + 1);
+
+    if (length)
+        memcpy(copy, data, length);
+    return copy;
+}
+
+char *arena_format(struct arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    char *text = NULL;
+
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    char *copy = arena_copy(arena, checked(length < 0 ? NULL : text), (size_t)length);
+    free(text);
+    return copy;
+}
+
+void *arena_grow(struct arena *arena, void *items, size_t count, size_t size)
+{
+    /* The capacity is always the next power of two, so it need not be stored. */
+    if (count & (count - 1))
+        return items;
+    void *larger = arena_new(arena, (count ? count * 2 : 1) * size);
+    if (count)
+        memcpy(larger, items, count * size);
+    return larger;
+}
+
+void arena_free(struct arena *arena)
+{
+    while (arena->blocks) {
+        struct arena_block *block = arena->blocks;
+        arena->blocks = block->next;
+        free(block);
+    }
+}

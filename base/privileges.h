@@ -1,0 +1,13 @@
+/* Giving up privileges. Each of postern's processes goes through one of these stages. */
+#pragma once
+
+#include "base/error.h"
+
+/* No capabilities, no way to gain any, and no debugger or core dump. */
+bool privileges_drop(struct error *error);
+
+/* For what parses traffic: privileges_drop(), and only the system calls that a proxy needs. */
+bool privileges_confine_proxy(struct error *error);
+
+/* For a sandboxed command: no way to gain privileges, and none of the ways round a namespace. */
+bool privileges_confine_command(struct error *error);

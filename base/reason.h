@@ -1,0 +1,57 @@
+/* The one table of reasons. It feeds the log and the refusals, and a test holds docs/ to it. */
+#pragma once
+
+#include <stdbool.h>
+
+enum reason {
+    REASON_NONE,
+
+    /* Why something was refused. */
+    REASON_NO_RULE,
+    REASON_DENY_RULE,
+    REASON_AMBIGUOUS_PATH,
+    REASON_PRIVATE_ADDRESS,
+    REASON_DENIED_ADDRESS,
+    REASON_OWN_LISTENER,
+    REASON_UNKNOWN_ADDRESS,
+    REASON_NAME_MISMATCH,
+    REASON_NOT_HTTP,
+    REASON_CLIENT_TLS,
+    REASON_NO_REQUEST,
+    REASON_BAD_REQUEST,
+    REASON_MAX_FORWARDS,
+    REASON_LOOP,
+    REASON_FENCE,
+    REASON_LIMIT,
+    REASON_LOG_UNWRITABLE,
+
+    /* Why something passed without a rule. */
+    REASON_HOST_PORT,
+    REASON_PUBLISH,
+
+    /* Why something that was allowed ended early. */
+    REASON_DNS_ERROR,
+    REASON_CONNECT_ERROR,
+    REASON_ORIGIN_TLS,
+    REASON_BAD_RESPONSE,
+    REASON_ORIGIN_CLOSED,
+    REASON_CLIENT_CLOSED,
+    REASON_TIMEOUT,
+    REASON_STOPPED,
+
+    /* Why records are missing. */
+    REASON_TORN_LINE,
+    REASON_OVERFLOW,
+
+    REASON_COUNT,
+};
+
+struct reason_info {
+    const char *code;
+    const char *meaning;
+    int status;              /* the usual HTTP status */
+    const char *proxy_error; /* RFC 9209's error type */
+    bool routine;            /* not worth a line on the operator's terminal */
+};
+
+const struct reason_info *reason_info(enum reason reason);

@@ -1,0 +1,29 @@
+#include "base/sha256.h"
+
+#include <stdlib.h>
+
+#include <openssl/evp.h>
+#include <pthread.h>
+
+static EVP_MD *algorithm; /* fetched once, since fetching costs more than hashing a record */
+
+static void fetch(void)
+{
+    algorithm = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+void sha256_text(struct span data, char text[SHA256_TEXT])
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static const char digits[] = "0123456789abcdef";
+    unsigned char digest[SHA256_TEXT / 2];
+
+    pthread_once(&once, fetch);
+    if (!algorithm || !EVP_Digest(data.data, data.length, digest, NULL, algorithm, NULL))
+        abort();
+    for (size_t i = 0; i < sizeof(digest); i++) {
+        text[2 * i] = digits[digest[i] >> 4];
+        text[2 * i + 1] = digits[digest[i] & 15];
+    }
+    text[SHA256_TEXT - 1] = '\0';
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "base/span.h"
+
+enum {
+    SHA256_TEXT = 65
+};
+
+/* The digest in lower-case hexadecimal. */
+void sha256_text(struct span data, char text[SHA256_TEXT]);

@@ -1,0 +1,118 @@
+#include "base/span.h"
+
+#include <string.h>
+
+struct span span_of(const char *text)
+{
+    return (struct span){text, text ? strlen(text) : 0};
+}
+
+struct span span_first(struct span span, size_t count)
+{
+    return (struct span){span.data, count < span.length ? count : span.length};
+}
+
+struct span span_after(struct span span, size_t count)
+{
+    if (count > span.length)
+        count = span.length;
+    return count ? (struct span){span.data + count, span.length - count} : span;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+struct span span_trim(struct span span)
+{
+    while (span.length && is_blank(span.data[0]))
+        span = span_after(span, 1);
+    while (span.length && is_blank(span.data[span.length - 1]))
+        span.length--;
+    return span;
+}
+
+bool span_same(struct span a, struct span b)
+{
+    return a.length == b.length && (!a.length || memcmp(a.data, b.data, a.length) == 0);
+}
+
+bool span_same_nocase(struct span a, struct span b)
+{
+    if (a.length != b.length)
+        return false;
+    for (size_t i = 0; i < a.length; i++)
+        if (ascii_lower(a.data[i]) != ascii_lower(b.data[i]))
+            return false;
+    return true;
+}
+
+bool span_is(struct span span, const char *text)
+{
+    return span_same(span, span_of(text));
+}
+
+bool span_is_nocase(struct span span, const char *text)
+{
+    return span_same_nocase(span, span_of(text));
+}
+
+bool span_starts(struct span span, const char *text)
+{
+    return span_is(span_first(span, strlen(text)), text);
+}
+
+bool span_ends(struct span span, const char *text)
+{
+    size_t length = strlen(text);
+
+    return span.length >= length && span_is(span_after(span, span.length - length), text);
+}
+
+bool span_contains(struct span span, const char *text)
+{
+    return span.length && memmem(span.data, span.length, text, strlen(text));
+}
+
+bool span_contains_nocase(struct span span, const char *text)
+{
+    struct span wanted = span_of(text);
+
+    for (; span.length && span.length >= wanted.length; span = span_after(span, 1))
+        if (span_same_nocase(span_first(span, wanted.length), wanted))
+            return true;
+    return false;
+}
+
+size_t span_find(struct span span, const char *set)
+{
+    for (; *set && span.length; set++) {
+        const char *found = memchr(span.data, *set, span.length);
+        if (found)
+            span.length = (size_t)(found - span.data);
+    }
+    return span.length;
+}
+
+bool span_cut(struct span *rest, char separator, struct span *first)
+{
+    struct span whole = *rest;
+    size_t index = span_find(whole, (char[]){separator, '\0'});
+
+    *first = span_first(whole, index);
+    *rest = span_after(whole, index + 1);
+    return index < whole.length;
+}
+
+bool span_to_number(struct span span, uint64_t limit, uint64_t *number)
+{
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < span.length; i++)
+        if (!ascii_is_digit(span.data[i]) || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, span.data[i] - '0', &value))
+            return false;
+    *number = value;
+    return span.length && value <= limit;
+}

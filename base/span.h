@@ -1,0 +1,60 @@
+/* A view of bytes that someone else owns. All text from a peer is read through these. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct span {
+    const char *data;
+    size_t length;
+};
+
+/* The two arguments of "%.*s". */
+#define SPAN_ARGS(span) (int)(span).length, (span).data ? (span).data : ""
+
+struct span span_of(const char *text);
+/* Both clamp to the span's length. */
+struct span span_first(struct span span, size_t count);
+struct span span_after(struct span span, size_t count);
+/* Without spaces and tabs at either end. */
+struct span span_trim(struct span span);
+
+bool span_same(struct span a, struct span b);
+bool span_same_nocase(struct span a, struct span b);
+bool span_is(struct span span, const char *text);
+bool span_is_nocase(struct span span, const char *text);
+bool span_starts(struct span span, const char *text);
+bool span_ends(struct span span, const char *text);
+bool span_contains(struct span span, const char *text);
+bool span_contains_nocase(struct span span, const char *text);
+/* The index of the first byte that is in `set`, or the span's length. */
+size_t span_find(struct span span, const char *set);
+
+/* Takes what precedes `separator` off `rest`, or all of it. True if the separator was there. */
+bool span_cut(struct span *rest, char separator, struct span *first);
+/* Decimal digits only, and at most `limit`. */
+bool span_to_number(struct span span, uint64_t limit, uint64_t *number);
+
+static inline char ascii_lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+static inline bool ascii_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static inline bool ascii_is_alnum(char c)
+{
+    return ascii_is_digit(c) || (ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z');
+}
+
+/* The value of a hexadecimal digit, or -1. */
+static inline int ascii_hex(char c)
+{
+    if (ascii_is_digit(c))
+        return c - '0';
+    return ascii_lower(c) >= 'a' && ascii_lower(c) <= 'f' ? ascii_lower(c) - 'a' + 10 : -1;
+}

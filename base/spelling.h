@@ -1,0 +1,10 @@
+/* Suggestions for mistyped words. */
+#pragma once
+
+#include "base/error.h"
+
+/*
+ * Ends an error about `word` with the nearest of `choices`, or with all of them if none is near.
+ * `choices` ends with NULL. Returns false.
+ */
+bool spelling_suggest(struct error *error, const char *word, const char *const *choices);

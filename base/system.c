@@ -1,0 +1,128 @@
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    READ_SIZE = 64 * 1024
+};
+
+void system_close(int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+bool system_close_others(const int *keep, size_t count)
+{
+    for (unsigned first = STDERR_FILENO + 1;;) {
+        unsigned next = UINT_MAX;
+        for (size_t i = 0; i < count; i++)
+            if (keep[i] >= (int)first && (unsigned)keep[i] < next)
+                next = (unsigned)keep[i];
+        if (next > first && close_range(first, next - 1, 0) != 0)
+            return false;
+        if (next == UINT_MAX)
+            return true;
+        first = next + 1;
+    }
+}
+
+bool system_silence(int fd)
+{
+    int null = open("/dev/null", O_RDWR);
+    bool done = null >= 0 && dup2(null, fd) == fd;
+
+    if (null != fd)
+        system_close(&null);
+    return done;
+}
+
+bool system_read_file(const char *path, size_t limit, struct buffer *out)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    size_t total = 0;
+    ssize_t count = -1;
+
+    while (fd >= 0 && (count = read(fd, buffer_reserve(out, READ_SIZE), READ_SIZE)) > 0) {
+        buffer_commit(out, (size_t)count);
+        total += (size_t)count;
+        if (total > limit) {
+            errno = EFBIG;
+            break;
+        }
+    }
+    system_close(&fd);
+    return count == 0;
+}
+
+bool system_write_file(const char *path, int flags, struct span content)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC | flags, 0644);
+    bool done = fd >= 0 && system_write(fd, content) == content.length;
+
+    system_close(&fd);
+    return done;
+}
+
+bool system_make_directories(const char *path, mode_t mode)
+{
+    char partial[PATH_MAX];
+    size_t length = strlen(path);
+
+    if (length >= sizeof(partial)) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    for (size_t end = 1; end <= length; end++) {
+        if (end < length && path[end] != '/')
+            continue;
+        snprintf(partial, sizeof(partial), "%.*s", (int)end, path);
+        if (mkdir(partial, mode) != 0 && errno != EEXIST)
+            return false;
+    }
+    return true;
+}
+
+size_t system_write(int fd, struct span data)
+{
+    size_t done = 0;
+
+    while (done < data.length) {
+        ssize_t count = write(fd, data.data + done, data.length - done);
+        if (count > 0)
+            done += (size_t)count;
+        else if (count < 0 && errno == EAGAIN)
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (count == 0 || errno != EINTR)
+            break;
+    }
+    return done;
+}
+
+void system_random(void *bytes, size_t count)
+{
+    if (getentropy(bytes, count) != 0)
+        abort();
+}
+
+int64_t system_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}

@@ -1,0 +1,18 @@
+/* A hash table from byte strings to pointers. A zeroed table is empty and ready. It copies keys. */
+#pragma once
+
+#include "base/span.h"
+
+struct table {
+    struct table_entry **buckets;
+    size_t bucket_count, count;
+    uint64_t seed; /* random, because peers choose keys */
+};
+
+/* NULL if the key is absent. */
+void *table_get(const struct table *table, struct span key);
+/* The key must be absent, and the value not NULL. */
+void table_put(struct table *table, struct span key, void *value);
+void table_remove(struct table *table, struct span key);
+/* Empties the table. `free_value` may be NULL. */
+void table_free(struct table *table, void (*free_value)(void *));

@@ -1,0 +1,160 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "proxy/http/message.h"
+#include "proxy/sandbox.h"
+
+enum {
+    EXIT_DENIED = 1
+};
+
+static const char HELP[] =
+    "Usage: postern check [POLICY] [FLAGS] [URL...]\n\n"
+    "Validates the policy, and prints its verdict on each URL. It sends no packet.\n\n"
+    "%s\n"
+    "FLAGS:\n"
+    "  --method METHOD       the request's method (default: GET)\n"
+    "  --address IP          what the name would resolve to (default: a public address)\n"
+    "  --json                print a JSON object for each URL\n\n"
+    "Exit status: 0 if the policy is valid and allows every URL; 1 if it denies one; 2 for a bad\n"
+    "policy or bad usage.\n\n"
+    "Example: postern check --policy policy.yaml --method POST https://api.example.com/v1/x\n";
+
+enum {
+    METHOD,
+    ADDRESS,
+    JSON
+};
+static const struct flag FLAGS[] = {
+    [METHOD] = {"--method", FLAG_ONCE},
+    [ADDRESS] = {"--address", FLAG_ONCE},
+    [JSON] = {"--json", FLAG_SWITCH},
+    {NULL},
+};
+
+struct check {
+    struct policy *policy;
+    struct machine machine;
+    struct span method;
+    struct address address;
+    bool as_json;
+    struct words urls;
+};
+
+static void write_text(struct buffer *line, struct span url, const struct decision *decision,
+                       const struct explanation *explanation)
+{
+    buffer_add_text(line, decision->answer == ANSWER_DENY ? "deny " : "allow ");
+    buffer_add_escaped(line, url, "");
+    if (decision->answer != ANSWER_DENY) {
+        buffer_add_text(line, " by ");
+        explain_rule(decision->rule, line);
+    }
+    if (decision->reason)
+        buffer_format(line, " [%s] %s", reason_info(decision->reason)->code, explanation->why);
+    if (explanation->fix[0])
+        buffer_format(line, "; to allow it, %s", explanation->fix);
+}
+
+static void write_json(struct buffer *line, struct span url, const struct decision *decision,
+                       const struct explanation *explanation)
+{
+    buffer_add_byte(line, '{');
+    json_text(line, "url", url.data);
+    json_text(line, "verdict", verdict_name(decision_verdict(decision)));
+    json_text(line, "reason", reason_info(decision->reason)->code);
+    json_text(line, "rule", decision->rule ? decision->rule->source : NULL);
+    json_text(line, "why", explanation->why[0] ? explanation->why : NULL);
+    json_text(line, "fix", explanation->fix[0] ? explanation->fix : NULL);
+    buffer_add_byte(line, '}');
+}
+
+/* Prints the verdict. True if the URL passes. */
+static bool check_url(const struct check *check, struct span text)
+{
+    struct url url = {0};
+    struct facts facts = {.url = &url, .machine = &check->machine};
+    struct decision decision = {.reason = REASON_BAD_REQUEST, .detail = url_parse(text, &url)};
+    struct explanation explanation = {0};
+    struct buffer line = {0};
+
+    if (!decision.detail) {
+        if (url.scheme != SCHEME_TCP && !span_is(check->method, "CONNECT"))
+            facts.method = check->method;
+        if (url.host.address.family || check->address.family)
+            facts.address = url.host.address.family ? &url.host.address : &check->address;
+        decision = engine_decide(check->policy, &facts);
+    }
+    if (decision.reason)
+        explain(&facts, &decision, &explanation);
+    (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation);
+    puts(buffer_text(&line));
+    buffer_free(&line);
+    return decision.answer != ANSWER_DENY;
+}
+
+static bool take_flag(struct check *check, const struct flags *flags, int flag, struct error *error)
+{
+    struct span value = span_of(flags->value);
+
+    switch (flag) {
+    case METHOD:
+        check->method = value;
+        return (http_is_token(value) && value.length <= HTTP_MAX_METHOD) ||
+               error_set(error, "--method %s: expected a method such as GET", flags->value);
+    case ADDRESS:
+        return address_parse(value, &check->address) ||
+               error_set(error, "--address %s: expected an IPv4 or IPv6 address", flags->value);
+    case JSON:
+        check->as_json = true;
+        return true;
+    case FLAGS_OPERAND:
+        *ARENA_PUSH(flags->arena, check->urls.items, check->urls.count) = value;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static int check_with(struct flags *flags, struct check *check, struct error *error)
+{
+    int status = EXIT_SUCCESS;
+
+    for (int flag; (flag = flags_next(flags, error)) != FLAGS_END;) {
+        if (flag == FLAGS_HELP) {
+            printf(HELP, POLICY_HELP);
+            return EXIT_SUCCESS;
+        }
+        if (!take_flag(check, flags, flag, error))
+            return EXIT_USAGE;
+    }
+    if (!(check->policy = flags_load_policy(flags, true, error)) ||
+        !machine_read(&check->machine, error))
+        return EXIT_USAGE;
+    size_t rules = check->policy->rule_count - check->policy->observe;
+    if (!check->urls.count && !check->as_json)
+        printf("the policy is valid and has %zu rule%s\n", rules, rules == 1 ? "" : "s");
+    for (size_t i = 0; i < check->urls.count; i++)
+        if (!check_url(check, check->urls.items[i]))
+            status = EXIT_DENIED;
+    return status;
+}
+
+int command_check(char **arguments)
+{
+    struct arena arena = {0};
+    struct flags flags = {arguments, FLAGS, &arena};
+    struct check check = {.method = span_of("GET")};
+    struct error error;
+    int status = check_with(&flags, &check, &error);
+
+    if (status == EXIT_USAGE)
+        say("%s", error.text);
+    policy_release(check.policy);
+    machine_free(&check.machine);
+    arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,10 @@
+/* postern's commands. Each gets the arguments after its name, and returns the exit status. */
+#pragma once
+
+enum {
+    EXIT_USAGE = 2
+};
+
+int command_run(char **arguments);
+int command_check(char **arguments);
+int command_presets(char **arguments);

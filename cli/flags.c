@@ -1,0 +1,102 @@
+#include "cli/flags.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/spelling.h"
+
+enum {
+    MAX_FLAGS = 31
+};
+
+const char POLICY_HELP[] =
+    "POLICY (with none, nothing is allowed):\n"
+    "  --policy FILE         a YAML policy\n"
+    "  --allow RULE          example.com, '*.example.com', https://example.com/docs/**,\n"
+    "                        tcp://db.example.com:5432, preset:pypi, or {host: ..., methods: ...}\n"
+    "  --deny RULE           the same forms; a denial always wins\n"
+    "  --allow-address CIDR  let allowed names resolve into this non-public range\n"
+    "  --inspect-all         read and log the requests in every TLS connection\n";
+
+/* The first four are in the order of a policy_flag's kinds. */
+static const struct flag POLICY_FLAGS[] = {
+    {"--allow", FLAG_REPEATED},     {"--deny", FLAG_REPEATED}, {"--allow-address", FLAG_REPEATED},
+    {"--inspect-all", FLAG_SWITCH}, {"--policy", FLAG_ONCE},
+};
+enum {
+    FLAG_POLICY = 4,
+    POLICY_FLAG_COUNT
+};
+
+static const struct flag *flag_at(const struct flags *flags, int index)
+{
+    return index < POLICY_FLAG_COUNT ? &POLICY_FLAGS[index]
+                                     : &flags->own[index - POLICY_FLAG_COUNT];
+}
+
+static int find_flag(const struct flags *flags, const char *name, struct error *error)
+{
+    const char *names[MAX_FLAGS + 1] = {0};
+
+    for (int index = 0; flag_at(flags, index)->name; index++) {
+        assert(index < MAX_FLAGS);
+        names[index] = flag_at(flags, index)->name;
+        if (strcmp(names[index], name) == 0)
+            return index;
+    }
+    error_set(error, "unknown flag \"%s\"", name);
+    spelling_suggest(error, name, names);
+    return FLAGS_ERROR;
+}
+
+static bool take_value(struct flags *flags, int index, const char *attached, struct error *error)
+{
+    const struct flag *flag = flag_at(flags, index);
+
+    if (flag->form == FLAG_ONCE && (flags->seen & 1U << index))
+        return error_set(error, "%s is given twice; keep one", flag->name);
+    flags->seen |= 1U << index;
+    flags->value = attached;
+    if (flag->form == FLAG_SWITCH)
+        return !attached || error_set(error, "%s takes no value", flag->name);
+    if (!attached && *flags->rest && !span_starts(span_of(*flags->rest), "--"))
+        flags->value = *flags->rest++;
+    return (flags->value && flags->value[0]) || error_set(error, "%s needs a value", flag->name);
+}
+
+int flags_next(struct flags *flags, struct error *error)
+{
+    while (*flags->rest) {
+        const char *word = flags->value = *flags->rest++;
+        if (flags->only_operands || word[0] != '-')
+            return FLAGS_OPERAND;
+        if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+            return FLAGS_HELP;
+        flags->only_operands = strcmp(word, "--") == 0;
+        if (flags->only_operands)
+            continue;
+
+        const char *equals = strchrnul(word, '=');
+        int index =
+            find_flag(flags, arena_copy(flags->arena, word, (size_t)(equals - word)), error);
+        if (index < 0 || !take_value(flags, index, *equals ? equals + 1 : NULL, error))
+            return FLAGS_ERROR;
+        if (index >= POLICY_FLAG_COUNT)
+            return index - POLICY_FLAG_COUNT;
+        if (index == FLAG_POLICY)
+            flags->policy.file = flags->value;
+        else
+            *ARENA_PUSH(flags->arena, flags->policy.flags, flags->policy.flag_count) =
+                (struct policy_flag){index, flags->value};
+    }
+    return FLAGS_END;
+}
+
+struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error)
+{
+    struct policy *policy = policy_load(&flags->policy, error);
+
+    for (size_t i = 0; policy && warns && i < policy->warnings.count; i++)
+        say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
+    return policy;
+}

@@ -1,0 +1,38 @@
+/* Reads a command's flags. They are never abbreviated, so a new one cannot break a script. */
+#pragma once
+
+#include "rules/yaml/load.h"
+
+struct flag {
+    const char *name;
+    enum {
+        FLAG_SWITCH,
+        FLAG_ONCE,
+        FLAG_REPEATED
+    } form;
+};
+
+/* What flags_next() returns, apart from an index into the command's own flags. */
+enum {
+    FLAGS_OPERAND = -1,
+    FLAGS_END = -2,
+    FLAGS_HELP = -3,
+    FLAGS_ERROR = -4
+};
+
+struct flags {
+    char **rest;
+    const struct flag *own; /* ends with a NULL name */
+    struct arena *arena;
+
+    struct policy_sources policy; /* the POLICY flags gather here */
+    const char *value;            /* of the last flag, or the operand */
+    bool only_operands;           /* after "--" */
+    unsigned seen;
+};
+
+extern const char POLICY_HELP[];
+
+int flags_next(struct flags *flags, struct error *error);
+/* Loads the policy, and prints its warnings if `warns`. NULL on an error. */
+struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error);

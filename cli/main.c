@@ -1,0 +1,74 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/spelling.h"
+#include "base/system.h"
+#include "cli/commands.h"
+
+static const struct {
+    const char *name;
+    int (*function)(char **arguments);
+    const char *summary;
+} COMMANDS[] = {
+    {"run", command_run, "run a command whose only way out is the HTTP(S) that a policy allows"},
+    {"check", command_check, "validate a policy, and say what it decides for URLs"},
+    {"presets", command_presets, "list the named sets of rules, or show one"},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: postern COMMAND [FLAGS]\n\n"
+          "An egress gate for sandboxes.\n\n",
+          out);
+    for (size_t i = 0; i < COUNT(COMMANDS); i++)
+        fprintf(out, "  %-9s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
+    fputs("\nExample: postern run --allow preset:pypi -- pip install requests\n"
+          "\"postern COMMAND --help\" lists a command's flags.\n",
+          out);
+}
+
+static int dispatch(const char *name, char **arguments)
+{
+    const char *names[COUNT(COMMANDS) + 1] = {0};
+    struct error error;
+
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts(PACKAGE_STRING);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < COUNT(COMMANDS); i++) {
+        if (strcmp(name, COMMANDS[i].name) == 0)
+            return COMMANDS[i].function(arguments);
+        names[i] = COMMANDS[i].name;
+    }
+    error_set(&error, "unknown command \"%s\"", name);
+    spelling_suggest(&error, name, names);
+    say("%s", error.text);
+    return EXIT_USAGE;
+}
+
+int main(int count, char **arguments)
+{
+    /* Otherwise the log or a listener could become a command's standard descriptor. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && !system_silence(fd))
+            abort();
+    if (count < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    int status = dispatch(arguments[1], arguments + 2);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        say("cannot write to standard output");
+        return EXIT_USAGE;
+    }
+    return status;
+}

@@ -1,0 +1,198 @@
+#include "manager/run.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "netns/launch.h"
+
+enum {
+    MAX_NAME = 64,
+    DNS_PORT = 53
+};
+
+static const char HELP[] =
+    "Usage: postern run [POLICY] [FLAGS] -- COMMAND...\n\n"
+    "Runs COMMAND with no network but the HTTP(S) that the policy allows, and logs it all.\n\n"
+    "%s\n"
+    "FLAGS:\n"
+    "  --name NAME           the sandbox's name in the log (default: the command's)\n"
+    "  --audit FILE          append the log to FILE (default: a new file in\n"
+    "                        $XDG_STATE_HOME/postern)\n"
+    "  --quiet               print no refusals, warnings or summary\n"
+    "  --user USER[:GROUP]   run the command as this user (for root)\n"
+    "  --publish [ADDR:]PORT[:PORT]\n"
+    "                        let the host reach a server inside: outer address and port, inner "
+    "port\n"
+    "  --host-port PORT      make this port of the host's loopback appear on the sandbox's\n"
+    "  --share-socket PATH   leave this Unix socket of the host reachable\n\n"
+    "Exit status: the command's (128+N for a signal); 125 if postern failed; 126 if the command\n"
+    "cannot be run; 127 if it is not found.\n\n"
+    "Example: postern run --allow preset:pypi -- pip install requests\n";
+
+enum {
+    NAME,
+    AUDIT,
+    QUIET,
+    USER,
+    PUBLISH,
+    HOST_PORT,
+    SHARE_SOCKET
+};
+static const struct flag FLAGS[] = {
+    [NAME] = {"--name", FLAG_ONCE},
+    [AUDIT] = {"--audit", FLAG_ONCE},
+    [QUIET] = {"--quiet", FLAG_SWITCH},
+    [USER] = {"--user", FLAG_ONCE},
+    [PUBLISH] = {"--publish", FLAG_REPEATED},
+    [HOST_PORT] = {"--host-port", FLAG_REPEATED},
+    [SHARE_SOCKET] = {"--share-socket", FLAG_REPEATED},
+    {NULL},
+};
+
+static bool check_name(const char *name, struct error *error)
+{
+    size_t length = 0;
+
+    while (ascii_is_alnum(name[length]) || (length && name[length] && strchr("._-", name[length])))
+        length++;
+    return (!name[length] && length <= MAX_NAME) ||
+           error_set(error, "--name takes up to 64 letters, digits, dots, hyphens and underscores, "
+                            "and begins with a letter or a digit");
+}
+
+static bool check_inner_port(uint16_t port, const char *flag, struct error *error)
+{
+    return (port != DNS_PORT && port != FENCE_DNS_PORT && port != FENCE_PROXY_PORT &&
+            port != FENCE_CAPTURE_PORT) ||
+           error_set(error, "%s: port %u in the sandbox is postern's own; use another", flag, port);
+}
+
+/* [ADDR:]PORT[:PORT] */
+static bool parse_publication(const char *value, struct publication *publication,
+                              struct error *error)
+{
+    struct span rest = span_of(value), outer;
+    size_t end = span_starts(rest, "[") ? span_find(rest, "]") + 1 : span_find(rest, ":");
+    struct host host;
+
+    publication->outside.address = address_loopback(AF_INET);
+    if (!host_parse_ascii(span_first(rest, end), &host) && host.address.family &&
+        span_starts(span_after(rest, end), ":")) {
+        publication->outside.address = host.address;
+        rest = span_after(rest, end + 1);
+    }
+    bool has_inner = span_cut(&rest, ':', &outer);
+    if (!port_parse(outer, &publication->outside.port) ||
+        !port_parse(has_inner ? rest : outer, &publication->inside))
+        return error_set(error,
+                         "--publish %s: expected [ADDRESS:]PORT[:PORT], such as 8000, 9000:8000 or "
+                         "0.0.0.0:9000:8000",
+                         value);
+    return check_inner_port(publication->inside, "--publish", error);
+}
+
+static bool add_host_port(struct run_options *options, const struct flags *flags,
+                          struct error *error)
+{
+    uint16_t port;
+
+    if (!port_parse(span_of(flags->value), &port))
+        return error_set(error, "--host-port %s: expected a number from 1 to 65535", flags->value);
+    if (!ports_contain(&(struct ports){options->host_ports, options->host_port_count}, port))
+        *ARENA_PUSH(flags->arena, options->host_ports, options->host_port_count) = port;
+    return check_inner_port(port, "--host-port", error);
+}
+
+static bool take_flag(struct run_options *options, const struct flags *flags, int flag,
+                      struct error *error)
+{
+    switch (flag) {
+    case NAME:
+        options->name = flags->value;
+        return check_name(flags->value, error);
+    case AUDIT:
+        options->audit = flags->value;
+        return strcmp(flags->value, "-") != 0 ||
+               error_set(error, "--audit -: standard output is the command's; name a file");
+    case QUIET:
+        options->is_quiet = true;
+        return true;
+    case USER:
+        options->user = flags->value;
+        return true;
+    case PUBLISH:
+        return parse_publication(
+            flags->value,
+            ARENA_PUSH(flags->arena, options->publications, options->publication_count), error);
+    case HOST_PORT:
+        return add_host_port(options, flags, error);
+    case SHARE_SOCKET:
+        paths_add(&options->shared_sockets, flags->arena, flags->value);
+        return true;
+    case FLAGS_END:
+        return error_set(error, "no command to run; put it after --, as in: postern run --allow "
+                                "example.com -- curl https://example.com");
+    default:
+        return false;
+    }
+}
+
+static bool check_for_loops(const struct run_options *options, struct error *error)
+{
+    struct ports host_ports = {options->host_ports, options->host_port_count};
+
+    for (size_t i = 0; i < options->publication_count; i++) {
+        const struct publication *publication = &options->publications[i];
+        if (ports_contain(&host_ports, publication->inside) ||
+            ports_contain(&host_ports, publication->outside.port))
+            return error_set(error, "--publish and --host-port name the same port, so one would "
+                                    "lead back into the other");
+    }
+    return true;
+}
+
+static void print_warnings(const struct run_options *options)
+{
+    if (geteuid() == 0 && !options->user)
+        say("warning: the command runs as root and can change the host's files; use --user USER");
+    if (options->policy->observe)
+        say("warning: observe mode lets through what no rule allows");
+}
+
+static int run_with(struct flags *flags, struct run_options *options, struct error *error)
+{
+    for (int flag; (flag = flags_next(flags, error)) != FLAGS_OPERAND;) {
+        if (flag == FLAGS_HELP) {
+            printf(HELP, POLICY_HELP);
+            return EXIT_SUCCESS;
+        }
+        if (!take_flag(options, flags, flag, error))
+            return -1;
+    }
+    options->command = flags->rest - 1;
+    if (!check_for_loops(options, error) ||
+        !(options->policy = flags_load_policy(flags, !options->is_quiet, error)))
+        return -1;
+    if (!options->is_quiet)
+        print_warnings(options);
+    return run_command(options, error);
+}
+
+int command_run(char **arguments)
+{
+    struct arena arena = {0};
+    struct flags flags = {arguments, FLAGS, &arena};
+    struct run_options options = {0};
+    struct error error;
+    int status = run_with(&flags, &options, &error);
+
+    if (status < 0)
+        say("%s", error.text);
+    policy_release(options.policy);
+    arena_free(&arena);
+    return status < 0 ? EXIT_POSTERN_FAILED : status;
+}

@@ -1,0 +1,25 @@
+#include "manager/capture.h"
+
+void capture_plan(const struct policy *policy, struct arena *arena, struct fence *fence)
+{
+    bool *is_named = arena_new(arena, UINT16_MAX + 1);
+
+    *fence = (struct fence){.pool = policy->pool, .every_port = policy->observe};
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        const struct address *address = &rule->conditions[0].host.address;
+        /* The sandbox's loopback is its own. */
+        if (rule->action != ACTION_ALLOW || address_is_loopback(address))
+            continue;
+        const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
+        for (const uint16_t *port = ports->items; port < ports->items + ports->count; port++) {
+            if (address->family) {
+                *ARENA_PUSH(arena, fence->endpoints, fence->endpoint_count) =
+                    (struct endpoint){*address, *port};
+            } else if (!is_named[*port]) {
+                is_named[*port] = true;
+                *ARENA_PUSH(arena, fence->ports, fence->port_count) = *port;
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+/* Works out from a policy which connections the fence must hand to the proxy. */
+#pragma once
+
+#include "netns/fence.h"
+#include "rules/policy.h"
+
+void capture_plan(const struct policy *policy, struct arena *arena, struct fence *fence);

@@ -1,0 +1,122 @@
+#include "manager/certificates.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <openssl/evp.h>
+
+#include "base/cursor.h"
+
+enum {
+    JKS_VERSION = 2,
+    JKS_TRUSTED_ENTRY = 2,
+    JKS_DIGEST_SIZE = 20
+};
+static const uint32_t JKS_MAGIC = 0xfeedfeed;
+
+static const char BEGIN[] = "-----BEGIN CERTIFICATE-----";
+static const char END[] = "-----END CERTIFICATE-----";
+
+/* Takes the next certificate's base64 off `pem`. */
+static bool next_certificate(struct span *pem, struct span *base64)
+{
+    for (;;) {
+        const char *begin = memmem(pem->data, pem->length, BEGIN, strlen(BEGIN));
+        if (!begin)
+            return false;
+        *pem = span_after(*pem, (size_t)(begin - pem->data) + strlen(BEGIN));
+        *base64 = span_first(*pem, span_find(*pem, "-"));
+        *pem = span_after(*pem, base64->length);
+        if (span_starts(*pem, END))
+            return true;
+    }
+}
+
+void certificates_copy(struct span pem, struct buffer *out)
+{
+    for (struct span base64; next_certificate(&pem, &base64);)
+        buffer_format(out, "%s%.*s%s\n", BEGIN, SPAN_ARGS(base64), END);
+}
+
+static bool decode_base64(struct span base64, struct buffer *out)
+{
+    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
+    unsigned char *bytes = (unsigned char *)buffer_reserve(out, base64.length);
+    int length = 0, last = 0;
+
+    if (!decoder)
+        abort();
+    EVP_DecodeInit(decoder);
+    /* Java rejects a whole store for one bad entry, so it must at least look like DER. */
+    bool decoded = EVP_DecodeUpdate(decoder, bytes, &length, (const unsigned char *)base64.data,
+                                    (int)base64.length) >= 0 &&
+                   EVP_DecodeFinal(decoder, bytes + length, &last) >= 0 && length + last > 4 &&
+                   bytes[0] == 0x30 && bytes[1] == 0x82 &&
+                   bytes[2] * 256 + bytes[3] + 4 == length + last;
+    if (decoded)
+        buffer_commit(out, (size_t)length + (size_t)last);
+    EVP_ENCODE_CTX_free(decoder);
+    return decoded;
+}
+
+static void add_sized(struct buffer *out, size_t width, struct span bytes)
+{
+    buffer_add_number(out, bytes.length, width);
+    buffer_add_span(out, bytes);
+}
+
+/* Returns how many entries it has appended. */
+static uint32_t copy_entries(struct span store, struct buffer *entries)
+{
+    struct cursor cursor = {store};
+    uint32_t magic = cursor_number(&cursor, 4);
+    uint32_t version = cursor_number(&cursor, 4);
+    uint32_t count = cursor_number(&cursor, 4);
+
+    if (magic != JKS_MAGIC || version != JKS_VERSION || cursor.rest.length < JKS_DIGEST_SIZE)
+        return 0;
+    buffer_add(entries, cursor.rest.data, cursor.rest.length - JKS_DIGEST_SIZE);
+    return count;
+}
+
+/* The format's check sum: SHA-1 of the password in UTF-16, a fixed phrase, and the store. */
+static void seal(struct span store, struct buffer *out)
+{
+    static const char secret[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
+    unsigned char digest[JKS_DIGEST_SIZE] = {0};
+    struct buffer all = {0};
+
+    buffer_add(&all, secret, sizeof(secret) - 1);
+    buffer_add_span(&all, store);
+    EVP_Digest(all.data, buffer_length(&all), digest, NULL, EVP_sha1(), NULL);
+    buffer_add_span(out, store);
+    buffer_add(out, digest, sizeof(digest));
+    buffer_free(&all);
+}
+
+void certificates_to_java(struct span pem, struct span existing, struct buffer *out)
+{
+    struct buffer entries = {0}, store = {0}, der = {0};
+    uint32_t count = copy_entries(existing, &entries);
+
+    for (struct span base64; next_certificate(&pem, &base64); buffer_clear(&der)) {
+        char alias[sizeof("postern-4294967295")];
+        if (!decode_base64(base64, &der))
+            continue;
+        snprintf(alias, sizeof(alias), "postern-%u", count++);
+        buffer_add_number(&entries, JKS_TRUSTED_ENTRY, 4);
+        add_sized(&entries, 2, span_of(alias));
+        buffer_add_number(&entries, 0, 8); /* its date */
+        add_sized(&entries, 2, span_of("X.509"));
+        add_sized(&entries, 4, buffer_span(&der));
+    }
+    buffer_add_number(&store, JKS_MAGIC, 4);
+    buffer_add_number(&store, JKS_VERSION, 4);
+    buffer_add_number(&store, count, 4);
+    buffer_add_span(&store, buffer_span(&entries));
+    seal(buffer_span(&store), out);
+    buffer_free(&entries);
+    buffer_free(&store);
+    buffer_free(&der);
+}

@@ -1,0 +1,150 @@
+#include "manager/run.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "manager/account.h"
+#include "manager/capture.h"
+#include "manager/naming.h"
+#include "manager/proxy_process.h"
+#include "manager/trust.h"
+
+struct run {
+    const struct run_options *options;
+    struct arena arena;
+    struct identity identity;
+    struct log_file log;
+    struct roots roots;
+    struct authority *authority;
+    struct endpoint *listeners; /* one for each publication */
+    struct doors doors;
+    struct launch_plan plan;
+};
+
+static void choose_identity(struct run *run)
+{
+    const char *program = run->options->command[0];
+    const char *slash = strrchr(program, '/');
+    unsigned long long random;
+
+    system_random(&random, sizeof(random));
+    run->identity.instance = arena_format(&run->arena, "%016llx", random);
+    run->identity.sandbox = run->options->name ? run->options->name : slash ? slash + 1 : program;
+}
+
+static bool publish(struct run *run, struct error *error)
+{
+    const struct run_options *options = run->options;
+    char text[ENDPOINT_TEXT];
+
+    run->listeners = arena_new(&run->arena, options->publication_count * sizeof(struct endpoint));
+    for (size_t i = 0; i < options->publication_count; i++) {
+        const struct publication *publication = &options->publications[i];
+        int fd = endpoint_listen(&publication->outside, SOCK_STREAM);
+        if (fd < 0)
+            return error_system(error, "publish %s", endpoint_format(&publication->outside, text));
+        *ARENA_PUSH(&run->arena, run->doors.items, run->doors.count) =
+            (struct door){DOOR_PUBLISH, fd, publication->inside};
+        run->listeners[i] = publication->outside;
+    }
+    return true;
+}
+
+/* This run's log, and those of earlier runs. */
+static void hide_logs(struct run *run)
+{
+    struct paths *secrets = &run->plan.view.secrets;
+    char state[PATH_MAX], real[PATH_MAX];
+    struct error ignored;
+
+    if (run->log.is_named)
+        paths_add(secrets, &run->arena, run->log.path);
+    if (log_state_directory(state, &ignored) && realpath(state, real))
+        paths_add(secrets, &run->arena, real);
+}
+
+static bool make_plan(struct run *run, struct error *error)
+{
+    const struct run_options *options = run->options;
+    struct launch_plan *plan = &run->plan;
+    struct environment environment;
+
+    environment_init(&environment, &run->arena);
+    if ((options->user && !account_find(options->user, &environment, &plan->account, error)) ||
+        !roots_load(&run->roots, &run->arena, error))
+        return false;
+    if (options->policy->inspects) {
+        const char *name = arena_format(&run->arena, "postern run %s", run->identity.instance);
+        if (!(run->authority = authority_new(name, error)))
+            return false;
+    }
+    trust_furnish(&run->roots, run->authority, &plan->view, &environment);
+    naming_furnish(&options->policy->pool, &plan->view, &run->arena);
+    hide_logs(run);
+    capture_plan(options->policy, &run->arena, &plan->network.fence);
+    plan->network.host_ports = options->host_ports;
+    plan->network.host_port_count = options->host_port_count;
+    plan->needs_sockets = options->publication_count > 0;
+    plan->arguments = options->command;
+    plan->environment = environment_finish(&environment);
+    return view_survey(&plan->view, &options->shared_sockets, &run->arena, error);
+}
+
+static bool start_proxy(struct run *run, struct proxy_process *proxy, struct error *error)
+{
+    struct proxy_plan plan = {.worker = {.identity = &run->identity,
+                                         .authority = run->authority,
+                                         .roots = buffer_span(&run->roots.pem),
+                                         .listeners = run->listeners,
+                                         .listener_count = run->options->publication_count},
+                              .policy = run->options->policy,
+                              .doors = &run->doors,
+                              .log = &run->log,
+                              .command = run->options->command[0],
+                              .is_quiet = run->options->is_quiet};
+    bool started = proxy_start(proxy, &plan, error);
+
+    /* If the proxy dies now, its doors close with it. */
+    doors_close(&run->doors);
+    return started;
+}
+
+static int supervise(struct run *run, struct error *error)
+{
+    struct launch *launch = launch_prepare(&run->plan, &run->arena, &run->doors, error);
+    struct proxy_process proxy;
+
+    if (!launch)
+        return -1;
+    if (!start_proxy(run, &proxy, error)) {
+        launch_end(launch);
+        return -1;
+    }
+    launch_start(launch);
+    while (!launch_wait(launch, proxy.channel) && proxy_listen(&proxy))
+        ;
+    int status = launch_end(launch);
+    if (status < 0)
+        error_set(error, "the sandbox was killed");
+    return proxy_stop(&proxy, error) ? status : -1;
+}
+
+int run_command(const struct run_options *options, struct error *error)
+{
+    struct run run = {.options = options};
+    int status = -1;
+
+    choose_identity(&run);
+    if (log_open(&run.log, options->audit, run.identity.instance, error) && publish(&run, error) &&
+        make_plan(&run, error))
+        status = supervise(&run, error);
+    doors_close(&run.doors);
+    authority_free(run.authority);
+    roots_free(&run.roots);
+    log_close(&run.log);
+    arena_free(&run.arena);
+    return status;
+}

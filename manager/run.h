@@ -1,0 +1,26 @@
+/* The life of one `postern run`: it joins a sandbox to a proxy, and waits for the command. */
+#pragma once
+
+#include "netns/survey.h"
+#include "rules/policy.h"
+
+struct publication {
+    struct endpoint outside;
+    uint16_t inside;
+};
+
+struct run_options {
+    struct policy *policy;
+    char **command;
+    const char *name, *audit, *user; /* may be NULL */
+    bool is_quiet;
+
+    struct publication *publications;
+    size_t publication_count;
+    uint16_t *host_ports;
+    size_t host_port_count;
+    struct paths shared_sockets;
+};
+
+/* Returns the command's status, or -1 with the error set. */
+int run_command(const struct run_options *options, struct error *error);

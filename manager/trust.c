@@ -1,0 +1,177 @@
+#include "manager/trust.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "base/table.h"
+#include "manager/certificates.h"
+
+enum {
+    MAX_STORE = 16 * 1024 * 1024
+};
+
+static const char *const SYSTEM_BUNDLES[] = {
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+};
+
+static const char *const JAVA_STORES[] = {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"};
+
+static const char *const VARIABLES[] = {
+    "SSL_CERT_FILE",       "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",  "PIP_CERT",
+    "GIT_SSL_CAINFO",      "CARGO_HTTP_CAINFO",
+    "NODE_EXTRA_CA_CERTS", "npm_config_cafile",
+    "AWS_CA_BUNDLE",       "HTTPLIB2_CA_CERTS",
+    "NIX_SSL_CERT_FILE",   "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+};
+
+/* NULL if there is no such file. */
+static const char *resolve(const char *path, struct arena *arena)
+{
+    char *real = path ? realpath(path, NULL) : NULL;
+    const char *copy = real ? arena_copy(arena, real, strlen(real)) : NULL;
+
+    free(real);
+    return copy;
+}
+
+static bool read_certificates(const char *path, struct buffer *out)
+{
+    struct buffer content = {0};
+    bool read = system_read_file(path, MAX_STORE, &content);
+
+    certificates_copy(buffer_span(&content), out);
+    buffer_free(&content);
+    return read;
+}
+
+bool roots_load(struct roots *roots, struct arena *arena, struct error *error)
+{
+    const char *chosen = getenv("SSL_CERT_FILE");
+
+    *roots = (struct roots){0};
+    for (size_t i = 0; i < COUNT(SYSTEM_BUNDLES) && !roots->system_file; i++)
+        roots->system_file = resolve(SYSTEM_BUNDLES[i], arena);
+    if (chosen && chosen[0]) {
+        roots->file = resolve(chosen, arena);
+        return (roots->file && read_certificates(roots->file, &roots->pem)) ||
+               error_system(error, "read %s, which SSL_CERT_FILE names", chosen);
+    }
+    roots->file = roots->system_file;
+    return !roots->file || read_certificates(roots->file, &roots->pem) ||
+           error_system(error, "read the system's roots in %s", roots->file);
+}
+
+void roots_free(struct roots *roots)
+{
+    buffer_free(&roots->pem);
+}
+
+struct furnishing {
+    const struct roots *roots;
+    struct buffer additions; /* the roots and the CA */
+    struct view *view;
+    struct arena *arena;
+    struct table done; /* a file on the host -> its replacement inside */
+};
+
+static bool is_roots_file(const struct roots *roots, const char *file)
+{
+    return roots->file && strcmp(file, roots->file) == 0;
+}
+
+/* The path, inside, of a bundle that extends `file`, which may be NULL. */
+static const char *extend_bundle(struct furnishing *work, const char *file)
+{
+    const char *path = table_get(&work->done, span_of(file));
+    struct buffer bundle = {0};
+
+    if (path)
+        return path;
+    if (file && !is_roots_file(work->roots, file))
+        read_certificates(file, &bundle);
+    buffer_add_span(&bundle, buffer_span(&work->additions));
+    path = view_add_file(work->view, work->arena,
+                         work->done.count
+                             ? arena_format(work->arena, "ca-bundle-%zu.pem", work->done.count + 1)
+                             : "ca-bundle.pem",
+                         buffer_span(&bundle));
+    table_put(&work->done, span_of(file), (void *)path);
+    buffer_free(&bundle);
+    return path;
+}
+
+static void extend_java_store(struct furnishing *work, const char *path)
+{
+    const char *file = resolve(path, work->arena);
+    struct buffer old = {0}, store = {0};
+
+    if (!file || table_get(&work->done, span_of(file)))
+        return;
+    system_read_file(file, MAX_STORE, &old);
+    certificates_to_java(buffer_span(&work->additions), buffer_span(&old), &store);
+    path = view_add_file(work->view, work->arena,
+                         arena_format(work->arena, "cacerts-%zu", work->done.count + 1),
+                         buffer_span(&store));
+    view_cover(work->view, work->arena, path, file);
+    table_put(&work->done, span_of(file), (void *)path);
+    buffer_free(&old);
+    buffer_free(&store);
+}
+
+static void extend_java_home(struct furnishing *work, const char *home)
+{
+    extend_java_store(work, arena_format(work->arena, "%s/lib/security/cacerts", home));
+    extend_java_store(work, arena_format(work->arena, "%s/jre/lib/security/cacerts", home));
+}
+
+/* JAVA_TOOL_OPTIONS could name a store, but makes every Java program print a line about it. */
+static void extend_java_stores(struct furnishing *work)
+{
+    const char *home = getenv("JAVA_HOME");
+
+    for (size_t i = 0; i < COUNT(JAVA_STORES); i++)
+        extend_java_store(work, JAVA_STORES[i]);
+    if (home)
+        extend_java_home(work, home);
+    for (struct span rest = span_of(getenv("PATH")), directory; rest.length;) {
+        span_cut(&rest, ':', &directory);
+        const char *path = arena_format(work->arena, "%.*s/java", SPAN_ARGS(directory));
+        struct span java = span_of(access(path, X_OK) == 0 ? resolve(path, work->arena) : NULL);
+        if (span_ends(java, "/bin/java"))
+            extend_java_home(work,
+                             arena_copy(work->arena, java.data, java.length - strlen("/bin/java")));
+    }
+}
+
+void trust_furnish(const struct roots *roots, const struct authority *authority, struct view *view,
+                   struct environment *environment)
+{
+    struct furnishing work = {.roots = roots, .view = view, .arena = environment->arena};
+
+    buffer_add_span(&work.additions, buffer_span(&roots->pem));
+    if (authority) {
+        authority_add_pem(authority, &work.additions);
+        view_add_file(view, work.arena, "ca.pem",
+                      span_after(buffer_span(&work.additions), buffer_length(&roots->pem)));
+    }
+    const char *system_bundle = extend_bundle(&work, roots->system_file);
+    for (size_t i = 0; i < COUNT(VARIABLES) && buffer_length(&work.additions); i++) {
+        const char *own = resolve(getenv(VARIABLES[i]), work.arena);
+        environment_set(environment, VARIABLES[i], own ? extend_bundle(&work, own) : system_bundle);
+    }
+    /* A mount keeps update-ca-certificates from working, so there is none unless it adds to them.
+     */
+    if (authority || (roots->system_file && !is_roots_file(roots, roots->system_file))) {
+        if (roots->system_file)
+            view_cover(view, work.arena, system_bundle, roots->system_file);
+        extend_java_stores(&work);
+    }
+    table_free(&work.done, NULL);
+    buffer_free(&work.additions);
+}

@@ -1,0 +1,23 @@
+/* Whom the proxy trusts, and making the sandbox's tools trust the proxy. */
+#pragma once
+
+#include "manager/environment.h"
+#include "netns/view.h"
+#include "proxy/tls/authority.h"
+
+/* The roots that origins are verified against: SSL_CERT_FILE, or the system's. */
+struct roots {
+    const char *file;        /* its real path; NULL if the system has none */
+    const char *system_file; /* the same for the system's */
+    struct buffer pem;
+};
+
+bool roots_load(struct roots *roots, struct arena *arena, struct error *error);
+void roots_free(struct roots *roots);
+
+/*
+ * Each tool in the sandbox gets what it trusted before, plus the roots, plus the CA, which may be
+ * NULL. Tools that have no variable for it get it by a mount over the system's store.
+ */
+void trust_furnish(const struct roots *roots, const struct authority *authority, struct view *view,
+                   struct environment *environment);

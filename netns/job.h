@@ -1,0 +1,29 @@
+/*
+ * Job control across the sandbox's wall.
+ *
+ * The sandbox has process groups of its own, so that it cannot signal the caller's, and because
+ * shells misbehave in a group that has no number in their PID namespace. This makes it seem
+ * otherwise: the sandbox gets the terminal while we are in the foreground, we stop when the command
+ * stops, and it continues when we do.
+ */
+#pragma once
+
+#include <sys/signalfd.h>
+
+#include "base/channel.h"
+
+struct job {
+    int terminal; /* the controlling one, or -1 */
+    int init;     /* borrowed: the channel to the sandbox's init */
+    bool wants_terminal;
+    bool was_told_to_stop;
+};
+
+void job_open(struct job *job);
+void job_start(struct job *job, int init);
+/* A signal that we got. */
+void job_take_signal(struct job *job, const struct signalfd_siginfo *signal);
+/* A message from init. */
+void job_take_message(struct job *job, const struct message *message);
+/* After the sandbox is gone. */
+void job_close(struct job *job);

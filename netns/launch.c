@@ -1,0 +1,148 @@
+#include "netns/launch.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "netns/init.h"
+#include "netns/job.h"
+#include "netns/users.h"
+
+struct launch {
+    pid_t init;
+    int channel, signals;
+    bool has_ended;
+    struct job job;
+};
+
+/* A network socket stays in the host's namespace and can be reconnected; a directory skips masks.
+ */
+static bool check_standard_descriptors(struct error *error)
+{
+    static const char *const names[] = {"input", "output", "error"};
+
+    for (int fd = 0; fd < 3; fd++) {
+        int family = AF_UNIX;
+        struct stat status;
+        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof(family)});
+        if (family != AF_UNIX || (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode)))
+            return error_set(error,
+                             "standard %s is %s, which would be a way out of the sandbox; put a "
+                             "pipe in between",
+                             names[fd], family != AF_UNIX ? "a network socket" : "a directory");
+    }
+    return true;
+}
+
+static bool spawn_init(struct launch *launch, const struct launch_plan *plan, struct error *error)
+{
+    struct inheritance inheritance = {
+        .terminal = launch->job.terminal,
+        .leads_group = launch->job.terminal >= 0 && getpgrp() == getpid() && getsid(0) != getpid()};
+    sigset_t all;
+    int ends[2];
+
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &inheritance.signal_mask);
+    signal(SIGCHLD, SIG_DFL); /* if it were ignored, there would be no status to wait for */
+    launch->signals = signalfd(-1, &all, SFD_CLOEXEC);
+    if (launch->signals < 0)
+        return error_system(error, "watch for signals");
+    if (!channel_open(ends, error))
+        return false;
+    launch->channel = ends[0];
+    launch->init = users_fork(CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID);
+    if (launch->init == 0)
+        init_main(plan, &inheritance, ends[1]);
+    system_close(&ends[1]);
+    if (launch->init < 0)
+        return error_system(error, "make the sandbox's namespaces");
+    if (!users_map(launch->init, error))
+        return false;
+    channel_tell(launch->channel, LAUNCH_MAPPED, 0);
+    return true;
+}
+
+static bool collect_doors(struct launch *launch, struct arena *arena, struct doors *doors,
+                          struct error *error)
+{
+    struct message message;
+    int fd;
+
+    while (channel_receive(launch->channel, &message, &fd)) {
+        if (message.kind != LAUNCH_DOOR)
+            return message.kind == LAUNCH_READY || launch_failure(&message, error);
+        if (fd < 0)
+            return error_set(error,
+                             "cannot take over the sandbox's listeners: too many open files");
+        *ARENA_PUSH(arena, doors->items, doors->count) =
+            (struct door){message.value, fd, (uint16_t)message.detail};
+    }
+    return launch_failure(NULL, error);
+}
+
+struct launch *launch_prepare(const struct launch_plan *plan, struct arena *arena,
+                              struct doors *doors, struct error *error)
+{
+    if (!check_standard_descriptors(error))
+        return NULL;
+
+    struct launch *launch = memory_new(sizeof(*launch));
+    launch->channel = launch->signals = -1;
+    job_open(&launch->job);
+    if (spawn_init(launch, plan, error) && collect_doors(launch, arena, doors, error))
+        return launch;
+    users_explain(error);
+    launch_end(launch);
+    return NULL;
+}
+
+void launch_start(struct launch *launch)
+{
+    job_start(&launch->job, launch->channel);
+    /* A pipe's other end must see it close when the command closes it. */
+    system_silence(STDIN_FILENO);
+    system_silence(STDOUT_FILENO);
+}
+
+bool launch_wait(struct launch *launch, int fd)
+{
+    while (!launch->has_ended) {
+        struct pollfd waits[] = {
+            {fd, POLLIN}, {launch->signals, POLLIN}, {launch->channel, POLLIN}};
+        struct signalfd_siginfo signal;
+        struct message message;
+
+        poll(waits, COUNT(waits), -1);
+        if (waits[1].revents && read(launch->signals, &signal, sizeof(signal)) == sizeof(signal))
+            job_take_signal(&launch->job, &signal);
+        else if (waits[0].revents)
+            return false;
+        else if (waits[2].revents && channel_receive(launch->channel, &message, NULL))
+            job_take_message(&launch->job, &message);
+        else if (waits[2].revents)
+            launch->has_ended = true;
+    }
+    return true;
+}
+
+int launch_end(struct launch *launch)
+{
+    int status = 0;
+    bool exited = false;
+
+    if (launch->init > 0) {
+        if (!launch->has_ended)
+            kill(launch->init, SIGKILL);
+        exited = waitpid(launch->init, &status, 0) > 0 && WIFEXITED(status);
+    }
+    job_close(&launch->job);
+    system_close(&launch->channel);
+    system_close(&launch->signals);
+    free(launch);
+    return exited ? WEXITSTATUS(status) : -1;
+}

@@ -1,0 +1,84 @@
+#include "netns/netlink.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/system.h"
+
+bool netlink_open(struct netlink *netlink, int protocol, struct error *error)
+{
+    *netlink = (struct netlink){.fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol)};
+    if (netlink->fd < 0)
+        return error_system(error, "open a netlink socket%s",
+                            protocol == NETLINK_NETFILTER ? " for netfilter" : "");
+    setsockopt(netlink->fd, SOL_NETLINK, NETLINK_CAP_ACK, &(int){1}, sizeof(int));
+    netlink->buffer = memory_new(NETLINK_MAX_BYTES);
+    return true;
+}
+
+void netlink_close(struct netlink *netlink)
+{
+    system_close(&netlink->fd);
+    free(netlink->buffer);
+    netlink->buffer = NULL;
+}
+
+static void finish_request(struct netlink *netlink)
+{
+    if (netlink->current)
+        netlink->length += NLMSG_ALIGN(netlink->current->nlmsg_len);
+    netlink->current = NULL;
+}
+
+struct nlmsghdr *netlink_add(struct netlink *netlink, const char *step, uint16_t type,
+                             uint16_t flags)
+{
+    finish_request(netlink);
+    assert(netlink->count < NETLINK_MAX_REQUESTS && netlink->length <= NETLINK_MAX_BYTES / 2);
+    netlink->current = mnl_nlmsg_put_header(netlink->buffer + netlink->length);
+    netlink->current->nlmsg_type = type;
+    netlink->current->nlmsg_flags = NLM_F_REQUEST | flags | (step ? NLM_F_ACK : 0);
+    netlink->current->nlmsg_seq = netlink->count;
+    netlink->steps[netlink->count++] = step;
+    return netlink->current;
+}
+
+/* The kernel has answered by the time send() returns, so a missing answer is an error. */
+static bool read_answers(struct netlink *netlink, size_t expected, const char *first_step,
+                         struct error *error)
+{
+    while (expected) {
+        int length = (int)recv(netlink->fd, netlink->buffer, NETLINK_MAX_BYTES, MSG_DONTWAIT);
+        if (length < 0)
+            return error_system(error, "%s", first_step);
+        for (const struct nlmsghdr *answer = (void *)netlink->buffer; mnl_nlmsg_ok(answer, length);
+             answer = mnl_nlmsg_next(answer, &length)) {
+            if (answer->nlmsg_type != NLMSG_ERROR || answer->nlmsg_seq >= netlink->count)
+                continue;
+            const char *step = netlink->steps[answer->nlmsg_seq];
+            errno = -((const struct nlmsgerr *)mnl_nlmsg_get_payload(answer))->error;
+            if (errno)
+                return error_system(error, "%s", step ? step : first_step);
+            expected -= step && expected;
+        }
+    }
+    return true;
+}
+
+bool netlink_commit(struct netlink *netlink, struct error *error)
+{
+    const char *first_step = "";
+    size_t expected = 0;
+
+    finish_request(netlink);
+    for (uint32_t i = 0; i < netlink->count; i++)
+        if (netlink->steps[i] && !expected++)
+            first_step = netlink->steps[i];
+    bool done = send(netlink->fd, netlink->buffer, netlink->length, 0) < 0
+                    ? error_system(error, "%s", first_step)
+                    : read_answers(netlink, expected, first_step, error);
+    netlink->length = netlink->count = 0;
+    return done;
+}

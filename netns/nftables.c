@@ -1,0 +1,317 @@
+#include "netns/nftables.h"
+
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <libnftnl/chain.h>
+#include <libnftnl/expr.h>
+#include <libnftnl/rule.h>
+#include <libnftnl/set.h>
+#include <libnftnl/table.h>
+
+enum {
+    ELEMENTS_PER_COMMIT = 1000,
+    SOURCE_PORT_OFFSET = 0,
+    DESTINATION_PORT_OFFSET = 2,
+    /* nft's numbers for the types of keys. The kernel only keeps them, for `nft list` to use. */
+    TYPE_IPV4 = 7,
+    TYPE_IPV6 = 8,
+    TYPE_PORT = 13,
+    TYPE_BITS = 6,
+};
+
+/* In a key of two parts, each is padded to four bytes. */
+static const struct {
+    const char *name;
+    uint8_t family;
+    uint32_t key_type, address_size, key_size;
+} SETS[SET_COUNT] = {
+    {"ports", 0, TYPE_PORT, 0, 2},
+    {"endpoints4", AF_INET, TYPE_IPV4 << TYPE_BITS | TYPE_PORT, 4, 8},
+    {"endpoints6", AF_INET6, TYPE_IPV6 << TYPE_BITS | TYPE_PORT, 16, 20},
+};
+
+/* libnftnl's constructors fail only for want of memory. */
+static void *made(void *object)
+{
+    if (!object)
+        abort();
+    return object;
+}
+
+void nft_put_header(struct nlmsghdr *request, uint8_t family, uint16_t resource)
+{
+    *(struct nfgenmsg *)mnl_nlmsg_put_extra_header(request, sizeof(struct nfgenmsg)) =
+        (struct nfgenmsg){family, NFNETLINK_V0, htons(resource)};
+}
+
+static void mark_batch(struct nftables *nft, uint16_t type)
+{
+    nft_put_header(netlink_add(&nft->netlink, NULL, type, 0), AF_UNSPEC, NFNL_SUBSYS_NFTABLES);
+}
+
+static struct nlmsghdr *create(struct nftables *nft, const char *step, uint16_t type)
+{
+    struct nlmsghdr *request =
+        netlink_add(&nft->netlink, step, NFNL_SUBSYS_NFTABLES << 8 | type,
+                    type == NFT_MSG_NEWRULE ? NLM_F_CREATE | NLM_F_APPEND : NLM_F_CREATE);
+
+    nft_put_header(request, NFPROTO_INET, 0);
+    return request;
+}
+
+bool nft_open(struct nftables *nft, const char *table, struct error *error)
+{
+    *nft = (struct nftables){.table = table};
+    if (!netlink_open(&nft->netlink, NETLINK_NETFILTER, error))
+        return false;
+    mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
+
+    struct nftnl_table *object = made(nftnl_table_alloc());
+    nftnl_table_set_str(object, NFTNL_TABLE_NAME, table);
+    nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
+                                    object);
+    nftnl_table_free(object);
+    return true;
+}
+
+bool nft_commit(struct nftables *nft, struct error *error)
+{
+    for (size_t i = 0; i < SET_COUNT; i++) {
+        if (!nft->elements[i])
+            continue;
+        nftnl_set_elems_nlmsg_build_payload(create(nft, "fill an nftables set", NFT_MSG_NEWSETELEM),
+                                            nft->elements[i]);
+        nftnl_set_free(nft->elements[i]);
+        nft->elements[i] = NULL;
+    }
+    nft->element_count = 0;
+    mark_batch(nft, NFNL_MSG_BATCH_END);
+    bool done = netlink_commit(&nft->netlink, error);
+    mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
+    return done;
+}
+
+void nft_close(struct nftables *nft)
+{
+    netlink_close(&nft->netlink);
+}
+
+void nft_chain(struct nftables *nft, const char *name, const char *type, int priority, int policy)
+{
+    struct nftnl_chain *chain = made(nftnl_chain_alloc());
+
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, nft->table);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, name);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, type);
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, NF_INET_LOCAL_OUT);
+    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, priority);
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, (uint32_t)policy);
+    nftnl_chain_nlmsg_build_payload(create(nft, "make an nftables chain", NFT_MSG_NEWCHAIN), chain);
+    nftnl_chain_free(chain);
+    nft->chain = name;
+}
+
+static struct nftnl_set *describe_set(const struct nftables *nft, enum nft_set set)
+{
+    struct nftnl_set *object = made(nftnl_set_alloc());
+
+    nftnl_set_set_str(object, NFTNL_SET_TABLE, nft->table);
+    nftnl_set_set_str(object, NFTNL_SET_NAME, SETS[set].name);
+    nftnl_set_set_u32(object, NFTNL_SET_ID, set + 1);
+    nftnl_set_set_u32(object, NFTNL_SET_KEY_TYPE, SETS[set].key_type);
+    nftnl_set_set_u32(object, NFTNL_SET_KEY_LEN, SETS[set].key_size);
+    return object;
+}
+
+void nft_set(struct nftables *nft, enum nft_set set)
+{
+    struct nftnl_set *object = describe_set(nft, set);
+
+    nftnl_set_nlmsg_build_payload(create(nft, "make an nftables set", NFT_MSG_NEWSET), object);
+    nftnl_set_free(object);
+}
+
+bool nft_element(struct nftables *nft, const struct endpoint *element, struct error *error)
+{
+    enum nft_set set = SET_PORTS;
+    uint16_t port = htons(element->port);
+    uint8_t key[20] = {0};
+
+    if (nft->element_count == ELEMENTS_PER_COMMIT && !nft_commit(nft, error))
+        return false;
+    if (element->address.family)
+        set = element->address.family == AF_INET ? SET_ENDPOINTS4 : SET_ENDPOINTS6;
+    memcpy(key, element->address.bytes, SETS[set].address_size);
+    memcpy(key + SETS[set].address_size, &port, sizeof(port));
+
+    struct nftnl_set_elem *object = made(nftnl_set_elem_alloc());
+    nftnl_set_elem_set(object, NFTNL_SET_ELEM_KEY, key, SETS[set].key_size);
+    if (!nft->elements[set])
+        nft->elements[set] = describe_set(nft, set);
+    nftnl_set_elem_add(nft->elements[set], object);
+    nft->element_count++;
+    return true;
+}
+
+/* The rule owns the expression. */
+static struct nftnl_expr *add(struct nftables *nft, const char *kind)
+{
+    struct nftnl_expr *expression = made(nftnl_expr_alloc(kind));
+
+    if (!nft->rule)
+        nft->rule = made(nftnl_rule_alloc());
+    nftnl_rule_add_expr(nft->rule, expression);
+    return expression;
+}
+
+static void end_rule(struct nftables *nft, const char *step)
+{
+    nftnl_rule_set_str(nft->rule, NFTNL_RULE_TABLE, nft->table);
+    nftnl_rule_set_str(nft->rule, NFTNL_RULE_CHAIN, nft->chain);
+    nftnl_rule_nlmsg_build_payload(create(nft, step, NFT_MSG_NEWRULE), nft->rule);
+    nftnl_rule_free(nft->rule);
+    nft->rule = NULL;
+}
+
+static void load_bytes(struct nftables *nft, uint32_t base, uint32_t offset, uint32_t size,
+                       uint32_t into)
+{
+    struct nftnl_expr *payload = add(nft, "payload");
+
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_BASE, base);
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_OFFSET, offset);
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_LEN, size);
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_DREG, into);
+}
+
+static void compare(struct nftables *nft, const void *value, uint32_t size)
+{
+    struct nftnl_expr *comparison = add(nft, "cmp");
+
+    nftnl_expr_set_u32(comparison, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
+    nftnl_expr_set_u32(comparison, NFTNL_EXPR_CMP_OP, NFT_CMP_EQ);
+    nftnl_expr_set(comparison, NFTNL_EXPR_CMP_DATA, value, size);
+}
+
+static void if_meta(struct nftables *nft, uint32_t key, uint8_t value)
+{
+    struct nftnl_expr *meta = add(nft, "meta");
+
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
+    compare(nft, &value, sizeof(value));
+}
+
+static void if_port(struct nftables *nft, uint32_t offset, uint16_t port)
+{
+    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, offset, sizeof(port), NFT_REG_1);
+    compare(nft, &(uint16_t){htons(port)}, sizeof(port));
+}
+
+/* Also makes the rule apply to this family only. */
+static void load_destination(struct nftables *nft, uint8_t family)
+{
+    bool v4 = family == AF_INET;
+
+    if_meta(nft, NFT_META_NFPROTO, v4 ? NFPROTO_IPV4 : NFPROTO_IPV6);
+    load_bytes(nft, NFT_PAYLOAD_NETWORK_HEADER, v4 ? 16 : 24, v4 ? 4 : 16, NFT_REG_1);
+}
+
+void nft_if_protocol(struct nftables *nft, uint8_t protocol)
+{
+    if_meta(nft, NFT_META_L4PROTO, protocol);
+}
+
+void nft_if_source_port(struct nftables *nft, uint16_t port)
+{
+    if_port(nft, SOURCE_PORT_OFFSET, port);
+}
+
+void nft_if_destination_port(struct nftables *nft, uint16_t port)
+{
+    if_port(nft, DESTINATION_PORT_OFFSET, port);
+}
+
+void nft_if_destination(struct nftables *nft, const struct range *range)
+{
+    uint32_t size = (uint32_t)address_size(&range->first);
+    uint8_t mask[16] = {0}, zeros[16] = {0};
+
+    for (unsigned bit = 0; bit < range->bits; bit++)
+        mask[bit / 8] |= 0x80 >> bit % 8;
+    load_destination(nft, range->first.family);
+
+    struct nftnl_expr *bitwise = add(nft, "bitwise");
+    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_SREG, NFT_REG_1);
+    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_DREG, NFT_REG_1);
+    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_LEN, size);
+    nftnl_expr_set(bitwise, NFTNL_EXPR_BITWISE_MASK, mask, size);
+    nftnl_expr_set(bitwise, NFTNL_EXPR_BITWISE_XOR, zeros, size);
+    compare(nft, range->first.bytes, size);
+}
+
+void nft_if_in_set(struct nftables *nft, enum nft_set set)
+{
+    if (SETS[set].family)
+        load_destination(nft, SETS[set].family);
+    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2,
+               NFT_REG32_00 + SETS[set].address_size / 4);
+
+    struct nftnl_expr *lookup = add(nft, "lookup");
+    nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
+    nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, SETS[set].name);
+    nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SET_ID, set + 1);
+}
+
+void nft_then_accept(struct nftables *nft)
+{
+    struct nftnl_expr *verdict = add(nft, "immediate");
+
+    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
+    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_VERDICT, NF_ACCEPT);
+    end_rule(nft, "add an nftables rule");
+}
+
+void nft_then_untrack(struct nftables *nft)
+{
+    add(nft, "notrack");
+    end_rule(nft, "add an nftables notrack rule");
+}
+
+void nft_then_redirect(struct nftables *nft, uint16_t port)
+{
+    struct nftnl_expr *value = add(nft, "immediate");
+
+    nftnl_expr_set_u32(value, NFTNL_EXPR_IMM_DREG, NFT_REG_1);
+    nftnl_expr_set(value, NFTNL_EXPR_IMM_DATA, &(uint16_t){htons(port)}, sizeof(port));
+    nftnl_expr_set_u32(add(nft, "redir"), NFTNL_EXPR_REDIR_REG_PROTO_MIN, NFT_REG_1);
+    end_rule(nft, "add an nftables redirect rule");
+}
+
+void nft_then_log(struct nftables *nft, uint16_t group)
+{
+    nftnl_expr_set_u16(add(nft, "log"), NFTNL_EXPR_LOG_GROUP, group);
+    end_rule(nft, "add an nftables log rule");
+}
+
+static void then_reject(struct nftables *nft, uint32_t type, uint8_t code)
+{
+    struct nftnl_expr *reject = add(nft, "reject");
+
+    nftnl_expr_set_u32(reject, NFTNL_EXPR_REJECT_TYPE, type);
+    nftnl_expr_set_u8(reject, NFTNL_EXPR_REJECT_CODE, code);
+    end_rule(nft, "add an nftables reject rule");
+}
+
+void nft_then_reset(struct nftables *nft)
+{
+    then_reject(nft, NFT_REJECT_TCP_RST, 0);
+}
+
+void nft_then_prohibit(struct nftables *nft)
+{
+    then_reject(nft, NFT_REJECT_ICMPX_UNREACH, NFT_REJECT_ICMPX_ADMIN_PROHIBITED);
+}

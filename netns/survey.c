@@ -1,0 +1,224 @@
+#include "netns/survey.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "base/table.h"
+
+enum {
+    MAX_PROC_FILE = 256 * 1024 * 1024,
+    SOCKET_FIELDS_BEFORE_PATH = 7
+};
+
+void paths_add(struct paths *paths, struct arena *arena, const char *path)
+{
+    *ARENA_PUSH(arena, paths->items, paths->count) = arena_copy(arena, path, strlen(path));
+}
+
+bool paths_contain(const struct paths *paths, const char *path)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (strcmp(paths->items[i], path) == 0)
+            return true;
+    return false;
+}
+
+/* What follows `directory` in `path`: empty, or from a slash on. NULL if it is not within. */
+static const char *path_below(const char *path, const char *directory)
+{
+    size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+
+    if (strncmp(path, directory, length) != 0 || (path[length] && path[length] != '/'))
+        return NULL;
+    return path + length;
+}
+
+bool path_is_within(const char *path, const char *directory)
+{
+    return path_below(path, directory) != NULL;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+struct search {
+    const struct paths *shared;
+    struct arena *arena;
+    struct paths *found;
+    struct table seen;
+};
+
+static bool is_new(struct search *search, const char *path)
+{
+    if (table_get(&search->seen, span_of(path)))
+        return false;
+    table_put(&search->seen, span_of(path), search);
+    return true;
+}
+
+static void consider(struct search *search, const char *path)
+{
+    char real[PATH_MAX];
+    struct stat status;
+
+    if (stat(path, &status) != 0 || !S_ISSOCK(status.st_mode) || !realpath(path, real) ||
+        !is_new(search, real))
+        return;
+    for (size_t i = 0; i < search->shared->count; i++)
+        if (is_same_file(real, search->shared->items[i]))
+            return;
+    paths_add(search->found, search->arena, real);
+}
+
+static void scan_directory(struct search *search, const char *path)
+{
+    DIR *directory = is_new(search, path) ? opendir(path) : NULL;
+
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_type == DT_SOCK || entry->d_type == DT_UNKNOWN)
+            consider(search, arena_format(search->arena, "%s/%s", path, entry->d_name));
+    closedir(directory);
+}
+
+/* The kernel lists the name that a socket was bound to. ssh, for one, then links it to another. */
+static void consider_with_neighbours(struct search *search, const char *path)
+{
+    consider(search, path);
+    scan_directory(search,
+                   arena_format(search->arena, "%.*s/", (int)(strrchr(path, '/') - path), path));
+}
+
+/* A relative name is tried in the working directory of each process that we may look at. */
+static void consider_relative(struct search *search, const struct paths *names)
+{
+    DIR *processes = names->count ? opendir("/proc") : NULL;
+
+    if (!processes)
+        return;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        char link[PATH_MAX], directory[PATH_MAX];
+        snprintf(link, sizeof(link), "/proc/%s/cwd", entry->d_name);
+        if (!ascii_is_digit(entry->d_name[0]) || !realpath(link, directory))
+            continue;
+        for (size_t i = 0; i < names->count; i++)
+            consider(search, arena_format(search->arena, "%s/%s", directory, names->items[i]));
+    }
+    closedir(processes);
+}
+
+static struct span take_field(struct span *line)
+{
+    struct span field = {0};
+
+    while (line->length && !field.length)
+        span_cut(line, ' ', &field);
+    return field;
+}
+
+bool survey_sockets(const struct paths *shared, struct arena *arena, struct paths *sockets,
+                    struct error *error)
+{
+    /* Sockets of other network namespaces are not listed, but may be in these. */
+    static const char *const usual_places[] = {"/tmp/", "/var/tmp/", "/dev/", "/dev/shm/", "./"};
+    struct search search = {shared, arena, sockets};
+    struct paths relative = {0};
+    struct buffer list = {0};
+    bool listed = system_read_file("/proc/net/unix", MAX_PROC_FILE, &list) ||
+                  error_system(error, "list the host's Unix sockets in /proc/net/unix");
+    struct span rest = buffer_span(&list), line;
+
+    span_cut(&rest, '\n', &line); /* the titles */
+    while (span_cut(&rest, '\n', &line)) {
+        for (int i = 0; i < SOCKET_FIELDS_BEFORE_PATH; i++)
+            take_field(&line);
+        const char *name = arena_copy(arena, line.data, line.length);
+        if (name[0] == '/')
+            consider_with_neighbours(&search, name);
+        else if (name[0] && name[0] != '@' && is_new(&search, name))
+            paths_add(&relative, arena, name);
+    }
+    consider_relative(&search, &relative);
+    for (size_t i = 0; i < COUNT(usual_places); i++)
+        scan_directory(&search, usual_places[i]);
+    table_free(&search.seen, NULL);
+    buffer_free(&list);
+    return listed;
+}
+
+struct mount {
+    struct span device;
+    const char *root; /* the directory of its file system that is mounted */
+    const char *point;
+};
+
+static const char *unescape(struct span text, struct arena *arena)
+{
+    char *path = arena_new(arena, text.length + 1);
+
+    for (char *next = path; text.length; next++) {
+        const char *c = text.data;
+        bool octal = c[0] == '\\' && text.length >= 4;
+        *next = (char)(octal ? (c[1] - '0') * 64 + (c[2] - '0') * 8 + (c[3] - '0') : c[0]);
+        text = span_after(text, octal ? 4 : 1);
+    }
+    return path;
+}
+
+static const char *join(struct arena *arena, const char *directory, const char *below)
+{
+    return arena_format(arena, "%s%s", below[0] && !directory[1] ? "" : directory, below);
+}
+
+/* Adds the names for `path` that come of its lying in the mount `home`. */
+static void add_aliases(struct paths *paths, struct arena *arena, const char *path,
+                        const struct mount *home, const struct mount *mounts, size_t count)
+{
+    const char *below = path_below(path, home->point);
+    const char *in_file_system = below ? join(arena, home->root, below) : NULL;
+
+    for (const struct mount *other = mounts; below && other < mounts + count; other++) {
+        const char *rest = path_below(in_file_system, other->root);
+        if (other == home || !rest || !span_same(other->device, home->device))
+            continue;
+        const char *alias = join(arena, other->point, rest);
+        if (is_same_file(path, alias) && !paths_contain(paths, alias))
+            paths_add(paths, arena, alias);
+    }
+}
+
+bool survey_aliases(struct paths *paths, struct arena *arena, struct error *error)
+{
+    struct buffer table = {0};
+    struct mount *mounts = NULL;
+    size_t count = 0;
+    bool listed = system_read_file("/proc/self/mountinfo", MAX_PROC_FILE, &table) ||
+                  error_system(error, "list the mounts in /proc/self/mountinfo");
+
+    for (struct span rest = buffer_span(&table), line; span_cut(&rest, '\n', &line);) {
+        struct mount *mount = ARENA_PUSH(arena, mounts, count);
+        take_field(&line); /* its number */
+        take_field(&line); /* its parent's */
+        mount->device = take_field(&line);
+        mount->root = unescape(take_field(&line), arena);
+        mount->point = unescape(take_field(&line), arena);
+    }
+    for (size_t i = 0, originals = paths->count; i < originals; i++)
+        for (size_t j = 0; j < count; j++)
+            add_aliases(paths, arena, paths->items[i], &mounts[j], mounts, count);
+    buffer_free(&table);
+    return listed;
+}

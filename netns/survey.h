@@ -1,0 +1,21 @@
+/* Finds, while still on the host, the names of the files that a command must not reach. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+struct paths {
+    const char **items;
+    size_t count;
+};
+
+void paths_add(struct paths *paths, struct arena *arena, const char *path);
+bool paths_contain(const struct paths *paths, const char *path);
+/* Whether `path` is `directory` or lies below it. Both are absolute and without links. */
+bool path_is_within(const char *path, const char *directory);
+
+/* Adds the host's Unix sockets, except those that are the same file as one of `shared`. */
+bool survey_sockets(const struct paths *shared, struct arena *arena, struct paths *sockets,
+                    struct error *error);
+/* Adds the other names that bind mounts give to the same files. */
+bool survey_aliases(struct paths *paths, struct arena *arena, struct error *error);

@@ -1,0 +1,13 @@
+/* User namespaces in which everyone keeps the ids that they have outside. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* Like fork(), but the child is in a new user namespace, and in the others that `flags` name. */
+pid_t users_fork(int flags);
+/* Maps our own ids into a child's namespace; for root, every id that we can see. */
+bool users_map(pid_t child, struct error *error);
+/* If the system restricts user namespaces in a way that explains the error, adds the remedy. */
+void users_explain(struct error *error);

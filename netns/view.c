@@ -1,0 +1,246 @@
+#include "netns/view.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+/* From linux/mount.h, which clashes with some versions of sys/mount.h. */
+enum {
+    CLONE_TREE = 1,
+    WHOLE_TREE = 0x8000,
+    FROM_DESCRIPTOR = 4
+};
+
+#define BLANK_FILE VIEW_DIRECTORY "/.masked-file"
+#define BLANK_DIRECTORY VIEW_DIRECTORY "/.masked-directory"
+
+const char *view_add_file(struct view *view, struct arena *arena, const char *name,
+                          struct span content)
+{
+    struct view_file *file = ARENA_PUSH(arena, view->files, view->file_count);
+
+    file->path = arena_format(arena, VIEW_DIRECTORY "/%s", name);
+    file->content = (struct span){arena_copy(arena, content.data, content.length), content.length};
+    return file->path;
+}
+
+void view_cover(struct view *view, struct arena *arena, const char *file, const char *target)
+{
+    *ARENA_PUSH(arena, view->covers, view->cover_count) =
+        (struct view_cover){file, arena_copy(arena, target, strlen(target))};
+}
+
+static void keep(struct view *view, struct arena *arena, const char *path)
+{
+    if (path_is_within(path, "/run") && strcmp(path, "/run") != 0 &&
+        !path_is_within(path, VIEW_DIRECTORY) && !paths_contain(&view->kept, path))
+        paths_add(&view->kept, arena, path);
+}
+
+/* The socket must be there under its real name, and under the given one if that is a link. */
+static bool keep_socket(struct view *view, struct arena *arena, const char *path,
+                        struct error *error)
+{
+    char real[PATH_MAX];
+    struct stat status;
+
+    if (!realpath(path, real) || stat(real, &status) != 0)
+        return error_system(error, "share %s", path);
+    if (!S_ISSOCK(status.st_mode))
+        return error_set(error, "cannot share %s: it is not a Unix socket", path);
+    keep(view, arena, real);
+    if (realpath(dirname(arena_copy(arena, path, strlen(path))), real))
+        keep(view, arena,
+             arena_format(arena, "%s/%s", real, basename(arena_copy(arena, path, strlen(path)))));
+    return true;
+}
+
+bool view_survey(struct view *view, const struct paths *shared_sockets, struct arena *arena,
+                 struct error *error)
+{
+    char directory[PATH_MAX];
+
+    if (!getcwd(directory, sizeof(directory)))
+        return error_system(error, "find the working directory");
+    view->directory = arena_copy(arena, directory, strlen(directory));
+    keep(view, arena, directory);
+    for (size_t i = 0; i < shared_sockets->count; i++)
+        if (!keep_socket(view, arena, shared_sockets->items[i], error))
+            return false;
+    return survey_sockets(shared_sockets, arena, &view->sockets, error) &&
+           survey_aliases(&view->sockets, arena, error) &&
+           survey_aliases(&view->secrets, arena, error);
+}
+
+static int clone_tree(const char *path)
+{
+    return (int)syscall(SYS_open_tree, AT_FDCWD, path, CLONE_TREE | WHOLE_TREE | O_CLOEXEC);
+}
+
+/* Takes over `tree`. If the target is a symbolic link, it is the link that is covered. */
+static bool attach_tree(int tree, const char *target)
+{
+    bool attached =
+        tree >= 0 && syscall(SYS_move_mount, tree, "", AT_FDCWD, target, FROM_DESCRIPTOR) == 0;
+
+    system_close(&tree);
+    return attached;
+}
+
+static bool mount_tmpfs(const char *path)
+{
+    return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") == 0;
+}
+
+static bool put_back(int tree, const char *path)
+{
+    char parent[PATH_MAX];
+    struct stat status;
+
+    snprintf(parent, sizeof(parent), "%s", path);
+    if (tree < 0 || fstat(tree, &status) != 0 || !system_make_directories(dirname(parent), 0755))
+        return false;
+    if ((S_ISDIR(status.st_mode) ? mkdir(path, 0755) : mknod(path, S_IFREG, 0)) != 0 &&
+        errno != EEXIST)
+        return false;
+    return attach_tree(tree, path);
+}
+
+static bool make_run_directories(void)
+{
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+
+    if (runtime && path_is_within(runtime, "/run/user") && system_make_directories(runtime, 0755))
+        chmod(runtime, 0700);
+    return mkdir("/run/lock", 01777) == 0 && mkdir(VIEW_DIRECTORY, 0755) == 0;
+}
+
+static bool renew_run(const struct view *view, struct error *error)
+{
+    int *trees = memory_new(view->kept.count * sizeof(int));
+
+    for (size_t i = 0; i < view->kept.count; i++)
+        trees[i] = clone_tree(view->kept.items[i]);
+    bool done = (mount_tmpfs("/run") && make_run_directories()) ||
+                error_system(error, "mount a fresh /run");
+    for (size_t i = 0; done && i < view->kept.count; i++)
+        done = put_back(trees[i], view->kept.items[i]) ||
+               error_system(error, "keep %s in the sandbox", view->kept.items[i]);
+    free(trees);
+    return done;
+}
+
+static bool write_files(const struct view *view, struct error *error)
+{
+    bool done = mount_tmpfs(VIEW_DIRECTORY) && mknod(BLANK_FILE, S_IFREG, 0) == 0 &&
+                mkdir(BLANK_DIRECTORY, 0) == 0;
+
+    for (size_t i = 0; done && i < view->file_count; i++)
+        done = system_write_file(view->files[i].path, O_CREAT, view->files[i].content);
+    done = done && mount(NULL, VIEW_DIRECTORY, NULL, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV,
+                         "") == 0;
+    return done || error_system(error, "fill " VIEW_DIRECTORY);
+}
+
+/* What is gone, or is out of reach even with our capabilities, needs no cover. */
+static bool cover(const char *file, const char *target, struct error *error)
+{
+    struct stat status;
+
+    if (lstat(target, &status) != 0 && (errno == ENOENT || errno == EACCES || errno == ENOTDIR))
+        return true;
+    if (!file)
+        file = S_ISDIR(status.st_mode) ? BLANK_DIRECTORY : BLANK_FILE;
+    return attach_tree(clone_tree(file), target) || errno == ENOENT ||
+           error_system(error, "mount over %s", target);
+}
+
+static bool mask(const struct paths *paths, struct error *error)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (!path_is_within(VIEW_DIRECTORY, paths->items[i]) &&
+            !cover(NULL, paths->items[i], error))
+            return false;
+    return true;
+}
+
+static bool may_rename_in(const char *directory)
+{
+    struct stat status;
+
+    return getuid() == 0 || stat(directory, &status) != 0 || status.st_uid == getuid() ||
+           access(directory, W_OK) == 0;
+}
+
+/*
+ * A mount point cannot be renamed, so the command cannot move a masked file away and leave its own
+ * in that place. rename() and link() do not cross mounts, so only what needs it is pinned.
+ */
+static bool pin_ancestors(const char *path, struct arena *arena, struct paths *pinned,
+                          struct error *error)
+{
+    const char *parent = "/";
+
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const char *directory = arena_copy(arena, path, (size_t)(slash - path));
+        if (may_rename_in(parent) && !paths_contain(pinned, directory)) {
+            if (!cover(directory, directory, error))
+                return false;
+            paths_add(pinned, arena, directory);
+        }
+        parent = directory;
+    }
+    return true;
+}
+
+static bool pin_secrets(const struct paths *secrets, struct error *error)
+{
+    struct arena arena = {0};
+    struct paths pinned = {0};
+    bool done = true;
+
+    for (size_t i = 0; done && i < secrets->count; i++)
+        done = pin_ancestors(secrets->items[i], &arena, &pinned, error);
+    arena_free(&arena);
+    return done;
+}
+
+/* The old working directory may lie under a mask, or lead to the old /run. */
+static bool change_directory(const struct view *view, struct error *error)
+{
+    for (size_t i = 0; i < view->secrets.count; i++)
+        if (path_is_within(view->directory, view->secrets.items[i]))
+            return error_set(error, "cannot work in %s, which is hidden from the command",
+                             view->directory);
+    return chdir(view->directory) == 0 ||
+           (errno == EACCES && !path_is_within(view->directory, "/run")) ||
+           error_system(error, "enter %s in the sandbox", view->directory);
+}
+
+bool view_build(const struct view *view, struct error *error)
+{
+    mode_t old_mask = umask(0);
+    bool done = (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 ||
+                 error_system(error, "make the sandbox's mounts private")) &&
+                renew_run(view, error) && write_files(view, error);
+
+    umask(old_mask);
+    for (size_t i = 0; done && i < view->cover_count; i++)
+        done = cover(view->covers[i].file, view->covers[i].target, error);
+    /* Masks go on before pins, so that they are there both under a pin and on it. */
+    return done && mask(&view->sockets, error) && mask(&view->secrets, error) &&
+           pin_secrets(&view->secrets, error) &&
+           (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ||
+            error_system(error, "mount a fresh /proc")) &&
+           change_directory(view, error);
+}

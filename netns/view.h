@@ -1,0 +1,39 @@
+/* What a command sees of the file system: the host's, but for what this changes. */
+#pragma once
+
+#include "base/span.h"
+#include "netns/survey.h"
+
+/* Where postern's own files are, inside. It is read-only. */
+#define VIEW_DIRECTORY "/run/postern"
+
+/* All paths are absolute. */
+struct view {
+    struct view_file {
+        const char *path; /* in VIEW_DIRECTORY */
+        struct span content;
+    } * files;
+    size_t file_count;
+
+    struct view_cover {
+        const char *file;   /* one of `files` */
+        const char *target; /* left alone if it does not exist */
+    } * covers;
+    size_t cover_count;
+
+    struct paths sockets;  /* masked */
+    struct paths secrets;  /* masked, and their ancestors pinned against renaming */
+    struct paths kept;     /* carried over into the fresh /run */
+    const char *directory; /* to work in */
+};
+
+/* Returns the file's path inside. The content is copied. */
+const char *view_add_file(struct view *view, struct arena *arena, const char *name,
+                          struct span content);
+void view_cover(struct view *view, struct arena *arena, const char *file, const char *target);
+
+/* On the host: finds the sockets and the working directory, and the other names of `secrets`. */
+bool view_survey(struct view *view, const struct paths *shared_sockets, struct arena *arena,
+                 struct error *error);
+/* In a new mount namespace, as PID 1 of a new PID namespace. */
+bool view_build(const struct view *view, struct error *error);

@@ -1,0 +1,107 @@
+#include "proxy/client.h"
+
+#include <stdlib.h>
+
+enum {
+    LINGER_TIME = 2000
+};
+
+static void run(void *context)
+{
+    struct client *client = context;
+    enum step step = STEP_AGAIN;
+
+    while (step == STEP_AGAIN)
+        step = client->phase->step(client);
+    if (step == STEP_DONE)
+        client_free(client);
+}
+
+struct client *client_new(struct sandbox *sandbox, int fd)
+{
+    struct client *client = memory_new(sizeof(*client));
+
+    client->sandbox = sandbox;
+    task_init(&client->task, &sandbox->worker->loop, run, client);
+    timer_init(&client->timer, &client->task);
+    client->stream = stream_new(fd, &client->task);
+    LIST_INSERT_HEAD(&sandbox->clients, client, link);
+    sandbox->client_count++;
+    task_wake(&client->task);
+    return client;
+}
+
+enum step client_enter(struct client *client, const struct phase *phase, void *state)
+{
+    if (client->phase && client->phase->free)
+        client->phase->free(client->state);
+    timer_stop(&client->timer);
+    client->phase = phase;
+    client->state = state;
+    return STEP_AGAIN;
+}
+
+void client_free(struct client *client)
+{
+    client_enter(client, NULL, NULL);
+    stream_free(client->stream);
+    task_cancel(&client->task);
+    LIST_REMOVE(client, link);
+    client->sandbox->client_count--;
+    free(client);
+}
+
+void client_set_timeout(struct client *client, enum timeout timeout)
+{
+    timer_set(&client->timer, client->sandbox->policy->timeouts[timeout]);
+}
+
+static enum step linger(struct client *client)
+{
+    enum io state = IO_OK;
+
+    while (state == IO_OK) {
+        buffer_clear(&client->stream->in);
+        state = stream_fill(client->stream);
+    }
+    return state == IO_WAIT && !timer_expired(&client->timer) ? STEP_WAIT : STEP_DONE;
+}
+
+static enum step finish(struct client *client, bool clean)
+{
+    static const struct phase lingering = {linger};
+    enum io state = stream_finish(client->stream, clean);
+
+    if (state == IO_WAIT && !timer_expired(&client->timer))
+        return STEP_WAIT;
+    if (state != IO_OK)
+        return client_abort(client);
+    client_enter(client, &lingering, NULL);
+    timer_set(&client->timer, LINGER_TIME);
+    return STEP_AGAIN;
+}
+
+static enum step finish_cleanly(struct client *client)
+{
+    return finish(client, true);
+}
+
+static enum step finish_abruptly(struct client *client)
+{
+    return finish(client, false);
+}
+
+enum step client_close(struct client *client, bool clean)
+{
+    static const struct phase closing[] = {{finish_abruptly}, {finish_cleanly}};
+
+    client_enter(client, &closing[clean], NULL);
+    client_set_timeout(client, TIMEOUT_IDLE);
+    return STEP_AGAIN;
+}
+
+enum step client_abort(struct client *client)
+{
+    stream_reset_on_free(client->stream);
+    return STEP_DONE;
+}

@@ -1,0 +1,54 @@
+/*
+ * A connection that one of a sandbox's doors accepted. It goes through phases, each a state machine
+ * of its own:
+ *
+ *   proxy door    -> http/server -> (CONNECT) tunnel
+ *   capture door  -> tunnel
+ *   tunnel        -> http/server (plain or inspected), or passage (TLS or tcp://)
+ *   http/server   -> passage (WebSocket)
+ *   forwarded port -> passage
+ *   any           -> closing
+ */
+#pragma once
+
+#include "proxy/sandbox.h"
+
+enum step {
+    STEP_WAIT,  /* until the task is woken */
+    STEP_AGAIN, /* the state or the phase has changed */
+    STEP_DONE,  /* free the client */
+};
+
+struct client {
+    struct sandbox *sandbox;
+    struct stream *stream;
+    struct task task;
+    struct timer timer; /* for the current phase to use */
+
+    const struct phase *phase;
+    void *state;
+    LIST_ENTRY(client) link;
+};
+
+struct phase {
+    enum step (*step)(struct client *client);
+    void (*free)(void *state); /* may be NULL */
+};
+
+/* Takes over `fd`. The sandbox owns the client, which must be given a phase before the loop turns.
+ */
+struct client *client_new(struct sandbox *sandbox, int fd);
+void client_free(struct client *client);
+
+/* These free the current phase's state, so their caller must return their result at once. */
+
+enum step client_enter(struct client *client, const struct phase *phase, void *state);
+/*
+ * Sends what is left, ends the stream, and reads on for a moment so that no reset destroys the last
+ * words. Unless `clean`, TLS gets no close_notify.
+ */
+enum step client_close(struct client *client, bool clean);
+/* Ends with a reset. */
+enum step client_abort(struct client *client);
+
+void client_set_timeout(struct client *client, enum timeout timeout);

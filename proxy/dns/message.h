@@ -1,0 +1,36 @@
+/* DNS queries from a sandbox, and our answers. */
+#pragma once
+
+#include "base/buffer.h"
+#include "rules/host.h"
+
+enum {
+    DNS_MAX_QUERY = 4096,
+    DNS_TYPE_TEXT = sizeof("TYPE65535")
+};
+enum {
+    DNS_TYPE_A = 1,
+    DNS_TYPE_AAAA = 28
+};
+
+enum dns_code {
+    DNS_OK = 0,
+    DNS_MALFORMED = 1,
+    DNS_FAILURE = 2,
+    DNS_NO_SUCH_NAME = 3,
+    DNS_NOT_IMPLEMENTED = 4,
+    DNS_IGNORE = -1, /* it is not a query, and gets no answer */
+};
+
+struct dns_query {
+    uint16_t id, flags, type;
+    struct span question; /* as sent, to be echoed */
+    struct host host;     /* empty if the name is not a host name */
+};
+
+/* DNS_NO_SUCH_NAME if the query is sound but its name could not be a host's. */
+enum dns_code dns_parse(struct span message, struct dns_query *query);
+/* `address` may be NULL. */
+void dns_write_answer(struct buffer *out, const struct dns_query *query, enum dns_code code,
+                      const struct address *address);
+const char *dns_type_name(uint16_t type, char text[DNS_TYPE_TEXT]);

@@ -1,0 +1,53 @@
+#include "proxy/dns/names.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/door.h"
+
+struct named {
+    const char *name;
+};
+
+static size_t capacity(const struct names *names)
+{
+    size_t usable = ((size_t)1 << (32 - names->pool.bits)) - POOL_FIRST_NAME - 1;
+
+    return usable < NAMES_MAX ? usable : NAMES_MAX;
+}
+
+bool names_assign(struct names *names, const struct host *host, struct address *address)
+{
+    struct address *known = table_get(&names->by_name, span_of(host->name));
+
+    if (!known) {
+        if (names->count == capacity(names))
+            return false;
+        known = arena_new(&names->arena, sizeof(*known));
+        *known = range_address(&names->pool, POOL_FIRST_NAME + (uint32_t)names->count);
+        table_put(&names->by_name, span_of(host->name), known);
+        ARENA_PUSH(&names->arena, names->in_order, names->count)->name =
+            arena_copy(&names->arena, host->name, strlen(host->name));
+    }
+    *address = *known;
+    return true;
+}
+
+bool names_find(const struct names *names, const struct address *address, struct host *host)
+{
+    host_from_address(host, address);
+    if (!range_contains(&names->pool, address))
+        return true;
+    uint32_t offset = range_offset(&names->pool, address);
+    if (offset < POOL_FIRST_NAME || offset - POOL_FIRST_NAME >= names->count)
+        return false;
+    *host = (struct host){0};
+    snprintf(host->name, sizeof(host->name), "%s", names->in_order[offset - POOL_FIRST_NAME].name);
+    return true;
+}
+
+void names_free(struct names *names)
+{
+    table_free(&names->by_name, NULL);
+    arena_free(&names->arena);
+}

@@ -1,0 +1,28 @@
+/* A sandbox's synthetic addresses. An address keeps its name for as long as the sandbox lives. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/table.h"
+#include "rules/host.h"
+
+enum {
+    NAMES_MAX = 65536
+};
+
+/* Ready once `pool` is set and the rest is zero. */
+struct names {
+    struct range pool;
+    struct arena arena;
+    struct table by_name;
+    struct named *in_order;
+    size_t count;
+};
+
+/* False if the name is new and there is no address left for it. */
+bool names_assign(struct names *names, const struct host *host, struct address *address);
+/*
+ * What a sandbox means by an address: the name it was given for, or outside the pool the address
+ * itself. False, with `host` set to the address, if it is in the pool but was never given.
+ */
+bool names_find(const struct names *names, const struct address *address, struct host *host);
+void names_free(struct names *names);

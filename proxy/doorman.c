@@ -1,0 +1,148 @@
+#include "proxy/doorman.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proxy/dns/server.h"
+#include "proxy/gate.h"
+#include "proxy/http/server.h"
+#include "proxy/packets.h"
+#include "proxy/passage.h"
+#include "proxy/tunnel.h"
+
+enum {
+    ACCEPTS_PER_TURN = 32,
+    PAUSE_TIME = 50, /* milliseconds without accepting, when there is no room */
+    /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's */
+    ORIGINAL_DESTINATION = 80,
+};
+
+struct doorman {
+    struct sandbox *sandbox;
+    struct door door;
+    struct task task;
+    struct watch watch;
+    struct timer pause;
+    uint32_t dropped_packets;
+};
+
+static void enter_captured(struct client *client, int family)
+{
+    union socket_address original = {0};
+    socklen_t length = sizeof(original);
+    int fd = client->stream->fd;
+
+    /* A connection that was not redirected has the listener's own address, which is refused. */
+    if (getsockopt(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6, ORIGINAL_DESTINATION,
+                   &original, &length) != 0)
+        getsockname(fd, &original.any, &length);
+    struct endpoint destination = endpoint_from_socket(&original.any);
+    tunnel_enter_captured(client, &destination);
+}
+
+static void enter_forwarded(struct client *client, const struct door *door,
+                            const struct endpoint *peer)
+{
+    struct request *request = request_new(client->sandbox, &client->task, EVENT_TUNNEL);
+    char text[ENDPOINT_TEXT];
+
+    request->url = (struct url){SCHEME_TCP, {.name = "localhost"}, door->port};
+    if (door->kind == DOOR_PUBLISH)
+        gate_grant_loopback(request, REASON_PUBLISH,
+                            arena_format(&request->arena, "from %s", endpoint_format(peer, text)));
+    else
+        gate_grant_loopback(request, REASON_HOST_PORT, NULL);
+    passage_enter(client, request, MANNER_RAW);
+}
+
+static void admit(const struct doorman *doorman, int fd, const struct endpoint *peer)
+{
+    struct client *client = client_new(doorman->sandbox, fd);
+
+    if (doorman->door.kind == DOOR_PROXY)
+        http_server_enter(client, NULL);
+    else if (doorman->door.kind == DOOR_CAPTURE)
+        enter_captured(client, peer->address.family);
+    else if (doorman->door.kind == DOOR_DNS_TCP)
+        dns_server_enter(client);
+    else
+        enter_forwarded(client, &doorman->door, peer);
+}
+
+/* Each client may need a second descriptor for its origin. Idle ones give way. */
+static bool make_room(struct sandbox *sandbox)
+{
+    size_t needed = 2 * (sandbox->client_count + 1);
+
+    if (needed + sandbox->pool.count > sandbox->max_descriptors)
+        pool_clear(&sandbox->pool);
+    return needed <= sandbox->max_descriptors && sandbox->client_count < SANDBOX_MAX_CLIENTS;
+}
+
+/* False if accepting must pause. */
+static bool accept_clients(struct doorman *doorman)
+{
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        union socket_address address = {0};
+        if (!make_room(doorman->sandbox))
+            return false;
+        int fd = accept4(doorman->door.fd, &address.any, &(socklen_t){sizeof(address)},
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0)
+            return errno == EAGAIN || errno == ECONNABORTED;
+        struct endpoint peer = endpoint_from_socket(&address.any);
+        admit(doorman, fd, &peer);
+    }
+    return true;
+}
+
+static void attend(void *context)
+{
+    struct doorman *doorman = context;
+
+    if (doorman->door.kind == DOOR_DNS_UDP) {
+        dns_serve_datagrams(doorman->sandbox, doorman->door.fd);
+    } else if (doorman->door.kind == DOOR_PACKETS) {
+        /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
+        if (packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
+            timer_set(&doorman->pause, PAUSE_TIME);
+    } else if (!accept_clients(doorman)) {
+        watch_stop(&doorman->watch);
+        timer_set(&doorman->pause, PAUSE_TIME);
+        return;
+    }
+    watch_arm(&doorman->watch);
+}
+
+struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door)
+{
+    struct doorman *doorman = memory_new(sizeof(*doorman));
+
+    doorman->sandbox = sandbox;
+    doorman->door = *door;
+    task_init(&doorman->task, &sandbox->worker->loop, attend, doorman);
+    timer_init(&doorman->pause, &doorman->task);
+    watch_init(&doorman->watch, &doorman->task, door->fd, EV_READ);
+    if (door->kind == DOOR_SOCKETS) {
+        sandbox->socket_source = door->fd;
+        return doorman;
+    }
+    /* Accepted sockets inherit it. On the doors that are not TCP it fails, which is fine. */
+    setsockopt(door->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    watch_arm(&doorman->watch);
+    return doorman;
+}
+
+void doorman_free(struct doorman *doorman)
+{
+    while (doorman->door.kind == DOOR_PACKETS &&
+           packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
+        ;
+    watch_stop(&doorman->watch);
+    timer_stop(&doorman->pause);
+    task_cancel(&doorman->task);
+    close(doorman->door.fd);
+    free(doorman);
+}

@@ -1,0 +1,153 @@
+#include "proxy/gate.h"
+
+#include <string.h>
+
+static struct decision decide(const struct request *request, const struct address *address)
+{
+    struct facts facts = request_facts(request, address);
+
+    return engine_decide(request->sandbox->policy, &facts);
+}
+
+struct decision gate_preview(const struct request *request, enum scheme scheme)
+{
+    struct facts facts = request_facts(request, NULL);
+    struct url url = request->url;
+
+    url.scheme = scheme;
+    facts.url = &url;
+    return engine_decide(request->sandbox->policy, &facts);
+}
+
+/* Only for a name that a rule spells out: under "*", "db" would get round a denial of db.corp. */
+static bool uses_search_domains(const struct request *request)
+{
+    return !strchr(request->url.host.name, '.') &&
+           request->decision.rule->conditions[0].host.match == HOST_EXACT;
+}
+
+static void begin_resolving(struct request *request)
+{
+    request->stage = STAGE_RESOLVING;
+    if (request->lookup.state == LOOKUP_PENDING)
+        timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_DNS]);
+}
+
+static void begin_lookup(struct request *request)
+{
+    struct worker *worker = request->sandbox->worker;
+    const struct host *host = &request->url.host;
+    struct record record = {.event = EVENT_DNS, .host = host->name, .protocol = "resolver"};
+
+    if (host->address.family) {
+        request->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
+        begin_resolving(request);
+    } else if (resolver_join(worker->resolver, host, uses_search_domains(request), &request->lookup,
+                             request->task)) {
+        begin_resolving(request);
+    } else {
+        decision_to_record(&request->decision, &record);
+        sandbox_stamp(request->sandbox, &record);
+        journal_add_awaited(&worker->journal, &record, &request->receipt, request->task);
+        request->stage = STAGE_LOGGING_LOOKUP;
+    }
+}
+
+/* True once the record has been written. The request fails if it cannot be. */
+static bool is_logged(struct request *request)
+{
+    if (request->receipt.state == RECEIPT_FAILED)
+        request_fail(request, REASON_LOG_UNWRITABLE, 0, NULL);
+    return request->receipt.state == RECEIPT_WRITTEN;
+}
+
+/* Keeps only the addresses that pass. True if the rules need the request to tell. */
+static bool judge_addresses(struct request *request)
+{
+    struct lookup *lookup = &request->lookup;
+    struct address first = lookup->addresses[0];
+    struct address passed[LOOKUP_MAX_ADDRESSES];
+    struct decision verdict = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; i < lookup->count; i++) {
+        struct decision decision = decide(request, &lookup->addresses[i]);
+        if (decision.answer == ANSWER_NEED_REQUEST)
+            return true;
+        if (!i || (decision.answer == ANSWER_ALLOW && !count))
+            verdict = decision;
+        if (decision.answer == ANSWER_ALLOW)
+            passed[count++] = lookup->addresses[i];
+    }
+    memcpy(lookup->addresses, passed, count * sizeof(passed[0]));
+    lookup->count = count;
+    request->decision = verdict;
+    request->stage = STAGE_JUDGED;
+    if (!count)
+        request_deny(request, &first);
+    return false;
+}
+
+static void fail_lookup(struct request *request)
+{
+    request_log_allowed(request, false);
+    if (request->lookup.state == LOOKUP_DONE)
+        request_fail(request, REASON_DNS_ERROR, 0, request->lookup.problem);
+    else
+        request_time_out(request, TIMEOUT_DNS);
+}
+
+enum gate gate_judge(struct request *request)
+{
+    if (request->stage == STAGE_NEW) {
+        request->decision = decide(request, NULL);
+        if (request->decision.answer == ANSWER_NEED_REQUEST)
+            return GATE_INSPECT;
+        if (request->decision.answer == ANSWER_DENY)
+            request_deny(request, NULL);
+        else
+            begin_lookup(request);
+    }
+    if (request->stage == STAGE_LOGGING_LOOKUP && is_logged(request)) {
+        resolver_ask(request->sandbox->worker->resolver, &request->url.host,
+                     uses_search_domains(request), &request->lookup, request->task);
+        begin_resolving(request);
+    }
+    if (request->stage == STAGE_RESOLVING) {
+        if (request->lookup.state != LOOKUP_DONE && !timer_expired(&request->timer))
+            return GATE_WAIT;
+        timer_stop(&request->timer);
+        if (!request->lookup.count)
+            fail_lookup(request);
+        else if (judge_addresses(request))
+            return GATE_INSPECT;
+    }
+    if (request->stage == STAGE_FAILED)
+        return GATE_CLOSED;
+    return request->stage >= STAGE_JUDGED ? GATE_OPEN : GATE_WAIT;
+}
+
+enum gate gate_pass(struct request *request)
+{
+    enum gate gate = gate_judge(request);
+
+    if (gate != GATE_OPEN)
+        return gate;
+    if (request->stage == STAGE_JUDGED) {
+        request_log_allowed(request, true);
+        request->stage = STAGE_LOGGING;
+    }
+    if (request->stage == STAGE_LOGGING && is_logged(request))
+        request->stage = STAGE_PASSED;
+    if (request->stage == STAGE_FAILED)
+        return GATE_CLOSED;
+    return request->stage == STAGE_PASSED ? GATE_OPEN : GATE_WAIT;
+}
+
+void gate_grant_loopback(struct request *request, enum reason reason, const char *detail)
+{
+    request->decision = (struct decision){ANSWER_ALLOW, reason, .detail = detail};
+    request->lookup =
+        (struct lookup){LOOKUP_DONE, {address_loopback(AF_INET), address_loopback(AF_INET6)}, 2};
+    request->stage = STAGE_JUDGED;
+}

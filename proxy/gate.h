@@ -1,0 +1,29 @@
+/*
+ * The single decision point. Nothing is dialled for a request until gate_pass() has said so.
+ *
+ *   rules, on the name -> log the look-up -> look up -> rules, on each address -> log the verdict
+ *
+ * A request that a name or a path denies causes no look-up. Both functions are polled: after
+ * GATE_WAIT, the request's task is woken.
+ */
+#pragma once
+
+#include "proxy/request.h"
+
+enum gate {
+    GATE_WAIT,
+    GATE_OPEN,
+    GATE_INSPECT, /* only for a TLS connection: the rules must see the requests inside it */
+    GATE_CLOSED,  /* it has been logged, and the request's `failure` says why */
+};
+
+/* Goes as far as the verdict, without logging one that allows. */
+enum gate gate_judge(struct request *request);
+/* Goes all the way. The request's `lookup` then holds the only addresses that it may dial. */
+enum gate gate_pass(struct request *request);
+
+/* For what the operator has opened by a flag: stands in for the rules, and aims it at loopback. */
+void gate_grant_loopback(struct request *request, enum reason reason, const char *detail);
+
+/* What the rules say so far, if the connection turns out to carry `scheme`. It changes nothing. */
+struct decision gate_preview(const struct request *request, enum scheme scheme);

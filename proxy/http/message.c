@@ -1,0 +1,178 @@
+#include "proxy/http/message.h"
+
+#include <string.h>
+
+/* Each is compared with every field, so there cannot be many. */
+enum {
+    MAX_CONNECTION_OPTIONS = 32
+};
+
+bool http_is_token(struct span text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.data[i];
+        if (!ascii_is_alnum(c) && c != '-' && (!c || !strchr("!#$%&'*+.^_`|~", c)))
+            return false;
+    }
+    return text.length > 0;
+}
+
+enum field_kind field_classify(struct span name)
+{
+#define KNOWN(text, kind)          \
+    {                              \
+        kind,                      \
+        {                          \
+            text, sizeof(text) - 1 \
+        }                          \
+    }
+    static const struct field known[] = {
+        KNOWN("host", FIELD_HOST),
+        KNOWN("content-length", FIELD_CONTENT_LENGTH),
+        KNOWN("transfer-encoding", FIELD_TRANSFER_ENCODING),
+        KNOWN("connection", FIELD_CONNECTION),
+        KNOWN("upgrade", FIELD_UPGRADE),
+        KNOWN("via", FIELD_VIA),
+        KNOWN("max-forwards", FIELD_MAX_FORWARDS),
+        KNOWN("proxy-status", FIELD_PROXY_STATUS),
+        KNOWN("proxy-connection", FIELD_HOP_BY_HOP),
+        KNOWN("proxy-authorization", FIELD_HOP_BY_HOP),
+        KNOWN("proxy-authenticate", FIELD_HOP_BY_HOP),
+        KNOWN("keep-alive", FIELD_HOP_BY_HOP),
+        KNOWN("te", FIELD_HOP_BY_HOP),
+        KNOWN("http2-settings", FIELD_HOP_BY_HOP),
+    };
+#undef KNOWN
+
+    for (size_t i = 0; i < COUNT(known); i++)
+        if (name.length == known[i].name.length && span_same_nocase(name, known[i].name))
+            return known[i].kind;
+    return FIELD_OTHER;
+}
+
+size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < fields->count; i++) {
+        if (fields->items[i].kind != kind)
+            continue;
+        if (last)
+            *last = fields->items[i].value;
+        count++;
+    }
+    return count;
+}
+
+/* Goes through the members of the lists in all fields of one kind. */
+struct members {
+    const struct fields *fields;
+    enum field_kind kind;
+    size_t next;
+    struct span rest, current;
+};
+
+static bool next_member(struct members *members)
+{
+    while (!members->rest.length) {
+        if (members->next == members->fields->count)
+            return false;
+        const struct field *field = &members->fields->items[members->next++];
+        if (field->kind == members->kind)
+            members->rest = field->value;
+    }
+    span_cut(&members->rest, ',', &members->current);
+    members->current = span_trim(members->current);
+    return true;
+}
+
+bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member)
+{
+    for (struct members members = {fields, kind}; next_member(&members);)
+        if (span_same_nocase(members.current, member))
+            return true;
+    return false;
+}
+
+void fields_mark_hop_by_hop(struct fields *fields, const struct head *head)
+{
+    for (struct members options = {&head->fields, FIELD_CONNECTION}; next_member(&options);)
+        for (struct field *field = fields->items; field < fields->items + fields->count; field++)
+            if (field->kind < FIELD_HOST && span_same_nocase(field->name, options.current))
+                field->kind = FIELD_HOP_BY_HOP;
+}
+
+static const char *check_connection(struct head *head)
+{
+    bool upgrades = false;
+    size_t count = 0;
+
+    head->closes = head->is_old;
+    for (struct members options = {&head->fields, FIELD_CONNECTION}; next_member(&options);) {
+        enum field_kind kind = field_classify(options.current);
+        if (kind == FIELD_HOST || kind == FIELD_CONTENT_LENGTH || kind == FIELD_TRANSFER_ENCODING)
+            return "Connection names Host or a framing field";
+        if (++count > MAX_CONNECTION_OPTIONS)
+            return "Connection has over 32 options";
+        head->closes |= span_is_nocase(options.current, "close");
+        upgrades |= kind == FIELD_UPGRADE;
+    }
+    head->websocket = upgrades && !head->is_old &&
+                      fields_list_has(&head->fields, FIELD_UPGRADE, span_of("websocket"));
+    fields_mark_hop_by_hop(&head->fields, head);
+    return NULL;
+}
+
+static const char *check_framing(struct head *head, enum framing otherwise)
+{
+    struct span length, coding;
+    size_t lengths = fields_find(&head->fields, FIELD_CONTENT_LENGTH, &length);
+    size_t codings = fields_find(&head->fields, FIELD_TRANSFER_ENCODING, &coding);
+
+    if (lengths && codings)
+        return "it has both Content-Length and Transfer-Encoding";
+    if (codings && head->is_old)
+        return "HTTP/1.0 has no Transfer-Encoding";
+    if (codings > 1 || (codings && !span_is_nocase(coding, "chunked")))
+        return "the only Transfer-Encoding accepted is chunked, once";
+    if (lengths > 1 || (lengths && !span_to_number(length, INT64_MAX, &head->length)))
+        return "Content-Length must be one decimal number";
+    head->has_length = lengths;
+    head->framing = codings ? FRAMING_CHUNKED : lengths ? FRAMING_LENGTH : otherwise;
+    return NULL;
+}
+
+struct flaw head_check_request(struct head *head)
+{
+    size_t hosts = fields_find(&head->fields, FIELD_HOST, NULL);
+    const char *problem = check_connection(head);
+
+    if (!problem)
+        problem = check_framing(head, FRAMING_NONE);
+    if (!problem && (hosts > 1 || (!hosts && !head->is_old)))
+        problem = "it must have exactly one Host";
+    if (head->framing == FRAMING_LENGTH && !head->length)
+        head->framing = FRAMING_NONE;
+    head->websocket &= span_is(head->method, "GET") && head->framing == FRAMING_NONE;
+    return (struct flaw){problem ? 400 : 0, problem};
+}
+
+struct flaw head_check_response(struct head *head, struct span method)
+{
+    bool never_has_content = head->status < 200 || head->status == 204;
+    const char *problem = check_connection(head);
+
+    if (problem)
+        return (struct flaw){502, problem};
+    problem = check_framing(head, FRAMING_UNTIL_CLOSE);
+    if (never_has_content || head->status == 304 || span_is(method, "HEAD")) {
+        /* Whatever the fields say. But an origin that is this confused is not asked again. */
+        head->closes |= problem || (never_has_content && (head->framing == FRAMING_CHUNKED ||
+                                                          (head->has_length && head->length)));
+        head->has_length &= !never_has_content;
+        head->framing = FRAMING_NONE;
+        return (struct flaw){0};
+    }
+    head->closes |= head->framing == FRAMING_UNTIL_CLOSE;
+    return (struct flaw){problem ? 502 : 0, problem};
+}

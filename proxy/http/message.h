@@ -1,0 +1,78 @@
+/* The head of an HTTP message, as it has been checked and as it is passed on. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/span.h"
+
+enum {
+    HTTP_MAX_HEAD = 64 * 1024,
+    HTTP_MAX_FIELDS = 256,
+    HTTP_MAX_METHOD = 32
+};
+
+/* The fields that a proxy must understand. */
+enum field_kind {
+    FIELD_OTHER,
+    FIELD_VIA,
+    FIELD_MAX_FORWARDS,
+    FIELD_PROXY_STATUS,
+
+    /* These are never copied: we write our own, or none. */
+    FIELD_HOST,
+    FIELD_CONTENT_LENGTH,
+    FIELD_TRANSFER_ENCODING,
+    FIELD_CONNECTION,
+    FIELD_UPGRADE,
+    FIELD_HOP_BY_HOP,
+};
+
+struct field {
+    enum field_kind kind;
+    struct span name, value;
+};
+
+struct fields {
+    struct field *items;
+    size_t count;
+};
+
+enum framing {
+    FRAMING_NONE,
+    FRAMING_LENGTH,
+    FRAMING_CHUNKED,
+    FRAMING_UNTIL_CLOSE
+};
+
+struct head {
+    struct span method, target; /* of a request */
+    int status;                 /* of a response */
+    struct span phrase;
+    bool is_old; /* HTTP/1.0 */
+    struct fields fields;
+
+    enum framing framing;
+    bool has_length; /* it may have one without a body, as in an answer to HEAD */
+    uint64_t length;
+    bool closes;    /* the sender uses the connection for nothing more */
+    bool websocket; /* it asks for that upgrade, or grants it */
+};
+
+/* What is wrong with a message, and the status that says so. All zero if nothing is. */
+struct flaw {
+    int status;
+    const char *text;
+};
+
+bool http_is_token(struct span text);
+enum field_kind field_classify(struct span name);
+
+/* How many there are. `*last`, if not NULL, gets the last one's value. */
+size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last);
+/* Whether the comma-separated lists in such fields have this member. */
+bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member);
+/* Marks as hop-by-hop those of `fields` that the head's Connection names. */
+void fields_mark_hop_by_hop(struct fields *fields, const struct head *head);
+
+/* These work out the framing and the connection's fate from the fields. */
+struct flaw head_check_request(struct head *head);
+struct flaw head_check_response(struct head *head, struct span method);

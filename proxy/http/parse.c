@@ -1,0 +1,198 @@
+#include "proxy/http/parse.h"
+
+enum section {
+    SECTION_REQUEST,
+    SECTION_RESPONSE,
+    SECTION_TRAILERS
+};
+
+static enum parse_result flawed(struct scanner *scanner, int status, const char *text)
+{
+    scanner->flaw = (struct flaw){status, text};
+    return PARSE_FLAWED;
+}
+
+static enum parse_result checked(struct scanner *scanner, struct flaw flaw)
+{
+    scanner->flaw = flaw;
+    return flaw.status ? PARSE_FLAWED : PARSE_COMPLETE;
+}
+
+/* Finds the empty line, and moves all up to it into `text`. Every line there ends with CR LF. */
+static enum parse_result take_section(struct scanner *scanner, struct buffer *in,
+                                      enum section section, struct arena *arena, struct span *text)
+{
+    struct span all = buffer_span(in);
+
+    for (;;) {
+        struct span rest = span_after(all, scanner->checked);
+        struct span line;
+        bool whole = span_cut(&rest, '\n', &line);
+        /* One empty line may come before a request. */
+        bool is_first = section == SECTION_REQUEST && scanner->checked <= 2;
+
+        if (is_first && line.length > HTTP_MAX_START_LINE)
+            return flawed(scanner, 414, "the request line is longer than 16 KiB");
+        if (scanner->checked + line.length >= HTTP_MAX_HEAD)
+            return flawed(scanner, 431, "the head is larger than 64 KiB");
+        if (!whole)
+            return PARSE_PARTIAL;
+        if (!span_ends(line, "\r"))
+            return flawed(scanner, 400, "a line ends with LF and no CR");
+        scanner->checked += line.length + 1;
+        if (line.length == 1 && !(is_first && scanner->checked == 2))
+            break;
+    }
+    *text = (struct span){arena_copy(arena, all.data, scanner->checked), scanner->checked - 2};
+    buffer_consume(in, scanner->checked);
+    scanner->checked = 0;
+    return PARSE_COMPLETE;
+}
+
+static struct span take_line(struct span *text)
+{
+    struct span line;
+
+    span_cut(text, '\n', &line);
+    return span_first(line, line.length ? line.length - 1 : 0);
+}
+
+bool parse_is_field_text(struct span text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        uint8_t byte = (uint8_t)text.data[i];
+        if ((byte < ' ' && byte != '\t') || byte == 0x7f)
+            return false;
+    }
+    return true;
+}
+
+static struct flaw parse_fields(struct span text, enum section section, struct arena *arena,
+                                struct fields *fields)
+{
+    size_t count = 0;
+
+    for (struct span rest = text; rest.length; take_line(&rest))
+        if (++count > HTTP_MAX_FIELDS)
+            return (struct flaw){431, "it has more than 256 fields"};
+    *fields = (struct fields){arena_new(arena, count * sizeof(struct field))};
+    while (text.length) {
+        struct span value = take_line(&text);
+        struct span name;
+        if (span_starts(value, " ") || span_starts(value, "\t"))
+            return (struct flaw){400, "a field is folded, or begins with white space"};
+        if (!span_cut(&value, ':', &name))
+            return (struct flaw){400, "a field has no colon"};
+        if (section == SECTION_RESPONSE)
+            name = span_trim(name);
+        if (!http_is_token(name))
+            return (struct flaw){400, "a field's name is not a token"};
+        if (!parse_is_field_text(value))
+            return (struct flaw){400, "a field's value has a control character"};
+        fields->items[fields->count++] =
+            (struct field){field_classify(name), name, span_trim(value)};
+    }
+    return (struct flaw){0};
+}
+
+static bool parse_version(struct span text, struct head *head)
+{
+    head->is_old = span_is(text, "HTTP/1.0");
+    return head->is_old || span_is(text, "HTTP/1.1");
+}
+
+static bool is_method(struct span text)
+{
+    return text.length <= HTTP_MAX_METHOD && http_is_token(text);
+}
+
+static struct flaw parse_request_line(struct span line, struct head *head)
+{
+    struct span method, target;
+
+    if (!span_cut(&line, ' ', &method) || !span_cut(&line, ' ', &target) || !is_method(method) ||
+        !target.length)
+        return (struct flaw){400, "the request line is not METHOD TARGET HTTP/1.1"};
+    head->method = method;
+    head->target = target;
+    if (!parse_version(line, head))
+        return (struct flaw){400, "the request line does not end with HTTP/1.1 or HTTP/1.0"};
+    return (struct flaw){0};
+}
+
+enum parse_result parse_request(struct scanner *scanner, struct buffer *in, struct arena *arena,
+                                struct head *head)
+{
+    struct span text;
+    enum parse_result result = take_section(scanner, in, SECTION_REQUEST, arena, &text);
+
+    *head = (struct head){0};
+    if (result != PARSE_COMPLETE)
+        return result;
+    if (span_starts(text, "\r\n"))
+        take_line(&text);
+    struct flaw flaw = parse_request_line(take_line(&text), head);
+    if (!flaw.status)
+        flaw = parse_fields(text, SECTION_REQUEST, arena, &head->fields);
+    return checked(scanner, flaw.status ? flaw : head_check_request(head));
+}
+
+static struct flaw parse_status_line(struct span line, struct head *head)
+{
+    struct span version, code;
+    uint64_t status;
+
+    span_cut(&line, ' ', &version);
+    span_cut(&line, ' ', &code);
+    if (!parse_version(version, head) || code.length != 3 || !span_to_number(code, 999, &status) ||
+        status < 100 || !parse_is_field_text(line))
+        return (struct flaw){502, "the status line is not HTTP/1.1 CODE REASON"};
+    head->status = (int)status;
+    head->phrase = line;
+    return (struct flaw){0};
+}
+
+enum parse_result parse_response(struct scanner *scanner, struct buffer *in, struct arena *arena,
+                                 struct span method, struct head *head)
+{
+    struct span text;
+    enum parse_result result = take_section(scanner, in, SECTION_RESPONSE, arena, &text);
+
+    *head = (struct head){0};
+    if (result != PARSE_COMPLETE)
+        return result;
+    struct flaw flaw = parse_status_line(take_line(&text), head);
+    if (!flaw.status)
+        flaw = parse_fields(text, SECTION_RESPONSE, arena, &head->fields);
+    return checked(scanner, flaw.status ? flaw : head_check_response(head, method));
+}
+
+enum parse_result parse_trailers(struct scanner *scanner, struct buffer *in, struct arena *arena,
+                                 struct fields *trailers)
+{
+    struct span text;
+    enum parse_result result = take_section(scanner, in, SECTION_TRAILERS, arena, &text);
+
+    if (result != PARSE_COMPLETE)
+        return result;
+    return checked(scanner, parse_fields(text, SECTION_TRAILERS, arena, trailers));
+}
+
+enum parse_result parse_looks_like_request(struct span first_bytes)
+{
+    struct span line, method;
+
+    if (span_is(first_bytes, "\r"))
+        return PARSE_PARTIAL;
+    if (span_starts(first_bytes, "\r\n"))
+        take_line(&first_bytes);
+    bool whole = span_cut(&first_bytes, '\n', &line);
+    struct span rest = line;
+    bool has_method = span_cut(&rest, ' ', &method);
+
+    if ((has_method || method.length) && !is_method(method))
+        return PARSE_FLAWED;
+    if (whole)
+        return span_contains(rest, " HTTP/1.") ? PARSE_COMPLETE : PARSE_FLAWED;
+    return line.length > HTTP_MAX_START_LINE ? PARSE_COMPLETE : PARSE_PARTIAL;
+}

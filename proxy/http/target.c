@@ -1,0 +1,119 @@
+#include "proxy/http/target.h"
+
+#include "proxy/http/write.h"
+
+/* Sandboxes may be nested, but not this deep. */
+enum {
+    MAX_POSTERNS_IN_VIA = 8
+};
+
+static const char *read_connect(const struct head *head, struct url *url)
+{
+    const char *problem = host_parse_authority(head->target, &url->host, &url->port);
+
+    if (!problem && !url->port)
+        return "CONNECT needs a host and a port";
+    return !problem && head->framing != FRAMING_NONE ? "CONNECT must not have a body" : problem;
+}
+
+static const char *read_absolute(const struct head *head, struct url *url)
+{
+    const char *problem = url_parse(head->target, url);
+
+    if (problem || url->scheme == SCHEME_TCP)
+        return problem ? problem : "the scheme must be http or https";
+    if (!url->path.length)
+        url->path = span_of(span_is(head->method, "OPTIONS") && !url->query.length ? "*" : "/");
+    return NULL;
+}
+
+static const char *read_url(const struct head *head, const struct url *tunnel, struct url *url)
+{
+    bool relative = span_starts(head->target, "/") ||
+                    (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
+
+    if (span_is_nocase(head->method, "CONNECT"))
+        return tunnel || !span_is(head->method, "CONNECT") ? "CONNECT is not accepted here"
+                                                           : read_connect(head, url);
+    if (!relative)
+        return read_absolute(head, url);
+    if (!tunnel)
+        return "this is a proxy, so the target must be a whole URL";
+    *url = *tunnel;
+    return url_parse_path(head->target, url);
+}
+
+/* Fails the request unless `host` and `port`, which may be 0, are the tunnel's. */
+static void check_agreement(struct request *request, const struct url *tunnel,
+                            const struct host *host, uint16_t port)
+{
+    char text[AUTHORITY_TEXT];
+
+    if (host_equal(host, &tunnel->host) && (!port || port == tunnel->port))
+        return;
+    const char *detail =
+        arena_format(&request->arena, "the request is for %s", host_format(host, port, text));
+    request->url.host = tunnel->host;
+    request->url.port = tunnel->port;
+    request_fail(request, REASON_NAME_MISMATCH, 0, detail);
+}
+
+/* At the proxy door the target decides, and Host is replaced. In a tunnel, all must agree. */
+static void check_host(struct request *request, const struct head *head, const struct url *tunnel)
+{
+    struct url *url = &request->url;
+    struct host host = url->host;
+    uint16_t port = 0;
+    struct span value;
+
+    if (fields_find(&head->fields, FIELD_HOST, &value)) {
+        const char *problem = host_parse_authority(value, &host, &port);
+        if (problem) {
+            request_fail(request, REASON_BAD_REQUEST, 0, problem);
+            return;
+        }
+    }
+    if (host_equal(&host, &url->host))
+        url->port_spelled = port == url->port;
+    if (!tunnel)
+        return;
+    check_agreement(request, tunnel, &url->host, url->port);
+    check_agreement(request, tunnel, &host, port);
+    if (url->scheme != tunnel->scheme)
+        request_fail(request, REASON_NAME_MISMATCH, 0, "the request is for another scheme");
+}
+
+static bool is_looping(const struct head *head)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < head->fields.count; i++) {
+        struct span rest = head->fields.items[i].value, hop;
+        while (head->fields.items[i].kind == FIELD_VIA && rest.length) {
+            span_cut(&rest, ',', &hop);
+            count += span_ends(span_trim(hop), " " PROXY_NAME);
+        }
+    }
+    return count >= MAX_POSTERNS_IN_VIA;
+}
+
+bool target_read(struct request *request, const struct head *head, struct flaw flaw,
+                 const struct url *tunnel)
+{
+    const char *problem = head->target.length ? read_url(head, tunnel, &request->url) : flaw.text;
+    uint64_t forwards;
+
+    request->method = head->method;
+    if (problem)
+        request->url = tunnel ? *tunnel : (struct url){0};
+    if (flaw.status || problem) {
+        request_fail(request, REASON_BAD_REQUEST, flaw.status, flaw.status ? flaw.text : problem);
+        return false;
+    }
+    check_host(request, head, tunnel);
+    if (is_looping(head))
+        request_fail(request, REASON_LOOP, 0, NULL);
+    if (http_max_forwards(head, &forwards) && !forwards)
+        request_fail(request, REASON_MAX_FORWARDS, 0, NULL);
+    return request->stage != STAGE_FAILED;
+}

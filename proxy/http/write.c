@@ -1,0 +1,97 @@
+#include "proxy/http/write.h"
+
+bool http_max_forwards(const struct head *head, uint64_t *count)
+{
+    struct span value;
+
+    return (span_is(head->method, "TRACE") || span_is(head->method, "OPTIONS")) &&
+           fields_find(&head->fields, FIELD_MAX_FORWARDS, &value) &&
+           span_to_number(value, UINT64_MAX, count);
+}
+
+/* `replaced` is a kind that the caller writes itself. */
+static void write_fields(struct buffer *out, const struct fields *fields, enum field_kind replaced)
+{
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct field *field = &fields->items[i];
+        if (field->kind >= FIELD_HOST || field->kind == replaced)
+            continue;
+        /* An origin must not be able to pass its own refusal off as ours. */
+        if (field->kind == FIELD_PROXY_STATUS && span_contains_nocase(field->value, PROXY_NAME))
+            continue;
+        buffer_add_span(out, field->name);
+        buffer_add_text(out, ": ");
+        buffer_add_span(out, field->value);
+        buffer_add_text(out, "\r\n");
+    }
+}
+
+static void end_head(struct buffer *out, const struct head *head, enum framing framing,
+                     bool upgrades, bool closes)
+{
+    if (framing == FRAMING_CHUNKED) {
+        buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
+    } else if (head->has_length) {
+        buffer_add_text(out, "Content-Length: ");
+        buffer_add_decimal(out, head->length);
+        buffer_add_text(out, "\r\n");
+    }
+    if (upgrades)
+        buffer_add_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+    else if (closes)
+        buffer_add_text(out, "Connection: close\r\n");
+    buffer_add_text(out, head->is_old ? "Via: 1.0 " PROXY_NAME "\r\n\r\n"
+                                      : "Via: 1.1 " PROXY_NAME "\r\n\r\n");
+}
+
+void write_request_head(struct buffer *out, const struct head *head, const struct url *url)
+{
+    char authority[AUTHORITY_TEXT];
+    uint64_t forwards = 0;
+    bool counts_down = http_max_forwards(head, &forwards);
+
+    buffer_add_span(out, head->method);
+    buffer_add_byte(out, ' ');
+    buffer_add_span(out, url->path);
+    buffer_add_span(out, url->query);
+    buffer_add_text(out, " HTTP/1.1\r\nHost: ");
+    /* A signature may cover Host, so a usual port stays if the client spelled it out. */
+    buffer_add_text(
+        out,
+        host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), authority));
+    buffer_add_text(out, "\r\n");
+    write_fields(out, &head->fields, counts_down ? FIELD_MAX_FORWARDS : FIELD_HOST);
+    if (counts_down)
+        buffer_format(out, "Max-Forwards: %llu\r\n", (unsigned long long)forwards - 1);
+    end_head(out, head, head->framing, head->websocket, false);
+}
+
+void write_response_head(struct buffer *out, const struct head *head, enum framing framing,
+                         bool closes)
+{
+    buffer_add_text(out, "HTTP/1.1 ");
+    buffer_add_decimal(out, (uint64_t)head->status);
+    buffer_add_byte(out, ' ');
+    buffer_add_span(out, head->phrase);
+    buffer_add_text(out, "\r\n");
+    write_fields(out, &head->fields, FIELD_HOST);
+    end_head(out, head, framing, head->status == 101, closes);
+}
+
+void write_body(struct buffer *out, enum framing framing, struct span data)
+{
+    if (framing == FRAMING_CHUNKED)
+        buffer_format(out, "%zx\r\n", data.length);
+    buffer_add_span(out, data);
+    if (framing == FRAMING_CHUNKED)
+        buffer_add_text(out, "\r\n");
+}
+
+void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers)
+{
+    if (framing != FRAMING_CHUNKED)
+        return;
+    buffer_add_text(out, "0\r\n");
+    write_fields(out, trailers, FIELD_HOST);
+    buffer_add_text(out, "\r\n");
+}

@@ -1,0 +1,20 @@
+/* Writes HTTP/1 messages. Heads and framing are always written anew, never copied. */
+#pragma once
+
+#include "base/buffer.h"
+#include "proxy/http/message.h"
+#include "rules/url.h"
+
+/* The name in Via and Proxy-Status. */
+#define PROXY_NAME "postern"
+
+/* The target and Host come from `url`, which is what was judged. */
+void write_request_head(struct buffer *out, const struct head *head, const struct url *url);
+/* `framing` is how the body will be sent on, which may differ from how it arrives. */
+void write_response_head(struct buffer *out, const struct head *head, enum framing framing,
+                         bool closes);
+void write_body(struct buffer *out, enum framing framing, struct span data);
+void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers);
+
+/* Max-Forwards, where it applies: a valid one on TRACE or OPTIONS. */
+bool http_max_forwards(const struct head *head, uint64_t *count);

@@ -1,0 +1,65 @@
+/*
+ * A worker's event loop.
+ *
+ * Everything in the proxy is a task: a function that does all it can without blocking, and
+ * returns. Sockets, timers, look-ups and the log never call into their user. They only note what
+ * happened and wake its task, which then polls them. So no code is re-entered, and cancelling
+ * anything is just freeing it.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include <event2/event.h>
+#include <event2/event_struct.h>
+
+#include "base/error.h"
+
+struct loop {
+    struct event_base *base;
+    TAILQ_HEAD(, task) ready;
+    int64_t now; /* milliseconds, as of this turn */
+};
+
+struct task {
+    struct loop *loop;
+    void (*run)(void *context);
+    void *context;
+    bool is_ready;
+    TAILQ_ENTRY(task) link;
+};
+
+bool loop_init(struct loop *loop, struct error *error);
+/* Waits until something happens, and runs tasks until none is ready. */
+void loop_turn(struct loop *loop);
+void loop_free(struct loop *loop);
+
+void task_init(struct task *task, struct loop *loop, void (*run)(void *), void *context);
+void task_wake(struct task *task);
+void task_cancel(struct task *task);
+
+/* Wakes a task whenever a descriptor is ready. Level-triggered; it starts off. */
+struct watch {
+    struct event event;
+    struct task *task;
+    bool is_on;
+    bool fired; /* its user clears this; while it stays set, the watch turns itself off */
+};
+
+/* `what` is EV_READ or EV_WRITE. */
+void watch_init(struct watch *watch, struct task *task, int fd, short what);
+/* Clears `fired`, and turns the watch on. */
+void watch_arm(struct watch *watch);
+void watch_stop(struct watch *watch);
+
+/* Wakes a task at a deadline. Moving the deadline later costs next to nothing. */
+struct timer {
+    struct event event;
+    struct task *task;
+    int64_t deadline, scheduled; /* 0 for none */
+};
+
+void timer_init(struct timer *timer, struct task *task);
+void timer_set(struct timer *timer, int milliseconds);
+bool timer_expired(const struct timer *timer);
+void timer_stop(struct timer *timer);

@@ -1,0 +1,121 @@
+#include "proxy/io/relay.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+enum {
+    PIPE_SIZE = 256 * 1024
+};
+
+void pipe_init(struct pipe *pipe)
+{
+    pipe->read_fd = pipe->write_fd = -1;
+}
+
+void pipe_close(struct pipe *pipe)
+{
+    system_close(&pipe->read_fd);
+    system_close(&pipe->write_fd);
+}
+
+static bool pipe_open(struct pipe *pipe)
+{
+    int ends[2];
+
+    if (pipe->read_fd >= 0)
+        return true;
+    if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) != 0)
+        return false;
+    fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE); /* a smaller pipe is only slower */
+    *pipe = (struct pipe){ends[0], ends[1]};
+    return true;
+}
+
+static void pipe_move(struct pipe *to, struct pipe *from)
+{
+    pipe_close(to);
+    *to = *from;
+    pipe_init(from);
+}
+
+void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
+                struct pipe *spare)
+{
+    *relay = (struct relay){.up = {client, origin}, .down = {origin, client}, .spare = spare};
+    pipe_init(&relay->up.pipe);
+    pipe_init(&relay->down.pipe);
+}
+
+/* Sends all that has been read. */
+static enum io drain(struct flow *flow, struct pipe *spare)
+{
+    if (flow->in_pipe) {
+        enum io state = stream_splice_out(flow->to, flow->pipe.read_fd, &flow->in_pipe);
+        if (state != IO_OK)
+            return state;
+        pipe_move(spare, &flow->pipe);
+    }
+    buffer_add_span(&flow->to->out, buffer_span(&flow->from->in));
+    buffer_free(&flow->from->in);
+    return stream_flush(flow->to);
+}
+
+static enum io read_more(struct flow *flow, struct pipe *spare)
+{
+    /* Copying is the fallback when there are no descriptors left for a pipe. */
+    if (flow->from->tls || flow->to->tls || !pipe_open(spare))
+        return stream_fill(flow->from);
+    enum io state = stream_splice_in(flow->from, spare->write_fd, PIPE_SIZE, &flow->in_pipe);
+    if (flow->in_pipe)
+        pipe_move(&flow->pipe, spare);
+    return state;
+}
+
+/* Returns the stream that failed, if one did. */
+static const struct stream *step_flow(struct flow *flow, struct pipe *spare)
+{
+    while (!flow->is_done) {
+        enum io state = drain(flow, spare);
+        if (state == IO_OK && flow->source == IO_FAILED)
+            return flow->from;
+        if (state == IO_OK && flow->source != IO_OK) {
+            state = stream_finish(flow->to, flow->source == IO_END);
+            flow->is_done = state == IO_OK;
+        }
+        if (state != IO_OK || flow->is_done)
+            return state == IO_FAILED ? flow->to : NULL;
+
+        state = read_more(flow, spare);
+        if (state == IO_WAIT)
+            break;
+        flow->source = state;
+    }
+    return NULL;
+}
+
+/* A peer that takes no more may have sent last words, such as an error, that are still to relay. */
+static bool has_last_words(const struct flow *flow, const struct stream *failed)
+{
+    return flow->from == failed && !flow->is_done && !flow->to->write_failed;
+}
+
+enum io relay_step(struct relay *relay)
+{
+    const struct stream *up = step_flow(&relay->up, relay->spare);
+    const struct stream *down = step_flow(&relay->down, relay->spare);
+
+    if (!up && !down)
+        return relay->up.is_done && relay->down.is_done ? IO_END : IO_WAIT;
+    if ((!down && has_last_words(&relay->down, up)) || (!up && has_last_words(&relay->up, down)))
+        return IO_WAIT;
+    relay->failed = up ? up : down;
+    return IO_FAILED;
+}
+
+void relay_free(struct relay *relay)
+{
+    pipe_close(&relay->up.pipe);
+    pipe_close(&relay->down.pipe);
+}

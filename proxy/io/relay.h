@@ -1,0 +1,32 @@
+/* Carries bytes both ways between two streams, with splice() where neither has TLS. */
+#pragma once
+
+#include "proxy/io/stream.h"
+
+struct pipe {
+    int read_fd, write_fd;
+};
+
+/* One direction. It has a pipe of its own only while the receiver is behind. */
+struct flow {
+    struct stream *from, *to; /* borrowed */
+    struct pipe pipe;
+    size_t in_pipe;
+    enum io source; /* IO_OK until `from` has ended */
+    bool is_done;
+};
+
+struct relay {
+    struct flow up, down;
+    struct pipe *spare; /* the worker's empty pipe, shared by all its relays */
+    const struct stream *failed;
+};
+
+void pipe_init(struct pipe *pipe);
+void pipe_close(struct pipe *pipe);
+
+void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
+                struct pipe *spare);
+/* IO_WAIT; IO_END once both sides have finished; or IO_FAILED, and `failed` is the culprit. */
+enum io relay_step(struct relay *relay);
+void relay_free(struct relay *relay);

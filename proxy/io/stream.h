@@ -1,0 +1,69 @@
+/*
+ * A TCP connection, with TLS or without, and its buffers.
+ *
+ * Every call that returns IO_WAIT has arranged for the stream's task to be woken. A socket is read
+ * at most once a turn of the loop, so no peer can keep a worker to itself. The buffers exist only
+ * while they hold something.
+ */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "base/buffer.h"
+#include "proxy/io/loop.h"
+
+enum {
+    STREAM_READ_SIZE = 64 * 1024,
+    STREAM_MAX_BACKLOG = 32 * 1024, /* with more than this unsent, stream_has_room() says no */
+};
+
+enum io {
+    IO_OK,
+    IO_WAIT,
+    IO_END,    /* the peer has finished sending */
+    IO_CUT,    /* the same, but without TLS's close_notify: it may be a truncation */
+    IO_FAILED, /* `problem` says why */
+};
+
+struct stream {
+    int fd;
+    struct buffer in, out;   /* in the clear */
+    uint64_t received, sent; /* on the socket */
+    const char *problem;
+
+    struct watch readable, writable;
+    enum io read_state; /* of the socket: IO_OK until it has ended or failed */
+    bool write_failed, finished;
+
+    SSL *tls;
+    enum io tls_state;
+    struct buffer unread; /* TLS bytes that were read before TLS began */
+    struct buffer sealed; /* TLS bytes to send */
+};
+
+/* Takes over `fd`, a non-blocking socket. */
+struct stream *stream_new(int fd, struct task *task);
+void stream_move(struct stream *stream, struct task *task);
+/* NULL is fine. Whatever is unsent is dropped. */
+void stream_free(struct stream *stream);
+/* Makes stream_free() send a reset, so that the peer cannot take the end for a clean one. */
+void stream_reset_on_free(struct stream *stream);
+
+/* Adds to `in`, which invalidates spans into it. */
+enum io stream_fill(struct stream *stream);
+/* Sends `out`. IO_OK once all of it has gone. */
+enum io stream_flush(struct stream *stream);
+/* Whether more may be added to `out`. If not, the task is woken later, unless writing has failed.
+ */
+bool stream_has_room(struct stream *stream);
+/* Flushes, and ends this direction. Unless `clean`, TLS gets no close_notify. */
+enum io stream_finish(struct stream *stream, bool clean);
+
+/* Takes over `tls`. What is in `in` is taken as the start of the handshake. */
+void stream_start_tls(struct stream *stream, SSL *tls);
+enum io stream_handshake(struct stream *stream);
+
+/* For plain streams with empty buffers: move bytes to and from a pipe without copying them. */
+enum io stream_splice_in(struct stream *stream, int pipe, size_t limit, size_t *count);
+/* Lowers `*count` by what was sent. */
+enum io stream_splice_out(struct stream *stream, int pipe, size_t *count);

@@ -1,0 +1,110 @@
+#include "proxy/journal.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static void collect(void *context)
+{
+    struct journal *journal = context;
+    struct page *page = journal->writing;
+    eventfd_t count;
+
+    watch_arm(&journal->done);
+    if (!page || eventfd_read(page->batch.done_fd, &count) != 0)
+        return;
+    bool written = page->batch.written;
+    for (struct receipt *receipt; (receipt = LIST_FIRST(&page->receipts));) {
+        LIST_REMOVE(receipt, link);
+        receipt->state = written ? RECEIPT_WRITTEN : RECEIPT_FAILED;
+        task_wake(receipt->task);
+    }
+    buffer_free(&page->batch.lines);
+    journal->writing = NULL;
+}
+
+bool journal_init(struct journal *journal, struct loop *loop, struct writer *writer,
+                  const struct identity *identity, struct error *error)
+{
+    int done_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+
+    if (done_fd < 0)
+        return error_system(error, "make an eventfd");
+    *journal = (struct journal){.writer = writer, .identity = identity, .filling = journal->pages};
+    journal->pages[0].batch.done_fd = journal->pages[1].batch.done_fd = done_fd;
+    task_init(&journal->task, loop, collect, journal);
+    watch_init(&journal->done, &journal->task, done_fd, EV_READ);
+    watch_arm(&journal->done);
+    return true;
+}
+
+void journal_free(struct journal *journal)
+{
+    int done_fd = journal->pages[0].batch.done_fd;
+
+    for (journal_submit(journal); journal->writing; journal_submit(journal)) {
+        poll(&(struct pollfd){.fd = done_fd, .events = POLLIN}, 1, -1);
+        collect(journal);
+    }
+    watch_stop(&journal->done);
+    task_cancel(&journal->task);
+    close(done_fd);
+}
+
+static bool is_full(const struct journal *journal)
+{
+    return buffer_length(&journal->filling->batch.lines) > JOURNAL_MAX_PENDING;
+}
+
+void journal_add(struct journal *journal, const struct record *record)
+{
+    if (is_full(journal))
+        journal->dropped++;
+    else
+        record_format(record, &journal->filling->batch.lines);
+}
+
+void journal_add_awaited(struct journal *journal, const struct record *record,
+                         struct receipt *receipt, struct task *task)
+{
+    *receipt = (struct receipt){is_full(journal) ? RECEIPT_FAILED : RECEIPT_PENDING, task};
+    if (receipt->state == RECEIPT_PENDING)
+        LIST_INSERT_HEAD(&journal->filling->receipts, receipt, link);
+    journal_add(journal, record);
+}
+
+void journal_add_counts(struct journal *journal, struct flood *flood)
+{
+    bool full = is_full(journal);
+    struct buffer dropped = {0};
+
+    flood_flush(flood, full ? &dropped : &journal->filling->batch.lines);
+    for (struct span rest = buffer_span(&dropped), line; span_cut(&rest, '\n', &line);)
+        journal->dropped++;
+    buffer_free(&dropped);
+}
+
+void receipt_cancel(struct receipt *receipt)
+{
+    if (receipt->state == RECEIPT_PENDING)
+        LIST_REMOVE(receipt, link);
+    receipt->state = RECEIPT_NONE;
+}
+
+void journal_submit(struct journal *journal)
+{
+    struct page *page = journal->filling;
+
+    if (journal->writing || !buffer_length(&page->batch.lines))
+        return;
+    if (journal->dropped)
+        record_format(&(struct record){.event = EVENT_LOST,
+                                       .identity = journal->identity,
+                                       .reason = REASON_OVERFLOW,
+                                       .count = journal->dropped},
+                      &page->batch.lines);
+    journal->dropped = 0;
+    journal->writing = page;
+    journal->filling = &journal->pages[page == journal->pages];
+    writer_submit(journal->writer, &page->batch);
+}

@@ -1,0 +1,56 @@
+/*
+ * A worker's end of the audit log. Records gather while the previous batch is being written, and
+ * go to the writer together. Whoever must not act before its record is written holds a receipt.
+ */
+#pragma once
+
+#include "audit/flood.h"
+#include "audit/writer.h"
+#include "proxy/io/loop.h"
+
+/* Beyond this, while the disk is stuck, records that nobody waits for are counted and dropped. */
+enum {
+    JOURNAL_MAX_PENDING = 16 * 1024 * 1024
+};
+
+enum receipt_state {
+    RECEIPT_NONE,
+    RECEIPT_PENDING,
+    RECEIPT_WRITTEN,
+    RECEIPT_FAILED
+};
+
+struct receipt {
+    enum receipt_state state;
+    struct task *task;
+    LIST_ENTRY(receipt) link;
+};
+
+struct journal {
+    struct writer *writer;           /* borrowed */
+    const struct identity *identity; /* for the journal's own records */
+    struct task task;
+    struct watch done;
+
+    /* One page fills while the other is with the writer. */
+    struct page {
+        struct batch batch;
+        LIST_HEAD(, receipt) receipts;
+    } pages[2], *filling, *writing;
+    uint64_t dropped;
+};
+
+bool journal_init(struct journal *journal, struct loop *loop, struct writer *writer,
+                  const struct identity *identity, struct error *error);
+/* Blocks until everything has been written. */
+void journal_free(struct journal *journal);
+
+void journal_add(struct journal *journal, const struct record *record);
+/* Wakes `task` once the receipt is no longer pending. */
+void journal_add_awaited(struct journal *journal, const struct record *record,
+                         struct receipt *receipt, struct task *task);
+void journal_add_counts(struct journal *journal, struct flood *flood);
+void receipt_cancel(struct receipt *receipt);
+
+/* Called between turns of the loop. */
+void journal_submit(struct journal *journal);

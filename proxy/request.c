@@ -1,0 +1,172 @@
+#include "proxy/request.h"
+
+#include <stdlib.h>
+
+struct request *request_new(struct sandbox *sandbox, struct task *task, enum event_kind event)
+{
+    struct request *request = memory_new(sizeof(*request));
+
+    request->sandbox = sandbox;
+    request->task = task;
+    request->event = event;
+    request->began = task->loop->now;
+    timer_init(&request->timer, task);
+    return request;
+}
+
+struct facts request_facts(const struct request *request, const struct address *address)
+{
+    if (!address && request->url.host.address.family)
+        address = &request->url.host.address;
+    return (struct facts){.url = &request->url,
+                          .method = request->method,
+                          .address = address,
+                          .machine = &request->sandbox->worker->machine};
+}
+
+static struct record verdict_record(const struct request *request)
+{
+    const struct url *url = &request->url;
+    struct record record = {.event = request->event,
+                            .host = url->host.name,
+                            .port = url->port,
+                            .protocol = request->protocol,
+                            .method = request->method,
+                            .path = url->path,
+                            .ech = request->has_ech};
+
+    if (!record.protocol && url->scheme)
+        record.protocol = scheme_name(url->scheme);
+    decision_to_record(&request->decision, &record);
+    return record;
+}
+
+static const struct explanation *
+explain_request(struct request *request, const struct decision *decision, const struct facts *facts)
+{
+    struct explanation *explanation = arena_new(&request->arena, sizeof(*explanation));
+
+    explain(facts, decision, explanation);
+    if (!reason_info(decision->reason)->routine)
+        sandbox_notify(request->sandbox, decision_verdict(decision), explanation);
+    return explanation;
+}
+
+void request_log_allowed(struct request *request, bool awaited)
+{
+    struct sandbox *sandbox = request->sandbox;
+    struct record record = verdict_record(request);
+    struct facts facts = request_facts(request, NULL);
+
+    record.addresses = request->lookup.addresses;
+    record.address_count = request->stage == STAGE_JUDGED ? request->lookup.count : 0;
+    sandbox_stamp(sandbox, &record);
+    request->id = record.id;
+    sandbox->totals.allowed++;
+    if (awaited)
+        journal_add_awaited(&sandbox->worker->journal, &record, &request->receipt, request->task);
+    else
+        journal_add(&sandbox->worker->journal, &record);
+    if (record.verdict == VERDICT_WOULD_DENY)
+        explain_request(request, &request->decision, &facts);
+}
+
+static void stop_waiting(struct request *request)
+{
+    lookup_cancel(&request->lookup);
+    receipt_cancel(&request->receipt);
+    timer_stop(&request->timer);
+}
+
+static void set_failure(struct request *request, const struct decision *decision,
+                        const struct facts *facts)
+{
+    stop_waiting(request);
+    request->stage = STAGE_FAILED;
+    request->failure.reason = decision->reason;
+    request->failure.status = reason_info(decision->reason)->status;
+    request->failure.detail = decision->detail;
+    request->failure.explanation = explain_request(request, decision, facts);
+}
+
+void request_deny(struct request *request, const struct address *address)
+{
+    struct facts facts = request_facts(request, address);
+    struct record record = verdict_record(request);
+
+    record.addresses = facts.address;
+    record.address_count = facts.address != NULL;
+    record.timeout = request->failure.timeout;
+    sandbox_note(request->sandbox, &record);
+    set_failure(request, &request->decision, &facts);
+}
+
+void request_fail(struct request *request, enum reason reason, int status, const char *detail)
+{
+    struct decision decision = {.reason = reason, .detail = detail};
+    struct facts facts = request_facts(request, NULL);
+
+    if (request->stage == STAGE_FAILED)
+        return;
+    if (request->id) {
+        decision.answer = ANSWER_ALLOW;
+        set_failure(request, &decision, &facts);
+    } else {
+        request->decision = decision;
+        request_deny(request, NULL);
+    }
+    if (status)
+        request->failure.status = status;
+}
+
+void request_time_out(struct request *request, enum timeout timeout)
+{
+    if (request->stage == STAGE_FAILED)
+        return;
+    request->failure.timeout = TIMEOUT_NAMES[timeout];
+    request_fail(
+        request, REASON_TIMEOUT, timeout == TIMEOUT_REQUEST ? 408 : 0,
+        arena_format(&request->arena, "timeouts.%s in the policy sets it", TIMEOUT_NAMES[timeout]));
+}
+
+static void log_end(struct request *request)
+{
+    struct sandbox *sandbox = request->sandbox;
+    struct record record = {.event = EVENT_END,
+                            .identity = sandbox->identity,
+                            .id = request->id,
+                            .reason = request->failure.reason,
+                            .detail = request->failure.detail,
+                            .timeout = request->failure.timeout,
+                            .addresses = &request->dialled,
+                            .address_count = request->dialled.family != 0,
+                            .status = request->status,
+                            .bytes_up = request->bytes_up,
+                            .bytes_down = request->bytes_down,
+                            .ms = (uint64_t)(request->task->loop->now - request->began)};
+
+    if (!record.reason && !request->is_complete)
+        record.reason = sandbox->is_closing ? REASON_STOPPED : REASON_CLIENT_CLOSED;
+    sandbox->totals.bytes_up += request->bytes_up;
+    sandbox->totals.bytes_down += request->bytes_down;
+    journal_add(&sandbox->worker->journal, &record);
+}
+
+void request_free(struct request *request)
+{
+    if (!request)
+        return;
+    /* The rules let it through, but it was given up before its address was known. */
+    if (request->stage == STAGE_LOGGING_LOOKUP || request->stage == STAGE_RESOLVING)
+        request_log_allowed(request, false);
+    if (request->id)
+        log_end(request);
+    request_discard(request);
+}
+
+void request_discard(struct request *request)
+{
+    stop_waiting(request);
+    arena_free(&request->arena);
+    free(request);
+}

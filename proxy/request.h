@@ -1,0 +1,77 @@
+/*
+ * One thing that a sandbox asks for: an HTTP request, or a connection. However it arrived, it
+ * becomes one of these and passes proxy/gate.h. It gets exactly one record of its verdict and, if
+ * it was allowed, one of its end.
+ */
+#pragma once
+
+#include "proxy/sandbox.h"
+#include "proxy/upstream/resolver.h"
+
+enum stage {
+    STAGE_NEW,
+    STAGE_LOGGING_LOOKUP,
+    STAGE_RESOLVING,
+    STAGE_JUDGED,
+    STAGE_LOGGING,
+    STAGE_PASSED,
+    STAGE_FAILED, /* refused, or allowed and then broken: `failure` says which */
+};
+
+struct failure {
+    enum reason reason;
+    int status;
+    const char *detail;
+    const char *timeout; /* which one fired */
+    const struct explanation *explanation;
+};
+
+struct request {
+    struct sandbox *sandbox;
+    struct task *task;
+    struct arena arena;
+
+    /* What is asked. A connection has no method. */
+    enum event_kind event;
+    struct url url;
+    struct span method;
+    const char *protocol; /* if not the URL's scheme */
+    bool has_ech;
+
+    /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
+    enum stage stage;
+    struct decision decision;
+    struct lookup lookup;
+    struct receipt receipt;
+    struct timer timer; /* for the look-up and the connection */
+    uint64_t id;        /* 0 until it is logged as allowed */
+
+    /* How it went. */
+    int64_t began;
+    struct address dialled;
+    int status;
+    uint64_t bytes_up, bytes_down;
+    bool is_complete;
+    struct failure failure;
+};
+
+/* `task` is woken whenever the request can go on. */
+struct request *request_new(struct sandbox *sandbox, struct task *task, enum event_kind event);
+/* Logs its end. NULL is fine. */
+void request_free(struct request *request);
+/* Frees a tunnel without a record, because the requests inside it will each have one. */
+void request_discard(struct request *request);
+
+/* The facts so far. `address` may be NULL. */
+struct facts request_facts(const struct request *request, const struct address *address);
+
+/* Logs that it is allowed. With `awaited`, its receipt says when that has been written. */
+void request_log_allowed(struct request *request, bool awaited);
+/* Refuses it as its `decision` says. `address` is the one to blame, or NULL. */
+void request_deny(struct request *request, const struct address *address);
+/*
+ * Refuses it or, if it has been allowed, ends it. Only the first failure counts. `detail` may be
+ * NULL, and must last as long as the request; a `status` of 0 means the reason's usual one.
+ */
+void request_fail(struct request *request, enum reason reason, int status, const char *detail);
+void request_time_out(struct request *request, enum timeout timeout);

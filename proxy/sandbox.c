@@ -1,0 +1,84 @@
+#include "proxy/sandbox.h"
+
+#include <stdlib.h>
+
+#include "proxy/client.h"
+
+static void end_flood_period(void *context)
+{
+    struct sandbox *sandbox = context;
+
+    timer_stop(&sandbox->flood_timer);
+    journal_add_counts(&sandbox->worker->journal, &sandbox->flood);
+}
+
+struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
+                            struct policy *policy, size_t max_descriptors)
+{
+    struct sandbox *sandbox = memory_new(sizeof(*sandbox));
+
+    sandbox->worker = worker;
+    sandbox->identity = identity;
+    sandbox->policy = policy_hold(policy);
+    sandbox->names.pool = policy->pool;
+    sandbox->max_descriptors = max_descriptors;
+    sandbox->socket_source = -1;
+    pool_init(&sandbox->pool, &worker->loop);
+    task_init(&sandbox->flood_task, &worker->loop, end_flood_period, sandbox);
+    timer_init(&sandbox->flood_timer, &sandbox->flood_task);
+    return sandbox;
+}
+
+struct totals sandbox_free(struct sandbox *sandbox)
+{
+    sandbox->is_closing = true;
+    while (!LIST_EMPTY(&sandbox->clients))
+        client_free(LIST_FIRST(&sandbox->clients));
+    pool_clear(&sandbox->pool);
+    end_flood_period(sandbox);
+    task_cancel(&sandbox->flood_task);
+    names_free(&sandbox->names);
+    policy_release(sandbox->policy);
+
+    struct totals totals = sandbox->totals;
+    free(sandbox);
+    return totals;
+}
+
+void sandbox_stamp(struct sandbox *sandbox, struct record *record)
+{
+    record->identity = sandbox->identity;
+    record->id = ++sandbox->last_id;
+}
+
+void sandbox_note(struct sandbox *sandbox, struct record *record)
+{
+    sandbox_stamp(sandbox, record);
+    if (!sandbox->flood_timer.deadline)
+        timer_set(&sandbox->flood_timer, FLOOD_PERIOD);
+    if (flood_admit(&sandbox->flood, record))
+        journal_add(&sandbox->worker->journal, record);
+}
+
+void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
+                    const struct explanation *explanation)
+{
+    sandbox->totals.refused += verdict == VERDICT_DENY;
+    if (sandbox->observer.notify)
+        sandbox->observer.notify(sandbox->observer.context, verdict, explanation);
+}
+
+enum verdict decision_verdict(const struct decision *decision)
+{
+    if (decision->answer == ANSWER_DENY)
+        return VERDICT_DENY;
+    return decision->reason == REASON_NO_RULE ? VERDICT_WOULD_DENY : VERDICT_ALLOW;
+}
+
+void decision_to_record(const struct decision *decision, struct record *record)
+{
+    record->verdict = decision_verdict(decision);
+    record->reason = decision->reason;
+    record->rule = decision->rule ? decision->rule->source : NULL;
+    record->detail = decision->detail;
+}

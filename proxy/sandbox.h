@@ -1,0 +1,58 @@
+/* All that the proxy keeps for one sandbox. It belongs to one worker, so it needs no locks. */
+#pragma once
+
+#include "proxy/dns/names.h"
+#include "proxy/upstream/pool.h"
+#include "proxy/worker.h"
+#include "rules/explain.h"
+
+enum {
+    SANDBOX_MAX_CLIENTS = 8192
+};
+
+/* Told of each refusal and failure that a person would want to hear of. */
+struct observer {
+    void (*notify)(void *context, enum verdict verdict, const struct explanation *explanation);
+    void *context;
+};
+
+struct totals {
+    uint64_t allowed, refused, bytes_up, bytes_down;
+};
+
+struct sandbox {
+    struct worker *worker;
+    const struct identity *identity; /* borrowed */
+    struct policy *policy;           /* held */
+    struct observer observer;        /* `notify` may be NULL */
+    struct totals totals;
+    uint64_t last_id;
+
+    struct names names;
+    struct pool pool;
+    LIST_HEAD(, client) clients;
+    size_t client_count;
+    size_t max_descriptors; /* for its connections, both ways */
+    int socket_source;      /* borrowed from its DOOR_SOCKETS; or -1 */
+    bool is_closing;
+
+    struct flood flood;
+    struct task flood_task;
+    struct timer flood_timer;
+};
+
+struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
+                            struct policy *policy, size_t max_descriptors);
+/* Ends its connections, and logs how they ended. Returns the final totals. */
+struct totals sandbox_free(struct sandbox *sandbox);
+
+/* Fills in the record's `identity` and `id`. */
+void sandbox_stamp(struct sandbox *sandbox, struct record *record);
+/* Logs a decision that lets nothing out. Floods of these are coalesced. */
+void sandbox_note(struct sandbox *sandbox, struct record *record);
+void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
+                    const struct explanation *explanation);
+
+enum verdict decision_verdict(const struct decision *decision);
+/* Fills in the record's verdict, reason, rule and detail. */
+void decision_to_record(const struct decision *decision, struct record *record);

@@ -1,0 +1,115 @@
+/* The profile is what the strictest clients demand: Python's VERIFY_X509_STRICT, Go and rustls. */
+#include "proxy/tls/authority.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+#include "base/memory.h"
+#include "base/system.h"
+
+enum {
+    AUTHORITY_DAYS = 3650,
+    BACKDATED_DAYS = 1,
+    MAX_COMMON_NAME = 64
+};
+
+static bool add_name_part(X509 *certificate, const char *field, const char *value)
+{
+    return X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), field, MBSTRING_ASC,
+                                      (const unsigned char *)value, -1, -1, 0);
+}
+
+static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)
+{
+    X509V3_CTX context = {0};
+
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    X509_EXTENSION *extension = X509V3_EXT_nconf_nid(NULL, &context, nid, value);
+    bool added = extension && X509_add_ext(certificate, extension, -1);
+    X509_EXTENSION_free(extension);
+    return added;
+}
+
+/* What a CA and a leaf have in common. */
+static bool fill_in(X509 *certificate, X509 *issuer, const char *name, EVP_PKEY *key, int days)
+{
+    unsigned char serial[16];
+
+    system_random(serial, sizeof(serial));
+    serial[0] = (serial[0] & 0x3f) | 0x40; /* positive, and without a leading zero */
+    return X509_set_version(certificate, X509_VERSION_3) &&
+           ASN1_STRING_set(X509_get_serialNumber(certificate), serial, sizeof(serial)) &&
+           X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATED_DAYS, 0, NULL) &&
+           X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, NULL) &&
+           add_name_part(certificate, "O", "postern") &&
+           (strlen(name) > MAX_COMMON_NAME || add_name_part(certificate, "CN", name)) &&
+           X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
+           X509_set_pubkey(certificate, key) &&
+           add_extension(certificate, issuer, NID_subject_key_identifier, "hash");
+}
+
+struct authority *authority_new(const char *name, struct error *error)
+{
+    struct authority *authority = memory_new(sizeof(*authority));
+    X509 *own = authority->certificate = X509_new();
+
+    authority->key = EVP_EC_gen("P-256");
+    authority->leaf_key = EVP_EC_gen("P-256");
+    if (own && authority->key && authority->leaf_key &&
+        fill_in(own, own, name, authority->key, AUTHORITY_DAYS) &&
+        add_extension(own, own, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
+        add_extension(own, own, NID_key_usage, "critical,keyCertSign,cRLSign") &&
+        X509_sign(own, authority->key, EVP_sha256()))
+        return authority;
+    error_set(error, "cannot make a CA: %s", ERR_error_string(ERR_get_error(), NULL));
+    authority_free(authority);
+    return NULL;
+}
+
+void authority_free(struct authority *authority)
+{
+    if (!authority)
+        return;
+    EVP_PKEY_free(authority->key);
+    EVP_PKEY_free(authority->leaf_key);
+    X509_free(authority->certificate);
+    free(authority);
+}
+
+void authority_add_pem(const struct authority *authority, struct buffer *out)
+{
+    BIO *memory = BIO_new(BIO_s_mem());
+    char *text = NULL;
+
+    if (!memory || !PEM_write_bio_X509(memory, authority->certificate))
+        abort();
+    long length = BIO_get_mem_data(memory, &text);
+    buffer_add(out, text, (size_t)length);
+    BIO_free(memory);
+}
+
+X509 *authority_sign(const struct authority *authority, const struct host *host)
+{
+    X509 *issuer = authority->certificate;
+    X509 *leaf = X509_new();
+    char names[sizeof("DNS:") + HOST_MAX_NAME];
+
+    /* A host in normal form has no comma, so it cannot add a name to this list. */
+    snprintf(names, sizeof(names), "%s:%s", host->address.family ? "IP" : "DNS", host->name);
+    if (leaf && fill_in(leaf, issuer, host->name, authority->leaf_key, AUTHORITY_LEAF_DAYS) &&
+        add_extension(leaf, issuer, NID_basic_constraints, "critical,CA:FALSE") &&
+        add_extension(leaf, issuer, NID_key_usage, "critical,digitalSignature") &&
+        add_extension(leaf, issuer, NID_ext_key_usage, "serverAuth") &&
+        add_extension(leaf, issuer, NID_subject_alt_name, names) &&
+        add_extension(leaf, issuer, NID_authority_key_identifier, "keyid:always") &&
+        X509_sign(leaf, authority->key, EVP_sha256()))
+        return leaf;
+    ERR_clear_error();
+    X509_free(leaf);
+    return NULL;
+}

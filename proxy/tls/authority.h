@@ -1,0 +1,27 @@
+/* The CA that signs certificates for inspected hosts. Its key is only ever in memory. */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "rules/host.h"
+
+enum {
+    AUTHORITY_LEAF_DAYS = 7
+};
+
+struct authority {
+    EVP_PKEY *key;
+    X509 *certificate;
+    EVP_PKEY *leaf_key; /* one for all hosts */
+};
+
+/* `name` sets this CA apart from others in a trust store. NULL on an error. */
+struct authority *authority_new(const char *name, struct error *error);
+/* NULL is fine. */
+void authority_free(struct authority *authority);
+
+void authority_add_pem(const struct authority *authority, struct buffer *out);
+/* The caller owns the certificate. NULL on an error. */
+X509 *authority_sign(const struct authority *authority, const struct host *host);

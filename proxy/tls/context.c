@@ -1,0 +1,145 @@
+#include "proxy/tls/context.h"
+
+#include <time.h>
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+#include "base/cursor.h"
+
+enum {
+    LEAF_RENEWAL_SECONDS = 24 * 3600
+};
+
+static SSL_CTX *new_context(const SSL_METHOD *method)
+{
+    SSL_CTX *context = SSL_CTX_new(method);
+
+    if (!context)
+        return NULL;
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    return context;
+}
+
+static int choose_protocol(SSL *tls, const unsigned char **chosen, unsigned char *length,
+                           const unsigned char *offers, unsigned offers_length, void *unused)
+{
+    struct cursor list = {{(const char *)offers, offers_length}};
+
+    (void)tls;
+    (void)unused;
+    while (list.rest.length) {
+        struct span offer = cursor_vector(&list, 1).rest;
+        if (span_is(offer, "http/1.1")) {
+            *chosen = (const unsigned char *)offer.data;
+            *length = (unsigned char)offer.length;
+            return SSL_TLSEXT_ERR_OK;
+        }
+    }
+    return SSL_TLSEXT_ERR_NOACK;
+}
+
+static SSL_CTX *toward_clients(struct tls_context *context)
+{
+    if (!context->toward_clients && (context->toward_clients = new_context(TLS_server_method()))) {
+        SSL_CTX_set_alpn_select_cb(context->toward_clients, choose_protocol, NULL);
+        SSL_CTX_set_num_tickets(context->toward_clients, 1);
+    }
+    return context->toward_clients;
+}
+
+/* A certificate that cannot be read is skipped, which trusts less and never more. */
+static void add_roots(X509_STORE *store, struct span pem)
+{
+    BIO *source = pem.length ? BIO_new_mem_buf(pem.data, (int)pem.length) : NULL;
+
+    for (size_t left = SIZE_MAX; source && BIO_ctrl_pending(source) < left;) {
+        left = BIO_ctrl_pending(source);
+        X509 *root = PEM_read_bio_X509_AUX(source, NULL, NULL, "");
+        if (root)
+            X509_STORE_add_cert(store, root);
+        X509_free(root);
+    }
+    BIO_free(source);
+    ERR_clear_error();
+}
+
+static SSL_CTX *toward_origins(struct tls_context *context)
+{
+    static const unsigned char protocols[] = "\x08http/1.1";
+
+    if (!context->toward_origins && (context->toward_origins = new_context(TLS_client_method()))) {
+        SSL_CTX_set_verify(context->toward_origins, SSL_VERIFY_PEER, NULL);
+        SSL_CTX_set_alpn_protos(context->toward_origins, protocols, sizeof(protocols) - 1);
+        add_roots(SSL_CTX_get_cert_store(context->toward_origins), context->roots);
+    }
+    return context->toward_origins;
+}
+
+static void free_leaf(void *leaf)
+{
+    X509_free(leaf);
+}
+
+static X509 *leaf_for(struct tls_context *context, const struct host *host)
+{
+    time_t now = time(NULL);
+
+    if (context->leaves.count >= TLS_MAX_CACHED_LEAVES || now < context->leaves_since ||
+        now - context->leaves_since > LEAF_RENEWAL_SECONDS) {
+        table_free(&context->leaves, free_leaf);
+        context->leaves_since = now;
+    }
+    X509 *leaf = table_get(&context->leaves, span_of(host->name));
+    if (!leaf && (leaf = authority_sign(context->authority, host)))
+        table_put(&context->leaves, span_of(host->name), leaf);
+    return leaf;
+}
+
+static SSL *give_up(SSL *tls)
+{
+    SSL_free(tls);
+    ERR_clear_error();
+    return NULL;
+}
+
+SSL *tls_accept_as(struct tls_context *context, const struct host *host)
+{
+    X509 *leaf = context->authority ? leaf_for(context, host) : NULL;
+    SSL *tls = leaf && toward_clients(context) ? SSL_new(context->toward_clients) : NULL;
+
+    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->authority->leaf_key, NULL, 1))
+        return give_up(tls);
+    SSL_set_accept_state(tls);
+    return tls;
+}
+
+SSL *tls_connect_to(struct tls_context *context, const struct host *host)
+{
+    SSL *tls = toward_origins(context) ? SSL_new(context->toward_origins) : NULL;
+
+    if (!tls)
+        return give_up(tls);
+    X509_VERIFY_PARAM *checks = SSL_get0_param(tls);
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    bool named = host->address.family ? X509_VERIFY_PARAM_set1_ip(checks, host->address.bytes,
+                                                                  address_size(&host->address))
+                                      : X509_VERIFY_PARAM_set1_host(checks, host->name, 0) &&
+                                            SSL_set_tlsext_host_name(tls, host->name);
+    if (!named)
+        return give_up(tls);
+    SSL_set_connect_state(tls);
+    return tls;
+}
+
+void tls_context_free(struct tls_context *context)
+{
+    SSL_CTX_free(context->toward_clients);
+    SSL_CTX_free(context->toward_origins);
+    table_free(&context->leaves, free_leaf);
+}

@@ -1,0 +1,27 @@
+/* A worker's TLS settings, trusted roots and cache of certificates. Each is made on first use. */
+#pragma once
+
+#include "base/table.h"
+#include "proxy/tls/authority.h"
+
+enum {
+    TLS_MAX_CACHED_LEAVES = 1024
+};
+
+struct tls_context {
+    const struct authority *authority; /* borrowed; NULL if nothing is inspected */
+    struct span roots;                 /* borrowed; PEM, read before any sandbox could change it */
+
+    SSL_CTX *toward_clients, *toward_origins;
+    struct table leaves;
+    time_t leaves_since;
+};
+
+/* Both return a connection that the caller owns, or NULL. */
+
+/* Stands in for `host`. */
+SSL *tls_accept_as(struct tls_context *context, const struct host *host);
+/* Its handshake succeeds only if the peer proves to be `host`. */
+SSL *tls_connect_to(struct tls_context *context, const struct host *host);
+
+void tls_context_free(struct tls_context *context);

@@ -1,0 +1,111 @@
+#include "proxy/upstream/dial.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/channel.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+enum {
+    ATTEMPT_DELAY = 250
+};
+
+struct dial {
+    struct dial_plan plan;
+    struct task *task;
+    struct timer delay;
+    struct stream *attempts[LOOKUP_MAX_ADDRESSES];
+    size_t started, running;
+    int error;
+};
+
+struct dial *dial_new(const struct dial_plan *plan, struct task *task)
+{
+    struct dial *dial = memory_new(sizeof(*dial));
+
+    dial->plan = *plan;
+    dial->task = task;
+    timer_init(&dial->delay, task);
+    return dial;
+}
+
+static int make_socket(int source, int family)
+{
+    struct message reply;
+    int fd = -1;
+
+    if (source < 0)
+        return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* This blocks, but only on postern's own init, which answers at once or is gone. */
+    if (!channel_tell(source, 0, family) || !channel_receive(source, &reply, &fd) || fd < 0)
+        errno = ENETUNREACH;
+    return fd;
+}
+
+/* That one family has no route says less than whatever the other one met. */
+static void note_failure(struct dial *dial, int error)
+{
+    if (!dial->error || (error != ENETUNREACH && error != EAFNOSUPPORT && error != EADDRNOTAVAIL))
+        dial->error = error;
+    timer_stop(&dial->delay);
+}
+
+static void start_attempt(struct dial *dial)
+{
+    size_t index = dial->started++;
+    struct endpoint target = {dial->plan.addresses[index], dial->plan.port};
+    union socket_address address;
+    socklen_t length = endpoint_to_socket(&target, &address);
+    int fd = make_socket(dial->plan.socket_source, target.address.family);
+
+    if (fd < 0 || (connect(fd, &address.any, length) != 0 && errno != EINPROGRESS)) {
+        note_failure(dial, errno);
+        system_close(&fd);
+        return;
+    }
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    dial->attempts[index] = stream_new(fd, dial->task);
+    watch_arm(&dial->attempts[index]->writable);
+    dial->running++;
+    if (dial->started < dial->plan.count)
+        timer_set(&dial->delay, ATTEMPT_DELAY);
+}
+
+enum io dial_step(struct dial *dial, struct upstream *winner, const char **problem)
+{
+    for (size_t i = 0; i < dial->started; i++) {
+        struct stream *attempt = dial->attempts[i];
+        int error = 0;
+        if (!attempt || !attempt->writable.fired)
+            continue;
+        dial->attempts[i] = NULL;
+        dial->running--;
+        getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+        if (!error) {
+            *winner = (struct upstream){attempt, dial->plan.addresses[i]};
+            return IO_OK;
+        }
+        note_failure(dial, error);
+        stream_free(attempt);
+    }
+    while (dial->started < dial->plan.count &&
+           (!dial->delay.deadline || timer_expired(&dial->delay)))
+        start_attempt(dial);
+    if (dial->running)
+        return IO_WAIT;
+    *problem = strerror(dial->error);
+    return IO_FAILED;
+}
+
+void dial_free(struct dial *dial)
+{
+    if (!dial)
+        return;
+    for (size_t i = 0; i < dial->started; i++)
+        stream_free(dial->attempts[i]);
+    timer_stop(&dial->delay);
+    free(dial);
+}

@@ -1,0 +1,21 @@
+/*
+ * Connects to the first of several addresses that answers (Happy Eyeballs, RFC 8305): a new attempt
+ * starts whenever one fails, or the last has had a quarter of a second.
+ */
+#pragma once
+
+#include "proxy/upstream/pool.h"
+#include "proxy/upstream/resolver.h"
+
+struct dial_plan {
+    const struct address *addresses; /* borrowed; at most LOOKUP_MAX_ADDRESSES */
+    size_t count;
+    uint16_t port;
+    int socket_source; /* a DOOR_SOCKETS channel, or -1 for sockets on the host */
+};
+
+struct dial *dial_new(const struct dial_plan *plan, struct task *task);
+/* IO_WAIT; IO_OK, and the caller takes over `winner`; or IO_FAILED, and `problem` says why. */
+enum io dial_step(struct dial *dial, struct upstream *winner, const char **problem);
+/* NULL is fine. */
+void dial_free(struct dial *dial);

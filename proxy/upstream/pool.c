@@ -1,0 +1,101 @@
+#include "proxy/upstream/pool.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+struct idle {
+    struct pool *pool;
+    struct upstream upstream;
+    enum scheme scheme;
+    struct host host;
+    uint16_t port;
+    int64_t since;
+
+    struct task task;
+    struct timer timer;
+    TAILQ_ENTRY(idle) link;
+};
+
+static struct upstream release(struct idle *idle)
+{
+    struct upstream upstream = idle->upstream;
+
+    TAILQ_REMOVE(&idle->pool->idle, idle, link);
+    idle->pool->count--;
+    timer_stop(&idle->timer);
+    task_cancel(&idle->task);
+    free(idle);
+    return upstream;
+}
+
+/* An origin that closes, or that sends what nobody asked for, is not used again. */
+static bool is_quiet(struct stream *stream)
+{
+    return stream_fill(stream) == IO_WAIT && !buffer_length(&stream->in);
+}
+
+static void check(void *context)
+{
+    struct idle *idle = context;
+
+    if (timer_expired(&idle->timer) || !is_quiet(idle->upstream.stream))
+        stream_free(release(idle).stream);
+}
+
+void pool_init(struct pool *pool, struct loop *loop)
+{
+    *pool = (struct pool){.loop = loop};
+    TAILQ_INIT(&pool->idle);
+}
+
+void pool_clear(struct pool *pool)
+{
+    for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
+        next = TAILQ_NEXT(idle, link);
+        stream_free(release(idle).stream);
+    }
+}
+
+void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream)
+{
+    if (!is_quiet(upstream.stream)) {
+        stream_free(upstream.stream);
+        return;
+    }
+    struct idle *idle = memory_new(sizeof(*idle));
+    *idle =
+        (struct idle){pool, upstream, origin->scheme, origin->host, origin->port, pool->loop->now};
+    task_init(&idle->task, pool->loop, check, idle);
+    timer_init(&idle->timer, &idle->task);
+    timer_set(&idle->timer, POOL_IDLE_TIMEOUT);
+    stream_move(upstream.stream, &idle->task);
+    TAILQ_INSERT_HEAD(&pool->idle, idle, link);
+    if (++pool->count > POOL_MAX_IDLE)
+        stream_free(release(TAILQ_LAST(&pool->idle, idle_list)).stream);
+}
+
+static bool suits(const struct idle *idle, const struct url *origin,
+                  const struct address *addresses, size_t count)
+{
+    if (idle->port != origin->port || idle->scheme != origin->scheme ||
+        !host_equal(&idle->host, &origin->host))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (address_equal(&idle->upstream.address, &addresses[i]))
+            return true;
+    return false;
+}
+
+struct upstream pool_take(struct pool *pool, const struct url *origin,
+                          const struct address *addresses, size_t count, int max_idle)
+{
+    struct idle *idle;
+
+    /* One whose task is ready has heard from the origin, which can only be bad news. */
+    TAILQ_FOREACH (idle, &pool->idle, link)
+        if (!idle->task.is_ready && pool->loop->now - idle->since <= max_idle &&
+            suits(idle, origin, addresses, count))
+            return release(idle);
+    return (struct upstream){0};
+}

@@ -1,0 +1,35 @@
+/* A sandbox's idle connections to origins. No connection is ever shared between sandboxes. */
+#pragma once
+
+#include "proxy/io/stream.h"
+#include "rules/url.h"
+
+enum {
+    POOL_MAX_IDLE = 128,
+    POOL_IDLE_TIMEOUT = 30000
+};
+
+struct pool {
+    struct loop *loop;
+    TAILQ_HEAD(idle_list, idle) idle; /* newest first */
+    size_t count;
+};
+
+/* A connection to an origin, and the checked address that it goes to. */
+struct upstream {
+    struct stream *stream;
+    struct address address;
+};
+
+void pool_init(struct pool *pool, struct loop *loop);
+/* Closes every connection. The pool stays usable. */
+void pool_clear(struct pool *pool);
+
+/* Takes over the stream, which must be between messages. */
+void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream);
+/*
+ * A connection to this scheme, host and port, at one of `addresses`, that has been idle for at most
+ * `max_idle` milliseconds. The caller takes over the stream, which is NULL if there is none.
+ */
+struct upstream pool_take(struct pool *pool, const struct url *origin,
+                          const struct address *addresses, size_t count, int max_idle);

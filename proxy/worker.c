@@ -1,0 +1,71 @@
+#include "proxy/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "proxy/upstream/resolver.h"
+
+enum {
+    ADDRESS_RETRY_DELAY = 100
+};
+
+static void reread_addresses(void *context)
+{
+    struct worker *worker = context;
+    struct error ignored; /* until a reading succeeds, every address is refused */
+    char message[64];
+
+    while (recv(worker->address_changes, message, sizeof(message), 0) > 0 || errno == ENOBUFS)
+        errno = 0;
+    watch_arm(&worker->address_watch);
+    if (!machine_read(&worker->machine, &ignored))
+        timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
+}
+
+struct worker *worker_new(const struct worker_setup *setup, struct error *error)
+{
+    struct worker *worker = memory_new(sizeof(*worker));
+
+    worker->address_changes = machine_watch(error);
+    if (worker->address_changes < 0 || !machine_read(&worker->machine, error) ||
+        !loop_init(&worker->loop, error) ||
+        !journal_init(&worker->journal, &worker->loop, setup->writer, setup->identity, error)) {
+        system_close(&worker->address_changes);
+        machine_free(&worker->machine);
+        loop_free(&worker->loop);
+        free(worker);
+        return NULL;
+    }
+    worker->machine.listeners = setup->listeners;
+    worker->machine.listener_count = setup->listener_count;
+    worker->resolver = resolver_new(&worker->loop);
+    worker->tls = (struct tls_context){.authority = setup->authority, .roots = setup->roots};
+    pipe_init(&worker->spare_pipe);
+
+    task_init(&worker->address_task, &worker->loop, reread_addresses, worker);
+    timer_init(&worker->address_retry, &worker->address_task);
+    watch_init(&worker->address_watch, &worker->address_task, worker->address_changes, EV_READ);
+    watch_arm(&worker->address_watch);
+    return worker;
+}
+
+void worker_turn(struct worker *worker)
+{
+    journal_submit(&worker->journal);
+    loop_turn(&worker->loop);
+}
+
+void worker_free(struct worker *worker)
+{
+    journal_free(&worker->journal);
+    resolver_free(worker->resolver);
+    tls_context_free(&worker->tls);
+    pipe_close(&worker->spare_pipe);
+    watch_stop(&worker->address_watch);
+    timer_stop(&worker->address_retry);
+    system_close(&worker->address_changes);
+    machine_free(&worker->machine);
+    loop_free(&worker->loop);
+    free(worker);
+}

@@ -1,0 +1,46 @@
+/* The decision. It is asked as facts arrive, and answers, or says which fact it still needs. */
+#pragma once
+
+#include "base/machine.h"
+#include "base/reason.h"
+#include "rules/policy.h"
+
+struct facts {
+    const struct url *url;         /* for a look-up, the scheme and the port are 0 */
+    struct span method;            /* empty until the request, and so its path, has been read */
+    const struct address *address; /* NULL until the name has been resolved */
+    const struct machine *machine;
+};
+
+/* When several facts are missing, the later one here is asked for first. */
+enum answer {
+    ANSWER_DENY,
+    ANSWER_ALLOW,
+    ANSWER_NEED_ADDRESS,
+    ANSWER_NEED_REQUEST,
+    ANSWER_NEED_CONNECTION, /* the scheme and the port */
+};
+
+/* What keeps an address closed to a rule. */
+enum barrier {
+    BARRIER_NONE,
+    BARRIER_NOT_PUBLIC,
+    BARRIER_MACHINE,
+    BARRIER_METADATA,
+    BARRIER_DENIED,
+    BARRIER_LISTENER,
+};
+
+struct decision {
+    enum answer answer;
+    enum reason reason;      /* set for a denial, and for what only observe mode passes */
+    const struct rule *rule; /* the one that decided or may yet allow; NULL if none matched */
+
+    /* For explanations. */
+    const char *detail;
+    enum barrier barrier;
+    const struct rule *nearest; /* an allow rule for this host that failed on something else */
+    enum condition_kind nearest_failed;
+};
+
+struct decision engine_decide(const struct policy *policy, const struct facts *facts);

@@ -1,0 +1,234 @@
+#include "rules/explain.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "rules/special.h"
+
+enum {
+    MAX_SHOWN_PATH = 100
+};
+
+static void add_origin(struct buffer *out, const struct url *url)
+{
+    char authority[AUTHORITY_TEXT];
+
+    buffer_format(out, "%s://%s", scheme_name(url->scheme),
+                  host_format(&url->host, url_unusual_port(url), authority));
+}
+
+static void add_subject(struct buffer *out, const struct facts *facts)
+{
+    const struct url *url = facts->url;
+    char authority[AUTHORITY_TEXT];
+
+    if (!url->host.name[0]) {
+        buffer_add_text(out, "a request");
+    } else if (!url->port) {
+        buffer_format(out, "the look-up of %s", url->host.name);
+    } else if (!facts->method.length) {
+        buffer_format(out, "a connection to %s", host_format(&url->host, url->port, authority));
+    } else {
+        buffer_format(out, "%.*s ", SPAN_ARGS(facts->method));
+        add_origin(out, url);
+        if (span_starts(url->path, "/"))
+            buffer_add_escaped(out, span_first(url->path, MAX_SHOWN_PATH), "");
+        if (url->path.length > MAX_SHOWN_PATH)
+            buffer_add_text(out, "...");
+    }
+}
+
+/* People paste the fix into a shell, and the sandbox chose the path: so only tame bytes go in. */
+static void add_path_pattern(struct buffer *out, struct span path)
+{
+    size_t tame = 0;
+
+    while (tame < path.length && tame < MAX_SHOWN_PATH &&
+           (ascii_is_alnum(path.data[tame]) || strchr("/._-~@+=,:", path.data[tame])) &&
+           !(path.data[tame] == '/' && tame && path.data[tame - 1] == '/'))
+        tame++;
+    if (tame == path.length && tame) {
+        buffer_add_span(out, path);
+        return;
+    }
+    while (tame && path.data[--tame] != '/')
+        ;
+    buffer_format(out, "%.*s/**", (int)tame, tame ? path.data : "");
+}
+
+/* Suggests a rule for the whole host, unless the policy already goes by requests there. */
+static void add_allow_flag(struct buffer *out, const struct url *url, bool with_path)
+{
+    char authority[AUTHORITY_TEXT];
+    const char *quote = with_path || url->host.address.family == AF_INET6 ? "'" : "";
+    bool usual_port = url->port == 80 || url->port == 443;
+
+    buffer_format(out, "add --allow %s", quote);
+    if (with_path || url->scheme == SCHEME_TCP)
+        add_origin(out, url);
+    else
+        buffer_add_text(out, host_format(&url->host, usual_port ? 0 : url->port, authority));
+    if (with_path)
+        add_path_pattern(out, url->path);
+    buffer_add_text(out, quote);
+}
+
+void explain_rule(const struct rule *rule, struct buffer *out)
+{
+    if (rule->text)
+        buffer_format(out, "%s (%s)", rule->text, rule->source);
+    else
+        buffer_add_text(out, rule->source);
+}
+
+static void explain_no_rule(const struct facts *facts, const struct decision *decision,
+                            struct buffer *why, struct buffer *fix)
+{
+    static const char *const parts[] = {
+        [IF_PORT] = "port", [IF_SCHEME] = "scheme",       [IF_METHOD] = "method",
+        [IF_PATH] = "path", [IF_GIT] = "kind of request", [IF_ADDRESS_OPEN] = "address"};
+
+    if (decision->nearest && decision->nearest->action == ACTION_ALLOW) {
+        buffer_add_text(why, ", and ");
+        explain_rule(decision->nearest, why);
+        buffer_format(why, " does not cover this %s", parts[decision->nearest_failed]);
+    }
+    add_allow_flag(fix, facts->url, facts->method.length && decision->nearest_failed >= IF_METHOD);
+}
+
+static void explain_address(const struct facts *facts, enum barrier barrier, struct buffer *why,
+                            struct buffer *fix)
+{
+    const struct url *url = facts->url;
+    struct url direct = *url;
+    struct address embedded;
+    char text[AUTHORITY_TEXT];
+
+    host_from_address(&direct.host, facts->address);
+    buffer_clear(why);
+    buffer_format(why, "its address %s is %s", direct.host.name,
+                  barrier == BARRIER_MACHINE    ? "the host's own"
+                  : barrier == BARRIER_METADATA ? "link-local or a cloud's metadata service"
+                                                : "not public");
+    if (barrier == BARRIER_NOT_PUBLIC) {
+        buffer_format(fix, "add --allow-address %s", direct.host.name);
+        if (special_embedded(facts->address, &embedded))
+            buffer_format(fix, " --allow-address %s", address_format(&embedded, text));
+    } else if (url->host.address.family) {
+        add_allow_flag(fix, url, false);
+    } else if (barrier == BARRIER_MACHINE) {
+        buffer_format(fix, "add --allow '{host: \"%s%s\", allow_private: true}'",
+                      url->scheme == SCHEME_TCP ? "tcp://" : "",
+                      host_format(&url->host, url->port, text));
+    } else {
+        buffer_add_text(fix, "ask for the address itself and ");
+        add_allow_flag(fix, &direct, false);
+    }
+}
+
+/* Adds to the reason's plain meaning, and says what would allow the request. */
+static void elaborate(const struct facts *facts, const struct decision *decision,
+                      struct buffer *why, struct buffer *fix)
+{
+    char text[ADDRESS_TEXT];
+
+    switch (decision->reason) {
+    case REASON_NO_RULE:
+        explain_no_rule(facts, decision, why, fix);
+        break;
+    case REASON_DENY_RULE:
+        buffer_add_text(why, ", namely ");
+        explain_rule(decision->rule, why);
+        buffer_add_text(fix, "remove or narrow that rule");
+        break;
+    case REASON_PRIVATE_ADDRESS:
+        explain_address(facts, decision->barrier, why, fix);
+        break;
+    case REASON_DENIED_ADDRESS:
+        buffer_format(why, " %s", address_format(facts->address, text));
+        buffer_add_text(fix, "take the address out of addresses.deny");
+        break;
+    case REASON_AMBIGUOUS_PATH:
+        buffer_add_text(fix, "send the path in its plain form, or give this host no path rules");
+        break;
+    case REASON_NAME_MISMATCH:
+        buffer_add_text(fix, "use one name and port for the connection, its TLS and its Host");
+        break;
+    case REASON_UNKNOWN_ADDRESS:
+        buffer_add_text(fix, "connect by name, or move dns.pool if this is a real address");
+        break;
+    case REASON_CLIENT_TLS:
+        buffer_add_text(fix, "make the client trust the file in $SSL_CERT_FILE, or allow the whole "
+                             "host so that it is not inspected");
+        break;
+    case REASON_NOT_HTTP:
+        add_allow_flag(fix, facts->url, false);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Rules and file names may hold any bytes, but a reason phrase or a terminal may not. */
+static void copy_printable(char *text, size_t size, struct buffer *from)
+{
+    snprintf(text, size, "%s", buffer_text(from));
+    for (; *text; text++)
+        if (*text < ' ' || *text > '~')
+            *text = '?';
+    buffer_free(from);
+}
+
+static void assemble(struct explanation *explanation, struct buffer *subject, struct buffer *why,
+                     struct buffer *fix)
+{
+    copy_printable(explanation->subject, sizeof(explanation->subject), subject);
+    copy_printable(explanation->why, sizeof(explanation->why), why);
+    copy_printable(explanation->fix, sizeof(explanation->fix), fix);
+}
+
+void explain(const struct facts *facts, const struct decision *decision,
+             struct explanation *explanation)
+{
+    struct buffer subject = {0}, why = {0}, fix = {0};
+
+    add_subject(&subject, facts);
+    buffer_add_text(&why, reason_info(decision->reason)->meaning);
+    elaborate(facts, decision, &why, &fix);
+    if (decision->detail)
+        buffer_format(&why, " (%s)", decision->detail);
+    assemble(explanation, &subject, &why, &fix);
+}
+
+void explain_packet(const struct policy *policy, const struct machine *machine,
+                    const struct url *destination, const char *protocol,
+                    struct explanation *explanation)
+{
+    struct buffer subject = {0}, why = {0}, fix = {0};
+    struct url url = *destination;
+    struct facts facts = {.url = &url, .machine = machine};
+    char authority[AUTHORITY_TEXT];
+
+    url.scheme = SCHEME_TCP;
+    facts.address = url.host.address.family ? &url.host.address : NULL;
+    struct decision decision = engine_decide(policy, &facts);
+    buffer_format(&subject, "%s to %s", protocol, host_format(&url.host, url.port, authority));
+    buffer_add_text(&why, reason_info(REASON_FENCE)->meaning);
+    if (strcmp(protocol, "tcp") != 0 || !url.port) {
+        buffer_add_text(&why, ", and only TCP can be allowed");
+    } else if (decision.reason == REASON_DENY_RULE) {
+        buffer_add_text(&why, ", and a deny rule matches it");
+        elaborate(&facts, &decision, &why, &fix);
+    } else {
+        url.scheme = url.port == 80 || url.port == 443 ? SCHEME_UNKNOWN : SCHEME_TCP;
+        add_allow_flag(&fix, &url, false);
+    }
+    assemble(explanation, &subject, &why, &fix);
+}
+
+void explain_in_one_line(const struct explanation *explanation, struct buffer *out)
+{
+    buffer_format(out, "%s: %s", explanation->subject, explanation->why);
+    if (explanation->fix[0])
+        buffer_format(out, "; to allow it, %s", explanation->fix);
+}

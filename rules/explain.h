@@ -1,0 +1,23 @@
+/* Words for a refusal: what was refused, why, and how to allow it. Always printable ASCII. */
+#pragma once
+
+#include "base/buffer.h"
+#include "rules/engine.h"
+
+struct explanation {
+    char subject[400]; /* "GET https://example.com/a", never with a query */
+    char why[400];
+    char fix[500]; /* empty if nothing would allow it */
+};
+
+/* `facts->url` may have an empty host, if the request could not be read that far. */
+void explain(const struct facts *facts, const struct decision *decision,
+             struct explanation *explanation);
+/* For a packet that the fence rejected. */
+void explain_packet(const struct policy *policy, const struct machine *machine,
+                    const struct url *destination, const char *protocol,
+                    struct explanation *explanation);
+/* Appends "SUBJECT: WHY; FIX". */
+void explain_in_one_line(const struct explanation *explanation, struct buffer *out);
+/* Appends "RULE (policy.yaml:7)", or the flag that made the rule. */
+void explain_rule(const struct rule *rule, struct buffer *out);

@@ -1,0 +1,116 @@
+#include "rules/lint.h"
+
+#include <string.h>
+
+#include <libpsl.h>
+
+static const struct host_pattern *host_of(const struct rule *rule)
+{
+    return &rule->conditions[0].host;
+}
+
+/* Whether `wide` matches every host that `narrow` does. */
+static bool covers(const struct host_pattern *wide, const struct host_pattern *narrow)
+{
+    if (strcmp(wide->name, narrow->name) == 0)
+        return wide->match == narrow->match || wide->match == HOST_WITHIN;
+    return host_pattern_matches(wide, narrow->name);
+}
+
+/* The rules whose host pattern may cover this rule's. */
+static void walk_wider(struct rule_walk *walk, const struct policy *policy, const struct rule *rule)
+{
+    rule_walk_start(walk, policy, host_of(rule)->name);
+    rule_walk_add_below(walk, host_of(rule)->name);
+}
+
+/* How many of `rule`'s ports `other` has too. A rule that names none has them all. */
+static size_t shared_ports(const struct rule *rule, const struct rule *other)
+{
+    const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
+    const struct condition *others = rule_condition(other, IF_PORT);
+    size_t count = 0;
+
+    for (size_t i = 0; i < ports->count; i++)
+        count += !others || ports_contain(&others->ports, ports->items[i]);
+    return count;
+}
+
+static bool is_raw(const struct rule *rule)
+{
+    return rule->action == ACTION_ALLOW && !rule_condition(rule, IF_SCHEME);
+}
+
+static bool check_enforceable(const struct rule *raw, const struct rule *other, struct error *error)
+{
+    if (!is_raw(raw) || !rule_needs_request(other) || !shared_ports(raw, other))
+        return true;
+    return error_set(error,
+                     "%s: a tcp:// rule lets anything through, so the paths or methods at %s "
+                     "could not be enforced on its port; remove one of them, or give them "
+                     "different ports",
+                     raw->place, other->place);
+}
+
+static bool is_shadowed_by(const struct rule *rule, const struct rule *denial)
+{
+    return rule->action == ACTION_ALLOW && denial->action == ACTION_DENY &&
+           !rule_needs_request(denial) &&
+           shared_ports(rule, denial) == rule_condition(rule, IF_PORT)->ports.count;
+}
+
+/* Two host patterns overlap only if one covers the other, so this sees every pair that does. */
+static bool check_against_wider(struct policy *policy, const struct rule *rule, struct error *error)
+{
+    const struct rule *shadow = NULL;
+    struct rule_walk walk;
+
+    walk_wider(&walk, policy, rule);
+    for (const struct rule *other; (other = rule_walk_next(&walk));) {
+        if (!covers(host_of(other), host_of(rule)))
+            continue;
+        if (!check_enforceable(rule, other, error) || !check_enforceable(other, rule, error))
+            return false;
+        if (!shadow && is_shadowed_by(rule, other))
+            shadow = other;
+        /* The rest are allow rules that read the request, as this one is, or observe mode. */
+        if (other->action != ACTION_DENY && rule_needs_request(other) && !is_raw(rule))
+            break;
+    }
+    if (shadow)
+        policy_warn(policy, rule->place,
+                    arena_format(&policy->arena,
+                                 "this rule can never match, because the denial at %s always wins; "
+                                 "what no rule allows is denied anyway",
+                                 shadow->source));
+    return true;
+}
+
+static bool check_width(struct policy *policy, const struct rule *rule, struct error *error)
+{
+    const struct host_pattern *host = host_of(rule);
+
+    if (rule->action != ACTION_ALLOW || host->match == HOST_ANY || host->match == HOST_EXACT)
+        return true;
+    if (!strchr(host->name, '.'))
+        return error_set(error,
+                         "%s: this wildcard covers the whole top-level domain \"%s\"; name a "
+                         "domain below it, or use \"*\" for every public host",
+                         rule->place, host->name);
+    if (psl_builtin() && psl_is_public_suffix(psl_builtin(), host->name))
+        policy_warn(policy, rule->place,
+                    arena_format(&policy->arena,
+                                 "anyone can get a name below %s, which is a public suffix; name "
+                                 "the hosts that you need",
+                                 host->name));
+    return true;
+}
+
+bool lint_policy(struct policy *policy, struct error *error)
+{
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (!check_width(policy, &policy->rules[i], error) ||
+            !check_against_wider(policy, &policy->rules[i], error))
+            return false;
+    return true;
+}

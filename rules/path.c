@@ -1,0 +1,282 @@
+#include "rules/path.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/buffer.h"
+
+/* The byte that an escape at the start of `text` stands for, or -1. */
+static int escape_at(struct span text)
+{
+    if (text.length < 3 || text.data[0] != '%' || ascii_hex(text.data[1]) < 0 ||
+        ascii_hex(text.data[2]) < 0)
+        return -1;
+    return ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2]);
+}
+
+static void decode(struct span path, const char *kept, struct buffer *out)
+{
+    while (path.length) {
+        int byte = escape_at(path);
+        if (byte < 0)
+            buffer_add_byte(out, path.data[0]);
+        else if (byte && strchr(kept, byte))
+            buffer_format(out, "%%%02X", (unsigned)byte);
+        else
+            buffer_add_byte(out, (char)byte);
+        path = span_after(path, byte < 0 ? 1 : 3);
+    }
+}
+
+static void normalise(struct span path, struct buffer *out)
+{
+    decode(path, "/;%", out);
+}
+
+static void decode_again(struct span path, struct buffer *out)
+{
+    struct buffer decoded = {0};
+
+    decode(path, "", &decoded);
+    normalise(buffer_span(&decoded), out);
+    buffer_free(&decoded);
+}
+
+static void decode_slashes(struct span path, struct buffer *out)
+{
+    decode(path, ";%", out);
+}
+
+static void decode_semicolons(struct span path, struct buffer *out)
+{
+    decode(path, "/%", out);
+}
+
+static void merge_slashes(struct span path, struct buffer *out)
+{
+    for (size_t i = 0; i < path.length; i++)
+        if (!i || path.data[i] != '/' || path.data[i - 1] != '/')
+            buffer_add_byte(out, path.data[i]);
+}
+
+static void drop_parameters(struct span path, struct buffer *out)
+{
+    while (path.length) {
+        struct span kept;
+        span_cut(&path, ';', &kept);
+        buffer_add_span(out, kept);
+        path = span_after(path, span_find(path, "/"));
+    }
+}
+
+static void stop_at_semicolon(struct span path, struct buffer *out)
+{
+    buffer_add_span(out, span_first(path, span_find(path, ";")));
+}
+
+static void stop_at_query(struct span path, struct buffer *out)
+{
+    buffer_add_span(out, span_first(path, span_find(path, "?#")));
+}
+
+/* "." or "..", perhaps with the white space that some servers trim. */
+static bool is_dot_segment(struct span segment)
+{
+    size_t dots = 0;
+
+    for (size_t i = 0; i < segment.length; i++) {
+        if (segment.data[i] == '.')
+            dots++;
+        else if ((uint8_t)segment.data[i] > ' ')
+            return false;
+    }
+    return dots == 1 || dots == 2;
+}
+
+/* A longer spelling of an ASCII character, which lax UTF-8 decoders accept. */
+static bool is_overlong(uint8_t lead, uint8_t next)
+{
+    return (lead & 0xfe) == 0xc0 || (lead == 0xe0 && (next & 0xe0) == 0x80) ||
+           (lead == 0xf0 && (next & 0xf0) == 0x80);
+}
+
+static const char *find_hazard(struct span path)
+{
+    for (size_t i = 0; i < path.length; i++) {
+        if (path.data[i] == '\\')
+            return "it has a backslash";
+        if (path.data[i] == '\0')
+            return "it has a NUL";
+        if (i && is_overlong((uint8_t)path.data[i - 1], (uint8_t)path.data[i]))
+            return "it has overlong UTF-8";
+    }
+    while (path.length) {
+        struct span segment;
+        span_cut(&path, '/', &segment);
+        if (is_dot_segment(segment))
+            return "it has a dot segment";
+    }
+    return NULL;
+}
+
+static const char *add_reading(struct readings *readings, struct arena *arena, struct span path)
+{
+    for (size_t i = 0; i < readings->count; i++)
+        if (span_same(readings->paths[i], path))
+            return NULL;
+    if (readings->count == PATH_MAX_READINGS)
+        return "it can be read in too many ways";
+    readings->paths[readings->count++] =
+        (struct span){arena_copy(arena, path.data, path.length), path.length};
+    return find_hazard(path);
+}
+
+const char *path_read(struct span path, struct arena *arena, struct readings *readings)
+{
+    static void (*const rewrites[])(struct span, struct buffer *) = {
+        decode_again,    decode_slashes,    decode_semicolons, merge_slashes,
+        drop_parameters, stop_at_semicolon, stop_at_query,
+    };
+
+    readings->count = 0;
+    if (!span_starts(path, "/")) /* empty, or the asterisk of OPTIONS */
+        path = span_of("/");
+    if (span_find(path, "%;") == path.length && !span_contains(path, "//")) {
+        readings->paths[readings->count++] = path;
+        return find_hazard(path);
+    }
+    for (size_t i = 0; i < path.length; i++)
+        if (path.data[i] == '%' && escape_at(span_after(path, i)) < 0)
+            return "it has a percent sign without two hexadecimal digits";
+
+    struct buffer next = {0};
+    normalise(path, &next);
+    const char *problem = add_reading(readings, arena, buffer_span(&next));
+    for (size_t i = 0; !problem && i < readings->count; i++) {
+        for (size_t j = 0; !problem && j < COUNT(rewrites); j++) {
+            buffer_clear(&next);
+            rewrites[j](readings->paths[i], &next);
+            problem = add_reading(readings, arena, buffer_span(&next));
+        }
+    }
+    buffer_free(&next);
+    return problem;
+}
+
+const char *path_read_pattern(struct span pattern, struct arena *arena, struct readings *readings)
+{
+    if (!span_starts(pattern, "/"))
+        return "it must begin with a slash";
+    if (pattern.length > PATH_MAX_PATTERN)
+        return "it is longer than 1024 bytes";
+    if (span_find(pattern, "?#") < pattern.length)
+        return "queries and fragments are not matched; leave that part out";
+    if (span_contains(pattern, "***"))
+        return "use * within a segment, or ** across segments";
+
+    struct buffer decoded = {0};
+    decode(pattern, "*", &decoded);
+    struct span plain = buffer_span(&decoded);
+    bool unclear = span_find(plain, ";?#") < plain.length || span_contains(plain, "//") ||
+                   span_contains(plain, "%2A");
+    buffer_free(&decoded);
+    if (unclear)
+        return "origins disagree on \";\", \"//\" and escaped \"?\", \"#\" or \"*\"; put * there";
+    return path_read(pattern, arena, readings);
+}
+
+/*
+ * Matching follows all alternatives at once. `live[i]` says that the first i bytes of the pattern
+ * can match the path so far; only positions from `first` to `last` can be live.
+ */
+struct match {
+    struct span pattern;
+    bool live[PATH_MAX_PATTERN + 1];
+    size_t first, last;
+};
+
+static void reach(struct match *match, size_t position)
+{
+    while (match->last < position)
+        match->live[++match->last] = false;
+    match->live[position] = true;
+}
+
+/* Adds the positions that follow when a star matches nothing. */
+static void skip_stars(struct match *match)
+{
+    for (size_t i = match->first; i <= match->last; i++) {
+        struct span rest = span_after(match->pattern, i);
+        if (!match->live[i] || !rest.length)
+            continue;
+        if (rest.data[0] == '*')
+            reach(match, i + 1);
+        else if (rest.data[0] == '/' && (span_is(rest, "/**") || span_starts(rest, "/**/")))
+            reach(match, i + 3);
+    }
+}
+
+static void advance(struct match *match, char c, bool ignore_case)
+{
+    for (size_t i = match->last + 1; i-- > match->first;) {
+        struct span rest = span_after(match->pattern, i);
+        if (!match->live[i])
+            continue;
+        if (rest.length && rest.data[0] == '*') {
+            match->live[i] = c != '/' || (rest.length > 1 && rest.data[1] == '*');
+            continue;
+        }
+        match->live[i] = false;
+        if (rest.length &&
+            (ignore_case ? ascii_lower(rest.data[0]) == ascii_lower(c) : rest.data[0] == c))
+            reach(match, i + 1);
+    }
+    while (match->first <= match->last && !match->live[match->first])
+        match->first++;
+}
+
+bool path_matches(struct span pattern, struct span path, bool ignore_case)
+{
+    struct match match;
+
+    assert(pattern.length <= PATH_MAX_PATTERN);
+    match.pattern = pattern;
+    match.first = match.last = 0;
+    match.live[0] = true;
+    skip_stars(&match);
+    for (size_t i = 0; i < path.length && match.first <= match.last; i++) {
+        advance(&match, path.data[i], ignore_case);
+        skip_stars(&match);
+    }
+    return match.last == pattern.length && match.live[pattern.length];
+}
+
+static struct span without_last_slash(struct span path)
+{
+    return span_ends(path, "/") ? span_first(path, path.length - 1) : path;
+}
+
+bool path_matches_loosely(struct span pattern, struct span path)
+{
+    if (path_matches(pattern, path, true))
+        return true;
+    pattern = without_last_slash(pattern);
+    path = without_last_slash(path);
+    if (path_matches(pattern, path, true))
+        return true;
+    if (!span_contains_nocase(path, ".git"))
+        return false;
+
+    struct buffer bare = {0};
+    for (bool more = true; more;) {
+        struct span segment;
+        more = span_cut(&path, '/', &segment);
+        if (segment.length > 4 && span_is_nocase(span_after(segment, segment.length - 4), ".git"))
+            segment.length -= 4;
+        buffer_add_span(&bare, segment);
+        buffer_add_text(&bare, more ? "/" : "");
+    }
+    bool matches = path_matches(pattern, buffer_span(&bare), true);
+    buffer_free(&bare);
+    return matches;
+}

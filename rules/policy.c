@@ -1,0 +1,171 @@
+#include "rules/policy.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SECOND = 1000,
+    MINUTE = 60 * SECOND
+};
+
+const char *const TIMEOUT_NAMES[] = {
+    [TIMEOUT_DNS] = "dns",         [TIMEOUT_CONNECT] = "connect",
+    [TIMEOUT_REQUEST] = "request", [TIMEOUT_RESPONSE] = "response",
+    [TIMEOUT_IDLE] = "idle",       [TIMEOUT_KEEPALIVE] = "keepalive",
+    [TIMEOUT_COUNT] = NULL,
+};
+
+/* The numbers of the rules under one key of the index, in order. */
+struct shelf {
+    uint32_t *numbers;
+    size_t count;
+};
+
+struct policy *policy_new(void)
+{
+    struct policy *policy = memory_new(sizeof(*policy));
+
+    policy->holders = 1;
+    policy->pool = (struct range){{AF_INET, {198, 18}}, 15};
+    policy->timeouts[TIMEOUT_DNS] = 15 * SECOND;
+    policy->timeouts[TIMEOUT_CONNECT] = 30 * SECOND;
+    policy->timeouts[TIMEOUT_REQUEST] = 30 * SECOND;
+    policy->timeouts[TIMEOUT_RESPONSE] = 15 * MINUTE; /* models think in silence */
+    policy->timeouts[TIMEOUT_IDLE] = 60 * MINUTE;
+    policy->timeouts[TIMEOUT_KEEPALIVE] = 5 * MINUTE;
+    return policy;
+}
+
+/* Files the rule that is about to be added. */
+static void shelve(struct policy *policy, struct table *index, const char *key)
+{
+    struct shelf *shelf = table_get(index, span_of(key));
+
+    if (!shelf) {
+        shelf = arena_new(&policy->arena, sizeof(*shelf));
+        table_put(index, span_of(key), shelf);
+    }
+    *ARENA_PUSH(&policy->arena, shelf->numbers, shelf->count) = (uint32_t)policy->rule_count;
+}
+
+void policy_add(struct policy *policy, const struct rule *rule)
+{
+    const struct host_pattern *host = &rule->conditions[0].host;
+
+    assert(rule->conditions[0].kind == IF_HOST && !rule->conditions[0].negated);
+    if (host->match == HOST_EXACT || host->match == HOST_WITHIN)
+        shelve(policy, &policy->by_name, host->name);
+    if (host->match != HOST_EXACT)
+        shelve(policy, &policy->by_suffix, host->name);
+    policy->denies_addresses |= rule->action == ACTION_DENY && host->address.family;
+    policy->inspects |= rule_needs_request(rule);
+    *ARENA_PUSH(&policy->arena, policy->rules, policy->rule_count) = *rule;
+}
+
+void policy_warn(struct policy *policy, const char *place, const char *message)
+{
+    struct words *warnings = &policy->warnings;
+    struct span warning = span_of(arena_format(&policy->arena, "%s: %s", place, message));
+
+    /* A preset's rules all have one place. */
+    if (!warnings->count || !span_same(warnings->items[warnings->count - 1], warning))
+        *ARENA_PUSH(&policy->arena, warnings->items, warnings->count) = warning;
+}
+
+struct policy *policy_hold(struct policy *policy)
+{
+    policy->holders++;
+    return policy;
+}
+
+void policy_release(struct policy *policy)
+{
+    if (!policy || --policy->holders)
+        return;
+    table_free(&policy->by_name, NULL);
+    table_free(&policy->by_suffix, NULL);
+    arena_free(&policy->arena);
+    free(policy);
+}
+
+const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind)
+{
+    for (size_t i = 0; i < rule->condition_count; i++)
+        if (rule->conditions[i].kind == kind && !rule->conditions[i].negated)
+            return &rule->conditions[i];
+    return NULL;
+}
+
+bool rule_needs_request(const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->condition_count; i++)
+        if (rule->conditions[i].kind >= IF_METHOD && rule->conditions[i].kind <= IF_GIT)
+            return true;
+    return false;
+}
+
+bool host_pattern_matches(const struct host_pattern *pattern, const char *name)
+{
+    struct span text = span_of(name);
+
+    if (pattern->match == HOST_ANY)
+        return true;
+    if (span_is(text, pattern->name))
+        return pattern->match != HOST_BELOW;
+    return pattern->match != HOST_EXACT && span_ends(text, pattern->name) &&
+           span_ends(span_first(text, text.length - strlen(pattern->name)), ".");
+}
+
+bool ports_contain(const struct ports *ports, uint16_t port)
+{
+    for (size_t i = 0; i < ports->count; i++)
+        if (ports->items[i] == port)
+            return true;
+    return false;
+}
+
+static void add_lane(struct rule_walk *walk, const struct table *index, const char *key)
+{
+    const struct shelf *shelf = table_get(index, span_of(key));
+
+    if (!shelf)
+        return;
+    assert(walk->lane_count < COUNT(walk->lanes));
+    walk->lanes[walk->lane_count++] = (struct lane){shelf->numbers, shelf->numbers + shelf->count};
+}
+
+void rule_walk_start(struct rule_walk *walk, const struct policy *policy, const char *name)
+{
+    walk->policy = policy;
+    walk->lane_count = 0;
+    add_lane(walk, &policy->by_name, name);
+    add_lane(walk, &policy->by_suffix, "");
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
+        add_lane(walk, &policy->by_suffix, dot + 1);
+}
+
+void rule_walk_add_address(struct rule_walk *walk, const struct address *address)
+{
+    char text[ADDRESS_TEXT];
+
+    add_lane(walk, &walk->policy->by_name, address_format(address, text));
+}
+
+void rule_walk_add_below(struct rule_walk *walk, const char *name)
+{
+    add_lane(walk, &walk->policy->by_suffix, name);
+}
+
+const struct rule *rule_walk_next(struct rule_walk *walk)
+{
+    uint32_t first = UINT32_MAX;
+
+    for (const struct lane *lane = walk->lanes; lane < walk->lanes + walk->lane_count; lane++)
+        if (lane->next < lane->end && *lane->next < first)
+            first = *lane->next;
+    for (struct lane *lane = walk->lanes; lane < walk->lanes + walk->lane_count; lane++)
+        if (lane->next < lane->end && *lane->next == first)
+            lane->next++;
+    return first == UINT32_MAX ? NULL : &walk->policy->rules[first];
+}

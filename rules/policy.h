@@ -1,0 +1,148 @@
+/* A compiled policy: one ordered list of rules, each a conjunction of conditions. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/memory.h"
+#include "base/sha256.h"
+#include "base/table.h"
+#include "rules/url.h"
+
+enum host_match {
+    HOST_ANY,    /* "*" */
+    HOST_EXACT,  /* example.com, or an address */
+    HOST_BELOW,  /* *.example.com */
+    HOST_WITHIN, /* .example.com */
+};
+
+struct host_pattern {
+    enum host_match match;
+    const char *name;
+    struct address address; /* the family is 0 for a name */
+};
+
+struct ports {
+    uint16_t *items;
+    size_t count;
+};
+
+struct words {
+    struct span *items;
+    size_t count;
+};
+
+struct ranges {
+    struct range *items;
+    size_t count;
+};
+
+enum git_access {
+    GIT_NONE,
+    GIT_FETCH,
+    GIT_PUSH
+};
+
+enum condition_kind {
+    IF_HOST,
+    IF_PORT,
+    IF_SCHEME,
+    IF_METHOD, /* this and the next two need the request */
+    IF_PATH,
+    IF_GIT,
+    IF_ADDRESS_OPEN, /* needs the address */
+};
+
+struct condition {
+    enum condition_kind kind;
+    bool negated;
+    union {
+        struct host_pattern host;
+        struct ports ports;
+        unsigned schemes;
+        struct words words; /* methods, or path patterns */
+        enum git_access git;
+        bool allow_private;
+    };
+};
+
+enum action {
+    ACTION_DENY,
+    ACTION_ALLOW,
+    ACTION_OBSERVE, /* observe mode's last rule: passes what no other rule allows */
+};
+
+struct rule {
+    enum action action;
+    struct condition *conditions; /* the first is the host */
+    size_t condition_count;
+
+    const char *source; /* "policy.yaml:7", or the flag that made it */
+    const char *place;  /* the same with a column, for messages */
+    const char *text;   /* a short form of the rule; NULL if `source` says it all */
+};
+
+enum timeout {
+    TIMEOUT_DNS,
+    TIMEOUT_CONNECT,
+    TIMEOUT_REQUEST,
+    TIMEOUT_RESPONSE,
+    TIMEOUT_IDLE,
+    TIMEOUT_KEEPALIVE,
+    TIMEOUT_COUNT,
+};
+
+/* The keys under `timeouts`, then NULL. */
+extern const char *const TIMEOUT_NAMES[TIMEOUT_COUNT + 1];
+
+/* Once its loader has returned it, a policy never changes. */
+struct policy {
+    struct arena arena;
+    atomic_size_t holders;
+
+    struct rule *rules;
+    size_t rule_count;
+    struct table by_name;   /* "example.com" -> struct shelf */
+    struct table by_suffix; /* the same, for names below it; "" for every host */
+    bool denies_addresses;  /* a deny rule names an address */
+
+    bool observe;
+    bool inspect_all;
+    bool inspects; /* some connection may need the CA */
+    struct ranges opened, closed;
+    struct range pool;
+    int timeouts[TIMEOUT_COUNT]; /* milliseconds */
+
+    struct words warnings;
+    char sha256[SHA256_TEXT];
+};
+
+/* An empty policy with the default settings. It has one holder. */
+struct policy *policy_new(void);
+/* Appends a rule, whose parts must live in the policy's arena. */
+void policy_add(struct policy *policy, const struct rule *rule);
+void policy_warn(struct policy *policy, const char *place, const char *message);
+struct policy *policy_hold(struct policy *policy);
+void policy_release(struct policy *policy);
+
+/* The rule's first such condition that is not negated, or NULL. */
+const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind);
+bool rule_needs_request(const struct rule *rule);
+bool host_pattern_matches(const struct host_pattern *pattern, const char *name);
+bool ports_contain(const struct ports *ports, uint16_t port);
+
+/* Goes through the rules that the index holds for a host, in the policy's order. */
+struct rule_walk {
+    const struct policy *policy;
+    struct lane {
+        const uint32_t *next, *end;
+    } lanes[HOST_MAX_NAME / 2 + 5]; /* one for each suffix and each name */
+    size_t lane_count;
+};
+
+/* `name` is "" to get only the rules for every host. */
+void rule_walk_start(struct rule_walk *walk, const struct policy *policy, const char *name);
+/* Adds the rules that name exactly this address. At most twice, before the first step. */
+void rule_walk_add_address(struct rule_walk *walk, const struct address *address);
+/* Adds the rules for the names below `name`. At most once, before the first step. */
+void rule_walk_add_below(struct rule_walk *walk, const char *name);
+const struct rule *rule_walk_next(struct rule_walk *walk);

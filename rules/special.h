@@ -1,0 +1,16 @@
+/* What an address is set aside for, after IANA's special-purpose registries. */
+#pragma once
+
+#include "base/address.h"
+
+enum address_class {
+    ADDRESS_PUBLIC,
+    ADDRESS_PRIVATE,
+    ADDRESS_LOOPBACK,
+    ADDRESS_METADATA, /* link-local, and where clouds hand out credentials */
+    ADDRESS_RESERVED, /* all else that is not globally reachable, and multicast */
+};
+
+enum address_class special_class(const struct address *address);
+/* The IPv4 address that a packet to this IPv6 address may end up at, if there is one. */
+bool special_embedded(const struct address *address, struct address *ipv4);

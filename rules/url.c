@@ -1,0 +1,69 @@
+#include "rules/url.h"
+
+const char *scheme_name(enum scheme scheme)
+{
+    switch (scheme) {
+    case SCHEME_HTTP:
+        return "http";
+    case SCHEME_HTTPS:
+        return "https";
+    default:
+        return "tcp";
+    }
+}
+
+uint16_t scheme_default_port(enum scheme scheme)
+{
+    return scheme == SCHEME_HTTP ? 80 : scheme == SCHEME_HTTPS ? 443 : 0;
+}
+
+const char *url_cut_scheme(struct span *text, enum scheme *scheme)
+{
+    struct span name = span_first(*text, span_find(*text, ":/"));
+
+    *scheme = SCHEME_UNKNOWN;
+    if (!span_starts(span_after(*text, name.length), "://"))
+        return NULL;
+    *text = span_after(*text, name.length + 3);
+    for (unsigned bit = SCHEME_HTTP; bit <= SCHEME_TCP; bit <<= 1)
+        if (span_is_nocase(name, scheme_name(bit)))
+            *scheme = bit;
+    return *scheme ? NULL : "the scheme must be http, https or tcp";
+}
+
+const char *url_parse_path(struct span text, struct url *url)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        uint8_t byte = (uint8_t)text.data[i];
+        if (byte <= ' ' || byte == 0x7f)
+            return "the path or query has a space or a control character";
+        if (byte == '#')
+            return "a request must not have a fragment";
+    }
+    url->path = span_first(text, span_find(text, "?"));
+    url->query = span_after(text, url->path.length);
+    return NULL;
+}
+
+const char *url_parse(struct span text, struct url *url)
+{
+    const char *problem = url_cut_scheme(&text, &url->scheme);
+
+    if (problem || !url->scheme)
+        return problem ? problem : "a URL must begin with http://, https:// or tcp://";
+    struct span authority = span_first(text, span_find(text, "/?#"));
+    problem = host_parse_authority(authority, &url->host, &url->port);
+    if (problem)
+        return problem;
+    url->port_spelled = url->port != 0;
+    if (!url->port)
+        url->port = scheme_default_port(url->scheme);
+    if (url->scheme == SCHEME_TCP && (!url->port || text.length > authority.length))
+        return "a tcp:// URL has a host and a port, and nothing else";
+    return url_parse_path(span_after(text, authority.length), url);
+}
+
+uint16_t url_unusual_port(const struct url *url)
+{
+    return url->port == scheme_default_port(url->scheme) ? 0 : url->port;
+}

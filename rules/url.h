@@ -1,0 +1,36 @@
+/* Where a request is going. `postern check` and the proxy share this one parser. */
+#pragma once
+
+#include "rules/host.h"
+
+/* Bits, so that a rule can hold several. */
+enum scheme {
+    SCHEME_UNKNOWN = 0,
+    SCHEME_HTTP = 1,
+    SCHEME_HTTPS = 2,
+    SCHEME_TCP = 4,
+};
+
+struct url {
+    enum scheme scheme;
+    struct host host;
+    uint16_t port;
+    bool port_spelled;
+    struct span path;  /* as sent; may be empty */
+    struct span query; /* as sent, with its question mark; may be empty */
+};
+
+const char *scheme_name(enum scheme scheme);
+/* 0 if the scheme has none. */
+uint16_t scheme_default_port(enum scheme scheme);
+
+/* The parsers return NULL, or what is wrong. The URL then points into `text`. */
+
+/* Takes "SCHEME://" off the front of `text`; without one, the scheme is unknown. */
+const char *url_cut_scheme(struct span *text, enum scheme *scheme);
+const char *url_parse(struct span text, struct url *url);
+/* Sets only the path and the query. */
+const char *url_parse_path(struct span text, struct url *url);
+
+/* The port, or 0 if the scheme implies it. */
+uint16_t url_unusual_port(const struct url *url);

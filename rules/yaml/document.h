@@ -1,0 +1,56 @@
+/* YAML as a tree of lists, maps and text, with positions. Nothing else of YAML is accepted. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/span.h"
+
+enum {
+    DOCUMENT_MAX_DEPTH = 32,
+    DOCUMENT_MAX_NODES = 2000000
+};
+
+enum node_kind {
+    NODE_EMPTY,
+    NODE_TEXT,
+    NODE_LIST,
+    NODE_MAP
+};
+
+struct node {
+    enum node_kind kind;
+    const char *text;
+    struct node *first; /* a list's items; a map's keys, each followed by its value */
+    struct node *next;
+
+    const char *source;    /* the file, or the flag */
+    unsigned line, column; /* from 1; 0 for a flag */
+};
+
+/* Returns the root, which lives in `arena`, or NULL. Without `positions`, only `source` is cited.
+ */
+struct node *document_parse(struct span text, const char *source, bool positions,
+                            struct arena *arena, struct error *error);
+
+/* "policy.yaml:3:5" */
+const char *node_place(const struct node *node, struct arena *arena);
+/* Sets an error that begins with the node's place. Returns false. */
+bool node_error(const struct node *node, struct error *error, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/*
+ * Fills `values`, which is as long as `keys`, from a map; what is absent stays NULL.
+ * `keys` ends with NULL. Any other key, and one that is repeated, is an error.
+ */
+bool node_read_map(const struct node *map, const char *const *keys, const struct node **values,
+                   struct error *error);
+/* Sets `*index` to the node's place among `choices`, which ends with NULL. */
+bool node_read_choice(const struct node *node, const char *const *choices, size_t *index,
+                      struct error *error);
+bool node_read_text(const struct node *node, const char *what, struct error *error);
+
+/* Goes through a list, or through a single value as if it were a list of one. NULL is empty. */
+const struct node *node_first_item(const struct node *list);
+const struct node *node_next_item(const struct node *list, const struct node *item);
+#define NODE_FOREACH(item, list) \
+    for (const struct node *item = node_first_item(list); item; (item) = node_next_item(list, item))

@@ -1,0 +1,312 @@
+#include "rules/yaml/entry.h"
+
+#include <string.h>
+
+#include "rules/path.h"
+#include "rules/yaml/presets.h"
+
+enum {
+    MAX_METHOD = 32
+};
+
+enum key {
+    KEY_HOST,
+    KEY_PORTS,
+    KEY_METHODS,
+    KEY_PATHS,
+    KEY_EXCEPT,
+    KEY_GIT,
+    KEY_PRIVATE,
+    KEY_END
+};
+static const char *const KEYS[] = {"host",         "ports", "methods",       "paths",
+                                   "except_paths", "git",   "allow_private", NULL};
+
+/* One entry, whichever way it was written. */
+struct entry {
+    enum action action;
+    const char *text;
+    enum scheme scheme;
+    struct host_pattern host;
+    struct ports ports;
+    struct words methods, paths, except_paths;
+    enum git_access git;
+    bool allow_private;
+};
+
+static bool add_path(struct compiler *compiler, const struct node *node, struct span pattern,
+                     struct words *paths)
+{
+    struct arena *arena = &compiler->policy->arena;
+    struct span kept = {arena_copy(arena, pattern.data, pattern.length), pattern.length};
+    struct readings readings;
+    const char *problem = path_read_pattern(kept, arena, &readings);
+
+    if (problem)
+        return node_error(node, compiler->error, "\"%.*s\" is not a path pattern: %s",
+                          SPAN_ARGS(pattern), problem);
+    for (size_t i = 0; i < readings.count; i++)
+        *ARENA_PUSH(arena, paths->items, paths->count) = readings.paths[i];
+    return true;
+}
+
+static const char *parse_host_pattern(struct span text, struct arena *arena,
+                                      struct host_pattern *pattern)
+{
+    struct host host;
+
+    *pattern = (struct host_pattern){.match = HOST_ANY, .name = ""};
+    if (span_is(text, "*"))
+        return NULL;
+    pattern->match = span_starts(text, "*.")  ? HOST_BELOW
+                     : span_starts(text, ".") ? HOST_WITHIN
+                                              : HOST_EXACT;
+    if (pattern->match != HOST_EXACT)
+        span_cut(&text, '.', &(struct span){0});
+    if (span_contains(text, "*"))
+        return "a wildcard must be the whole first part of a name, as in \"*.example.com\"";
+    if (span_find(text, " ,") < text.length)
+        return "a host name has no spaces or commas; give each host a rule of its own";
+    const char *problem = host_parse(text, &host);
+    if (problem)
+        return problem;
+    if (host.address.family && pattern->match != HOST_EXACT)
+        return "an address cannot have a wildcard; ranges go under \"addresses\"";
+    pattern->name = arena_copy(arena, host.name, strlen(host.name));
+    pattern->address = host.address;
+    return NULL;
+}
+
+/* [SCHEME://]HOST[:PORT][/PATH] */
+static bool read_target(struct compiler *compiler, const struct node *node, struct entry *entry)
+{
+    struct arena *arena = &compiler->policy->arena;
+    struct range range;
+    uint16_t port = 0;
+
+    if (!node_read_text(node, "a host or a URL", compiler->error))
+        return false;
+    struct span text = span_trim(span_of(node->text));
+    const char *problem = url_cut_scheme(&text, &entry->scheme);
+    struct span host = span_first(text, span_find(text, "/"));
+    struct span path = span_after(text, host.length);
+
+    if (path.length && !range_parse(text, &range))
+        problem = "a range is not a host; it goes under \"addresses\", or after --allow-address";
+    if (!problem)
+        problem = host_cut_port(&host, &port);
+    if (!problem)
+        problem = parse_host_pattern(host, arena, &entry->host);
+    if (problem)
+        return node_error(node, compiler->error, "\"%s\" is not a rule: %s", node->text, problem);
+    entry->text = node->text;
+    if (port)
+        *ARENA_PUSH(arena, entry->ports.items, entry->ports.count) = port;
+    if (span_is(path, "/"))
+        policy_warn(
+            compiler->policy, node_place(node, compiler->scratch),
+            "this matches only the path \"/\"; drop the last slash to match the whole host");
+    return !path.length || add_path(compiler, node, path, &entry->paths);
+}
+
+/* An empty list would match nothing, while leaving the key out matches everything. */
+static bool check_list(struct compiler *compiler, const struct node *list)
+{
+    return !list || node_first_item(list) ||
+           node_error(list, compiler->error, "this list is empty; fill it in, or remove the key");
+}
+
+static bool read_ports(struct compiler *compiler, const struct node *list, struct ports *ports)
+{
+    if (list && ports->count)
+        return node_error(list, compiler->error, "the host already has a port; keep one of them");
+    NODE_FOREACH (item, list) {
+        uint16_t *port = ARENA_PUSH(&compiler->policy->arena, ports->items, ports->count);
+        if (item->kind != NODE_TEXT || !port_parse(span_of(item->text), port))
+            return node_error(item, compiler->error, "a port must be a number from 1 to 65535");
+    }
+    return check_list(compiler, list);
+}
+
+static bool read_methods(struct compiler *compiler, const struct node *list, struct words *methods)
+{
+    struct arena *arena = &compiler->policy->arena;
+
+    NODE_FOREACH (item, list) {
+        if (!node_read_text(item, "a method", compiler->error))
+            return false;
+        char *method = arena_copy(arena, item->text, strlen(item->text));
+        size_t length = 0;
+        for (; ascii_is_alnum(method[length]) || method[length] == '-'; length++)
+            if (method[length] >= 'a')
+                method[length] -= 'a' - 'A';
+        if (!length || method[length] || length > MAX_METHOD || strcmp(method, "CONNECT") == 0)
+            return node_error(item, compiler->error,
+                              "\"%s\" is not a method that a rule can name; write a list such as "
+                              "[GET, HEAD]",
+                              item->text);
+        *ARENA_PUSH(arena, methods->items, methods->count) = span_of(method);
+    }
+    return check_list(compiler, list);
+}
+
+static bool read_paths(struct compiler *compiler, const struct node *list, struct words *paths)
+{
+    if (list && paths->count)
+        return node_error(list, compiler->error, "the host already has a path; keep one of them");
+    NODE_FOREACH (item, list)
+        if (!node_read_text(item, "a path", compiler->error) ||
+            !add_path(compiler, item, span_of(item->text), paths))
+            return false;
+    return check_list(compiler, list);
+}
+
+static bool read_options(struct compiler *compiler, const struct node *const *values,
+                         struct entry *entry)
+{
+    static const char *const accesses[] = {"fetch", "push", NULL};
+    static const char *const booleans[] = {"false", "true", NULL};
+    size_t index = 0;
+
+    if (values[KEY_GIT]) {
+        if (!node_read_choice(values[KEY_GIT], accesses, &index, compiler->error))
+            return false;
+        if (values[KEY_METHODS])
+            return node_error(values[KEY_METHODS], compiler->error,
+                              "\"git\" decides the methods; put these in a rule of their own");
+        entry->git = index ? GIT_PUSH : GIT_FETCH;
+    }
+    if (values[KEY_PRIVATE]) {
+        if (!node_read_choice(values[KEY_PRIVATE], booleans, &index, compiler->error))
+            return false;
+        if (entry->action == ACTION_DENY)
+            return node_error(values[KEY_PRIVATE], compiler->error,
+                              "\"allow_private\" means nothing in a denial; remove it");
+        entry->allow_private = index;
+    }
+    return true;
+}
+
+static bool read_map(struct compiler *compiler, const struct node *node, struct entry *entry)
+{
+    const struct node *values[KEY_END] = {0};
+    const struct node *key = node->first;
+
+    /* YAML reads "2001:db8::" and "example.com: 443" as a key and a value. */
+    if (key && key->kind == NODE_TEXT && strpbrk(key->text, ".:"))
+        return node_error(key, compiler->error,
+                          "a colon makes this a key; remove the space after it, or put quotes "
+                          "round the rule (an IPv6 address also needs brackets)");
+    if (key && key->kind == NODE_TEXT && strcmp(key->text, "preset") == 0)
+        return node_error(key, compiler->error, "write preset:NAME without a space");
+    if (!node_read_map(node, KEYS, values, compiler->error))
+        return false;
+    if (!values[KEY_HOST])
+        return node_error(node, compiler->error,
+                          "this rule has no host; add \"host: NAME\", or host: \"*\" for all");
+    return read_target(compiler, values[KEY_HOST], entry) &&
+           read_ports(compiler, values[KEY_PORTS], &entry->ports) &&
+           read_methods(compiler, values[KEY_METHODS], &entry->methods) &&
+           read_paths(compiler, values[KEY_PATHS], &entry->paths) &&
+           read_paths(compiler, values[KEY_EXCEPT], &entry->except_paths) &&
+           read_options(compiler, values, entry);
+}
+
+static bool read_entry(struct compiler *compiler, const struct node *node, struct entry *entry)
+{
+    if (!(node->kind == NODE_MAP ? read_map : read_target)(compiler, node, entry))
+        return false;
+    if (entry->scheme == SCHEME_TCP && !entry->ports.count)
+        return node_error(node, compiler->error,
+                          "a tcp:// rule needs a port, as in tcp://db.example.com:5432");
+    if (entry->scheme == SCHEME_TCP &&
+        (entry->methods.count || entry->paths.count || entry->except_paths.count || entry->git))
+        return node_error(node, compiler->error,
+                          "a tcp:// rule has no requests to match; use https:// or http://");
+    if (entry->action == ACTION_ALLOW && !entry->ports.count) {
+        struct arena *arena = &compiler->policy->arena;
+        for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_HTTPS; scheme <<= 1)
+            if (!entry->scheme || entry->scheme == scheme)
+                *ARENA_PUSH(arena, entry->ports.items, entry->ports.count) =
+                    scheme_default_port(scheme);
+    }
+    return true;
+}
+
+/* `node` is where the operator wrote it. */
+static void add_rule(struct compiler *compiler, const struct entry *entry, const struct node *node)
+{
+    struct arena *arena = &compiler->policy->arena;
+    bool allows = entry->action != ACTION_DENY;
+    struct condition conditions[IF_ADDRESS_OPEN + 2];
+    struct condition *next = conditions;
+
+    *next++ = (struct condition){IF_HOST, .host = entry->host};
+    if (entry->ports.count)
+        *next++ = (struct condition){IF_PORT, .ports = entry->ports};
+    if (allows && entry->scheme != SCHEME_TCP)
+        *next++ = (struct condition){
+            IF_SCHEME, .schemes = entry->scheme ? entry->scheme : SCHEME_HTTP | SCHEME_HTTPS};
+    if (entry->methods.count)
+        *next++ = (struct condition){IF_METHOD, .words = entry->methods};
+    if (entry->paths.count)
+        *next++ = (struct condition){IF_PATH, .words = entry->paths};
+    if (entry->except_paths.count)
+        *next++ = (struct condition){IF_PATH, .negated = true, .words = entry->except_paths};
+    if (entry->git)
+        *next++ = (struct condition){IF_GIT, .git = entry->git};
+    if (allows)
+        *next++ = (struct condition){IF_ADDRESS_OPEN, .allow_private = entry->allow_private};
+
+    struct rule *rule = ARENA_PUSH(compiler->scratch, compiler->rules, compiler->rule_count);
+    rule->action = entry->action;
+    rule->condition_count = (size_t)(next - conditions);
+    rule->conditions = (void *)arena_copy(arena, conditions, rule->condition_count * sizeof(*next));
+    rule->source = rule->place = node_place(node, arena);
+    if (node->line) {
+        rule->source = arena_format(arena, "%s:%u", node->source, node->line);
+        rule->text = arena_copy(arena, entry->text, strlen(entry->text));
+    }
+}
+
+static bool compile_preset(struct compiler *compiler, const struct node *node, enum action action)
+{
+    struct error problem;
+    const struct preset *preset = preset_find(node->text + strlen("preset:"), &problem);
+
+    if (!preset)
+        return node_error(node, compiler->error, "%s", problem.text);
+    const struct node *list = document_parse(span_of(preset->rules), node->text, true,
+                                             compiler->scratch, compiler->error);
+    NODE_FOREACH (item, list) {
+        struct entry entry = {.action = action};
+        if (!read_entry(compiler, item, &entry))
+            return false;
+        /* A preset allows only reading, but to deny one is to deny writing there as well. */
+        if (action == ACTION_DENY)
+            entry = (struct entry){.action = action, .host = entry.host, .paths = entry.paths};
+        entry.text = node->text;
+        add_rule(compiler, &entry, node);
+    }
+    return list != NULL;
+}
+
+bool entry_compile(struct compiler *compiler, const struct node *node, enum action action)
+{
+    struct entry entry = {.action = action};
+
+    if (node->kind == NODE_TEXT && span_starts(span_of(node->text), "preset:"))
+        return compile_preset(compiler, node, action);
+    if (!read_entry(compiler, node, &entry))
+        return false;
+    add_rule(compiler, &entry, node);
+    return true;
+}
+
+void entry_compile_observer(struct compiler *compiler, const struct node *node)
+{
+    struct entry entry = {
+        .action = ACTION_OBSERVE, .text = "mode: observe", .host = {.match = HOST_ANY, .name = ""}};
+
+    add_rule(compiler, &entry, node);
+}

@@ -1,0 +1,31 @@
+/* Builds a policy from a YAML file, from flags, or from both. */
+#pragma once
+
+#include "base/error.h"
+#include "rules/policy.h"
+
+enum {
+    POLICY_MAX_BYTES = 16 * 1024 * 1024
+};
+
+struct policy_flag {
+    enum {
+        FLAG_ALLOW,
+        FLAG_DENY,
+        FLAG_ALLOW_ADDRESS,
+        FLAG_INSPECT_ALL
+    } kind;
+    const char *value;
+};
+
+struct policy_sources {
+    const char *file; /* may be NULL */
+    struct policy_flag *flags;
+    size_t flag_count;
+};
+
+/* The caller holds the result, which is NULL on an error. */
+struct policy *policy_load(const struct policy_sources *sources, struct error *error);
+/* The same, with the file's contents already read. */
+struct policy *policy_compile(const struct policy_sources *sources, struct span text,
+                              struct error *error);

@@ -1,0 +1,138 @@
+"""Puts the lab together, and runs commands in it: by default as an ordinary user."""
+import collections
+import itertools
+import os
+import pathlib
+import shutil
+import subprocess
+
+from . import audit, dns, network, origins, packages, pki
+from .sandbox import Sandbox, check_for_faults
+
+Result = collections.namedtuple("Result", "status out err log")
+
+CANARY_PORT = 2222
+USER = 65534
+SYSTEM_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+JAVA_STORE = "/etc/ssl/certs/java/cacerts"
+
+
+class Lab:
+    def __init__(self):
+        self.internet = network.build()
+        self.host = open("/proc/self/ns/net")
+        self.root = pathlib.Path(os.environ["POSTERN_LAB"])
+        self.postern = str(next(self.root.glob("installed/**/bin/postern")))
+        self.numbers = itertools.count()
+        # Without real root there is one id only, and a user namespace makes it an ordinary one.
+        self.has_users = int(pathlib.Path("/proc/self/uid_map").read_text().split()[2]) > USER
+        self.as_user = (["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+                        if self.has_users else
+                        ["unshare", f"--map-user={USER}", f"--map-group={USER}"])
+        os.umask(0o022)
+
+        self.authority = pki.Authority(self.root, "lab root")
+        self.configure_host()
+        self.dns = dns.NameServer(self.internet)
+        self.web = origins.Web(self.internet, self.authority, self.root / "git")
+        self.web.files.update(packages.pypi())
+        self.canary = origins.Canary(self.internet, CANARY_PORT)
+        self.host_canary = origins.Canary(self.host, CANARY_PORT)
+        self.sandboxes, self.listeners = [], []
+        self.reset()
+
+    def replace(self, path, content):
+        """Changes a file of the host, in the lab's mount namespace only."""
+        target, copy = pathlib.Path(os.path.realpath(path)), self.root / os.path.basename(path)
+        copy.write_bytes(content)
+        if target.is_relative_to("/run"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+        network.shell(f"mount --bind {copy} {target}")
+
+    def configure_host(self):
+        network.shell("mount -t tmpfs -o mode=755 run /run")
+        self.replace("/etc/resolv.conf",
+                     f"nameserver {network.NAME_SERVER}\nsearch corp.test\n".encode())
+        self.replace("/etc/hosts",
+                     f"127.0.0.1 localhost\n{network.PUBLIC2} listed.test\n".encode())
+        self.replace(SYSTEM_BUNDLE, self.authority.pem)
+
+    def trust_in_java(self):
+        store = self.root / "java-store"
+        network.shell(f"keytool -importcert -noprompt -storetype JKS -keystore {store} "
+                      f"-storepass changeit -alias lab -file {SYSTEM_BUNDLE} 2>/dev/null")
+        self.replace(JAVA_STORE, store.read_bytes())
+
+    def reset(self):
+        """Between tests: ends what was started, forgets what was seen, and makes a new home."""
+        sandboxes, self.sandboxes = self.sandboxes, []
+        while self.listeners:
+            self.listeners.pop().close()
+        for part in (self.dns, self.web, self.canary, self.host_canary):
+            part.reset()
+        self.home = self.root / f"home-{next(self.numbers)}"
+        self.home.mkdir()
+        self.give_to_user(self.home)
+        for sandbox in sandboxes:
+            sandbox.finish()
+        for old in self.root.glob("home-*"):
+            if old != self.home:
+                shutil.rmtree(old, ignore_errors=True)
+
+    def give_to_user(self, path):
+        if self.has_users:
+            os.chown(path, USER, USER)
+
+    def write(self, name, content):
+        path = self.home / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        self.give_to_user(path)
+        return str(path)
+
+    def options(self, env=None):
+        """For subprocess: a clean environment, and the home directory."""
+        path = f"{os.path.dirname(self.postern)}:{network.PATH}"
+        return {"cwd": self.home,
+                "env": {"PATH": path, "HOME": str(self.home), "LANG": "C.UTF-8", **(env or {})}}
+
+    def execute(self, command, root=False, env=None, **options):
+        """Runs a list of words, or a shell script, without postern."""
+        words = ["sh", "-c", command] if isinstance(command, str) else command
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(([] if root else self.as_user) + words, capture_output=True,
+                              text=True, errors="replace", timeout=120,
+                              **{**self.options(env), **options})
+        check_for_faults(done.stderr)
+        return Result(done.returncode, done.stdout, done.stderr, None)
+
+    def run_words(self, flags, policy, audit_path):
+        policy_flags = ["--policy", self.write("policy.yaml", policy)] if policy else []
+        return [self.postern, "run", "--audit", str(audit_path), *policy_flags, *flags, "--"]
+
+    def new_log_path(self):
+        return self.home / f"audit-{next(self.numbers)}.jsonl"
+
+    def run(self, command, *flags, policy=None, **options):
+        """The same under `postern run`."""
+        words = ["sh", "-c", command] if isinstance(command, str) else command
+        path = self.new_log_path()
+        result = self.execute(self.run_words(flags, policy, path) + words, **options)
+        return result._replace(log=audit.parse(path.read_bytes()) if path.exists() else None)
+
+    def sandbox(self, *flags, policy=None, audit_path=None, env=None, root=False):
+        path = audit_path or self.new_log_path()
+        words = ([] if root else self.as_user) + self.run_words(flags, policy, path)
+        self.sandboxes.append(Sandbox(words, path, **self.options(env)))
+        return self.sandboxes[-1]
+
+    def origin(self, handle, tls=False, namespace=None):
+        """A scripted origin on a port of its own, on the internet unless `namespace` says."""
+        def secure(connection):
+            with origins.accept_tls(connection, self.authority) as wrapped:
+                handle(wrapped)
+
+        self.listeners.append(origins.Listener(namespace or self.internet,
+                                               secure if tls else handle))
+        return self.listeners[-1]
