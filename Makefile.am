@@ -62,10 +62,13 @@ deploy/apparmor/postern: deploy/apparmor/postern.in Makefile
 
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
-unit_tests_SOURCES =
+unit_tests_SOURCES = \
+	tests/unit/audit.c tests/unit/base.c tests/unit/engine.c tests/unit/http.c tests/unit/main.c \
+	tests/unit/names.c tests/unit/unit.h tests/unit/wire.c
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests
 endif
 
-dist_doc_DATA = README.md
+dist_doc_DATA = README.md \
+	docs/audit-log.md docs/development.md docs/policy.md docs/run.md docs/security.md
 EXTRA_DIST = deploy/apparmor/postern.in

@@ -46,7 +46,8 @@ bool spelling_suggest(struct error *error, const char *word, const char *const *
             nearest = choices[i];
         }
     }
-    if (nearest)
+    /* Of two choices, a guess may be the opposite of what was meant: "pull" is near "push". */
+    if (nearest && choices[1] && choices[2])
         return error_append(error, "; did you mean \"%s\"?", nearest);
     for (size_t i = 0; choices[i]; i++)
         error_append(error, "%s%s", !i ? "; use " : choices[i + 1] ? ", " : " or ", choices[i]);

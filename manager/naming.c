@@ -1,6 +1,7 @@
 #include "manager/naming.h"
 
 #include <limits.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/door.h"
@@ -39,8 +40,12 @@ void naming_furnish(const struct range *pool, struct view *view, struct arena *a
     char text[ADDRESS_TEXT], machine[HOST_NAME_MAX + 1] = "";
     struct buffer content = {0};
 
-    /* Without a search line, glibc would take a domain from the machine's name. */
-    buffer_format(&content, "nameserver %s\nsearch .\n", address_format(&server, text));
+    gethostname(machine, sizeof(machine) - 1);
+    buffer_format(&content, "nameserver %s\n", address_format(&server, text));
+    /* Or glibc would search the domain in the machine's name. It costs a repeat of failed queries.
+     */
+    if (strchr(machine, '.'))
+        buffer_add_text(&content, "search .\n");
     replace(view, arena, "resolv.conf", &content);
 
     write_switch(&content);
@@ -48,7 +53,6 @@ void naming_furnish(const struct range *pool, struct view *view, struct arena *a
 
     /* The host's entries would give real addresses, which the fence rejects. The proxy uses them.
      */
-    gethostname(machine, sizeof(machine) - 1);
     buffer_format(&content,
                   "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 %s\n",
                   machine);

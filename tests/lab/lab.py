@@ -4,6 +4,7 @@ import itertools
 import os
 import pathlib
 import shutil
+import socket
 import subprocess
 
 from . import audit, dns, network, origins, packages, pki
@@ -51,6 +52,7 @@ class Lab:
         network.shell(f"mount --bind {copy} {target}")
 
     def configure_host(self):
+        socket.sethostname("lab")
         network.shell("mount -t tmpfs -o mode=755 run /run")
         self.replace("/etc/resolv.conf",
                      f"nameserver {network.NAME_SERVER}\nsearch corp.test\n".encode())

@@ -1,0 +1,22 @@
+import pytest
+
+pytest.register_assert_rewrite("lab")
+
+from lab.lab import Lab  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def whole_lab():
+    return Lab()
+
+
+@pytest.fixture
+def lab(whole_lab):
+    yield whole_lab
+    whole_lab.reset()
+
+
+@pytest.fixture
+def real_root(lab):
+    if not lab.has_users:
+        pytest.skip("needs more than one user id; run the tests as root")

@@ -1,0 +1,208 @@
+"""`postern check` and `postern presets`, and what they say about a policy."""
+import csv
+import ipaddress
+import json
+import os
+import pathlib
+import re
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+def check(lab, policy, *words):
+    lab.write("p.yaml", policy)
+    return lab.execute(["postern", "check", "--policy", "p.yaml", *words])
+
+
+def verdicts(result):
+    return [line.split()[0] for line in result.out.splitlines()]
+
+
+def test_each_url_gets_a_line_that_names_the_rule(lab):
+    result = check(lab, "allow:\n  - .a.test\ndeny:\n  - x.a.test\n", "--allow", "b.test",
+                   "https://a.test/", "http://b.test", "https://x.a.test/", "http://c.test:81/", "a")
+    assert (result.status, result.err) == (1, "")
+    assert result.out.splitlines() == [
+        "allow https://a.test/ by .a.test (p.yaml:2)",
+        "allow http://b.test by --allow b.test",
+        "deny https://x.a.test/ [deny-rule] a deny rule matches it, namely x.a.test (p.yaml:4); "
+        "to allow it, remove or narrow that rule",
+        "deny http://c.test:81/ [no-rule] no rule allows it; to allow it, add --allow c.test:81",
+        "deny a [bad-request] the request is malformed (a URL must begin with http://, https:// or "
+        "tcp://)"]
+    assert not lab.dns.asked and not lab.web.connections
+
+
+def test_method_address_and_json(lab):
+    policy = "allow: [{host: a.test, methods: [post]}]"
+    assert check(lab, policy, "--method", "POST", "https://a.test/").status == 0
+    assert check(lab, policy, "https://a.test/").status == 1
+    result = check(lab, policy, "--json", "--method=POST", "--address", "10.1.2.3", "https://a.test/")
+    assert json.loads(result.out) == {
+        "url": "https://a.test/", "verdict": "deny", "reason": "private-address",
+        "why": "its address 10.1.2.3 is not public", "fix": "add --allow-address 10.1.2.3"}
+
+
+@pytest.mark.parametrize("words", [["check", "--address", "a.test"], ["check", "--method", "a b"],
+                                   ["check", "--squid-conf", "x"], ["check", "--policy", "."],
+                                   ["presets", "npm"], ["presets", "go", "go"], ["serve"], []])
+def test_bad_usage_is_status_2(lab, words):
+    result = lab.execute(["postern", *words])
+    assert (result.status, result.out) == (2, "") and result.err
+
+
+@pytest.mark.parametrize("words", [["--help"], ["--version"], ["run", "--help"], ["check", "-h"],
+                                   ["presets", "--help"]])
+def test_help(lab, words):
+    result = lab.execute(["postern", *words])
+    assert (result.status, result.err) == (0, "") and "postern" in result.out
+
+
+@pytest.mark.parametrize("policy", ["", "# nothing\n", "allow:\n", "allow: []\n", "---\n", "{}"])
+def test_an_empty_policy_denies_everything(lab, policy):
+    assert check(lab, policy).out == "the policy is valid and has 0 rules\n"
+    assert verdicts(check(lab, policy, "https://a.test/", "tcp://a.test:22")) == ["deny"] * 2
+
+
+@pytest.mark.parametrize("policy, place, advice", [
+    ("alow: []", "1:1", 'did you mean "allow"?'),
+    ("allow: []\nallow: []", "2:1", "is repeated; merge the two"),
+    ("allow:\n  - host: a.test\n    path: [/a]", "3:5", 'did you mean "paths"?'),
+    ("allow:\n  - *.a.test", "2:5", "put quotes round a value that begins with *"),
+    ("allow:\n  - *", "2:5", "put quotes"),
+    ("allow:\n  - *name", "2:5", "put quotes"),
+    ("allow:\n  - !bad.test", "2:5", 'under "deny"'),
+    ("allow: &a []", "1:8", "anchors and tags are not supported"),
+    ("allow:\n  - 2001:db8::", "2:5", "needs brackets"),
+    ("allow:\n  - [::1]:443", "2:", "put quotes"),
+    ("allow:\n  - a.test: 443", "2:5", "remove the space"),
+    ("allow:\n  - preset: pypi", "2:5", "without a space"),
+    ("allow:\n  - preset:pipy", "2:5", 'did you mean "pypi"?'),
+    ("allow:\n\t- a.test", "2:1", "indent with spaces"),
+    ("allow:\n  - \"a.test\\0\"", "2:5", "NUL"),
+    ("allow:\n  -\n", "2:4", "remove the line"),
+    ("allow: [a.test]\n---\ndeny: []", "2:1", "one document"),
+    ("- a.test", "1:1", '"allow: ..."'),
+    ("allow: " + "[" * 5000, "1:39", "nested over 32 deep"),
+    ("allow: [\"*.com\"]", "1:9", "whole top-level domain"),
+    ("allow: [a*.test]", "1:9", "whole first part"),
+    ("allow: [10.0.0.0/8]", "1:9", '"addresses"'),
+    ("allow: [127.1]", "1:9", "four decimal numbers"),
+    ("allow: ['ftp://a.test']", "1:9", "http, https or tcp"),
+    ("allow: ['tcp://a.test']", "1:9", "needs a port"),
+    ("allow: ['https://a.test/x?y']", "1:9", "queries and fragments are not matched"),
+    ("allow: [{host: a.test, paths: []}]", "1:31", "this list is empty"),
+    ("allow: [{host: a.test, methods: }]", "1:", "this list is empty"),
+    ("allow: [{host: a.test, paths: [x]}]", "1:32", "begin with a slash"),
+    ("allow: [{host: a.test, git: pull}]", "1:29", "fetch or push"),
+    ("allow: [{paths: [/a]}]", "1:9", "has no host"),
+    ("deny: [{host: a.test, allow_private: true}]", "1:38", "means nothing in a denial"),
+    ("allow: ['tcp://a.test:443', 'https://a.test/x']", "1:9", "p.yaml:1:29 could not be enforced"),
+    ("allow: ['tcp://*:22']\ndeny: [a.test/x]", "1:9", "p.yaml:2:8 could not be enforced"),
+    ("allow: ['tcp://b.a.test:80', '.a.test/x']", "1:9", "could not be enforced"),
+    ("addresses: {allow: [10.1.0.1/16]}", "1:21", "not the first address"),
+    ("mode: observ", "1:7", "use enforce or observe"),
+    ("inspect: true", "1:10", "use auto or all"),
+    ("version: 2\nfuture: 1", "1:10", "version: 1"),
+    ("timeouts: {idle: 30}", "1:18", "such as 500ms"),
+    ("dns: {pool: 'fd00::/64'}", "1:13", "IPv4"),
+    *((f"{key}: {{}}", "1:1", "cannot enforce") for key in (
+        "upstream", "limits", "secrets", "packages")),
+    ("allow:\n  - b\xfccher.test".encode("latin-1"), "2:", "UTF-8"),
+])
+def test_an_error_gives_the_place_and_the_fix(lab, policy, place, advice):
+    result = check(lab, policy, "https://a.test/")
+    assert (result.status, result.out) == (2, "")
+    assert result.err.startswith(f"postern: p.yaml:{place}") and advice in result.err
+
+
+def test_a_policy_over_the_limit_is_refused(lab):
+    assert "larger than 16 MiB" in lab.execute("postern check --policy /dev/zero").err
+
+
+@pytest.mark.parametrize("policy, warning, verdict", [
+    ("allow: [a.test]\ndeny: ['*']", "1:9: this rule can never match", "deny"),
+    ("allow: [a.test, '*.co.uk']", "1:17: anyone can get a name below co.uk", "allow"),
+    ("allow: ['https://a.test/']", '1:9: this matches only the path "/"', "allow"),
+    ("addresses: {allow: [127.0.0.0/8]}", "1:21: a range never opens loopback", "deny")])
+def test_warnings(lab, policy, warning, verdict):
+    result = check(lab, policy, "https://a.test/")
+    assert result.err.startswith(f"postern: warning: p.yaml:{warning}")
+    assert verdicts(result) == [verdict]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_encodings_and_line_ends_make_no_difference(lab, encoding, newline):
+    good = "# ü\nallow:\n  - bücher.test\n  - host: a.test\n    paths: [/ü/**]\n"
+    urls = ["https://xn--bcher-kva.test/", "https://a.test/%C3%BC/x", "https://a.test/u"]
+    assert verdicts(check(lab, good, *urls)) == ["allow", "allow", "deny"]
+    for text in good, good + "    oops: 1\n":
+        assert check(lab, text.replace("\n", newline).encode(encoding), *urls) == check(
+            lab, text, *urls)
+
+
+def test_a_hundred_thousand_rules_load(lab):
+    policy = "allow:\n" + "".join(f"  - .n{n}.test\n" for n in range(100000))
+    assert check(lab, policy, "https://x.n99999.test/").out.endswith("(p.yaml:100001)\n")
+
+
+PRESETS = {
+    "pypi": (["GET https://pypi.org/simple/a/", "GET https://files.pythonhosted.org/packages/a"],
+             ["POST https://pypi.org/legacy/", "GET https://upload.pypi.org/legacy/"]),
+    "crates": (["GET https://index.crates.io/se/rd/serde", "GET https://static.crates.io/crates/a",
+                "GET https://crates.io/api/v1/crates/a/1.0.0/download"],
+               ["PUT https://crates.io/api/v1/crates/new"]),
+    "go": (["GET https://proxy.golang.org/a/@v/list", "GET https://sum.golang.org/latest",
+            "GET https://storage.googleapis.com/proxy-golang-org-prod/a.zip"],
+           ["GET https://storage.googleapis.com/other-bucket/a"]),
+    "github": (["GET https://github.com/a/b.git/info/refs?service=git-upload-pack",
+                "POST https://github.com/a/b.git/git-upload-pack", "GET https://api.github.com/a"],
+               ["POST https://github.com/a/b.git/git-receive-pack", "POST https://api.github.com/gists",
+                "POST https://github.com/a/b/git-receive-pack;/git-upload-pack"]),
+    "huggingface": (["HEAD https://huggingface.co/a/b/resolve/main/c", "GET https://cdn-lfs.hf.co/a",
+                     "POST https://huggingface.co/api/models/a/b/paths-info/main"],
+                    ["POST https://huggingface.co/api/models/a/b/commit/main",
+                     "GET https://huggingface.co/api/models/a/b/xet-write-token/main"]),
+}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_reads_and_never_writes_and_prints_as_a_policy(lab, name):
+    printed = lab.execute(["postern", "presets", name]).out
+    for status, requests in enumerate(PRESETS[name]):
+        for method, url in map(str.split, requests):
+            for policy in printed, f"allow: [preset:{name}]":
+                result = check(lab, policy, "--method", method, url)
+                assert (result.status, result.err) == (status, ""), url
+    assert check(lab, f"allow: ['*']\ndeny: [preset:{name}]", "--method", "PUT",
+                 PRESETS[name][0][0].split()[1]).status == 1
+
+
+def test_presets_are_listed(lab):
+    assert verdicts(lab.execute(["postern", "presets"])) == list(PRESETS)
+
+
+def test_the_manuals_policies_load(lab):
+    policies = [policy for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+                for policy in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.S)]
+    assert len(policies) >= 2
+    for policy in policies:
+        assert check(lab, policy).err == ""
+
+
+def test_addresses_are_public_exactly_as_ianas_registries_say(lab):
+    folder = pathlib.Path(os.environ.get("IANA_REGISTRIES", ROOT / "absent"))
+    rows = [row for path in folder.glob("iana-ipv?-special-registry*.csv")
+            for row in csv.DictReader(path.open())]
+    if not rows:
+        pytest.skip("set IANA_REGISTRIES to a folder with IANA's two special-purpose CSV files")
+    blocks = {ipaddress.ip_network(block.split()[0]): row["Globally Reachable"].startswith("True")
+              for row in rows for block in row["Address Block"].split(",")}
+    del blocks[ipaddress.ip_network("64:ff9b::/96")]  # the embedded address decides
+    for address in [end for block in blocks for end in (block[0], block[-1])]:
+        narrowest = max((block for block in blocks if address in block), key=lambda b: b.prefixlen)
+        result = check(lab, "allow: ['*']", "--address", str(address), "https://a.test/")
+        assert (result.status == 0) == blocks[narrowest], address

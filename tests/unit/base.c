@@ -1,0 +1,112 @@
+#include <stdio.h>
+
+#include "base/address.h"
+#include "base/cursor.h"
+#include "base/json.h"
+#include "base/table.h"
+#include "tests/unit/unit.h"
+
+TEST(numbers_are_digits_only_and_never_overflow)
+{
+    static const char *const bad[] = {"", "+1", "-1", " 1", "1 ", "0x1", "18446744073709551616"};
+    uint64_t number;
+
+    assert_true(span_to_number(span_of("18446744073709551615"), UINT64_MAX, &number));
+    assert_int_equal(number, UINT64_MAX);
+    assert_false(span_to_number(span_of("256"), 255, &number));
+    for (size_t i = 0; i < COUNT(bad); i++)
+        assert_false(span_to_number(span_of(bad[i]), UINT64_MAX, &number));
+}
+
+TEST(a_cursor_stays_failed)
+{
+    struct cursor cursor = {BYTES("\0\2ab\5c")};
+
+    assert_span(cursor_vector(&cursor, 2).rest, "ab");
+    assert_true(cursor_vector(&cursor, 1).failed);
+    assert_int_equal(cursor_number(&cursor, 1), 0);
+    assert_false(cursor_finished(&cursor));
+}
+
+TEST(a_buffer_is_a_queue)
+{
+    struct buffer buffer = {0};
+    uint8_t next_in = 0, next_out = 0;
+
+    for (int round = 0; round < 2000; round++) {
+        for (uint32_t count = chance(900); count; count--)
+            buffer_add_byte(&buffer, (char)next_in++);
+        struct span taken = span_first(buffer_span(&buffer), chance(900));
+        for (size_t i = 0; i < taken.length; i++)
+            assert_int_equal((uint8_t)taken.data[i], next_out++);
+        buffer_consume(&buffer, taken.length);
+    }
+    buffer_free(&buffer);
+}
+
+TEST(a_table_keeps_what_it_is_given)
+{
+    static int values[5000];
+    struct table table = {0};
+    char key[16];
+
+    for (int i = 0; i < 5000; i++) {
+        snprintf(key, sizeof(key), "%d", i);
+        table_put(&table, span_of(key), &values[i]);
+        if (i % 3 == 0)
+            table_remove(&table, span_of(key));
+    }
+    for (int i = 0; i < 5000; i++) {
+        snprintf(key, sizeof(key), "%d", i);
+        assert_ptr_equal(table_get(&table, span_of(key)), i % 3 ? &values[i] : NULL);
+    }
+    table_free(&table, NULL);
+}
+
+TEST(json_is_ascii_whatever_the_bytes)
+{
+    struct buffer out = {0};
+
+    json_string(&out, BYTES("a\"\\\n\0\x7f\xc3\xbc\xf0\x9f\x98\x80\xff\xc0\xaf\xed\xa0\x80\xe2"));
+    assert_span(buffer_span(&out), "\"a\\\"\\\\\\u000a\\u0000\\u007f\\u00fc\\ud83d\\ude00"
+                                   "\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\"");
+    buffer_free(&out);
+}
+
+static bool holds(const char *range_text, const char *address_text)
+{
+    struct range range;
+    struct address address;
+
+    assert_null(range_parse(span_of(range_text), &range));
+    assert_true(address_parse(span_of(address_text), &address));
+    return range_contains(&range, &address);
+}
+
+TEST(ranges_end_where_they_should)
+{
+    struct range range;
+
+    assert_true(holds("172.16.0.0/12", "172.31.255.255"));
+    assert_false(holds("172.16.0.0/12", "172.32.0.0"));
+    assert_false(holds("10.0.0.7", "10.0.0.6"));
+    assert_true(holds("fc00::/7", "fdff::1"));
+    assert_false(holds("0.0.0.0/0", "::1"));
+    assert_false(holds("::ffff:0:0/96", "10.0.0.1"));
+    assert_non_null(range_parse(span_of("10.0.0.0/33"), &range));
+    assert_non_null(range_parse(span_of("10.0.0.0/"), &range));
+}
+
+int test_base(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(numbers_are_digits_only_and_never_overflow),
+        cmocka_unit_test(a_cursor_stays_failed),
+        cmocka_unit_test(a_buffer_is_a_queue),
+        cmocka_unit_test(a_table_keeps_what_it_is_given),
+        cmocka_unit_test(json_is_ascii_whatever_the_bytes),
+        cmocka_unit_test(ranges_end_where_they_should),
+    };
+
+    return cmocka_run_group_tests_name("base", tests, NULL, NULL);
+}

@@ -1,0 +1,29 @@
+/* What every unit test includes. Each file runs one group, and returns how many of it failed. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+#define TEST(name) static void name(void **state __attribute__((unused)))
+/* A string literal, with any NULs in it. */
+#define BYTES(literal) ((struct span){literal, sizeof(literal) - 1})
+
+void assert_span(struct span span, const char *text);
+/* A number below `limit`, from a sequence that is the same on every run. */
+uint32_t chance(uint32_t limit);
+/* Appends up to `most` of the pieces, which end with NULL. */
+void add_random_pieces(struct buffer *out, const char *const *pieces, uint32_t most);
+
+int test_base(void);
+int test_names(void);
+int test_engine(void);
+int test_http(void);
+int test_wire(void);
+int test_audit(void);
