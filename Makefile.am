@@ -1,6 +1,6 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -DCARES_NO_DEPRECATED -DPKGDATADIR='"$(pkgdatadir)"' $(DEPS_CFLAGS)
 AM_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes \
-	-Wmissing-prototypes -Wvla -Wno-missing-field-initializers -fstack-protector-strong
+	-Wmissing-prototypes -Wvla -Wno-missing-field-initializers -fstack-protector-strong -UNDEBUG
 LDADD = libpostern.a $(DEPS_LIBS)
 if WERROR
 AM_CFLAGS += -Werror

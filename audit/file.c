@@ -5,6 +5,8 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -12,27 +14,40 @@
 #include "base/system.h"
 
 enum {
-    APPEND = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY
+    APPEND = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY,
+    COPY_SIZE = 1 << 30
 };
 
-bool log_state_directory(char path[PATH_MAX], struct error *error)
+/* Returns the directory that it lies in, or NULL. */
+static const char *find_state_directory(char path[PATH_MAX], struct error *error)
 {
     const char *state = getenv("XDG_STATE_HOME");
     const char *home = getenv("HOME");
 
     if (state && state[0] == '/') {
         snprintf(path, PATH_MAX, "%s/postern", state);
-        return true;
+        return state;
     }
     if (!home || home[0] != '/') {
         const struct passwd *user = getpwuid(getuid());
-        if (!user)
-            return error_set(error, "there is no home directory for the audit log; set "
-                                    "XDG_STATE_HOME, or use --audit FILE");
-        home = user->pw_dir;
+        home = user ? user->pw_dir : NULL;
     }
-    snprintf(path, PATH_MAX, "%s/.local/state/postern", home);
-    return true;
+    if (home)
+        snprintf(path, PATH_MAX, "%s/" LOG_STATE_IN_HOME, home);
+    else
+        error_set(error, "there is no home directory for the audit log; set XDG_STATE_HOME, or "
+                         "use --audit FILE");
+    return home;
+}
+
+bool log_reserve_state_directory(char path[PATH_MAX], struct error *error)
+{
+    const char *base = find_state_directory(path, error);
+    struct stat status;
+
+    if (base && stat(base, &status) == 0 && status.st_uid == geteuid())
+        system_make_directories(path, 0700);
+    return base != NULL;
 }
 
 static bool make_default_path(char path[PATH_MAX], const char *instance, struct error *error)
@@ -42,7 +57,7 @@ static bool make_default_path(char path[PATH_MAX], const char *instance, struct 
     time_t now = time(NULL);
     struct tm parts;
 
-    if (!log_state_directory(directory, error))
+    if (!find_state_directory(directory, error))
         return false;
     if (!system_make_directories(directory, 0700)) {
         error_system(error, "make %s for the audit log", directory);
@@ -54,9 +69,23 @@ static bool make_default_path(char path[PATH_MAX], const char *instance, struct 
            error_set(error, "the state directory's path is too long");
 }
 
-static bool ends_mid_line(const char *path, off_t size)
+/* The name by which the open file can be opened again, whatever has become of its own. */
+static const char *descriptor_path(int fd, char path[32])
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    snprintf(path, 32, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+static int open_for_reading(const struct log_file *file)
+{
+    char path[32];
+
+    return open(descriptor_path(file->fd, path), O_RDONLY | O_CLOEXEC);
+}
+
+static bool ends_mid_line(const struct log_file *file, off_t size)
+{
+    int fd = size ? open_for_reading(file) : -1;
     char last = '\n';
     bool torn = fd >= 0 && pread(fd, &last, 1, size - 1) == 1 && last != '\n';
 
@@ -64,12 +93,45 @@ static bool ends_mid_line(const char *path, off_t size)
     return torn;
 }
 
+static bool is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* A command must have no way to a regular file but the one name that is masked. */
+static bool adopt_regular(struct log_file *file, const struct stat *status, struct error *error)
+{
+    char directory[PATH_MAX];
+    struct stat other;
+
+    if (!file->is_named)
+        return error_system(error, "find the audit log %s to hide it from the command", file->path);
+    if (status->st_nlink > 1)
+        return error_set(error,
+                         "the audit log %s has a second name (a hard link), by which the command "
+                         "could change it; use another file",
+                         file->path);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fstat(fd, &other) == 0 && is_same(status, &other))
+            return error_set(error,
+                             "the audit log %s is also a standard stream, by which the command "
+                             "could change it; use another file",
+                             file->path);
+    if (status->st_uid == geteuid())
+        fchmod(file->fd, 0600);
+    file->is_torn = ends_mid_line(file, status->st_size);
+    snprintf(directory, sizeof(directory), "%.*s", (int)(strrchr(file->path, '/') + 1 - file->path),
+             file->path);
+    file->directory = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return file->directory >= 0 || error_system(error, "open %s", directory);
+}
+
 bool log_open(struct log_file *file, const char *path, const char *instance, struct error *error)
 {
     char default_path[PATH_MAX];
     struct stat status;
 
-    *file = (struct log_file){.fd = -1};
+    *file = (struct log_file){.fd = -1, .given = path, .directory = -1};
     if (!path && !make_default_path(default_path, instance, error))
         return false;
     path = path ? path : default_path;
@@ -82,18 +144,55 @@ bool log_open(struct log_file *file, const char *path, const char *instance, str
 
     file->is_named =
         (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)) && realpath(path, file->path);
-    if (!file->is_named && S_ISREG(status.st_mode) && status.st_nlink)
-        return error_system(error, "find the audit log %s to hide it from the command", path);
     if (!file->is_named)
         snprintf(file->path, sizeof(file->path), "%s", path);
-    else if (status.st_nlink > 1)
-        return error_set(error,
-                         "the audit log %s has a second name (a hard link), by which the command "
-                         "could change it; use another file",
-                         path);
-    file->is_torn =
-        S_ISREG(status.st_mode) && status.st_size && ends_mid_line(path, status.st_size);
-    return true;
+    return !S_ISREG(status.st_mode) || adopt_regular(file, &status, error);
+}
+
+/* Copies the deleted log to a new file, and returns that; or -1. */
+static int copy_out(const struct log_file *file, int directory, const char *name)
+{
+    int from = open_for_reading(file);
+    int to = from < 0 ? -1 : openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    ssize_t copied = 1;
+
+    while (to >= 0 && copied > 0)
+        copied = sendfile(to, from, NULL, COPY_SIZE);
+    if (copied < 0)
+        system_close(&to);
+    system_close(&from);
+    return to;
+}
+
+static int put_back(const struct log_file *file, const char *instance)
+{
+    const char *name = strrchr(file->path, '/') + 1;
+    char path[PATH_MAX];
+    struct error ignored;
+
+    unlinkat(file->directory, name, 0); /* a forgery */
+    int copy = copy_out(file, file->directory, name);
+    if (copy < 0 && make_default_path(path, instance, &ignored))
+        copy = copy_out(file, AT_FDCWD, path);
+    return copy;
+}
+
+bool log_check_in_place(const struct log_file *file, const char *instance, struct error *error)
+{
+    const char *path = file->given ? file->given : file->path;
+    char link[32], place[PATH_MAX];
+    struct stat own, found;
+
+    if (file->directory < 0 || fstat(file->fd, &own) != 0 ||
+        (stat(path, &found) == 0 && is_same(&own, &found)))
+        return true;
+    int copy = own.st_nlink ? -1 : put_back(file, instance);
+    bool exists = realpath(descriptor_path(own.st_nlink ? file->fd : copy, link), place);
+    system_close(&copy);
+    error_set(error, "the audit log %s was %s during the run; ", path,
+              own.st_nlink ? "moved" : "deleted");
+    return exists ? error_append(error, "the real one is now %s", place)
+                  : error_append(error, "do not trust what is there now");
 }
 
 void log_close(struct log_file *file)
@@ -103,4 +202,5 @@ void log_close(struct log_file *file)
     if (file->fd >= 0 && file->is_new && fstat(file->fd, &status) == 0 && !status.st_size)
         unlink(file->path);
     system_close(&file->fd);
+    system_close(&file->directory);
 }

@@ -44,6 +44,8 @@ static void adopt(const struct passwd *user, struct account *account,
 bool account_find(const char *name, struct environment *environment, const struct account **account,
                   struct error *error)
 {
+    static const char *const personal[] = {"XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME",
+                                           "XDG_DATA_HOME", "XDG_STATE_HOME"};
     struct account *found = arena_new(environment->arena, sizeof(*found));
     const char *colon = strchrnul(name, ':');
     const char *user_name = arena_copy(environment->arena, name, (size_t)(colon - name));
@@ -60,6 +62,8 @@ bool account_find(const char *name, struct environment *environment, const struc
         if (!find_group(colon + 1, &found->gid, error))
             return false;
     }
+    for (size_t i = 0; found->uid != geteuid() && i < COUNT(personal); i++)
+        environment_remove(environment, personal[i]);
     *account = geteuid() == 0 ? found : NULL;
     return *account || (found->uid == geteuid() && (!*colon || found->gid == getegid())) ||
            error_set(error, "--user: only root can run a command as someone else");

@@ -21,7 +21,7 @@ static const char END[] = "-----END CERTIFICATE-----";
 /* Takes the next certificate's base64 off `pem`. */
 static bool next_certificate(struct span *pem, struct span *base64)
 {
-    for (;;) {
+    while (pem->length) {
         const char *begin = memmem(pem->data, pem->length, BEGIN, strlen(BEGIN));
         if (!begin)
             return false;
@@ -31,6 +31,7 @@ static bool next_certificate(struct span *pem, struct span *base64)
         if (span_starts(*pem, END))
             return true;
     }
+    return false;
 }
 
 void certificates_copy(struct span pem, struct buffer *out)

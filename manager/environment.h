@@ -11,7 +11,10 @@ struct environment {
 
 /* Our own variables, with those about proxies replaced by the sandbox's. */
 void environment_init(struct environment *environment, struct arena *arena);
-/* Replaces the variable in either case of letters, since npm reads its own in any. */
+
+/* A name in lower case stands for every case of letters, as npm and many proxy users read them. */
+const char *environment_get(const struct environment *environment, const char *name);
+void environment_remove(struct environment *environment, const char *name);
 void environment_set(struct environment *environment, const char *name, const char *value);
 /* Ends the list with NULL, and returns it. */
 char **environment_finish(struct environment *environment);

@@ -22,6 +22,7 @@ struct run {
     struct endpoint *listeners; /* one for each publication */
     struct doors doors;
     struct launch_plan plan;
+    struct ending ending;
 };
 
 static void choose_identity(struct run *run)
@@ -53,17 +54,27 @@ static bool publish(struct run *run, struct error *error)
     return true;
 }
 
-/* This run's log, and those of earlier runs. */
-static void hide_logs(struct run *run)
+static void hide(struct run *run, const char *path)
 {
-    struct paths *secrets = &run->plan.view.secrets;
-    char state[PATH_MAX], real[PATH_MAX];
+    char real[PATH_MAX];
+
+    if (realpath(path, real) && !paths_contain(&run->plan.view.secrets, real))
+        paths_add(&run->plan.view.secrets, &run->arena, real);
+}
+
+/* This run's log, and those of other runs: ours, and those of the user that the command runs as. */
+static void hide_logs(struct run *run, const struct environment *inside)
+{
+    const char *home = environment_get(inside, "HOME");
+    char state[PATH_MAX];
     struct error ignored;
 
     if (run->log.is_named)
-        paths_add(secrets, &run->arena, run->log.path);
-    if (log_state_directory(state, &ignored) && realpath(state, real))
-        paths_add(secrets, &run->arena, real);
+        hide(run, run->log.path);
+    if (log_reserve_state_directory(state, &ignored))
+        hide(run, state);
+    if (home && run->plan.account)
+        hide(run, arena_format(&run->arena, "%s/" LOG_STATE_IN_HOME, home));
 }
 
 static bool make_plan(struct run *run, struct error *error)
@@ -83,7 +94,8 @@ static bool make_plan(struct run *run, struct error *error)
     }
     trust_furnish(&run->roots, run->authority, &plan->view, &environment);
     naming_furnish(&options->policy->pool, &plan->view, &run->arena);
-    hide_logs(run);
+    hide_logs(run, &environment);
+    plan->view.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
     capture_plan(options->policy, &run->arena, &plan->network.fence);
     plan->network.host_ports = options->host_ports;
     plan->network.host_port_count = options->host_port_count;
@@ -124,12 +136,17 @@ static int supervise(struct run *run, struct error *error)
         return -1;
     }
     launch_start(launch);
-    while (!launch_wait(launch, proxy.channel) && proxy_listen(&proxy))
+    /* A standard error that nobody reads must not keep signals from the command. */
+    while (!launch_wait(launch, (struct pollfd){proxy.channel, POLLIN}) &&
+           !launch_wait(launch, (struct pollfd){STDERR_FILENO, POLLOUT}) && proxy_listen(&proxy))
         ;
-    int status = launch_end(launch);
-    if (status < 0)
+    run->ending = launch_end(launch);
+    if (run->ending.status < 0)
         error_set(error, "the sandbox was killed");
-    return proxy_stop(&proxy, error) ? status : -1;
+    bool stopped = proxy_stop(&proxy, error);
+    return log_check_in_place(&run->log, run->identity.instance, error) && stopped
+               ? run->ending.status
+               : -1;
 }
 
 int run_command(const struct run_options *options, struct error *error)
@@ -146,5 +163,7 @@ int run_command(const struct run_options *options, struct error *error)
     roots_free(&run.roots);
     log_close(&run.log);
     arena_free(&run.arena);
+    if (status >= 0)
+        launch_follow(run.ending);
     return status;
 }

@@ -21,13 +21,14 @@ static const char *const SYSTEM_BUNDLES[] = {
 
 static const char *const JAVA_STORES[] = {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"};
 
+/* All but the first two override a tool's own configuration, so they are set only if need be. */
+enum {
+    HARMLESS_VARIABLES = 2
+};
 static const char *const VARIABLES[] = {
-    "SSL_CERT_FILE",       "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",  "PIP_CERT",
-    "GIT_SSL_CAINFO",      "CARGO_HTTP_CAINFO",
-    "NODE_EXTRA_CA_CERTS", "npm_config_cafile",
-    "AWS_CA_BUNDLE",       "HTTPLIB2_CA_CERTS",
-    "NIX_SSL_CERT_FILE",   "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE",    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",      "GIT_SSL_CAINFO",      "CARGO_HTTP_CAINFO", "npm_config_cafile",
+    "AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS",   "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 };
 
 /* NULL if there is no such file. */
@@ -82,7 +83,7 @@ struct furnishing {
 
 static bool is_roots_file(const struct roots *roots, const char *file)
 {
-    return roots->file && strcmp(file, roots->file) == 0;
+    return file && roots->file && strcmp(file, roots->file) == 0;
 }
 
 /* The path, inside, of a bundle that extends `file`, which may be NULL. */
@@ -161,13 +162,15 @@ void trust_furnish(const struct roots *roots, const struct authority *authority,
                       span_after(buffer_span(&work.additions), buffer_length(&roots->pem)));
     }
     const char *system_bundle = extend_bundle(&work, roots->system_file);
-    for (size_t i = 0; i < COUNT(VARIABLES) && buffer_length(&work.additions); i++) {
-        const char *own = resolve(getenv(VARIABLES[i]), work.arena);
+    bool adds_trust = authority || (roots->file && !is_roots_file(roots, roots->system_file));
+    size_t variables = adds_trust ? COUNT(VARIABLES) : HARMLESS_VARIABLES;
+    for (size_t i = 0; i < variables && buffer_length(&work.additions); i++) {
+        const char *own = resolve(environment_get(environment, VARIABLES[i]), work.arena);
         environment_set(environment, VARIABLES[i], own ? extend_bundle(&work, own) : system_bundle);
     }
     /* A mount keeps update-ca-certificates from working, so there is none unless it adds to them.
      */
-    if (authority || (roots->system_file && !is_roots_file(roots, roots->system_file))) {
+    if (adds_trust) {
         if (roots->system_file)
             view_cover(view, work.arena, system_bundle, roots->system_file);
         extend_java_stores(&work);

@@ -150,6 +150,16 @@ static void obey_caller(struct init *init)
     }
 }
 
+static void report_stop(const struct init *init, int signal)
+{
+    channel_send(init->caller, &(struct message){LAUNCH_STOPPED, signal, has_terminal(init)}, -1);
+}
+
+static bool is_for_terminal(int signal)
+{
+    return signal == SIGTTIN || signal == SIGTTOU;
+}
+
 static void reap(const struct init *init)
 {
     int status;
@@ -157,10 +167,14 @@ static void reap(const struct init *init)
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
         if (child != init->command)
             continue;
+        if (WIFSIGNALED(status))
+            channel_tell(init->caller, LAUNCH_KILLED, WTERMSIG(status));
         if (!WIFSTOPPED(status))
             _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
-        channel_send(init->caller,
-                     &(struct message){LAUNCH_STOPPED, WSTOPSIG(status), has_terminal(init)}, -1);
+        /* In our own group we get those too, even if it is only a child of the command that stops.
+         */
+        if (!is_for_terminal(WSTOPSIG(status)) || getpgid(child) != 1)
+            report_stop(init, WSTOPSIG(status));
     }
 }
 
@@ -170,11 +184,13 @@ static void take_signal(const struct init *init)
 
     if (read(init->signals, &signal, sizeof(signal)) != sizeof(signal))
         return;
-    if (signal.ssi_signo == SIGCHLD)
+    int number = (int)signal.ssi_signo;
+    if (number == SIGCHLD)
         reap(init);
-    else if (signal.ssi_code == SI_KERNEL &&
-             (signal.ssi_signo == SIGINT || signal.ssi_signo == SIGQUIT))
-        channel_tell(init->caller, LAUNCH_INTERRUPTED, (int)signal.ssi_signo);
+    else if (is_for_terminal(number))
+        report_stop(init, number);
+    else if (signal.ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT))
+        channel_tell(init->caller, LAUNCH_INTERRUPTED, number);
 }
 
 static void make_socket(struct init *init)

@@ -18,6 +18,7 @@ enum launch_message {
     LAUNCH_READY,
     LAUNCH_FAILED,      /* value: errno; with the text */
     LAUNCH_STOPPED,     /* value: the signal; detail: the sandbox has the terminal */
+    LAUNCH_KILLED,      /* value: the signal that the command died of */
     LAUNCH_INTERRUPTED, /* value: the signal that the terminal sent to the sandbox */
     LAUNCH_YIELDED,     /* the sandbox has the terminal, and the caller may take it */
 };

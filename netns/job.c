@@ -45,6 +45,7 @@ void job_take_signal(struct job *job, const struct signalfd_siginfo *signal)
     if (number == SIGCHLD || (!from_terminal && (pid_t)signal->ssi_pid == getpid()))
         return;
     job->was_told_to_stop |= number == SIGTSTP;
+    job->was_sent_interrupt |= number == SIGINT && !from_terminal;
     if (number == SIGCONT)
         let_run(job, LAUNCH_RESUME);
     else if (number == SIGTTIN || number == SIGTTOU)
@@ -95,6 +96,9 @@ void job_take_message(struct job *job, const struct message *message)
         follow_stop(job, message->value, message->detail);
     } else if (message->kind == LAUNCH_INTERRUPTED) {
         kill(0, message->value); /* a script that runs us must see Ctrl-C too */
+    } else if (message->kind == LAUNCH_KILLED) {
+        job->ended_by_ctrl_c = message->value == SIGINT && !job->was_sent_interrupt &&
+                               job->terminal >= 0 && getsid(0) != getpid();
     } else if (message->kind == LAUNCH_YIELDED) {
         job->wants_terminal = false;
         take_terminal(job);

@@ -16,7 +16,8 @@ struct job {
     int terminal; /* the controlling one, or -1 */
     int init;     /* borrowed: the channel to the sandbox's init */
     bool wants_terminal;
-    bool was_told_to_stop;
+    bool was_told_to_stop, was_sent_interrupt;
+    bool ended_by_ctrl_c; /* and a shell may be waiting to see whether we do too */
 };
 
 void job_open(struct job *job);

@@ -40,9 +40,10 @@ static bool check_standard_descriptors(struct error *error)
 
 static bool spawn_init(struct launch *launch, const struct launch_plan *plan, struct error *error)
 {
-    struct inheritance inheritance = {
-        .terminal = launch->job.terminal,
-        .leads_group = launch->job.terminal >= 0 && getpgrp() == getpid() && getsid(0) != getpid()};
+    struct inheritance inheritance = {.terminal = launch->job.terminal,
+                                      .leads_group = launch->job.wants_terminal &&
+                                                     getpgrp() == getpid() &&
+                                                     getsid(0) != getpid()};
     sigset_t all;
     int ends[2];
 
@@ -109,11 +110,10 @@ void launch_start(struct launch *launch)
     system_silence(STDOUT_FILENO);
 }
 
-bool launch_wait(struct launch *launch, int fd)
+bool launch_wait(struct launch *launch, struct pollfd other)
 {
     while (!launch->has_ended) {
-        struct pollfd waits[] = {
-            {fd, POLLIN}, {launch->signals, POLLIN}, {launch->channel, POLLIN}};
+        struct pollfd waits[] = {other, {launch->signals, POLLIN}, {launch->channel, POLLIN}};
         struct signalfd_siginfo signal;
         struct message message;
 
@@ -130,19 +130,32 @@ bool launch_wait(struct launch *launch, int fd)
     return true;
 }
 
-int launch_end(struct launch *launch)
+struct ending launch_end(struct launch *launch)
 {
     int status = 0;
-    bool exited = false;
+    struct ending ending = {-1, launch->job.ended_by_ctrl_c};
 
     if (launch->init > 0) {
         if (!launch->has_ended)
             kill(launch->init, SIGKILL);
-        exited = waitpid(launch->init, &status, 0) > 0 && WIFEXITED(status);
+        if (waitpid(launch->init, &status, 0) > 0 && WIFEXITED(status))
+            ending.status = WEXITSTATUS(status);
     }
     job_close(&launch->job);
     system_close(&launch->channel);
     system_close(&launch->signals);
     free(launch);
-    return exited ? WEXITSTATUS(status) : -1;
+    return ending;
+}
+
+void launch_follow(struct ending ending)
+{
+    sigset_t interrupt;
+
+    if (!ending.by_ctrl_c)
+        return;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    raise(SIGINT);
+    sigprocmask(SIG_UNBLOCK, &interrupt, NULL);
 }

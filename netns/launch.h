@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include <poll.h>
 #include <signal.h>
 
 #include "netns/network.h"
@@ -43,7 +44,15 @@ struct launch_plan {
 struct launch *launch_prepare(const struct launch_plan *plan, struct arena *arena,
                               struct doors *doors, struct error *error);
 void launch_start(struct launch *launch);
-/* Passes on signals and job control. True once the command has ended; false if `fd` is readable. */
-bool launch_wait(struct launch *launch, int fd);
-/* Kills the sandbox if it still runs. Returns the command's status as a shell would, or -1. */
-int launch_end(struct launch *launch);
+/* Passes on signals and job control. True once the command has ended; false if `other` is ready. */
+bool launch_wait(struct launch *launch, struct pollfd other);
+
+struct ending {
+    int status; /* as a shell would give it; -1 if the sandbox was killed */
+    bool by_ctrl_c;
+};
+
+/* Kills the sandbox if it still runs. */
+struct ending launch_end(struct launch *launch);
+/* A shell breaks off its loop or script only for a child that dies of Ctrl-C, so we then do. */
+void launch_follow(struct ending ending);

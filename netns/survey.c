@@ -1,12 +1,16 @@
 #include "netns/survey.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -57,6 +61,7 @@ struct search {
     const struct paths *shared;
     struct arena *arena;
     struct paths *found;
+    const char *directory; /* the working one */
     struct table seen;
 };
 
@@ -68,13 +73,47 @@ static bool is_new(struct search *search, const char *path)
     return true;
 }
 
-static void consider(struct search *search, const char *path)
+/* A directory above the working one may be closed, and what is below it still in reach. */
+static const char *reachable_name(const struct search *search, const char *path)
 {
-    char real[PATH_MAX];
+    if (path[0] != '/' || access(path, F_OK) == 0 || errno != EACCES)
+        return path;
+    char *common = arena_copy(search->arena, search->directory, strlen(search->directory));
+    const char *upward = ".";
+    for (; !path_is_within(path, common); common = dirname(common))
+        upward = arena_format(search->arena, "%s/..", upward);
+    return arena_format(search->arena, "%s%s", upward, path_below(path, common));
+}
+
+/*
+ * A file that a dead server left must stay removable. Connecting a datagram socket finds out
+ * without a live server noticing anything.
+ */
+static bool is_abandoned(const char *path)
+{
+    struct sockaddr_un address = {AF_UNIX};
+    int file = open(path, O_PATH | O_CLOEXEC);
+    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", file);
+    bool refused = file >= 0 && probe >= 0 &&
+                   connect(probe, (struct sockaddr *)&address, sizeof(address)) != 0 &&
+                   errno == ECONNREFUSED;
+    system_close(&file);
+    system_close(&probe);
+    return refused;
+}
+
+/* `is_listed` says that the kernel has a socket bound to this name. */
+static void consider(struct search *search, const char *path, bool is_listed)
+{
+    char resolved[PATH_MAX];
     struct stat status;
 
-    if (stat(path, &status) != 0 || !S_ISSOCK(status.st_mode) || !realpath(path, real) ||
-        !is_new(search, real))
+    if (stat(path, &status) != 0 || !S_ISSOCK(status.st_mode))
+        return;
+    const char *real = realpath(path, resolved) ? resolved : path;
+    if (!is_new(search, real) || (!is_listed && is_abandoned(real)))
         return;
     for (size_t i = 0; i < search->shared->count; i++)
         if (is_same_file(real, search->shared->items[i]))
@@ -90,14 +129,14 @@ static void scan_directory(struct search *search, const char *path)
         return;
     for (const struct dirent *entry; (entry = readdir(directory));)
         if (entry->d_type == DT_SOCK || entry->d_type == DT_UNKNOWN)
-            consider(search, arena_format(search->arena, "%s/%s", path, entry->d_name));
+            consider(search, arena_format(search->arena, "%s/%s", path, entry->d_name), false);
     closedir(directory);
 }
 
 /* The kernel lists the name that a socket was bound to. ssh, for one, then links it to another. */
 static void consider_with_neighbours(struct search *search, const char *path)
 {
-    consider(search, path);
+    consider(search, path, true);
     scan_directory(search,
                    arena_format(search->arena, "%.*s/", (int)(strrchr(path, '/') - path), path));
 }
@@ -115,7 +154,8 @@ static void consider_relative(struct search *search, const struct paths *names)
         if (!ascii_is_digit(entry->d_name[0]) || !realpath(link, directory))
             continue;
         for (size_t i = 0; i < names->count; i++)
-            consider(search, arena_format(search->arena, "%s/%s", directory, names->items[i]));
+            consider(search, arena_format(search->arena, "%s/%s", directory, names->items[i]),
+                     false);
     }
     closedir(processes);
 }
@@ -129,12 +169,12 @@ static struct span take_field(struct span *line)
     return field;
 }
 
-bool survey_sockets(const struct paths *shared, struct arena *arena, struct paths *sockets,
-                    struct error *error)
+bool survey_sockets(const struct paths *shared, const char *directory, struct arena *arena,
+                    struct paths *sockets, struct error *error)
 {
     /* Sockets of other network namespaces are not listed, but may be in these. */
     static const char *const usual_places[] = {"/tmp/", "/var/tmp/", "/dev/", "/dev/shm/", "./"};
-    struct search search = {shared, arena, sockets};
+    struct search search = {shared, arena, sockets, directory};
     struct paths relative = {0};
     struct buffer list = {0};
     bool listed = system_read_file("/proc/net/unix", MAX_PROC_FILE, &list) ||
@@ -147,7 +187,7 @@ bool survey_sockets(const struct paths *shared, struct arena *arena, struct path
             take_field(&line);
         const char *name = arena_copy(arena, line.data, line.length);
         if (name[0] == '/')
-            consider_with_neighbours(&search, name);
+            consider_with_neighbours(&search, reachable_name(&search, name));
         else if (name[0] && name[0] != '@' && is_new(&search, name))
             paths_add(&relative, arena, name);
     }

@@ -77,7 +77,7 @@ bool view_survey(struct view *view, const struct paths *shared_sockets, struct a
     for (size_t i = 0; i < shared_sockets->count; i++)
         if (!keep_socket(view, arena, shared_sockets->items[i], error))
             return false;
-    return survey_sockets(shared_sockets, arena, &view->sockets, error) &&
+    return survey_sockets(shared_sockets, view->directory, arena, &view->sockets, error) &&
            survey_aliases(&view->sockets, arena, error) &&
            survey_aliases(&view->secrets, arena, error);
 }
@@ -116,27 +116,70 @@ static bool put_back(int tree, const char *path)
     return attach_tree(tree, path);
 }
 
-static bool make_run_directories(void)
+static bool make_run_directories(const struct view *view)
 {
-    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    const char *runtime = view->runtime_directory;
 
     if (runtime && path_is_within(runtime, "/run/user") && system_make_directories(runtime, 0755))
         chmod(runtime, 0700);
     return mkdir("/run/lock", 01777) == 0 && mkdir(VIEW_DIRECTORY, 0755) == 0;
 }
 
+static bool may_rename_in(const char *directory)
+{
+    struct stat status;
+
+    return getuid() == 0 || stat(directory, &status) != 0 || status.st_uid == getuid() ||
+           access(directory, W_OK) == 0;
+}
+
+/* The directories above the secrets that the command could rename. */
+static struct paths find_pins(const struct paths *secrets, struct arena *arena)
+{
+    struct paths pins = {0};
+
+    for (size_t i = 0; i < secrets->count; i++) {
+        const char *path = secrets->items[i], *parent = "/";
+        for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+            const char *directory = arena_copy(arena, path, (size_t)(slash - path));
+            if (may_rename_in(parent) && !paths_contain(&pins, directory))
+                paths_add(&pins, arena, directory);
+            parent = directory;
+        }
+    }
+    return pins;
+}
+
+static int *clone_trees(const struct paths *paths, struct arena *arena)
+{
+    int *trees = arena_new(arena, paths->count * sizeof(int));
+
+    for (size_t i = 0; i < paths->count; i++)
+        trees[i] = clone_tree(paths->items[i]);
+    return trees;
+}
+
+/*
+ * A directory cannot be renamed while anything is mounted on it, even by way of another mount. So
+ * the directories to pin are stacked on /run, each covered by the next and the last by the fresh
+ * /run. Their usual paths then cross no new mount, which would break rename() and link().
+ */
 static bool renew_run(const struct view *view, struct error *error)
 {
-    int *trees = memory_new(view->kept.count * sizeof(int));
+    struct arena arena = {0};
+    struct paths pins = find_pins(&view->secrets, &arena);
+    int *pinned = clone_trees(&pins, &arena);
+    int *kept = clone_trees(&view->kept, &arena);
+    bool done = true;
 
-    for (size_t i = 0; i < view->kept.count; i++)
-        trees[i] = clone_tree(view->kept.items[i]);
-    bool done = (mount_tmpfs("/run") && make_run_directories()) ||
-                error_system(error, "mount a fresh /run");
+    for (size_t i = 0; done && i < pins.count; i++)
+        done = attach_tree(pinned[i], "/run") || error_system(error, "pin %s", pins.items[i]);
+    done = done && ((mount_tmpfs("/run") && make_run_directories(view)) ||
+                    error_system(error, "mount a fresh /run"));
     for (size_t i = 0; done && i < view->kept.count; i++)
-        done = put_back(trees[i], view->kept.items[i]) ||
+        done = put_back(kept[i], view->kept.items[i]) ||
                error_system(error, "keep %s in the sandbox", view->kept.items[i]);
-    free(trees);
+    arena_free(&arena);
     return done;
 }
 
@@ -174,48 +217,10 @@ static bool mask(const struct paths *paths, struct error *error)
     return true;
 }
 
-static bool may_rename_in(const char *directory)
-{
-    struct stat status;
-
-    return getuid() == 0 || stat(directory, &status) != 0 || status.st_uid == getuid() ||
-           access(directory, W_OK) == 0;
-}
-
 /*
- * A mount point cannot be renamed, so the command cannot move a masked file away and leave its own
- * in that place. rename() and link() do not cross mounts, so only what needs it is pinned.
+ * The old working directory may lie under a mask, or lead to the old /run. It is kept only if it
+ * cannot be reached by its path, as after `sudo -u`.
  */
-static bool pin_ancestors(const char *path, struct arena *arena, struct paths *pinned,
-                          struct error *error)
-{
-    const char *parent = "/";
-
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        const char *directory = arena_copy(arena, path, (size_t)(slash - path));
-        if (may_rename_in(parent) && !paths_contain(pinned, directory)) {
-            if (!cover(directory, directory, error))
-                return false;
-            paths_add(pinned, arena, directory);
-        }
-        parent = directory;
-    }
-    return true;
-}
-
-static bool pin_secrets(const struct paths *secrets, struct error *error)
-{
-    struct arena arena = {0};
-    struct paths pinned = {0};
-    bool done = true;
-
-    for (size_t i = 0; done && i < secrets->count; i++)
-        done = pin_ancestors(secrets->items[i], &arena, &pinned, error);
-    arena_free(&arena);
-    return done;
-}
-
-/* The old working directory may lie under a mask, or lead to the old /run. */
 static bool change_directory(const struct view *view, struct error *error)
 {
     for (size_t i = 0; i < view->secrets.count; i++)
@@ -237,9 +242,7 @@ bool view_build(const struct view *view, struct error *error)
     umask(old_mask);
     for (size_t i = 0; done && i < view->cover_count; i++)
         done = cover(view->covers[i].file, view->covers[i].target, error);
-    /* Masks go on before pins, so that they are there both under a pin and on it. */
     return done && mask(&view->sockets, error) && mask(&view->secrets, error) &&
-           pin_secrets(&view->secrets, error) &&
            (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ||
             error_system(error, "mount a fresh /proc")) &&
            change_directory(view, error);

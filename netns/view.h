@@ -7,7 +7,7 @@
 /* Where postern's own files are, inside. It is read-only. */
 #define VIEW_DIRECTORY "/run/postern"
 
-/* All paths are absolute. */
+/* Paths are absolute, but for sockets that can be reached only from the working directory. */
 struct view {
     struct view_file {
         const char *path; /* in VIEW_DIRECTORY */
@@ -21,10 +21,11 @@ struct view {
     } * covers;
     size_t cover_count;
 
-    struct paths sockets;  /* masked */
-    struct paths secrets;  /* masked, and their ancestors pinned against renaming */
-    struct paths kept;     /* carried over into the fresh /run */
-    const char *directory; /* to work in */
+    struct paths sockets;          /* masked */
+    struct paths secrets;          /* masked, and their ancestors pinned against renaming */
+    struct paths kept;             /* carried over into the fresh /run */
+    const char *runtime_directory; /* made in the fresh /run; may be NULL */
+    const char *directory;         /* to work in */
 };
 
 /* Returns the file's path inside. The content is copied. */

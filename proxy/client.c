@@ -64,7 +64,14 @@ static enum step linger(struct client *client)
         buffer_clear(&client->stream->in);
         state = stream_fill(client->stream);
     }
-    return state == IO_WAIT && !timer_expired(&client->timer) ? STEP_WAIT : STEP_DONE;
+    if (state != IO_WAIT)
+        return STEP_DONE;
+    if (!timer_expired(&client->timer))
+        return STEP_WAIT;
+    if (!stream_is_delivering(client->stream) || client->task.loop->now > client->linger_limit)
+        return STEP_DONE;
+    timer_set(&client->timer, LINGER_TIME);
+    return STEP_WAIT;
 }
 
 static enum step finish(struct client *client, bool clean)
@@ -76,6 +83,7 @@ static enum step finish(struct client *client, bool clean)
         return STEP_WAIT;
     if (state != IO_OK)
         return client_abort(client);
+    client->linger_limit = client->timer.deadline;
     client_enter(client, &lingering, NULL);
     timer_set(&client->timer, LINGER_TIME);
     return STEP_AGAIN;

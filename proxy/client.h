@@ -25,6 +25,8 @@ struct client {
     struct task task;
     struct timer timer; /* for the current phase to use */
 
+    int64_t linger_limit;
+
     const struct phase *phase;
     void *state;
     LIST_ENTRY(client) link;
@@ -44,8 +46,8 @@ void client_free(struct client *client);
 
 enum step client_enter(struct client *client, const struct phase *phase, void *state);
 /*
- * Sends what is left, ends the stream, and reads on for a moment so that no reset destroys the last
- * words. Unless `clean`, TLS gets no close_notify.
+ * Sends what is left, ends the stream, and reads on until it has arrived, so that no reset destroys
+ * the last words. Unless `clean`, TLS gets no close_notify.
  */
 enum step client_close(struct client *client, bool clean);
 /* Ends with a reset. */

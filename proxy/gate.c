@@ -2,21 +2,35 @@
 
 #include <string.h>
 
-static struct decision decide(const struct request *request, const struct address *address)
+static struct decision decide_as(const struct request *request, enum scheme scheme,
+                                 const struct address *address)
 {
     struct facts facts = request_facts(request, address);
-
-    return engine_decide(request->sandbox->policy, &facts);
-}
-
-struct decision gate_preview(const struct request *request, enum scheme scheme)
-{
-    struct facts facts = request_facts(request, NULL);
     struct url url = request->url;
 
     url.scheme = scheme;
     facts.url = &url;
     return engine_decide(request->sandbox->policy, &facts);
+}
+
+struct decision gate_preview(const struct request *request, enum scheme scheme)
+{
+    return decide_as(request, scheme, request->lookup.count ? request->lookup.addresses : NULL);
+}
+
+static struct decision decide(const struct request *request, const struct address *address)
+{
+    return decide_as(request, request->url.scheme, address);
+}
+
+/* A connection is not denied while it could still pass as something else. */
+static bool could_pass_otherwise(const struct request *request, const struct address *address)
+{
+    for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_HTTPS; scheme <<= 1)
+        if ((request->other_schemes & scheme) &&
+            decide_as(request, scheme, address).answer != ANSWER_DENY)
+            return true;
+    return false;
 }
 
 /* Only for a name that a rule spells out: under "*", "db" would get round a denial of db.corp. */
@@ -61,7 +75,7 @@ static bool is_logged(struct request *request)
     return request->receipt.state == RECEIPT_WRITTEN;
 }
 
-/* Keeps only the addresses that pass. True if the rules need the request to tell. */
+/* Keeps only the addresses that pass. True if the rules need to see more. */
 static bool judge_addresses(struct request *request)
 {
     struct lookup *lookup = &request->lookup;
@@ -79,6 +93,9 @@ static bool judge_addresses(struct request *request)
         if (decision.answer == ANSWER_ALLOW)
             passed[count++] = lookup->addresses[i];
     }
+    for (size_t i = 0; !count && i < lookup->count; i++)
+        if (could_pass_otherwise(request, &lookup->addresses[i]))
+            return true;
     memcpy(lookup->addresses, passed, count * sizeof(passed[0]));
     lookup->count = count;
     request->decision = verdict;
@@ -101,7 +118,8 @@ enum gate gate_judge(struct request *request)
 {
     if (request->stage == STAGE_NEW) {
         request->decision = decide(request, NULL);
-        if (request->decision.answer == ANSWER_NEED_REQUEST)
+        if (request->decision.answer == ANSWER_NEED_REQUEST ||
+            (request->decision.answer == ANSWER_DENY && could_pass_otherwise(request, NULL)))
             return GATE_INSPECT;
         if (request->decision.answer == ANSWER_DENY)
             request_deny(request, NULL);

@@ -13,7 +13,7 @@
 enum gate {
     GATE_WAIT,
     GATE_OPEN,
-    GATE_INSPECT, /* only for a TLS connection: the rules must see the requests inside it */
+    GATE_INSPECT, /* only for a connection: the rules must see what it carries */
     GATE_CLOSED,  /* it has been logged, and the request's `failure` says why */
 };
 

@@ -18,7 +18,6 @@ struct passage {
 
     bool is_relaying;
     struct relay relay;
-    uint64_t sent_before, received_before; /* on the origin's stream */
 };
 
 void passage_greet(struct client *client)
@@ -46,8 +45,6 @@ static void begin_relay(struct client *client, struct passage *passage)
     struct stream *origin = passage->connector.upstream.stream;
 
     passage->is_relaying = true;
-    passage->sent_before = origin->sent;
-    passage->received_before = origin->received;
     relay_init(&passage->relay, client->stream, origin, &client->sandbox->worker->spare_pipe);
 }
 
@@ -66,29 +63,45 @@ static enum step open_passage(struct client *client, struct passage *passage)
                                           : STEP_WAIT;
 }
 
+static enum step reset_both(struct client *client, struct passage *passage)
+{
+    stream_reset_on_free(passage->connector.upstream.stream);
+    return client_abort(client);
+}
+
+static enum step end_broken(struct client *client, struct passage *passage)
+{
+    const struct flow *flow = passage->relay.failed;
+    bool client_left = flow->from == client->stream;
+
+    request_fail(passage->request, client_left ? REASON_CLIENT_CLOSED : REASON_ORIGIN_CLOSED, 0,
+                 flow->from->problem);
+    if (flow->state != FLOW_FINISHED)
+        return reset_both(client, passage);
+    /* That peer had said all it had to say, so the other one stays until it has it all. */
+    passage->connector.upstream.stream = flow->from;
+    client->stream = flow->to;
+    return client_close(client, true);
+}
+
 static enum step relay(struct client *client, struct passage *passage)
 {
     struct request *request = passage->request;
-    struct stream *origin = passage->connector.upstream.stream;
+    const struct stream *origin = passage->connector.upstream.stream;
+    uint64_t sent = origin->sent, received = origin->received;
 
     if (timer_expired(&client->timer)) {
         request_time_out(request, TIMEOUT_IDLE);
-    } else {
-        enum io state = relay_step(&passage->relay);
-        if (state == IO_WAIT) {
-            client_set_timeout(client, TIMEOUT_IDLE);
-            return STEP_WAIT;
-        }
-        if (state == IO_END) {
-            request->is_complete = true;
-            return STEP_DONE;
-        }
-        const struct stream *failed = passage->relay.failed;
-        request_fail(request, failed == origin ? REASON_ORIGIN_CLOSED : REASON_CLIENT_CLOSED, 0,
-                     failed->problem);
+        return reset_both(client, passage);
     }
-    stream_reset_on_free(origin);
-    return client_abort(client);
+    enum io state = relay_step(&passage->relay);
+    request->bytes_up += origin->sent - sent;
+    request->bytes_down += origin->received - received;
+    if (state == IO_FAILED)
+        return end_broken(client, passage);
+    client_set_timeout(client, TIMEOUT_IDLE);
+    request->is_complete = state == IO_END;
+    return request->is_complete ? STEP_DONE : STEP_WAIT;
 }
 
 static enum step step_passage(struct client *client)
@@ -101,13 +114,9 @@ static enum step step_passage(struct client *client)
 static void free_passage(void *state)
 {
     struct passage *passage = state;
-    const struct stream *origin = passage->connector.upstream.stream;
 
-    if (passage->is_relaying) {
-        passage->request->bytes_up += origin->sent - passage->sent_before;
-        passage->request->bytes_down += origin->received - passage->received_before;
+    if (passage->is_relaying)
         relay_free(&passage->relay);
-    }
     connector_clear(&passage->connector);
     request_free(passage->request);
     free(passage);

@@ -35,7 +35,8 @@ struct request {
     enum event_kind event;
     struct url url;
     struct span method;
-    const char *protocol; /* if not the URL's scheme */
+    const char *protocol;   /* if not the URL's scheme */
+    unsigned other_schemes; /* what a connection may yet turn out to carry instead */
     bool has_ech;
 
     /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */

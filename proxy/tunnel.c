@@ -1,8 +1,8 @@
 /*
- *   a tcp:// rule covers it ------------------------------------------------> passage
- *   vetting (CONNECT only) -> sniffing -> HTTP/1 ---------------------------> http/server
- *                                      -> TLS -> judging -> not inspected --> passage
- *                                                        -> shaking hands --> http/server
+ *   trying raw -> a tcp:// rule decides it -----------------------------------> passage
+ *              -> vetting (CONNECT only) -> sniffing -> HTTP/1 ---------------> http/server
+ *                                                    -> TLS -> judging -------> passage
+ *                                                           -> shaking hands -> http/server
  *
  * Vetting comes before the 200 because that is the last chance to refuse in words. The origin is
  * dialled only after the first bytes have been checked.
@@ -26,7 +26,9 @@ enum {
 struct tunnel {
     struct client *client;
     struct request *request;
+    enum manner manner;
     enum {
+        TRYING_RAW,
         VETTING,
         SNIFFING,
         JUDGING,
@@ -55,6 +57,37 @@ static bool is_denied(const struct request *request, enum scheme scheme)
     return gate_preview(request, scheme).answer == ANSWER_DENY;
 }
 
+static bool is_hopeless(const struct request *request)
+{
+    return is_denied(request, SCHEME_HTTP) && is_denied(request, SCHEME_HTTPS);
+}
+
+static enum step begin_sniffing(struct tunnel *tunnel)
+{
+    if (is_hopeless(tunnel->request))
+        timer_set(&tunnel->client->timer, DENIED_SNIFF_TIME);
+    else
+        client_set_timeout(tunnel->client, TIMEOUT_REQUEST);
+    tunnel->state = SNIFFING;
+    return STEP_AGAIN;
+}
+
+static enum step try_raw(struct tunnel *tunnel)
+{
+    struct request *request = tunnel->request;
+    bool has_rule = request->stage != STAGE_NEW || !is_denied(request, SCHEME_TCP);
+    enum gate gate = has_rule ? gate_judge(request) : GATE_INSPECT;
+
+    if (gate == GATE_WAIT)
+        return STEP_WAIT;
+    if (gate != GATE_INSPECT)
+        return passage_enter(tunnel->client, take_request(tunnel), tunnel->manner);
+    request->url.scheme = SCHEME_HTTPS;
+    request->other_schemes = SCHEME_HTTP;
+    tunnel->state = VETTING;
+    return tunnel->manner == MANNER_CONNECT ? STEP_AGAIN : begin_sniffing(tunnel);
+}
+
 static enum step serve_http(struct tunnel *tunnel, enum scheme scheme)
 {
     struct url url = tunnel->request->url;
@@ -67,31 +100,30 @@ static enum step serve_http(struct tunnel *tunnel, enum scheme scheme)
 static enum step vet(struct tunnel *tunnel)
 {
     struct request *request = tunnel->request;
-    bool only_plain = request->stage == STAGE_NEW && is_denied(request, SCHEME_HTTPS) &&
-                      !is_denied(request, SCHEME_HTTP);
-    enum gate gate = only_plain ? GATE_OPEN : gate_judge(request);
+    enum gate gate = gate_judge(request);
 
     if (gate == GATE_WAIT)
         return STEP_WAIT;
     if (gate == GATE_CLOSED)
         return passage_refuse(tunnel->client, request, MANNER_CONNECT);
     passage_greet(tunnel->client);
-    client_set_timeout(tunnel->client, TIMEOUT_REQUEST);
-    tunnel->state = SNIFFING;
-    return STEP_AGAIN;
+    return begin_sniffing(tunnel);
 }
 
 static enum step refuse_raw(struct tunnel *tunnel, const char *detail)
 {
     struct request *request = tunnel->request;
+    struct decision decision = gate_preview(request, SCHEME_TCP);
 
     request->url.scheme = SCHEME_TCP;
-    request->protocol = NULL;
-    request->decision = gate_preview(request, SCHEME_TCP);
+    request->decision = decision;
     /* Suggesting a tcp:// rule would be of no use against a denial. */
-    if (request->decision.reason == REASON_DENY_RULE)
-        request_deny(request, NULL);
-    return refuse(tunnel, REASON_NOT_HTTP, detail, MANNER_RAW);
+    if (decision.reason != REASON_DENY_RULE)
+        request->decision = (struct decision){.reason = REASON_NOT_HTTP,
+                                              .detail = detail,
+                                              .has_request_rules = decision.has_request_rules};
+    request_deny(request, NULL);
+    return passage_refuse(tunnel->client, request, MANNER_RAW);
 }
 
 static enum step take_hello(struct tunnel *tunnel)
@@ -100,6 +132,7 @@ static enum step take_hello(struct tunnel *tunnel)
     const struct host *name = &tunnel->hello.name;
 
     request->protocol = "tls";
+    request->other_schemes = 0;
     request->has_ech = tunnel->hello.has_ech;
     if (name->name[0] && !host_equal(name, &request->url.host))
         return refuse(tunnel, REASON_NAME_MISMATCH,
@@ -108,42 +141,33 @@ static enum step take_hello(struct tunnel *tunnel)
     return STEP_AGAIN;
 }
 
-/* STEP_WAIT if the bytes so far do not tell. */
-static enum step recognise(struct tunnel *tunnel, struct span bytes)
-{
-    if (!bytes.length)
-        return STEP_WAIT;
-    if (bytes.data[0] == TLS_HANDSHAKE_RECORD) {
-        enum hello_result result = hello_parse(bytes, &tunnel->hello);
-        if (result == HELLO_INVALID)
-            return refuse_raw(tunnel, "its ClientHello is malformed");
-        return result == HELLO_COMPLETE ? take_hello(tunnel) : STEP_WAIT;
-    }
-    enum parse_result result = parse_looks_like_request(bytes);
-    if (result == PARSE_FLAWED)
-        return refuse_raw(tunnel, NULL);
-    return result == PARSE_COMPLETE ? serve_http(tunnel, SCHEME_HTTP) : STEP_WAIT;
-}
-
 static enum step sniff(struct tunnel *tunnel)
 {
     struct stream *stream = tunnel->client->stream;
     enum io state = IO_OK;
 
     stream_flush(stream);
-    while (state == IO_OK) {
-        enum step step = recognise(tunnel, buffer_span(&stream->in));
-        if (step != STEP_WAIT)
-            return step;
-        state = stream_fill(stream);
+    for (; state == IO_OK; state = stream_fill(stream)) {
+        struct span bytes = buffer_span(&stream->in);
+        if (bytes.length && bytes.data[0] == TLS_HANDSHAKE_RECORD) {
+            enum hello_result result = hello_parse(bytes, &tunnel->hello);
+            if (result != HELLO_PARTIAL)
+                return result == HELLO_COMPLETE
+                           ? take_hello(tunnel)
+                           : refuse_raw(tunnel, "its ClientHello is malformed");
+        } else {
+            enum parse_result result = parse_looks_like_request(bytes);
+            if (result != PARSE_PARTIAL)
+                return result == PARSE_COMPLETE ? serve_http(tunnel, SCHEME_HTTP)
+                                                : refuse_raw(tunnel, NULL);
+        }
     }
     if (state == IO_WAIT)
         return timer_expired(&tunnel->client->timer)
                    ? refuse_raw(tunnel, "the client waits for the server to speak first")
                    : STEP_WAIT;
-    bool hopeless =
-        is_denied(tunnel->request, SCHEME_HTTP) && is_denied(tunnel->request, SCHEME_HTTPS);
-    return buffer_length(&stream->in) || hopeless ? refuse_raw(tunnel, NULL) : STEP_DONE;
+    return buffer_length(&stream->in) || is_hopeless(tunnel->request) ? refuse_raw(tunnel, NULL)
+                                                                      : STEP_DONE;
 }
 
 static enum step begin_inspecting(struct tunnel *tunnel)
@@ -199,8 +223,11 @@ static enum step shake_hands(struct tunnel *tunnel)
 
 static enum step step_tunnel(struct client *client)
 {
-    static enum step (*const steps[])(struct tunnel *) = {
-        [VETTING] = vet, [SNIFFING] = sniff, [JUDGING] = judge, [SHAKING_HANDS] = shake_hands};
+    static enum step (*const steps[])(struct tunnel *) = {[TRYING_RAW] = try_raw,
+                                                          [VETTING] = vet,
+                                                          [SNIFFING] = sniff,
+                                                          [JUDGING] = judge,
+                                                          [SHAKING_HANDS] = shake_hands};
     struct tunnel *tunnel = client->state;
 
     return steps[tunnel->state](tunnel);
@@ -219,21 +246,13 @@ static void free_tunnel(void *state)
 static enum step enter(struct client *client, struct request *request, enum manner manner)
 {
     static const struct phase tunnelling = {step_tunnel, free_tunnel};
-
-    request->url.scheme = SCHEME_TCP;
-    if (request->stage == STAGE_FAILED || !is_denied(request, SCHEME_TCP))
-        return passage_enter(client, request, manner);
-
     struct tunnel *tunnel = memory_new(sizeof(*tunnel));
-    *tunnel = (struct tunnel){client, request, manner == MANNER_CONNECT ? VETTING : SNIFFING};
-    request->url.scheme = SCHEME_HTTPS;
+
+    *tunnel = (struct tunnel){client, request, manner};
+    request->url.scheme = SCHEME_TCP;
+    request->other_schemes = SCHEME_HTTP | SCHEME_HTTPS;
     request->protocol = "tcp"; /* as far as anyone knows yet */
-    client_enter(client, &tunnelling, tunnel);
-    if (is_denied(request, SCHEME_HTTPS) && is_denied(request, SCHEME_HTTP))
-        timer_set(&client->timer, DENIED_SNIFF_TIME);
-    else
-        client_set_timeout(client, TIMEOUT_REQUEST);
-    return STEP_AGAIN;
+    return client_enter(client, &tunnelling, tunnel);
 }
 
 enum step tunnel_enter_connect(struct client *client, struct request *request)

@@ -49,6 +49,8 @@ static enum barrier barrier_to(const struct inquiry *inquiry, const struct addre
         return BARRIER_NONE;
     if (class == ADDRESS_METADATA)
         return BARRIER_METADATA;
+    if (address_is_unspecified(address)) /* what DNS blocklists answer, and it leads to loopback */
+        return BARRIER_RESERVED;
     if (machine_has_address(facts->machine, address))
         return allow_private && !facts->machine->unknown ? BARRIER_NONE : BARRIER_MACHINE;
     if (class == ADDRESS_PUBLIC || (class == ADDRESS_PRIVATE && allow_private) ||
@@ -119,7 +121,8 @@ static bool asks_git_service(struct inquiry *inquiry, const char *service, bool 
 
     if (loosely)
         return span_contains_nocase(path, service) ||
-               (span_contains_nocase(path, "/info/refs") && span_contains_nocase(query, service));
+               (span_contains_nocase(path, "/info/refs") &&
+                (span_contains_nocase(query, service) || span_contains(query, "%")));
     if (span_is(method, "GET"))
         return span_ends(path, "/info/refs") && span_starts(query, "?service=") &&
                span_is(span_after(query, strlen("?service=")), service);
@@ -207,6 +210,7 @@ static enum truth test_rule(struct inquiry *inquiry, const struct rule *rule,
     for (size_t i = 0; i < rule->condition_count; i++) {
         const struct condition *condition = &rule->conditions[i];
         enum answer fact = missing_fact(inquiry->facts, condition->kind);
+        decision->has_request_rules |= condition->kind > IF_PORT && rule_needs_request(rule);
         missing = more_pressing(missing, fact);
         if (fact == ANSWER_ALLOW && holds(inquiry, rule, condition) == condition->negated) {
             note_miss(inquiry, decision, rule, condition->kind);
@@ -249,11 +253,18 @@ static struct decision run_rules(struct inquiry *inquiry)
 {
     struct decision decision = {.answer = ANSWER_DENY};
     enum answer need = ANSWER_ALLOW;
+    const struct rule *untested = NULL;
     struct rule_walk walk;
 
     start_walk(inquiry, &walk);
     while ((decision.rule = rule_walk_next(&walk))) {
         enum truth truth = test_rule(inquiry, decision.rule, &decision, &need);
+        if (need == ANSWER_NEED_REQUEST && !untested)
+            untested = decision.rule;
+        /* A raw connection has no request, so a denial that needs one can never be ruled out. */
+        if (truth != NO && decision.rule->action != ACTION_DENY && untested &&
+            inquiry->facts->url->scheme == SCHEME_TCP)
+            return (struct decision){.reason = REASON_DENY_RULE, .rule = untested};
         if (truth == YES && decision.rule->action == ACTION_DENY) {
             decision.reason = REASON_DENY_RULE;
             return decision;

@@ -26,6 +26,7 @@ enum barrier {
     BARRIER_NONE,
     BARRIER_NOT_PUBLIC,
     BARRIER_MACHINE,
+    BARRIER_RESERVED, /* this and the next open only to a rule that names the address */
     BARRIER_METADATA,
     BARRIER_DENIED,
     BARRIER_LISTENER,
@@ -41,6 +42,7 @@ struct decision {
     enum barrier barrier;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */
     enum condition_kind nearest_failed;
+    bool has_request_rules; /* on this host and port, so that a tcp:// rule would be an error */
 };
 
 struct decision engine_decide(const struct policy *policy, const struct facts *facts);

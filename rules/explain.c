@@ -81,6 +81,13 @@ void explain_rule(const struct rule *rule, struct buffer *out)
         buffer_add_text(out, rule->source);
 }
 
+static void add_raw_fix(struct buffer *fix, const struct url *url, const struct decision *decision)
+{
+    if (decision->has_request_rules)
+        buffer_add_text(fix, "remove the path and method rules for this host and port, and ");
+    add_allow_flag(fix, url, false);
+}
+
 static void explain_no_rule(const struct facts *facts, const struct decision *decision,
                             struct buffer *why, struct buffer *fix)
 {
@@ -93,12 +100,24 @@ static void explain_no_rule(const struct facts *facts, const struct decision *de
         explain_rule(decision->nearest, why);
         buffer_format(why, " does not cover this %s", parts[decision->nearest_failed]);
     }
-    add_allow_flag(fix, facts->url, facts->method.length && decision->nearest_failed >= IF_METHOD);
+    if (address_is_loopback(&facts->url->host.address) ||
+        strcmp(facts->url->host.name, "localhost") == 0)
+        buffer_format(fix,
+                      "connect without the proxy and, if the server is the host's, add "
+                      "--host-port %u",
+                      facts->url->port ? facts->url->port : 80);
+    else if (facts->url->scheme == SCHEME_TCP)
+        add_raw_fix(fix, facts->url, decision);
+    else
+        add_allow_flag(fix, facts->url,
+                       facts->method.length && decision->nearest &&
+                           rule_needs_request(decision->nearest));
 }
 
-static void explain_address(const struct facts *facts, enum barrier barrier, struct buffer *why,
-                            struct buffer *fix)
+static void explain_address(const struct facts *facts, const struct decision *decision,
+                            struct buffer *why, struct buffer *fix)
 {
+    enum barrier barrier = decision->barrier;
     const struct url *url = facts->url;
     struct url direct = *url;
     struct address embedded;
@@ -116,6 +135,9 @@ static void explain_address(const struct facts *facts, enum barrier barrier, str
             buffer_format(fix, " --allow-address %s", address_format(&embedded, text));
     } else if (url->host.address.family) {
         add_allow_flag(fix, url, false);
+    } else if (barrier == BARRIER_MACHINE && rule_needs_request(decision->nearest)) {
+        buffer_add_text(fix, "put allow_private: true in ");
+        explain_rule(decision->nearest, fix);
     } else if (barrier == BARRIER_MACHINE) {
         buffer_format(fix, "add --allow '{host: \"%s%s\", allow_private: true}'",
                       url->scheme == SCHEME_TCP ? "tcp://" : "",
@@ -142,7 +164,7 @@ static void elaborate(const struct facts *facts, const struct decision *decision
         buffer_add_text(fix, "remove or narrow that rule");
         break;
     case REASON_PRIVATE_ADDRESS:
-        explain_address(facts, decision->barrier, why, fix);
+        explain_address(facts, decision, why, fix);
         break;
     case REASON_DENIED_ADDRESS:
         buffer_format(why, " %s", address_format(facts->address, text));
@@ -162,7 +184,7 @@ static void elaborate(const struct facts *facts, const struct decision *decision
                              "host so that it is not inspected");
         break;
     case REASON_NOT_HTTP:
-        add_allow_flag(fix, facts->url, false);
+        add_raw_fix(fix, facts->url, decision);
         break;
     default:
         break;
@@ -221,7 +243,7 @@ void explain_packet(const struct policy *policy, const struct machine *machine,
         elaborate(&facts, &decision, &why, &fix);
     } else {
         url.scheme = url.port == 80 || url.port == 443 ? SCHEME_UNKNOWN : SCHEME_TCP;
-        add_allow_flag(&fix, &url, false);
+        add_raw_fix(&fix, &url, &decision);
     }
     assemble(explanation, &subject, &why, &fix);
 }

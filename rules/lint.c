@@ -108,9 +108,17 @@ static bool check_width(struct policy *policy, const struct rule *rule, struct e
 
 bool lint_policy(struct policy *policy, struct error *error)
 {
-    for (size_t i = 0; i < policy->rule_count; i++)
-        if (!check_width(policy, &policy->rules[i], error) ||
-            !check_against_wider(policy, &policy->rules[i], error))
+    const struct rule *end = policy->rules ? policy->rules + policy->rule_count : NULL;
+    bool has_raw = false;
+
+    for (const struct rule *rule = policy->rules; rule != end; rule++)
+        has_raw |= is_raw(rule);
+    for (const struct rule *rule = policy->rules; rule != end; rule++) {
+        /* A denial can only clash with a tcp:// rule, and a host may have very many of them. */
+        if (rule->action == ACTION_DENY && !(has_raw && rule_needs_request(rule)))
+            continue;
+        if (!check_width(policy, rule, error) || !check_against_wider(policy, rule, error))
             return false;
+    }
     return true;
 }

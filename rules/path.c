@@ -251,32 +251,33 @@ bool path_matches(struct span pattern, struct span path, bool ignore_case)
     return match.last == pattern.length && match.live[pattern.length];
 }
 
-static struct span without_last_slash(struct span path)
+static void drop_suffixes(struct span path, struct buffer *out)
 {
-    return span_ends(path, "/") ? span_first(path, path.length - 1) : path;
+    if (span_ends(path, "/"))
+        path.length--;
+    for (bool more = true; more;) {
+        struct span segment;
+        more = span_cut(&path, '/', &segment);
+        /* In a pattern, "*.git" must not become "*". */
+        if (segment.length > 4 && segment.data[segment.length - 5] != '*' &&
+            span_is_nocase(span_after(segment, segment.length - 4), ".git"))
+            segment.length -= 4;
+        buffer_add_span(out, segment);
+        buffer_add_text(out, more ? "/" : "");
+    }
 }
 
 bool path_matches_loosely(struct span pattern, struct span path)
 {
-    if (path_matches(pattern, path, true))
-        return true;
-    pattern = without_last_slash(pattern);
-    path = without_last_slash(path);
-    if (path_matches(pattern, path, true))
-        return true;
-    if (!span_contains_nocase(path, ".git"))
-        return false;
+    struct buffer bare_pattern = {0}, bare_path = {0};
 
-    struct buffer bare = {0};
-    for (bool more = true; more;) {
-        struct span segment;
-        more = span_cut(&path, '/', &segment);
-        if (segment.length > 4 && span_is_nocase(span_after(segment, segment.length - 4), ".git"))
-            segment.length -= 4;
-        buffer_add_span(&bare, segment);
-        buffer_add_text(&bare, more ? "/" : "");
-    }
-    bool matches = path_matches(pattern, buffer_span(&bare), true);
-    buffer_free(&bare);
+    if (path_matches(pattern, path, true) ||
+        (span_ends(path, "/") && path_matches(pattern, span_first(path, path.length - 1), true)))
+        return true;
+    drop_suffixes(pattern, &bare_pattern);
+    drop_suffixes(path, &bare_path);
+    bool matches = path_matches(buffer_span(&bare_pattern), buffer_span(&bare_path), true);
+    buffer_free(&bare_pattern);
+    buffer_free(&bare_path);
     return matches;
 }

@@ -21,7 +21,8 @@ static bool is_reusable(const struct exchange *exchange)
     struct stream *stream = exchange->connector.upstream.stream;
 
     return exchange->state == ENDED && exchange->has_sent_all && !exchange->is_half_closed &&
-           !exchange->response.closes && stream_flush(stream) == IO_OK;
+           !exchange->response.closes && !head_has_unusual_body(exchange->head) &&
+           stream_flush(stream) == IO_OK;
 }
 
 void exchange_clear(struct exchange *exchange)
@@ -117,6 +118,19 @@ void exchange_flush(struct exchange *exchange)
         stream_flush(stream);
 }
 
+bool exchange_is_uploading(struct exchange *exchange)
+{
+    enum io state = stream_flush(exchange->connector.upstream.stream);
+
+    if (state == IO_OK && exchange->has_sent_all)
+        return false;
+    if (state != IO_FAILED && exchange->response.status < 300 &&
+        exchange->response.framing != FRAMING_UNTIL_CLOSE)
+        return true;
+    request_fail(exchange->request, REASON_ORIGIN_CLOSED, 0, "it answered before the upload ended");
+    return false;
+}
+
 static enum part fail(struct exchange *exchange, enum reason reason, const char *detail)
 {
     request_fail(exchange->request, reason, 0, detail);
@@ -160,6 +174,8 @@ static enum part take_head(struct exchange *exchange, struct buffer *in)
     if (response->status == 101 && !(response->websocket && exchange->head->websocket))
         return fail(exchange, REASON_BAD_RESPONSE,
                     "it switches to a protocol that was not offered");
+    if (response->status == 407)
+        return fail(exchange, REASON_BAD_RESPONSE, "it asks for a proxy's credentials");
     if (response->status < 200 && response->status != 101)
         return PART_INTERIM;
     body_init(&exchange->body, response, &exchange->arena);

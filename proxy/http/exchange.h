@@ -57,6 +57,9 @@ void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
 void exchange_half_close(struct exchange *exchange, bool clean);
 void exchange_flush(struct exchange *exchange);
 
+/* After PART_END: whether the origin has answered early, and still takes the rest of the body. */
+bool exchange_is_uploading(struct exchange *exchange);
+
 /* `*data` is valid until the next call. */
 enum part exchange_receive(struct exchange *exchange, struct span *data);
 struct stream *exchange_take_stream(struct exchange *exchange);

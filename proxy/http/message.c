@@ -110,7 +110,9 @@ static const char *check_connection(struct head *head)
     head->closes = head->is_old;
     for (struct members options = {&head->fields, FIELD_CONNECTION}; next_member(&options);) {
         enum field_kind kind = field_classify(options.current);
-        if (kind == FIELD_HOST || kind == FIELD_CONTENT_LENGTH || kind == FIELD_TRANSFER_ENCODING)
+        /* Some CDNs name Transfer-Encoding, which is indeed for one hop only. */
+        if (kind == FIELD_HOST || kind == FIELD_CONTENT_LENGTH ||
+            (kind == FIELD_TRANSFER_ENCODING && !head->status))
             return "Connection names Host or a framing field";
         if (++count > MAX_CONNECTION_OPTIONS)
             return "Connection has over 32 options";
@@ -140,6 +142,12 @@ static const char *check_framing(struct head *head, enum framing otherwise)
     head->has_length = lengths;
     head->framing = codings ? FRAMING_CHUNKED : lengths ? FRAMING_LENGTH : otherwise;
     return NULL;
+}
+
+bool head_has_unusual_body(const struct head *head)
+{
+    return head->framing != FRAMING_NONE && !span_is(head->method, "POST") &&
+           !span_is(head->method, "PUT") && !span_is(head->method, "PATCH");
 }
 
 struct flaw head_check_request(struct head *head)

@@ -73,6 +73,12 @@ bool fields_list_has(const struct fields *fields, enum field_kind kind, struct s
 /* Marks as hop-by-hop those of `fields` that the head's Connection names. */
 void fields_mark_hop_by_hop(struct fields *fields, const struct head *head);
 
+/*
+ * Whether a request has a body that an origin may leave unread, and then take for the next request.
+ * The origin is told to close after such a one.
+ */
+bool head_has_unusual_body(const struct head *head);
+
 /* These work out the framing and the connection's fate from the fields. */
 struct flaw head_check_request(struct head *head);
 struct flaw head_check_response(struct head *head, struct span method);

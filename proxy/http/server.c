@@ -198,7 +198,7 @@ static enum step download(struct server *server)
     struct exchange *exchange = &server->exchange;
     struct span data;
 
-    while (stream_has_room(stream)) {
+    while (exchange->state != ENDED && stream_has_room(stream)) {
         switch (exchange_receive(exchange, &data)) {
         case PART_WAIT:
             return STEP_WAIT;
@@ -216,13 +216,15 @@ static enum step download(struct server *server)
             break;
         case PART_END:
             write_body_end(&stream->out, server->framing, &exchange->body.trailers);
-            server->request->is_complete = true;
-            return next_request(server);
+            break;
         case PART_FAILED:
             return refuse(server);
         }
     }
-    return STEP_WAIT;
+    if (exchange->state != ENDED || exchange_is_uploading(exchange))
+        return STEP_WAIT;
+    server->request->is_complete = true;
+    return next_request(server);
 }
 
 static enum step carry_exchange(struct server *server)

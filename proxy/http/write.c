@@ -63,7 +63,7 @@ void write_request_head(struct buffer *out, const struct head *head, const struc
     write_fields(out, &head->fields, counts_down ? FIELD_MAX_FORWARDS : FIELD_HOST);
     if (counts_down)
         buffer_format(out, "Max-Forwards: %llu\r\n", (unsigned long long)forwards - 1);
-    end_head(out, head, head->framing, head->websocket, false);
+    end_head(out, head, head->framing, head->websocket, head_has_unusual_body(head));
 }
 
 void write_response_head(struct buffer *out, const struct head *head, enum framing framing,

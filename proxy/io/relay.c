@@ -73,45 +73,47 @@ static enum io read_more(struct flow *flow, struct pipe *spare)
     return state;
 }
 
-/* Returns the stream that failed, if one did. */
-static const struct stream *step_flow(struct flow *flow, struct pipe *spare)
+static void step_flow(struct flow *flow, struct pipe *spare)
 {
-    while (!flow->is_done) {
-        enum io state = drain(flow, spare);
-        if (state == IO_OK && flow->source == IO_FAILED)
-            return flow->from;
-        if (state == IO_OK && flow->source != IO_OK) {
-            state = stream_finish(flow->to, flow->source == IO_END);
-            flow->is_done = state == IO_OK;
+    while (flow->state == FLOW_OPEN) {
+        enum io sending = drain(flow, spare);
+        bool has_ended = flow->source == IO_END || flow->source == IO_CUT;
+        if (sending == IO_OK && has_ended)
+            sending = stream_finish(flow->to, flow->source == IO_END);
+        if (sending == IO_WAIT)
+            return;
+        if (sending == IO_FAILED) {
+            flow->state = FLOW_UNSENDABLE;
+        } else if (flow->source != IO_OK) {
+            flow->state = has_ended ? FLOW_FINISHED : FLOW_UNREADABLE;
+        } else {
+            enum io reading = read_more(flow, spare);
+            if (reading == IO_WAIT)
+                return;
+            flow->source = reading;
         }
-        if (state != IO_OK || flow->is_done)
-            return state == IO_FAILED ? flow->to : NULL;
-
-        state = read_more(flow, spare);
-        if (state == IO_WAIT)
-            break;
-        flow->source = state;
     }
-    return NULL;
 }
 
 /* A peer that takes no more may have sent last words, such as an error, that are still to relay. */
-static bool has_last_words(const struct flow *flow, const struct stream *failed)
+static bool has_failed(const struct flow *outward, const struct flow *inward)
 {
-    return flow->from == failed && !flow->is_done && !flow->to->write_failed;
+    return outward->state == FLOW_UNREADABLE ||
+           (inward->state == FLOW_UNSENDABLE && outward->state != FLOW_OPEN);
 }
 
 enum io relay_step(struct relay *relay)
 {
-    const struct stream *up = step_flow(&relay->up, relay->spare);
-    const struct stream *down = step_flow(&relay->down, relay->spare);
-
-    if (!up && !down)
-        return relay->up.is_done && relay->down.is_done ? IO_END : IO_WAIT;
-    if ((!down && has_last_words(&relay->down, up)) || (!up && has_last_words(&relay->up, down)))
-        return IO_WAIT;
-    relay->failed = up ? up : down;
-    return IO_FAILED;
+    step_flow(&relay->up, relay->spare);
+    step_flow(&relay->down, relay->spare);
+    if (has_failed(&relay->up, &relay->down))
+        relay->failed = &relay->up;
+    else if (has_failed(&relay->down, &relay->up))
+        relay->failed = &relay->down;
+    if (relay->failed)
+        return IO_FAILED;
+    return relay->up.state == FLOW_FINISHED && relay->down.state == FLOW_FINISHED ? IO_END
+                                                                                  : IO_WAIT;
 }
 
 void relay_free(struct relay *relay)

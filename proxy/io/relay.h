@@ -13,13 +13,18 @@ struct flow {
     struct pipe pipe;
     size_t in_pipe;
     enum io source; /* IO_OK until `from` has ended */
-    bool is_done;
+    enum {
+        FLOW_OPEN,
+        FLOW_FINISHED,
+        FLOW_UNREADABLE,
+        FLOW_UNSENDABLE
+    } state;
 };
 
 struct relay {
     struct flow up, down;
-    struct pipe *spare; /* the worker's empty pipe, shared by all its relays */
-    const struct stream *failed;
+    struct pipe *spare;        /* the worker's empty pipe, shared by all its relays */
+    const struct flow *failed; /* the one from the peer that broke off */
 };
 
 void pipe_init(struct pipe *pipe);
@@ -27,6 +32,6 @@ void pipe_close(struct pipe *pipe);
 
 void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
                 struct pipe *spare);
-/* IO_WAIT; IO_END once both sides have finished; or IO_FAILED, and `failed` is the culprit. */
+/* IO_WAIT; IO_END once both sides have finished; or IO_FAILED. */
 enum io relay_step(struct relay *relay);
 void relay_free(struct relay *relay);

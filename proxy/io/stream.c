@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +16,8 @@
 #include "base/memory.h"
 
 enum {
-    TLS_RECORD_SIZE = 16 * 1024
+    TLS_RECORD_SIZE = 16 * 1024,
+    MAX_SEALED = 1024 * 1024, /* more than we ever queue: a peer is provoking alerts, unread */
 };
 
 struct stream *stream_new(int fd, struct task *task)
@@ -53,6 +56,14 @@ void stream_reset_on_free(struct stream *stream)
     setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
 }
 
+bool stream_is_delivering(const struct stream *stream)
+{
+    struct tcp_info info = {0};
+
+    getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_state == TCP_FIN_WAIT1;
+}
+
 /* Whether the socket is worth reading now. */
 static enum io before_read(const struct stream *stream)
 {
@@ -73,7 +84,7 @@ static enum io after_read(struct stream *stream, ssize_t result, size_t *count)
      */
     if (result < 0)
         stream->problem = strerror(errno);
-    stream->read_state = result < 0 || stream->write_failed ? IO_FAILED : IO_END;
+    stream->read_state = result < 0 || stream->was_reset ? IO_FAILED : IO_END;
     watch_stop(&stream->readable);
     return stream->read_state;
 }
@@ -97,6 +108,7 @@ static enum io after_write(struct stream *stream, ssize_t result, size_t wanted,
     *count = result > 0 ? (size_t)result : 0;
     stream->sent += *count;
     if (result < 0 && errno != EAGAIN) {
+        stream->was_reset = errno != EPIPE; /* which is for a reset that follows a clean end */
         stream->problem = strerror(errno);
         stream->write_failed = true;
         return IO_FAILED;
@@ -132,8 +144,8 @@ enum io stream_splice_in(struct stream *stream, int pipe, size_t limit, size_t *
     if (state != IO_OK)
         return state;
     ssize_t result = splice(stream->fd, NULL, pipe, NULL, limit, SPLICE_F_NONBLOCK);
-    /* splice() stalls at a mark of urgent data, which only a read steps over. */
-    if (result < 0 && errno == EAGAIN)
+    /* splice() stalls or ends at a mark of urgent data, which only a read steps over. */
+    if (result == 0 || (result < 0 && errno == EAGAIN))
         return stream_fill(stream);
     return after_read(stream, result, count);
 }
@@ -177,6 +189,11 @@ static int bio_write(BIO *bio, const char *data, size_t size, size_t *count)
 {
     struct stream *stream = BIO_get_data(bio);
 
+    if (buffer_length(&stream->sealed) > MAX_SEALED) {
+        stream->write_failed = true;
+        stream->read_state = IO_FAILED;
+        return 0;
+    }
     buffer_add(&stream->sealed, data, *count = size);
     return 1;
 }

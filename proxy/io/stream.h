@@ -33,7 +33,7 @@ struct stream {
 
     struct watch readable, writable;
     enum io read_state; /* of the socket: IO_OK until it has ended or failed */
-    bool write_failed, finished;
+    bool write_failed, was_reset, finished;
 
     SSL *tls;
     enum io tls_state;
@@ -58,6 +58,9 @@ enum io stream_flush(struct stream *stream);
 bool stream_has_room(struct stream *stream);
 /* Flushes, and ends this direction. Unless `clean`, TLS gets no close_notify. */
 enum io stream_finish(struct stream *stream, bool clean);
+
+/* After stream_finish(): whether the peer has yet to acknowledge what was sent. */
+bool stream_is_delivering(const struct stream *stream);
 
 /* Takes over `tls`. What is in `in` is taken as the start of the handshake. */
 void stream_start_tls(struct stream *stream, SSL *tls);

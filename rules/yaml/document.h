@@ -52,5 +52,7 @@ bool node_read_text(const struct node *node, const char *what, struct error *err
 /* Goes through a list, or through a single value as if it were a list of one. NULL is empty. */
 const struct node *node_first_item(const struct node *list);
 const struct node *node_next_item(const struct node *list, const struct node *item);
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is the name of a new variable */
 #define NODE_FOREACH(item, list) \
     for (const struct node *item = node_first_item(list); item; (item) = node_next_item(list, item))
+/* NOLINTEND(bugprone-macro-parentheses) */

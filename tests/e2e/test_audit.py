@@ -62,7 +62,8 @@ def test_each_refusal_is_printed_once_and_a_summary_ends_with_the_head(lab):
     ("--allow a.test", f"bash -c 'head -n1 </dev/tcp/a.test/{CANARY_PORT}'"),
     ("", f"bash -c 'head -n1 </dev/tcp/a.test/{CANARY_PORT}'"),
     ("", "env -i curl -fs http://a.test:8080/"),
-    (f"--allow tcp://own.test:{CANARY_PORT}", f"bash -c 'head -n1 </dev/tcp/own.test/{CANARY_PORT}'"),
+    (f"--allow tcp://own.test:{CANARY_PORT}",
+     f"bash -c 'head -n1 </dev/tcp/own.test/{CANARY_PORT}'"),
 ])
 def test_following_the_printed_fixes_allows_the_request(lab, flags, command):
     lab.dns.zone = {"private.test": ["10.88.0.10"], "own.test": ["10.77.0.2"]}
@@ -78,7 +79,8 @@ def test_hostile_bytes_stay_inert(lab):
     box = lab.sandbox("--allow", "http://a.test/open/**")
     paths = [b'/"\\', b"/\xff\xc2\x9b31m", b"/%0a%1b[2J", b"/\x1b[2J", b"/open/\xe2\x80\xae\"'"]
     for path in paths:
-        connection = box.send(b"GET http://a.test%s HTTP/1.1\r\nHost: a.test\r\nX: \"\xff\r\n\r\n" % path)
+        connection = box.send(b"GET http://a.test%s HTTP/1.1\r\nHost: a\r\nX: \"\xff\r\n\r\n"
+                              % path)
         assert re.fullmatch(r"[ -~]+", wire.read_head(connection).line)
     assert [record.get("path") for record in box.stop().find(event="request")] == [
         '/"\\', "/%FF%C2%9B31m", "/%0a%1b[2J", None, "/open/%E2%80%AE\"'"]
@@ -165,7 +167,7 @@ def test_a_flood_of_denials_is_coalesced_with_an_exact_count(lab, distinct):
     connection = box.proxy()
     for batch in range(100):
         connection.sendall(b"".join(
-            wire.request(f"http://n{batch}-{n}.test/" if distinct else "http://n.test/", "x", "HEAD")
+            wire.request(f"http://n{(batch * 50 + n) * distinct}.test/", "x", "HEAD")
             for n in range(50)))
         answers = b""
         while answers.count(b"\r\n\r\n") < 50:
@@ -191,5 +193,5 @@ def test_every_rejected_packet_is_logged_or_counted_as_lost(lab):
 
 def test_the_manual_lists_every_reason():
     codes = re.findall(r'\[REASON_\w+\] =\s+\{"([a-z-]+)"', (ROOT / "base/reason.c").read_text())
-    manual = (ROOT / "docs/audit-log.md").read_text().partition("## Reasons")[2]
+    manual = (ROOT / "docs/audit-log.md").read_text().partition("| `reason` | meaning |")[2]
     assert re.findall(r"^\| `([a-z-]+)` ", manual, re.M) == codes and len(codes) > 20

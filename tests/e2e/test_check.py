@@ -22,7 +22,8 @@ def verdicts(result):
 
 def test_each_url_gets_a_line_that_names_the_rule(lab):
     result = check(lab, "allow:\n  - .a.test\ndeny:\n  - x.a.test\n", "--allow", "b.test",
-                   "https://a.test/", "http://b.test", "https://x.a.test/", "http://c.test:81/", "a")
+                   "https://a.test/", "http://b.test", "https://x.a.test/", "http://c.test:81/",
+                   "a")
     assert (result.status, result.err) == (1, "")
     assert result.out.splitlines() == [
         "allow https://a.test/ by .a.test (p.yaml:2)",
@@ -39,10 +40,24 @@ def test_method_address_and_json(lab):
     policy = "allow: [{host: a.test, methods: [post]}]"
     assert check(lab, policy, "--method", "POST", "https://a.test/").status == 0
     assert check(lab, policy, "https://a.test/").status == 1
-    result = check(lab, policy, "--json", "--method=POST", "--address", "10.1.2.3", "https://a.test/")
+    result = check(lab, policy, "--json", "--method=POST", "--address", "10.1.2.3",
+                   "https://a.test/")
     assert json.loads(result.out) == {
         "url": "https://a.test/", "verdict": "deny", "reason": "private-address",
         "why": "its address 10.1.2.3 is not public", "fix": "add --allow-address 10.1.2.3"}
+
+
+@pytest.mark.parametrize("words, fix", [
+    (["http://a.test/x/1"], "add --allow 'http://a.test/x/1'"),
+    (["--address", "127.0.0.1", "https://a.test/x/1"],
+     "put allow_private: true in https://a.test/x/** (p.yaml:1)"),
+    (["tcp://a.test:443"], "remove the path and method rules for this host and port, and add "
+                           "--allow tcp://a.test:443"),
+    (["http://127.0.0.9:8000/"],
+     "connect without the proxy and, if the server is the host's, add --host-port 8000")])
+def test_a_fix_opens_no_more_than_was_asked_for(lab, words, fix):
+    assert json.loads(check(lab, "allow: ['https://a.test/x/**']", "--json", *words).out)[
+        "fix"] == fix
 
 
 @pytest.mark.parametrize("words", [["check", "--address", "a.test"], ["check", "--method", "a b"],
@@ -160,9 +175,11 @@ PRESETS = {
            ["GET https://storage.googleapis.com/other-bucket/a"]),
     "github": (["GET https://github.com/a/b.git/info/refs?service=git-upload-pack",
                 "POST https://github.com/a/b.git/git-upload-pack", "GET https://api.github.com/a"],
-               ["POST https://github.com/a/b.git/git-receive-pack", "POST https://api.github.com/gists",
+               ["POST https://github.com/a/b.git/git-receive-pack",
+                "POST https://api.github.com/gists",
                 "POST https://github.com/a/b/git-receive-pack;/git-upload-pack"]),
-    "huggingface": (["HEAD https://huggingface.co/a/b/resolve/main/c", "GET https://cdn-lfs.hf.co/a",
+    "huggingface": (["HEAD https://huggingface.co/a/b/resolve/main/c",
+                     "GET https://cdn-lfs.hf.co/a",
                      "POST https://huggingface.co/api/models/a/b/paths-info/main"],
                     ["POST https://huggingface.co/api/models/a/b/commit/main",
                      "GET https://huggingface.co/api/models/a/b/xet-write-token/main"]),

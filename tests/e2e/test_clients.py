@@ -133,7 +133,8 @@ def test_apt_installs_as_root(lab, real_root, scheme, inspected):
             var/cache/apt/archives/partial var/lib/dpkg/updates var/lib/dpkg/info
         touch var/lib/dpkg/status
         echo 'deb [trusted=yes] {scheme}://apt.test/apt /' >etc/apt/sources.list""")
-    config = lab.write("apt.conf", f"""Dir "{root}/"; Dir::State::status "{root}/var/lib/dpkg/status";
+    config = lab.write("apt.conf", f"""Dir "{root}/";
+        Dir::State::status "{root}/var/lib/dpkg/status";
         DPkg::Options {{ "--root={root}"; "--log=/dev/null"; }};""")
     result = lab.run("apt-get -qq update && apt-get -qq install greeting", "--quiet", "--allow",
                      f"{scheme}://apt.test/apt/**" if inspected else "apt.test", root=True,
@@ -190,3 +191,19 @@ def test_a_client_that_distrusts_the_ca_is_told_what_to_do(lab):
     assert result.status == 60 and not lab.web.connections
     assert result.log.one(reason="client-tls")["host"] == "a.test"
     assert "make the client trust the file in $SSL_CERT_FILE" in result.err
+
+
+def test_a_tools_own_configuration_holds_when_nothing_is_inspected(lab):
+    result = lab.run("env | grep -E 'CERT|CA_?(INFO|BUNDLE)|cafile' | cut -d= -f1 | sort",
+                     "--allow", "a.test")
+    assert result.out.split() == ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"]
+
+
+@pytest.mark.parametrize("client", ["curl", "requests", "httpx"])
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.2", "lab"])
+def test_the_sandboxs_own_server_is_reached_without_the_proxy(lab, client, host):
+    result = lab.run([PYTHON, "-c", """import http.server, subprocess, sys, threading
+server = http.server.HTTPServer(("", 8000), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+sys.exit(subprocess.call(sys.argv[1:]))""", *CLIENTS[client], f"http://{host}:8000/"])
+    assert result.status == 0 and len(result.log) == 2, result.err

@@ -54,8 +54,21 @@ def test_a_socket_is_masked_under_its_other_names(lab, listen, monkeypatch):
         shell("umount alias", cwd=lab.home)
 
 
-def test_the_commands_own_sockets_work(lab):
-    result = lab.run(["/usr/bin/python3", "-c", """import socket
+def test_a_socket_is_masked_in_a_working_directory_whose_path_is_closed(lab, listen, real_root):
+    listen(lab.root / "closed/work/a.sock")
+    listen(lab.root / "closed/work/below/b.sock")
+    (lab.root / "closed").chmod(0o700)
+    words, directory = CONNECT + ["a.sock", "below/b.sock"], lab.root / "closed/work"
+    assert lab.execute(words, cwd=directory).out == "True True\n"
+    assert lab.run(words, cwd=directory).out == "False False\n"
+
+
+def test_the_commands_own_sockets_work_and_an_abandoned_one_can_be_replaced(lab):
+    with socket.socket(socket.AF_UNIX) as abandoned:
+        abandoned.bind(str(lab.home / "own.sock"))
+    lab.give_to_user(lab.home / "own.sock")
+    result = lab.run(["/usr/bin/python3", "-c", """import os, socket
+os.unlink("own.sock")
 for path in "own.sock", "/run/own.sock":
     server = socket.socket(socket.AF_UNIX); server.bind(path); server.listen()
     socket.socket(socket.AF_UNIX).connect(path)"""])
@@ -80,9 +93,7 @@ def test_resolv_conf_is_replaced_even_if_it_links_into_run(lab):
 
 
 TAMPER = """grep start {0}; echo forged >>{0}; truncate -s0 {0}; rm {0}; mv {0} copy; ln {0} linked
-    chmod 666 {0}; umount {0}; mv logs/deep logs/moved; mv logs moved; rm -rf logs
-    bwrap --unshare-user --cap-add ALL --ro-bind /usr /usr --symlink usr/lib /lib \\
-        --symlink usr/lib64 /lib64 --bind . /work /usr/bin/mv /work/logs /work/moved"""
+    chmod 666 {0}; umount {0}; mv logs/deep logs/moved; rm -rf logs; mv logs moved"""
 
 
 @as_either
@@ -112,6 +123,46 @@ def test_each_run_has_a_file_in_the_state_directory_which_is_hidden(lab, env, di
     assert (lab.home / directory).stat().st_mode & 0o777 == 0o700
 
 
-def test_a_log_with_a_hard_link_is_refused(lab):
-    result = lab.execute("touch log; ln log other; postern run --audit log -- true")
-    assert result.status == 125 and "has a second name" in result.err
+@pytest.mark.parametrize("script, complaint", [
+    ("touch log; ln log other; postern run --audit log -- true", "has a second name"),
+    ("postern run --audit /dev/stdout -- true >log", "is also a standard stream")])
+def test_a_log_that_the_command_could_reach_another_way_is_refused(lab, script, complaint):
+    result = lab.execute(script)
+    assert result.status == 125 and complaint in result.err
+
+
+def test_an_existing_log_is_made_private(lab):
+    assert lab.execute("touch log; postern run --audit log -- true; stat -c %a log").out == "600\n"
+
+
+NESTED = ["bwrap", "--unshare-user", "--ro-bind", "/usr", "/usr", "--symlink", "usr/lib", "/lib",
+          "--symlink", "usr/lib64", "/lib64", "--proc", "/proc", "/usr/bin/sh", "-c"]
+
+
+@pytest.mark.parametrize("given, tampering, real", [
+    ("logs/log", "rm logs/log; echo forged >logs/log", "logs/log"),
+    ("logs/log", "mv logs moved; mkdir logs; echo forged >logs/log", "moved/log"),
+    ("logs/log", "rm -r logs", ".local/state/postern/*"),
+    ("link/log", "rm link; mkdir link; echo forged >link/log", "logs/log")])
+def test_a_log_that_is_displaced_from_a_nested_namespace_is_reported_and_kept(
+        lab, given, tampering, real):
+    lab.execute("mkdir logs; ln -s logs link")
+    result = lab.execute(["postern", "run", "--quiet", "--audit", given, "--", "sh", "-c",
+                          'exec "$@" 3<.', "-", *NESTED, f"cd -P /proc/self/fd/3; {tampering}"])
+    path, = lab.home.glob(real)
+    assert result.status == 125 and result.err.endswith(f"the real one is now {path}\n")
+    assert [record["event"] for record in audit.parse(path.read_bytes())] == ["start", "stop"]
+
+
+def test_the_state_directory_is_hidden_before_any_run_has_used_it(lab):
+    box = lab.sandbox()
+    lab.execute("postern run -- true")
+    state = f"{lab.home}/.local/state/postern"
+    assert os.listdir(state) and not os.listdir(f"/proc/{box.command_pid}/root{state}")
+
+
+@as_either
+def test_pinned_directories_do_not_hinder_links(lab, root):
+    result = lab.execute("mkdir -p .cache .local/share; touch .cache/f; "
+                         "postern run -- ln .cache/f .local/share/f", root=root)
+    assert result.status == 0, result.err

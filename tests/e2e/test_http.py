@@ -1,10 +1,12 @@
 """HTTP/1 through the proxy, byte by byte: what is refused, and what the origin gets."""
 import json
 import socket
+import types
 
 import pytest
 
-from lab import wire
+from lab import origins, wire
+from lab.network import PUBLIC
 from lab.sandbox import wait_for
 
 URL = b"http://a.test/"
@@ -103,7 +105,7 @@ VIA = b"Via: 1.1 postern\r\n\r\n"
 def test_a_request_is_written_anew_without_what_is_hop_by_hop(lab):
     got, _, _ = relay(lab, (
         b"\r\nGET http://ORIGIN/a/%2e./b//c;d?e=%zz&f HTTP/1.1\r\nHost: other.test\r\n"
-        b"X-A: \t1 \r\nConnection: keep-alive, X-Hop\r\nx-hop: 1\r\nKeep-Alive: 5\r\nTE: trailers\r\n"
+        b"X-A: \t1 \r\nConnection: keep-alive, X-Hop\r\nx-hop: 1\r\nKeep-Alive: 5\r\nTE: gzip\r\n"
         b"Proxy-Connection: a\r\nProxy-Authorization: Basic a\r\nAuthorization: Bearer b\r\n"
         b"Via: 1.0 first\r\nX-A: \xff2\r\nCache-Control: no-transform\r\n\r\n"), wire.response())
     assert got == (b"GET /a/%2e./b//c;d?e=%zz&f HTTP/1.1\r\nHost: ORIGIN\r\nX-A: 1\r\n"
@@ -130,8 +132,8 @@ def test_the_target_and_special_fields_are_forwarded(lab, line, fields, forwarde
 
 
 def test_chunks_are_framed_anew_and_trailers_stay_trailers(lab):
-    chunks = b"Transfer-Encoding: Chunked\r\nConnection: x-hop\r\n\r\n005 ;a=\"b;\\\"\";c\r\nhello" \
-             b"\r\n0\r\nX-Hop: 1\r\nHost: bad.test\r\nContent-Length: 9\r\nSum: end\r\n\r\n"
+    chunks = b"Transfer-Encoding: Chunked\r\nConnection: x-hop\r\n\r\n005 ;a=\"b;\\\"\";c\r\n" \
+             b"hello\r\n0\r\nX-Hop: 1\r\nHost: bad.test\r\nContent-Length: 9\r\nSum: end\r\n\r\n"
     got, answer, end = relay(lab, b"PUT http://ORIGIN/ HTTP/1.1\r\nHost: x\r\n" + chunks,
                              b"HTTP/1.1 200 OK\r\n" + chunks, until=b"end\r\n\r\n")
     clean = b"Transfer-Encoding: chunked\r\n" + VIA + b"5\r\nhello\r\n0\r\nSum: end\r\n\r\n"
@@ -152,7 +154,10 @@ def test_chunks_are_framed_anew_and_trailers_stay_trailers(lab):
      b"HTTP/1.1 200 OK\r\nConnection: close\r\nVia: 1.0 postern\r\n\r\nto the end"),
     (b"GET", b"HTTP/1.1 103 Hints\r\nLink: a\r\n\r\nHTTP/1.1 204 None\r\n\r\n",
      b"HTTP/1.1 103 Hints\r\nLink: a\r\n" + VIA + b"HTTP/1.1 204 None\r\n" + VIA),
-], ids=range(6))
+    (b"GET", b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n"
+             b"Connection: keep-alive, Transfer-Encoding\r\n\r\n0\r\n\r\n",
+     b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n" + VIA + b"0\r\n\r\n"),
+], ids=range(7))
 def test_a_response_is_framed_as_the_rules_say(lab, method, response, relayed):
     _, answer, end = relay(lab, GET.replace(b"GET", method), response)
     assert answer == relayed and "reason" not in end
@@ -172,8 +177,8 @@ def test_an_old_client_gets_no_chunks_no_interim_response_and_no_second_request(
     b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nx", b"HTTP/1.1 200 OK\n\n",
     b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     b"HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
-    b"HTTP/1.1 200 OK\r\nA: " + b"b" * 70000,
-    b"HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"], ids=range(9))
+    b"HTTP/1.1 200 OK\r\nA: " + b"b" * 70000, wire.response(b"", "407 Log in"),
+    b"HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"], ids=range(10))
 def test_a_malformed_response_becomes_502(lab, response):
     _, answer, end = relay(lab, GET, response)
     assert answer.startswith(b"HTTP/1.1 502 postern could not complete GET http://a.test:")
@@ -206,8 +211,9 @@ def test_a_refusal_explains_itself_in_every_part(lab):
 
 def test_pipelined_requests_are_each_judged_and_answered_in_order(lab):
     box = lab.sandbox("--allow", "a.test", "--allow", "c.test")
-    connection = box.send(b"".join(wire.request(f"http://{name}.test/", "x", method) for name, method
-                                   in [("a", "GET"), ("b", "HEAD"), ("b", "GET"), ("c", "GET")]))
+    connection = box.send(b"".join(
+        wire.request(f"http://{name}.test/", "x", method)
+        for name, method in [("a", "GET"), ("b", "HEAD"), ("b", "GET"), ("c", "GET")]))
     assert wire.read_response(connection)[1] == b"hello from a.test\n"
     assert wire.read_head(connection).status == 403
     assert wire.read_response(connection)[0].status == 403
@@ -220,7 +226,8 @@ def test_the_body_of_a_refused_request_is_never_read_as_a_request(lab, framing):
     connection = box.send(wire.request("http://bad.test/", "bad.test", "POST", framing)
                           + wire.request("http://a.test/smuggled", "a.test"))
     head, _ = wire.read_response(connection)
-    assert (head.status, head.headers["connection"], wire.read_all(connection)) == (403, "close", b"")
+    assert (head.status, head.headers["connection"]) == (403, "close")
+    assert wire.read_all(connection) == b""
     assert len(box.stop().find(event="request")) == 1 and not lab.web.connections
 
 
@@ -273,7 +280,8 @@ def test_an_upgrade_that_was_not_granted_never_becomes_a_tunnel(lab, offer, resp
     got = []
     authority = f"a.test:{upgrading_origin(lab, response, got).port}"
     box = lab.sandbox("--allow", f"http://{authority}/open")
-    connection = box.send(wire.request(f"http://{authority}/open", "x", "GET", UPGRADE.format(offer))
+    fields = UPGRADE.format(offer)
+    connection = box.send(wire.request(f"http://{authority}/open", "x", "GET", fields)
                           + wire.request(f"http://{authority}/closed", "x"))
     assert [wire.read_response(connection)[0].status for _ in range(2)] == [status, 403]
     assert len(got) == 1 and b"h2c" not in got[0].raw and b"Settings" not in got[0].raw
@@ -291,3 +299,26 @@ def test_a_websocket_that_was_offered_and_granted_is_relayed(lab):
     assert wire.read_all(connection) == b"first\x81frame"
     end = box.stop().end(event="request")
     assert (end["status"], end["bytes_up"]) == (101, 6) and "reason" not in end
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD", "DELETE"])
+def test_an_origin_that_ignores_a_body_never_takes_it_for_a_request(lab, method):
+    seen = []
+
+    class Careless(origins.Handler):
+        def read_body(self):
+            return b""
+
+    site = types.SimpleNamespace(seen=seen, respond=lambda _: (200, {}, b""))
+    port = lab.origin(lambda connection: Careless(connection, ("", 0), site)).port
+    hidden = wire.request("/secret", "a.test")
+    framing = f"Content-Length: {len(hidden)}\r\n"
+    box = lab.sandbox("--allow", f"http://a.test:{port}/ok")
+    for _ in range(2):
+        connection = box.send(wire.request(f"http://a.test:{port}/ok", "x", method, framing)
+                              + hidden)
+        assert wire.read_head(connection).status == 200
+    assert [request.target for request in seen] == ["/ok", "/ok"]
+    with socket.create_connection((PUBLIC, port)) as direct:
+        direct.sendall(wire.request("/ok", "a.test", method, framing) + hidden)
+        wait_for(lambda: seen[-1].target == "/secret")

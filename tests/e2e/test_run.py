@@ -130,8 +130,8 @@ def test_the_command_sees_only_its_own_processes_and_orphans_are_reaped(lab):
 
 def machine_state(lab):
     return lab.execute("cat /proc/mounts; nft list ruleset; ip -o link | cut -d: -f2; "
-                       "find /run; ss -Hltun | sort; ps -o comm= -C postern,postern-proxy,sleep,cat",
-                       root=True).out
+                       "find /run; ss -Hltun | sort; "
+                       "ps -o comm= -C postern,postern-proxy,sleep,cat", root=True).out
 
 
 def test_background_processes_end_with_the_command(lab):
@@ -239,3 +239,20 @@ def test_the_manuals_recipe_for_hostile_code_works(lab):
     recipe = re.search(r"```sh\n(.*?)```", manual, re.S)[1]
     result = lab.execute(recipe.replace("requests", "greeting"))
     assert (lab.home / "lib/greeting.py").exists(), result.err
+
+
+def test_a_full_standard_error_does_not_keep_signals_from_the_command(lab):
+    script = "head -c 65536 /dev/zero >&2; curl -s http://bad.test/ >/dev/null; echo; exec sleep 60"
+    process = subprocess.Popen(lab.as_user + ["postern", "run", "--", "sh", "-c", script],
+                               stdout=subprocess.PIPE, stderr=subprocess.PIPE, **lab.options())
+    process.stdout.readline()
+    process.terminate()
+    assert process.stdout.read() == b""
+    assert b"refused GET http://bad.test/" in process.communicate(timeout=20)[1]
+    assert process.returncode == 143
+
+
+def test_user_leaves_roots_directories_behind_and_other_variables_alone(lab, real_root):
+    result = lab.run('echo "$XDG_RUNTIME_DIR,$home"', "--user", "nobody", root=True,
+                     env={"XDG_RUNTIME_DIR": "/run/user/0", "home": "kept"})
+    assert result.out == ",kept\n"

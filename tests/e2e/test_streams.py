@@ -112,10 +112,47 @@ def test_an_early_answer_arrives_during_an_upload(lab):
         wire.read_head(connection)
         connection.sendall(wire.response(b"no", "413 Too Large"))
 
-    _, connection = open_stream(lab, serve, "plain")
+    box, connection = open_stream(lab, serve, "plain")
     connection.sendall(wire.request("/", "a.test", "PUT", "Content-Length: 99999999\r\n") + BLOCK)
     head, body = wire.read_response(connection)
     assert (head.status, head.headers["connection"], body) == (413, "close", b"no")
+    assert box.stop().end(event="request")["detail"] == "it answered before the upload ended"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_upload_goes_on_after_an_early_success(lab, mode):
+    got = []
+
+    def serve(connection):
+        wire.read_head(connection)
+        connection.sendall(wire.response(b"", "202 Accepted"))
+        got.append(wire.read_exactly(connection, 9 << 20))
+
+    _, connection = open_stream(lab, serve, mode)
+    connection.sendall(wire.request("/", "a.test", "PUT", f"Content-Length: {9 << 20}\r\n"))
+    assert wire.read_head(connection).status == 202
+    connection.sendall(BLOCK * 9)
+    assert wait_for(lambda: got) == [BLOCK * 9]
+
+
+@pytest.mark.parametrize("sender", ["origin", "client"])
+def test_a_peer_that_writes_to_a_closed_one_still_gets_all_that_it_had_sent(lab, sender):
+    got = []
+
+    def send(connection):
+        connection.sendall(BLOCK[:300000])
+        connection.close()
+
+    def dawdle(connection):
+        for _ in range(3):
+            time.sleep(0.2)
+            connection.sendall(b"ping")
+        got.append(wire.read_all(connection))
+
+    near, far = (dawdle, send) if sender == "origin" else (send, dawdle)
+    port = lab.origin(far).port
+    near(lab.sandbox("--allow", f"tcp://a.test:{port}").tunnel("a.test", port))
+    assert wait_for(lambda: got) == [BLOCK[:300000]]
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -173,8 +210,8 @@ def test_the_origin_learns_that_the_client_has_left(lab, leave, fields):
 
 
 @pytest.mark.parametrize("mode, answer, timeout", [
-    ("plain", b"", "response"), ("inspected", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n", "idle"),
-    ("tunnelled", b"", "idle")])
+    ("plain", b"", "response"), ("tunnelled", b"", "idle"),
+    ("inspected", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n", "idle")])
 def test_the_log_names_the_timeout_that_fired(lab, mode, answer, timeout):
     def serve(connection):
         wire.read_head(connection)

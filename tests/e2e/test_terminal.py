@@ -52,6 +52,19 @@ def test_ctrl_c_ends_the_script_around_it_too(lab, terminal):
     assert "went on" not in terminal.press("c") + terminal.type("sleep 0.2")
 
 
+@pytest.mark.parametrize("line", ["{}", "bash script"])
+def test_ctrl_c_breaks_off_a_loop(lab, terminal, line):
+    loop = f"for n in 1 2; do {terminal.prefix} {ECHO}; echo went on; done"
+    lab.write("script", loop)
+    terminal.type(line.format(loop), "ready")
+    assert "went on" not in terminal.press("c")
+
+
+def test_a_child_gets_the_terminal_in_a_pipeline_though_the_command_ignores_the_signal(terminal):
+    terminal.type(f"RUN timeout --foreground 20 {ECHO} | cat", "ready")
+    terminal.type("word", "got-word")
+
+
 def test_a_script_has_the_terminal_again_afterwards(lab, terminal):
     lab.write("script", f"{terminal.prefix} true\n{ECHO}\n")
     terminal.type("sh script", "ready")

@@ -1,4 +1,6 @@
 """CONNECT and captured connections: what they may carry, and that every name on them agrees."""
+import os
+import signal
 import socket
 import ssl
 import time
@@ -7,7 +9,7 @@ import pytest
 
 from lab import dns, origins, pki, wire
 from lab.lab import CANARY_PORT
-from lab.network import PUBLIC, PUBLIC6
+from lab.network import PRIVATE, PUBLIC, PUBLIC6
 
 ALERT, HANDSHAKE = b"\x15", b"\x16"
 either_door = pytest.mark.parametrize("door", ["tunnel", "captured"])
@@ -102,7 +104,7 @@ def test_every_request_in_a_tunnel_must_be_for_its_name(lab, door, port, target,
 def test_a_hello_gets_the_same_verdict_however_it_is_split(lab, name, first_byte):
     box = lab.sandbox("--allow", "a.test")
     hello = wire.client_hello(name)
-    ways = [[hello[:at], hello[at:]] for at in (1, 3, 5, 6, 9, hello.index(name) + 2, len(hello) - 1)]
+    ways = [[hello[:at], hello[at:]] for at in (1, 3, 5, 6, 9, hello.index(name) + 2, -1)]
     ways += [[wire.in_records(hello, size)] for size in (16, 100)]
     for pieces in ways:
         connection = box.tunnel("a.test", 443)
@@ -130,8 +132,8 @@ def test_nothing_after_a_refused_connect_is_read(lab):
 
 
 @either_door
-@pytest.mark.parametrize("opening", [b"SSH-2.0-OpenSSH_9.2\r\n", b"\0\0\0\x08\x04\xd2\x16\x2f",
-                                     b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x16\x03\x01\0\1\2", b""])
+@pytest.mark.parametrize("opening", [b"SSH-2.0-OpenSSH_9.2\r\n", b"\0\0\0\x08\x04\xd2\x16\x2f", b"",
+                                     b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x16\x03\x01\0\1\2"])
 def test_other_protocols_need_a_tcp_rule(lab, door, opening):
     box = lab.sandbox(policy=f"allow: [a.test:{CANARY_PORT}, 'tcp://b.test:{CANARY_PORT}']\n"
                              "timeouts: {request: 500ms}")
@@ -222,13 +224,36 @@ def test_a_half_closed_tunnel_still_gets_its_whole_answer(lab, door):
     assert (end["bytes_up"], end["bytes_down"]) == (10, 1000000) and "reason" not in end
 
 
-def test_urgent_data_does_not_stall_a_tunnel(lab):
+@pytest.mark.parametrize("ended", [False, True])
+def test_urgent_data_neither_stalls_nor_cuts_a_tunnel(lab, ended):
     box = lab.sandbox("--allow", f"tcp://a.test:{CANARY_PORT}")
     connection = box.tunnel("a.test", CANARY_PORT)
     wire.read_until(connection, b"\n")
+    os.kill(box.proxy_pid, signal.SIGSTOP)
     connection.send(b"a!", socket.MSG_OOB)
     connection.send(b"b")
+    if ended:
+        connection.shutdown(socket.SHUT_WR)
+    os.kill(box.proxy_pid, signal.SIGCONT)
     assert wire.read_exactly(connection, 2) == b"ab"
+
+
+@either_door
+@pytest.mark.parametrize("wider, scheme, port", [("*", "http", 80), ("tcp://*:443", "https", 443)])
+def test_a_wider_rule_that_the_address_fails_takes_nothing_away(lab, door, wider, scheme, port):
+    lab.dns.zone["a.test"] = [PRIVATE]
+    box = lab.sandbox("--allow", wider,
+                      "--allow", f"{{host: '{scheme}://a.test', allow_private: true}}")
+    connection = getattr(box, door)("a.test", port)
+    assert get(box.tls(connection, "a.test") if port == 443 else connection) == 200
+
+
+def test_a_raw_connection_is_denied_by_a_path_rule_on_its_address(lab):
+    box = lab.sandbox("--allow", f"tcp://a.test:{CANARY_PORT}", "--deny", f"{PUBLIC}/x/**")
+    connection = box.captured("a.test", CANARY_PORT)
+    connection.sendall(b"SSH-2.0-x\r\n")
+    assert wire.read_all(connection) == b"" and not lab.canary.connections
+    assert box.stop().one(event="tunnel")["reason"] == "deny-rule"
 
 
 def test_a_reset_passes_through_a_tunnel_as_a_reset(lab):

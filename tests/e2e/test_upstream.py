@@ -20,7 +20,8 @@ def test_an_allowed_name_cannot_lead_to_an_address_that_is_not_public(lab):
     lab.dns.zone = {f"n{n}.ok.test": [address] for n, address in enumerate(addresses)}
     box = lab.sandbox("--allow", f"tcp://.ok.test:{CANARY_PORT}")
     for name in lab.dns.zone:
-        assert connect_status(box, name) == box.get(f"http://{name}:{CANARY_PORT}/")[0].status == 403
+        assert connect_status(box, name) == 403
+        assert box.get(f"http://{name}:{CANARY_PORT}/")[0].status == 403
     assert [record["address"] for record in box.stop().find(
         event="tunnel", reason="private-address")] == addresses
     assert lab.canary.connections == lab.host_canary.connections == 0

@@ -12,7 +12,8 @@ NO_ERROR, MALFORMED, FAILURE, NO_SUCH_NAME = 0, 1, 2, 3
 def query(name, kind=A):
     labels = name.encode().split(b".") if isinstance(name, str) else name
     question = b"".join(bytes([len(label)]) + label for label in labels if label)
-    return struct.pack(">6H", 0x1234, 0x0100, 1, 0, 0, 0) + question + struct.pack(">BHH", 0, kind, 1)
+    header = struct.pack(">6H", 0x1234, 0x0100, 1, 0, 0, 0)
+    return header + question + struct.pack(">BHH", 0, kind, 1)
 
 
 def read_answer(message):

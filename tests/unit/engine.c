@@ -129,7 +129,8 @@ TEST(ranges_open_all_but_the_host_and_metadata)
 
 TEST(metadata_opens_only_to_a_rule_that_names_it)
 {
-    static const char *const addresses[] = {"169.254.169.254", "100.100.100.200", "fd00:ec2::254"};
+    static const char *const addresses[] = {"169.254.169.254", "100.100.100.200", "fd00:ec2::254",
+                                            "0.0.0.0", "::"};
 
     for (size_t i = 0; i < COUNT(addresses); i++)
         EXPECT("allow: [{host: '*', allow_private: true}, 169.254.169.254]\n"
@@ -169,15 +170,17 @@ TEST(a_path_must_pass_under_every_reading)
 
 TEST(git_rules_tell_fetching_from_pushing)
 {
-    EXPECT("allow: [{host: a.test, git: fetch}, b.test]\ndeny: [{host: b.test, git: push}]",
-           {"GET", "https://a.test/r/info/refs?service=git-upload-pack", PUBLIC, ALLOWED},
-           {"POST", "https://a.test/r/git-upload-pack", PUBLIC, ALLOWED},
-           {"GET", "https://a.test/r/info/refs?service=git-upload-pack&service=git-receive-pack",
-            PUBLIC, DENIED(NO_RULE)},
-           {"POST", "https://a.test/r/git-receive-pack", PUBLIC, DENIED(NO_RULE)},
-           {"POST", "https://a.test/r/git-receive-pack?/git-upload-pack", PUBLIC, DENIED(NO_RULE)},
-           {"POST", "https://b.test/r/git-upload-pack", PUBLIC, ALLOWED},
-           {"POST", "https://b.test/r/GIT%2dreceive-pack/", PUBLIC, DENIED(DENY_RULE)});
+    EXPECT(
+        "allow: [{host: a.test, git: fetch}, b.test]\ndeny: [{host: b.test, git: push}]",
+        {"GET", "https://a.test/r/info/refs?service=git-upload-pack", PUBLIC, ALLOWED},
+        {"POST", "https://a.test/r/git-upload-pack", PUBLIC, ALLOWED},
+        {"GET", "https://a.test/r/info/refs?service=git-upload-pack&service=git-receive-pack",
+         PUBLIC, DENIED(NO_RULE)},
+        {"POST", "https://a.test/r/git-receive-pack", PUBLIC, DENIED(NO_RULE)},
+        {"POST", "https://a.test/r/git-receive-pack?/git-upload-pack", PUBLIC, DENIED(NO_RULE)},
+        {"POST", "https://b.test/r/git-upload-pack", PUBLIC, ALLOWED},
+        {"GET", "https://b.test/r/info/refs?service=git-receive-pac%6b", PUBLIC, DENIED(DENY_RULE)},
+        {"POST", "https://b.test/r/GIT%2dreceive-pack/", PUBLIC, DENIED(DENY_RULE)});
 }
 
 static const struct rule *first_by_scanning(const struct policy *policy, const char *name)

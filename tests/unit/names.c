@@ -139,6 +139,8 @@ TEST(patterns_match_as_documented)
     assert_false(path_matches(span_of("/a"), span_of("/A"), false));
     assert_true(path_matches_loosely(span_of("/a"), span_of("/A/")));
     assert_true(path_matches_loosely(span_of("/a/**"), span_of("/a.GIT/info")));
+    assert_true(path_matches_loosely(span_of("/a.git/**"), span_of("/a/info")));
+    assert_false(path_matches_loosely(span_of("/*.git/**"), span_of("/a/info")));
     assert_false(path_matches_loosely(span_of("/a/**"), span_of("/a.github/b")));
 }
 
