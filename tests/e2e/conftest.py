@@ -19,4 +19,4 @@ def lab(whole_lab):
 @pytest.fixture
 def real_root(lab):
     if not lab.has_users:
-        pytest.skip("needs more than one user id; run the tests as root")
+        pytest.skip("needs real root; run the tests with sudo")

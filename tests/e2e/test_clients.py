@@ -179,9 +179,11 @@ def test_the_users_proxy_variables_neither_break_tools_nor_open_anything(lab, en
 def test_a_tools_own_roots_are_kept_and_a_key_beside_them_is_not_copied(lab):
     own = lab.write("own.pem", b"-----BEGIN CERTIFICATE-----\nb3du\n-----END CERTIFICATE-----\n"
                                b"-----BEGIN PRIVATE KEY-----\na2V5\n-----END PRIVATE KEY-----\n")
-    result = lab.run('cat "$GIT_SSL_CAINFO"', "--inspect-all", env={"GIT_SSL_CAINFO": own})
-    assert "b3du" in result.out and "a2V5" not in result.out
-    assert lab.authority.pem.decode() in result.out and result.out.count("BEGIN CERT") == 3
+    result = lab.run('cat "$GIT_SSL_CAINFO"; echo --; cat /run/postern/ca.pem', "--inspect-all",
+                     env={"GIT_SSL_CAINFO": own})
+    bundle, authority = result.out.split("\n--\n")
+    assert "\nb3du\n" in bundle and "PRIVATE" not in bundle
+    assert lab.authority.pem.decode() in bundle and bundle.endswith(authority.strip())
 
 
 def test_a_client_that_distrusts_the_ca_is_told_what_to_do(lab):

@@ -285,7 +285,7 @@ def test_more_clients_than_descriptors_wait_their_turn(lab):
         connection.close()
 
 
-def test_many_connections_that_end_in_every_way_leave_nothing_open(lab):
+def test_many_connections_that_end_in_every_way_leave_nothing_open(lab, real_root):
     box = lab.sandbox("--allow", "a.test", "--allow", "https://b.test/**")
     idle = descriptors(box.proxy_pid)
     chance = random.Random(2)
