@@ -11,27 +11,32 @@ endif
 
 bin_PROGRAMS = postern
 postern_SOURCES = \
-	cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c cli/run.c
+	cli/ca.c cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c \
+	cli/reload.c cli/run.c cli/serve.c
 
 ARFLAGS = cr
 noinst_LIBRARIES = libpostern.a
 libpostern_a_SOURCES = \
-	base/address.c base/address.h base/buffer.c base/buffer.h base/channel.c base/channel.h \
-	base/cursor.c base/cursor.h base/door.h base/error.c base/error.h base/json.c base/json.h \
-	base/machine.c base/machine.h base/memory.c base/memory.h base/privileges.c base/privileges.h \
-	base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c base/span.h \
-	base/spelling.c base/spelling.h base/system.c base/system.h base/table.c base/table.h \
+	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
+	base/channel.c base/channel.h base/cursor.c base/cursor.h base/door.h base/error.c \
+	base/error.h base/json.c base/json.h base/machine.c base/machine.h base/memory.c base/memory.h \
+	base/privileges.c base/privileges.h base/reason.c base/reason.h base/sha256.c base/sha256.h \
+	base/span.c base/span.h base/spelling.c base/spelling.h base/system.c base/system.h \
+	base/table.c base/table.h \
 	rules/engine.c rules/engine.h rules/explain.c rules/explain.h rules/host.c rules/host.h \
 	rules/lint.c rules/lint.h rules/path.c rules/path.h rules/policy.c rules/policy.h \
 	rules/special.c rules/special.h rules/url.c rules/url.h \
-	rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c rules/yaml/entry.h \
-	rules/yaml/load.c rules/yaml/load.h rules/yaml/presets.c rules/yaml/presets.h \
+	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
+	rules/yaml/load.c rules/yaml/load.h rules/yaml/peers.c rules/yaml/presets.c \
+	rules/yaml/presets.h rules/yaml/settings.c \
 	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
 	audit/record.c audit/record.h audit/writer.c audit/writer.h \
-	proxy/client.c proxy/client.h proxy/doorman.c proxy/doorman.h proxy/gate.c proxy/gate.h \
-	proxy/journal.c proxy/journal.h proxy/packets.c proxy/packets.h proxy/passage.c \
-	proxy/passage.h proxy/request.c proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c \
-	proxy/tunnel.h proxy/worker.c proxy/worker.h \
+	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
+	proxy/doorman.c proxy/doorman.h proxy/gate.c proxy/gate.h proxy/journal.c proxy/journal.h \
+	proxy/lobby.c proxy/lobby.h proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h \
+	proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h proxy/request.c \
+	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c proxy/tunnel.h proxy/worker.c \
+	proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/exchange.c proxy/http/exchange.h \
@@ -50,15 +55,24 @@ libpostern_a_SOURCES = \
 	netns/nftables.c netns/nftables.h netns/survey.c netns/survey.h netns/users.c netns/users.h \
 	netns/view.c netns/view.h \
 	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
-	manager/certificates.h manager/environment.c manager/environment.h manager/naming.c \
-	manager/naming.h manager/notices.c manager/notices.h manager/proxy_process.c \
-	manager/proxy_process.h manager/run.c manager/run.h manager/trust.c manager/trust.h
+	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
+	manager/environment.h manager/naming.c manager/naming.h manager/notices.c manager/notices.h \
+	manager/proxy_process.c manager/proxy_process.h manager/run.c manager/run.h \
+	manager/run_service.c manager/run_service.h manager/serve.c manager/serve.h \
+	manager/serve_service.c manager/serve_service.h manager/service.c manager/service.h \
+	manager/state.c manager/state.h manager/trust.c manager/trust.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern
-CLEANFILES = $(apparmor_DATA)
+systemdunitdir = $(prefix)/lib/systemd/system
+systemdunit_DATA = deploy/systemd/postern.service
+CLEANFILES = $(apparmor_DATA) $(systemdunit_DATA)
+fill_in = $(AM_V_GEN)$(MKDIR_P) $(@D) && \
+	sed 's|@bindir[@]|$(bindir)|; s|@docdir[@]|$(docdir)|' $(srcdir)/$@.in >$@
 deploy/apparmor/postern: deploy/apparmor/postern.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed 's|@bindir[@]|$(bindir)|' $(srcdir)/$@.in >$@
+	$(fill_in)
+deploy/systemd/postern.service: deploy/systemd/postern.service.in Makefile
+	$(fill_in)
 
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
@@ -70,5 +84,6 @@ TESTS = unit-tests
 endif
 
 dist_doc_DATA = README.md \
-	docs/audit-log.md docs/development.md docs/policy.md docs/run.md docs/security.md
-EXTRA_DIST = deploy/apparmor/postern.in
+	docs/audit-log.md docs/development.md docs/policy.md docs/run.md docs/security.md \
+	docs/serve.md
+EXTRA_DIST = deploy/apparmor/postern.in deploy/systemd/postern.service.in

@@ -1,7 +1,9 @@
 #include "audit/chain.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "base/system.h"
@@ -24,8 +26,8 @@ static uint64_t link_lines(struct chain *chain, struct span lines, char head[SHA
     while (span_cut(&lines, '\n', &line)) {
         size_t start = buffer_length(text);
         buffer_add_span(text, line);
-        json_number(text, "seq", chain->seq + ++count);
-        json_text(text, "prev", head);
+        json_add_number(text, "seq", chain->seq + ++count);
+        json_add_text(text, "prev", head);
         buffer_add_byte(text, '}');
         sha256_text(span_after(buffer_span(text), start), head);
         buffer_add_byte(text, '\n');
@@ -103,7 +105,15 @@ bool chain_append(struct chain *chain, struct span lines)
         report_losses(chain);
     uint64_t failed = write_lines(chain, lines);
     chain->unwritten += failed;
-    return !failed;
+    return !failed && (lines.length || !chain->unwritten);
+}
+
+void chain_switch(struct chain *chain, int fd, bool torn)
+{
+    if (dup3(fd, chain->fd, O_CLOEXEC) < 0)
+        return;
+    chain->mid_line = torn;
+    chain->tear_unlogged |= torn;
 }
 
 void chain_free(struct chain *chain)

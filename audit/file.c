@@ -132,6 +132,11 @@ bool log_open(struct log_file *file, const char *path, const char *instance, str
     struct stat status;
 
     *file = (struct log_file){.fd = -1, .given = path, .directory = -1};
+    if (span_is(span_of(path), "-")) {
+        snprintf(file->path, sizeof(file->path), "on standard output");
+        file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+        return file->fd >= 0 || error_system(error, "log to standard output");
+    }
     if (!path && !make_default_path(default_path, instance, error))
         return false;
     path = path ? path : default_path;
@@ -177,14 +182,21 @@ static int put_back(const struct log_file *file, const char *instance)
     return copy;
 }
 
+bool log_is_in_place(const struct log_file *file)
+{
+    struct stat own, found;
+
+    return file->directory < 0 || fstat(file->fd, &own) != 0 ||
+           (stat(file->given ? file->given : file->path, &found) == 0 && is_same(&own, &found));
+}
+
 bool log_check_in_place(const struct log_file *file, const char *instance, struct error *error)
 {
     const char *path = file->given ? file->given : file->path;
     char link[32], place[PATH_MAX];
-    struct stat own, found;
+    struct stat own;
 
-    if (file->directory < 0 || fstat(file->fd, &own) != 0 ||
-        (stat(path, &found) == 0 && is_same(&own, &found)))
+    if (log_is_in_place(file) || fstat(file->fd, &own) != 0)
         return true;
     int copy = own.st_nlink ? -1 : put_back(file, instance);
     bool exists = realpath(descriptor_path(own.st_nlink ? file->fd : copy, link), place);

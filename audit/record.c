@@ -1,8 +1,10 @@
 #include "audit/record.h"
 
+#include <stdio.h>
 #include <time.h>
 
 #include "base/json.h"
+#include "base/system.h"
 
 /* Enough to see what was tried, without letting refused requests fill the disk quickly. */
 enum {
@@ -12,8 +14,22 @@ enum {
 static const char *const EVENTS[] = {
     [EVENT_REQUEST] = "request", [EVENT_TUNNEL] = "tunnel", [EVENT_DNS] = "dns",
     [EVENT_PACKET] = "packet",   [EVENT_END] = "end",       [EVENT_START] = "start",
-    [EVENT_STOP] = "stop",       [EVENT_LOST] = "lost",
+    [EVENT_RELOAD] = "reload",   [EVENT_STOP] = "stop",     [EVENT_LOST] = "lost",
 };
+
+const char *record_new_instance(char text[INSTANCE_TEXT])
+{
+    unsigned long long random;
+
+    system_random(&random, sizeof(random));
+    snprintf(text, INSTANCE_TEXT, "%016llx", random);
+    return text;
+}
+
+const char *event_name(enum event_kind event)
+{
+    return EVENTS[event];
+}
 
 const char *verdict_name(enum verdict verdict)
 {
@@ -42,10 +58,10 @@ static void add_addresses(const struct record *record, struct buffer *out)
     char text[ADDRESS_TEXT];
 
     if (record->address_count)
-        json_text(out, "address", address_format(&record->addresses[0], text));
+        json_add_text(out, "address", address_format(&record->addresses[0], text));
     if (record->address_count < 2)
         return;
-    json_key(out, "addresses");
+    json_add_key(out, "addresses");
     for (size_t i = 0; i < record->address_count; i++)
         buffer_format(out, "%c\"%s\"", i ? ',' : '[', address_format(&record->addresses[i], text));
     buffer_add_byte(out, ']');
@@ -61,32 +77,35 @@ static void add_path(const struct record *record, struct buffer *out)
     buffer_add_escaped(&escaped, path, "");
     if (path.length < record->path.length)
         buffer_add_text(&escaped, " ...");
-    json_text(out, "path", buffer_text(&escaped));
+    json_add_text(out, "path", buffer_text(&escaped));
     buffer_free(&escaped);
 }
 
 static void add_number(struct buffer *out, const char *key, uint64_t number)
 {
     if (number)
-        json_number(out, key, number);
+        json_add_number(out, key, number);
 }
 
 void record_format_facts(const struct record *record, struct buffer *out)
 {
-    json_text(out, "sandbox", record->identity->sandbox);
-    json_text(out, "instance", record->identity->instance);
-    json_text(out, "event", EVENTS[record->event]);
-    json_text(out, "verdict", verdict_name(record->verdict));
-    json_text(out, "reason", reason_info(record->reason)->code);
-    json_text(out, "rule", record->rule);
-    json_text(out, "host", record->host && record->host[0] ? record->host : NULL);
+    json_add_text(out, "sandbox", record->identity->sandbox);
+    json_add_text(out, "instance", record->identity->instance);
+    json_add_text(out, "event", event_name(record->event));
+    if (record->source && record->source->family)
+        json_add_text(out, "source", address_format(record->source, (char[ADDRESS_TEXT]){0}));
+    json_add_text(out, "verdict", verdict_name(record->verdict));
+    json_add_text(out, "reason", reason_info(record->reason)->code);
+    json_add_text(out, "rule", record->rule);
+    json_add_text(out, "host", record->host && record->host[0] ? record->host : NULL);
     add_number(out, "port", record->port);
     add_addresses(record, out);
-    json_text(out, "protocol", record->protocol);
-    json_text(out, "type", record->type);
+    json_add_text(out, "parent", record->parent);
+    json_add_text(out, "protocol", record->protocol);
+    json_add_text(out, "type", record->type);
     if (record->method.length) {
-        json_key(out, "method");
-        json_string(out, record->method);
+        json_add_key(out, "method");
+        json_add_string(out, record->method);
     }
     if (record->path.length)
         add_path(record, out);
@@ -94,15 +113,15 @@ void record_format_facts(const struct record *record, struct buffer *out)
         buffer_add_text(out, ",\"ech\":true");
     add_number(out, "status", (uint64_t)record->status);
     if (record->event == EVENT_END) {
-        json_number(out, "bytes_up", record->bytes_up);
-        json_number(out, "bytes_down", record->bytes_down);
-        json_number(out, "ms", record->ms);
+        json_add_number(out, "bytes_up", record->bytes_up);
+        json_add_number(out, "bytes_down", record->bytes_down);
+        json_add_number(out, "ms", record->ms);
     }
-    json_text(out, "timeout", record->timeout);
-    json_text(out, "detail", record->detail);
-    json_text(out, "policy_sha256", record->policy_sha256);
-    json_text(out, "mode", record->mode);
-    json_text(out, "command", record->command);
+    json_add_text(out, "timeout", record->timeout);
+    json_add_text(out, "detail", record->detail);
+    json_add_text(out, "policy_sha256", record->policy_sha256);
+    json_add_text(out, "mode", record->mode);
+    json_add_text(out, "command", record->command);
 }
 
 void record_format(const struct record *record, struct buffer *out)
@@ -118,6 +137,6 @@ void record_format_with_facts(struct span facts, uint64_t count, struct buffer *
 {
     begin_line(out);
     buffer_add_span(out, facts);
-    json_number(out, "count", count);
+    json_add_number(out, "count", count);
     buffer_add_byte(out, '\n');
 }

@@ -12,6 +12,7 @@ enum event_kind {
     EVENT_PACKET,
     EVENT_END,
     EVENT_START,
+    EVENT_RELOAD,
     EVENT_STOP,
     EVENT_LOST,
 };
@@ -39,6 +40,8 @@ struct record {
     const char *rule;
     const char *detail;
 
+    const struct address *source; /* of a shared listener's client */
+    const char *parent;
     const char *host;
     uint16_t port;
     const struct address *addresses;
@@ -59,6 +62,12 @@ struct record {
     uint64_t count;
 };
 
+enum {
+    INSTANCE_TEXT = 17
+};
+
+const char *record_new_instance(char text[INSTANCE_TEXT]);
+const char *event_name(enum event_kind event);
 const char *verdict_name(enum verdict verdict);
 
 /* Appends a line that lacks only `seq`, `prev` and the closing brace: the chain adds those. */

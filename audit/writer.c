@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/system.h"
 
 struct writer {
     struct chain *chain;
@@ -17,7 +18,8 @@ struct writer {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     STAILQ_HEAD(, batch) queue;
-    bool stopping;
+    int next_fd;
+    bool next_is_torn, stopping;
 };
 
 /* NULL once the writer is stopping and the queue is empty. */
@@ -26,6 +28,9 @@ static struct batch *take_batch(struct writer *writer)
     pthread_mutex_lock(&writer->lock);
     while (STAILQ_EMPTY(&writer->queue) && !writer->stopping)
         pthread_cond_wait(&writer->changed, &writer->lock);
+    if (writer->next_fd >= 0)
+        chain_switch(writer->chain, writer->next_fd, writer->next_is_torn);
+    system_close(&writer->next_fd);
     struct batch *batch = STAILQ_FIRST(&writer->queue);
     if (batch)
         STAILQ_REMOVE_HEAD(&writer->queue, link);
@@ -51,6 +56,7 @@ struct writer *writer_start(struct chain *chain, struct error *error)
     struct writer *writer = memory_new(sizeof(*writer));
 
     writer->chain = chain;
+    writer->next_fd = -1;
     STAILQ_INIT(&writer->queue);
     sem_init(&writer->running, 0, 0);
     pthread_mutex_init(&writer->lock, NULL);
@@ -72,6 +78,15 @@ void writer_submit(struct writer *writer, struct batch *batch)
     STAILQ_INSERT_TAIL(&writer->queue, batch, link);
     pthread_mutex_unlock(&writer->lock);
     pthread_cond_signal(&writer->changed);
+}
+
+void writer_switch(struct writer *writer, int fd, bool torn)
+{
+    pthread_mutex_lock(&writer->lock);
+    system_close(&writer->next_fd);
+    writer->next_fd = fd;
+    writer->next_is_torn = torn;
+    pthread_mutex_unlock(&writer->lock);
 }
 
 void writer_stop(struct writer *writer)

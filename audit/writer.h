@@ -18,5 +18,7 @@ struct batch {
 /* The chain is the writer's until writer_stop() returns. NULL on an error. */
 struct writer *writer_start(struct chain *chain, struct error *error);
 void writer_submit(struct writer *writer, struct batch *batch);
+/* Takes over `fd`. The next batch goes there, and the chain runs on. */
+void writer_switch(struct writer *writer, int fd, bool torn);
 /* Writes what was submitted, and frees the writer. */
 void writer_stop(struct writer *writer);

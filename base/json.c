@@ -44,7 +44,7 @@ static bool is_plain(char c)
     return c >= ' ' && c <= '~' && c != '"' && c != '\\';
 }
 
-void json_string(struct buffer *out, struct span text)
+void json_add_string(struct buffer *out, struct span text)
 {
     buffer_add_byte(out, '"');
     while (text.length) {
@@ -59,7 +59,7 @@ void json_string(struct buffer *out, struct span text)
     buffer_add_byte(out, '"');
 }
 
-void json_key(struct buffer *out, const char *key)
+void json_add_key(struct buffer *out, const char *key)
 {
     if (!span_ends(buffer_span(out), "{"))
         buffer_add_byte(out, ',');
@@ -68,16 +68,16 @@ void json_key(struct buffer *out, const char *key)
     buffer_add_text(out, "\":");
 }
 
-void json_text(struct buffer *out, const char *key, const char *text)
+void json_add_text(struct buffer *out, const char *key, const char *text)
 {
     if (!text)
         return;
-    json_key(out, key);
-    json_string(out, span_of(text));
+    json_add_key(out, key);
+    json_add_string(out, span_of(text));
 }
 
-void json_number(struct buffer *out, const char *key, uint64_t number)
+void json_add_number(struct buffer *out, const char *key, uint64_t number)
 {
-    json_key(out, key);
+    json_add_key(out, key);
     buffer_add_decimal(out, number);
 }

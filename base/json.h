@@ -4,10 +4,10 @@
 #include "base/buffer.h"
 
 /* Bytes that are not UTF-8 become U+FFFD. */
-void json_string(struct buffer *out, struct span text);
+void json_add_string(struct buffer *out, struct span text);
 
 /* Members of an open object, with a comma where one is due. */
-void json_key(struct buffer *out, const char *key);
+void json_add_key(struct buffer *out, const char *key);
 /* Adds nothing if `text` is NULL. */
-void json_text(struct buffer *out, const char *key, const char *text);
-void json_number(struct buffer *out, const char *key, uint64_t number);
+void json_add_text(struct buffer *out, const char *key, const char *text);
+void json_add_number(struct buffer *out, const char *key, uint64_t number);

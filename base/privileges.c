@@ -24,7 +24,7 @@ static const int PROXY_CALLS[] = {
     /* sockets and pipes */
     SCMP_SYS(accept4), SCMP_SYS(bind), SCMP_SYS(close), SCMP_SYS(connect), SCMP_SYS(fcntl),
     SCMP_SYS(fcntl64), SCMP_SYS(getpeername), SCMP_SYS(getsockname), SCMP_SYS(getsockopt),
-    SCMP_SYS(pipe2), SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(recv), SCMP_SYS(recvfrom),
+    SCMP_SYS(dup3), SCMP_SYS(pipe2), SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(recv), SCMP_SYS(recvfrom),
     SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendmsg), SCMP_SYS(sendto), SCMP_SYS(setsockopt),
     SCMP_SYS(shutdown), SCMP_SYS(splice), SCMP_SYS(write), SCMP_SYS(writev),
     /* waiting */

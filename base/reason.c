@@ -32,6 +32,10 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                      "proxy_loop_detected"},
     [REASON_FENCE] = {"fence", "the fence rejects direct traffic", 403, DENIED},
     [REASON_LIMIT] = {"limit", "a limit was reached", 429, "connection_limit_reached"},
+    [REASON_UNKNOWN_CLIENT] = {"unknown-client", "the policy has no client at this address", 403,
+                               DENIED},
+    [REASON_BAD_CREDENTIALS] = {"bad-credentials", "the proxy credentials are missing or wrong",
+                                407, DENIED},
     [REASON_LOG_UNWRITABLE] = {"log-unwritable", "the audit log cannot be written", 503,
                                "proxy_internal_error"},
 
@@ -41,6 +45,8 @@ static const struct reason_info REASONS[REASON_COUNT] = {
     [REASON_DNS_ERROR] = {"dns-error", "the name does not resolve", 502, "dns_error"},
     [REASON_CONNECT_ERROR] = {"connect-error", "the origin cannot be reached", 502,
                               "destination_unavailable"},
+    [REASON_PARENT_ERROR] = {"parent-error", "the parent proxy did not connect it", 502,
+                             "destination_unavailable"},
     [REASON_ORIGIN_TLS] = {"origin-tls", "the TLS handshake with the origin failed", 502,
                            "tls_protocol_error"},
     [REASON_BAD_RESPONSE] = {"bad-response", "the origin's response is malformed", 502,
@@ -50,6 +56,7 @@ static const struct reason_info REASONS[REASON_COUNT] = {
     [REASON_CLIENT_CLOSED] = {"client-closed", "the client closed the connection early", 400,
                               MALFORMED, true},
     [REASON_TIMEOUT] = {"timeout", "a timeout fired", 504, "connection_timeout"},
+    [REASON_REVOKED] = {"revoked", "a new policy no longer allows it", 403, DENIED},
     [REASON_STOPPED] = {"stopped", "postern stopped first", 503, "proxy_internal_error", true},
 
     [REASON_TORN_LINE] = {"torn-line", "an incomplete line in the log was closed off"},

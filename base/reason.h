@@ -23,6 +23,8 @@ enum reason {
     REASON_LOOP,
     REASON_FENCE,
     REASON_LIMIT,
+    REASON_UNKNOWN_CLIENT,
+    REASON_BAD_CREDENTIALS,
     REASON_LOG_UNWRITABLE,
 
     /* Why something passed without a rule. */
@@ -32,11 +34,13 @@ enum reason {
     /* Why something that was allowed ended early. */
     REASON_DNS_ERROR,
     REASON_CONNECT_ERROR,
+    REASON_PARENT_ERROR,
     REASON_ORIGIN_TLS,
     REASON_BAD_RESPONSE,
     REASON_ORIGIN_CLOSED,
     REASON_CLIENT_CLOSED,
     REASON_TIMEOUT,
+    REASON_REVOKED,
     REASON_STOPPED,
 
     /* Why records are missing. */

@@ -51,13 +51,12 @@ bool system_silence(int fd)
     return done;
 }
 
-bool system_read_file(const char *path, size_t limit, struct buffer *out)
+bool system_read(int fd, size_t limit, struct buffer *out)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     size_t total = 0;
-    ssize_t count = -1;
+    ssize_t count;
 
-    while (fd >= 0 && (count = read(fd, buffer_reserve(out, READ_SIZE), READ_SIZE)) > 0) {
+    while ((count = read(fd, buffer_reserve(out, READ_SIZE), READ_SIZE)) > 0) {
         buffer_commit(out, (size_t)count);
         total += (size_t)count;
         if (total > limit) {
@@ -65,8 +64,16 @@ bool system_read_file(const char *path, size_t limit, struct buffer *out)
             break;
         }
     }
-    system_close(&fd);
     return count == 0;
+}
+
+bool system_read_file(const char *path, size_t limit, struct buffer *out)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    bool done = fd >= 0 && system_read(fd, limit, out);
+
+    system_close(&fd);
+    return done;
 }
 
 bool system_write_file(const char *path, int flags, struct span content)

@@ -16,6 +16,7 @@ bool system_silence(int fd);
 
 /* Appends the file to `out`; EFBIG if it has over `limit` bytes. */
 bool system_read_file(const char *path, size_t limit, struct buffer *out);
+bool system_read(int fd, size_t limit, struct buffer *out);
 /* `flags` are added to O_WRONLY. */
 bool system_write_file(const char *path, int flags, struct span content);
 /* Makes the directory and any that are missing above it. */

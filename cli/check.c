@@ -18,6 +18,7 @@ static const char HELP[] =
     "FLAGS:\n"
     "  --method METHOD       the request's method (default: GET)\n"
     "  --address IP          what the name would resolve to (default: a public address)\n"
+    "  --client NAME         judge by the policy of this one of the policy's clients\n"
     "  --json                print a JSON object for each URL\n\n"
     "Exit status: 0 if the policy is valid and allows every URL; 1 if it denies one; 2 for a bad\n"
     "policy or bad usage.\n\n"
@@ -26,11 +27,13 @@ static const char HELP[] =
 enum {
     METHOD,
     ADDRESS,
+    CLIENT,
     JSON
 };
 static const struct flag FLAGS[] = {
     [METHOD] = {"--method", FLAG_ONCE},
     [ADDRESS] = {"--address", FLAG_ONCE},
+    [CLIENT] = {"--client", FLAG_ONCE},
     [JSON] = {"--json", FLAG_SWITCH},
     {NULL},
 };
@@ -40,6 +43,7 @@ struct check {
     struct machine machine;
     struct span method;
     struct address address;
+    const char *client;
     bool as_json;
     struct words urls;
 };
@@ -63,12 +67,12 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
                        const struct explanation *explanation)
 {
     buffer_add_byte(line, '{');
-    json_text(line, "url", url.data);
-    json_text(line, "verdict", verdict_name(decision_verdict(decision)));
-    json_text(line, "reason", reason_info(decision->reason)->code);
-    json_text(line, "rule", decision->rule ? decision->rule->source : NULL);
-    json_text(line, "why", explanation->why[0] ? explanation->why : NULL);
-    json_text(line, "fix", explanation->fix[0] ? explanation->fix : NULL);
+    json_add_text(line, "url", url.data);
+    json_add_text(line, "verdict", verdict_name(decision_verdict(decision)));
+    json_add_text(line, "reason", reason_info(decision->reason)->code);
+    json_add_text(line, "rule", decision->rule ? decision->rule->source : NULL);
+    json_add_text(line, "why", explanation->why[0] ? explanation->why : NULL);
+    json_add_text(line, "fix", explanation->fix[0] ? explanation->fix : NULL);
     buffer_add_byte(line, '}');
 }
 
@@ -108,6 +112,9 @@ static bool take_flag(struct check *check, const struct flags *flags, int flag, 
     case ADDRESS:
         return address_parse(value, &check->address) ||
                error_set(error, "--address %s: expected an IPv4 or IPv6 address", flags->value);
+    case CLIENT:
+        check->client = flags->value;
+        return true;
     case JSON:
         check->as_json = true;
         return true;
@@ -117,6 +124,17 @@ static bool take_flag(struct check *check, const struct flags *flags, int flag, 
     default:
         return false;
     }
+}
+
+static bool choose_client(struct check *check, struct error *error)
+{
+    const struct guest *guest =
+        check->client ? policy_guest_named(check->policy, check->client) : NULL;
+
+    if (guest) /* it counts its holders together with the server's */
+        check->policy = guest->policy;
+    return guest || !check->client ||
+           error_set(error, "the policy has no client \"%s\"", check->client);
 }
 
 static int check_with(struct flags *flags, struct check *check, struct error *error)
@@ -131,7 +149,8 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
         if (!take_flag(check, flags, flag, error))
             return EXIT_USAGE;
     }
-    if (!(check->policy = flags_load_policy(flags, true, error)) ||
+    flags->policy.skips_secrets = true;
+    if (!(check->policy = flags_load_policy(flags, true, error)) || !choose_client(check, error) ||
         !machine_read(&check->machine, error))
         return EXIT_USAGE;
     size_t rules = check->policy->rule_count - check->policy->observe;

@@ -6,5 +6,8 @@ enum {
 };
 
 int command_run(char **arguments);
+int command_serve(char **arguments);
+int command_ca(char **arguments);
+int command_reload(char **arguments);
 int command_check(char **arguments);
 int command_presets(char **arguments);

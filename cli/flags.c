@@ -1,9 +1,12 @@
 #include "cli/flags.h"
 
 #include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/spelling.h"
+#include "cli/commands.h"
 
 enum {
     MAX_FLAGS = 31
@@ -38,10 +41,11 @@ static int find_flag(const struct flags *flags, const char *name, struct error *
 {
     const char *names[MAX_FLAGS + 1] = {0};
 
-    for (int index = 0; flag_at(flags, index)->name; index++) {
+    int first = flags->takes_no_policy ? POLICY_FLAG_COUNT : 0;
+    for (int index = first; flag_at(flags, index)->name; index++) {
         assert(index < MAX_FLAGS);
-        names[index] = flag_at(flags, index)->name;
-        if (strcmp(names[index], name) == 0)
+        names[index - first] = flag_at(flags, index)->name;
+        if (strcmp(names[index - first], name) == 0)
             return index;
     }
     error_set(error, "unknown flag \"%s\"", name);
@@ -99,4 +103,27 @@ struct policy *flags_load_policy(const struct flags *flags, bool warns, struct e
     for (size_t i = 0; policy && warns && i < policy->warnings.count; i++)
         say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
     return policy;
+}
+
+int flags_read_only(char **arguments, const char *name, const char **value, const char *help)
+{
+    const struct flag own[] = {{name, FLAG_ONCE}, {NULL}};
+    struct arena arena = {0};
+    struct flags flags = {arguments, own, &arena, .takes_no_policy = true};
+    struct error error;
+    int flag;
+
+    while ((flag = flags_next(&flags, &error)) == 0)
+        *value = flags.value;
+    arena_free(&arena);
+    if (flag == FLAGS_END)
+        return -1;
+    if (flag == FLAGS_HELP) {
+        fputs(help, stdout);
+        return EXIT_SUCCESS;
+    }
+    if (flag == FLAGS_OPERAND)
+        error_set(&error, "unexpected \"%s\"; the only flag is %s", flags.value, name);
+    say("%s", error.text);
+    return EXIT_USAGE;
 }

@@ -28,6 +28,7 @@ struct flags {
     struct policy_sources policy; /* the POLICY flags gather here */
     const char *value;            /* of the last flag, or the operand */
     bool only_operands;           /* after "--" */
+    bool takes_no_policy;
     unsigned seen;
 };
 
@@ -36,3 +37,6 @@ extern const char POLICY_HELP[];
 int flags_next(struct flags *flags, struct error *error);
 /* Loads the policy, and prints its warnings if `warns`. NULL on an error. */
 struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error);
+
+/* For a command with one flag and no policy. Returns -1 to go on, or the status to exit with. */
+int flags_read_only(char **arguments, const char *name, const char **value, const char *help);

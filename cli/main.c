@@ -15,6 +15,9 @@ static const struct {
     const char *summary;
 } COMMANDS[] = {
     {"run", command_run, "run a command whose only way out is the HTTP(S) that a policy allows"},
+    {"serve", command_serve, "run a shared proxy that enforces a policy for each client"},
+    {"reload", command_reload, "have a running server read its policy again"},
+    {"ca", command_ca, "print the certificate that a server's clients must trust"},
     {"check", command_check, "validate a policy, and say what it decides for URLs"},
     {"presets", command_presets, "list the named sets of rules, or show one"},
 };

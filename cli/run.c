@@ -177,6 +177,10 @@ static int run_with(struct flags *flags, struct run_options *options, struct err
     if (!check_for_loops(options, error) ||
         !(options->policy = flags_load_policy(flags, !options->is_quiet, error)))
         return -1;
+    if (options->policy->guest_count) {
+        error_set(error, "\"clients\" is for postern serve; give run the client's own policy");
+        return -1;
+    }
     if (!options->is_quiet)
         print_warnings(options);
     return run_command(options, error);

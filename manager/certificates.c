@@ -6,6 +6,7 @@
 
 #include <openssl/evp.h>
 
+#include "base/base64.h"
 #include "base/cursor.h"
 
 enum {
@@ -40,25 +41,14 @@ void certificates_copy(struct span pem, struct buffer *out)
         buffer_format(out, "%s%.*s%s\n", BEGIN, SPAN_ARGS(base64), END);
 }
 
-static bool decode_base64(struct span base64, struct buffer *out)
+/* Java rejects a whole store for one bad entry, so each must at least look like DER. */
+static bool is_der(struct span bytes)
 {
-    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
-    unsigned char *bytes = (unsigned char *)buffer_reserve(out, base64.length);
-    int length = 0, last = 0;
+    struct cursor cursor = {bytes};
+    uint32_t tag = cursor_number(&cursor, 2);
 
-    if (!decoder)
-        abort();
-    EVP_DecodeInit(decoder);
-    /* Java rejects a whole store for one bad entry, so it must at least look like DER. */
-    bool decoded = EVP_DecodeUpdate(decoder, bytes, &length, (const unsigned char *)base64.data,
-                                    (int)base64.length) >= 0 &&
-                   EVP_DecodeFinal(decoder, bytes + length, &last) >= 0 && length + last > 4 &&
-                   bytes[0] == 0x30 && bytes[1] == 0x82 &&
-                   bytes[2] * 256 + bytes[3] + 4 == length + last;
-    if (decoded)
-        buffer_commit(out, (size_t)length + (size_t)last);
-    EVP_ENCODE_CTX_free(decoder);
-    return decoded;
+    cursor_vector(&cursor, 2);
+    return tag == 0x3082 && cursor_finished(&cursor);
 }
 
 static void add_sized(struct buffer *out, size_t width, struct span bytes)
@@ -103,7 +93,7 @@ void certificates_to_java(struct span pem, struct span existing, struct buffer *
 
     for (struct span base64; next_certificate(&pem, &base64); buffer_clear(&der)) {
         char alias[sizeof("postern-4294967295")];
-        if (!decode_base64(base64, &der))
+        if (!base64_decode(base64, &der) || !is_der(buffer_span(&der)))
             continue;
         snprintf(alias, sizeof(alias), "postern-%u", count++);
         buffer_add_number(&entries, JKS_TRUSTED_ENTRY, 4);

@@ -1,28 +1,48 @@
-/* The confined process that serves a sandbox's doors and writes its log. It dies with us. */
+/* The manager's handle on the confined process that reads traffic and writes the log. */
 #pragma once
 
 #include "audit/file.h"
-#include "netns/network.h"
-#include "proxy/sandbox.h"
+#include "base/channel.h"
+#include "proxy/commons.h"
+#include "rules/policy.h"
+
+/* The closed list of what the two say. To stop the proxy at once, we close our side. */
+enum proxy_message {
+    PROXY_READY,
+    PROXY_FAILED,  /* to start or to reload; with the text */
+    PROXY_SAYS,    /* a line to print */
+    PROXY_RELOAD,  /* with a descriptor of the policy's snapshot; answered by READY or FAILED */
+    PROXY_NEW_LOG, /* with its descriptor; value: its last line is torn */
+    PROXY_DRAIN,
+};
+
+struct service;
 
 /* The process gets a copy of all this by fork(). */
 struct proxy_plan {
-    struct worker_setup worker; /* without the writer */
+    struct commons *commons; /* with what is set before workers start, but the writer and budget */
     struct policy *policy;
-    const struct doors *doors;
     const struct log_file *log;
-    const char *command;
-    bool is_quiet;
+    const char *command;    /* for the `start` record; may be NULL */
+    const int *descriptors; /* all others are closed */
+    size_t descriptor_count;
+    size_t workers;
+
+    /* Its life's work, from service_confine() to service_close(). False if it cannot begin. */
+    bool (*work)(struct service *service, const void *job, struct error *error);
+    const void *job;
 };
 
 struct proxy_process {
     pid_t pid;
-    int channel;
+    int channel; /* -1 while there is no process */
 };
 
-/* Returns once it is confined and its `start` record has been written. */
+/* Returns once it is confined and its `start` record has been written. It dies with us. */
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error);
 /* When its channel is readable: prints what it has to say. False if it has gone. */
 bool proxy_listen(struct proxy_process *process);
+/* Waits for PROXY_READY. */
+bool proxy_await(struct proxy_process *process, struct error *error);
 /* Lets it finish the log, and prints its last words. False if it had failed. */
 bool proxy_stop(struct proxy_process *process, struct error *error);

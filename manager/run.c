@@ -9,7 +9,7 @@
 #include "manager/account.h"
 #include "manager/capture.h"
 #include "manager/naming.h"
-#include "manager/proxy_process.h"
+#include "manager/run_service.h"
 #include "manager/trust.h"
 
 struct run {
@@ -29,10 +29,8 @@ static void choose_identity(struct run *run)
 {
     const char *program = run->options->command[0];
     const char *slash = strrchr(program, '/');
-    unsigned long long random;
 
-    system_random(&random, sizeof(random));
-    run->identity.instance = arena_format(&run->arena, "%016llx", random);
+    run->identity.instance = record_new_instance(arena_new(&run->arena, INSTANCE_TEXT));
     run->identity.sandbox = run->options->name ? run->options->name : slash ? slash + 1 : program;
 }
 
@@ -77,6 +75,16 @@ static void hide_logs(struct run *run, const struct environment *inside)
         hide(run, arena_format(&run->arena, "%s/" LOG_STATE_IN_HOME, home));
 }
 
+static void hide_secrets(struct run *run, struct environment *inside)
+{
+    const struct policy *policy = run->options->policy;
+
+    for (size_t i = 0; i < policy->secret_files.count; i++)
+        hide(run, policy->secret_files.items[i].data);
+    for (size_t i = 0; i < policy->secret_variables.count; i++)
+        environment_remove(inside, policy->secret_variables.items[i].data);
+}
+
 static bool make_plan(struct run *run, struct error *error)
 {
     const struct run_options *options = run->options;
@@ -87,6 +95,7 @@ static bool make_plan(struct run *run, struct error *error)
     if ((options->user && !account_find(options->user, &environment, &plan->account, error)) ||
         !roots_load(&run->roots, &run->arena, error))
         return false;
+    roots_extend(&run->roots, options->policy->extra_roots);
     if (options->policy->inspects) {
         const char *name = arena_format(&run->arena, "postern run %s", run->identity.instance);
         if (!(run->authority = authority_new(name, error)))
@@ -95,6 +104,7 @@ static bool make_plan(struct run *run, struct error *error)
     trust_furnish(&run->roots, run->authority, &plan->view, &environment);
     naming_furnish(&options->policy->pool, &plan->view, &run->arena);
     hide_logs(run, &environment);
+    hide_secrets(run, &environment);
     plan->view.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
     capture_plan(options->policy, &run->arena, &plan->network.fence);
     plan->network.host_ports = options->host_ports;
@@ -107,16 +117,20 @@ static bool make_plan(struct run *run, struct error *error)
 
 static bool start_proxy(struct run *run, struct proxy_process *proxy, struct error *error)
 {
-    struct proxy_plan plan = {.worker = {.identity = &run->identity,
-                                         .authority = run->authority,
-                                         .roots = buffer_span(&run->roots.pem),
-                                         .listeners = run->listeners,
-                                         .listener_count = run->options->publication_count},
-                              .policy = run->options->policy,
-                              .doors = &run->doors,
-                              .log = &run->log,
-                              .command = run->options->command[0],
-                              .is_quiet = run->options->is_quiet};
+    struct commons commons = {.identity = &run->identity,
+                              .authority = run->authority,
+                              .roots = buffer_span(&run->roots.pem),
+                              .listeners = run->listeners,
+                              .listener_count = run->options->publication_count,
+                              .meters = {PTHREAD_MUTEX_INITIALIZER}};
+    int *descriptors = arena_new(&run->arena, run->doors.count * sizeof(int));
+    struct run_job job = {&run->doors, run->options->is_quiet};
+    struct proxy_plan plan = {
+        &commons,    run->options->policy, &run->log,           run->options->command[0],
+        descriptors, run->doors.count,     .work = run_service, .job = &job};
+
+    for (size_t i = 0; i < run->doors.count; i++)
+        descriptors[i] = run->doors.items[i].fd;
     bool started = proxy_start(proxy, &plan, error);
 
     /* If the proxy dies now, its doors close with it. */
@@ -143,7 +157,7 @@ static int supervise(struct run *run, struct error *error)
     run->ending = launch_end(launch);
     if (run->ending.status < 0)
         error_set(error, "the sandbox was killed");
-    bool stopped = proxy_stop(&proxy, error);
+    bool stopped = proxy_stop(&proxy, error) || error_append(error, ", so the sandbox was ended");
     return log_check_in_place(&run->log, run->identity.instance, error) && stopped
                ? run->ending.status
                : -1;

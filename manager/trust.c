@@ -68,6 +68,12 @@ bool roots_load(struct roots *roots, struct arena *arena, struct error *error)
            error_system(error, "read the system's roots in %s", roots->file);
 }
 
+void roots_extend(struct roots *roots, struct span pem)
+{
+    certificates_copy(pem, &roots->pem);
+    roots->is_extended |= pem.length > 0;
+}
+
 void roots_free(struct roots *roots)
 {
     buffer_free(&roots->pem);
@@ -162,7 +168,8 @@ void trust_furnish(const struct roots *roots, const struct authority *authority,
                       span_after(buffer_span(&work.additions), buffer_length(&roots->pem)));
     }
     const char *system_bundle = extend_bundle(&work, roots->system_file);
-    bool adds_trust = authority || (roots->file && !is_roots_file(roots, roots->system_file));
+    bool adds_trust = authority || roots->is_extended ||
+                      (roots->file && !is_roots_file(roots, roots->system_file));
     size_t variables = adds_trust ? COUNT(VARIABLES) : HARMLESS_VARIABLES;
     for (size_t i = 0; i < variables && buffer_length(&work.additions); i++) {
         const char *own = resolve(environment_get(environment, VARIABLES[i]), work.arena);

@@ -10,9 +10,11 @@ struct roots {
     const char *file;        /* its real path; NULL if the system has none */
     const char *system_file; /* the same for the system's */
     struct buffer pem;
+    bool is_extended;
 };
 
 bool roots_load(struct roots *roots, struct arena *arena, struct error *error);
+void roots_extend(struct roots *roots, struct span pem);
 void roots_free(struct roots *roots);
 
 /*

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 enum {
-    LINGER_TIME = 2000
+    LINGER_TIME = 2000,
+    TURNED_AWAY_TIME = 2000
 };
 
 static void run(void *context)
@@ -17,18 +18,43 @@ static void run(void *context)
         client_free(client);
 }
 
+static void join(struct client *client, struct sandbox *sandbox)
+{
+    uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
+
+    client->sandbox = sandbox;
+    client->is_over_limit = ++sandbox->meter->connections > limit && limit;
+    LIST_INSERT_HEAD(&sandbox->clients, client, link);
+    sandbox->client_count++;
+    sandbox->worker->commons->clients++;
+}
+
+static void leave(struct client *client)
+{
+    struct sandbox *sandbox = client->sandbox;
+
+    LIST_REMOVE(client, link);
+    sandbox->meter->connections--;
+    sandbox->client_count--;
+    sandbox->worker->commons->clients--;
+}
+
 struct client *client_new(struct sandbox *sandbox, int fd)
 {
     struct client *client = memory_new(sizeof(*client));
 
-    client->sandbox = sandbox;
+    join(client, sandbox);
     task_init(&client->task, &sandbox->worker->loop, run, client);
     timer_init(&client->timer, &client->task);
     client->stream = stream_new(fd, &client->task);
-    LIST_INSERT_HEAD(&sandbox->clients, client, link);
-    sandbox->client_count++;
     task_wake(&client->task);
     return client;
+}
+
+void client_move(struct client *client, struct sandbox *sandbox)
+{
+    leave(client);
+    join(client, sandbox);
 }
 
 enum step client_enter(struct client *client, const struct phase *phase, void *state)
@@ -46,14 +72,14 @@ void client_free(struct client *client)
     client_enter(client, NULL, NULL);
     stream_free(client->stream);
     task_cancel(&client->task);
-    LIST_REMOVE(client, link);
-    client->sandbox->client_count--;
+    leave(client);
     free(client);
 }
 
 void client_set_timeout(struct client *client, enum timeout timeout)
 {
-    timer_set(&client->timer, client->sandbox->policy->timeouts[timeout]);
+    timer_set(&client->timer, client->is_over_limit ? TURNED_AWAY_TIME
+                                                    : client->sandbox->policy->timeouts[timeout]);
 }
 
 static enum step linger(struct client *client)

@@ -27,6 +27,13 @@ struct client {
 
     int64_t linger_limit;
 
+    /* Who it is, on a shared listener. */
+    struct address source;
+    char login_sha256[SHA256_TEXT];
+    bool is_identified; /* it has a request under way, or a tunnel, under that identity */
+    bool is_revoked;    /* and a new policy no longer grants it */
+    bool is_over_limit; /* of connections, so it gets only a refusal */
+
     const struct phase *phase;
     void *state;
     LIST_ENTRY(client) link;
@@ -40,6 +47,7 @@ struct phase {
 /* Takes over `fd`. The sandbox owns the client, which must be given a phase before the loop turns.
  */
 struct client *client_new(struct sandbox *sandbox, int fd);
+void client_move(struct client *client, struct sandbox *sandbox);
 void client_free(struct client *client);
 
 /* These free the current phase's state, so their caller must return their result at once. */

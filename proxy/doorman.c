@@ -14,13 +14,16 @@
 
 enum {
     ACCEPTS_PER_TURN = 32,
-    PAUSE_TIME = 50, /* milliseconds without accepting, when there is no room */
+    SHARED_ACCEPTS_PER_TURN = 2, /* few, so that a burst spreads over the workers */
+    PAUSE_TIME = 50,             /* milliseconds without accepting, when there is no room */
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's */
     ORIGINAL_DESTINATION = 80,
 };
 
 struct doorman {
-    struct sandbox *sandbox;
+    struct worker *worker;
+    struct sandbox *sandbox; /* or, for a shared listener, the lobby */
+    struct lobby *lobby;
     struct door door;
     struct task task;
     struct watch watch;
@@ -45,7 +48,7 @@ static void enter_captured(struct client *client, int family)
 static void enter_forwarded(struct client *client, const struct door *door,
                             const struct endpoint *peer)
 {
-    struct request *request = request_new(client->sandbox, &client->task, EVENT_TUNNEL);
+    struct request *request = request_new(client, EVENT_TUNNEL);
     char text[ENDPOINT_TEXT];
 
     request->url = (struct url){SCHEME_TCP, {.name = "localhost"}, door->port};
@@ -59,8 +62,11 @@ static void enter_forwarded(struct client *client, const struct door *door,
 
 static void admit(const struct doorman *doorman, int fd, const struct endpoint *peer)
 {
-    struct client *client = client_new(doorman->sandbox, fd);
+    struct client *client = doorman->lobby ? lobby_admit(doorman->lobby, fd, &peer->address)
+                                           : client_new(doorman->sandbox, fd);
 
+    if (!client)
+        return;
     if (doorman->door.kind == DOOR_PROXY)
         http_server_enter(client, NULL);
     else if (doorman->door.kind == DOOR_CAPTURE)
@@ -71,22 +77,20 @@ static void admit(const struct doorman *doorman, int fd, const struct endpoint *
         enter_forwarded(client, &doorman->door, peer);
 }
 
-/* Each client may need a second descriptor for its origin. Idle ones give way. */
-static bool make_room(struct sandbox *sandbox)
+static bool has_room(const struct doorman *doorman)
 {
-    size_t needed = 2 * (sandbox->client_count + 1);
+    const struct commons *commons = doorman->worker->commons;
 
-    if (needed + sandbox->pool.count > sandbox->max_descriptors)
-        pool_clear(&sandbox->pool);
-    return needed <= sandbox->max_descriptors && sandbox->client_count < SANDBOX_MAX_CLIENTS;
+    return commons->clients < commons->max_clients &&
+           (doorman->lobby || doorman->sandbox->client_count < SANDBOX_MAX_CLIENTS);
 }
 
 /* False if accepting must pause. */
-static bool accept_clients(struct doorman *doorman)
+static bool accept_clients(struct doorman *doorman, int most)
 {
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+    for (int i = 0; i < most; i++) {
         union socket_address address = {0};
-        if (!make_room(doorman->sandbox))
+        if (!has_room(doorman))
             return false;
         int fd = accept4(doorman->door.fd, &address.any, &(socklen_t){sizeof(address)},
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -108,7 +112,8 @@ static void attend(void *context)
         /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
         if (packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
             timer_set(&doorman->pause, PAUSE_TIME);
-    } else if (!accept_clients(doorman)) {
+    } else if (!accept_clients(doorman,
+                               doorman->lobby ? SHARED_ACCEPTS_PER_TURN : ACCEPTS_PER_TURN)) {
         watch_stop(&doorman->watch);
         timer_set(&doorman->pause, PAUSE_TIME);
         return;
@@ -116,27 +121,38 @@ static void attend(void *context)
     watch_arm(&doorman->watch);
 }
 
-struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door)
+static struct doorman *start(struct doorman model)
 {
     struct doorman *doorman = memory_new(sizeof(*doorman));
+    int fd = model.door.fd;
 
-    doorman->sandbox = sandbox;
-    doorman->door = *door;
-    task_init(&doorman->task, &sandbox->worker->loop, attend, doorman);
+    *doorman = model;
+    task_init(&doorman->task, &doorman->worker->loop, attend, doorman);
     timer_init(&doorman->pause, &doorman->task);
-    watch_init(&doorman->watch, &doorman->task, door->fd, EV_READ);
-    if (door->kind == DOOR_SOCKETS) {
-        sandbox->socket_source = door->fd;
-        return doorman;
-    }
+    watch_init(&doorman->watch, &doorman->task, fd, EV_READ);
     /* Accepted sockets inherit it. On the doors that are not TCP it fails, which is fine. */
-    setsockopt(door->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    watch_arm(&doorman->watch);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (model.door.kind != DOOR_SOCKETS)
+        watch_arm(&doorman->watch);
     return doorman;
+}
+
+struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door)
+{
+    if (door->kind == DOOR_SOCKETS)
+        sandbox->socket_source = door->fd;
+    return start((struct doorman){sandbox->worker, sandbox, .door = *door});
+}
+
+struct doorman *doorman_new_shared(struct worker *worker, struct lobby *lobby, int fd)
+{
+    return start((struct doorman){worker, .lobby = lobby, .door = {DOOR_PROXY, fd}});
 }
 
 void doorman_free(struct doorman *doorman)
 {
+    if (doorman->lobby)
+        accept_clients(doorman, SOMAXCONN);
     while (doorman->door.kind == DOOR_PACKETS &&
            packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
         ;

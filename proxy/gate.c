@@ -47,15 +47,48 @@ static void begin_resolving(struct request *request)
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_DNS]);
 }
 
+/* False if it has been refused. */
+static bool is_within_limits(struct request *request)
+{
+    struct meter *meter = request->sandbox->meter;
+    const uint64_t *limits = request->sandbox->policy->limits;
+
+    if (request->client->is_over_limit)
+        request_exceed(request, LIMIT_CONNECTIONS);
+    else if (!quota_has_room(&meter->up, limits[LIMIT_UPLOAD], request->declared_bytes + 1))
+        request_exceed(request, LIMIT_UPLOAD);
+    else if (!quota_has_room(&meter->down, limits[LIMIT_DOWNLOAD], 1))
+        request_exceed(request, LIMIT_DOWNLOAD);
+    else if (!meter_take_request(meter, limits[LIMIT_REQUESTS], request->task->loop->now))
+        request_exceed(request, LIMIT_REQUESTS);
+    return request->stage != STAGE_FAILED;
+}
+
+static void choose_route(struct request *request)
+{
+    const struct parent *parent = policy_parent_for(request->sandbox->policy, &request->url.host);
+
+    if (!parent)
+        return;
+    struct parent *copy = arena_new(&request->arena, sizeof(*copy));
+    *copy = (struct parent){parent->host, parent->port, .resolves = parent->resolves};
+    if (parent->authorization)
+        copy->authorization = arena_format(&request->arena, "%s", parent->authorization);
+    request->parent = copy;
+}
+
 static void begin_lookup(struct request *request)
 {
     struct worker *worker = request->sandbox->worker;
     const struct host *host = &request->url.host;
     struct record record = {.event = EVENT_DNS, .host = host->name, .protocol = "resolver"};
 
+    choose_route(request);
     if (host->address.family) {
         request->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
         begin_resolving(request);
+    } else if (request->parent && request->parent->resolves) {
+        request->stage = STAGE_JUDGED;
     } else if (resolver_join(worker->resolver, host, uses_search_domains(request), &request->lookup,
                              request->task)) {
         begin_resolving(request);
@@ -116,6 +149,8 @@ static void fail_lookup(struct request *request)
 
 enum gate gate_judge(struct request *request)
 {
+    if (request->client->is_revoked)
+        request_fail(request, REASON_REVOKED, 0, NULL);
     if (request->stage == STAGE_NEW) {
         request->decision = decide(request, NULL);
         if (request->decision.answer == ANSWER_NEED_REQUEST ||
@@ -123,12 +158,13 @@ enum gate gate_judge(struct request *request)
             return GATE_INSPECT;
         if (request->decision.answer == ANSWER_DENY)
             request_deny(request, NULL);
-        else
+        else if (is_within_limits(request))
             begin_lookup(request);
     }
     if (request->stage == STAGE_LOGGING_LOOKUP && is_logged(request)) {
         resolver_ask(request->sandbox->worker->resolver, &request->url.host,
-                     uses_search_domains(request), &request->lookup, request->task);
+                     uses_search_domains(request), request->sandbox->identity->sandbox,
+                     &request->lookup, request->task);
         begin_resolving(request);
     }
     if (request->stage == STAGE_RESOLVING) {
@@ -167,5 +203,42 @@ void gate_grant_loopback(struct request *request, enum reason reason, const char
     request->decision = (struct decision){ANSWER_ALLOW, reason, .detail = detail};
     request->lookup =
         (struct lookup){LOOKUP_DONE, {address_loopback(AF_INET), address_loopback(AF_INET6)}, 2};
-    request->stage = STAGE_JUDGED;
+    if (is_within_limits(request))
+        request->stage = STAGE_JUDGED;
+}
+
+/* The new decision on a request that the old policy had allowed. */
+static struct decision decide_again(const struct request *request)
+{
+    if (request->dialled.family)
+        return decide(request, &request->dialled);
+    struct decision decision = decide(request, NULL);
+    for (size_t i = 0; i < request->lookup.count && decision.answer != ANSWER_DENY; i++)
+        if ((decision = decide(request, &request->lookup.addresses[i])).answer != ANSWER_ALLOW)
+            break;
+    return decision;
+}
+
+void gate_reconsider(struct request *request)
+{
+    bool was_judged = request->stage >= STAGE_JUDGED;
+
+    request->decision.rule = request->decision.nearest = NULL; /* they go with the old policy */
+    if (request->stage == STAGE_NEW || request->stage == STAGE_FAILED)
+        return;
+    if (!request->id && !request->client->is_revoked) {
+        /* Nothing has been logged or sent for it, so it simply starts over. */
+        lookup_cancel(&request->lookup);
+        receipt_cancel(&request->receipt);
+        timer_stop(&request->timer);
+        request->lookup.count = 0;
+        request->parent = NULL;
+        request->stage = STAGE_NEW;
+    } else {
+        enum answer answer = was_judged ? decide_again(request).answer : ANSWER_DENY;
+        if (!request->client->is_revoked && answer != ANSWER_DENY && answer != ANSWER_NEED_REQUEST)
+            return;
+        request_fail(request, REASON_REVOKED, 0, NULL);
+    }
+    task_wake(request->task);
 }

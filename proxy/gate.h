@@ -27,3 +27,7 @@ void gate_grant_loopback(struct request *request, enum reason reason, const char
 
 /* What the rules say so far, if the connection turns out to carry `scheme`. It changes nothing. */
 struct decision gate_preview(const struct request *request, enum scheme scheme);
+
+/* After the sandbox's policy has changed: fails the request unless the new one allows it as it is.
+ */
+void gate_reconsider(struct request *request);

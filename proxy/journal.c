@@ -14,6 +14,7 @@ static void collect(void *context)
     if (!page || eventfd_read(page->batch.done_fd, &count) != 0)
         return;
     bool written = page->batch.written;
+    journal->commons->log_is_failing = !written;
     for (struct receipt *receipt; (receipt = LIST_FIRST(&page->receipts));) {
         LIST_REMOVE(receipt, link);
         receipt->state = written ? RECEIPT_WRITTEN : RECEIPT_FAILED;
@@ -23,14 +24,14 @@ static void collect(void *context)
     journal->writing = NULL;
 }
 
-bool journal_init(struct journal *journal, struct loop *loop, struct writer *writer,
-                  const struct identity *identity, struct error *error)
+bool journal_init(struct journal *journal, struct loop *loop, struct commons *commons,
+                  struct error *error)
 {
     int done_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 
     if (done_fd < 0)
         return error_system(error, "make an eventfd");
-    *journal = (struct journal){.writer = writer, .identity = identity, .filling = journal->pages};
+    *journal = (struct journal){.commons = commons, .filling = journal->pages};
     journal->pages[0].batch.done_fd = journal->pages[1].batch.done_fd = done_fd;
     task_init(&journal->task, loop, collect, journal);
     watch_init(&journal->done, &journal->task, done_fd, EV_READ);
@@ -91,20 +92,30 @@ void receipt_cancel(struct receipt *receipt)
     receipt->state = RECEIPT_NONE;
 }
 
-void journal_submit(struct journal *journal)
+static void hand_over(struct journal *journal)
 {
     struct page *page = journal->filling;
 
-    if (journal->writing || !buffer_length(&page->batch.lines))
-        return;
     if (journal->dropped)
         record_format(&(struct record){.event = EVENT_LOST,
-                                       .identity = journal->identity,
+                                       .identity = journal->commons->identity,
                                        .reason = REASON_OVERFLOW,
                                        .count = journal->dropped},
                       &page->batch.lines);
     journal->dropped = 0;
     journal->writing = page;
     journal->filling = &journal->pages[page == journal->pages];
-    writer_submit(journal->writer, &page->batch);
+    writer_submit(journal->commons->writer, &page->batch);
+}
+
+void journal_submit(struct journal *journal)
+{
+    if (!journal->writing && buffer_length(&journal->filling->batch.lines))
+        hand_over(journal);
+}
+
+void journal_retry(struct journal *journal)
+{
+    if (!journal->writing)
+        hand_over(journal);
 }

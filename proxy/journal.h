@@ -5,7 +5,7 @@
 #pragma once
 
 #include "audit/flood.h"
-#include "audit/writer.h"
+#include "proxy/commons.h"
 #include "proxy/io/loop.h"
 
 /* Beyond this, while the disk is stuck, records that nobody waits for are counted and dropped. */
@@ -27,8 +27,7 @@ struct receipt {
 };
 
 struct journal {
-    struct writer *writer;           /* borrowed */
-    const struct identity *identity; /* for the journal's own records */
+    struct commons *commons; /* borrowed */
     struct task task;
     struct watch done;
 
@@ -40,8 +39,8 @@ struct journal {
     uint64_t dropped;
 };
 
-bool journal_init(struct journal *journal, struct loop *loop, struct writer *writer,
-                  const struct identity *identity, struct error *error);
+bool journal_init(struct journal *journal, struct loop *loop, struct commons *commons,
+                  struct error *error);
 /* Blocks until everything has been written. */
 void journal_free(struct journal *journal);
 
@@ -54,3 +53,5 @@ void receipt_cancel(struct receipt *receipt);
 
 /* Called between turns of the loop. */
 void journal_submit(struct journal *journal);
+/* Lets the writer find out whether a log that was failing can be written again. */
+void journal_retry(struct journal *journal);

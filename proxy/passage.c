@@ -40,20 +40,29 @@ enum step passage_refuse(struct client *client, struct request *request, enum ma
     return client_close(client, true);
 }
 
+static bool charge(void *request, bool upward, size_t bytes)
+{
+    return request_charge(request, upward ? LIMIT_UPLOAD : LIMIT_DOWNLOAD, bytes);
+}
+
 static void begin_relay(struct client *client, struct passage *passage)
 {
     struct stream *origin = passage->connector.upstream.stream;
 
     passage->is_relaying = true;
-    relay_init(&passage->relay, client->stream, origin, &client->sandbox->worker->spare_pipe);
+    relay_init(&passage->relay, client->stream, origin, &client->sandbox->worker->spare_pipe,
+               (struct toll){charge, passage->request});
 }
 
 static enum step open_passage(struct client *client, struct passage *passage)
 {
     struct request *request = passage->request;
+    enum gate gate = gate_pass(request);
 
-    if (gate_pass(request) == GATE_OPEN &&
-        connector_step(&passage->connector, request, false) == IO_OK) {
+    /* Only after a reload, which has come between the verdict and its record. */
+    if (gate == GATE_INSPECT)
+        request_fail(request, REASON_REVOKED, 0, NULL);
+    if (gate == GATE_OPEN && connector_step(&passage->connector, request, false) == IO_OK) {
         if (passage->manner == MANNER_CONNECT)
             passage_greet(client);
         begin_relay(client, passage);
@@ -90,10 +99,10 @@ static enum step relay(struct client *client, struct passage *passage)
     const struct stream *origin = passage->connector.upstream.stream;
     uint64_t sent = origin->sent, received = origin->received;
 
-    if (timer_expired(&client->timer)) {
+    if (timer_expired(&client->timer))
         request_time_out(request, TIMEOUT_IDLE);
+    if (request->stage == STAGE_FAILED)
         return reset_both(client, passage);
-    }
     enum io state = relay_step(&passage->relay);
     request->bytes_up += origin->sent - sent;
     request->bytes_down += origin->received - received;

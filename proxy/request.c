@@ -2,16 +2,25 @@
 
 #include <stdlib.h>
 
-struct request *request_new(struct sandbox *sandbox, struct task *task, enum event_kind event)
+struct request *request_new(struct client *client, enum event_kind event)
 {
     struct request *request = memory_new(sizeof(*request));
 
-    request->sandbox = sandbox;
-    request->task = task;
+    request->client = client;
+    request->sandbox = client->sandbox;
+    request->task = &client->task;
     request->event = event;
-    request->began = task->loop->now;
-    timer_init(&request->timer, task);
+    request->began = client->task.loop->now;
+    timer_init(&request->timer, request->task);
+    LIST_INSERT_HEAD(&request->sandbox->requests, request, link);
     return request;
+}
+
+void request_move(struct request *request, struct sandbox *sandbox)
+{
+    LIST_REMOVE(request, link);
+    request->sandbox = sandbox;
+    LIST_INSERT_HEAD(&sandbox->requests, request, link);
 }
 
 struct facts request_facts(const struct request *request, const struct address *address)
@@ -28,6 +37,7 @@ static struct record verdict_record(const struct request *request)
 {
     const struct url *url = &request->url;
     struct record record = {.event = request->event,
+                            .source = &request->client->source,
                             .host = url->host.name,
                             .port = url->port,
                             .protocol = request->protocol,
@@ -58,6 +68,7 @@ void request_log_allowed(struct request *request, bool awaited)
     struct record record = verdict_record(request);
     struct facts facts = request_facts(request, NULL);
 
+    record.parent = request->parent ? request->parent->host.name : NULL;
     record.addresses = request->lookup.addresses;
     record.address_count = request->stage == STAGE_JUDGED ? request->lookup.count : 0;
     sandbox_stamp(sandbox, &record);
@@ -129,6 +140,27 @@ void request_time_out(struct request *request, enum timeout timeout)
         arena_format(&request->arena, "timeouts.%s in the policy sets it", TIMEOUT_NAMES[timeout]));
 }
 
+void request_exceed(struct request *request, enum limit limit)
+{
+    uint64_t value = request->sandbox->policy->limits[limit];
+
+    request_fail(request, REASON_LIMIT, 0,
+                 value ? arena_format(&request->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
+                                      (unsigned long long)value)
+                       : "the client has too many connections");
+}
+
+bool request_charge(struct request *request, enum limit limit, uint64_t bytes)
+{
+    struct sandbox *sandbox = request->sandbox;
+
+    if (quota_take(limit == LIMIT_UPLOAD ? &sandbox->meter->up : &sandbox->meter->down,
+                   sandbox->policy->limits[limit], bytes))
+        return true;
+    request_exceed(request, limit);
+    return false;
+}
+
 static void log_end(struct request *request)
 {
     struct sandbox *sandbox = request->sandbox;
@@ -147,6 +179,7 @@ static void log_end(struct request *request)
 
     if (!record.reason && !request->is_complete)
         record.reason = sandbox->is_closing ? REASON_STOPPED : REASON_CLIENT_CLOSED;
+    commons_count(sandbox->worker->commons, &record);
     sandbox->totals.bytes_up += request->bytes_up;
     sandbox->totals.bytes_down += request->bytes_down;
     journal_add(&sandbox->worker->journal, &record);
@@ -167,6 +200,7 @@ void request_free(struct request *request)
 void request_discard(struct request *request)
 {
     stop_waiting(request);
+    LIST_REMOVE(request, link);
     arena_free(&request->arena);
     free(request);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proxy/sandbox.h"
+#include "proxy/client.h"
 #include "proxy/upstream/resolver.h"
 
 enum stage {
@@ -27,22 +27,26 @@ struct failure {
 };
 
 struct request {
-    struct sandbox *sandbox;
+    struct client *client;
+    struct sandbox *sandbox; /* the client's, as is the task */
     struct task *task;
+    LIST_ENTRY(request) link;
     struct arena arena;
 
     /* What is asked. A connection has no method. */
     enum event_kind event;
     struct url url;
     struct span method;
-    const char *protocol;   /* if not the URL's scheme */
-    unsigned other_schemes; /* what a connection may yet turn out to carry instead */
+    const char *protocol;    /* if not the URL's scheme */
+    unsigned other_schemes;  /* what a connection may yet turn out to carry instead */
+    uint64_t declared_bytes; /* what it says it will upload */
     bool has_ech;
 
     /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
     enum stage stage;
     struct decision decision;
     struct lookup lookup;
+    const struct parent *parent; /* in the arena, since it must outlast a reload; NULL if direct */
     struct receipt receipt;
     struct timer timer; /* for the look-up and the connection */
     uint64_t id;        /* 0 until it is logged as allowed */
@@ -56,8 +60,10 @@ struct request {
     struct failure failure;
 };
 
-/* `task` is woken whenever the request can go on. */
-struct request *request_new(struct sandbox *sandbox, struct task *task, enum event_kind event);
+/* The client's task is woken whenever the request can go on. */
+struct request *request_new(struct client *client, enum event_kind event);
+/* Follows its client to another sandbox. */
+void request_move(struct request *request, struct sandbox *sandbox);
 /* Logs its end. NULL is fine. */
 void request_free(struct request *request);
 /* Frees a tunnel without a record, because the requests inside it will each have one. */
@@ -76,3 +82,7 @@ void request_deny(struct request *request, const struct address *address);
  */
 void request_fail(struct request *request, enum reason reason, int status, const char *detail);
 void request_time_out(struct request *request, enum timeout timeout);
+void request_exceed(struct request *request, enum limit limit);
+/* Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
+ */
+bool request_charge(struct request *request, enum limit limit, uint64_t bytes);

@@ -13,7 +13,7 @@ static void end_flood_period(void *context)
 }
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy, size_t max_descriptors)
+                            struct policy *policy)
 {
     struct sandbox *sandbox = memory_new(sizeof(*sandbox));
 
@@ -21,9 +21,9 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
     sandbox->identity = identity;
     sandbox->policy = policy_hold(policy);
     sandbox->names.pool = policy->pool;
-    sandbox->max_descriptors = max_descriptors;
+    sandbox->meter = meters_hold(&worker->commons->meters, identity->sandbox);
     sandbox->socket_source = -1;
-    pool_init(&sandbox->pool, &worker->loop);
+    pool_init(&sandbox->pool, &worker->loop, worker->commons);
     task_init(&sandbox->flood_task, &worker->loop, end_flood_period, sandbox);
     timer_init(&sandbox->flood_timer, &sandbox->flood_task);
     return sandbox;
@@ -38,6 +38,8 @@ struct totals sandbox_free(struct sandbox *sandbox)
     end_flood_period(sandbox);
     task_cancel(&sandbox->flood_task);
     names_free(&sandbox->names);
+    meters_release(&sandbox->worker->commons->meters, sandbox->identity->sandbox,
+                   sandbox->meter->up.used || sandbox->meter->down.used);
     policy_release(sandbox->policy);
 
     struct totals totals = sandbox->totals;
@@ -48,7 +50,8 @@ struct totals sandbox_free(struct sandbox *sandbox)
 void sandbox_stamp(struct sandbox *sandbox, struct record *record)
 {
     record->identity = sandbox->identity;
-    record->id = ++sandbox->last_id;
+    record->id = ++sandbox->worker->commons->last_id;
+    commons_count(sandbox->worker->commons, record);
 }
 
 void sandbox_note(struct sandbox *sandbox, struct record *record)

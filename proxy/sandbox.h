@@ -26,15 +26,16 @@ struct sandbox {
     struct policy *policy;           /* held */
     struct observer observer;        /* `notify` may be NULL */
     struct totals totals;
-    uint64_t last_id;
+    struct meter *meter; /* held */
+    struct lobby *lobby; /* if its clients come by a shared listener */
 
     struct names names;
     struct pool pool;
     LIST_HEAD(, client) clients;
     size_t client_count;
-    size_t max_descriptors; /* for its connections, both ways */
-    int socket_source;      /* borrowed from its DOOR_SOCKETS; or -1 */
-    bool is_closing;
+    LIST_HEAD(, request) requests;
+    int socket_source; /* borrowed from its DOOR_SOCKETS; or -1 */
+    bool is_draining, is_closing;
 
     struct flood flood;
     struct task flood_task;
@@ -42,11 +43,11 @@ struct sandbox {
 };
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy, size_t max_descriptors);
+                            struct policy *policy);
 /* Ends its connections, and logs how they ended. Returns the final totals. */
 struct totals sandbox_free(struct sandbox *sandbox);
 
-/* Fills in the record's `identity` and `id`. */
+/* Fills in the record's `identity` and `id`, and counts it. */
 void sandbox_stamp(struct sandbox *sandbox, struct record *record);
 /* Logs a decision that lets nothing out. Floods of these are coalesced. */
 void sandbox_note(struct sandbox *sandbox, struct record *record);

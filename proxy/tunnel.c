@@ -122,7 +122,8 @@ static enum step refuse_raw(struct tunnel *tunnel, const char *detail)
         request->decision = (struct decision){.reason = REASON_NOT_HTTP,
                                               .detail = detail,
                                               .has_request_rules = decision.has_request_rules};
-    request_deny(request, NULL);
+    if (request->stage != STAGE_FAILED)
+        request_deny(request, NULL);
     return passage_refuse(tunnel->client, request, MANNER_RAW);
 }
 
@@ -266,7 +267,7 @@ enum step tunnel_enter_connect(struct client *client, struct request *request)
 
 enum step tunnel_enter_captured(struct client *client, const struct endpoint *destination)
 {
-    struct request *request = request_new(client->sandbox, &client->task, EVENT_TUNNEL);
+    struct request *request = request_new(client, EVENT_TUNNEL);
 
     request->url.scheme = SCHEME_TCP;
     request->url.port = destination->port;

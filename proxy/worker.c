@@ -23,24 +23,25 @@ static void reread_addresses(void *context)
         timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
 }
 
-struct worker *worker_new(const struct worker_setup *setup, struct error *error)
+struct worker *worker_new(struct commons *commons, struct error *error)
 {
     struct worker *worker = memory_new(sizeof(*worker));
 
     worker->address_changes = machine_watch(error);
     if (worker->address_changes < 0 || !machine_read(&worker->machine, error) ||
         !loop_init(&worker->loop, error) ||
-        !journal_init(&worker->journal, &worker->loop, setup->writer, setup->identity, error)) {
+        !journal_init(&worker->journal, &worker->loop, commons, error)) {
         system_close(&worker->address_changes);
         machine_free(&worker->machine);
         loop_free(&worker->loop);
         free(worker);
         return NULL;
     }
-    worker->machine.listeners = setup->listeners;
-    worker->machine.listener_count = setup->listener_count;
+    worker->machine.listeners = commons->listeners;
+    worker->machine.listener_count = commons->listener_count;
+    worker->commons = commons;
     worker->resolver = resolver_new(&worker->loop);
-    worker->tls = (struct tls_context){.authority = setup->authority, .roots = setup->roots};
+    worker->tls = (struct tls_context){.authority = commons->authority, .roots = commons->roots};
     pipe_init(&worker->spare_pipe);
 
     task_init(&worker->address_task, &worker->loop, reread_addresses, worker);

@@ -6,17 +6,8 @@
 #include "proxy/journal.h"
 #include "proxy/tls/context.h"
 
-/* All of it is borrowed, and outlives the worker. */
-struct worker_setup {
-    struct writer *writer;
-    const struct identity *identity;
-    const struct authority *authority;
-    struct span roots;
-    const struct endpoint *listeners;
-    size_t listener_count;
-};
-
 struct worker {
+    struct commons *commons; /* borrowed */
     struct loop loop;
     struct journal journal;
     struct resolver *resolver;
@@ -31,7 +22,7 @@ struct worker {
 };
 
 /* NULL on an error. */
-struct worker *worker_new(const struct worker_setup *setup, struct error *error);
+struct worker *worker_new(struct commons *commons, struct error *error);
 void worker_turn(struct worker *worker);
 /* Its sandboxes must be gone. Returns once its records have been written. */
 void worker_free(struct worker *worker);

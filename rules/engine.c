@@ -27,14 +27,6 @@ struct inquiry {
     enum barrier barrier; /* from the last test of an address */
 };
 
-static bool ranges_contain(const struct ranges *ranges, const struct address *address)
-{
-    for (size_t i = 0; i < ranges->count; i++)
-        if (range_contains(&ranges->items[i], address))
-            return true;
-    return false;
-}
-
 static enum barrier barrier_to(const struct inquiry *inquiry, const struct address *address,
                                bool named, bool allow_private)
 {

@@ -183,6 +183,15 @@ static void elaborate(const struct facts *facts, const struct decision *decision
         buffer_add_text(fix, "make the client trust the file in $SSL_CERT_FILE, or allow the whole "
                              "host so that it is not inspected");
         break;
+    case REASON_LIMIT:
+        buffer_add_text(fix, "raise that limit in the policy");
+        break;
+    case REASON_UNKNOWN_CLIENT:
+        buffer_add_text(fix, "add the address to \"from\" under \"clients\"");
+        break;
+    case REASON_BAD_CREDENTIALS:
+        buffer_add_text(fix, "use the proxy as http://USER:PASSWORD@HOST:PORT");
+        break;
     case REASON_NOT_HTTP:
         add_raw_fix(fix, facts->url, decision);
         break;

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <openssl/crypto.h>
+
 enum {
     SECOND = 1000,
     MINUTE = 60 * SECOND
@@ -13,8 +15,11 @@ const char *const TIMEOUT_NAMES[] = {
     [TIMEOUT_DNS] = "dns",         [TIMEOUT_CONNECT] = "connect",
     [TIMEOUT_REQUEST] = "request", [TIMEOUT_RESPONSE] = "response",
     [TIMEOUT_IDLE] = "idle",       [TIMEOUT_KEEPALIVE] = "keepalive",
-    [TIMEOUT_COUNT] = NULL,
+    [TIMEOUT_DRAIN] = "drain",     [TIMEOUT_COUNT] = NULL,
 };
+
+const char *const LIMIT_NAMES[] = {"connections", "requests_per_second", "upload", "download",
+                                   NULL};
 
 /* The numbers of the rules under one key of the index, in order. */
 struct shelf {
@@ -34,6 +39,26 @@ struct policy *policy_new(void)
     policy->timeouts[TIMEOUT_RESPONSE] = 15 * MINUTE; /* models think in silence */
     policy->timeouts[TIMEOUT_IDLE] = 60 * MINUTE;
     policy->timeouts[TIMEOUT_KEEPALIVE] = 5 * MINUTE;
+    policy->timeouts[TIMEOUT_DRAIN] = 25 * SECOND; /* Kubernetes kills after 30 */
+    return policy;
+}
+
+struct policy *policy_new_under(struct policy *server)
+{
+    struct policy *policy = policy_new();
+
+    policy->owner = server;
+    policy->next_owned = server->next_owned;
+    server->next_owned = policy;
+    policy->inspect_all = server->inspect_all;
+    policy->parent = server->parent;
+    memcpy(policy->timeouts, server->timeouts, sizeof(policy->timeouts));
+    memcpy(policy->limits, server->limits, sizeof(policy->limits));
+    for (size_t i = 0; i < server->closed.count; i++)
+        *ARENA_PUSH(&policy->arena, policy->closed.items, policy->closed.count) =
+            server->closed.items[i];
+    for (size_t i = 0; i < server->rule_count && server->rules[i].action == ACTION_DENY; i++)
+        policy_add(policy, &server->rules[i]);
     return policy;
 }
 
@@ -75,18 +100,76 @@ void policy_warn(struct policy *policy, const char *place, const char *message)
 
 struct policy *policy_hold(struct policy *policy)
 {
-    policy->holders++;
+    (policy->owner ? policy->owner : policy)->holders++;
     return policy;
 }
 
 void policy_release(struct policy *policy)
 {
+    if (policy && policy->owner)
+        policy = policy->owner;
     if (!policy || --policy->holders)
         return;
-    table_free(&policy->by_name, NULL);
-    table_free(&policy->by_suffix, NULL);
-    arena_free(&policy->arena);
-    free(policy);
+    for (struct policy *next; policy; policy = next) {
+        next = policy->next_owned;
+        table_free(&policy->by_name, NULL);
+        table_free(&policy->by_suffix, NULL);
+        arena_free(&policy->arena);
+        free(policy);
+    }
+}
+
+const struct parent *policy_parent_for(const struct policy *policy, const struct host *host)
+{
+    const struct parent *parent = policy->parent;
+
+    for (size_t i = 0; parent && i < parent->direct_count; i++)
+        if (host_pattern_matches(&parent->direct[i], host->name))
+            return NULL;
+    return parent;
+}
+
+static bool may_come_from(const struct guest *guest, const struct address *source)
+{
+    return !guest->from.count || ranges_contain(&guest->from, source);
+}
+
+const struct guest *policy_guest(const struct policy *policy, const struct address *source,
+                                 const char *login_sha256)
+{
+    for (size_t i = 0; i < policy->guest_count; i++) {
+        const struct guest *guest = &policy->guests[i];
+        bool has_login =
+            !guest->login_sha256[0] ||
+            (login_sha256[0] && CRYPTO_memcmp(guest->login_sha256, login_sha256, SHA256_TEXT) == 0);
+        if (has_login && may_come_from(guest, source))
+            return guest;
+    }
+    return NULL;
+}
+
+const struct guest *policy_guest_named(const struct policy *policy, const char *name)
+{
+    for (size_t i = 0; i < policy->guest_count; i++)
+        if (strcmp(policy->guests[i].name, name) == 0)
+            return &policy->guests[i];
+    return NULL;
+}
+
+bool policy_takes_login(const struct policy *policy, const struct address *source)
+{
+    for (size_t i = 0; i < policy->guest_count; i++)
+        if (policy->guests[i].login_sha256[0] && may_come_from(&policy->guests[i], source))
+            return true;
+    return false;
+}
+
+bool ranges_contain(const struct ranges *ranges, const struct address *address)
+{
+    for (size_t i = 0; i < ranges->count; i++)
+        if (range_contains(&ranges->items[i], address))
+            return true;
+    return false;
 }
 
 const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind)

@@ -88,16 +88,48 @@ enum timeout {
     TIMEOUT_RESPONSE,
     TIMEOUT_IDLE,
     TIMEOUT_KEEPALIVE,
+    TIMEOUT_DRAIN,
     TIMEOUT_COUNT,
 };
 
 /* The keys under `timeouts`, then NULL. */
 extern const char *const TIMEOUT_NAMES[TIMEOUT_COUNT + 1];
 
+enum limit {
+    LIMIT_CONNECTIONS,
+    LIMIT_REQUESTS,
+    LIMIT_UPLOAD,
+    LIMIT_DOWNLOAD,
+    LIMIT_COUNT
+};
+
+/* The keys under `limits`, then NULL. */
+extern const char *const LIMIT_NAMES[LIMIT_COUNT + 1];
+
+/* The proxy that origins are reached through. */
+struct parent {
+    struct host host;
+    uint16_t port;
+    const char *authorization; /* the value of Proxy-Authorization, or NULL */
+    bool resolves;             /* names are left to it, and so are the checks on their addresses */
+    struct host_pattern *direct;
+    size_t direct_count;
+};
+
+/* One of `clients`. */
+struct guest {
+    const char *name;
+    struct ranges from;             /* none for anywhere */
+    char login_sha256[SHA256_TEXT]; /* of USER:PASSWORD; empty if it needs none */
+    struct policy *policy;
+};
+
 /* Once its loader has returned it, a policy never changes. */
 struct policy {
     struct arena arena;
     atomic_size_t holders;
+    struct policy *owner; /* of a client's policy: the server's, which counts holders for both */
+    struct policy *next_owned;
 
     struct rule *rules;
     size_t rule_count;
@@ -110,7 +142,14 @@ struct policy {
     bool inspects; /* some connection may need the CA */
     struct ranges opened, closed;
     struct range pool;
-    int timeouts[TIMEOUT_COUNT]; /* milliseconds */
+    int timeouts[TIMEOUT_COUNT];  /* milliseconds */
+    uint64_t limits[LIMIT_COUNT]; /* 0 for none */
+
+    const struct parent *parent; /* may be NULL */
+    struct span extra_roots;     /* PEM */
+    struct guest *guests;
+    size_t guest_count;
+    struct words secret_variables, secret_files; /* where its credentials came from */
 
     struct words warnings;
     char sha256[SHA256_TEXT];
@@ -118,12 +157,25 @@ struct policy {
 
 /* An empty policy with the default settings. It has one holder. */
 struct policy *policy_new(void);
+/* A client's policy, which `server` owns. It starts with the server's denials and settings. */
+struct policy *policy_new_under(struct policy *server);
 /* Appends a rule, whose parts must live in the policy's arena. */
 void policy_add(struct policy *policy, const struct rule *rule);
 void policy_warn(struct policy *policy, const char *place, const char *message);
 struct policy *policy_hold(struct policy *policy);
 void policy_release(struct policy *policy);
 
+/* The parent proxy for this host, or NULL. */
+const struct parent *policy_parent_for(const struct policy *policy, const struct host *host);
+/* The first client that the source and the login fit, or NULL. Logins are compared in constant
+ * time. */
+const struct guest *policy_guest(const struct policy *policy, const struct address *source,
+                                 const char *login_sha256);
+const struct guest *policy_guest_named(const struct policy *policy, const char *name);
+/* Whether some client may log in from this source. */
+bool policy_takes_login(const struct policy *policy, const struct address *source);
+
+bool ranges_contain(const struct ranges *ranges, const struct address *address);
 /* The rule's first such condition that is not negated, or NULL. */
 const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind);
 bool rule_needs_request(const struct rule *rule);

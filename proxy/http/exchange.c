@@ -13,7 +13,7 @@ enum {
 
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
 {
-    *exchange = (struct exchange){.request = request, .head = head};
+    *exchange = (struct exchange){request, head, .pool_epoch = request->sandbox->pool.epoch};
 }
 
 static bool is_reusable(const struct exchange *exchange)
@@ -21,8 +21,9 @@ static bool is_reusable(const struct exchange *exchange)
     struct stream *stream = exchange->connector.upstream.stream;
 
     return exchange->state == ENDED && exchange->has_sent_all && !exchange->is_half_closed &&
-           !exchange->response.closes && !head_has_unusual_body(exchange->head) &&
-           stream_flush(stream) == IO_OK;
+           !exchange->response.closes &&
+           exchange->pool_epoch == exchange->request->sandbox->pool.epoch &&
+           !head_has_unusual_body(exchange->head) && stream_flush(stream) == IO_OK;
 }
 
 void exchange_clear(struct exchange *exchange)
@@ -49,9 +50,14 @@ static bool can_be_repeated(const struct head *head)
 
 static void send_head(struct exchange *exchange)
 {
-    write_request_head(&exchange->connector.upstream.stream->out, exchange->head,
-                       &exchange->request->url);
+    struct request *request = exchange->request;
+    struct buffer *out = &exchange->connector.upstream.stream->out;
+
+    write_request_head(out, exchange->head, &request->url,
+                       connector_forwards(request) ? request->parent : NULL);
     exchange->state = AWAITING_HEAD;
+    if (!request_charge(request, LIMIT_UPLOAD, buffer_length(out)))
+        buffer_clear(out);
 }
 
 static void try_pool(struct exchange *exchange)
@@ -60,7 +66,8 @@ static void try_pool(struct exchange *exchange)
     bool repeatable = can_be_repeated(exchange->head);
     struct upstream pooled =
         pool_take(&request->sandbox->pool, &request->url, request->lookup.addresses,
-                  request->lookup.count, repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY);
+                  connector_forwards(request) ? 0 : request->lookup.count,
+                  repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY);
 
     exchange->state = CONNECTING;
     if (!pooled.stream)
@@ -86,17 +93,26 @@ bool exchange_open(struct exchange *exchange)
 
 bool exchange_has_room(struct exchange *exchange)
 {
-    return stream_has_room(exchange->connector.upstream.stream);
+    return exchange->request->stage != STAGE_FAILED &&
+           stream_has_room(exchange->connector.upstream.stream);
 }
 
 void exchange_send(struct exchange *exchange, struct span data)
 {
+    if (!request_charge(exchange->request, LIMIT_UPLOAD, data.length))
+        return;
     write_body(&exchange->connector.upstream.stream->out, exchange->head->framing, data);
     exchange->request->bytes_up += data.length;
 }
 
 void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
 {
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < trailers->count; i++)
+        bytes += trailers->items[i].name.length + trailers->items[i].value.length;
+    if (!request_charge(exchange->request, LIMIT_UPLOAD, bytes))
+        return;
     write_body_end(&exchange->connector.upstream.stream->out, exchange->head->framing, trailers);
     exchange->has_sent_all = true;
 }
@@ -174,6 +190,8 @@ static enum part take_head(struct exchange *exchange, struct buffer *in)
     if (response->status == 101 && !(response->websocket && exchange->head->websocket))
         return fail(exchange, REASON_BAD_RESPONSE,
                     "it switches to a protocol that was not offered");
+    if (response->status == 407 && connector_forwards(exchange->request))
+        return fail(exchange, REASON_PARENT_ERROR, "it answered 407, so check upstream.auth");
     if (response->status == 407)
         return fail(exchange, REASON_BAD_RESPONSE, "it asks for a proxy's credentials");
     if (response->status < 200 && response->status != 101)
@@ -187,6 +205,8 @@ static enum part take_body(struct exchange *exchange, struct buffer *in, struct 
 {
     switch (body_next(&exchange->body, in, data)) {
     case BODY_DATA:
+        if (!request_charge(exchange->request, LIMIT_DOWNLOAD, data->length))
+            return PART_FAILED;
         exchange->request->bytes_down += data->length;
         return PART_DATA;
     case BODY_END:

@@ -32,6 +32,7 @@ struct exchange {
     } state;
 
     struct connector connector;
+    unsigned pool_epoch;
     bool may_retry;
     bool has_sent_all, is_half_closed, ends_cleanly;
 

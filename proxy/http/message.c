@@ -36,7 +36,7 @@ enum field_kind field_classify(struct span name)
         KNOWN("max-forwards", FIELD_MAX_FORWARDS),
         KNOWN("proxy-status", FIELD_PROXY_STATUS),
         KNOWN("proxy-connection", FIELD_HOP_BY_HOP),
-        KNOWN("proxy-authorization", FIELD_HOP_BY_HOP),
+        KNOWN("proxy-authorization", FIELD_PROXY_AUTHORIZATION),
         KNOWN("proxy-authenticate", FIELD_HOP_BY_HOP),
         KNOWN("keep-alive", FIELD_HOP_BY_HOP),
         KNOWN("te", FIELD_HOP_BY_HOP),

@@ -14,7 +14,9 @@ static bool accepts_json(const struct head *head)
 
 static const char *denying_rule(const struct request *request)
 {
-    return request->failure.reason == REASON_DENY_RULE ? request->decision.rule->source : NULL;
+    return request->failure.reason == REASON_DENY_RULE && request->decision.rule
+               ? request->decision.rule->source
+               : NULL;
 }
 
 /* RFC 9457, and `error`, which is what npm shows. */
@@ -24,13 +26,13 @@ static void write_json(struct buffer *body, const struct request *request, const
     const char *fix = request->failure.explanation->fix;
 
     buffer_add_byte(body, '{');
-    json_text(body, "title", info->meaning);
-    json_number(body, "status", (uint64_t)request->failure.status);
-    json_text(body, "detail", sentence);
-    json_text(body, "error", sentence);
-    json_text(body, "reason", info->code);
-    json_text(body, "rule", denying_rule(request));
-    json_text(body, "fix", fix[0] ? fix : NULL);
+    json_add_text(body, "title", info->meaning);
+    json_add_number(body, "status", (uint64_t)request->failure.status);
+    json_add_text(body, "detail", sentence);
+    json_add_text(body, "error", sentence);
+    json_add_text(body, "reason", info->code);
+    json_add_text(body, "rule", denying_rule(request));
+    json_add_text(body, "fix", fix[0] ? fix : NULL);
     buffer_add_text(body, "}\n");
 }
 
@@ -42,6 +44,14 @@ static void write_text(struct buffer *body, const struct request *request, const
                   reason_info(request->failure.reason)->code, explanation->why);
     if (explanation->fix[0])
         buffer_format(body, "fix: %s\n", explanation->fix);
+}
+
+static const char *advice_field(const struct request *request)
+{
+    if (request->failure.status == 407)
+        return "Proxy-Authenticate: Basic realm=\"" PROXY_NAME "\"\r\n";
+    return request->failure.status == 429 || request->failure.status == 503 ? "Retry-After: 1\r\n"
+                                                                            : "";
 }
 
 void refusal_write(struct buffer *out, struct request *request, const struct head *head,
@@ -67,10 +77,11 @@ void refusal_write(struct buffer *out, struct request *request, const struct hea
                   "Cache-Control: no-store\r\n"
                   "Content-Type: %s\r\n"
                   "Content-Length: %zu\r\n"
-                  "%s\r\n",
+                  "%s%s\r\n",
                   request->status, buffer_text(&sentence), info->proxy_error, info->code,
                   json ? "application/problem+json" : "text/plain; charset=utf-8",
-                  buffer_length(&body), closes ? "Connection: close\r\n" : "");
+                  buffer_length(&body), advice_field(request),
+                  closes ? "Connection: close\r\n" : "");
     if (!span_is(request->method, "HEAD"))
         buffer_add_span(out, buffer_span(&body));
     buffer_free(&sentence);

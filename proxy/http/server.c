@@ -12,6 +12,7 @@
 #include "proxy/http/refusal.h"
 #include "proxy/http/target.h"
 #include "proxy/http/write.h"
+#include "proxy/lobby.h"
 #include "proxy/passage.h"
 #include "proxy/tunnel.h"
 
@@ -37,7 +38,7 @@ static const struct url *tunnel_of(const struct server *server)
 
 static struct request *new_request(struct server *server, enum event_kind event)
 {
-    struct request *request = request_new(server->client->sandbox, &server->client->task, event);
+    struct request *request = request_new(server->client, event);
 
     request->url = server->tunnel;
     return request;
@@ -58,6 +59,8 @@ static enum step next_request(struct server *server)
         return client_close(server->client, true);
     request_free(take_request(server));
     server->has_answered = false;
+    if (!tunnel_of(server)) /* each request says anew who it is from */
+        server->client->is_identified = server->client->is_revoked = false;
     client_set_timeout(server->client, TIMEOUT_KEEPALIVE);
     return STEP_AGAIN;
 }
@@ -68,7 +71,8 @@ static enum step refuse(struct server *server)
     struct client *client = server->client;
 
     if (!server->has_answered) {
-        server->closes |= !server->has_read_body;
+        server->closes |= !server->has_read_body || client->is_over_limit || client->is_revoked ||
+                          client->sandbox->is_draining;
         refusal_write(&client->stream->out, server->request, &server->head, server->closes);
         return next_request(server);
     }
@@ -86,7 +90,11 @@ static enum step begin_request(struct server *server, struct flaw flaw)
 {
     struct request *request = server->request;
     const struct head *head = &server->head;
+    struct client *client = server->client;
     bool connects = span_is(head->method, "CONNECT");
+    enum reason stranger = client->sandbox->lobby && !tunnel_of(server)
+                               ? lobby_identify(client->sandbox->lobby, client, request, head)
+                               : REASON_NONE;
 
     server->has_served = true;
     server->has_read_body = head->framing == FRAMING_NONE;
@@ -96,6 +104,15 @@ static enum step begin_request(struct server *server, struct flaw flaw)
         server->closes |= connects || request->failure.reason != REASON_MAX_FORWARDS;
         return refuse(server);
     }
+    if (stranger) {
+        request->event = connects ? EVENT_TUNNEL : EVENT_REQUEST;
+        request->method = connects ? (struct span){0} : head->method;
+        request_fail(request, stranger, 0, NULL);
+        server->closes = true;
+        return refuse(server);
+    }
+    client->is_identified = true;
+    request->declared_bytes = head->length;
     if (connects)
         return tunnel_enter_connect(server->client, take_request(server));
     body_init(&server->body, head, &request->arena);
@@ -123,7 +140,8 @@ static enum step await_head(struct server *server)
     if (stream_flush(stream) == IO_FAILED || state == IO_FAILED)
         return STEP_DONE;
     bool ended = state == IO_END || state == IO_CUT;
-    if (!ended && !timer_expired(&client->timer))
+    bool is_done = client->sandbox->is_draining && server->has_served && !server->request;
+    if (!ended && !is_done && !timer_expired(&client->timer))
         return STEP_WAIT;
     if (!server->request || span_is(buffer_span(&stream->in), "\r\n"))
         return client_close(client, true);
@@ -178,7 +196,8 @@ static void answer(struct server *server)
     server->framing = response->framing;
     if (server->framing == FRAMING_CHUNKED && server->head.is_old)
         server->framing = FRAMING_UNTIL_CLOSE;
-    server->closes |= server->framing == FRAMING_UNTIL_CLOSE || !server->has_read_body;
+    server->closes |= server->framing == FRAMING_UNTIL_CLOSE || !server->has_read_body ||
+                      server->client->sandbox->is_draining;
     server->has_answered = true;
     server->request->status = response->status;
     write_response_head(&server->client->stream->out, response, server->framing, server->closes);

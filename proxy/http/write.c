@@ -44,22 +44,27 @@ static void end_head(struct buffer *out, const struct head *head, enum framing f
                                       : "Via: 1.1 " PROXY_NAME "\r\n\r\n");
 }
 
-void write_request_head(struct buffer *out, const struct head *head, const struct url *url)
+void write_request_head(struct buffer *out, const struct head *head, const struct url *url,
+                        const struct parent *parent)
 {
     char authority[AUTHORITY_TEXT];
     uint64_t forwards = 0;
     bool counts_down = http_max_forwards(head, &forwards);
 
+    /* A signature may cover Host, so a usual port stays if the client spelled it out. */
+    host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), authority);
     buffer_add_span(out, head->method);
     buffer_add_byte(out, ' ');
-    buffer_add_span(out, url->path);
+    if (parent)
+        buffer_format(out, "http://%s", authority);
+    if (!parent || !span_is(url->path, "*"))
+        buffer_add_span(out, url->path);
     buffer_add_span(out, url->query);
     buffer_add_text(out, " HTTP/1.1\r\nHost: ");
-    /* A signature may cover Host, so a usual port stays if the client spelled it out. */
-    buffer_add_text(
-        out,
-        host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), authority));
+    buffer_add_text(out, authority);
     buffer_add_text(out, "\r\n");
+    if (parent && parent->authorization)
+        buffer_format(out, "Proxy-Authorization: %s\r\n", parent->authorization);
     write_fields(out, &head->fields, counts_down ? FIELD_MAX_FORWARDS : FIELD_HOST);
     if (counts_down)
         buffer_format(out, "Max-Forwards: %llu\r\n", (unsigned long long)forwards - 1);

@@ -3,13 +3,15 @@
 
 #include "base/buffer.h"
 #include "proxy/http/message.h"
-#include "rules/url.h"
+#include "rules/policy.h"
 
 /* The name in Via and Proxy-Status. */
 #define PROXY_NAME "postern"
 
-/* The target and Host come from `url`, which is what was judged. */
-void write_request_head(struct buffer *out, const struct head *head, const struct url *url);
+/* The target and Host come from `url`, which is what was judged. With a `parent`, which may be
+ * NULL, the target is the whole URL. */
+void write_request_head(struct buffer *out, const struct head *head, const struct url *url,
+                        const struct parent *parent);
 /* `framing` is how the body will be sent on, which may differ from how it arrives. */
 void write_response_head(struct buffer *out, const struct head *head, enum framing framing,
                          bool closes);

@@ -41,9 +41,10 @@ static void pipe_move(struct pipe *to, struct pipe *from)
 }
 
 void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
-                struct pipe *spare)
+                struct pipe *spare, struct toll toll)
 {
-    *relay = (struct relay){.up = {client, origin}, .down = {origin, client}, .spare = spare};
+    *relay = (struct relay){
+        .up = {client, origin}, .down = {origin, client}, .spare = spare, .toll = toll};
     pipe_init(&relay->up.pipe);
     pipe_init(&relay->down.pipe);
 }
@@ -73,9 +74,23 @@ static enum io read_more(struct flow *flow, struct pipe *spare)
     return state;
 }
 
-static void step_flow(struct flow *flow, struct pipe *spare)
+static bool pay(const struct relay *relay, struct flow *flow)
 {
+    size_t bytes = buffer_length(&flow->from->in) + (flow->is_paid ? 0 : flow->in_pipe);
+
+    flow->is_paid = true;
+    return relay->toll.charge(relay->toll.context, flow == &relay->up, bytes);
+}
+
+static void step_flow(struct relay *relay, struct flow *flow)
+{
+    struct pipe *spare = relay->spare;
+
     while (flow->state == FLOW_OPEN) {
+        if (!pay(relay, flow)) {
+            flow->state = FLOW_UNREADABLE;
+            return;
+        }
         enum io sending = drain(flow, spare);
         bool has_ended = flow->source == IO_END || flow->source == IO_CUT;
         if (sending == IO_OK && has_ended)
@@ -91,6 +106,7 @@ static void step_flow(struct flow *flow, struct pipe *spare)
             if (reading == IO_WAIT)
                 return;
             flow->source = reading;
+            flow->is_paid = false;
         }
     }
 }
@@ -104,8 +120,8 @@ static bool has_failed(const struct flow *outward, const struct flow *inward)
 
 enum io relay_step(struct relay *relay)
 {
-    step_flow(&relay->up, relay->spare);
-    step_flow(&relay->down, relay->spare);
+    step_flow(relay, &relay->up);
+    step_flow(relay, &relay->down);
     if (has_failed(&relay->up, &relay->down))
         relay->failed = &relay->up;
     else if (has_failed(&relay->down, &relay->up))

@@ -7,11 +7,18 @@ struct pipe {
     int read_fd, write_fd;
 };
 
+/* Asked before bytes are passed on. If it says no, the relay fails. */
+struct toll {
+    bool (*charge)(void *context, bool upward, size_t bytes);
+    void *context;
+};
+
 /* One direction. It has a pipe of its own only while the receiver is behind. */
 struct flow {
     struct stream *from, *to; /* borrowed */
     struct pipe pipe;
     size_t in_pipe;
+    bool is_paid;   /* what is in the pipe */
     enum io source; /* IO_OK until `from` has ended */
     enum {
         FLOW_OPEN,
@@ -23,7 +30,8 @@ struct flow {
 
 struct relay {
     struct flow up, down;
-    struct pipe *spare;        /* the worker's empty pipe, shared by all its relays */
+    struct pipe *spare; /* the worker's empty pipe, shared by all its relays */
+    struct toll toll;
     const struct flow *failed; /* the one from the peer that broke off */
 };
 
@@ -31,7 +39,7 @@ void pipe_init(struct pipe *pipe);
 void pipe_close(struct pipe *pipe);
 
 void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
-                struct pipe *spare);
+                struct pipe *spare, struct toll toll);
 /* IO_WAIT; IO_END once both sides have finished; or IO_FAILED. */
 enum io relay_step(struct relay *relay);
 void relay_free(struct relay *relay);

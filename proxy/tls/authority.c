@@ -71,6 +71,51 @@ struct authority *authority_new(const char *name, struct error *error)
     return NULL;
 }
 
+static const char *read_authority(struct authority *authority, BIO *certificates, BIO *key)
+{
+    X509 *own = authority->certificate = PEM_read_bio_X509(certificates, NULL, NULL, "");
+
+    if (!own)
+        return "the certificate is not PEM";
+    if (!(authority->key = PEM_read_bio_PrivateKey(key, NULL, NULL, "")))
+        return "the key is not PEM, or has a passphrase";
+    if (!X509_check_private_key(own, authority->key))
+        return "the key does not belong to the certificate";
+    if (X509_check_ca(own) != 1)
+        return "the certificate is not a CA's";
+    if (X509_cmp_current_time(X509_get0_notAfter(own)) <= 0)
+        return "the certificate has expired";
+    if (X509_self_signed(own, 0) != 1 && (authority->chain = sk_X509_new_null()))
+        for (X509 *next = X509_dup(own); next;
+             next = PEM_read_bio_X509(certificates, NULL, NULL, ""))
+            sk_X509_push(authority->chain, next);
+    authority->leaf_key = EVP_EC_gen("P-256");
+
+    X509 *trial =
+        authority->leaf_key ? authority_sign(authority, &(struct host){"trial.invalid"}) : NULL;
+    const char *problem = trial ? NULL : "it cannot sign; it needs a subject key identifier";
+    X509_free(trial);
+    return problem;
+}
+
+struct authority *authority_load(struct span certificates, struct span key, struct error *error)
+{
+    struct authority *authority = memory_new(sizeof(*authority));
+    BIO *first = BIO_new_mem_buf(certificates.data, (int)certificates.length);
+    BIO *second = BIO_new_mem_buf(key.data, (int)key.length);
+    const char *problem =
+        first && second ? read_authority(authority, first, second) : "out of memory";
+
+    BIO_free(first);
+    BIO_free(second);
+    ERR_clear_error();
+    if (!problem)
+        return authority;
+    error_set(error, "%s", problem);
+    authority_free(authority);
+    return NULL;
+}
+
 void authority_free(struct authority *authority)
 {
     if (!authority)
@@ -78,19 +123,36 @@ void authority_free(struct authority *authority)
     EVP_PKEY_free(authority->key);
     EVP_PKEY_free(authority->leaf_key);
     X509_free(authority->certificate);
+    sk_X509_pop_free(authority->chain, X509_free);
     free(authority);
+}
+
+/* Takes over `memory`. */
+static void add_written(BIO *memory, bool written, struct buffer *out)
+{
+    char *text = NULL;
+
+    if (!written)
+        abort();
+    long length = BIO_get_mem_data(memory, &text);
+    buffer_add(out, text, (size_t)length);
+    BIO_free(memory);
 }
 
 void authority_add_pem(const struct authority *authority, struct buffer *out)
 {
     BIO *memory = BIO_new(BIO_s_mem());
-    char *text = NULL;
 
-    if (!memory || !PEM_write_bio_X509(memory, authority->certificate))
-        abort();
-    long length = BIO_get_mem_data(memory, &text);
-    buffer_add(out, text, (size_t)length);
-    BIO_free(memory);
+    add_written(memory, memory && PEM_write_bio_X509(memory, authority->certificate), out);
+}
+
+void authority_add_key_pem(const struct authority *authority, struct buffer *out)
+{
+    BIO *memory = BIO_new(BIO_s_mem());
+
+    add_written(
+        memory,
+        memory && PEM_write_bio_PrivateKey(memory, authority->key, NULL, NULL, 0, NULL, NULL), out);
 }
 
 X509 *authority_sign(const struct authority *authority, const struct host *host)
@@ -107,7 +169,8 @@ X509 *authority_sign(const struct authority *authority, const struct host *host)
         add_extension(leaf, issuer, NID_ext_key_usage, "serverAuth") &&
         add_extension(leaf, issuer, NID_subject_alt_name, names) &&
         add_extension(leaf, issuer, NID_authority_key_identifier, "keyid:always") &&
-        X509_sign(leaf, authority->key, EVP_sha256()))
+        X509_sign(leaf, authority->key,
+                  EVP_PKEY_is_a(authority->key, "ED25519") ? NULL : EVP_sha256()))
         return leaf;
     ERR_clear_error();
     X509_free(leaf);

@@ -77,6 +77,8 @@ static SSL_CTX *toward_origins(struct tls_context *context)
         SSL_CTX_set_verify(context->toward_origins, SSL_VERIFY_PEER, NULL);
         SSL_CTX_set_alpn_protos(context->toward_origins, protocols, sizeof(protocols) - 1);
         add_roots(SSL_CTX_get_cert_store(context->toward_origins), context->roots);
+        add_roots(SSL_CTX_get_cert_store(context->toward_origins),
+                  buffer_span(&context->extra_roots));
     }
     return context->toward_origins;
 }
@@ -113,7 +115,8 @@ SSL *tls_accept_as(struct tls_context *context, const struct host *host)
     X509 *leaf = context->authority ? leaf_for(context, host) : NULL;
     SSL *tls = leaf && toward_clients(context) ? SSL_new(context->toward_clients) : NULL;
 
-    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->authority->leaf_key, NULL, 1))
+    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->authority->leaf_key,
+                                      context->authority->chain, 1))
         return give_up(tls);
     SSL_set_accept_state(tls);
     return tls;
@@ -137,8 +140,19 @@ SSL *tls_connect_to(struct tls_context *context, const struct host *host)
     return tls;
 }
 
+void tls_context_extend_roots(struct tls_context *context, struct span pem)
+{
+    if (span_same(pem, buffer_span(&context->extra_roots)))
+        return;
+    buffer_clear(&context->extra_roots);
+    buffer_add_span(&context->extra_roots, pem);
+    SSL_CTX_free(context->toward_origins);
+    context->toward_origins = NULL;
+}
+
 void tls_context_free(struct tls_context *context)
 {
+    buffer_free(&context->extra_roots);
     SSL_CTX_free(context->toward_clients);
     SSL_CTX_free(context->toward_origins);
     table_free(&context->leaves, free_leaf);

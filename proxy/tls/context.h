@@ -12,6 +12,8 @@ struct tls_context {
     const struct authority *authority; /* borrowed; NULL if nothing is inspected */
     struct span roots;                 /* borrowed; PEM, read before any sandbox could change it */
 
+    struct buffer extra_roots;
+
     SSL_CTX *toward_clients, *toward_origins;
     struct table leaves;
     time_t leaves_since;
@@ -24,4 +26,6 @@ SSL *tls_accept_as(struct tls_context *context, const struct host *host);
 /* Its handshake succeeds only if the peer proves to be `host`. */
 SSL *tls_connect_to(struct tls_context *context, const struct host *host);
 
+/* Replaces the roots that are trusted besides the system's. */
+void tls_context_extend_roots(struct tls_context *context, struct span pem);
 void tls_context_free(struct tls_context *context);

@@ -1,51 +1,159 @@
 #include "proxy/upstream/connect.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
-static enum io dial_origin(struct connector *connector, struct request *request)
+struct detour {
+    struct lookup lookup; /* of the parent */
+    size_t tried;         /* of the request's addresses */
+    bool has_asked;
+    struct scanner scanner;
+};
+
+bool connector_forwards(const struct request *request)
 {
-    struct sandbox *sandbox = request->sandbox;
-    const char *problem = NULL;
+    return request->parent && request->url.scheme == SCHEME_HTTP;
+}
 
-    if (!connector->dial) {
-        bool inward = request->decision.reason == REASON_PUBLISH;
-        struct dial_plan plan = {request->lookup.addresses, request->lookup.count,
-                                 request->url.port, inward ? sandbox->socket_source : -1};
-        connector->dial = dial_new(&plan, request->task);
-        timer_set(&request->timer, sandbox->policy->timeouts[TIMEOUT_CONNECT]);
+static enum io fail(struct request *request, enum reason reason, const char *detail)
+{
+    request_fail(request, reason, 0, detail);
+    return IO_FAILED;
+}
+
+static enum io find_parent(struct connector *connector, struct request *request)
+{
+    const struct host *host = &request->parent->host;
+
+    if (!connector->detour) {
+        connector->detour = memory_new(sizeof(*connector->detour));
+        if (host->address.family)
+            connector->detour->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
+        else
+            resolver_ask(request->sandbox->worker->resolver, host,
+                         !span_contains(span_of(host->name), "."), "", &connector->detour->lookup,
+                         request->task);
     }
-    enum io state = dial_step(connector->dial, &connector->upstream, &problem);
+    const struct lookup *lookup = &connector->detour->lookup;
+    if (lookup->state != LOOKUP_DONE)
+        return IO_WAIT;
+    return lookup->count ? IO_OK : fail(request, REASON_PARENT_ERROR, lookup->problem);
+}
+
+static enum io dial(struct connector *connector, struct request *request)
+{
+    const struct parent *parent = request->parent;
+    const char *problem = NULL;
+    enum io state = parent ? find_parent(connector, request) : IO_OK;
+
+    if (state != IO_OK)
+        return state;
+    if (!connector->dial) {
+        const struct lookup *lookup = parent ? &connector->detour->lookup : &request->lookup;
+        bool inward = request->decision.reason == REASON_PUBLISH;
+        struct dial_plan plan = {lookup->addresses, lookup->count,
+                                 parent ? parent->port : request->url.port,
+                                 inward ? request->sandbox->socket_source : -1};
+        connector->dial = dial_new(&plan, request->task);
+    }
+    state = dial_step(connector->dial, &connector->upstream, &problem);
     if (state == IO_WAIT)
         return state;
     dial_free(connector->dial);
     connector->dial = NULL;
-    request->dialled = connector->upstream.address;
-    if (state == IO_FAILED)
-        request_fail(request, REASON_CONNECT_ERROR, 0, problem);
-    return state;
+    if (parent) /* the pool and the log are about the origin's address, if we choose one */
+        connector->upstream.address = (struct address){0};
+    return state == IO_OK
+               ? state
+               : fail(request, parent ? REASON_PARENT_ERROR : REASON_CONNECT_ERROR, problem);
+}
+
+/* By the checked address, unless it is the parent that resolves names. */
+static void ask_parent(struct connector *connector, const struct request *request)
+{
+    struct buffer *out = &connector->upstream.stream->out;
+    struct host target = request->url.host;
+    char authority[AUTHORITY_TEXT];
+
+    if (request->lookup.count) {
+        connector->upstream.address = request->lookup.addresses[connector->detour->tried++];
+        host_from_address(&target, &connector->upstream.address);
+    }
+    host_format(&target, request->url.port, authority);
+    buffer_format(out, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", authority, authority);
+    if (request->parent->authorization)
+        buffer_format(out, "Proxy-Authorization: %s\r\n", request->parent->authorization);
+    buffer_add_text(out, "\r\n");
+    connector->detour->has_asked = true;
+}
+
+static enum io take_parents_answer(struct connector *connector, struct request *request, int status)
+{
+    struct detour *detour = connector->detour;
+
+    if (status / 100 == 2)
+        return IO_OK;
+    if (status < 500 || detour->tried >= request->lookup.count)
+        return fail(request, REASON_PARENT_ERROR,
+                    arena_format(&request->arena, "it answered %d%s", status,
+                                 status == 407 ? ", so check upstream.auth" : ""));
+    /* It could not reach that address, so it is asked for the next. */
+    stream_free(connector->upstream.stream);
+    connector->upstream.stream = NULL;
+    detour->has_asked = false;
+    task_wake(request->task);
+    return IO_WAIT;
+}
+
+static enum io tunnel_through_parent(struct connector *connector, struct request *request)
+{
+    struct stream *stream = connector->upstream.stream;
+    struct detour *detour = connector->detour;
+    enum io state = IO_OK;
+    struct head head;
+
+    if (!detour->has_asked)
+        ask_parent(connector, request);
+    stream_flush(stream);
+    for (; state == IO_OK; state = stream_fill(stream)) {
+        /* As for HEAD, no body is looked for: what follows a 2xx is the tunnel. */
+        enum parse_result result =
+            parse_response(&detour->scanner, &stream->in, &request->arena, span_of("HEAD"), &head);
+        if (result == PARSE_FLAWED)
+            return fail(request, REASON_PARENT_ERROR, detour->scanner.flaw.text);
+        if (result == PARSE_COMPLETE)
+            return take_parents_answer(connector, request, head.status);
+    }
+    return state == IO_WAIT ? state
+                            : fail(request, REASON_PARENT_ERROR, "it closed the connection");
 }
 
 static enum io shake_hands(struct stream *stream, struct request *request)
 {
     if (!stream->tls) {
         SSL *tls = tls_connect_to(&request->sandbox->worker->tls, &request->url.host);
-        if (!tls) {
-            request_fail(request, REASON_ORIGIN_TLS, 0, "TLS cannot be set up");
-            return IO_FAILED;
-        }
+        if (!tls)
+            return fail(request, REASON_ORIGIN_TLS, "TLS cannot be set up");
         stream_start_tls(stream, tls);
     }
     enum io state = stream_handshake(stream);
-    if (state == IO_FAILED)
-        request_fail(request, REASON_ORIGIN_TLS, 0, stream->problem);
-    return state;
+    return state == IO_FAILED ? fail(request, REASON_ORIGIN_TLS, stream->problem) : state;
 }
 
 enum io connector_step(struct connector *connector, struct request *request, bool with_tls)
 {
     assert(request->stage == STAGE_PASSED);
-    enum io state = connector->upstream.stream ? IO_OK : dial_origin(connector, request);
+    if (!connector->has_begun)
+        timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_CONNECT]);
+    connector->has_begun = true;
 
+    enum io state = connector->upstream.stream ? IO_OK : dial(connector, request);
+    if (state == IO_OK && request->parent && !connector_forwards(request) &&
+        !connector->is_through) {
+        state = tunnel_through_parent(connector, request);
+        connector->is_through = state == IO_OK;
+    }
+    request->dialled = connector->upstream.address;
     if (state == IO_OK && with_tls)
         state = shake_hands(connector->upstream.stream, request);
     if (state == IO_WAIT && timer_expired(&request->timer)) {
@@ -59,6 +167,9 @@ enum io connector_step(struct connector *connector, struct request *request, boo
 
 void connector_clear(struct connector *connector)
 {
+    if (connector->detour)
+        lookup_cancel(&connector->detour->lookup);
+    free(connector->detour);
     dial_free(connector->dial);
     stream_free(connector->upstream.stream);
     *connector = (struct connector){0};

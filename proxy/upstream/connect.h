@@ -1,6 +1,11 @@
-/* Opens the connection for a request that has passed the gate, and verifies the origin. */
+/*
+ * Opens the connection for a request that has passed the gate, and verifies the origin.
+ *
+ *   [find the parent] -> dial -> [ask the parent to CONNECT] -> [TLS]
+ */
 #pragma once
 
+#include "proxy/http/parse.h"
 #include "proxy/request.h"
 #include "proxy/upstream/dial.h"
 
@@ -8,9 +13,14 @@
 struct connector {
     struct dial *dial;
     struct upstream upstream; /* the caller may take over the stream after IO_OK */
+    struct detour *detour;    /* while it deals with a parent */
+    bool has_begun, is_through;
 };
 
 /* IO_WAIT, IO_OK, or IO_FAILED with the request's `failure` set. */
 enum io connector_step(struct connector *connector, struct request *request, bool with_tls);
 /* Closes what it holds, and leaves it ready again. */
 void connector_clear(struct connector *connector);
+
+/* Whether the request goes to the parent as a whole URL. All else goes through CONNECT. */
+bool connector_forwards(const struct request *request);

@@ -23,6 +23,7 @@ static struct upstream release(struct idle *idle)
 
     TAILQ_REMOVE(&idle->pool->idle, idle, link);
     idle->pool->count--;
+    idle->pool->commons->idle--;
     timer_stop(&idle->timer);
     task_cancel(&idle->task);
     free(idle);
@@ -43,14 +44,15 @@ static void check(void *context)
         stream_free(release(idle).stream);
 }
 
-void pool_init(struct pool *pool, struct loop *loop)
+void pool_init(struct pool *pool, struct loop *loop, struct commons *commons)
 {
-    *pool = (struct pool){.loop = loop};
+    *pool = (struct pool){loop, commons};
     TAILQ_INIT(&pool->idle);
 }
 
 void pool_clear(struct pool *pool)
 {
+    pool->epoch++;
     for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
         next = TAILQ_NEXT(idle, link);
         stream_free(release(idle).stream);
@@ -71,7 +73,8 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     timer_set(&idle->timer, POOL_IDLE_TIMEOUT);
     stream_move(upstream.stream, &idle->task);
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
-    if (++pool->count > POOL_MAX_IDLE)
+    bool is_over_budget = ++pool->commons->idle > pool->commons->max_idle;
+    if (++pool->count > POOL_MAX_IDLE || is_over_budget)
         stream_free(release(TAILQ_LAST(&pool->idle, idle_list)).stream);
 }
 
@@ -84,7 +87,7 @@ static bool suits(const struct idle *idle, const struct url *origin,
     for (size_t i = 0; i < count; i++)
         if (address_equal(&idle->upstream.address, &addresses[i]))
             return true;
-    return false;
+    return !count && !idle->upstream.address.family;
 }
 
 struct upstream pool_take(struct pool *pool, const struct url *origin,

@@ -1,6 +1,7 @@
 /* A sandbox's idle connections to origins. No connection is ever shared between sandboxes. */
 #pragma once
 
+#include "proxy/commons.h"
 #include "proxy/io/stream.h"
 #include "rules/url.h"
 
@@ -11,17 +12,19 @@ enum {
 
 struct pool {
     struct loop *loop;
+    struct commons *commons;          /* whose budget it draws on */
     TAILQ_HEAD(idle_list, idle) idle; /* newest first */
     size_t count;
+    unsigned epoch; /* counts the clearings; a connection from before one must not come back */
 };
 
-/* A connection to an origin, and the checked address that it goes to. */
+/* A connection to an origin, and the checked address that it goes to: none if a parent chose. */
 struct upstream {
     struct stream *stream;
     struct address address;
 };
 
-void pool_init(struct pool *pool, struct loop *loop);
+void pool_init(struct pool *pool, struct loop *loop, struct commons *commons);
 /* Closes every connection. The pool stays usable. */
 void pool_clear(struct pool *pool);
 

@@ -12,6 +12,7 @@
 enum {
     MAX_CACHED = 4096,
     MAX_PENDING = 1024,
+    MAX_PENDING_EACH = 256,
     MIN_TTL = 1, /* seconds; also for failures and for the hosts file */
     MAX_TTL = 300,
     TRY_TIMEOUT = 2000, /* milliseconds; c-ares doubles it for the second try */
@@ -24,6 +25,7 @@ struct entry {
     struct resolver *resolver;
     struct channel *channel; /* NULL once it is answered */
     char key[1 + HOST_MAX_NAME + 1];
+    char asker[HOST_MAX_NAME + 1];
     struct lookup answer;
     int64_t expires;
     LIST_HEAD(, lookup) waiters;
@@ -50,6 +52,7 @@ struct resolver {
     struct loop *loop;
     struct channel channels[2]; /* without search domains, and with */
     struct table entries;
+    struct table askers;          /* how many queries each has pending, if any */
     TAILQ_HEAD(, entry) answered; /* oldest first */
 };
 
@@ -161,6 +164,25 @@ static int read_addresses(const struct ares_addrinfo *result, struct lookup *ans
     return ttl;
 }
 
+static bool take_turn(struct resolver *resolver, const char *asker)
+{
+    size_t *pending = table_get(&resolver->askers, span_of(asker));
+
+    if (!pending)
+        table_put(&resolver->askers, span_of(asker), pending = memory_new(sizeof(*pending)));
+    return *pending < MAX_PENDING_EACH && ++*pending;
+}
+
+static void end_turn(struct resolver *resolver, const char *asker)
+{
+    size_t *pending = table_get(&resolver->askers, span_of(asker));
+
+    if (--*pending)
+        return;
+    table_remove(&resolver->askers, span_of(asker));
+    free(pending);
+}
+
 static void on_answer(void *context, int status, int timeouts, struct ares_addrinfo *result)
 {
     struct entry *entry = context;
@@ -175,6 +197,7 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
     if (!entry->answer.count || ttl < MIN_TTL)
         ttl = MIN_TTL;
     entry->expires = entry->resolver->loop->now + 1000 * (int64_t)ttl;
+    end_turn(entry->resolver, entry->asker);
     entry->channel->pending--;
     entry->channel = NULL;
     TAILQ_INSERT_TAIL(&entry->resolver->answered, entry, link);
@@ -221,16 +244,19 @@ bool resolver_join(struct resolver *resolver, const struct host *host, bool sear
 }
 
 void resolver_ask(struct resolver *resolver, const struct host *host, bool search,
-                  struct lookup *lookup, struct task *task)
+                  const char *asker, struct lookup *lookup, struct task *task)
 {
     static const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT,
                                                      .ai_family = AF_UNSPEC};
     struct channel *channel = &resolver->channels[search];
+    char own_name[HOST_MAX_NAME + 1];
 
+    snprintf(own_name, sizeof(own_name), "%s", asker);
     if (resolver_join(resolver, host, search, lookup, task))
         return;
     int status = open_channel(channel, search);
-    if (status != ARES_SUCCESS || channel->pending >= MAX_PENDING) {
+    if (status != ARES_SUCCESS || channel->pending >= MAX_PENDING ||
+        !take_turn(resolver, own_name)) {
         *lookup =
             (struct lookup){.state = LOOKUP_DONE,
                             .problem = status == ARES_SUCCESS ? "too many look-ups are under way"
@@ -243,6 +269,7 @@ void resolver_ask(struct resolver *resolver, const struct host *host, bool searc
     struct entry *entry = memory_new(sizeof(*entry));
     entry->resolver = resolver;
     entry->channel = channel;
+    memcpy(entry->asker, own_name, sizeof(own_name));
     make_key(entry->key, host, search);
     table_put(&resolver->entries, span_of(entry->key), entry);
     resolver_join(resolver, host, search, lookup, task);
@@ -280,5 +307,6 @@ void resolver_free(struct resolver *resolver)
         task_cancel(&resolver->channels[i].task);
     }
     table_free(&resolver->entries, free);
+    table_free(&resolver->askers, free);
     free(resolver);
 }

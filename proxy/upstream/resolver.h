@@ -33,7 +33,7 @@ void resolver_free(struct resolver *resolver);
  */
 bool resolver_join(struct resolver *resolver, const struct host *host, bool search,
                    struct lookup *lookup, struct task *task);
-/* The same, but sends that query. */
+/* The same, but sends that query. No one `asker` may have all the pending queries. */
 void resolver_ask(struct resolver *resolver, const struct host *host, bool search,
-                  struct lookup *lookup, struct task *task);
+                  const char *asker, struct lookup *lookup, struct task *task);
 void lookup_cancel(struct lookup *lookup);

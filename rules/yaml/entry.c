@@ -1,8 +1,8 @@
-#include "rules/yaml/entry.h"
-
+/* Compiles the entries under `allow` and `deny` into rules. */
 #include <string.h>
 
 #include "rules/path.h"
+#include "rules/yaml/compiler.h"
 #include "rules/yaml/presets.h"
 
 enum {
@@ -50,8 +50,7 @@ static bool add_path(struct compiler *compiler, const struct node *node, struct 
     return true;
 }
 
-static const char *parse_host_pattern(struct span text, struct arena *arena,
-                                      struct host_pattern *pattern)
+const char *entry_parse_host(struct span text, struct arena *arena, struct host_pattern *pattern)
 {
     struct host host;
 
@@ -96,7 +95,7 @@ static bool read_target(struct compiler *compiler, const struct node *node, stru
     if (!problem)
         problem = host_cut_port(&host, &port);
     if (!problem)
-        problem = parse_host_pattern(host, arena, &entry->host);
+        problem = entry_parse_host(host, arena, &entry->host);
     if (problem)
         return node_error(node, compiler->error, "\"%s\" is not a rule: %s", node->text, problem);
     entry->text = node->text;

@@ -3,14 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/cursor.h"
 #include "base/system.h"
 #include "rules/lint.h"
-#include "rules/special.h"
-#include "rules/yaml/entry.h"
-
-enum {
-    MAX_TIMEOUT = 7 * 24 * 3600 * 1000
-};
+#include "rules/yaml/compiler.h"
 
 enum key {
     KEY_ALLOW,
@@ -19,113 +15,64 @@ enum key {
     KEY_MODE,
     KEY_INSPECT,
     KEY_TIMEOUTS,
-    KEY_DNS,
+    KEY_LIMITS,
     KEY_VERSION,
+    KEY_DNS, /* from here on, not in a client's own policy */
+    KEY_UPSTREAM,
+    KEY_CLIENTS,
     KEY_END,
 };
-static const char *const KEYS[] = {"allow",    "deny", "addresses", "mode", "inspect",
-                                   "timeouts", "dns",  "version",   NULL};
+static const char *const KEYS[] = {"allow",   "deny",     "addresses", "mode",
+                                   "inspect", "timeouts", "limits",    "version",
+                                   "dns",     "upstream", "clients",   NULL};
 
-static bool read_range(struct compiler *compiler, const struct node *node, struct range *range)
+static bool find_in_snapshot(const struct snapshot *snapshot, const char *path, struct buffer *out)
 {
-    if (!node_read_text(node, "an address or a range", compiler->error))
-        return false;
-    const char *problem = range_parse(span_trim(span_of(node->text)), range);
-    return !problem || node_error(node, compiler->error, "\"%s\": %s", node->text, problem);
-}
-
-static bool read_ranges(struct compiler *compiler, const struct node *list, struct ranges *ranges)
-{
-    struct policy *policy = compiler->policy;
-
-    NODE_FOREACH (item, list) {
-        struct range *range = ARENA_PUSH(&policy->arena, ranges->items, ranges->count);
-        if (!read_range(compiler, item, range))
-            return false;
-        enum address_class class = special_class(&range->first);
-        if (ranges == &policy->opened && (class == ADDRESS_LOOPBACK || class == ADDRESS_METADATA))
-            policy_warn(policy, node_place(item, compiler->scratch),
-                        "a range never opens loopback, link-local or metadata addresses; allow the "
-                        "address itself as a host, or for loopback use allow_private");
-    }
-    return true;
-}
-
-static bool read_addresses(struct compiler *compiler, const struct node *node)
-{
-    static const char *const keys[] = {"allow", "deny", NULL};
-    const struct node *values[COUNT(keys)] = {0};
-
-    return !node || (node_read_map(node, keys, values, compiler->error) &&
-                     read_ranges(compiler, values[0], &compiler->policy->opened) &&
-                     read_ranges(compiler, values[1], &compiler->policy->closed));
-}
-
-static bool read_dns(struct compiler *compiler, const struct node *node)
-{
-    static const char *const keys[] = {"pool", NULL};
-    const struct node *values[COUNT(keys)] = {0};
-    struct range *pool = &compiler->policy->pool;
-
-    if (node && !node_read_map(node, keys, values, compiler->error))
-        return false;
-    if (!values[0])
-        return true;
-    if (!read_range(compiler, values[0], pool))
-        return false;
-    uint8_t first = pool->first.bytes[0];
-    if (pool->first.family != AF_INET || pool->bits < 8 || pool->bits > 24 || first == 0 ||
-        first == 127 || first >= 224)
-        return node_error(values[0], compiler->error,
-                          "the pool must be an IPv4 unicast range from /8 to /24, such as "
-                          "198.18.0.0/15");
-    return true;
-}
-
-static bool read_duration(struct compiler *compiler, const struct node *node, int *milliseconds)
-{
-    static const struct {
-        const char *name;
-        uint64_t size;
-    } units[] = {{"ms", 1}, {"s", 1000}, {"m", 60000}, {"h", 3600000}, {"d", 86400000}};
-    struct span text = span_of(node->kind == NODE_TEXT ? node->text : "");
-    struct span digits = span_first(text, span_find(text, " mshd"));
-    uint64_t number;
-
-    for (size_t i = 0; i < COUNT(units); i++) {
-        if (span_is(span_trim(span_after(text, digits.length)), units[i].name) &&
-            span_to_number(digits, MAX_TIMEOUT / units[i].size, &number) && number) {
-            *milliseconds = (int)(number * units[i].size);
+    for (struct cursor files = {buffer_span(&snapshot->files)}; files.rest.length;) {
+        struct span name = cursor_vector(&files, 4).rest;
+        struct span content = cursor_vector(&files, 4).rest;
+        if (span_is(name, path)) {
+            buffer_add_span(out, content);
             return true;
         }
     }
-    return node_error(node, compiler->error,
-                      "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h");
+    errno = ENOENT;
+    return false;
 }
 
-static bool read_timeouts(struct compiler *compiler, const struct node *node)
+static bool read_source(const struct policy_sources *sources, const char *path, struct buffer *out)
 {
-    const struct node *values[TIMEOUT_COUNT] = {0};
+    struct snapshot *snapshot = sources->snapshot;
 
-    if (node && !node_read_map(node, TIMEOUT_NAMES, values, compiler->error))
+    if (snapshot && find_in_snapshot(snapshot, path, out))
+        return true;
+    if ((snapshot && snapshot->is_complete) || !system_read_file(path, POLICY_MAX_BYTES, out))
         return false;
-    for (size_t i = 0; i < TIMEOUT_COUNT; i++)
-        if (values[i] && !read_duration(compiler, values[i], &compiler->policy->timeouts[i]))
-            return false;
+    if (snapshot) {
+        buffer_add_number(&snapshot->files, strlen(path), 4);
+        buffer_add_text(&snapshot->files, path);
+        buffer_add_number(&snapshot->files, buffer_length(out), 4);
+        buffer_add_span(&snapshot->files, buffer_span(out));
+    }
     return true;
 }
 
-/* Sets `*on` if the value is the second of two words. */
-static bool read_switch(struct compiler *compiler, const struct node *node, const char *first,
-                        const char *second, bool *on)
+bool load_named_file(struct compiler *compiler, const struct node *node, const char **path,
+                     struct span *content)
 {
-    size_t index = 0;
+    const char *slash = strrchr(node->source, '/');
+    struct buffer text = {0};
 
-    if (node &&
-        !node_read_choice(node, (const char *[]){first, second, NULL}, &index, compiler->error))
+    if (!node_read_text(node, "a file's name", compiler->error))
         return false;
-    *on = index;
-    return true;
+    int directory = slash && node->text[0] != '/' ? (int)(slash + 1 - node->source) : 0;
+    *path = arena_format(compiler->scratch, "%.*s%s", directory, node->source, node->text);
+    bool read = read_source(compiler->sources, *path, &text) ||
+                node_error(node, compiler->error, "cannot read %s: %s", *path, strerror(errno));
+    *content = buffer_span(&text);
+    content->data = arena_copy(compiler->scratch, content->data, content->length);
+    buffer_free(&text);
+    return read;
 }
 
 static bool read_rules(struct compiler *compiler, const struct node *list, enum action action)
@@ -139,7 +86,7 @@ static bool read_rules(struct compiler *compiler, const struct node *list, enum 
 /* Checked before the keys, so that a policy for a later postern is told so. */
 static bool check_supported(struct compiler *compiler, const struct node *root)
 {
-    static const char *const unsupported[] = {"upstream", "limits", "secrets", "packages"};
+    static const char *const unsupported[] = {"secrets", "packages"};
 
     for (const struct node *key = root->kind == NODE_MAP ? root->first : NULL; key;
          key = key->next->next) {
@@ -155,23 +102,33 @@ static bool check_supported(struct compiler *compiler, const struct node *root)
     return true;
 }
 
-static bool read_file(struct compiler *compiler, const char *name, struct span text)
+/* Reads all but `clients`, whose policies build on the finished one. */
+static bool read_file(struct compiler *compiler, const char *name, struct span text,
+                      const struct node *values[KEY_END])
 {
     struct policy *policy = compiler->policy;
-    const struct node *values[KEY_END] = {0};
     const struct node *root = document_parse(text, name, true, compiler->scratch, compiler->error);
 
     if (!root || !check_supported(compiler, root) ||
-        !node_read_map(root, KEYS, values, compiler->error) ||
-        !read_switch(compiler, values[KEY_MODE], "enforce", "observe", &policy->observe) ||
-        !read_switch(compiler, values[KEY_INSPECT], "auto", "all", &policy->inspect_all))
+        !node_read_map(root, KEYS, values, compiler->error))
+        return false;
+    for (size_t key = KEY_DNS; policy->owner && key < KEY_END; key++)
+        if (values[key])
+            return node_error(values[key], compiler->error,
+                              "\"%s\" is for the whole server; move it to the server's policy",
+                              KEYS[key]);
+    if (!settings_read_switch(compiler, values[KEY_MODE], "enforce", "observe", &policy->observe) ||
+        !settings_read_switch(compiler, values[KEY_INSPECT], "auto", "all", &policy->inspect_all))
         return false;
     if (policy->observe)
         entry_compile_observer(compiler, values[KEY_MODE]);
     return read_rules(compiler, values[KEY_ALLOW], ACTION_ALLOW) &&
            read_rules(compiler, values[KEY_DENY], ACTION_DENY) &&
-           read_addresses(compiler, values[KEY_ADDRESSES]) &&
-           read_timeouts(compiler, values[KEY_TIMEOUTS]) && read_dns(compiler, values[KEY_DNS]);
+           settings_read_addresses(compiler, values[KEY_ADDRESSES]) &&
+           settings_read_timeouts(compiler, values[KEY_TIMEOUTS]) &&
+           settings_read_limits(compiler, values[KEY_LIMITS]) &&
+           settings_read_dns(compiler, values[KEY_DNS]) &&
+           peers_read_upstream(compiler, values[KEY_UPSTREAM]);
 }
 
 static const char *spell_flag(struct arena *arena, const struct policy_flag *flag)
@@ -193,7 +150,7 @@ static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
         return true;
     }
     if (flag->kind == FLAG_ALLOW_ADDRESS)
-        return read_ranges(compiler, node, &compiler->policy->opened);
+        return settings_read_ranges(compiler, node, &compiler->policy->opened);
     if (flag->value[0] == '{')
         node = document_parse(span_of(flag->value), text.source, false, compiler->scratch,
                               compiler->error);
@@ -212,44 +169,63 @@ static int rank(const struct rule *rule)
     return rule->action == ACTION_DENY ? 0 : 3;
 }
 
-static void add_in_order(const struct compiler *compiler)
+static bool finish(const struct compiler *compiler)
 {
     for (int turn = 0; turn <= 3; turn++)
         for (size_t i = 0; i < compiler->rule_count; i++)
             if (rank(&compiler->rules[i]) == turn)
                 policy_add(compiler->policy, &compiler->rules[i]);
     compiler->policy->inspects |= compiler->policy->inspect_all;
+    return lint_policy(compiler->policy, compiler->error);
 }
 
-/* The digest of the file, followed by a NUL and the text of each flag. */
-static void fingerprint(struct compiler *compiler, const struct policy_sources *sources,
-                        struct span text)
+/* Folds what went into a policy into its digest: the digest so far, a NUL, and the addition. */
+static void extend_fingerprint(struct policy *policy, const char *addition)
 {
-    struct buffer all = {0};
+    struct buffer both = {0};
 
-    buffer_add_span(&all, text);
-    for (size_t i = 0; i < sources->flag_count; i++) {
-        buffer_add_byte(&all, '\0');
-        buffer_add_text(&all, spell_flag(compiler->scratch, &sources->flags[i]));
-    }
-    sha256_text(buffer_span(&all), compiler->policy->sha256);
-    buffer_free(&all);
+    buffer_add(&both, policy->sha256, SHA256_TEXT);
+    buffer_add_text(&both, addition);
+    sha256_text(buffer_span(&both), policy->sha256);
+    buffer_free(&both);
+}
+
+struct policy *load_client_policy(struct compiler *compiler, const struct node *node)
+{
+    struct policy *server = compiler->policy;
+    const struct node *values[KEY_END] = {0};
+    const char *path;
+    struct span text;
+
+    if (!load_named_file(compiler, node, &path, &text))
+        return NULL;
+    struct compiler own = {compiler->sources, policy_new_under(server), compiler->scratch,
+                           compiler->error};
+    if (!read_file(&own, path, text, values) || !finish(&own))
+        return NULL;
+    for (size_t i = 0; i < own.policy->warnings.count; i++)
+        *ARENA_PUSH(&server->arena, server->warnings.items, server->warnings.count) =
+            own.policy->warnings.items[i];
+    sha256_text(text, own.policy->sha256);
+    extend_fingerprint(server, own.policy->sha256);
+    server->inspects |= own.policy->inspects;
+    return own.policy;
 }
 
 struct policy *policy_compile(const struct policy_sources *sources, struct span text,
                               struct error *error)
 {
     struct arena scratch = {0};
-    struct compiler compiler = {.policy = policy_new(), .scratch = &scratch, .error = error};
-    bool good = !sources->file || read_file(&compiler, sources->file, text);
+    struct compiler compiler = {sources, policy_new(), &scratch, error};
+    const struct node *values[KEY_END] = {0};
+    bool good = !sources->file || read_file(&compiler, sources->file, text, values);
 
-    for (size_t i = 0; good && i < sources->flag_count; i++)
+    sha256_text(text, compiler.policy->sha256);
+    for (size_t i = 0; good && i < sources->flag_count; i++) {
         good = read_flag(&compiler, &sources->flags[i]);
-    if (good) {
-        add_in_order(&compiler);
-        fingerprint(&compiler, sources, text);
-        good = lint_policy(compiler.policy, error);
+        extend_fingerprint(compiler.policy, spell_flag(&scratch, &sources->flags[i]));
     }
+    good = good && finish(&compiler) && peers_read_clients(&compiler, values[KEY_CLIENTS]);
     arena_free(&scratch);
     if (good)
         return compiler.policy;
@@ -262,7 +238,7 @@ struct policy *policy_load(const struct policy_sources *sources, struct error *e
     struct buffer text = {0};
     struct policy *policy = NULL;
 
-    if (!sources->file || system_read_file(sources->file, POLICY_MAX_BYTES, &text))
+    if (!sources->file || read_source(sources, sources->file, &text))
         policy = policy_compile(sources, buffer_span(&text), error);
     else if (errno == EFBIG)
         error_set(error, "%s: the policy is larger than 16 MiB; shorten it", sources->file);

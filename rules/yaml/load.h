@@ -1,6 +1,7 @@
 /* Builds a policy from a YAML file, from flags, or from both. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "rules/policy.h"
 
@@ -18,10 +19,18 @@ struct policy_flag {
     const char *value;
 };
 
+/* Every file that one loading read, so that another process can compile exactly the same policy. */
+struct snapshot {
+    struct buffer files;
+    bool is_complete; /* read from it, and not from the disk */
+};
+
 struct policy_sources {
     const char *file; /* may be NULL */
     struct policy_flag *flags;
     size_t flag_count;
+    struct snapshot *snapshot; /* may be NULL */
+    bool skips_secrets;        /* for a policy that is only checked */
 };
 
 /* The caller holds the result, which is NULL on an error. */

@@ -62,14 +62,18 @@ def test_a_fix_opens_no_more_than_was_asked_for(lab, words, fix):
 
 @pytest.mark.parametrize("words", [["check", "--address", "a.test"], ["check", "--method", "a b"],
                                    ["check", "--squid-conf", "x"], ["check", "--policy", "."],
-                                   ["presets", "npm"], ["presets", "go", "go"], ["serve"], []])
+                                   ["presets", "npm"], ["presets", "go", "go"], ["sandbox"], [],
+                                   ["serve", "--listen", "3128"], ["serve", "--workers", "0"],
+                                   ["serve", "--allow", "a b"], ["ca", "--allow", "a.test"],
+                                   ["reload", "x"], ["check", "--client", "x"]])
 def test_bad_usage_is_status_2(lab, words):
     result = lab.execute(["postern", *words])
     assert (result.status, result.out) == (2, "") and result.err
 
 
 @pytest.mark.parametrize("words", [["--help"], ["--version"], ["run", "--help"], ["check", "-h"],
-                                   ["presets", "--help"]])
+                                   ["presets", "--help"], ["serve", "-h"], ["ca", "-h"],
+                                   ["reload", "-h"]])
 def test_help(lab, words):
     result = lab.execute(["postern", *words])
     assert (result.status, result.err) == (0, "") and "postern" in result.out
@@ -124,7 +128,21 @@ def test_an_empty_policy_denies_everything(lab, policy):
     ("timeouts: {idle: 30}", "1:18", "such as 500ms"),
     ("dns: {pool: 'fd00::/64'}", "1:13", "IPv4"),
     *((f"{key}: {{}}", "1:1", "cannot enforce") for key in (
-        "upstream", "limits", "secrets", "packages")),
+        "secrets", "packages")),
+    ("limits: {upload: lots}", "1:18", "such as 500kB"),
+    ("limits: {connections: 0}", "1:23", "from 1 to 1000000"),
+    ("upstream: {proxy: 'http://me:pw@p.test'}", "1:19", 'use "auth"'),
+    ("upstream: {proxy: 'socks5://p.test'}", "1:19", "http://proxy.example:8080"),
+    ("upstream: {resolve: proxy}", "1:21", 'add "proxy: URL"'),
+    ("upstream: {proxy: 'http://p.test', auth: 'me:pw'}", "1:42", "from_env"),
+    ("upstream: {ca: p.yaml}", "1:16", "must be PEM"),
+    ("clients: []", "1:10", "this list is empty"),
+    ("clients: [{name: a}]", "1:11", '"from: [RANGE]" or "auth"'),
+    ("clients: [{name: a, from: [], auth: {from_env: A}}]", "1:11", '"from: [RANGE]"'),
+    ("clients: [{name: 10.0.0.1, from: 10.0.0.1}]", "1:18", "begins with a letter"),
+    ("clients: [{name: a, from: 10.0.0.1}, {name: a, from: 10.0.0.2}]", "1:45", "repeated"),
+    ("clients: [{name: a, from: 10.0.0.1, policy: absent}]", "1:45", "cannot read absent"),
+    ("clients: [{name: a, from: 10.0.0.1, policy: p.yaml}]", "1:10", "for the whole server"),
     ("allow:\n  - b\xfccher.test".encode("latin-1"), "2:", "UTF-8"),
 ])
 def test_an_error_gives_the_place_and_the_fix(lab, policy, place, advice):
@@ -206,6 +224,8 @@ def test_the_manuals_policies_load(lab):
     policies = [policy for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
                 for policy in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.S)]
     assert len(policies) >= 2
+    lab.write("ci.yaml", "")
+    lab.write("corp.pem", lab.authority.pem)
     for policy in policies:
         assert check(lab, policy).err == ""
 

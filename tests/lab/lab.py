@@ -8,6 +8,7 @@ import socket
 import subprocess
 
 from . import audit, dns, network, origins, packages, pki
+from .server import Server
 from .sandbox import Sandbox, check_for_faults
 
 Result = collections.namedtuple("Result", "status out err log")
@@ -127,6 +128,12 @@ class Lab:
         path = audit_path or self.new_log_path()
         words = ([] if root else self.as_user) + self.run_words(flags, policy, path)
         self.sandboxes.append(Sandbox(words, path, **self.options(env)))
+        return self.sandboxes[-1]
+
+    def server(self, *flags, policy=None, env=None, prefix=()):
+        policy_flags = [] if policy is None else ["--policy", self.write("policy.yaml", policy)]
+        words = [*prefix, *self.as_user, self.postern, "serve", *policy_flags, *flags]
+        self.sandboxes.append(Server(self, words, env))
         return self.sandboxes[-1]
 
     def origin(self, handle, tls=False, namespace=None):

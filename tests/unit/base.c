@@ -67,7 +67,8 @@ TEST(json_is_ascii_whatever_the_bytes)
 {
     struct buffer out = {0};
 
-    json_string(&out, BYTES("a\"\\\n\0\x7f\xc3\xbc\xf0\x9f\x98\x80\xff\xc0\xaf\xed\xa0\x80\xe2"));
+    json_add_string(&out,
+                    BYTES("a\"\\\n\0\x7f\xc3\xbc\xf0\x9f\x98\x80\xff\xc0\xaf\xed\xa0\x80\xe2"));
     assert_span(buffer_span(&out), "\"a\\\"\\\\\\u000a\\u0000\\u007f\\u00fc\\ud83d\\ude00"
                                    "\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\"");
     buffer_free(&out);

@@ -40,7 +40,7 @@ static bool rewrite(struct span input, uint32_t most, struct buffer *out)
                 buffer_add_span(&content, data);
     }
     if (step == BODY_END) {
-        write_request_head(out, &head, &url);
+        write_request_head(out, &head, &url, NULL);
         if (buffer_length(&content))
             write_body(out, head.framing, buffer_span(&content));
         write_body_end(out, head.framing, &body.trailers);

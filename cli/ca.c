@@ -1,0 +1,35 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "manager/state.h"
+
+static const char HELP[] =
+    "Usage: postern ca [--state DIR]\n\n"
+    "Prints the certificate that the clients of \"postern serve\" must trust for inspected hosts.\n"
+    "It makes the CA if there is none yet.\n\n"
+    "Example: postern ca >/usr/local/share/ca-certificates/postern.crt\n";
+
+int command_ca(char **arguments)
+{
+    const char *state = NULL;
+    char directory[PATH_MAX];
+    struct buffer pem = {0};
+    struct error error;
+    int status = flags_read_only(arguments, "--state", &state, HELP);
+
+    if (status >= 0)
+        return status;
+    struct authority *authority =
+        state_find(state, directory, &error) ? state_authority(directory, &error) : NULL;
+    if (!authority) {
+        say("%s", error.text);
+        return EXIT_FAILURE;
+    }
+    authority_add_pem(authority, &pem);
+    fputs(buffer_text(&pem), stdout);
+    buffer_free(&pem);
+    authority_free(authority);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,136 @@
+#include "manager/serve.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+enum {
+    DEFAULT_PORT = 3128,
+    MAX_WORKERS = 256
+};
+
+static const char HELP[] =
+    "Usage: postern serve [POLICY] [FLAGS]\n\n"
+    "Runs a forward proxy that enforces the policy for whoever connects, and logs it all.\n\n"
+    "%s\n"
+    "FLAGS:\n"
+    "  --listen ADDR:PORT    may be repeated (default: 127.0.0.1:3128)\n"
+    "  --audit FILE          the log, or - for standard output (default: audit.jsonl in the "
+    "state)\n"
+    "  --state DIR           holds the CA (default: /var/lib/postern for root, else\n"
+    "                        $XDG_STATE_HOME/postern)\n"
+    "  --control PATH        the socket for \"postern reload\" (default: "
+    "/run/postern/control.sock)\n"
+    "  --metrics ADDR:PORT   serve /metrics, /healthz and /readyz there\n"
+    "  --workers N           threads (default: one for each core)\n\n"
+    "SIGHUP reloads the policy. SIGTERM drains; a second one stops at once.\n\n"
+    "Example: postern serve --policy policy.yaml --metrics 127.0.0.1:9090\n";
+
+enum {
+    LISTEN,
+    AUDIT,
+    STATE,
+    CONTROL,
+    METRICS,
+    WORKERS
+};
+static const struct flag FLAGS[] = {
+    [LISTEN] = {"--listen", FLAG_REPEATED},
+    [AUDIT] = {"--audit", FLAG_ONCE},
+    [STATE] = {"--state", FLAG_ONCE},
+    [CONTROL] = {"--control", FLAG_ONCE},
+    [METRICS] = {"--metrics", FLAG_ONCE},
+    [WORKERS] = {"--workers", FLAG_ONCE},
+    {NULL},
+};
+
+static bool parse_endpoint(const char *flag, const char *value, struct endpoint *endpoint,
+                           struct error *error)
+{
+    struct host host;
+
+    if (host_parse_authority(span_of(value), &host, &endpoint->port) || !host.address.family ||
+        !endpoint->port)
+        return error_set(error,
+                         "%s %s: expected an address and a port, such as 127.0.0.1:3128, "
+                         "0.0.0.0:3128 or [::]:3128",
+                         flag, value);
+    endpoint->address = host.address;
+    return true;
+}
+
+static bool take_flag(struct serve_options *options, const struct flags *flags, int flag,
+                      struct error *error)
+{
+    uint64_t number = 0;
+
+    switch (flag) {
+    case LISTEN:
+        return parse_endpoint("--listen", flags->value,
+                              ARENA_PUSH(flags->arena, options->listeners, options->listener_count),
+                              error);
+    case METRICS:
+        return parse_endpoint("--metrics", flags->value, &options->metrics, error);
+    case AUDIT:
+        options->audit = flags->value;
+        return true;
+    case STATE:
+        options->state = flags->value;
+        return true;
+    case CONTROL:
+        options->control = flags->value;
+        return true;
+    case WORKERS:
+        options->workers = span_to_number(span_of(flags->value), MAX_WORKERS, &number) ? number : 0;
+        return options->workers || error_set(error, "--workers takes a number from 1 to 256");
+    case FLAGS_OPERAND:
+        return error_set(error, "unexpected \"%s\"; a policy goes after --policy", flags->value);
+    default:
+        return false;
+    }
+}
+
+static size_t count_cores(void)
+{
+    cpu_set_t cores;
+    int count = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+
+    return count < MAX_WORKERS ? (size_t)count : MAX_WORKERS;
+}
+
+static int serve_with(struct flags *flags, struct error *error)
+{
+    static const int statuses[] = {[SERVE_STOPPED] = EXIT_SUCCESS,
+                                   [SERVE_FAILED] = EXIT_FAILURE,
+                                   [SERVE_BAD_POLICY] = EXIT_USAGE};
+    struct serve_options options = {.workers = count_cores()};
+
+    for (int flag; (flag = flags_next(flags, error)) != FLAGS_END;) {
+        if (flag == FLAGS_HELP) {
+            printf(HELP, POLICY_HELP);
+            return EXIT_SUCCESS;
+        }
+        if (!take_flag(&options, flags, flag, error))
+            return EXIT_USAGE;
+    }
+    if (!options.listener_count)
+        *ARENA_PUSH(flags->arena, options.listeners, options.listener_count) =
+            (struct endpoint){address_loopback(AF_INET), DEFAULT_PORT};
+    options.sources = flags->policy;
+    return statuses[serve(&options, error)];
+}
+
+int command_serve(char **arguments)
+{
+    struct arena arena = {0};
+    struct error error;
+    int status = serve_with(&(struct flags){arguments, FLAGS, &arena}, &error);
+
+    if (status != EXIT_SUCCESS)
+        say("%s", error.text);
+    arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,361 @@
+#include "manager/serve.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "manager/control.h"
+#include "manager/serve_service.h"
+#include "manager/state.h"
+#include "manager/trust.h"
+
+/* Milliseconds between looks at the log's path, and between starts of a proxy that keeps dying. */
+enum {
+    TICK = 500
+};
+
+struct server {
+    const struct serve_options *options;
+    struct arena arena;
+    struct policy *policy;
+    struct roots roots;
+    struct authority *authority;
+    struct error no_authority; /* why it is NULL */
+    struct history *history;
+
+    const char *log_path;
+    struct log_file log;
+    struct endpoint *endpoints; /* the listeners', and then the metrics' */
+    int *listeners;
+    size_t listener_count;
+    const char *control_path;
+    int control, signals;
+
+    struct proxy_process proxy;
+    int64_t last_start;
+    bool is_draining;
+    struct error last_complaint;
+};
+
+/* Tells systemd, if it is listening. */
+static void notify(const char *news)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {AF_UNIX};
+    size_t length = path ? strlen(path) : 0;
+
+    if (!length || length >= sizeof(address.sun_path))
+        return;
+    memcpy(address.sun_path, path, length);
+    if (path[0] == '@')
+        address.sun_path[0] = '\0';
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    sendto(fd, news, strlen(news), MSG_DONTWAIT, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
+    system_close(&fd);
+}
+
+/* For what is tried again and again. */
+static void complain(struct server *server, const struct error *error)
+{
+    if (strcmp(server->last_complaint.text, error->text) != 0)
+        say("%s", error->text);
+    server->last_complaint = *error;
+}
+
+static void warn_about(struct policy *policy, const struct serve_options *options)
+{
+    char text[ENDPOINT_TEXT];
+
+    for (size_t i = 0; !policy->guest_count && i < options->listener_count; i++)
+        if (!address_is_loopback(&options->listeners[i].address))
+            policy_warn(policy, endpoint_format(&options->listeners[i], text),
+                        "anyone who can reach this address may use the proxy; list who may under "
+                        "\"clients\"");
+    for (size_t i = 0; i < policy->warnings.count; i++)
+        say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
+}
+
+static bool can_enforce(const struct server *server, const struct policy *policy,
+                        struct error *error)
+{
+    return !policy->inspects || server->authority ||
+           error_set(error, "the policy inspects TLS, and there is no CA: %s",
+                     server->no_authority.text);
+}
+
+/* A policy that inspects nothing needs no CA, and with `--audit` it needs no state at all. */
+static bool open_state(struct server *server, struct error *error)
+{
+    const struct serve_options *options = server->options;
+    char directory[PATH_MAX];
+    bool found = state_find(options->state, directory, &server->no_authority);
+
+    if (found)
+        server->authority = state_authority(directory, &server->no_authority);
+    if (!found && !options->audit) {
+        *error = server->no_authority;
+        return false;
+    }
+    server->log_path =
+        options->audit ? options->audit : arena_format(&server->arena, "%s/audit.jsonl", directory);
+    return can_enforce(server, server->policy, error) &&
+           roots_load(&server->roots, &server->arena, error);
+}
+
+static bool open_listeners(struct server *server, struct error *error)
+{
+    const struct serve_options *options = server->options;
+    size_t count = options->listener_count + (options->metrics.port != 0);
+    char text[ENDPOINT_TEXT];
+
+    server->endpoints = arena_new(&server->arena, count * sizeof(struct endpoint));
+    server->listeners = arena_new(&server->arena, count * sizeof(int));
+    for (size_t i = 0; i < count; i++) {
+        server->endpoints[i] =
+            i < options->listener_count ? options->listeners[i] : options->metrics;
+        server->listeners[i] = endpoint_listen(&server->endpoints[i], SOCK_STREAM);
+        if (server->listeners[i] < 0)
+            return error_system(error, "listen on %s",
+                                endpoint_format(&server->endpoints[i], text));
+        server->listener_count++;
+    }
+    return true;
+}
+
+static bool open_control(struct server *server, struct error *error)
+{
+    const char *given = server->options->control;
+
+    server->control_path =
+        given ? given : control_default_path(arena_new(&server->arena, CONTROL_MAX_PATH));
+    server->control = control_listen(server->control_path, error);
+    if (server->control < 0 && !given)
+        say("warning: %s; reload with SIGHUP, or use --control", error->text);
+    return server->control >= 0 || !given;
+}
+
+static bool reopen_log(struct server *server, struct error *error)
+{
+    struct log_file log;
+
+    if (!log_open(&log, server->log_path, NULL, error)) {
+        log_close(&log);
+        return false;
+    }
+    log.is_new = false; /* or closing it later could remove its successor */
+    log_close(&server->log);
+    server->log = log;
+    return true;
+}
+
+static bool start_proxy(struct server *server, struct error *error)
+{
+    const struct serve_options *options = server->options;
+    char instance[INSTANCE_TEXT];
+    struct identity identity = {"postern", record_new_instance(instance)};
+    struct commons commons = {.identity = &identity,
+                              .authority = server->authority,
+                              .roots = buffer_span(&server->roots.pem),
+                              .listeners = server->endpoints,
+                              .listener_count = server->listener_count,
+                              .meters = {PTHREAD_MUTEX_INITIALIZER}};
+    struct serve_job job = {server->listeners, options->listener_count,
+                            options->metrics.port ? server->listeners[options->listener_count] : -1,
+                            server->history, &options->sources};
+    struct proxy_plan plan = {&commons,
+                              server->policy,
+                              &server->log,
+                              .descriptors = server->listeners,
+                              .descriptor_count = server->listener_count,
+                              .workers = options->workers,
+                              .work = serve_service,
+                              .job = &job};
+
+    server->last_start = system_now();
+    /* A proxy that died may have left a torn line. */
+    return reopen_log(server, error) && proxy_start(&server->proxy, &plan, error);
+}
+
+static void follow_rotation(struct server *server)
+{
+    struct error error;
+
+    if (server->proxy.channel < 0 || log_is_in_place(&server->log))
+        return;
+    if (reopen_log(server, &error))
+        channel_send(server->proxy.channel, &(struct message){PROXY_NEW_LOG, server->log.is_torn},
+                     server->log.fd);
+    else
+        complain(server, &error);
+}
+
+static bool hand_over(struct server *server, const struct snapshot *snapshot, struct error *error)
+{
+    struct span files = buffer_span(&snapshot->files);
+    int fd = memfd_create("policy", MFD_CLOEXEC);
+    bool sent = fd >= 0 && system_write(fd, files) == files.length && lseek(fd, 0, SEEK_SET) == 0 &&
+                channel_send(server->proxy.channel, &(struct message){PROXY_RELOAD}, fd);
+
+    system_close(&fd);
+    return sent ? proxy_await(&server->proxy, error)
+                : error_system(error, "pass the policy to the proxy");
+}
+
+static bool reload(struct server *server, struct error *error)
+{
+    struct snapshot snapshot = {0};
+    struct policy_sources sources = server->options->sources;
+
+    sources.snapshot = &snapshot;
+    struct policy *policy = policy_load(&sources, error);
+    bool reloaded = policy && can_enforce(server, policy, error) &&
+                    (server->proxy.channel < 0 || hand_over(server, &snapshot, error));
+    buffer_free(&snapshot.files);
+    policy_release(reloaded ? server->policy : policy);
+    if (!reloaded) {
+        server->history->failed_reloads++;
+        error_append(error, " (the old policy stays)");
+        say("%s", error->text);
+        return false;
+    }
+    server->policy = policy;
+    server->history->reloads++;
+    warn_about(policy, server->options);
+    say("reloaded the policy, whose digest is %s", policy->sha256);
+    return true;
+}
+
+static json_t *take_command(void *context, const char *command)
+{
+    struct server *server = context;
+    struct error error;
+
+    if (strcmp(command, "reload") != 0)
+        return control_failure("unknown command; the only one is \"reload\"");
+    follow_rotation(server);
+    if (!reload(server, &error))
+        return control_failure(error.text);
+
+    const struct words *warnings = &server->policy->warnings;
+    json_t *list = json_array();
+    for (size_t i = 0; i < warnings->count; i++)
+        json_array_append_new(list,
+                              json_stringn(warnings->items[i].data, warnings->items[i].length));
+    return json_pack("{s:b, s:s, s:o}", "ok", 1, "policy_sha256", server->policy->sha256,
+                     "warnings", list);
+}
+
+static void close_listeners(struct server *server)
+{
+    for (size_t i = 0; i < server->listener_count; i++)
+        system_close(&server->listeners[i]);
+    if (server->control >= 0)
+        unlink(server->control_path);
+    system_close(&server->control);
+}
+
+/* False if the server must stop at once. */
+static bool take_signal(struct server *server)
+{
+    struct signalfd_siginfo signal = {0};
+    struct error error;
+
+    if (read(server->signals, &signal, sizeof(signal)) != sizeof(signal))
+        return true;
+    if (signal.ssi_signo == SIGHUP && !server->is_draining)
+        reload(server, &error);
+    if (signal.ssi_signo != SIGTERM && signal.ssi_signo != SIGINT)
+        return true;
+    if (server->is_draining || server->proxy.channel < 0)
+        return false;
+    server->is_draining = true;
+    notify("STOPPING=1");
+    close_listeners(server);
+    return channel_tell(server->proxy.channel, PROXY_DRAIN, 0);
+}
+
+/* Meanwhile, new connections wait in the listeners' queues. */
+static void revive(struct server *server)
+{
+    struct error error;
+
+    if (server->proxy.channel >= 0 || system_now() < server->last_start + TICK)
+        return;
+    if (start_proxy(server, &error))
+        server->last_complaint = (struct error){0};
+    else
+        complain(server, &error);
+}
+
+static bool supervise(struct server *server, struct error *error)
+{
+    for (;;) {
+        struct pollfd waits[] = {
+            {server->signals, POLLIN}, {server->proxy.channel, POLLIN}, {server->control, POLLIN}};
+        poll(waits, COUNT(waits), TICK);
+        follow_rotation(server);
+        if (waits[1].revents && !proxy_listen(&server->proxy)) {
+            if (server->is_draining)
+                break;
+            if (proxy_stop(&server->proxy, error))
+                error_set(error, "the proxy ended");
+            say("%s; starting another", error->text);
+            server->history->restarts++;
+        } else if (waits[0].revents && !take_signal(server)) {
+            break;
+        } else if (waits[2].revents && server->control >= 0) {
+            control_answer(server->control, take_command, server);
+        }
+        revive(server);
+    }
+    return server->proxy.channel < 0 || proxy_stop(&server->proxy, error);
+}
+
+static bool begin(struct server *server, struct error *error)
+{
+    char text[ENDPOINT_TEXT];
+    sigset_t all;
+
+    warn_about(server->policy, server->options);
+    server->history = mmap(NULL, sizeof(struct history), PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    server->signals = signalfd(-1, &all, SFD_CLOEXEC);
+    if (server->history == MAP_FAILED || server->signals < 0)
+        return error_system(error, "start");
+    if (!open_listeners(server, error) || !open_state(server, error) ||
+        !open_control(server, error) || !start_proxy(server, error))
+        return false;
+    for (size_t i = 0; i < server->options->listener_count; i++)
+        say("listening on %s", endpoint_format(&server->endpoints[i], text));
+    notify("READY=1");
+    return true;
+}
+
+enum serve_result serve(const struct serve_options *options, struct error *error)
+{
+    struct server server = {options, .log = {-1, .directory = -1}, .control = -1, .signals = -1,
+                            .proxy = {.channel = -1}};
+
+    if (!(server.policy = policy_load(&options->sources, error)))
+        return SERVE_BAD_POLICY;
+    bool served = begin(&server, error) && supervise(&server, error);
+    close_listeners(&server);
+    system_close(&server.signals);
+    log_close(&server.log);
+    authority_free(server.authority);
+    roots_free(&server.roots);
+    policy_release(server.policy);
+    arena_free(&server.arena);
+    return served ? SERVE_STOPPED : SERVE_FAILED;
+}

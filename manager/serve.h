@@ -1,0 +1,24 @@
+/*
+ * The life of `postern serve`. The manager holds the listeners, reads every file, and keeps one
+ * proxy process alive. It reads no traffic.
+ */
+#pragma once
+
+#include "rules/yaml/load.h"
+
+struct serve_options {
+    struct policy_sources sources;
+    struct endpoint *listeners;
+    size_t listener_count;
+    struct endpoint metrics;             /* the port is 0 for none */
+    const char *audit, *state, *control; /* NULL for the defaults */
+    size_t workers;
+};
+
+enum serve_result {
+    SERVE_STOPPED,
+    SERVE_FAILED,
+    SERVE_BAD_POLICY
+};
+
+enum serve_result serve(const struct serve_options *options, struct error *error);

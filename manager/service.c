@@ -1,0 +1,125 @@
+#include "manager/service.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/privileges.h"
+#include "base/system.h"
+
+enum {
+    WORKER_DESCRIPTORS = 24, /* for its loop, resolver and pipes */
+    KEPT_HEAP = 16 * 1024 * 1024,
+};
+
+static bool isolate(const struct proxy_plan *plan, int channel, struct error *error)
+{
+    size_t count = plan->descriptor_count;
+    int *keep = memory_new((count + 2) * sizeof(int));
+
+    for (size_t i = 0; i < count; i++)
+        keep[i] = plan->descriptors[i];
+    keep[count++] = channel;
+    keep[count++] = plan->log->fd;
+    /* Its own session keeps the terminal's signals away. All others stay blocked, as inherited. */
+    bool done = prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 && setsid() >= 0 &&
+                system_close_others(keep, count) && system_silence(STDIN_FILENO) &&
+                system_silence(STDOUT_FILENO);
+    if (!done)
+        error_system(error, "start the proxy");
+    free(keep);
+    prctl(PR_SET_NAME, "postern-proxy", 0, 0, 0);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP); /* streams free their buffers whenever they are empty */
+    return done;
+}
+
+static size_t claim_descriptors(const struct proxy_plan *plan)
+{
+    struct rlimit limit = {0};
+    rlim_t reserved = (plan->workers + 1) * (WORKER_DESCRIPTORS + plan->descriptor_count);
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur > 2 * reserved ? limit.rlim_cur - reserved : limit.rlim_cur / 2;
+}
+
+struct record service_policy_record(enum event_kind event, const struct policy *policy)
+{
+    return (struct record){.event = event,
+                           .policy_sha256 = policy->sha256,
+                           .mode = policy->observe ? "observe" : "enforce"};
+}
+
+/* For when the writer's thread is not running. */
+static bool log_directly(struct service *service, struct record record)
+{
+    struct buffer line = {0};
+
+    record.identity = service->commons->identity;
+    record_format(&record, &line);
+    bool written = chain_append(&service->chain, buffer_span(&line));
+    buffer_free(&line);
+    return written;
+}
+
+static bool open_log(struct service *service, struct error *error)
+{
+    const struct proxy_plan *plan = service->plan;
+    struct record start = service_policy_record(EVENT_START, plan->policy);
+
+    start.command = plan->command;
+    chain_init(&service->chain, plan->log->fd, plan->log->is_torn, service->commons->identity);
+    if (!log_directly(service, start)) {
+        errno = service->chain.failure;
+        return error_system(error, "write the audit log %s", plan->log->path);
+    }
+    /* Capabilities belong to a thread, so they go before there is a second one. */
+    return privileges_drop(error) &&
+           (service->commons->writer = writer_start(&service->chain, error));
+}
+
+void service_main(const struct proxy_plan *plan, int channel)
+{
+    struct service service = {plan, plan->commons, channel};
+    struct error error;
+
+    commons_set_budget(service.commons, claim_descriptors(plan));
+    if (!isolate(plan, channel, &error) || !open_log(&service, &error) ||
+        !plan->work(&service, plan->job, &error)) {
+        channel_tell_text(channel, PROXY_FAILED, 0, error.text);
+        _exit(EXIT_FAILURE);
+    }
+    chain_free(&service.chain);
+    meters_free(&service.commons->meters);
+    exit(EXIT_SUCCESS);
+}
+
+bool service_confine(struct service *service, struct error *error)
+{
+    if (!privileges_confine_proxy(error))
+        return false;
+    channel_tell(service->channel, PROXY_READY, 0);
+    return true;
+}
+
+void service_say(void *service, const char *line)
+{
+    channel_tell_text(((struct service *)service)->channel, PROXY_SAYS, 0, line);
+}
+
+void service_close(struct service *service)
+{
+    struct error failure;
+
+    writer_stop(service->commons->writer);
+    if (!log_directly(service, (struct record){.event = EVENT_STOP}) || service->chain.failure) {
+        errno = service->chain.failure;
+        error_system(&failure, "write all of the audit log %s", service->plan->log->path);
+        service_say(service, failure.text);
+    }
+}

@@ -1,0 +1,105 @@
+#include "manager/state.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "audit/file.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+enum {
+    MAX_PEM = 1024 * 1024
+};
+
+bool state_find(const char *given, char directory[PATH_MAX], struct error *error)
+{
+    if (given || geteuid() == 0)
+        snprintf(directory, PATH_MAX, "%s", given ? given : "/var/lib/postern");
+    else if (!log_reserve_state_directory(directory, error))
+        return false;
+    if (system_make_directories(directory, 0700))
+        return true;
+    error_system(error, "make the state directory %s", directory);
+    return error_append(error, "; name another with --state");
+}
+
+/* Under a temporary name first, so that a crash leaves no half of a file. */
+static bool store(const char *path, struct span content, mode_t mode, struct arena *arena)
+{
+    const char *temporary = arena_format(arena, "%s.new", path);
+
+    unlink(temporary);
+    int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    bool stored = fd >= 0 && system_write(fd, content) == content.length && fsync(fd) == 0 &&
+                  rename(temporary, path) == 0;
+    system_close(&fd);
+    return stored;
+}
+
+static struct authority *create(const char *certificate, const char *key, struct arena *arena,
+                                struct error *error)
+{
+    struct buffer public = {0}, private = {0};
+    uint32_t random;
+
+    system_random(&random, sizeof(random));
+    struct authority *authority = authority_new(arena_format(arena, "postern %08x", random), error);
+    if (!authority)
+        return NULL;
+    authority_add_pem(authority, &public);
+    authority_add_key_pem(authority, &private);
+    if (!store(key, buffer_span(&private), 0600, arena) ||
+        !store(certificate, buffer_span(&public), 0644, arena)) {
+        error_system(error, "store a CA in %s", certificate);
+        unlink(key);
+        authority_free(authority);
+        authority = NULL;
+    }
+    buffer_free(&public);
+    buffer_free(&private);
+    return authority;
+}
+
+static struct authority *load(const char *certificate, const char *key, struct error *error)
+{
+    struct buffer public = {0}, private = {0};
+    struct authority *authority = NULL;
+    struct error problem;
+
+    if (!system_read_file(certificate, MAX_PEM, &public))
+        error_system(error, "read the CA's certificate %s", certificate);
+    else if (!system_read_file(key, MAX_PEM, &private))
+        error_system(error, "read the CA's key %s", key);
+    else if (!(authority = authority_load(buffer_span(&public), buffer_span(&private), &problem)))
+        error_set(error, "cannot use the CA in %s and %s: %s", certificate, key, problem.text);
+    buffer_free(&public);
+    buffer_free(&private);
+    return authority;
+}
+
+static bool is_missing(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+struct authority *state_authority(const char *directory, struct error *error)
+{
+    struct arena arena = {0};
+    const char *certificate = arena_format(&arena, "%s/ca.pem", directory);
+    const char *key = arena_format(&arena, "%s/ca.key", directory);
+    /* `serve` and `ca` may both be first. */
+    int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    flock(lock, LOCK_EX);
+    struct authority *authority = is_missing(certificate) && is_missing(key)
+                                      ? create(certificate, key, &arena, error)
+                                      : load(certificate, key, error);
+    system_close(&lock);
+    arena_free(&arena);
+    return authority;
+}

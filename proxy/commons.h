@@ -1,0 +1,43 @@
+/* What all of a process's workers share. */
+#pragma once
+
+#include "audit/writer.h"
+#include "proxy/meter.h"
+#include "proxy/tls/authority.h"
+
+enum {
+    DURATION_BUCKETS = 8
+};
+
+/* Every label comes from a fixed table, so that no peer can make more series. */
+struct counters {
+    _Atomic uint64_t decisions[EVENT_END][VERDICT_WOULD_DENY + 1][REASON_COUNT];
+    _Atomic uint64_t ends[REASON_COUNT];
+    _Atomic uint64_t bytes_up, bytes_down;
+    _Atomic uint64_t durations[DURATION_BUCKETS + 1], milliseconds;
+};
+
+/* The upper bounds of the buckets, in milliseconds. */
+extern const uint64_t DURATION_BOUNDS[DURATION_BUCKETS];
+
+struct commons {
+    /* Set before any worker starts, and borrowed. */
+    struct writer *writer;
+    const struct identity *identity;
+    const struct authority *authority; /* may be NULL */
+    struct span roots;
+    const struct endpoint *listeners;
+    size_t listener_count;
+    size_t max_clients, max_idle; /* the budget of descriptors */
+
+    atomic_size_t clients, idle;
+    _Atomic uint64_t last_id;
+    atomic_bool log_is_failing;
+    struct meters meters;
+    struct counters counters;
+};
+
+/* Divides up the descriptors: two for each client, and a quarter for idle origins. */
+void commons_set_budget(struct commons *commons, size_t descriptors);
+/* Counts a decision or an end. */
+void commons_count(struct commons *commons, const struct record *record);

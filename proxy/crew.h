@@ -1,0 +1,16 @@
+/* The worker threads that serve the shared listeners. Each order returns once all have obeyed. */
+#pragma once
+
+#include "proxy/commons.h"
+#include "rules/policy.h"
+
+/* Takes over the listeners. The threads are running, but wait for crew_start(). NULL on an error.
+ */
+struct crew *crew_new(struct commons *commons, size_t size, struct policy *policy,
+                      const int *listeners, size_t listener_count, struct error *error);
+void crew_start(struct crew *crew);
+void crew_reload(struct crew *crew, struct policy *policy);
+/* Closes the listeners, and each connection once it has nothing under way. */
+void crew_drain(struct crew *crew);
+/* Ends what is left. Returns once the workers' records have been written. */
+void crew_free(struct crew *crew);

@@ -1,0 +1,41 @@
+/* What one sandbox or client has used of its limits. Workers share it, so it is all atomic. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/table.h"
+
+/* Beyond this many, the bytes of a client that has gone are forgotten. */
+enum {
+    METERS_MAX_IDLE = 65536
+};
+
+struct quota {
+    _Atomic uint64_t used;
+};
+
+struct meter {
+    atomic_size_t connections;
+    struct quota up, down;
+    _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
+    size_t holders;             /* under the lock */
+};
+
+struct meters {
+    pthread_mutex_t lock;
+    struct table by_name;
+};
+
+struct meter *meters_hold(struct meters *meters, const char *name);
+/* With `remember`, its byte counts stay for the name's next holder. */
+void meters_release(struct meters *meters, const char *name, bool remember);
+void meters_free(struct meters *meters);
+
+/* In all of these, a limit of 0 means none. */
+
+/* False if the request is over the rate. A second's worth may come at once. */
+bool meter_take_request(struct meter *meter, uint64_t per_second, int64_t now);
+/* False if the bytes do not fit, and from then on the quota is spent. */
+bool quota_take(struct quota *quota, uint64_t limit, uint64_t bytes);
+bool quota_has_room(const struct quota *quota, uint64_t limit, uint64_t bytes);

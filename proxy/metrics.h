@@ -1,0 +1,17 @@
+/* Serves /metrics in Prometheus's text format, /healthz and /readyz. */
+#pragma once
+
+#include "proxy/commons.h"
+#include "proxy/io/loop.h"
+
+/* Counted by the manager, in memory that it shares, so that they outlast a proxy. */
+struct history {
+    _Atomic uint64_t reloads, failed_reloads, restarts;
+};
+
+/* Takes over the listener; the rest is borrowed. */
+struct metrics *metrics_new(struct loop *loop, int listener, const struct commons *commons,
+                            const struct history *history);
+/* From now on /readyz fails. */
+void metrics_drain(struct metrics *metrics);
+void metrics_free(struct metrics *metrics);

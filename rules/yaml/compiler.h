@@ -1,0 +1,44 @@
+/* What the parts of the YAML loader share. */
+#pragma once
+
+#include "rules/yaml/document.h"
+#include "rules/yaml/load.h"
+
+struct compiler {
+    const struct policy_sources *sources;
+    struct policy *policy; /* its arena gets all that the policy points to */
+    struct arena *scratch; /* for what is needed only while loading */
+    struct error *error;
+
+    struct rule *rules; /* in the order they were written */
+    size_t rule_count;
+};
+
+/* entry.c: what stands under `allow` and `deny`. */
+bool entry_compile(struct compiler *compiler, const struct node *node, enum action action);
+/* Adds the rule with which observe mode ends. */
+void entry_compile_observer(struct compiler *compiler, const struct node *node);
+/* Returns NULL, or what is wrong. */
+const char *entry_parse_host(struct span text, struct arena *arena, struct host_pattern *pattern);
+
+/* settings.c: one function for each key. The node may be NULL. */
+bool settings_read_addresses(struct compiler *compiler, const struct node *node);
+bool settings_read_dns(struct compiler *compiler, const struct node *node);
+bool settings_read_timeouts(struct compiler *compiler, const struct node *node);
+bool settings_read_limits(struct compiler *compiler, const struct node *node);
+bool settings_read_ranges(struct compiler *compiler, const struct node *list,
+                          struct ranges *ranges);
+/* Sets `*on` if the value is the second of two words. */
+bool settings_read_switch(struct compiler *compiler, const struct node *node, const char *first,
+                          const char *second, bool *on);
+
+/* peers.c: the parent proxy, and the clients of a shared listener. */
+bool peers_read_upstream(struct compiler *compiler, const struct node *node);
+bool peers_read_clients(struct compiler *compiler, const struct node *list);
+
+/* load.c */
+/* Reads the file that the node names, relative to the policy's. Both results are in `scratch`. */
+bool load_named_file(struct compiler *compiler, const struct node *node, const char **path,
+                     struct span *content);
+/* A client's own policy, under the denials and settings of the one being compiled. */
+struct policy *load_client_policy(struct compiler *compiler, const struct node *node);

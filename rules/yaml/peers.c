@@ -1,0 +1,214 @@
+/* The keys about who stands before and behind the proxy: `clients` and `upstream`. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/base64.h"
+#include "rules/yaml/compiler.h"
+
+enum {
+    MAX_LOGIN = 1024,
+    MAX_CLIENT_NAME = 64,
+    MAX_CLIENTS = 4096
+};
+
+/* Notes where a secret is kept, so that it can be hidden from a sandbox. */
+static void note_secret(struct policy *policy, struct words *places, const char *place)
+{
+    *ARENA_PUSH(&policy->arena, places->items, places->count) =
+        span_of(arena_copy(&policy->arena, place, strlen(place)));
+}
+
+/* USER:PASSWORD, from a variable or a file. Errors never show it. */
+static bool read_login(struct compiler *compiler, const struct node *node, struct span *login)
+{
+    static const char *const keys[] = {"from_env", "from_file", NULL};
+    const struct node *values[COUNT(keys)] = {0};
+    struct policy *policy = compiler->policy;
+    const char *path;
+
+    if (node->kind == NODE_MAP && !node_read_map(node, keys, values, compiler->error))
+        return false;
+    if (!values[0] == !values[1])
+        return node_error(node, compiler->error,
+                          "expected {from_env: NAME} or {from_file: PATH}, holding USER:PASSWORD");
+    if (!node_read_text(values[0] ? values[0] : values[1], "a name", compiler->error))
+        return false;
+    if (compiler->sources->skips_secrets) {
+        *login = span_of(":");
+        return true;
+    }
+    if (values[0]) {
+        *login = span_of(getenv(values[0]->text));
+        if (!login->length)
+            return node_error(values[0], compiler->error,
+                              "the variable %s is not set; set it to USER:PASSWORD",
+                              values[0]->text);
+        note_secret(policy, &policy->secret_variables, values[0]->text);
+    } else {
+        if (!load_named_file(compiler, values[1], &path, login))
+            return false;
+        *login = span_first(*login, span_find(*login, "\r\n"));
+        note_secret(policy, &policy->secret_files, path);
+    }
+    return (span_find(*login, ":") + 1 < login->length && login->length <= MAX_LOGIN) ||
+           node_error(node, compiler->error, "this must hold USER:PASSWORD, of up to 1024 bytes");
+}
+
+static bool read_parent(struct compiler *compiler, const struct node *node, struct parent *parent)
+{
+    struct url url;
+
+    if (!node_read_text(node, "a URL", compiler->error))
+        return false;
+    if (strchr(node->text, '@'))
+        return node_error(node, compiler->error, "credentials do not go in the URL; use \"auth\"");
+    if (url_parse(span_of(node->text), &url) || url.scheme != SCHEME_HTTP || url.path.length > 1 ||
+        url.query.length)
+        return node_error(node, compiler->error,
+                          "expected a URL such as http://proxy.example:8080");
+    parent->host = url.host;
+    parent->port = url.port;
+    return true;
+}
+
+static bool read_direct(struct compiler *compiler, const struct node *list, struct parent *parent)
+{
+    struct arena *arena = &compiler->policy->arena;
+
+    NODE_FOREACH (item, list) {
+        if (!node_read_text(item, "a host", compiler->error))
+            return false;
+        const char *problem = entry_parse_host(
+            span_of(item->text), arena, ARENA_PUSH(arena, parent->direct, parent->direct_count));
+        if (problem)
+            return node_error(item, compiler->error, "\"%s\" is not a host: %s", item->text,
+                              problem);
+    }
+    return true;
+}
+
+static bool read_authorization(struct compiler *compiler, const struct node *node,
+                               struct parent *parent)
+{
+    struct buffer encoded = {0};
+    struct span login = {0};
+
+    if (!read_login(compiler, node, &login))
+        return false;
+    base64_encode(login, &encoded);
+    parent->authorization =
+        arena_format(&compiler->policy->arena, "Basic %s", buffer_text(&encoded));
+    buffer_free(&encoded);
+    return true;
+}
+
+static bool read_roots(struct compiler *compiler, const struct node *node)
+{
+    struct policy *policy = compiler->policy;
+    const char *path;
+    struct span pem;
+
+    if (!load_named_file(compiler, node, &path, &pem))
+        return false;
+    if (!span_contains(pem, "-----BEGIN CERTIFICATE-----"))
+        return node_error(node, compiler->error, "%s has no certificate; it must be PEM", path);
+    policy->extra_roots =
+        (struct span){arena_copy(&policy->arena, pem.data, pem.length), pem.length};
+    return true;
+}
+
+bool peers_read_upstream(struct compiler *compiler, const struct node *node)
+{
+    enum {
+        PROXY,
+        AUTH,
+        RESOLVE,
+        DIRECT,
+        CA
+    };
+    static const char *const keys[] = {"proxy", "auth", "resolve", "direct", "ca", NULL};
+    const struct node *values[COUNT(keys)] = {0};
+
+    if (node && !node_read_map(node, keys, values, compiler->error))
+        return false;
+    if (values[CA] && !read_roots(compiler, values[CA]))
+        return false;
+    for (size_t i = AUTH; !values[PROXY] && i <= DIRECT; i++)
+        if (values[i])
+            return node_error(values[i], compiler->error,
+                              "\"%s\" is about a parent proxy; add \"proxy: URL\"", keys[i]);
+    if (!values[PROXY])
+        return true;
+
+    struct parent *parent = arena_new(&compiler->policy->arena, sizeof(*parent));
+    compiler->policy->parent = parent;
+    return read_parent(compiler, values[PROXY], parent) &&
+           (!values[AUTH] || read_authorization(compiler, values[AUTH], parent)) &&
+           settings_read_switch(compiler, values[RESOLVE], "local", "proxy", &parent->resolves) &&
+           read_direct(compiler, values[DIRECT], parent);
+}
+
+/* It begins with a letter, so that it is never taken for the address of an unnamed client. */
+static bool read_client_name(struct compiler *compiler, const struct node *node,
+                             struct guest *guest)
+{
+    struct policy *policy = compiler->policy;
+    const char *name = node->kind == NODE_TEXT ? node->text : "";
+    size_t length = 0;
+
+    while (ascii_is_alnum(name[length]) || (length && name[length] && strchr("._-", name[length])))
+        length++;
+    if (!length || name[length] || length > MAX_CLIENT_NAME || ascii_is_digit(name[0]))
+        return node_error(node, compiler->error,
+                          "a name has up to 64 letters, digits, dots, hyphens and underscores, and "
+                          "begins with a letter");
+    if (policy_guest_named(policy, name))
+        return node_error(node, compiler->error, "the name \"%s\" is repeated; change one", name);
+    guest->name = arena_copy(&policy->arena, name, length);
+    return true;
+}
+
+static bool read_client(struct compiler *compiler, const struct node *node, struct guest *guest)
+{
+    enum {
+        NAME,
+        FROM,
+        AUTH,
+        POLICY
+    };
+    static const char *const keys[] = {"name", "from", "auth", "policy", NULL};
+    const struct node *values[COUNT(keys)] = {0};
+    struct span login = {0};
+
+    if (!node_read_map(node, keys, values, compiler->error))
+        return false;
+    if (!values[NAME] || (!node_first_item(values[FROM]) && (values[FROM] || !values[AUTH])))
+        return node_error(node, compiler->error,
+                          "a client needs \"name\", and \"from: [RANGE]\" or \"auth\" or both");
+    if (!read_client_name(compiler, values[NAME], guest) ||
+        !settings_read_ranges(compiler, values[FROM], &guest->from) ||
+        (values[AUTH] && !read_login(compiler, values[AUTH], &login)))
+        return false;
+    if (login.length)
+        sha256_text(login, guest->login_sha256);
+    guest->policy =
+        values[POLICY] ? load_client_policy(compiler, values[POLICY]) : compiler->policy;
+    return guest->policy != NULL;
+}
+
+bool peers_read_clients(struct compiler *compiler, const struct node *list)
+{
+    struct policy *policy = compiler->policy;
+
+    NODE_FOREACH (item, list) {
+        struct guest guest = {0};
+        if (policy->guest_count == MAX_CLIENTS)
+            return node_error(item, compiler->error, "there are over 4096 clients; merge some");
+        if (!read_client(compiler, item, &guest))
+            return false;
+        *ARENA_PUSH(&policy->arena, policy->guests, policy->guest_count) = guest;
+    }
+    /* Without the key anyone is served, so an empty list must not mean the same. */
+    return !list || policy->guest_count ||
+           node_error(list, compiler->error, "this list is empty; fill it in, or remove the key");
+}

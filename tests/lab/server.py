@@ -1,0 +1,92 @@
+"""A running `postern serve`, with its state, control socket and metrics in the test's home."""
+import os
+import re
+import signal
+import socket
+import ssl
+import subprocess
+
+from . import audit, wire
+from .sandbox import PATIENCE, check_for_faults, children_of, wait_for
+
+PORT, METRICS_PORT = 3128, 9090
+
+
+class Server:
+    def __init__(self, lab, words, env):
+        self.lab = lab
+        self.audit_path = lab.home / "state/audit.jsonl"
+        self.error_path, self.output_path = lab.home / "serve.err", lab.home / "serve.out"
+        self.sockets = []
+        with self.error_path.open("w") as errors, self.output_path.open("w") as output:
+            self.process = subprocess.Popen(
+                words + ["--state", "state", "--control", "control.sock", "--metrics",
+                         f"127.0.0.1:{METRICS_PORT}"],
+                stdin=subprocess.DEVNULL, stdout=output, stderr=errors, **lab.options(env))
+        wait_for(lambda: "listening on" in self.errors or self.process.poll() is not None)
+        assert self.process.poll() is None, self.errors
+
+    @property
+    def errors(self):
+        return self.error_path.read_text()
+
+    @property
+    def proxy_pid(self):
+        return wait_for(lambda: children_of(self.process.pid))[0]
+
+    def connect(self, source="127.0.0.1", port=PORT):
+        self.sockets.append(socket.create_connection(("127.0.0.1", port), PATIENCE, (source, 0)))
+        return self.sockets[-1]
+
+    def send(self, data, source="127.0.0.1"):
+        connection = self.connect(source)
+        connection.sendall(data)
+        return connection
+
+    def get(self, url, fields="", source="127.0.0.1"):
+        with self.send(wire.request(url, "ignored.test", "GET", fields), source) as connection:
+            return wire.read_response(connection)[0]
+
+    def tunnel(self, host, port, fields="", source="127.0.0.1"):
+        connection = self.send(wire.request(f"{host}:{port}", host, "CONNECT", fields), source)
+        head = wire.read_head(connection)
+        assert head.status == 200, head.line
+        return connection
+
+    def tls(self, connection, name):
+        """Shakes hands, trusting the lab's roots and what `postern ca` prints."""
+        own = self.lab.execute("postern ca --state state").out
+        context = ssl.create_default_context(cadata=own + self.lab.authority.pem.decode())
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        self.sockets.append(context.wrap_socket(connection, server_hostname=name))
+        return self.sockets[-1]
+
+    def page(self, path):
+        with self.connect(port=METRICS_PORT) as connection:
+            connection.sendall(wire.request(path, "localhost"))
+            head, body = wire.read_response(connection)
+        return head.status, body.decode()
+
+    def metrics(self):
+        return {name: float(value) for name, value
+                in re.findall(r"^(postern_\S+) (\S+)$", self.page("/metrics")[1], re.M)}
+
+    def reload(self, policy):
+        self.lab.write("policy.yaml", policy)
+        return self.lab.execute("postern reload --control control.sock")
+
+    def log(self):
+        return audit.parse(self.audit_path.read_bytes())
+
+    def finish(self):
+        for connection in self.sockets:
+            connection.close()
+        if self.process.poll() is None:
+            os.kill(self.process.pid, signal.SIGTERM)
+        status = self.process.wait(60)
+        check_for_faults(self.errors)
+        return status
+
+    def stop(self):
+        assert self.finish() == 0, self.errors
+        return self.log()
