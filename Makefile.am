@@ -32,17 +32,19 @@ libpostern_a_SOURCES = \
 	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
 	audit/record.c audit/record.h audit/writer.c audit/writer.h \
 	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
-	proxy/doorman.c proxy/doorman.h proxy/gate.c proxy/gate.h proxy/journal.c proxy/journal.h \
-	proxy/lobby.c proxy/lobby.h proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h \
-	proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h proxy/request.c \
-	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c proxy/tunnel.h proxy/worker.c \
-	proxy/worker.h \
+	proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h proxy/gate.c proxy/gate.h \
+	proxy/journal.c proxy/journal.h proxy/lobby.c proxy/lobby.h proxy/meter.c proxy/meter.h \
+	proxy/metrics.c proxy/metrics.h proxy/packets.c proxy/packets.h proxy/passage.c \
+	proxy/passage.h proxy/request.c proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c \
+	proxy/tunnel.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
-	proxy/http/body.c proxy/http/body.h proxy/http/exchange.c proxy/http/exchange.h \
-	proxy/http/message.c proxy/http/message.h proxy/http/parse.c proxy/http/parse.h \
-	proxy/http/refusal.c proxy/http/refusal.h proxy/http/server.c proxy/http/server.h \
-	proxy/http/target.c proxy/http/target.h proxy/http/write.c proxy/http/write.h \
+	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \
+	proxy/http/origin.c proxy/http/parse.c proxy/http/parse.h proxy/http/refusal.c \
+	proxy/http/refusal.h proxy/http/server.c proxy/http/server.h proxy/http/target.c \
+	proxy/http/target.h proxy/http/write.c proxy/http/write.h \
+	proxy/http2/call.c proxy/http2/call.h proxy/http2/common.c proxy/http2/common.h \
+	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
 	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
 	proxy/io/stream.h \
 	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \

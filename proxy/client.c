@@ -57,6 +57,29 @@ void client_move(struct client *client, struct sandbox *sandbox)
     join(client, sandbox);
 }
 
+bool client_add_stream(struct client *client)
+{
+    struct sandbox *sandbox = client->sandbox;
+    uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
+
+    if (client->stream_count) {
+        if (sandbox_has_its_share(sandbox) || (limit && sandbox->meter->connections >= limit))
+            return false;
+        sandbox->meter->connections++;
+        sandbox->worker->commons->clients++;
+    }
+    client->stream_count++;
+    return true;
+}
+
+void client_drop_stream(struct client *client)
+{
+    if (!--client->stream_count)
+        return;
+    client->sandbox->meter->connections--;
+    client->sandbox->worker->commons->clients--;
+}
+
 enum step client_enter(struct client *client, const struct phase *phase, void *state)
 {
     if (client->phase && client->phase->free)

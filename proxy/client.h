@@ -4,10 +4,8 @@
  *
  *   proxy door    -> http/server -> (CONNECT) tunnel
  *   capture door  -> tunnel
- *   tunnel        -> http/server (plain or inspected), or passage (TLS or tcp://)
- *   http/server   -> passage (WebSocket)
- *   forwarded port -> passage
- *   any           -> closing
+ *   tunnel        -> http/server (plain or inspected), http2/server (inspected), or passage (TLS or
+ * tcp://) http/server   -> passage (WebSocket) forwarded port -> passage any           -> closing
  */
 #pragma once
 
@@ -26,6 +24,7 @@ struct client {
     struct timer timer; /* for the current phase to use */
 
     int64_t linger_limit;
+    size_t stream_count;
 
     /* Who it is, on a shared listener. */
     struct address source;
@@ -48,6 +47,12 @@ struct phase {
  */
 struct client *client_new(struct sandbox *sandbox, int fd);
 void client_move(struct client *client, struct sandbox *sandbox);
+/*
+ * Each HTTP/2 stream beyond the first counts as a connection. False, and it is not counted, if the
+ * sandbox's limit or its share of the descriptors leaves no room.
+ */
+bool client_add_stream(struct client *client);
+void client_drop_stream(struct client *client);
 void client_free(struct client *client);
 
 /* These free the current phase's state, so their caller must return their result at once. */

@@ -109,25 +109,22 @@ static struct sandbox *sandbox_for(struct lobby *lobby, const struct guest *gues
     return tenant->sandbox;
 }
 
-/* Whatever its limit, nobody gets more connections than are then left for everyone else. */
-static bool has_its_share(const struct sandbox *sandbox)
+static bool must_be_dropped(const struct sandbox *sandbox)
 {
-    const struct commons *commons = sandbox->worker->commons;
-    size_t held = sandbox->meter->connections;
     uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
 
-    return held + commons->clients > commons->max_clients ||
-           (limit && held >= limit + MAX_TURNED_AWAY);
+    return sandbox_has_its_share(sandbox) ||
+           (limit && sandbox->meter->connections >= limit + MAX_TURNED_AWAY);
 }
 
 struct client *lobby_admit(struct lobby *lobby, int fd, const struct address *source)
 {
     struct sandbox *sandbox = sandbox_for(lobby, policy_guest(lobby->policy, source, ""), source);
-    bool has_share = has_its_share(sandbox);
+    bool is_excess = must_be_dropped(sandbox);
     struct client *client = client_new(sandbox, fd);
 
     client->source = *source;
-    if (!has_share)
+    if (!is_excess)
         return client;
     sandbox_note(sandbox, &(struct record){.event = EVENT_TUNNEL,
                                            .verdict = VERDICT_DENY,
@@ -164,10 +161,10 @@ enum reason lobby_identify(struct lobby *lobby, struct client *client, struct re
     const struct guest *guest = policy_guest(policy, &client->source, client->login_sha256);
     struct sandbox *sandbox = sandbox_for(lobby, guest, &client->source);
     if (sandbox != client->sandbox) {
-        bool has_share = has_its_share(sandbox);
+        bool is_excess = must_be_dropped(sandbox);
         client_move(client, sandbox);
         request_move(request, sandbox);
-        client->is_over_limit |= has_share;
+        client->is_over_limit |= is_excess;
     }
     if (guest)
         return REASON_NONE;

@@ -62,7 +62,7 @@ static enum step open_passage(struct client *client, struct passage *passage)
     /* Only after a reload, which has come between the verdict and its record. */
     if (gate == GATE_INSPECT)
         request_fail(request, REASON_REVOKED, 0, NULL);
-    if (gate == GATE_OPEN && connector_step(&passage->connector, request, false) == IO_OK) {
+    if (gate == GATE_OPEN && connector_step(&passage->connector, request, NO_TLS) == IO_OK) {
         if (passage->manner == MANNER_CONNECT)
             passage_greet(client);
         begin_relay(client, passage);

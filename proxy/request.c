@@ -204,3 +204,12 @@ void request_discard(struct request *request)
     arena_free(&request->arena);
     free(request);
 }
+
+void request_note_unused(struct client *client, const struct url *tunnel)
+{
+    struct request *request = request_new(client, EVENT_TUNNEL);
+
+    request->url = *tunnel;
+    request_fail(request, REASON_NO_REQUEST, 0, NULL);
+    request_free(request);
+}

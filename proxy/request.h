@@ -86,3 +86,5 @@ void request_exceed(struct request *request, enum limit limit);
 /* Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
  */
 bool request_charge(struct request *request, enum limit limit, uint64_t bytes);
+/* Logs a tunnel that has closed without a request in it. */
+void request_note_unused(struct client *client, const struct url *tunnel);

@@ -47,6 +47,13 @@ struct totals sandbox_free(struct sandbox *sandbox)
     return totals;
 }
 
+bool sandbox_has_its_share(const struct sandbox *sandbox)
+{
+    const struct commons *commons = sandbox->worker->commons;
+
+    return sandbox->meter->connections + commons->clients > commons->max_clients;
+}
+
 void sandbox_stamp(struct sandbox *sandbox, struct record *record)
 {
     record->identity = sandbox->identity;

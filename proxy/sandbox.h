@@ -47,6 +47,9 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
 /* Ends its connections, and logs how they ended. Returns the final totals. */
 struct totals sandbox_free(struct sandbox *sandbox);
 
+/* Whatever its limit, nobody gets more connections than are then left for everyone else. */
+bool sandbox_has_its_share(const struct sandbox *sandbox);
+
 /* Fills in the record's `identity` and `id`, and counts it. */
 void sandbox_stamp(struct sandbox *sandbox, struct record *record);
 /* Logs a decision that lets nothing out. Floods of these are coalesced. */

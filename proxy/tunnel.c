@@ -14,6 +14,7 @@
 #include "proxy/gate.h"
 #include "proxy/http/parse.h"
 #include "proxy/http/server.h"
+#include "proxy/http2/server.h"
 #include "proxy/passage.h"
 #include "proxy/tls/hello.h"
 
@@ -94,7 +95,8 @@ static enum step serve_http(struct tunnel *tunnel, enum scheme scheme)
 
     url.scheme = scheme;
     request_discard(take_request(tunnel));
-    return http_server_enter(tunnel->client, &url);
+    return (stream_speaks_http2(tunnel->client->stream) ? http2_server_enter
+                                                        : http_server_enter)(tunnel->client, &url);
 }
 
 static enum step vet(struct tunnel *tunnel)

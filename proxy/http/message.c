@@ -50,6 +50,13 @@ enum field_kind field_classify(struct span name)
     return FIELD_OTHER;
 }
 
+bool field_is_forwarded(const struct field *field)
+{
+    /* An origin must not be able to pass its own refusal off as ours. */
+    return field->kind < FIELD_HOST &&
+           !(field->kind == FIELD_PROXY_STATUS && span_contains_nocase(field->value, PROXY_NAME));
+}
+
 size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last)
 {
     size_t count = 0;
@@ -144,6 +151,17 @@ static const char *check_framing(struct head *head, enum framing otherwise)
     return NULL;
 }
 
+const char *head_via(const struct head *head)
+{
+    return head->is_http2 ? "2 " PROXY_NAME : head->is_old ? "1.0 " PROXY_NAME : "1.1 " PROXY_NAME;
+}
+
+bool head_may_have_body(const struct head *response, struct span method)
+{
+    return response->status >= 200 && response->status != 204 && response->status != 304 &&
+           !span_is(method, "HEAD");
+}
+
 bool head_has_unusual_body(const struct head *head)
 {
     return head->framing != FRAMING_NONE && !span_is(head->method, "POST") &&
@@ -173,7 +191,7 @@ struct flaw head_check_response(struct head *head, struct span method)
     if (problem)
         return (struct flaw){502, problem};
     problem = check_framing(head, FRAMING_UNTIL_CLOSE);
-    if (never_has_content || head->status == 304 || span_is(method, "HEAD")) {
+    if (!head_may_have_body(head, method)) {
         /* Whatever the fields say. But an origin that is this confused is not asked again. */
         head->closes |= problem || (never_has_content && (head->framing == FRAMING_CHUNKED ||
                                                           (head->has_length && head->length)));

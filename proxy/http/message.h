@@ -4,6 +4,9 @@
 #include "base/memory.h"
 #include "base/span.h"
 
+/* The name in Via and Proxy-Status. */
+#define PROXY_NAME "postern"
+
 enum {
     HTTP_MAX_HEAD = 64 * 1024,
     HTTP_MAX_FIELDS = 256,
@@ -49,6 +52,7 @@ struct head {
     int status;                 /* of a response */
     struct span phrase;
     bool is_old; /* HTTP/1.0 */
+    bool is_http2;
     struct fields fields;
 
     enum framing framing;
@@ -67,6 +71,8 @@ struct flaw {
 bool http_is_token(struct span text);
 enum field_kind field_classify(struct span name);
 
+bool field_is_forwarded(const struct field *field);
+
 /* How many there are. `*last`, if not NULL, gets the last one's value. */
 size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last);
 /* Whether the comma-separated lists in such fields have this member. */
@@ -79,6 +85,10 @@ void fields_mark_hop_by_hop(struct fields *fields, const struct head *head);
  * The origin is told to close after such a one.
  */
 bool head_has_unusual_body(const struct head *head);
+
+/* What we add to Via. */
+const char *head_via(const struct head *head);
+bool head_may_have_body(const struct head *response, struct span method);
 
 /* These work out the framing and the connection's fate from the fields. */
 struct flaw head_check_request(struct head *head);

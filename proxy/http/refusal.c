@@ -46,44 +46,61 @@ static void write_text(struct buffer *body, const struct request *request, const
         buffer_format(body, "fix: %s\n", explanation->fix);
 }
 
-static const char *advice_field(const struct request *request)
+static void add_field(struct request *request, struct head *response, const char *name,
+                      const char *value)
 {
-    if (request->failure.status == 407)
-        return "Proxy-Authenticate: Basic realm=\"" PROXY_NAME "\"\r\n";
-    return request->failure.status == 429 || request->failure.status == 503 ? "Retry-After: 1\r\n"
-                                                                            : "";
+    *ARENA_PUSH(&request->arena, response->fields.items, response->fields.count) =
+        (struct field){FIELD_OTHER, span_of(name), span_of(value)};
 }
 
-void refusal_write(struct buffer *out, struct request *request, const struct head *head,
-                   bool closes)
+void refusal_make(struct request *request, const struct head *head, struct head *response,
+                  struct span *body)
 {
+    struct arena *arena = &request->arena;
     const struct reason_info *info = reason_info(request->failure.reason);
     const char *opening = request->id ? PROXY_NAME " could not complete " : PROXY_NAME " refused ";
-    struct buffer sentence = {0}, body = {0};
+    struct buffer sentence = {0}, text = {0};
+    int status = request->failure.status;
     bool json = accepts_json(head);
 
     buffer_add_text(&sentence, opening);
     explain_in_one_line(request->failure.explanation, &sentence);
     if (json)
-        write_json(&body, request, buffer_text(&sentence));
+        write_json(&text, request, buffer_text(&sentence));
     else
-        write_text(&body, request, opening);
+        write_text(&text, request, opening);
 
     /* Many clients show nothing of a response but its reason phrase. */
-    request->status = request->failure.status;
-    buffer_format(out,
-                  "HTTP/1.1 %d %s\r\n"
-                  "Proxy-Status: " PROXY_NAME "; error=%s; details=\"%s\"\r\n"
-                  "Cache-Control: no-store\r\n"
-                  "Content-Type: %s\r\n"
-                  "Content-Length: %zu\r\n"
-                  "%s%s\r\n",
-                  request->status, buffer_text(&sentence), info->proxy_error, info->code,
-                  json ? "application/problem+json" : "text/plain; charset=utf-8",
-                  buffer_length(&body), advice_field(request),
-                  closes ? "Connection: close\r\n" : "");
-    if (!span_is(request->method, "HEAD"))
-        buffer_add_span(out, buffer_span(&body));
+    *response = (struct head){.status = status,
+                              .phrase = span_of(arena_format(arena, "%s", buffer_text(&sentence))),
+                              .has_length = true,
+                              .length = buffer_length(&text)};
+    response->framing =
+        head_may_have_body(response, request->method) ? FRAMING_LENGTH : FRAMING_NONE;
+    *body = span_of(
+        response->framing == FRAMING_NONE ? "" : arena_format(arena, "%s", buffer_text(&text)));
+    add_field(request, response, "Proxy-Status",
+              arena_format(arena, PROXY_NAME "; error=%s; details=\"%s\"", info->proxy_error,
+                           info->code));
+    add_field(request, response, "Cache-Control", "no-store");
+    add_field(request, response, "Content-Type",
+              json ? "application/problem+json" : "text/plain; charset=utf-8");
+    if (status == 407)
+        add_field(request, response, "Proxy-Authenticate", "Basic realm=\"" PROXY_NAME "\"");
+    if (status == 429 || status == 503)
+        add_field(request, response, "Retry-After", "1");
     buffer_free(&sentence);
-    buffer_free(&body);
+    buffer_free(&text);
+}
+
+void refusal_write(struct buffer *out, struct request *request, const struct head *head,
+                   bool closes)
+{
+    struct head response;
+    struct span body;
+
+    refusal_make(request, head, &response, &body);
+    write_response_head(out, &response, response.framing, closes);
+    buffer_add_span(out, body);
+    request->status = response.status;
 }

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#include "proxy/http/exchange.h"
+#include "proxy/exchange.h"
 #include "proxy/http/refusal.h"
 #include "proxy/http/target.h"
 #include "proxy/http/write.h"
@@ -194,6 +194,10 @@ static void answer(struct server *server)
     const struct head *response = &server->exchange.response;
 
     server->framing = response->framing;
+    /* HTTP/2 can say that there is no body without giving a length. */
+    if (server->framing == FRAMING_NONE && !response->has_length &&
+        head_may_have_body(response, server->head.method))
+        server->framing = FRAMING_CHUNKED;
     if (server->framing == FRAMING_CHUNKED && server->head.is_old)
         server->framing = FRAMING_UNTIL_CLOSE;
     server->closes |= server->framing == FRAMING_UNTIL_CLOSE || !server->has_read_body ||
@@ -283,11 +287,8 @@ static void free_server(void *state)
     struct server *server = state;
 
     request_free(take_request(server));
-    if (tunnel_of(server) && !server->has_served) {
-        struct request *unused = new_request(server, EVENT_TUNNEL);
-        request_fail(unused, REASON_NO_REQUEST, 0, NULL);
-        request_free(unused);
-    }
+    if (tunnel_of(server) && !server->has_served)
+        request_note_unused(server->client, &server->tunnel);
     free(server);
 }
 

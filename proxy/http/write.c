@@ -9,15 +9,18 @@ bool http_max_forwards(const struct head *head, uint64_t *count)
            span_to_number(value, UINT64_MAX, count);
 }
 
+const char *http_authority(const struct url *url, char text[AUTHORITY_TEXT])
+{
+    /* A signature may cover it, so a usual port stays if the client spelled it out. */
+    return host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), text);
+}
+
 /* `replaced` is a kind that the caller writes itself. */
 static void write_fields(struct buffer *out, const struct fields *fields, enum field_kind replaced)
 {
     for (size_t i = 0; i < fields->count; i++) {
         const struct field *field = &fields->items[i];
-        if (field->kind >= FIELD_HOST || field->kind == replaced)
-            continue;
-        /* An origin must not be able to pass its own refusal off as ours. */
-        if (field->kind == FIELD_PROXY_STATUS && span_contains_nocase(field->value, PROXY_NAME))
+        if (!field_is_forwarded(field) || field->kind == replaced)
             continue;
         buffer_add_span(out, field->name);
         buffer_add_text(out, ": ");
@@ -40,8 +43,9 @@ static void end_head(struct buffer *out, const struct head *head, enum framing f
         buffer_add_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
     else if (closes)
         buffer_add_text(out, "Connection: close\r\n");
-    buffer_add_text(out, head->is_old ? "Via: 1.0 " PROXY_NAME "\r\n\r\n"
-                                      : "Via: 1.1 " PROXY_NAME "\r\n\r\n");
+    buffer_add_text(out, "Via: ");
+    buffer_add_text(out, head_via(head));
+    buffer_add_text(out, "\r\n\r\n");
 }
 
 void write_request_head(struct buffer *out, const struct head *head, const struct url *url,
@@ -51,8 +55,7 @@ void write_request_head(struct buffer *out, const struct head *head, const struc
     uint64_t forwards = 0;
     bool counts_down = http_max_forwards(head, &forwards);
 
-    /* A signature may cover Host, so a usual port stays if the client spelled it out. */
-    host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), authority);
+    http_authority(url, authority);
     buffer_add_span(out, head->method);
     buffer_add_byte(out, ' ');
     if (parent)

@@ -5,9 +5,6 @@
 #include "proxy/http/message.h"
 #include "rules/policy.h"
 
-/* The name in Via and Proxy-Status. */
-#define PROXY_NAME "postern"
-
 /* The target and Host come from `url`, which is what was judged. With a `parent`, which may be
  * NULL, the target is the whole URL. */
 void write_request_head(struct buffer *out, const struct head *head, const struct url *url,
@@ -20,3 +17,5 @@ void write_body_end(struct buffer *out, enum framing framing, const struct field
 
 /* Max-Forwards, where it applies: a valid one on TRACE or OPTIONS. */
 bool http_max_forwards(const struct head *head, uint64_t *count);
+/* The value of Host, or of :authority. */
+const char *http_authority(const struct url *url, char text[AUTHORITY_TEXT]);

@@ -269,6 +269,16 @@ enum io stream_handshake(struct stream *stream)
     return state == IO_OK || state == IO_WAIT ? state : IO_FAILED;
 }
 
+bool stream_speaks_http2(const struct stream *stream)
+{
+    const unsigned char *name = NULL;
+    unsigned length = 0;
+
+    if (stream->tls)
+        SSL_get0_alpn_selected(stream->tls, &name, &length);
+    return span_is((struct span){(const char *)name, length}, "h2");
+}
+
 static enum io fill_tls(struct stream *stream)
 {
     size_t total = 0, count = 0;

@@ -65,6 +65,8 @@ bool stream_is_delivering(const struct stream *stream);
 /* Takes over `tls`. What is in `in` is taken as the start of the handshake. */
 void stream_start_tls(struct stream *stream, SSL *tls);
 enum io stream_handshake(struct stream *stream);
+/* Whether the handshake has chosen HTTP/2. */
+bool stream_speaks_http2(const struct stream *stream);
 
 /* For plain streams with empty buffers: move bytes to and from a pipe without copying them. */
 enum io stream_splice_in(struct stream *stream, int pipe, size_t limit, size_t *count);

@@ -8,6 +8,7 @@
 #include <openssl/x509v3.h>
 
 #include "base/cursor.h"
+#include "base/memory.h"
 
 enum {
     LEAF_RENEWAL_SECONDS = 24 * 3600
@@ -29,13 +30,15 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 static int choose_protocol(SSL *tls, const unsigned char **chosen, unsigned char *length,
                            const unsigned char *offers, unsigned offers_length, void *unused)
 {
-    struct cursor list = {{(const char *)offers, offers_length}};
+    static const char *const preferred[] = {"h2", "http/1.1"};
 
     (void)tls;
     (void)unused;
-    while (list.rest.length) {
-        struct span offer = cursor_vector(&list, 1).rest;
-        if (span_is(offer, "http/1.1")) {
+    for (size_t i = 0; i < COUNT(preferred); i++) {
+        for (struct cursor list = {{(const char *)offers, offers_length}}; list.rest.length;) {
+            struct span offer = cursor_vector(&list, 1).rest;
+            if (!span_is(offer, preferred[i]))
+                continue;
             *chosen = (const unsigned char *)offer.data;
             *length = (unsigned char)offer.length;
             return SSL_TLSEXT_ERR_OK;
@@ -71,11 +74,8 @@ static void add_roots(X509_STORE *store, struct span pem)
 
 static SSL_CTX *toward_origins(struct tls_context *context)
 {
-    static const unsigned char protocols[] = "\x08http/1.1";
-
     if (!context->toward_origins && (context->toward_origins = new_context(TLS_client_method()))) {
         SSL_CTX_set_verify(context->toward_origins, SSL_VERIFY_PEER, NULL);
-        SSL_CTX_set_alpn_protos(context->toward_origins, protocols, sizeof(protocols) - 1);
         add_roots(SSL_CTX_get_cert_store(context->toward_origins), context->roots);
         add_roots(SSL_CTX_get_cert_store(context->toward_origins),
                   buffer_span(&context->extra_roots));
@@ -122,11 +122,13 @@ SSL *tls_accept_as(struct tls_context *context, const struct host *host)
     return tls;
 }
 
-SSL *tls_connect_to(struct tls_context *context, const struct host *host)
+SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool offers_http2)
 {
+    struct span offers = span_of(offers_http2 ? "\10http/1.1\2h2" : "\10http/1.1");
     SSL *tls = toward_origins(context) ? SSL_new(context->toward_origins) : NULL;
 
-    if (!tls)
+    if (!tls ||
+        SSL_set_alpn_protos(tls, (const unsigned char *)offers.data, (unsigned)offers.length) != 0)
         return give_up(tls);
     X509_VERIFY_PARAM *checks = SSL_get0_param(tls);
     X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);

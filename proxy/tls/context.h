@@ -24,7 +24,7 @@ struct tls_context {
 /* Stands in for `host`. */
 SSL *tls_accept_as(struct tls_context *context, const struct host *host);
 /* Its handshake succeeds only if the peer proves to be `host`. */
-SSL *tls_connect_to(struct tls_context *context, const struct host *host);
+SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool offers_http2);
 
 /* Replaces the roots that are trusted besides the system's. */
 void tls_context_extend_roots(struct tls_context *context, struct span pem);

@@ -128,10 +128,11 @@ static enum io tunnel_through_parent(struct connector *connector, struct request
                             : fail(request, REASON_PARENT_ERROR, "it closed the connection");
 }
 
-static enum io shake_hands(struct stream *stream, struct request *request)
+static enum io shake_hands(struct stream *stream, struct request *request, enum security security)
 {
     if (!stream->tls) {
-        SSL *tls = tls_connect_to(&request->sandbox->worker->tls, &request->url.host);
+        SSL *tls = tls_connect_to(&request->sandbox->worker->tls, &request->url.host,
+                                  security == TLS_ANY_HTTP);
         if (!tls)
             return fail(request, REASON_ORIGIN_TLS, "TLS cannot be set up");
         stream_start_tls(stream, tls);
@@ -140,7 +141,7 @@ static enum io shake_hands(struct stream *stream, struct request *request)
     return state == IO_FAILED ? fail(request, REASON_ORIGIN_TLS, stream->problem) : state;
 }
 
-enum io connector_step(struct connector *connector, struct request *request, bool with_tls)
+enum io connector_step(struct connector *connector, struct request *request, enum security security)
 {
     assert(request->stage == STAGE_PASSED);
     if (!connector->has_begun)
@@ -154,8 +155,8 @@ enum io connector_step(struct connector *connector, struct request *request, boo
         connector->is_through = state == IO_OK;
     }
     request->dialled = connector->upstream.address;
-    if (state == IO_OK && with_tls)
-        state = shake_hands(connector->upstream.stream, request);
+    if (state == IO_OK && security != NO_TLS)
+        state = shake_hands(connector->upstream.stream, request, security);
     if (state == IO_WAIT && timer_expired(&request->timer)) {
         request_time_out(request, TIMEOUT_CONNECT);
         state = IO_FAILED;
@@ -171,6 +172,6 @@ void connector_clear(struct connector *connector)
         lookup_cancel(&connector->detour->lookup);
     free(connector->detour);
     dial_free(connector->dial);
-    stream_free(connector->upstream.stream);
+    upstream_free(connector->upstream);
     *connector = (struct connector){0};
 }

@@ -9,6 +9,12 @@
 #include "proxy/request.h"
 #include "proxy/upstream/dial.h"
 
+enum security {
+    NO_TLS,
+    TLS_HTTP1,
+    TLS_ANY_HTTP
+};
+
 /* A zeroed one is ready. */
 struct connector {
     struct dial *dial;
@@ -18,7 +24,8 @@ struct connector {
 };
 
 /* IO_WAIT, IO_OK, or IO_FAILED with the request's `failure` set. */
-enum io connector_step(struct connector *connector, struct request *request, bool with_tls);
+enum io connector_step(struct connector *connector, struct request *request,
+                       enum security security);
 /* Closes what it holds, and leaves it ready again. */
 void connector_clear(struct connector *connector);
 

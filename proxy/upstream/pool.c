@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "proxy/http2/origin.h"
 
 struct idle {
     struct pool *pool;
@@ -16,6 +17,12 @@ struct idle {
     struct timer timer;
     TAILQ_ENTRY(idle) link;
 };
+
+void upstream_free(struct upstream upstream)
+{
+    http2_origin_free(upstream.http2);
+    stream_free(upstream.stream);
+}
 
 static struct upstream release(struct idle *idle)
 {
@@ -31,17 +38,19 @@ static struct upstream release(struct idle *idle)
 }
 
 /* An origin that closes, or that sends what nobody asked for, is not used again. */
-static bool is_quiet(struct stream *stream)
+static bool is_quiet(struct upstream upstream)
 {
-    return stream_fill(stream) == IO_WAIT && !buffer_length(&stream->in);
+    if (upstream.http2)
+        return http2_origin_idle(upstream.http2, upstream.stream);
+    return stream_fill(upstream.stream) == IO_WAIT && !buffer_length(&upstream.stream->in);
 }
 
 static void check(void *context)
 {
     struct idle *idle = context;
 
-    if (timer_expired(&idle->timer) || !is_quiet(idle->upstream.stream))
-        stream_free(release(idle).stream);
+    if (timer_expired(&idle->timer) || !is_quiet(idle->upstream))
+        upstream_free(release(idle));
 }
 
 void pool_init(struct pool *pool, struct loop *loop, struct commons *commons)
@@ -55,14 +64,14 @@ void pool_clear(struct pool *pool)
     pool->epoch++;
     for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
         next = TAILQ_NEXT(idle, link);
-        stream_free(release(idle).stream);
+        upstream_free(release(idle));
     }
 }
 
 void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream)
 {
-    if (!is_quiet(upstream.stream)) {
-        stream_free(upstream.stream);
+    if (!is_quiet(upstream)) {
+        upstream_free(upstream);
         return;
     }
     struct idle *idle = memory_new(sizeof(*idle));
@@ -75,30 +84,31 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
     bool is_over_budget = ++pool->commons->idle > pool->commons->max_idle;
     if (++pool->count > POOL_MAX_IDLE || is_over_budget)
-        stream_free(release(TAILQ_LAST(&pool->idle, idle_list)).stream);
+        upstream_free(release(TAILQ_LAST(&pool->idle, idle_list)));
 }
 
-static bool suits(const struct idle *idle, const struct url *origin,
-                  const struct address *addresses, size_t count)
+static bool suits(const struct idle *idle, const struct pool_need *need)
 {
+    const struct url *origin = need->origin;
+
     if (idle->port != origin->port || idle->scheme != origin->scheme ||
-        !host_equal(&idle->host, &origin->host))
+        !host_equal(&idle->host, &origin->host) ||
+        idle->pool->loop->now - idle->since > need->max_idle ||
+        (need->only_http1 && idle->upstream.http2))
         return false;
-    for (size_t i = 0; i < count; i++)
-        if (address_equal(&idle->upstream.address, &addresses[i]))
+    for (size_t i = 0; i < need->count; i++)
+        if (address_equal(&idle->upstream.address, &need->addresses[i]))
             return true;
-    return !count && !idle->upstream.address.family;
+    return !need->count && !idle->upstream.address.family;
 }
 
-struct upstream pool_take(struct pool *pool, const struct url *origin,
-                          const struct address *addresses, size_t count, int max_idle)
+struct upstream pool_take(struct pool *pool, const struct pool_need *need)
 {
     struct idle *idle;
 
-    /* One whose task is ready has heard from the origin, which can only be bad news. */
+    /* One whose task is ready has heard from the origin, which may be bad news. */
     TAILQ_FOREACH (idle, &pool->idle, link)
-        if (!idle->task.is_ready && pool->loop->now - idle->since <= max_idle &&
-            suits(idle, origin, addresses, count))
+        if (!idle->task.is_ready && suits(idle, need))
             return release(idle);
     return (struct upstream){0};
 }

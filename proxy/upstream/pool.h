@@ -22,7 +22,10 @@ struct pool {
 struct upstream {
     struct stream *stream;
     struct address address;
+    struct http2_origin *http2; /* once it has carried HTTP/2 */
 };
+
+void upstream_free(struct upstream upstream);
 
 void pool_init(struct pool *pool, struct loop *loop, struct commons *commons);
 /* Closes every connection. The pool stays usable. */
@@ -30,9 +33,14 @@ void pool_clear(struct pool *pool);
 
 /* Takes over the stream, which must be between messages. */
 void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream);
-/*
- * A connection to this scheme, host and port, at one of `addresses`, that has been idle for at most
- * `max_idle` milliseconds. The caller takes over the stream, which is NULL if there is none.
- */
-struct upstream pool_take(struct pool *pool, const struct url *origin,
-                          const struct address *addresses, size_t count, int max_idle);
+
+struct pool_need {
+    const struct url *origin; /* its scheme, host and port */
+    const struct address *addresses;
+    size_t count;
+    int max_idle; /* milliseconds */
+    bool only_http1;
+};
+
+/* The caller takes over the connection, whose stream is NULL if there is none. */
+struct upstream pool_take(struct pool *pool, const struct pool_need *need);

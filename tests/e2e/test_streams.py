@@ -156,7 +156,7 @@ def test_a_peer_that_writes_to_a_closed_one_still_gets_all_that_it_had_sent(lab,
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-@pytest.mark.parametrize("version", ["--http1.0", "--http1.1"])
+@pytest.mark.parametrize("version", ["--http1.0", "--http1.1", "--http2"])
 @pytest.mark.parametrize("cut", [b"Content-Length: 99\r\n\r\nhalf",
                                  b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n",
                                  b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\nzz\r\n"])
@@ -167,7 +167,7 @@ def test_curl_sees_a_response_cut_short(lab, scheme, version, cut):
 
     url = f"{scheme}://a.test:{lab.origin(serve, tls=scheme == 'https').port}"
     result = lab.run(["curl", "-s", version, url], "--allow", f"{url}/**")
-    assert result.status in (18, 56)
+    assert result.status in (18, 56, 92)
     assert result.log.end(event="request")["reason"] in ("origin-closed", "bad-response")
 
 

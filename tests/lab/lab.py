@@ -1,5 +1,6 @@
 """Puts the lab together, and runs commands in it: by default as an ordinary user."""
 import collections
+import contextlib
 import itertools
 import os
 import pathlib
@@ -70,18 +71,21 @@ class Lab:
     def reset(self):
         """Between tests: ends what was started, forgets what was seen, and makes a new home."""
         sandboxes, self.sandboxes = self.sandboxes, []
+        with contextlib.ExitStack() as steps:
+            steps.callback(self.start_afresh)
+            for sandbox in sandboxes:
+                steps.callback(sandbox.finish)
+
+    def start_afresh(self):
         while self.listeners:
             self.listeners.pop().close()
-        for part in (self.dns, self.web, self.canary, self.host_canary):
+        for part in (self.web, self.canary, self.host_canary, self.dns):
             part.reset()
+        for old in self.root.glob("home-*"):
+            shutil.rmtree(old, ignore_errors=True)
         self.home = self.root / f"home-{next(self.numbers)}"
         self.home.mkdir()
         self.give_to_user(self.home)
-        for sandbox in sandboxes:
-            sandbox.finish()
-        for old in self.root.glob("home-*"):
-            if old != self.home:
-                shutil.rmtree(old, ignore_errors=True)
 
     def give_to_user(self, path):
         if self.has_users:
@@ -105,8 +109,8 @@ class Lab:
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         done = subprocess.run(([] if root else self.as_user) + words, capture_output=True,
-                              text=True, errors="replace", timeout=120,
-                              **{**self.options(env), **options})
+                              text=True, errors="replace",
+                              **{"timeout": 120, **self.options(env), **options})
         check_for_faults(done.stderr)
         return Result(done.returncode, done.stdout, done.stderr, None)
 

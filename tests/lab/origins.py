@@ -4,13 +4,21 @@ import contextlib
 import hashlib
 import http.server
 import os
+import select
 import socket
 import subprocess
 import threading
+import time
 
 from . import network
 
 Seen = collections.namedtuple("Seen", "method host target headers body tls address connection")
+
+
+def is_readable(endpoint, timeout):
+    poller = select.poll()
+    poller.register(endpoint, select.POLLIN)
+    return bool(poller.poll(timeout))
 
 
 class Listener:
@@ -23,14 +31,23 @@ class Listener:
         self.port = self.socket.getsockname()[1]
         self.handle = handle
         self.connections = 0
+        self.lock = threading.Lock()
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                connection, _ = self.socket.accept()
-                self.connections += 1
+        with contextlib.suppress(OSError, ValueError):
+            while is_readable(self.socket, None):
+                with self.lock:
+                    connection, _ = self.socket.accept()
+                    self.connections += 1
                 threading.Thread(target=self.run, args=[connection], daemon=True).start()
+
+    def reset(self):
+        """Forgets the connections so far, those that are still to be accepted too."""
+        while is_readable(self.socket, 0):
+            time.sleep(0.001)
+        with self.lock:
+            self.connections = 0
 
     def run(self, connection):
         connection.settimeout(200)
@@ -109,9 +126,9 @@ class Web:
         self.reset()
 
     def reset(self):
-        self.seen = []
         for listener in self.listeners:
-            listener.connections = 0
+            listener.reset()
+        self.seen = []
 
     @property
     def connections(self):
@@ -167,7 +184,10 @@ class Canary(Listener):
         threading.Thread(target=self.echo_datagrams, daemon=True).start()
 
     def reset(self):
-        self.connections = self.datagrams = 0
+        while is_readable(self.udp, 0):
+            time.sleep(0.001)
+        super().reset()
+        self.datagrams = 0
 
     def echo(self, connection):
         connection.sendall(self.GREETING)

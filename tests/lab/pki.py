@@ -15,6 +15,7 @@ PEM = serialization.Encoding.PEM
 class Authority:
     def __init__(self, directory, name):
         self.directory = directory
+        self.files = {}
         self.key = ec.generate_private_key(ec.SECP256R1())
         self.name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
@@ -41,7 +42,7 @@ class Authority:
             name = x509.DNSName(host)
         key = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "lab origin")])
-        path = self.directory / f"{uuid.uuid4()}.pem"
+        path = self.files[host, days] = self.directory / f"{uuid.uuid4()}.pem"
         path.write_bytes(
             self.sign(subject, key, days, [(x509.SubjectAlternativeName([name]), False)])
             + key.private_bytes(PEM, serialization.PrivateFormat.PKCS8,

@@ -100,12 +100,13 @@ class Sandbox:
         """A connection as a client makes it that ignores the proxy variables."""
         return self.connect(self.ask_dns(dns.query(host))[1], port)
 
-    def tls(self, connection, name):
+    def tls(self, connection, name, protocols=("http/1.1",)):
         """Shakes hands, trusting what the sandbox's tools trust, with strict checks."""
         if not self.context:
             self.context = ssl.create_default_context(cafile=self.bundle)
             self.context.verify_flags |= ssl.VERIFY_X509_STRICT
             self.context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
+        self.context.set_alpn_protocols(protocols)
         secure = self.context.wrap_socket(connection, server_hostname=name,
                                           suppress_ragged_eofs=False)
         self.sockets.append(secure)

@@ -53,11 +53,12 @@ class Server:
         assert head.status == 200, head.line
         return connection
 
-    def tls(self, connection, name):
+    def tls(self, connection, name, protocols=("http/1.1",)):
         """Shakes hands, trusting the lab's roots and what `postern ca` prints."""
         own = self.lab.execute("postern ca --state state").out
         context = ssl.create_default_context(cadata=own + self.lab.authority.pem.decode())
         context.verify_flags |= ssl.VERIFY_X509_STRICT
+        context.set_alpn_protocols(protocols)
         self.sockets.append(context.wrap_socket(connection, server_hostname=name))
         return self.sockets[-1]
 

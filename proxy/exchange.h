@@ -32,15 +32,18 @@ struct exchange {
     } state;
 
     struct connector connector;
+    const struct dialect *dialect;
     unsigned pool_epoch;
-    bool may_retry;
-    bool has_sent_all, is_half_closed, ends_cleanly;
+    bool may_retry, has_sent_all;
 
     struct arena arena; /* for the response */
-    struct scanner scanner;
     struct head response;
     struct body body;
     enum io ending; /* how the origin's stream ended, if that is what ended the exchange */
+
+    /* For HTTP/1 only. */
+    struct scanner scanner;
+    bool is_half_closed, ends_cleanly;
 };
 
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head);
@@ -54,7 +57,7 @@ bool exchange_open(struct exchange *exchange);
 bool exchange_has_room(struct exchange *exchange);
 void exchange_send(struct exchange *exchange, struct span data);
 void exchange_send_end(struct exchange *exchange, const struct fields *trailers);
-/* The client has closed its side, perhaps to cancel. The origin is told in the same way. */
+/* The client has closed its side, perhaps to cancel. The origin is told as nearly as it can be. */
 void exchange_half_close(struct exchange *exchange, bool clean);
 void exchange_flush(struct exchange *exchange);
 
@@ -64,3 +67,22 @@ bool exchange_is_uploading(struct exchange *exchange);
 /* `*data` is valid until the next call. */
 enum part exchange_receive(struct exchange *exchange, struct span *data);
 struct stream *exchange_take_stream(struct exchange *exchange);
+
+/* How an exchange speaks to its origin: HTTP/1.1 or HTTP/2. */
+struct dialect {
+    void (*send_head)(struct exchange *exchange);
+    bool (*has_room)(struct exchange *exchange);
+    void (*send)(struct exchange *exchange, struct span data);
+    void (*send_end)(struct exchange *exchange, const struct fields *trailers);
+    void (*half_close)(struct exchange *exchange, bool clean);
+    /* IO_OK once all has gone; IO_FAILED if the origin takes no more. */
+    enum io (*flush)(struct exchange *exchange);
+    enum part (*receive)(struct exchange *exchange, struct span *data);
+};
+
+extern const struct dialect HTTP1_DIALECT, HTTP2_DIALECT;
+
+/* For a dialect's `receive` to return. */
+enum part exchange_fail(struct exchange *exchange, enum reason reason, const char *detail);
+/* The origin is gone. The request is sent again if that is safe. */
+enum part exchange_lose_origin(struct exchange *exchange, const char *detail);

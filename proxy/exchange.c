@@ -1,0 +1,209 @@
+#include "proxy/exchange.h"
+
+#include "proxy/gate.h"
+
+/*
+ * An origin may close an idle connection just as a request sets out. One that cannot be sent again
+ * takes only a connection that is fresher than any origin's keep-alive time is likely to be.
+ */
+enum {
+    MAX_IDLE_WITHOUT_RETRY = 1000
+};
+
+void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
+{
+    *exchange = (struct exchange){request, head, .pool_epoch = request->sandbox->pool.epoch};
+}
+
+static bool is_reusable(struct exchange *exchange)
+{
+    return exchange->state == ENDED && exchange->has_sent_all && !exchange->is_half_closed &&
+           !exchange->response.closes &&
+           exchange->pool_epoch == exchange->request->sandbox->pool.epoch &&
+           exchange->dialect->flush(exchange) == IO_OK;
+}
+
+void exchange_clear(struct exchange *exchange)
+{
+    if (is_reusable(exchange)) {
+        pool_put(&exchange->request->sandbox->pool, &exchange->request->url,
+                 exchange->connector.upstream);
+        exchange->connector.upstream = (struct upstream){0};
+    }
+    connector_clear(&exchange->connector);
+    arena_free(&exchange->arena);
+    *exchange = (struct exchange){0};
+}
+
+static bool can_be_repeated(const struct head *head)
+{
+    static const char *const idempotent[] = {"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"};
+
+    for (size_t i = 0; head->framing == FRAMING_NONE && i < COUNT(idempotent); i++)
+        if (span_is(head->method, idempotent[i]))
+            return true;
+    return false;
+}
+
+static uint64_t size_of(const struct fields *fields)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < fields->count; i++)
+        bytes += fields->items[i].name.length + fields->items[i].value.length;
+    return bytes;
+}
+
+static void send_head(struct exchange *exchange)
+{
+    const struct head *head = exchange->head;
+
+    if (!request_charge(exchange->request, LIMIT_UPLOAD,
+                        head->method.length + head->target.length + size_of(&head->fields)))
+        return;
+    exchange->dialect =
+        stream_speaks_http2(exchange->connector.upstream.stream) ? &HTTP2_DIALECT : &HTTP1_DIALECT;
+    exchange->state = AWAITING_HEAD;
+    exchange->dialect->send_head(exchange);
+}
+
+static void try_pool(struct exchange *exchange)
+{
+    struct request *request = exchange->request;
+    bool repeatable = can_be_repeated(exchange->head);
+    struct pool_need need = {&request->url, request->lookup.addresses,
+                             connector_forwards(request) ? 0 : request->lookup.count,
+                             repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY,
+                             exchange->head->websocket};
+    struct upstream pooled = pool_take(&request->sandbox->pool, &need);
+
+    exchange->state = CONNECTING;
+    if (!pooled.stream)
+        return;
+    stream_move(pooled.stream, request->task);
+    exchange->connector.upstream = pooled;
+    exchange->may_retry = repeatable;
+    request->dialled = pooled.address;
+    send_head(exchange);
+}
+
+bool exchange_open(struct exchange *exchange)
+{
+    struct request *request = exchange->request;
+    enum security security = request->url.scheme != SCHEME_HTTPS ? NO_TLS
+                             : exchange->head->websocket         ? TLS_HTTP1
+                                                                 : TLS_ANY_HTTP;
+
+    if (exchange->state == AT_GATE && gate_pass(request) == GATE_OPEN)
+        try_pool(exchange);
+    if (exchange->state == CONNECTING && request->stage == STAGE_PASSED &&
+        connector_step(&exchange->connector, request, security) == IO_OK)
+        send_head(exchange);
+    return exchange->state >= AWAITING_HEAD;
+}
+
+bool exchange_has_room(struct exchange *exchange)
+{
+    return exchange->request->stage != STAGE_FAILED && exchange->dialect->has_room(exchange);
+}
+
+void exchange_send(struct exchange *exchange, struct span data)
+{
+    if (!request_charge(exchange->request, LIMIT_UPLOAD, data.length))
+        return;
+    exchange->dialect->send(exchange, data);
+    exchange->request->bytes_up += data.length;
+}
+
+void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
+{
+    if (!request_charge(exchange->request, LIMIT_UPLOAD, size_of(trailers)))
+        return;
+    exchange->dialect->send_end(exchange, trailers);
+    exchange->has_sent_all = true;
+}
+
+void exchange_half_close(struct exchange *exchange, bool clean)
+{
+    exchange->dialect->half_close(exchange, clean);
+}
+
+void exchange_flush(struct exchange *exchange)
+{
+    /* If this fails, the origin may still have answered early: reading will tell. */
+    exchange->dialect->flush(exchange);
+}
+
+bool exchange_is_uploading(struct exchange *exchange)
+{
+    enum io state = exchange->dialect->flush(exchange);
+
+    if ((state == IO_OK && exchange->has_sent_all) || exchange->head->framing == FRAMING_NONE)
+        return false;
+    if (state != IO_FAILED && exchange->response.status < 300 &&
+        exchange->response.framing != FRAMING_UNTIL_CLOSE &&
+        exchange->request->stage != STAGE_FAILED)
+        return true;
+    exchange_fail(exchange, REASON_ORIGIN_CLOSED, "it answered before the upload ended");
+    return false;
+}
+
+enum part exchange_fail(struct exchange *exchange, enum reason reason, const char *detail)
+{
+    request_fail(exchange->request, reason, 0, detail);
+    return PART_FAILED;
+}
+
+enum part exchange_lose_origin(struct exchange *exchange, const char *detail)
+{
+    if (!exchange->may_retry)
+        return exchange_fail(exchange, REASON_ORIGIN_CLOSED, detail);
+    exchange->may_retry = false;
+    connector_clear(&exchange->connector);
+    exchange->state = CONNECTING;
+    task_wake(exchange->request->task);
+    return PART_WAIT;
+}
+
+static enum part check_head(struct exchange *exchange)
+{
+    const struct head *response = &exchange->response;
+
+    if (response->status == 101 && !(response->websocket && exchange->head->websocket))
+        return exchange_fail(exchange, REASON_BAD_RESPONSE,
+                             "it switches to a protocol that was not offered");
+    if (response->status == 407 && connector_forwards(exchange->request))
+        return exchange_fail(exchange, REASON_PARENT_ERROR,
+                             "it answered 407, so check upstream.auth");
+    if (response->status == 407)
+        return exchange_fail(exchange, REASON_BAD_RESPONSE, "it asks for a proxy's credentials");
+    exchange->state = IN_BODY;
+    return PART_HEAD;
+}
+
+enum part exchange_receive(struct exchange *exchange, struct span *data)
+{
+    struct request *request = exchange->request;
+
+    if (request->stage == STAGE_FAILED)
+        return PART_FAILED;
+    enum part part =
+        exchange->state < AWAITING_HEAD ? PART_WAIT : exchange->dialect->receive(exchange, data);
+    if (part == PART_HEAD)
+        return check_head(exchange);
+    if (part == PART_DATA && !request_charge(request, LIMIT_DOWNLOAD, data->length))
+        return PART_FAILED;
+    if (part == PART_DATA)
+        request->bytes_down += data->length;
+    if (part == PART_END)
+        exchange->state = ENDED;
+    return part;
+}
+
+struct stream *exchange_take_stream(struct exchange *exchange)
+{
+    struct stream *stream = exchange->connector.upstream.stream;
+
+    exchange->connector.upstream.stream = NULL;
+    return stream;
+}

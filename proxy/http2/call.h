@@ -1,0 +1,34 @@
+/* One stream of a client's HTTP/2 connection: a request, its exchange, and the answer. */
+#pragma once
+
+#include "proxy/exchange.h"
+#include "proxy/http2/common.h"
+
+/* nghttp2's callbacks only fill this in. call_step() acts on it. */
+struct call {
+    nghttp2_session *session; /* borrowed */
+    int32_t id;
+    struct request *request;
+    TAILQ_ENTRY(call) link;
+
+    /* From the client. */
+    struct collector head, trailers;
+    struct buffer up; /* at most a window */
+    bool has_head, head_ends, has_ended;
+    bool has_sent_end, is_closed, was_reset;
+
+    bool has_begun, has_answered, has_reset;
+    bool counts_as_connection;
+    struct exchange exchange;
+    struct span down;
+    const struct fields *trailers_down; /* set once the answer's body has ended */
+    struct timer timer;
+};
+
+/* `tunnel` is where the connection was opened to. It must outlast the call. */
+struct call *call_new(struct client *client, nghttp2_session *session, int32_t id,
+                      const struct url *tunnel);
+/* True if it has given the session something new to send. */
+bool call_step(struct call *call, const struct url *tunnel);
+bool call_is_over(struct call *call);
+void call_free(struct call *call);

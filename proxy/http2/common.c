@@ -1,0 +1,198 @@
+#include "proxy/http2/common.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/http/parse.h"
+#include "proxy/http/write.h"
+
+static void take_pseudo_field(struct collector *collector, struct span name, struct span value)
+{
+    uint64_t status = 0;
+
+    if (span_is(name, ":method"))
+        collector->head.method = value;
+    else if (span_is(name, ":path"))
+        collector->head.target = value;
+    else if (span_is(name, ":scheme"))
+        collector->scheme = value;
+    else if (span_is(name, ":authority"))
+        collector->authority = value;
+    else if (span_is(name, ":status") && span_to_number(value, 999, &status) && status >= 100)
+        collector->head.status = (int)status;
+    else
+        collector->flaw = (struct flaw){400, "it has a pseudo-field that is not understood"};
+}
+
+int collector_add(struct collector *collector, struct arena *arena, struct span name,
+                  struct span value)
+{
+    struct fields *fields = &collector->head.fields;
+
+    collector->head.is_http2 = true;
+    collector->bytes += name.length + value.length + 4;
+    if (collector->bytes > HTTP_MAX_HEAD || fields->count == HTTP_MAX_FIELDS) {
+        collector->flaw = (struct flaw){431, "the head has over 64 KiB or 256 fields"};
+        return collector->bytes > 4 * HTTP_MAX_HEAD ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+    }
+    value.data = arena_copy(arena, value.data, value.length);
+    if (!parse_is_field_text(value))
+        collector->flaw = (struct flaw){400, "a field's value has a control character"};
+    else if (span_starts(name, ":"))
+        take_pseudo_field(collector, name, value);
+    else if (!http_is_token(name))
+        collector->flaw = (struct flaw){400, "a field's name is not a token"};
+    else
+        *ARENA_PUSH(arena, fields->items, fields->count) =
+            (struct field){field_classify(name),
+                           {arena_copy(arena, name.data, name.length), name.length},
+                           span_trim(value)};
+    return 0;
+}
+
+/* HTTP/2 may split Cookie, and HTTP/1 must not. */
+static void join_cookies(struct fields *fields, struct arena *arena)
+{
+    struct field *first = NULL;
+    struct buffer all = {0};
+
+    for (size_t i = 0; i < fields->count; i++) {
+        struct field *field = &fields->items[i];
+        if (!span_is(field->name, "cookie"))
+            continue;
+        buffer_format(&all, "%s%.*s", first ? "; " : "", SPAN_ARGS(field->value));
+        if (first)
+            field->kind = FIELD_HOP_BY_HOP;
+        else
+            first = field;
+    }
+    if (first)
+        first->value = span_of(arena_format(arena, "%s", buffer_text(&all)));
+    buffer_free(&all);
+}
+
+struct flaw collector_end_request(struct collector *collector, struct arena *arena, bool ends)
+{
+    struct head *head = &collector->head;
+    struct span host = {0};
+
+    if (head->method.length > HTTP_MAX_METHOD || !http_is_token(head->method)) {
+        head->method = head->target = (struct span){0};
+        return (struct flaw){400, "the method is not a token"};
+    }
+    if (collector->flaw.status)
+        return collector->flaw;
+    if (!span_is(collector->scheme, "https") || !head->target.length)
+        return (struct flaw){400, "the scheme must be https, and there must be a path"};
+    if (head->target.length > HTTP_MAX_START_LINE)
+        return (struct flaw){414, "the path is longer than 16 KiB"};
+    /* A Host that differs makes two of them, which is refused. */
+    fields_find(&head->fields, FIELD_HOST, &host);
+    if (collector->authority.length && !span_same_nocase(host, collector->authority))
+        *ARENA_PUSH(arena, head->fields.items, head->fields.count) =
+            (struct field){FIELD_HOST, span_of("host"), collector->authority};
+    join_cookies(&head->fields, arena);
+
+    struct flaw flaw = head_check_request(head);
+    if (!ends && !head->has_length)
+        head->framing = FRAMING_CHUNKED;
+    return flaw;
+}
+
+struct flaw collector_end_response(struct collector *collector, struct span method, bool ends)
+{
+    struct head *head = &collector->head;
+    struct flaw flaw = collector->flaw.status ? collector->flaw : head_check_response(head, method);
+
+    if (head->framing == FRAMING_UNTIL_CLOSE)
+        head->framing = ends ? FRAMING_NONE : FRAMING_CHUNKED;
+    head->closes = false;
+    return flaw;
+}
+
+static void add(struct outgoing *outgoing, struct span name, struct span value)
+{
+    *ARENA_PUSH(&outgoing->arena, outgoing->items, outgoing->count) =
+        (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length};
+}
+
+void outgoing_add(struct outgoing *outgoing, const char *name, struct span value)
+{
+    add(outgoing, span_of(name), value);
+}
+
+void outgoing_add_fields(struct outgoing *outgoing, const struct fields *fields,
+                         enum field_kind except)
+{
+    for (size_t i = 0; i < fields->count; i++)
+        if (field_is_forwarded(&fields->items[i]) && fields->items[i].kind != except)
+            add(outgoing, fields->items[i].name, fields->items[i].value);
+}
+
+void outgoing_end_head(struct outgoing *outgoing, const struct head *head)
+{
+    if (head->has_length)
+        outgoing_add(
+            outgoing, "content-length",
+            span_of(arena_format(&outgoing->arena, "%llu", (unsigned long long)head->length)));
+    outgoing_add(outgoing, "via", span_of(head_via(head)));
+}
+
+ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pending,
+                        const struct fields *trailers, uint8_t *out, size_t room, uint32_t *flags)
+{
+    struct span piece = span_first(*pending, room);
+    struct outgoing last = {0};
+
+    if (piece.length)
+        memcpy(out, piece.data, piece.length);
+    *pending = span_after(*pending, piece.length);
+    if (pending->length || !trailers)
+        return piece.length ? (ssize_t)piece.length : NGHTTP2_ERR_DEFERRED;
+    *flags |= NGHTTP2_DATA_FLAG_EOF;
+    outgoing_add_fields(&last, trailers, FIELD_HOST);
+    if (last.count && nghttp2_submit_trailer(session, id, last.items, last.count) == 0)
+        *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    arena_free(&last.arena);
+    return (ssize_t)piece.length;
+}
+
+bool session_feed(nghttp2_session *session, struct stream *stream)
+{
+    struct span bytes = buffer_span(&stream->in);
+    bool taken = !bytes.length ||
+                 nghttp2_session_mem_recv(session, (const uint8_t *)bytes.data, bytes.length) >= 0;
+
+    buffer_clear(&stream->in);
+    return taken;
+}
+
+bool session_drain(nghttp2_session *session, struct stream *stream)
+{
+    const uint8_t *bytes = NULL;
+    ssize_t count = 0;
+
+    while (stream_has_room(stream) && (count = nghttp2_session_mem_send(session, &bytes)) > 0)
+        buffer_add(&stream->out, bytes, (size_t)count);
+    return count >= 0;
+}
+
+/* nghttp2 would otherwise drop some such fields in silence. */
+static int on_invalid_field(nghttp2_session *session, const nghttp2_frame *frame,
+                            const uint8_t *name, size_t name_length, const uint8_t *value,
+                            size_t value_length, uint8_t flags, void *context)
+{
+    (void)session, (void)frame, (void)name, (void)name_length, (void)value, (void)value_length,
+        (void)flags, (void)context;
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+}
+
+nghttp2_session_callbacks *session_new_callbacks(void)
+{
+    nghttp2_session_callbacks *callbacks = NULL;
+
+    if (nghttp2_session_callbacks_new(&callbacks) != 0)
+        abort();
+    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_field);
+    return callbacks;
+}

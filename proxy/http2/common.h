@@ -1,0 +1,49 @@
+/* What both sides of HTTP/2 need: fields in and out, and moving a session's bytes. */
+#pragma once
+
+#include <nghttp2/nghttp2.h>
+
+#include "proxy/http/message.h"
+#include "proxy/io/stream.h"
+
+/* Gathers one block of fields, under the limits and the syntax of HTTP/1. A zeroed one is ready. */
+struct collector {
+    struct head head; /* with the pseudo-fields that it has a place for */
+    struct span scheme, authority;
+    size_t bytes;
+    struct flaw flaw;
+};
+
+/* Returns 0, or an error for nghttp2 if the peer goes on far beyond the limit. */
+int collector_add(struct collector *collector, struct arena *arena, struct span name,
+                  struct span value);
+/* Each makes the head what HTTP/1 would have given. `ends` says that no body follows. */
+struct flaw collector_end_request(struct collector *collector, struct arena *arena, bool ends);
+struct flaw collector_end_response(struct collector *collector, struct span method, bool ends);
+
+/* Fields to send. They point into the head and the arena, and nghttp2 copies them. */
+struct outgoing {
+    struct arena arena;
+    nghttp2_nv *items;
+    size_t count;
+};
+
+void outgoing_add(struct outgoing *outgoing, const char *name, struct span value);
+/* Adds those that are forwarded, but for one kind. */
+void outgoing_add_fields(struct outgoing *outgoing, const struct fields *fields,
+                         enum field_kind except);
+/* Adds Content-Length and Via. */
+void outgoing_end_head(struct outgoing *outgoing, const struct head *head);
+
+/*
+ * For a data provider: copies out of `pending`, and returns what the provider must. `trailers` is
+ * NULL until the body has ended.
+ */
+ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pending,
+                        const struct fields *trailers, uint8_t *out, size_t room, uint32_t *flags);
+/* Gives the session what the stream has read. False if the session has failed. */
+bool session_feed(nghttp2_session *session, struct stream *stream);
+/* Moves the session's output to the stream while there is room. False if the session has failed. */
+bool session_drain(nghttp2_session *session, struct stream *stream);
+/* Callbacks with what both sides set. The caller frees them. */
+nghttp2_session_callbacks *session_new_callbacks(void);

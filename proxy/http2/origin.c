@@ -1,0 +1,353 @@
+/*
+ * A connection carries one exchange at a time, as in HTTP/1.1. So one stalled stream holds up no
+ * other, every stream has its own checked address, and TCP can hold the origin back: the windows
+ * that we grant are huge, and the socket is read only when all that came before has been taken.
+ */
+#include "proxy/http2/origin.h"
+
+#include <stdlib.h>
+
+#include "proxy/exchange.h"
+#include "proxy/http/write.h"
+#include "proxy/http2/common.h"
+
+enum {
+    WINDOW = 1 << 30
+};
+
+/* One request and its response. */
+struct trip {
+    int32_t id; /* 0 between exchanges */
+    struct span method;
+    struct buffer up, down;
+    const struct fields *trailers_up; /* set once the request's body has ended */
+
+    struct collector block;
+    struct arena block_arena, interim_arena, arena;
+    struct head interim, response;
+    struct fields trailers;
+    bool has_interim, has_response, has_sent_end, has_ended, is_closed;
+    const char *flaw;
+};
+
+struct http2_origin {
+    nghttp2_session *session;
+    struct trip trip;
+    bool is_broken;
+};
+
+static void end_trip(struct trip *trip)
+{
+    buffer_free(&trip->up);
+    buffer_free(&trip->down);
+    arena_free(&trip->block_arena);
+    arena_free(&trip->interim_arena);
+    arena_free(&trip->arena);
+    *trip = (struct trip){0};
+}
+
+/* NULL unless the stream is the current one. */
+static struct trip *trip_for(void *context, int32_t id)
+{
+    struct http2_origin *origin = context;
+
+    return id && id == origin->trip.id ? &origin->trip : NULL;
+}
+
+static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                    size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
+                    void *context)
+{
+    struct trip *trip = trip_for(context, frame->hd.stream_id);
+
+    (void)session, (void)flags;
+    return trip ? collector_add(&trip->block, &trip->block_arena,
+                                (struct span){(const char *)name, name_length},
+                                (struct span){(const char *)value, value_length})
+                : 0;
+}
+
+static void keep_block(struct trip *trip, struct arena *arena)
+{
+    arena_free(arena);
+    *arena = trip->block_arena;
+    trip->block_arena = (struct arena){0};
+}
+
+static void end_block(struct trip *trip, bool ends)
+{
+    struct flaw flaw = trip->has_response
+                           ? trip->block.flaw
+                           : collector_end_response(&trip->block, trip->method, ends);
+
+    if (flaw.status) {
+        trip->flaw = flaw.text;
+    } else if (trip->has_response) {
+        trip->trailers = trip->block.head.fields;
+    } else if (trip->block.head.status >= 200) {
+        trip->response = trip->block.head;
+        trip->has_response = true;
+        keep_block(trip, &trip->arena);
+    } else if (!trip->has_interim) { /* of several that come at once, the first is enough */
+        trip->interim = trip->block.head;
+        trip->has_interim = true;
+        keep_block(trip, &trip->interim_arena);
+    } else {
+        arena_free(&trip->block_arena);
+    }
+    trip->block = (struct collector){0};
+}
+
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    struct trip *trip = trip_for(context, frame->hd.stream_id);
+    bool ends = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+
+    (void)session;
+    if (trip && frame->hd.type == NGHTTP2_HEADERS)
+        end_block(trip, ends);
+    if (trip && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
+        trip->has_ended = ends;
+    return 0;
+}
+
+static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    struct trip *trip = trip_for(context, frame->hd.stream_id);
+
+    (void)session;
+    if (trip && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
+        trip->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    return 0;
+}
+
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
+                   size_t length, void *context)
+{
+    struct trip *trip = trip_for(context, id);
+
+    (void)session, (void)flags;
+    if (trip && trip->response.framing != FRAMING_NONE)
+        buffer_add(&trip->down, data, length);
+    return 0;
+}
+
+static int on_close(nghttp2_session *session, int32_t id, uint32_t error, void *context)
+{
+    struct trip *trip = trip_for(context, id);
+
+    (void)session, (void)error;
+    if (trip)
+        trip->is_closed = true;
+    return 0;
+}
+
+static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
+                       uint32_t *flags, nghttp2_data_source *source, void *context)
+{
+    struct trip *trip = trip_for(context, id);
+
+    (void)source;
+    if (!trip)
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    struct span pending = buffer_span(&trip->up);
+    ssize_t count = session_provide(session, id, &pending, trip->trailers_up, out, room, flags);
+    buffer_consume(&trip->up, count > 0 ? (size_t)count : 0);
+    return count;
+}
+
+static struct http2_origin *origin_new(void)
+{
+    static const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, WINDOW}};
+    struct http2_origin *origin = memory_new(sizeof(*origin));
+    nghttp2_session_callbacks *callbacks = session_new_callbacks();
+
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
+    if (nghttp2_session_client_new(&origin->session, callbacks, origin) != 0)
+        abort();
+    nghttp2_session_callbacks_del(callbacks);
+    nghttp2_submit_settings(origin->session, NGHTTP2_FLAG_NONE, settings, COUNT(settings));
+    nghttp2_session_set_local_window_size(origin->session, NGHTTP2_FLAG_NONE, 0, WINDOW);
+    return origin;
+}
+
+void http2_origin_free(struct http2_origin *origin)
+{
+    if (!origin)
+        return;
+    nghttp2_session_del(origin->session);
+    end_trip(&origin->trip);
+    free(origin);
+}
+
+/* Reads once, and sends what that calls for. */
+static enum io converse(struct http2_origin *origin, struct stream *stream)
+{
+    enum io state = origin->is_broken ? IO_FAILED : stream_fill(stream);
+
+    if (state == IO_OK)
+        origin->is_broken =
+            !session_feed(origin->session, stream) || !session_drain(origin->session, stream);
+    stream_flush(stream);
+    return state;
+}
+
+bool http2_origin_idle(struct http2_origin *origin, struct stream *stream)
+{
+    enum io state = IO_OK;
+
+    end_trip(&origin->trip);
+    while (state == IO_OK)
+        state = converse(origin, stream);
+    return state == IO_WAIT && nghttp2_session_check_request_allowed(origin->session);
+}
+
+static bool accepts_trailers(const struct head *head)
+{
+    for (size_t i = 0; i < head->fields.count; i++)
+        if (span_is_nocase(head->fields.items[i].name, "te") &&
+            span_contains_nocase(head->fields.items[i].value, "trailers"))
+            return true;
+    return false;
+}
+
+static void send_head(struct exchange *exchange)
+{
+    struct upstream *upstream = &exchange->connector.upstream;
+    const struct head *head = exchange->head;
+    const struct url *url = &exchange->request->url;
+    struct outgoing fields = {0};
+    char authority[AUTHORITY_TEXT];
+    uint64_t forwards = 0;
+    bool counts_down = http_max_forwards(head, &forwards);
+
+    if (!upstream->http2)
+        upstream->http2 = origin_new();
+    outgoing_add(&fields, ":method", head->method);
+    outgoing_add(&fields, ":scheme", span_of("https"));
+    outgoing_add(&fields, ":authority", span_of(http_authority(url, authority)));
+    outgoing_add(&fields, ":path",
+                 span_of(arena_format(&fields.arena, "%.*s%.*s", SPAN_ARGS(url->path),
+                                      SPAN_ARGS(url->query))));
+    outgoing_add_fields(&fields, &head->fields, counts_down ? FIELD_MAX_FORWARDS : FIELD_HOST);
+    if (counts_down)
+        outgoing_add(
+            &fields, "max-forwards",
+            span_of(arena_format(&fields.arena, "%llu", (unsigned long long)forwards - 1)));
+    if (accepts_trailers(head)) /* gRPC insists on it */
+        outgoing_add(&fields, "te", span_of("trailers"));
+    outgoing_end_head(&fields, head);
+
+    struct trip *trip = &upstream->http2->trip;
+    trip->method = head->method;
+    trip->id = nghttp2_submit_request(
+        upstream->http2->session, NULL, fields.items, fields.count,
+        head->framing == FRAMING_NONE ? NULL : &(nghttp2_data_provider){.read_callback = provide},
+        NULL);
+    trip->is_closed = trip->id < 0;
+    arena_free(&fields.arena);
+}
+
+static enum io flush(struct exchange *exchange)
+{
+    struct http2_origin *origin = exchange->connector.upstream.http2;
+    struct stream *stream = exchange->connector.upstream.stream;
+    struct trip *trip = &origin->trip;
+
+    /* After an early answer nobody calls receive(), but the origin's windows must still be heard.
+     */
+    for (enum io state = IO_OK;
+         exchange->state == ENDED && !trip->has_sent_end && state == IO_OK;) {
+        state = converse(origin, stream);
+        trip->is_closed |= state != IO_OK && state != IO_WAIT;
+        if (state == IO_OK)
+            task_wake(exchange->request->task);
+    }
+    origin->is_broken = origin->is_broken || !session_drain(origin->session, stream);
+    enum io state = stream_flush(stream);
+    if (state == IO_FAILED || trip->has_sent_end)
+        return state;
+    return origin->is_broken || trip->is_closed ? IO_FAILED : IO_WAIT;
+}
+
+static bool has_room(struct exchange *exchange)
+{
+    const struct buffer *up = &exchange->connector.upstream.http2->trip.up;
+
+    if (buffer_length(up) >= STREAM_MAX_BACKLOG)
+        flush(exchange);
+    return buffer_length(up) < STREAM_MAX_BACKLOG;
+}
+
+static void send_data(struct exchange *exchange, struct span data)
+{
+    struct http2_origin *origin = exchange->connector.upstream.http2;
+
+    buffer_add_span(&origin->trip.up, data);
+    nghttp2_session_resume_data(origin->session, origin->trip.id);
+}
+
+/* The trailers last as long as the request. */
+static void send_end(struct exchange *exchange, const struct fields *trailers)
+{
+    exchange->connector.upstream.http2->trip.trailers_up = trailers;
+    send_data(exchange, (struct span){0});
+}
+
+/* HTTP/2 has no such thing, and over TLS it nearly always means that the client has given up. */
+static void half_close(struct exchange *exchange, bool clean)
+{
+    (void)clean;
+    if (exchange->state != ENDED)
+        exchange_fail(exchange, REASON_CLIENT_CLOSED, NULL);
+}
+
+static enum part next_part(struct exchange *exchange, struct trip *trip, struct span *data)
+{
+    exchange->may_retry &= !trip->has_interim && !trip->has_response;
+    if (trip->flaw)
+        return exchange_fail(exchange, REASON_BAD_RESPONSE, trip->flaw);
+    if (trip->has_interim) {
+        trip->has_interim = false;
+        exchange->response = trip->interim;
+        return PART_INTERIM;
+    }
+    if (trip->has_response && exchange->state == AWAITING_HEAD) {
+        exchange->response = trip->response;
+        return PART_HEAD;
+    }
+    *data = buffer_span(&trip->down);
+    buffer_clear(&trip->down);
+    exchange->body.trailers = trip->trailers;
+    return data->length ? PART_DATA : trip->has_ended ? PART_END : PART_WAIT;
+}
+
+static enum part receive(struct exchange *exchange, struct span *data)
+{
+    struct http2_origin *origin = exchange->connector.upstream.http2;
+    struct stream *stream = exchange->connector.upstream.stream;
+    struct trip *trip = &origin->trip;
+    enum io state = IO_OK;
+
+    while (state == IO_OK) {
+        enum part part = next_part(exchange, trip, data);
+        if (part != PART_WAIT)
+            return part;
+        if (trip->is_closed)
+            return exchange_lose_origin(exchange, "the HTTP/2 stream was reset");
+        size_t unsent = buffer_length(&trip->up);
+        state = converse(origin, stream);
+        if (buffer_length(&trip->up) < unsent) /* a window has opened */
+            task_wake(exchange->request->task);
+    }
+    buffer_free(&trip->down);
+    return state == IO_WAIT ? PART_WAIT : exchange_lose_origin(exchange, stream->problem);
+}
+
+const struct dialect HTTP2_DIALECT = {send_head,  has_room, send_data, send_end,
+                                      half_close, flush,    receive};

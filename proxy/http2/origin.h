@@ -1,0 +1,11 @@
+/* An HTTP/2 connection to an origin. Exchanges reach it through HTTP2_DIALECT. */
+#pragma once
+
+#include "proxy/io/stream.h"
+
+struct http2_origin;
+
+/* Between exchanges: answers what the origin sends unasked. False if it cannot be used again. */
+bool http2_origin_idle(struct http2_origin *origin, struct stream *stream);
+/* NULL is fine. */
+void http2_origin_free(struct http2_origin *origin);

@@ -1,0 +1,260 @@
+/*
+ * Each stream is a call, and passes the gate on its own. A stream's window opens again only as its
+ * bytes go on to the origin, and a response is read only as fast as the client's window takes it.
+ */
+#include "proxy/http2/server.h"
+
+#include <stdlib.h>
+
+#include "proxy/http2/call.h"
+
+enum {
+    MAX_STREAMS = 100,
+    STREAM_WINDOW = 128 * 1024,
+    /* More than all streams' together, so that stalled ones never hold up the rest. */
+    CONNECTION_WINDOW = (MAX_STREAMS + 1) * STREAM_WINDOW,
+    MAX_RESETS = 1000, /* in one period, whichever side sends them */
+    RESET_PERIOD = 10000,
+};
+
+struct server {
+    struct client *client;
+    struct url tunnel;
+    nghttp2_session *session;
+    TAILQ_HEAD(, call) calls;
+    bool has_served, is_leaving;
+    size_t resets;
+    int64_t resets_since;
+};
+
+static struct call *call_of(nghttp2_session *session, int32_t id)
+{
+    return nghttp2_session_get_stream_user_data(session, id);
+}
+
+static bool is_message(const nghttp2_frame *frame)
+{
+    return frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
+}
+
+static int on_begin_fields(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    struct server *server = context;
+
+    if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
+        return 0;
+    struct call *call = call_new(server->client, session, frame->hd.stream_id, &server->tunnel);
+    TAILQ_INSERT_TAIL(&server->calls, call, link);
+    server->has_served = true;
+    timer_stop(&server->client->timer);
+    return nghttp2_session_set_stream_user_data(session, call->id, call);
+}
+
+static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                    size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
+                    void *context)
+{
+    struct call *call = call_of(session, frame->hd.stream_id);
+
+    (void)flags, (void)context;
+    return call ? collector_add(call->has_head ? &call->trailers : &call->head,
+                                &call->request->arena,
+                                (struct span){(const char *)name, name_length},
+                                (struct span){(const char *)value, value_length})
+                : 0;
+}
+
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    struct call *call = is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
+
+    (void)context;
+    if (!call)
+        return 0;
+    call->has_ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    if (!call->has_head)
+        call->head_ends = call->has_ended;
+    call->has_head = true;
+    return 0;
+}
+
+static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    struct call *call = is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
+
+    (void)context;
+    if (call)
+        call->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    return 0;
+}
+
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
+                   size_t length, void *context)
+{
+    struct call *call = call_of(session, id);
+
+    (void)flags, (void)context;
+    if (call)
+        buffer_add(&call->up, data, length);
+    else
+        nghttp2_session_consume(session, id, length);
+    return 0;
+}
+
+static int on_close(nghttp2_session *session, int32_t id, uint32_t error, void *context)
+{
+    struct server *server = context;
+    struct call *call = call_of(session, id);
+    int64_t now = server->client->task.loop->now;
+
+    if (!call)
+        return 0;
+    call->is_closed = true;
+    call->was_reset = error || !call->has_sent_end;
+    if (now - server->resets_since > RESET_PERIOD) {
+        server->resets_since = now;
+        server->resets = 0;
+    }
+    server->resets += call->was_reset;
+    return server->resets > MAX_RESETS ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+}
+
+static void end_call(struct server *server, struct call *call)
+{
+    TAILQ_REMOVE(&server->calls, call, link);
+    call_free(call);
+    if (TAILQ_EMPTY(&server->calls))
+        client_set_timeout(server->client, TIMEOUT_KEEPALIVE);
+}
+
+/* Goes round the calls and the session until nothing moves. False if the session has failed. */
+static bool run_calls(struct server *server)
+{
+    struct stream *stream = server->client->stream;
+
+    for (bool moved = true; moved;) {
+        uint64_t before =
+            stream->sent + buffer_length(&stream->out) + buffer_length(&stream->sealed);
+        moved = false;
+        for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
+            next = TAILQ_NEXT(call, link);
+            moved |= call_step(call, &server->tunnel);
+            if (call_is_over(call))
+                end_call(server, call);
+        }
+        if (!session_drain(server->session, stream))
+            return false;
+        /* What was sent may have closed a stream, or emptied a call. */
+        moved |=
+            before != stream->sent + buffer_length(&stream->out) + buffer_length(&stream->sealed);
+    }
+    return true;
+}
+
+/* A call whose stream has closed may still be passing its body to the origin. */
+static bool is_finished(const struct server *server)
+{
+    const struct call *call;
+
+    TAILQ_FOREACH (call, &server->calls, link)
+        if (call->is_closed)
+            return false;
+    return (server->is_leaving && TAILQ_EMPTY(&server->calls)) ||
+           (!nghttp2_session_want_read(server->session) &&
+            !nghttp2_session_want_write(server->session));
+}
+
+/* A call that has timed out ends with a reset, which a client that reads nothing would never take.
+ */
+static bool is_stuck(const struct server *server, enum io sending)
+{
+    const struct call *call;
+
+    TAILQ_FOREACH (call, &server->calls, link)
+        if (timer_expired(&call->timer) && (sending == IO_WAIT || !call->has_head))
+            return true;
+    return false;
+}
+
+static enum step step_server(struct client *client)
+{
+    struct server *server = client->state;
+    struct stream *stream = client->stream;
+    enum io state = IO_OK;
+
+    if (!server->is_leaving &&
+        (timer_expired(&client->timer) || (client->sandbox->is_draining && server->has_served))) {
+        server->is_leaving = true;
+        nghttp2_submit_goaway(server->session, NGHTTP2_FLAG_NONE,
+                              nghttp2_session_get_last_proc_stream_id(server->session),
+                              NGHTTP2_NO_ERROR, NULL, 0);
+    }
+    while (state == IO_OK) {
+        state = stream_has_room(stream) ? stream_fill(stream) : IO_WAIT;
+        if (!session_feed(server->session, stream) || !run_calls(server))
+            return client_abort(client);
+    }
+    enum io sending = stream_flush(stream);
+    if (sending == IO_FAILED || state != IO_WAIT)
+        return STEP_DONE;
+    if (is_stuck(server, sending))
+        return client_abort(client);
+    return is_finished(server) ? client_close(client, true) : STEP_WAIT;
+}
+
+static void free_server(void *state)
+{
+    struct server *server = state;
+
+    for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        call_free(call);
+    }
+    if (!server->has_served)
+        request_note_unused(server->client, &server->tunnel);
+    nghttp2_session_del(server->session);
+    free(server);
+}
+
+static void open_session(struct server *server)
+{
+    static const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS},
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
+        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_MAX_HEAD}};
+    nghttp2_session_callbacks *callbacks = session_new_callbacks();
+    nghttp2_option *options = NULL;
+
+    if (nghttp2_option_new(&options) != 0)
+        abort();
+    nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_fields);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
+    if (nghttp2_session_server_new2(&server->session, callbacks, server, options) != 0)
+        abort();
+    nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
+    nghttp2_submit_settings(server->session, NGHTTP2_FLAG_NONE, settings, COUNT(settings));
+    /* It is refilled only once half is used, so it must be twice what may be held. */
+    nghttp2_session_set_local_window_size(server->session, NGHTTP2_FLAG_NONE, 0,
+                                          2 * CONNECTION_WINDOW);
+}
+
+enum step http2_server_enter(struct client *client, const struct url *tunnel)
+{
+    static const struct phase serving = {step_server, free_server};
+    struct server *server = memory_new(sizeof(*server));
+
+    server->client = client;
+    server->tunnel = *tunnel;
+    TAILQ_INIT(&server->calls);
+    open_session(server);
+    client_enter(client, &serving, server);
+    client_set_timeout(client, TIMEOUT_REQUEST);
+    return STEP_AGAIN;
+}

@@ -1,0 +1,217 @@
+"""HTTP/2 under inspection, towards clients and towards origins, in every mix with HTTP/1.1."""
+import hashlib
+import random
+import re
+import threading
+import time
+
+import pytest
+
+from lab import http2, wire
+from lab.sandbox import wait_for
+
+DATA = random.Random(3).randbytes(3 << 20)
+
+
+def connect(gate, port=443):
+    return http2.Peer(gate.tls(gate.tunnel("a.test", port), "a.test", ["h2"]))
+
+
+def echo(peer, number):
+    """Answers with the request's body, and its fields and trailers as trailers."""
+    request = peer.result(number)
+    peer.h2.send_headers(number, [(":status", "200")])
+    peer.send(number, bytes(request["body"]))
+    peer.h2.send_headers(number, [("got-" + name.lstrip(":"), value) for head in request["heads"]
+                                  for name, value in head], end_stream=True)
+
+
+def test_every_stream_is_judged(lab):
+    box = lab.sandbox("--allow", "https://a.test/open/**", "--allow", "b.test")
+    peer = connect(box)
+    asked = [(peer.ask("/open/1"), 200), (peer.ask("/shut"), 403), (peer.ask("/open/../x"), 403),
+             (peer.ask("/open/2", "A.test."), 200), (peer.ask("/open/3", "b.test"), 403),
+             (peer.ask("/open/4", fields=[("host", "b.test")]), 400),
+             (peer.ask("/open/5", "a.test@b.test"), 400), (peer.ask("/open/6", "[a.test]"), 400),
+             (peer.ask("/open/7", "bad.test%00.a.test"), 400),
+             (peer.ask("/open/8", scheme="http"), 400),
+             (peer.ask("/open/9", fields=[("x", "a")] * 300), 431)]
+    assert [peer.status(number) for number, _ in asked] == [status for _, status in asked]
+    assert b"fix: add --allow 'https://a.test/shut'" in peer.streams[3]["body"]
+    assert sorted(lab.web.targets) == ["/open/1", "/open/2"]
+    assert len(box.stop().find(event="request")) == len(asked)
+
+
+@pytest.mark.parametrize("options", [
+    {"path": "/ HTTP/1.1\r\nX: y"}, {"path": "/a b"}, {"path": "/", "method": "GET /x"},
+    {"path": "/", "fields": [("x", "a\r\nhost: b.test")]}, {"path": "/", "fields": [("x y", "a")]},
+    {"path": "/", "fields": [("transfer-encoding", "chunked")]},
+    {"path": "/", "fields": [("content-length", "5")]}, {"path": "http://b.test/"}], ids=str)
+def test_what_would_mean_something_else_in_http1_never_reaches_the_origin(lab, options):
+    box = lab.sandbox("--allow", "*", "--inspect-all")
+    peer = connect(box)
+    assert peer.status(peer.ask(**options)) in (400, None) and not lab.web.connections
+    assert peer.status(peer.ask("/")) == 200
+    assert box.stop().one(verdict="deny")["reason"] == "bad-request"
+
+
+def test_a_body_longer_than_its_length_is_not_passed_on(lab):
+    box = lab.sandbox("--allow", "https://a.test/**")
+    peer = connect(box)
+    number = peer.ask("/", method="POST", fields=[("content-length", "1")], end=False)
+    peer.send(number, b"x" + wire.request("/smuggled", "a.test"), end=True)
+    assert peer.result(number)["reset"]
+    box.stop()
+    assert "/smuggled" not in lab.web.targets
+
+
+def test_an_http1_origin_gets_joined_cookies_and_a_chunked_body(lab):
+    peer = connect(lab.sandbox("--allow", "https://a.test/**"))
+    number = peer.ask("/?q", method="PUT", fields=[("cookie", "a=1"), ("cookie", "b=2")], end=False)
+    peer.send(number, DATA, end=True)
+    assert peer.result(number)["body"].decode() == hashlib.sha256(DATA).hexdigest()
+    seen, = lab.web.seen
+    assert (seen.target, seen.headers.get_all("Cookie"), seen.headers["Via"]) == (
+        "/?q", ["a=1; b=2"], "2 postern")
+
+
+def test_bodies_and_trailers_pass_between_two_http2_peers_on_one_origin_connection(lab):
+    origin = http2.origin(lab, echo)
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)
+    for _ in range(2):
+        number = peer.ask("/x", "a.test", "POST", [("te", "trailers")], end=False)
+        peer.send(number, DATA)
+        peer.h2.send_headers(number, [("sum", "1")], end_stream=True)
+        peer.flush()
+        result = peer.result(number)
+        assert result["body"] == DATA and dict(result["heads"][1]).items() >= {
+            "got-path": "/x", "got-te": "trailers", "got-sum": "1",
+            "got-authority": f"a.test:{origin.port}"}.items()
+    assert origin.connections == 1
+
+
+@pytest.mark.parametrize("version", ["--http1.0", "--http1.1", "--http2"])
+def test_curl_reaches_an_origin_that_speaks_only_http2(lab, version):
+    def answer(peer, number):
+        if dict(peer.streams[number]["heads"][0])[":path"] == "/empty":
+            peer.h2.send_headers(number, [(":status", "200")], end_stream=True)
+            return
+        peer.h2.send_headers(number, [(":status", "100")])
+        peer.flush()
+        echo(peer, number)
+
+    url = f"https://a.test:{http2.origin(lab, answer).port}"
+    lab.write("data", DATA)
+    result = lab.run(f"curl -fsS {version} {url}/empty {url}/empty && "
+                     f"curl -fsS {version} -T data -o back {url}/", "--allow", f"{url}/**")
+    assert result.status == 0 and (lab.home / "back").read_bytes() == DATA, result.err
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_a_stream_that_the_origin_resets_is_seen_cut(lab, version):
+    def answer(peer, number):
+        peer.h2.send_headers(number, [(":status", "200")])
+        peer.send(number, b"half")
+        peer.h2.reset_stream(number)
+
+    url = f"https://a.test:{http2.origin(lab, answer).port}"
+    result = lab.run(["curl", "-s", version, url], "--allow", f"{url}/**")
+    assert result.status in (18, 56, 92)
+    assert result.log.end(event="request")["reason"] == "origin-closed"
+
+
+def test_an_origin_connection_that_has_said_goodbye_is_not_used_again(lab):
+    def answer(peer, number):
+        echo(peer, number)
+        peer.h2.close_connection()
+        peer.flush()
+        peer.is_closed = wire.read_all(peer.socket) is not None
+
+    origin = http2.origin(lab, answer)
+    box = lab.sandbox("--allow", f"https://a.test:{origin.port}/**")
+    peer = connect(box, origin.port)
+    assert [peer.status(peer.ask("/")) for _ in range(3)] == [200] * 3 and origin.connections == 3
+
+
+def test_a_stream_that_is_not_read_holds_back_its_origin_and_no_other_stream(lab):
+    progress = []
+
+    def serve(connection):
+        if "/small" in wire.read_head(connection).line:
+            return connection.sendall(wire.response())
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        for _ in range(40):
+            connection.sendall(DATA)
+            progress.append(1)
+
+    port = lab.origin(serve, tls=True).port
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{port}/**"), port)
+    peer.withheld.add(peer.ask("/large"))
+    peer.until(lambda: len(peer.streams[1]["body"]) == 65535)
+    time.sleep(0.5)
+    assert peer.status(peer.ask("/small")) == 200 and len(progress) < 20
+
+
+def test_an_origin_that_does_not_read_closes_that_streams_window_only(lab):
+    release = threading.Event()
+    port = lab.origin(lambda c: c.sendall(wire.response()) if "GET" in wire.read_head(c).line
+                      else release.wait(20), tls=True).port
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{port}/**"), port)
+    number = peer.ask("/", method="PUT", end=False)
+    peer.socket.settimeout(1)
+    with pytest.raises(TimeoutError):
+        for _ in range(40):
+            peer.send(number, DATA)
+    peer.socket.settimeout(20)
+    assert peer.status(peer.ask("/")) == 200
+    release.set()
+
+
+def test_a_cancelled_stream_closes_its_origin_and_a_flood_of_them_the_connection(lab):
+    got = []
+    port = lab.origin(lambda c: (got.append(wire.read_head(c)), got.append(c.recv(1))), True).port
+    box = lab.sandbox("--allow", f"https://a.test:{port}/open")
+    peer = connect(box, port)
+    number = peer.ask("/open")
+    wait_for(lambda: got)
+    peer.h2.reset_stream(number)
+    peer.flush()
+    assert wait_for(lambda: got[1:]) == [b""]
+    with pytest.raises(OSError):
+        for _ in range(5000):
+            peer.h2.reset_stream(peer.ask("/shut", end=False))
+        while not peer.is_closed:
+            peer.pump()
+        raise ConnectionError
+    assert box.stop().find(verdict="deny").total() < 2500
+
+
+def test_streams_count_against_the_limit_on_connections_and_time_out_alone(lab):
+    port = lab.origin(lambda connection: wire.read_all(connection), tls=True).port
+    box = lab.sandbox("--allow", f"https://a.test:{port}/**",
+                      policy="limits: {connections: 3}\ntimeouts: {response: 500ms}")
+    peer = connect(box, port)
+    numbers = [peer.ask("/") for _ in range(5)]
+    assert [peer.status(number) for number in numbers] == [504] * 3 + [429] * 2
+
+
+def test_a_reload_and_a_drain_end_streams_as_they_do_requests(lab):
+    go = threading.Event()
+    origin = lab.origin(lambda c: (wire.read_head(c), go.wait(20), c.sendall(wire.response())), True)
+    rule = f"https://a.test:{origin.port}"
+    server = lab.server(policy=f"allow: ['{rule}/**']")
+    peer = connect(server, origin.port)
+    _, cut = peer.ask("/kept"), peer.ask("/cut")
+    wait_for(lambda: origin.connections == 2)
+    assert server.reload(f"allow: ['{rule}/kept']").status == 0 and peer.status(cut) == 403
+    server.process.terminate()
+    wait_for(lambda: server.page("/readyz")[0] == 503)
+    go.set()
+    assert b"ok" in wire.read_all(peer.socket)
+    assert "reason" not in server.stop().end(path="/kept")
+
+
+def test_h2load(lab):
+    result = lab.run("h2load -n 2000 -c 4 -m 20 https://a.test/", "--allow", "https://a.test/**")
+    assert re.search(r"Application protocol: h2.*2000 succeeded.*2000 2xx", result.out, re.S)
+    assert len(result.log.find(event="end", status=200)) == len(lab.web.seen) == 2000
