@@ -10,6 +10,7 @@
 #include "manager/capture.h"
 #include "manager/naming.h"
 #include "manager/run_service.h"
+#include "manager/state.h"
 #include "manager/trust.h"
 
 struct run {
@@ -71,6 +72,7 @@ static void hide_logs(struct run *run, const struct environment *inside)
         hide(run, run->log.path);
     if (log_reserve_state_directory(state, &ignored))
         hide(run, state);
+    hide(run, STATE_FOR_ROOT);
     if (home && run->plan.account)
         hide(run, arena_format(&run->arena, "%s/" LOG_STATE_IN_HOME, home));
 }
@@ -126,8 +128,9 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
     int *descriptors = arena_new(&run->arena, run->doors.count * sizeof(int));
     struct run_job job = {&run->doors, run->options->is_quiet};
     struct proxy_plan plan = {
-        &commons,    run->options->policy, &run->log,           run->options->command[0],
-        descriptors, run->doors.count,     .work = run_service, .job = &job};
+        &commons,    run->options->policy, &run->log,    run->options->command[0],
+        descriptors, run->doors.count,     .workers = 1, .work = run_service,
+        .job = &job};
 
     for (size_t i = 0; i < run->doors.count; i++)
         descriptors[i] = run->doors.items[i].fd;

@@ -35,6 +35,7 @@ struct server {
     struct endpoint *endpoints; /* the listeners', and then the metrics' */
     int *listeners;
     size_t listener_count;
+    int metrics_listener; /* the last of them, or -1 */
     const char *control_path;
     int control, signals;
 
@@ -125,6 +126,7 @@ static bool open_listeners(struct server *server, struct error *error)
         if (server->listeners[i] < 0)
             return error_system(error, "listen on %s",
                                 endpoint_format(&server->endpoints[i], text));
+        server->metrics_listener = i < options->listener_count ? -1 : server->listeners[i];
         server->listener_count++;
     }
     return true;
@@ -167,8 +169,7 @@ static bool start_proxy(struct server *server, struct error *error)
                               .listeners = server->endpoints,
                               .listener_count = server->listener_count,
                               .meters = {PTHREAD_MUTEX_INITIALIZER}};
-    struct serve_job job = {server->listeners, options->listener_count,
-                            options->metrics.port ? server->listeners[options->listener_count] : -1,
+    struct serve_job job = {server->listeners, options->listener_count, server->metrics_listener,
                             server->history, &options->sources};
     struct proxy_plan plan = {&commons,
                               server->policy,

@@ -1,6 +1,7 @@
 #include "manager/serve_service.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -19,7 +20,10 @@ struct foreman {
     struct loop loop;
     struct journal journal;
     struct crew *crew;
-    struct metrics *metrics; /* may be NULL */
+    struct metrics *metrics;     /* may be NULL */
+    struct record reload_record; /* written again until it gets through */
+    char digest[SHA256_TEXT];
+    struct receipt receipt;
     int drain_time;
     int64_t drain_deadline; /* 0 until it drains */
     bool is_done;
@@ -28,6 +32,14 @@ struct foreman {
     struct watch channel;
     struct timer tick;
 };
+
+static void log_reload(struct foreman *foreman)
+{
+    receipt_cancel(&foreman->receipt);
+    journal_add_awaited(&foreman->journal, &foreman->reload_record, &foreman->receipt,
+                        &foreman->task);
+    journal_submit(&foreman->journal);
+}
 
 static bool reload(struct foreman *foreman, int snapshot_fd, struct error *error)
 {
@@ -42,10 +54,10 @@ static bool reload(struct foreman *foreman, int snapshot_fd, struct error *error
     if (!policy)
         return false;
 
-    struct record record = service_policy_record(EVENT_RELOAD, policy);
-    record.identity = foreman->service->commons->identity;
-    journal_add(&foreman->journal, &record);
-    journal_submit(&foreman->journal);
+    foreman->reload_record = service_policy_record(EVENT_RELOAD, policy);
+    foreman->reload_record.identity = foreman->service->commons->identity;
+    foreman->reload_record.policy_sha256 = memcpy(foreman->digest, policy->sha256, SHA256_TEXT);
+    log_reload(foreman);
     crew_reload(foreman->crew, policy);
     foreman->drain_time = policy->timeouts[TIMEOUT_DRAIN];
     policy_release(policy);
@@ -85,8 +97,10 @@ static void attend(void *context)
         obey(foreman);
     watch_arm(&foreman->channel);
     /* While /readyz fails no traffic may come, and then nothing else would try the log. */
-    if (commons->log_is_failing)
+    if (commons->log_is_failing && timer_expired(&foreman->tick))
         journal_retry(&foreman->journal);
+    if (!commons->log_is_failing && foreman->receipt.state == RECEIPT_FAILED)
+        log_reload(foreman);
     if (foreman->drain_deadline &&
         (!commons->clients || foreman->loop.now > foreman->drain_deadline))
         foreman->is_done = true;

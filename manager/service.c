@@ -88,7 +88,7 @@ void service_main(const struct proxy_plan *plan, int channel)
     struct service service = {plan, plan->commons, channel};
     struct error error;
 
-    commons_set_budget(service.commons, claim_descriptors(plan));
+    commons_set_budget(service.commons, claim_descriptors(plan), plan->workers);
     if (!isolate(plan, channel, &error) || !open_log(&service, &error) ||
         !plan->work(&service, plan->job, &error)) {
         channel_tell_text(channel, PROXY_FAILED, 0, error.text);

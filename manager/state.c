@@ -19,7 +19,7 @@ enum {
 bool state_find(const char *given, char directory[PATH_MAX], struct error *error)
 {
     if (given || geteuid() == 0)
-        snprintf(directory, PATH_MAX, "%s", given ? given : "/var/lib/postern");
+        snprintf(directory, PATH_MAX, "%s", given ? given : STATE_FOR_ROOT);
     else if (!log_reserve_state_directory(directory, error))
         return false;
     if (system_make_directories(directory, 0700))

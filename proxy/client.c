@@ -53,8 +53,25 @@ struct client *client_new(struct sandbox *sandbox, int fd)
 
 void client_move(struct client *client, struct sandbox *sandbox)
 {
+    size_t extra = client->stream_count ? client->stream_count - 1 : 0;
+
+    client->sandbox->meter->connections -= extra;
     leave(client);
     join(client, sandbox);
+    sandbox->meter->connections += extra;
+}
+
+void client_seat(struct client *client, struct waiting_room *room)
+{
+    if (client->room) {
+        TAILQ_REMOVE(&client->room->clients, client, seat);
+        client->room->count--;
+    }
+    client->room = room;
+    if (room) {
+        TAILQ_INSERT_TAIL(&room->clients, client, seat);
+        room->count++;
+    }
 }
 
 bool client_add_stream(struct client *client)
@@ -95,6 +112,7 @@ void client_free(struct client *client)
     client_enter(client, NULL, NULL);
     stream_free(client->stream);
     task_cancel(&client->task);
+    client_seat(client, NULL);
     leave(client);
     free(client);
 }

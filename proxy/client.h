@@ -17,6 +17,12 @@ enum step {
     STEP_DONE,  /* free the client */
 };
 
+/* Connections to a shared listener that have yet to show who they are, oldest first. */
+struct waiting_room {
+    TAILQ_HEAD(, client) clients;
+    size_t count;
+};
+
 struct client {
     struct sandbox *sandbox;
     struct stream *stream;
@@ -29,6 +35,8 @@ struct client {
     /* Who it is, on a shared listener. */
     struct address source;
     char login_sha256[SHA256_TEXT];
+    struct waiting_room *room; /* NULL unless it is in one */
+    TAILQ_ENTRY(client) seat;
     bool is_identified; /* it has a request under way, or a tunnel, under that identity */
     bool is_revoked;    /* and a new policy no longer grants it */
     bool is_over_limit; /* of connections, so it gets only a refusal */
@@ -46,7 +54,10 @@ struct phase {
 /* Takes over `fd`. The sandbox owns the client, which must be given a phase before the loop turns.
  */
 struct client *client_new(struct sandbox *sandbox, int fd);
+/* Its requests must follow by request_move(). */
 void client_move(struct client *client, struct sandbox *sandbox);
+/* NULL takes it out of the room that it is in. */
+void client_seat(struct client *client, struct waiting_room *room);
 /*
  * Each HTTP/2 stream beyond the first counts as a connection. False, and it is not counted, if the
  * sandbox's limit or its share of the descriptors leaves no room.

@@ -7,12 +7,14 @@ enum {
 
 const uint64_t DURATION_BOUNDS[] = {5, 25, 100, 500, 2500, 10000, 60000, 600000};
 
-void commons_set_budget(struct commons *commons, size_t descriptors)
+void commons_set_budget(struct commons *commons, size_t descriptors, size_t workers)
 {
     size_t clients = descriptors / 8 * 3;
 
     commons->max_clients = clients < MAX_CLIENTS ? clients : MAX_CLIENTS;
-    commons->max_idle = descriptors / 4;
+    commons->max_waiting_each = commons->max_clients / 4 / workers;
+    commons->max_idle = descriptors / 8;
+    commons->max_pipes_each = descriptors / 16 / workers;
 }
 
 void commons_count(struct commons *commons, const struct record *record)

@@ -28,16 +28,17 @@ struct commons {
     struct span roots;
     const struct endpoint *listeners;
     size_t listener_count;
-    size_t max_clients, max_idle; /* the budget of descriptors */
+    size_t max_clients, max_idle, max_pipes_each, max_waiting_each; /* the budget of descriptors */
 
     atomic_size_t clients, idle;
-    _Atomic uint64_t last_id;
+    _Atomic uint64_t last_id, last_epoch;
     atomic_bool log_is_failing;
     struct meters meters;
     struct counters counters;
 };
 
-/* Divides up the descriptors: two for each client, and a quarter for idle origins. */
-void commons_set_budget(struct commons *commons, size_t descriptors);
+/* Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
+ */
+void commons_set_budget(struct commons *commons, size_t descriptors, size_t workers);
 /* Counts a decision or an end. */
 void commons_count(struct commons *commons, const struct record *record);

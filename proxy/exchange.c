@@ -12,7 +12,8 @@ enum {
 
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
 {
-    *exchange = (struct exchange){request, head, .pool_epoch = request->sandbox->pool.epoch};
+    *exchange = (struct exchange){request, head, .needs_http1 = head->websocket,
+                                  .pool_epoch = request->sandbox->pool.epoch};
 }
 
 static bool is_reusable(struct exchange *exchange)
@@ -72,9 +73,9 @@ static void try_pool(struct exchange *exchange)
     struct request *request = exchange->request;
     bool repeatable = can_be_repeated(exchange->head);
     struct pool_need need = {&request->url, request->lookup.addresses,
-                             connector_forwards(request) ? 0 : request->lookup.count,
+                             request_is_forwarded(request) ? 0 : request->lookup.count,
                              repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY,
-                             exchange->head->websocket};
+                             exchange->needs_http1};
     struct upstream pooled = pool_take(&request->sandbox->pool, &need);
 
     exchange->state = CONNECTING;
@@ -91,7 +92,7 @@ bool exchange_open(struct exchange *exchange)
 {
     struct request *request = exchange->request;
     enum security security = request->url.scheme != SCHEME_HTTPS ? NO_TLS
-                             : exchange->head->websocket         ? TLS_HTTP1
+                             : exchange->needs_http1             ? TLS_HTTP1
                                                                  : TLS_ANY_HTTP;
 
     if (exchange->state == AT_GATE && gate_pass(request) == GATE_OPEN)
@@ -172,7 +173,7 @@ static enum part check_head(struct exchange *exchange)
     if (response->status == 101 && !(response->websocket && exchange->head->websocket))
         return exchange_fail(exchange, REASON_BAD_RESPONSE,
                              "it switches to a protocol that was not offered");
-    if (response->status == 407 && connector_forwards(exchange->request))
+    if (response->status == 407 && request_is_forwarded(exchange->request))
         return exchange_fail(exchange, REASON_PARENT_ERROR,
                              "it answered 407, so check upstream.auth");
     if (response->status == 407)

@@ -33,8 +33,8 @@ struct exchange {
 
     struct connector connector;
     const struct dialect *dialect;
-    unsigned pool_epoch;
-    bool may_retry, has_sent_all;
+    uint64_t pool_epoch;
+    bool may_retry, was_turned_down, needs_http1, has_sent_all;
 
     struct arena arena; /* for the response */
     struct head response;

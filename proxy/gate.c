@@ -47,8 +47,8 @@ static void begin_resolving(struct request *request)
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_DNS]);
 }
 
-/* False if it has been refused. */
-static bool is_within_limits(struct request *request)
+/* False if it has been refused. A tunnel that is inspected leaves the rate to its requests. */
+static bool is_within_limits(struct request *request, bool counts)
 {
     struct meter *meter = request->sandbox->meter;
     const uint64_t *limits = request->sandbox->policy->limits;
@@ -59,7 +59,7 @@ static bool is_within_limits(struct request *request)
         request_exceed(request, LIMIT_UPLOAD);
     else if (!quota_has_room(&meter->down, limits[LIMIT_DOWNLOAD], 1))
         request_exceed(request, LIMIT_DOWNLOAD);
-    else if (!meter_take_request(meter, limits[LIMIT_REQUESTS], request->task->loop->now))
+    else if (counts && !meter_take_request(meter, limits[LIMIT_REQUESTS], request->task->loop->now))
         request_exceed(request, LIMIT_REQUESTS);
     return request->stage != STAGE_FAILED;
 }
@@ -84,7 +84,10 @@ static void begin_lookup(struct request *request)
     struct record record = {.event = EVENT_DNS, .host = host->name, .protocol = "resolver"};
 
     choose_route(request);
-    if (host->address.family) {
+    if (request_is_forwarded(request) && request->parent->authorization &&
+        span_is_nocase(request->method, "TRACE")) {
+        request_fail(request, REASON_BAD_REQUEST, 403, "TRACE could echo the parent's credentials");
+    } else if (host->address.family) {
         request->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
         begin_resolving(request);
     } else if (request->parent && request->parent->resolves) {
@@ -100,12 +103,20 @@ static void begin_lookup(struct request *request)
     }
 }
 
-/* True once the record has been written. The request fails if it cannot be. */
+/* True once the record has been written. The request fails if it cannot be, or not in time. */
 static bool is_logged(struct request *request)
 {
-    if (request->receipt.state == RECEIPT_FAILED)
+    if (request->receipt.state == RECEIPT_WRITTEN) {
+        timer_stop(&request->timer);
+        return true;
+    }
+    if (request->receipt.state == RECEIPT_FAILED || timer_expired(&request->timer)) {
+        request->sandbox->worker->commons->log_is_failing = true;
         request_fail(request, REASON_LOG_UNWRITABLE, 0, NULL);
-    return request->receipt.state == RECEIPT_WRITTEN;
+    } else if (!request->timer.deadline) {
+        timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_REQUEST]);
+    }
+    return false;
 }
 
 /* Keeps only the addresses that pass. True if the rules need to see more. */
@@ -155,10 +166,10 @@ enum gate gate_judge(struct request *request)
         request->decision = decide(request, NULL);
         if (request->decision.answer == ANSWER_NEED_REQUEST ||
             (request->decision.answer == ANSWER_DENY && could_pass_otherwise(request, NULL)))
-            return GATE_INSPECT;
+            return is_within_limits(request, false) ? GATE_INSPECT : GATE_CLOSED;
         if (request->decision.answer == ANSWER_DENY)
             request_deny(request, NULL);
-        else if (is_within_limits(request))
+        else if (is_within_limits(request, true))
             begin_lookup(request);
     }
     if (request->stage == STAGE_LOGGING_LOOKUP && is_logged(request)) {
@@ -203,20 +214,26 @@ void gate_grant_loopback(struct request *request, enum reason reason, const char
     request->decision = (struct decision){ANSWER_ALLOW, reason, .detail = detail};
     request->lookup =
         (struct lookup){LOOKUP_DONE, {address_loopback(AF_INET), address_loopback(AF_INET6)}, 2};
-    if (is_within_limits(request))
+    if (is_within_limits(request, true))
         request->stage = STAGE_JUDGED;
 }
 
-/* The new decision on a request that the old policy had allowed. */
-static struct decision decide_again(const struct request *request)
+/* For a request that the old policy had allowed: drops the addresses that the new one closes. */
+static bool is_still_allowed(struct request *request)
 {
-    if (request->dialled.family)
-        return decide(request, &request->dialled);
-    struct decision decision = decide(request, NULL);
-    for (size_t i = 0; i < request->lookup.count && decision.answer != ANSWER_DENY; i++)
-        if ((decision = decide(request, &request->lookup.addresses[i])).answer != ANSWER_ALLOW)
-            break;
-    return decision;
+    struct lookup *lookup = &request->lookup;
+    size_t before = lookup->count;
+
+    if (!before) /* they are the parent's business */
+        return decide(request, NULL).answer == ANSWER_NEED_ADDRESS;
+    lookup->count = 0;
+    for (size_t i = 0; i < before; i++)
+        if (decide(request, &lookup->addresses[i]).answer == ANSWER_ALLOW)
+            lookup->addresses[lookup->count++] = lookup->addresses[i];
+    if (request->is_dialling)
+        return lookup->count == before;
+    return request->dialled.family ? decide(request, &request->dialled).answer == ANSWER_ALLOW
+                                   : lookup->count > 0;
 }
 
 void gate_reconsider(struct request *request)
@@ -235,8 +252,7 @@ void gate_reconsider(struct request *request)
         request->parent = NULL;
         request->stage = STAGE_NEW;
     } else {
-        enum answer answer = was_judged ? decide_again(request).answer : ANSWER_DENY;
-        if (!request->client->is_revoked && answer != ANSWER_DENY && answer != ANSWER_NEED_REQUEST)
+        if (was_judged && !request->client->is_revoked && is_still_allowed(request))
             return;
         request_fail(request, REASON_REVOKED, 0, NULL);
     }

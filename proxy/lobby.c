@@ -27,6 +27,7 @@ struct lobby {
     struct table by_name;
     LIST_HEAD(, tenant) tenants;
     size_t count_after_sweep;
+    struct waiting_room room;
     bool is_draining;
 
     struct task task;
@@ -59,6 +60,7 @@ struct lobby *lobby_new(struct worker *worker, struct policy *policy)
     struct lobby *lobby = memory_new(sizeof(*lobby));
 
     lobby->worker = worker;
+    TAILQ_INIT(&lobby->room.clients);
     lobby->policy = policy_hold(policy);
     tls_context_extend_roots(&worker->tls, policy->extra_roots);
     task_init(&lobby->task, &worker->loop, sweep, lobby);
@@ -80,17 +82,11 @@ void lobby_free(struct lobby *lobby)
     free(lobby);
 }
 
-static const char *name_for(const struct guest *guest, const struct address *source,
-                            char text[ADDRESS_TEXT])
-{
-    return guest ? guest->name : address_format(source, text);
-}
-
 static struct sandbox *sandbox_for(struct lobby *lobby, const struct guest *guest,
                                    const struct address *source)
 {
     char text[ADDRESS_TEXT];
-    const char *name = name_for(guest, source, text);
+    const char *name = guest ? guest->name : address_format(source, text);
     struct tenant *tenant = table_get(&lobby->by_name, span_of(name));
 
     if (tenant)
@@ -117,23 +113,49 @@ static bool must_be_dropped(const struct sandbox *sandbox)
            (limit && sandbox->meter->connections >= limit + MAX_TURNED_AWAY);
 }
 
+static void drop(struct client *client, const char *detail)
+{
+    sandbox_note(client->sandbox, &(struct record){.event = EVENT_TUNNEL,
+                                                   .verdict = VERDICT_DENY,
+                                                   .reason = REASON_LIMIT,
+                                                   .source = &client->source,
+                                                   .detail = detail});
+    client_abort(client);
+    client_free(client);
+}
+
+/*
+ * Where the source alone does not settle who it is, a connection counts against nobody until its
+ * first request. All such share one room, and the oldest gives way, so that neither strangers nor
+ * neighbours at the same address can keep a client out.
+ */
+static bool must_wait(const struct policy *policy, const struct address *source)
+{
+    return policy->guest_count &&
+           (policy_takes_login(policy, source) || !policy_guest(policy, source, ""));
+}
+
 struct client *lobby_admit(struct lobby *lobby, int fd, const struct address *source)
 {
-    struct sandbox *sandbox = sandbox_for(lobby, policy_guest(lobby->policy, source, ""), source);
-    bool is_excess = must_be_dropped(sandbox);
+    bool waits = must_wait(lobby->policy, source);
+    struct sandbox *sandbox =
+        sandbox_for(lobby, waits ? NULL : policy_guest(lobby->policy, source, ""), source);
+    bool is_excess = !waits && must_be_dropped(sandbox);
     struct client *client = client_new(sandbox, fd);
 
     client->source = *source;
-    if (!is_excess)
+    if (is_excess) {
+        drop(client, "the client has too many connections");
+        return NULL;
+    }
+    if (!waits)
         return client;
-    sandbox_note(sandbox, &(struct record){.event = EVENT_TUNNEL,
-                                           .verdict = VERDICT_DENY,
-                                           .reason = REASON_LIMIT,
-                                           .source = source,
-                                           .detail = "the client has too many connections"});
-    client_abort(client);
-    client_free(client);
-    return NULL;
+    if (lobby->room.count > lobby->worker->commons->max_waiting_each)
+        drop(TAILQ_FIRST(&lobby->room.clients),
+             "too many connections have yet to identify themselves");
+    client->is_over_limit = false;
+    client_seat(client, &lobby->room);
+    return client;
 }
 
 /* Only a digest of the credentials is kept. It is empty if there are none. */
@@ -155,8 +177,6 @@ enum reason lobby_identify(struct lobby *lobby, struct client *client, struct re
 {
     const struct policy *policy = lobby->policy;
 
-    if (!policy->guest_count)
-        return REASON_NONE;
     read_login(head, client->login_sha256);
     const struct guest *guest = policy_guest(policy, &client->source, client->login_sha256);
     struct sandbox *sandbox = sandbox_for(lobby, guest, &client->source);
@@ -166,36 +186,43 @@ enum reason lobby_identify(struct lobby *lobby, struct client *client, struct re
         request_move(request, sandbox);
         client->is_over_limit |= is_excess;
     }
-    if (guest)
+    if (guest || !policy->guest_count) {
+        client_seat(client, NULL);
         return REASON_NONE;
+    }
     return policy_takes_login(policy, &client->source) ? REASON_BAD_CREDENTIALS
                                                        : REASON_UNKNOWN_CLIENT;
 }
 
-/* Whether the new policy still knows the client under its sandbox's name. */
-static bool is_still_known(const struct lobby *lobby, const struct client *client)
+/* The new policy may know a client under another name, or not at all. */
+static void identify_again(struct lobby *lobby, struct client *client)
 {
     const struct guest *guest = policy_guest(lobby->policy, &client->source, client->login_sha256);
-    char text[ADDRESS_TEXT];
 
-    return (guest || !lobby->policy->guest_count) &&
-           strcmp(name_for(guest, &client->source, text), client->sandbox->identity->sandbox) == 0;
+    if (!guest && lobby->policy->guest_count) {
+        client->is_revoked = true;
+        return;
+    }
+    struct sandbox *sandbox = sandbox_for(lobby, guest, &client->source);
+    if (sandbox != client->sandbox) {
+        client_move(client, sandbox);
+        client->is_over_limit = false; /* it was admitted */
+    }
 }
 
-static void reload_sandbox(const struct lobby *lobby, struct sandbox *sandbox)
+static void reconsider_all(struct lobby *lobby, struct sandbox *sandbox)
 {
-    const struct guest *guest = policy_guest_named(lobby->policy, sandbox->identity->sandbox);
-    struct policy *old = sandbox->policy;
-    struct request *request;
-    struct client *client;
-
-    sandbox->policy = policy_hold(guest ? guest->policy : lobby->policy);
-    pool_clear(&sandbox->pool); /* they may go through another parent, or trust other roots */
-    LIST_FOREACH (client, &sandbox->clients, link)
-        client->is_revoked |= client->is_identified && !is_still_known(lobby, client);
-    LIST_FOREACH (request, &sandbox->requests, link)
+    for (struct client *client = LIST_FIRST(&sandbox->clients), *next; client; client = next) {
+        next = LIST_NEXT(client, link);
+        if (client->is_identified)
+            identify_again(lobby, client);
+    }
+    for (struct request *request = LIST_FIRST(&sandbox->requests), *next; request; request = next) {
+        next = LIST_NEXT(request, link);
+        if (request->client->sandbox != sandbox)
+            request_move(request, request->client->sandbox);
         gate_reconsider(request);
-    policy_release(old);
+    }
 }
 
 void lobby_reload(struct lobby *lobby, struct policy *policy)
@@ -205,8 +232,15 @@ void lobby_reload(struct lobby *lobby, struct policy *policy)
 
     lobby->policy = policy_hold(policy);
     tls_context_extend_roots(&lobby->worker->tls, policy->extra_roots);
+    LIST_FOREACH (tenant, &lobby->tenants, link) {
+        const struct guest *guest = policy_guest_named(policy, tenant->name);
+        policy_release(tenant->sandbox->policy);
+        tenant->sandbox->policy = policy_hold(guest ? guest->policy : policy);
+        pool_clear(
+            &tenant->sandbox->pool); /* they may go through another parent, or trust other roots */
+    }
     LIST_FOREACH (tenant, &lobby->tenants, link)
-        reload_sandbox(lobby, tenant->sandbox);
+        reconsider_all(lobby, tenant->sandbox);
     policy_release(old);
 }
 

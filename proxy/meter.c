@@ -54,7 +54,7 @@ bool meter_take_request(struct meter *meter, uint64_t per_second, int64_t now)
 
 bool quota_take(struct quota *quota, uint64_t limit, uint64_t bytes)
 {
-    return !limit || !bytes || (quota->used += bytes) <= limit;
+    return !limit || !bytes || atomic_fetch_add(&quota->used, bytes) + bytes <= limit;
 }
 
 bool quota_has_room(const struct quota *quota, uint64_t limit, uint64_t bytes)

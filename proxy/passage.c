@@ -50,7 +50,7 @@ static void begin_relay(struct client *client, struct passage *passage)
     struct stream *origin = passage->connector.upstream.stream;
 
     passage->is_relaying = true;
-    relay_init(&passage->relay, client->stream, origin, &client->sandbox->worker->spare_pipe,
+    relay_init(&passage->relay, client->stream, origin, &client->sandbox->worker->pipes,
                (struct toll){charge, passage->request});
 }
 

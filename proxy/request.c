@@ -23,6 +23,11 @@ void request_move(struct request *request, struct sandbox *sandbox)
     LIST_INSERT_HEAD(&sandbox->requests, request, link);
 }
 
+bool request_is_forwarded(const struct request *request)
+{
+    return request->parent && request->url.scheme == SCHEME_HTTP;
+}
+
 struct facts request_facts(const struct request *request, const struct address *address)
 {
     if (!address && request->url.host.address.family)
@@ -70,7 +75,9 @@ void request_log_allowed(struct request *request, bool awaited)
 
     record.parent = request->parent ? request->parent->host.name : NULL;
     record.addresses = request->lookup.addresses;
-    record.address_count = request->stage == STAGE_JUDGED ? request->lookup.count : 0;
+    record.address_count = request->stage == STAGE_JUDGED && !request_is_forwarded(request)
+                               ? request->lookup.count
+                               : 0;
     sandbox_stamp(sandbox, &record);
     request->id = record.id;
     sandbox->totals.allowed++;

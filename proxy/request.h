@@ -53,6 +53,7 @@ struct request {
 
     /* How it went. */
     int64_t began;
+    bool is_dialling;
     struct address dialled;
     int status;
     uint64_t bytes_up, bytes_down;
@@ -69,6 +70,8 @@ void request_free(struct request *request);
 /* Frees a tunnel without a record, because the requests inside it will each have one. */
 void request_discard(struct request *request);
 
+/* Whether it goes to the parent as a whole URL. All else goes through CONNECT. */
+bool request_is_forwarded(const struct request *request);
 /* The facts so far. `address` may be NULL. */
 struct facts request_facts(const struct request *request, const struct address *address);
 

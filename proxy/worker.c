@@ -42,7 +42,8 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     worker->commons = commons;
     worker->resolver = resolver_new(&worker->loop);
     worker->tls = (struct tls_context){.authority = commons->authority, .roots = commons->roots};
-    pipe_init(&worker->spare_pipe);
+    worker->pipes.most = commons->max_pipes_each;
+    pipe_init(&worker->pipes.spare);
 
     task_init(&worker->address_task, &worker->loop, reread_addresses, worker);
     timer_init(&worker->address_retry, &worker->address_task);
@@ -62,7 +63,7 @@ void worker_free(struct worker *worker)
     journal_free(&worker->journal);
     resolver_free(worker->resolver);
     tls_context_free(&worker->tls);
-    pipe_close(&worker->spare_pipe);
+    pipe_close(&worker->pipes.spare);
     watch_stop(&worker->address_watch);
     timer_stop(&worker->address_retry);
     system_close(&worker->address_changes);

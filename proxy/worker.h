@@ -12,7 +12,7 @@ struct worker {
     struct journal journal;
     struct resolver *resolver;
     struct tls_context tls;
-    struct pipe spare_pipe;
+    struct pipes pipes;
 
     struct machine machine;
     int address_changes;

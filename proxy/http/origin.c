@@ -12,7 +12,7 @@ static void send_head(struct exchange *exchange)
     const struct request *request = exchange->request;
 
     write_request_head(&stream_of(exchange)->out, exchange->head, &request->url,
-                       connector_forwards(request) ? request->parent : NULL);
+                       request_is_forwarded(request) ? request->parent : NULL);
 }
 
 static bool has_room(struct exchange *exchange)

@@ -53,6 +53,39 @@ static void add_field(struct request *request, struct head *response, const char
         (struct field){FIELD_OTHER, span_of(name), span_of(value)};
 }
 
+static bool is_grpc(const struct head *head)
+{
+    for (size_t i = 0; head && head->is_http2 && i < head->fields.count; i++)
+        if (span_is(head->fields.items[i].name, "content-type") &&
+            span_starts(head->fields.items[i].value, "application/grpc"))
+            return true;
+    return false;
+}
+
+/* A gRPC client shows no body, and only this kind of answer has words that it does show. */
+static void answer_grpc(struct request *request, struct head *response)
+{
+    int status = response->status;
+    struct buffer message = {0};
+
+    for (struct span rest = response->phrase, word; rest.length;) {
+        bool more = span_cut(&rest, ' ', &word);
+        buffer_add_escaped(&message, word, "%");
+        buffer_add_text(&message, more ? " " : "");
+    }
+    *response = (struct head){.status = 200};
+    add_field(request, response, "content-type", "application/grpc");
+    /* PERMISSION_DENIED, RESOURCE_EXHAUSTED, UNAVAILABLE, INTERNAL */
+    add_field(request, response, "grpc-status",
+              status == 403   ? "7"
+              : status == 429 ? "8"
+              : status >= 500 ? "14"
+                              : "13");
+    add_field(request, response, "grpc-message",
+              arena_format(&request->arena, "%s", buffer_text(&message)));
+    buffer_free(&message);
+}
+
 void refusal_make(struct request *request, const struct head *head, struct head *response,
                   struct span *body)
 {
@@ -89,6 +122,10 @@ void refusal_make(struct request *request, const struct head *head, struct head 
         add_field(request, response, "Proxy-Authenticate", "Basic realm=\"" PROXY_NAME "\"");
     if (status == 429 || status == 503)
         add_field(request, response, "Retry-After", "1");
+    if (is_grpc(head)) {
+        answer_grpc(request, response);
+        *body = span_of("");
+    }
     buffer_free(&sentence);
     buffer_free(&text);
 }

@@ -101,7 +101,7 @@ static enum step begin_request(struct server *server, struct flaw flaw)
     server->closes = head->closes;
     timer_stop(&server->client->timer);
     if (!target_read(request, head, flaw, tunnel_of(server))) {
-        server->closes |= connects || request->failure.reason != REASON_MAX_FORWARDS;
+        server->closes |= connects || stranger || request->failure.reason != REASON_MAX_FORWARDS;
         return refuse(server);
     }
     if (stranger) {

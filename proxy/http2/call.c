@@ -5,6 +5,11 @@
 #include "proxy/http/refusal.h"
 #include "proxy/http/target.h"
 
+/* Milliseconds that a client has to take a refusal, which may count against no limit. */
+enum {
+    REFUSAL_TIME = 2000
+};
+
 static const struct fields NO_FIELDS;
 
 static void set_timeout(struct call *call, enum timeout timeout)
@@ -24,6 +29,7 @@ struct call *call_new(struct client *client, nghttp2_session *session, int32_t i
 
     call->session = session;
     call->id = id;
+    call->tunnel = tunnel;
     call->request = request_new(client, EVENT_REQUEST);
     call->request->url = *tunnel;
     timer_init(&call->timer, &client->task);
@@ -38,11 +44,21 @@ static void release(struct call *call)
     buffer_free(&call->up);
 }
 
+/* False if the request has failed. */
+static bool read_head(struct call *call)
+{
+    struct flaw flaw = collector_end_request(&call->head, &call->request->arena, call->head_ends);
+
+    call->has_begun = true;
+    return target_read(call->request, &call->head.head, flaw, call->tunnel);
+}
+
 void call_free(struct call *call)
 {
-    if (!call->has_begun)
-        request_fail(call->request, REASON_BAD_REQUEST, 0,
-                     "the HTTP/2 stream was malformed or reset");
+    if (!call->has_head)
+        request_fail(call->request, REASON_BAD_REQUEST, 0, "HTTP/2 forbids one of its fields");
+    else if (!call->has_begun && read_head(call))
+        request_fail(call->request, REASON_CLIENT_CLOSED, 0, NULL);
     if (call->counts_as_connection)
         client_drop_stream(call->request->client);
     release(call);
@@ -55,22 +71,25 @@ void call_free(struct call *call)
 static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
                        uint32_t *flags, nghttp2_data_source *source, void *context)
 {
-    struct call *call = source->ptr;
+    struct call *call = nghttp2_session_get_stream_user_data(session, id);
 
-    (void)context;
-    if (call->down.length)
+    (void)source, (void)context;
+    if (!call)
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    if (call->down.length && call->request->stage != STAGE_FAILED)
         set_timeout(call, TIMEOUT_IDLE);
     return session_provide(session, id, &call->down, call->trailers_down, out, room, flags);
 }
 
 static void answer(struct call *call, const struct head *response)
 {
-    nghttp2_data_provider body = {{.ptr = call}, provide};
+    nghttp2_data_provider body = {.read_callback = provide};
     struct outgoing fields = {0};
 
     outgoing_add(&fields, ":status", span_of(arena_format(&fields.arena, "%d", response->status)));
     outgoing_add_fields(&fields, &response->fields, FIELD_HOST);
     outgoing_end_head(&fields, response);
+    call->has_queued_head = true;
     if (response->status < 200) {
         nghttp2_submit_headers(call->session, NGHTTP2_FLAG_NONE, call->id, NULL, fields.items,
                                fields.count, NULL);
@@ -89,6 +108,7 @@ static bool reset(struct call *call, uint32_t code)
         return false;
     nghttp2_submit_rst_stream(call->session, NGHTTP2_FLAG_NONE, call->id, code);
     call->has_reset = true;
+    set_timeout(call, TIMEOUT_REQUEST);
     return true;
 }
 
@@ -97,6 +117,7 @@ static bool refuse(struct call *call)
 {
     struct head response;
 
+    release(call);
     if (call->has_answered || !call->has_head)
         return (!call->trailers_down || timer_expired(&call->timer)) &&
                reset(call, NGHTTP2_INTERNAL_ERROR);
@@ -104,18 +125,16 @@ static bool refuse(struct call *call)
     refusal_make(call->request, &call->head.head, &response, &call->down);
     call->trailers_down = &NO_FIELDS;
     answer(call, &response);
-    set_timeout(call, TIMEOUT_IDLE);
+    timer_set(&call->timer, REFUSAL_TIME);
     return true;
 }
 
-static void begin(struct call *call, const struct url *tunnel)
+static void begin(struct call *call)
 {
     struct request *request = call->request;
-    struct flaw flaw = collector_end_request(&call->head, &request->arena, call->head_ends);
 
-    call->has_begun = true;
     timer_stop(&call->timer);
-    if (!target_read(request, &call->head.head, flaw, tunnel))
+    if (!read_head(call))
         return;
     /* Each has a connection to the origin of its own. */
     call->counts_as_connection = client_add_stream(request->client);
@@ -148,7 +167,7 @@ static bool download(struct call *call)
 {
     struct exchange *exchange = &call->exchange;
 
-    if (call->down.length || exchange->state == ENDED)
+    if (call->down.length || call->has_queued_head || exchange->state == ENDED)
         return false;
     struct span data = {0};
     enum part part = exchange_receive(exchange, &data);
@@ -168,7 +187,7 @@ static bool is_uploading(struct call *call)
     return call->exchange.state == ENDED && exchange_is_uploading(&call->exchange);
 }
 
-bool call_step(struct call *call, const struct url *tunnel)
+bool call_step(struct call *call)
 {
     struct request *request = call->request;
     bool moved = false;
@@ -178,7 +197,7 @@ bool call_step(struct call *call, const struct url *tunnel)
     if (timer_expired(&call->timer))
         request_time_out(request, current_timeout(call));
     if (call->has_head && !call->has_begun)
-        begin(call, tunnel);
+        begin(call);
     if (call->has_begun && request->stage != STAGE_FAILED && exchange_open(&call->exchange)) {
         moved = upload(call);
         moved |= download(call);

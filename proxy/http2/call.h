@@ -17,7 +17,8 @@ struct call {
     bool has_head, head_ends, has_ended;
     bool has_sent_end, is_closed, was_reset;
 
-    bool has_begun, has_answered, has_reset;
+    const struct url *tunnel; /* borrowed */
+    bool has_begun, has_answered, has_queued_head, has_reset;
     bool counts_as_connection;
     struct exchange exchange;
     struct span down;
@@ -29,6 +30,6 @@ struct call {
 struct call *call_new(struct client *client, nghttp2_session *session, int32_t id,
                       const struct url *tunnel);
 /* True if it has given the session something new to send. */
-bool call_step(struct call *call, const struct url *tunnel);
+bool call_step(struct call *call);
 bool call_is_over(struct call *call);
 void call_free(struct call *call);

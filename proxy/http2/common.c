@@ -104,7 +104,7 @@ struct flaw collector_end_response(struct collector *collector, struct span meth
     struct head *head = &collector->head;
     struct flaw flaw = collector->flaw.status ? collector->flaw : head_check_response(head, method);
 
-    if (head->framing == FRAMING_UNTIL_CLOSE)
+    if (ends || head->framing == FRAMING_UNTIL_CLOSE)
         head->framing = ends ? FRAMING_NONE : FRAMING_CHUNKED;
     head->closes = false;
     return flaw;
@@ -195,4 +195,21 @@ nghttp2_session_callbacks *session_new_callbacks(void)
         abort();
     nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_field);
     return callbacks;
+}
+
+nghttp2_option *session_new_options(void)
+{
+    nghttp2_option *options = NULL;
+
+    if (nghttp2_option_new(&options) != 0)
+        abort();
+    nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    /* It counts more for each field than we do, and would hold back a head that we accepted. */
+    nghttp2_option_set_max_send_header_block_length(options, 2 * HTTP_MAX_HEAD);
+#if NGHTTP2_VERSION_NUM >= 0x013200
+    /* We trim values, as for HTTP/1. */
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
+#endif
+    return options;
 }

@@ -1,7 +1,10 @@
 /*
  * A connection carries one exchange at a time, as in HTTP/1.1. So one stalled stream holds up no
- * other, every stream has its own checked address, and TCP can hold the origin back: the windows
- * that we grant are huge, and the socket is read only when all that came before has been taken.
+ * other, and every stream has its own checked address.
+ *
+ * While the request is being sent, the socket is always read, to hear the origin's windows, and a
+ * small window of ours bounds what piles up. After that the window is wide, for distant origins,
+ * and TCP holds them back: the socket is read only when all that came before has been taken.
  */
 #include "proxy/http2/origin.h"
 
@@ -12,14 +15,16 @@
 #include "proxy/http2/common.h"
 
 enum {
-    WINDOW = 1 << 30
+    SMALL_WINDOW = 256 * 1024,
+    WIDE_WINDOW = 1 << 30,
+    MAX_STREAM_ID = 1 << 30
 };
 
 /* One request and its response. */
 struct trip {
     int32_t id; /* 0 between exchanges */
     struct span method;
-    struct buffer up, down;
+    struct buffer up, down, taken;
     const struct fields *trailers_up; /* set once the request's body has ended */
 
     struct collector block;
@@ -27,19 +32,21 @@ struct trip {
     struct head interim, response;
     struct fields trailers;
     bool has_interim, has_response, has_sent_end, has_ended, is_closed;
+    uint32_t error;
     const char *flaw;
 };
 
 struct http2_origin {
     nghttp2_session *session;
     struct trip trip;
-    bool is_broken;
+    bool is_broken, said_goodbye;
 };
 
 static void end_trip(struct trip *trip)
 {
     buffer_free(&trip->up);
     buffer_free(&trip->down);
+    buffer_free(&trip->taken);
     arena_free(&trip->block_arena);
     arena_free(&trip->interim_arena);
     arena_free(&trip->arena);
@@ -104,6 +111,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     bool ends = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
     (void)session;
+    ((struct http2_origin *)context)->said_goodbye |= frame->hd.type == NGHTTP2_GOAWAY;
     if (trip && frame->hd.type == NGHTTP2_HEADERS)
         end_block(trip, ends);
     if (trip && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
@@ -126,9 +134,11 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 {
     struct trip *trip = trip_for(context, id);
 
-    (void)session, (void)flags;
+    (void)flags;
     if (trip && trip->response.framing != FRAMING_NONE)
         buffer_add(&trip->down, data, length);
+    else
+        nghttp2_session_consume(session, id, length);
     return 0;
 }
 
@@ -136,9 +146,11 @@ static int on_close(nghttp2_session *session, int32_t id, uint32_t error, void *
 {
     struct trip *trip = trip_for(context, id);
 
-    (void)session, (void)error;
-    if (trip)
+    (void)session;
+    if (trip) {
         trip->is_closed = true;
+        trip->error = error;
+    }
     return 0;
 }
 
@@ -159,20 +171,22 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
 static struct http2_origin *origin_new(void)
 {
     static const nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, WINDOW}};
+        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, SMALL_WINDOW}};
     struct http2_origin *origin = memory_new(sizeof(*origin));
     nghttp2_session_callbacks *callbacks = session_new_callbacks();
+    nghttp2_option *options = session_new_options();
 
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
-    if (nghttp2_session_client_new(&origin->session, callbacks, origin) != 0)
+    if (nghttp2_session_client_new2(&origin->session, callbacks, origin, options) != 0)
         abort();
     nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
     nghttp2_submit_settings(origin->session, NGHTTP2_FLAG_NONE, settings, COUNT(settings));
-    nghttp2_session_set_local_window_size(origin->session, NGHTTP2_FLAG_NONE, 0, WINDOW);
+    nghttp2_session_set_local_window_size(origin->session, NGHTTP2_FLAG_NONE, 0, WIDE_WINDOW);
     return origin;
 }
 
@@ -191,8 +205,9 @@ static enum io converse(struct http2_origin *origin, struct stream *stream)
     enum io state = origin->is_broken ? IO_FAILED : stream_fill(stream);
 
     if (state == IO_OK)
-        origin->is_broken =
-            !session_feed(origin->session, stream) || !session_drain(origin->session, stream);
+        origin->is_broken = !session_feed(origin->session, stream) ||
+                            !session_drain(origin->session, stream) ||
+                            !nghttp2_session_want_read(origin->session);
     stream_flush(stream);
     return state;
 }
@@ -204,7 +219,8 @@ bool http2_origin_idle(struct http2_origin *origin, struct stream *stream)
     end_trip(&origin->trip);
     while (state == IO_OK)
         state = converse(origin, stream);
-    return state == IO_WAIT && nghttp2_session_check_request_allowed(origin->session);
+    return state == IO_WAIT && !origin->said_goodbye &&
+           nghttp2_session_get_next_stream_id(origin->session) < MAX_STREAM_ID;
 }
 
 static bool accepts_trailers(const struct head *head)
@@ -259,13 +275,10 @@ static enum io flush(struct exchange *exchange)
     struct stream *stream = exchange->connector.upstream.stream;
     struct trip *trip = &origin->trip;
 
-    /* After an early answer nobody calls receive(), but the origin's windows must still be heard.
-     */
-    for (enum io state = IO_OK;
-         exchange->state == ENDED && !trip->has_sent_end && state == IO_OK;) {
-        state = converse(origin, stream);
-        trip->is_closed |= state != IO_OK && state != IO_WAIT;
-        if (state == IO_OK)
+    if (!trip->has_sent_end && exchange->head->framing != FRAMING_NONE) {
+        enum io reading = converse(origin, stream);
+        origin->is_broken |= reading != IO_OK && reading != IO_WAIT;
+        if (reading == IO_OK)
             task_wake(exchange->request->task);
     }
     origin->is_broken = origin->is_broken || !session_drain(origin->session, stream);
@@ -307,6 +320,39 @@ static void half_close(struct exchange *exchange, bool clean)
         exchange_fail(exchange, REASON_CLIENT_CLOSED, NULL);
 }
 
+/* Hands over what has come, in a buffer that later reads leave alone. */
+static struct span take_data(struct http2_origin *origin, struct stream *stream)
+{
+    struct trip *trip = &origin->trip;
+
+    buffer_free(&trip->taken);
+    trip->taken = trip->down;
+    trip->down = (struct buffer){0};
+    if (!buffer_length(&trip->taken))
+        return (struct span){0};
+    nghttp2_session_consume(origin->session, trip->id, buffer_length(&trip->taken));
+    if (trip->has_sent_end)
+        nghttp2_session_set_local_window_size(origin->session, NGHTTP2_FLAG_NONE, trip->id,
+                                              WIDE_WINDOW);
+    origin->is_broken = origin->is_broken || !session_drain(origin->session, stream);
+    stream_flush(stream);
+    return buffer_span(&trip->taken);
+}
+
+/* With these two codes the origin promises that it has done nothing, so any method may go again. */
+static enum part on_reset(struct exchange *exchange, uint32_t error)
+{
+    if ((error == NGHTTP2_REFUSED_STREAM || error == NGHTTP2_HTTP_1_1_REQUIRED) &&
+        !exchange->was_turned_down && exchange->state == AWAITING_HEAD &&
+        exchange->head->framing == FRAMING_NONE) {
+        exchange->may_retry = exchange->was_turned_down = true;
+        exchange->needs_http1 = error == NGHTTP2_HTTP_1_1_REQUIRED;
+    }
+    return exchange_lose_origin(exchange, arena_format(&exchange->request->arena,
+                                                       "it reset the HTTP/2 stream with %s",
+                                                       nghttp2_http2_strerror(error)));
+}
+
 static enum part next_part(struct exchange *exchange, struct trip *trip, struct span *data)
 {
     exchange->may_retry &= !trip->has_interim && !trip->has_response;
@@ -321,8 +367,7 @@ static enum part next_part(struct exchange *exchange, struct trip *trip, struct 
         exchange->response = trip->response;
         return PART_HEAD;
     }
-    *data = buffer_span(&trip->down);
-    buffer_clear(&trip->down);
+    *data = take_data(exchange->connector.upstream.http2, exchange->connector.upstream.stream);
     exchange->body.trailers = trip->trailers;
     return data->length ? PART_DATA : trip->has_ended ? PART_END : PART_WAIT;
 }
@@ -339,13 +384,12 @@ static enum part receive(struct exchange *exchange, struct span *data)
         if (part != PART_WAIT)
             return part;
         if (trip->is_closed)
-            return exchange_lose_origin(exchange, "the HTTP/2 stream was reset");
+            return on_reset(exchange, trip->error);
         size_t unsent = buffer_length(&trip->up);
         state = converse(origin, stream);
         if (buffer_length(&trip->up) < unsent) /* a window has opened */
             task_wake(exchange->request->task);
     }
-    buffer_free(&trip->down);
     return state == IO_WAIT ? PART_WAIT : exchange_lose_origin(exchange, stream->problem);
 }
 

@@ -83,8 +83,10 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     struct call *call = is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
 
     (void)context;
-    if (call)
+    if (call) {
         call->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+        call->has_queued_head = false;
+    }
     return 0;
 }
 
@@ -94,7 +96,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
     struct call *call = call_of(session, id);
 
     (void)flags, (void)context;
-    if (call)
+    if (call && call->request->stage != STAGE_FAILED)
         buffer_add(&call->up, data, length);
     else
         nghttp2_session_consume(session, id, length);
@@ -138,7 +140,7 @@ static bool run_calls(struct server *server)
         moved = false;
         for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
             next = TAILQ_NEXT(call, link);
-            moved |= call_step(call, &server->tunnel);
+            moved |= call_step(call);
             if (call_is_over(call))
                 end_call(server, call);
         }
@@ -164,16 +166,27 @@ static bool is_finished(const struct server *server)
             !nghttp2_session_want_write(server->session));
 }
 
-/* A call that has timed out ends with a reset, which a client that reads nothing would never take.
- */
-static bool is_stuck(const struct server *server, enum io sending)
+/* A client that reads nothing would never take the reset that ends a call. */
+static bool is_stuck(const struct server *server)
 {
     const struct call *call;
 
     TAILQ_FOREACH (call, &server->calls, link)
-        if (timer_expired(&call->timer) && (sending == IO_WAIT || !call->has_head))
+        if (call->has_reset && timer_expired(&call->timer))
             return true;
     return false;
+}
+
+/* The client has sent its last. Only the calls that are complete on its side go on. */
+static void abandon_calls(struct server *server)
+{
+    for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (!call->is_closed) {
+            nghttp2_session_set_stream_user_data(server->session, call->id, NULL);
+            end_call(server, call);
+        }
+    }
 }
 
 static enum step step_server(struct client *client)
@@ -194,10 +207,13 @@ static enum step step_server(struct client *client)
         if (!session_feed(server->session, stream) || !run_calls(server))
             return client_abort(client);
     }
-    enum io sending = stream_flush(stream);
-    if (sending == IO_FAILED || state != IO_WAIT)
+    if (stream_flush(stream) == IO_FAILED || state == IO_FAILED)
         return STEP_DONE;
-    if (is_stuck(server, sending))
+    if (state != IO_WAIT) {
+        abandon_calls(server);
+        return TAILQ_EMPTY(&server->calls) ? STEP_DONE : STEP_WAIT;
+    }
+    if (is_stuck(server))
         return client_abort(client);
     return is_finished(server) ? client_close(client, true) : STEP_WAIT;
 }
@@ -223,12 +239,8 @@ static void open_session(struct server *server)
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_MAX_HEAD}};
     nghttp2_session_callbacks *callbacks = session_new_callbacks();
-    nghttp2_option *options = NULL;
+    nghttp2_option *options = session_new_options();
 
-    if (nghttp2_option_new(&options) != 0)
-        abort();
-    nghttp2_option_set_no_auto_window_update(options, 1);
-    nghttp2_option_set_no_closed_streams(options, 1);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_fields);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);

@@ -6,7 +6,8 @@
 #include "base/system.h"
 
 enum {
-    PIPE_SIZE = 256 * 1024
+    PIPE_SIZE = 256 * 1024,
+    MAX_DISCARDED = 16 * 1024 * 1024
 };
 
 void pipe_init(struct pipe *pipe)
@@ -41,36 +42,39 @@ static void pipe_move(struct pipe *to, struct pipe *from)
 }
 
 void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
-                struct pipe *spare, struct toll toll)
+                struct pipes *pipes, struct toll toll)
 {
     *relay = (struct relay){
-        .up = {client, origin}, .down = {origin, client}, .spare = spare, .toll = toll};
+        .up = {client, origin}, .down = {origin, client}, .pipes = pipes, .toll = toll};
     pipe_init(&relay->up.pipe);
     pipe_init(&relay->down.pipe);
 }
 
 /* Sends all that has been read. */
-static enum io drain(struct flow *flow, struct pipe *spare)
+static enum io drain(struct flow *flow, struct pipes *pipes)
 {
     if (flow->in_pipe) {
         enum io state = stream_splice_out(flow->to, flow->pipe.read_fd, &flow->in_pipe);
         if (state != IO_OK)
             return state;
-        pipe_move(spare, &flow->pipe);
+        pipe_move(&pipes->spare, &flow->pipe);
+        pipes->held--;
     }
     buffer_add_span(&flow->to->out, buffer_span(&flow->from->in));
     buffer_free(&flow->from->in);
     return stream_flush(flow->to);
 }
 
-static enum io read_more(struct flow *flow, struct pipe *spare)
+static enum io read_more(struct flow *flow, struct pipes *pipes)
 {
     /* Copying is the fallback when there are no descriptors left for a pipe. */
-    if (flow->from->tls || flow->to->tls || !pipe_open(spare))
+    if (flow->from->tls || flow->to->tls || pipes->held >= pipes->most || !pipe_open(&pipes->spare))
         return stream_fill(flow->from);
-    enum io state = stream_splice_in(flow->from, spare->write_fd, PIPE_SIZE, &flow->in_pipe);
-    if (flow->in_pipe)
-        pipe_move(&flow->pipe, spare);
+    enum io state = stream_splice_in(flow->from, pipes->spare.write_fd, PIPE_SIZE, &flow->in_pipe);
+    if (flow->in_pipe) {
+        pipe_move(&flow->pipe, &pipes->spare);
+        pipes->held++;
+    }
     return state;
 }
 
@@ -84,14 +88,14 @@ static bool pay(const struct relay *relay, struct flow *flow)
 
 static void step_flow(struct relay *relay, struct flow *flow)
 {
-    struct pipe *spare = relay->spare;
+    struct pipes *pipes = relay->pipes;
 
     while (flow->state == FLOW_OPEN) {
         if (!pay(relay, flow)) {
             flow->state = FLOW_UNREADABLE;
             return;
         }
-        enum io sending = drain(flow, spare);
+        enum io sending = drain(flow, pipes);
         bool has_ended = flow->source == IO_END || flow->source == IO_CUT;
         if (sending == IO_OK && has_ended)
             sending = stream_finish(flow->to, flow->source == IO_END);
@@ -102,7 +106,7 @@ static void step_flow(struct relay *relay, struct flow *flow)
         } else if (flow->source != IO_OK) {
             flow->state = has_ended ? FLOW_FINISHED : FLOW_UNREADABLE;
         } else {
-            enum io reading = read_more(flow, spare);
+            enum io reading = read_more(flow, pipes);
             if (reading == IO_WAIT)
                 return;
             flow->source = reading;
@@ -111,17 +115,29 @@ static void step_flow(struct relay *relay, struct flow *flow)
     }
 }
 
+/* A sender that is left blocked might never read the other peer's last words. */
+static void discard(struct flow *flow)
+{
+    while (flow->state == FLOW_UNSENDABLE && stream_fill(flow->from) == IO_OK) {
+        flow->discarded += buffer_length(&flow->from->in);
+        buffer_clear(&flow->from->in);
+    }
+}
+
 /* A peer that takes no more may have sent last words, such as an error, that are still to relay. */
 static bool has_failed(const struct flow *outward, const struct flow *inward)
 {
     return outward->state == FLOW_UNREADABLE ||
-           (inward->state == FLOW_UNSENDABLE && outward->state != FLOW_OPEN);
+           (inward->state == FLOW_UNSENDABLE &&
+            (outward->state != FLOW_OPEN || inward->discarded > MAX_DISCARDED));
 }
 
 enum io relay_step(struct relay *relay)
 {
     step_flow(relay, &relay->up);
     step_flow(relay, &relay->down);
+    discard(&relay->up);
+    discard(&relay->down);
     if (has_failed(&relay->up, &relay->down))
         relay->failed = &relay->up;
     else if (has_failed(&relay->down, &relay->up))
@@ -134,6 +150,7 @@ enum io relay_step(struct relay *relay)
 
 void relay_free(struct relay *relay)
 {
+    relay->pipes->held -= (size_t)(relay->up.in_pipe > 0) + (relay->down.in_pipe > 0);
     pipe_close(&relay->up.pipe);
     pipe_close(&relay->down.pipe);
 }

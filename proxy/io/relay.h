@@ -7,6 +7,12 @@ struct pipe {
     int read_fd, write_fd;
 };
 
+/* A worker's pipes. */
+struct pipes {
+    struct pipe spare; /* empty, and shared by all its relays */
+    size_t held, most; /* by flows; beyond that, bytes are copied */
+};
+
 /* Asked before bytes are passed on. If it says no, the relay fails. */
 struct toll {
     bool (*charge)(void *context, bool upward, size_t bytes);
@@ -17,7 +23,7 @@ struct toll {
 struct flow {
     struct stream *from, *to; /* borrowed */
     struct pipe pipe;
-    size_t in_pipe;
+    size_t in_pipe, discarded;
     bool is_paid;   /* what is in the pipe */
     enum io source; /* IO_OK until `from` has ended */
     enum {
@@ -30,7 +36,7 @@ struct flow {
 
 struct relay {
     struct flow up, down;
-    struct pipe *spare; /* the worker's empty pipe, shared by all its relays */
+    struct pipes *pipes;
     struct toll toll;
     const struct flow *failed; /* the one from the peer that broke off */
 };
@@ -39,7 +45,7 @@ void pipe_init(struct pipe *pipe);
 void pipe_close(struct pipe *pipe);
 
 void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
-                struct pipe *spare, struct toll toll);
+                struct pipes *pipes, struct toll toll);
 /* IO_WAIT; IO_END once both sides have finished; or IO_FAILED. */
 enum io relay_step(struct relay *relay);
 void relay_free(struct relay *relay);

@@ -2,18 +2,15 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct detour {
     struct lookup lookup; /* of the parent */
-    size_t tried;         /* of the request's addresses */
+    struct receipt receipt;
+    size_t tried; /* of the request's addresses */
     bool has_asked;
     struct scanner scanner;
 };
-
-bool connector_forwards(const struct request *request)
-{
-    return request->parent && request->url.scheme == SCHEME_HTTP;
-}
 
 static enum io fail(struct request *request, enum reason reason, const char *detail)
 {
@@ -23,21 +20,30 @@ static enum io fail(struct request *request, enum reason reason, const char *det
 
 static enum io find_parent(struct connector *connector, struct request *request)
 {
+    struct worker *worker = request->sandbox->worker;
     const struct host *host = &request->parent->host;
+    bool search = !span_contains(span_of(host->name), ".");
+    struct record record = {EVENT_DNS, .verdict = VERDICT_ALLOW, .host = host->name,
+                            .protocol = "resolver", .detail = "the parent proxy"};
+    struct detour *detour = connector->detour;
 
-    if (!connector->detour) {
-        connector->detour = memory_new(sizeof(*connector->detour));
-        if (host->address.family)
-            connector->detour->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
-        else
-            resolver_ask(request->sandbox->worker->resolver, host,
-                         !span_contains(span_of(host->name), "."), "", &connector->detour->lookup,
-                         request->task);
+    if (!detour) {
+        detour = connector->detour = memory_new(sizeof(*detour));
+        if (host->address.family) {
+            detour->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
+        } else if (!resolver_join(worker->resolver, host, search, &detour->lookup, request->task)) {
+            sandbox_stamp(request->sandbox, &record);
+            journal_add_awaited(&worker->journal, &record, &detour->receipt, request->task);
+        }
     }
-    const struct lookup *lookup = &connector->detour->lookup;
-    if (lookup->state != LOOKUP_DONE)
+    if (detour->receipt.state == RECEIPT_FAILED)
+        return fail(request, REASON_LOG_UNWRITABLE, NULL);
+    if (detour->receipt.state == RECEIPT_WRITTEN && detour->lookup.state == LOOKUP_NONE)
+        resolver_ask(worker->resolver, host, search, "", &detour->lookup, request->task);
+    if (detour->lookup.state != LOOKUP_DONE)
         return IO_WAIT;
-    return lookup->count ? IO_OK : fail(request, REASON_PARENT_ERROR, lookup->problem);
+    return detour->lookup.count ? IO_OK
+                                : fail(request, REASON_PARENT_ERROR, detour->lookup.problem);
 }
 
 static enum io dial(struct connector *connector, struct request *request)
@@ -51,9 +57,12 @@ static enum io dial(struct connector *connector, struct request *request)
     if (!connector->dial) {
         const struct lookup *lookup = parent ? &connector->detour->lookup : &request->lookup;
         bool inward = request->decision.reason == REASON_PUBLISH;
-        struct dial_plan plan = {lookup->addresses, lookup->count,
+        struct dial_plan plan = {{{0}},
+                                 lookup->count,
                                  parent ? parent->port : request->url.port,
                                  inward ? request->sandbox->socket_source : -1};
+        memcpy(plan.addresses, lookup->addresses, sizeof(plan.addresses));
+        request->is_dialling = true;
         connector->dial = dial_new(&plan, request->task);
     }
     state = dial_step(connector->dial, &connector->upstream, &problem);
@@ -61,6 +70,7 @@ static enum io dial(struct connector *connector, struct request *request)
         return state;
     dial_free(connector->dial);
     connector->dial = NULL;
+    request->is_dialling = false;
     if (parent) /* the pool and the log are about the origin's address, if we choose one */
         connector->upstream.address = (struct address){0};
     return state == IO_OK
@@ -75,8 +85,9 @@ static void ask_parent(struct connector *connector, const struct request *reques
     struct host target = request->url.host;
     char authority[AUTHORITY_TEXT];
 
-    if (request->lookup.count) {
-        connector->upstream.address = request->lookup.addresses[connector->detour->tried++];
+    if (request->lookup.count) { /* a reload may have shortened the list */
+        connector->upstream.address =
+            request->lookup.addresses[connector->detour->tried++ % request->lookup.count];
         host_from_address(&target, &connector->upstream.address);
     }
     host_format(&target, request->url.port, authority);
@@ -149,7 +160,7 @@ enum io connector_step(struct connector *connector, struct request *request, enu
     connector->has_begun = true;
 
     enum io state = connector->upstream.stream ? IO_OK : dial(connector, request);
-    if (state == IO_OK && request->parent && !connector_forwards(request) &&
+    if (state == IO_OK && request->parent && !request_is_forwarded(request) &&
         !connector->is_through) {
         state = tunnel_through_parent(connector, request);
         connector->is_through = state == IO_OK;
@@ -168,8 +179,10 @@ enum io connector_step(struct connector *connector, struct request *request, enu
 
 void connector_clear(struct connector *connector)
 {
-    if (connector->detour)
+    if (connector->detour) {
         lookup_cancel(&connector->detour->lookup);
+        receipt_cancel(&connector->detour->receipt);
+    }
     free(connector->detour);
     dial_free(connector->dial);
     upstream_free(connector->upstream);

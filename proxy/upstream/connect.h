@@ -28,6 +28,3 @@ enum io connector_step(struct connector *connector, struct request *request,
                        enum security security);
 /* Closes what it holds, and leaves it ready again. */
 void connector_clear(struct connector *connector);
-
-/* Whether the request goes to the parent as a whole URL. All else goes through CONNECT. */
-bool connector_forwards(const struct request *request);

@@ -10,7 +10,8 @@
 #include "base/system.h"
 
 enum {
-    ATTEMPT_DELAY = 250
+    ATTEMPT_DELAY = 250,
+    MAX_RUNNING = 2
 };
 
 struct dial {
@@ -53,8 +54,20 @@ static void note_failure(struct dial *dial, int error)
     timer_stop(&dial->delay);
 }
 
+/* The first choice keeps its chance, since the link may only be slow. Later ones take turns. */
+static void make_room(struct dial *dial)
+{
+    for (size_t i = dial->started; dial->running == MAX_RUNNING && i--;) {
+        dial->running -= dial->attempts[i] != NULL;
+        stream_free(dial->attempts[i]);
+        dial->attempts[i] = NULL;
+    }
+}
+
 static void start_attempt(struct dial *dial)
 {
+    make_room(dial);
+
     size_t index = dial->started++;
     struct endpoint target = {dial->plan.addresses[index], dial->plan.port};
     union socket_address address;

@@ -8,7 +8,7 @@
 #include "proxy/upstream/resolver.h"
 
 struct dial_plan {
-    const struct address *addresses; /* borrowed; at most LOOKUP_MAX_ADDRESSES */
+    struct address addresses[LOOKUP_MAX_ADDRESSES];
     size_t count;
     uint16_t port;
     int socket_source; /* a DOOR_SOCKETS channel, or -1 for sockets on the host */

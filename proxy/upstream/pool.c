@@ -55,13 +55,13 @@ static void check(void *context)
 
 void pool_init(struct pool *pool, struct loop *loop, struct commons *commons)
 {
-    *pool = (struct pool){loop, commons};
+    *pool = (struct pool){loop, commons, .epoch = ++commons->last_epoch};
     TAILQ_INIT(&pool->idle);
 }
 
 void pool_clear(struct pool *pool)
 {
-    pool->epoch++;
+    pool->epoch = ++pool->commons->last_epoch;
     for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
         next = TAILQ_NEXT(idle, link);
         upstream_free(release(idle));

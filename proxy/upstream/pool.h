@@ -15,7 +15,7 @@ struct pool {
     struct commons *commons;          /* whose budget it draws on */
     TAILQ_HEAD(idle_list, idle) idle; /* newest first */
     size_t count;
-    unsigned epoch; /* counts the clearings; a connection from before one must not come back */
+    uint64_t epoch; /* new at each clearing; a connection from before one must not come back */
 };
 
 /* A connection to an origin, and the checked address that it goes to: none if a parent chose. */

@@ -12,7 +12,7 @@
 enum {
     MAX_CACHED = 4096,
     MAX_PENDING = 1024,
-    MAX_PENDING_EACH = 256,
+
     MIN_TTL = 1, /* seconds; also for failures and for the hosts file */
     MAX_TTL = 300,
     TRY_TIMEOUT = 2000, /* milliseconds; c-ares doubles it for the second try */
@@ -164,13 +164,14 @@ static int read_addresses(const struct ares_addrinfo *result, struct lookup *ans
     return ttl;
 }
 
-static bool take_turn(struct resolver *resolver, const char *asker)
+/* Nobody gets more than are then left for everyone else. */
+static bool take_turn(struct resolver *resolver, const char *asker, size_t all_pending)
 {
     size_t *pending = table_get(&resolver->askers, span_of(asker));
 
     if (!pending)
         table_put(&resolver->askers, span_of(asker), pending = memory_new(sizeof(*pending)));
-    return *pending < MAX_PENDING_EACH && ++*pending;
+    return *pending + all_pending < MAX_PENDING && ++*pending;
 }
 
 static void end_turn(struct resolver *resolver, const char *asker)
@@ -256,7 +257,7 @@ void resolver_ask(struct resolver *resolver, const struct host *host, bool searc
         return;
     int status = open_channel(channel, search);
     if (status != ARES_SUCCESS || channel->pending >= MAX_PENDING ||
-        !take_turn(resolver, own_name)) {
+        !take_turn(resolver, own_name, channel->pending)) {
         *lookup =
             (struct lookup){.state = LOOKUP_DONE,
                             .problem = status == ARES_SUCCESS ? "too many look-ups are under way"

@@ -166,3 +166,10 @@ def test_pinned_directories_do_not_hinder_links(lab, root):
     result = lab.execute("mkdir -p .cache .local/share; touch .cache/f; "
                          "postern run -- ln .cache/f .local/share/f", root=root)
     assert result.status == 0, result.err
+
+
+def test_a_gateways_state_is_hidden_from_a_command_run_as_root(lab):
+    result = lab.execute(["unshare", "-m", "sh", "-ec", """mount -t tmpfs lib /var/lib
+        postern ca >/dev/null; ls /var/lib/postern; postern run -- ls /var/lib/postern"""],
+                         root=True)
+    assert result.out.split() == ["ca.key", "ca.pem"]

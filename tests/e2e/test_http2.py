@@ -197,7 +197,8 @@ def test_streams_count_against_the_limit_on_connections_and_time_out_alone(lab):
 
 def test_a_reload_and_a_drain_end_streams_as_they_do_requests(lab):
     go = threading.Event()
-    origin = lab.origin(lambda c: (wire.read_head(c), go.wait(20), c.sendall(wire.response())), True)
+    origin = lab.origin(lambda c: (wire.read_head(c), go.wait(20), c.sendall(wire.response())),
+                        tls=True)
     rule = f"https://a.test:{origin.port}"
     server = lab.server(policy=f"allow: ['{rule}/**']")
     peer = connect(server, origin.port)
@@ -209,6 +210,66 @@ def test_a_reload_and_a_drain_end_streams_as_they_do_requests(lab):
     go.set()
     assert b"ok" in wire.read_all(peer.socket)
     assert "reason" not in server.stop().end(path="/kept")
+
+
+def test_interim_responses_to_a_client_that_does_not_read_hold_the_origin_back(lab):
+    sent = []
+
+    def serve(connection):
+        wire.read_head(connection)
+        for _ in range(4000):
+            connection.sendall(b"HTTP/1.1 103 Hints\r\nLink: %s\r\n\r\n" % (b"~" * 30000))
+            sent.append(1)
+
+    port = lab.origin(serve, tls=True).port
+    connect(lab.sandbox("--allow", f"https://a.test:{port}/**"), port).ask("/")
+    wait_for(lambda: sent)
+    time.sleep(1.5)
+    assert len(sent) < 2500
+
+
+def test_a_client_may_write_a_two_way_stream_before_it_reads(lab):
+    def answer(peer, number):
+        peer.h2.send_headers(number, [(":status", "200")])
+        peer.send(number, DATA[:200000])
+        got.append(len(peer.result(number)["body"]))
+
+    got = []
+    origin = http2.origin(lab, answer)
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)
+    peer.withheld.add(peer.ask("/", method="POST", end=False))
+    peer.send(1, DATA, end=True)
+    assert wait_for(lambda: got) == [len(DATA)]
+
+
+def test_odd_but_valid_heads_pass_unharmed(lab):
+    """A head that ends the stream, has a length, padded values, and nearly all the size allowed."""
+    fields = [(":status", "200"), ("content-length", "0"), ("padded", "a "),
+              *((f"x{n}", "a" * 310) for n in range(200))]
+    origin = http2.origin(lab, lambda peer, n: peer.h2.send_headers(n, fields, end_stream=True))
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)
+    peer.h2.decoder.max_header_list_size = 1 << 20
+    result = peer.result(peer.ask("/", fields=[("padded", " a")]))
+    assert dict(result["heads"][0])["padded"] == "a" and not peer.data_frames
+
+
+def test_a_request_that_the_origin_turns_down_unread_is_sent_again(lab):
+    def answer(peer, number):
+        if origin.connections == 1:
+            peer.h2.reset_stream(number, 7)  # REFUSED_STREAM
+        else:
+            echo(peer, number)
+
+    origin = http2.origin(lab, answer)
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)
+    assert peer.status(peer.ask("/", method="POST")) == 200 and origin.connections == 2
+
+
+def test_a_refusal_that_is_not_taken_does_not_linger(lab):
+    peer = connect(lab.sandbox("--allow", "https://a.test/open"))
+    peer.h2.update_settings({4: 0})  # INITIAL_WINDOW_SIZE
+    result = peer.result(peer.ask("/shut", method="PUT", end=False))
+    assert dict(result["heads"][0])[":status"] == "403" and result["reset"]
 
 
 def test_h2load(lab):

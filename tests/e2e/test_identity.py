@@ -196,3 +196,45 @@ def test_a_client_whose_look_ups_hang_does_not_starve_another(lab):
         server.send(wire.request(f"http://{name}/", "x"), "127.0.0.2").close()
     wait_for(lambda: len(server.log().find(event="dns")) == 1100)
     assert server.get("http://a.test/").status == 200
+
+
+def test_a_client_whose_tunnels_stall_does_not_use_up_the_descriptors(lab):
+    server = lab.server("--allow", "a.test", "--allow", RAW, "--workers", "1",
+                        prefix=["prlimit", "--nofile=400"])
+    with contextlib.suppress(ConnectionError):
+        for _ in range(200):
+            connection = server.tunnel("ci.test", CANARY_PORT, source="127.0.0.2")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            connection.settimeout(0.02)
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    connection.sendall(bytes(1 << 20))
+    assert server.get("http://a.test/").status == server.page("/healthz")[0] == 200
+    for connection in server.sockets:
+        connection.close()
+    wait_for(lambda: server.metrics()["postern_client_connections"] == 0)
+
+
+@pytest.mark.parametrize("sources", [["127.0.0.1"], [f"127.0.9.{n}" for n in range(1, 21)]],
+                         ids=["a neighbour", "strangers"])
+def test_silent_connections_do_not_keep_out_a_client_that_logs_in(lab, sources):
+    server = lab.server(policy="allow: [a.test]\nlimits: {connections: 10}\n"
+                               "clients: [{name: ci, auth: {from_env: CI_LOGIN}}]",
+                        env={"CI_LOGIN": "ci:hunter2"}, prefix=["prlimit", "--nofile=600"])
+    for number in range(400):
+        with contextlib.suppress(ConnectionError):
+            server.connect(sources[number % len(sources)])
+    assert server.get("http://a.test/", CI).status == 200
+
+
+def test_connections_follow_their_client_to_a_new_name(lab):
+    rules = f"allow: [a.test, '{RAW}']\n"
+    server = lab.server(policy=rules)
+    raw, kept_alive = server.tunnel("ci.test", CANARY_PORT), server.connect()
+    for more in "clients: [{name: ci, from: 127.0.0.0/8}]", "":
+        assert server.reload(rules + more).status == 0
+        raw.sendall(b"alive\n")
+        kept_alive.sendall(wire.request("http://a.test/", "x"))
+        assert wire.read_until(raw, b"alive\n") and wire.read_response(kept_alive)[0].status == 200
+    assert [record["sandbox"] for record in server.stop().find(event="request")] == [
+        "ci", "127.0.0.1"]

@@ -84,7 +84,8 @@ def test_by_default_the_parent_is_asked_for_the_checked_address(lab, asked):
     assert result.out == OUTPUT + "000", result.err
     assert asked(4) == [f"CONNECT {PUBLIC}:{CANARY_PORT}", *[f"CONNECT {PUBLIC}:443"] * 2,
                         "GET http://a.test/plain"]
-    assert result.log.one(path="/plain")["parent"] == "parent.test"
+    assert result.log.one(path="/plain", address=None)["parent"] == "parent.test"
+    assert result.log.one(protocol="resolver", host="parent.test")
     assert result.log.one(reason="private-address")["host"] == "private.test"
     assert not any(seen.headers["Proxy-Authorization"] for seen in lab.web.seen)
 
@@ -124,6 +125,11 @@ def test_a_parent_that_fails_gives_502_and_nothing_goes_round_it(lab, squid, url
     head, _ = box.get(url)
     assert head.status == 502 and complaint in head.line and not lab.web.connections
     assert box.stop().end(event="request")["reason"] == "parent-error"
+
+
+def test_the_parent_cannot_be_asked_to_echo_its_credentials(lab):
+    box = lab.sandbox(policy=RULES + UPSTREAM.format(PRIVATE, ""), env=LOGIN)
+    assert "could echo" in box.get("http://a.test/", "TRACE", "Max-Forwards: 1\r\n")[0].line
 
 
 def test_the_next_address_is_tried_if_the_parent_cannot_reach_one(lab, squid):

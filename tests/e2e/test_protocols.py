@@ -35,7 +35,8 @@ def chat(requests, context):
         yield request.upper()
 def fail(request, context):
     context.abort(grpc.StatusCode.NOT_FOUND, "no such thing")
-server = grpc.server(concurrent.futures.ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler(
+threads = concurrent.futures.ThreadPoolExecutor(4)
+server = grpc.server(threads, [grpc.method_handlers_generic_handler(
     "t.Test", {"Chat": grpc.stream_stream_rpc_method_handler(chat),
                "Fail": grpc.unary_unary_rpc_method_handler(fail)})])
 pem = open(sys.argv[1], "rb").read()
@@ -55,13 +56,14 @@ for method in "/t.Test/Fail", "/t.Other/Call":
     try:
         channel.unary_unary(method)(b"")
     except grpc.RpcError as error:
-        print(error.code().name)"""
+        print(error.code().name, error.details()[:20])"""
 
 
 def test_grpc_streams_both_ways_with_trailers(lab):
     with python_origin(lab, GRPC_SERVER):
         result = lab.run([PYTHON, "-c", GRPC_CLIENT], "--allow", "https://a.test:5443/t.Test/*")
-    assert result.out == "[] OK word\nNOT_FOUND\nPERMISSION_DENIED\n", result.err
+    assert result.out == ("[] OK word\nNOT_FOUND no such thing\n"
+                          "PERMISSION_DENIED postern refused POST\n"), result.err
     assert [record["verdict"] for record in result.log.find(event="request")] == [
         "allow", "allow", "deny"]
 
@@ -154,8 +156,8 @@ def test_five_gigabytes_pass_each_way_in_constant_memory(lab, version):
     url = f"https://a.test:{lab.origin(serve, tls=True).port}"
     server = lab.server("--allow", f"{url}/**")
     result = lab.execute(f"""truncate -s {size} big; postern ca --state state >ca.pem
-        curl -fsS {version} -x 127.0.0.1:3128 --cacert ca.pem -H Expect: -T big -o /dev/null {url}/""",
-                         timeout=400)
+        curl -fsS {version} -x 127.0.0.1:3128 --cacert ca.pem -H Expect: -T big {url}/ \\
+            >/dev/null""", timeout=400)
     assert result.status == 0, result.err
     assert int(status_of(server.proxy_pid)["VmHWM"].split()[0]) < 32 << 10
     end = server.stop().one(event="end")

@@ -170,7 +170,8 @@ def test_reloads_under_load_drop_no_allowed_request(lab):
     server = lab.server(policy="allow: [a.test]")
     with load(server) as statuses:
         for number in range(12):
-            assert server.reload(f"allow: [n{number}.test, a.test{'/**' * (number % 2)}]").status == 0
+            path = "/**" * (number % 2)
+            assert server.reload(f"allow: [n{number}.test, a.test{path}]").status == 0
             more(statuses)
     assert set(statuses) == {200} and len(server.stop().find(event="reload")) == 12
 
@@ -275,8 +276,10 @@ def test_a_full_disk_gives_503_and_readiness_returns_without_traffic(lab):
         shell(f"cat /dev/zero >{disk}/filler 2>/dev/null || true")
         wait_for(lambda: server.get("http://a.test/").status == 503)
         assert (server.page("/readyz")[0], server.page("/healthz")[0]) == (503, 200)
+        assert lab.execute("postern reload --control control.sock").status == 0
         (disk / "filler").unlink()
         wait_for(lambda: server.page("/readyz")[0] == 200)
+        wait_for(lambda: b'"event":"reload"' in server.audit_path.read_bytes())
         assert server.get("http://a.test/").status == 200 and server.finish() == 0
     finally:
         shell(f"umount -l {disk}")
@@ -310,3 +313,24 @@ def test_no_rule_opens_the_metrics_or_the_proxy_itself(lab):
     server = lab.server("--listen", f"0.0.0.0:{PORT}", "--allow", urls[0], "--allow", urls[1])
     assert [server.get(url).status for url in urls] == [403, 403]
     assert len(server.stop().find(reason="own-listener")) == 2
+
+
+def test_failing_origins_and_dead_dns_give_the_right_status_and_leak_nothing(lab, real_root):
+    behaviours = [
+        (wire.reset, 502), (wire.read_all, 504), (lambda c: c.sendall(b"junk\r\n\r\n"), 502),
+        (lambda c: c.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nshort"), 200),
+        (lambda c: c.sendall(wire.response() + b"and more"), 200)]
+    cases = [(f"http://a.test:{lab.origin(lambda c, act=act: (wire.read_head(c), act(c))).port}",
+              status) for act, status in behaviours] + [("http://dead.test", 504)]
+    lab.dns.zone["dead.test"] = None
+    server = lab.server("--workers", "1", *(f"--allow={url}" for url, _ in cases),
+                        policy="timeouts: {dns: 300ms, response: 300ms}")
+    descriptors = pathlib.Path(f"/proc/{server.proxy_pid}/fd")
+    idle = len(os.listdir(descriptors))
+    asked = [(server.send(wire.request(url, "x")), status) for url, status in cases * 20]
+    for connection, status in asked:
+        assert wire.read_response(connection)[0].status == status
+        connection.close()
+    # What may stay is the resolver's socket.
+    wait_for(lambda: len(os.listdir(descriptors)) <= idle + 1, "descriptors to be closed")
+    assert len(server.stop().find(event="end")) == len(asked)

@@ -21,6 +21,7 @@ class Peer:
             lambda: {"heads": [], "body": bytearray(), "ended": False, "reset": None})
         self.withheld = set()  # streams whose windows are not opened again
         self.is_closed = False
+        self.data_frames = 0
         self.flush()
 
     def flush(self):
@@ -31,6 +32,7 @@ class Peer:
         self.is_closed = not data
         for event in self.h2.receive_data(data) if data else []:
             stream = self.streams[getattr(event, "stream_id", 0)]
+            self.data_frames += isinstance(event, h2.events.DataReceived)
             if hasattr(event, "headers"):
                 stream["heads"].append(event.headers)
             elif isinstance(event, h2.events.DataReceived) and event.data:
@@ -81,7 +83,7 @@ class Peer:
 
 
 def origin(lab, answer):
-    """An origin that speaks only HTTP/2. `answer(peer, number)` is called for each request's head."""
+    """An origin that speaks only HTTP/2. It calls `answer(peer, number)` for each request."""
     context = lab.authority.context("a.test", 3)
     context.set_alpn_protocols(["h2"])
 
