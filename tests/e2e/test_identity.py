@@ -2,6 +2,7 @@
 import base64
 import contextlib
 import socket
+import subprocess
 import time
 
 import pytest
@@ -238,3 +239,26 @@ def test_connections_follow_their_client_to_a_new_name(lab):
         assert wire.read_until(raw, b"alive\n") and wire.read_response(kept_alive)[0].status == 200
     assert [record["sandbox"] for record in server.stop().find(event="request")] == [
         "ci", "127.0.0.1"]
+
+
+def test_a_client_that_floods_from_thousands_of_connections_does_not_starve_another(lab):
+    server = lab.server("--allow", "a.test", "--workers", "1")
+    flood = subprocess.Popen(["/usr/bin/python3", "-c", f"""
+import contextlib, resource, socket, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (3100, 3100))
+peers = [socket.create_connection(("127.0.0.1", {PORT}), 20, ("127.0.0.2", 0)) for _ in range(3000)]
+print(flush=True)
+deadline = time.monotonic() + 30
+while time.monotonic() < deadline:
+    for peer in peers:
+        with contextlib.suppress(OSError):
+            peer.send({wire.request("http://bad.test/", "x", "HEAD")} * 20)
+            peer.recv(1 << 16)"""], stdout=subprocess.PIPE)
+    try:
+        assert flood.stdout.readline()
+        assert [server.get("http://a.test/").status for _ in range(50)] == [200] * 50
+        assert flood.poll() is None
+    finally:
+        flood.kill()
+        flood.wait()
+    assert server.stop().find(sandbox="127.0.0.2", verdict="deny")

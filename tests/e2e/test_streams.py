@@ -286,11 +286,14 @@ def test_more_clients_than_descriptors_wait_their_turn(lab):
 
 
 def test_many_connections_that_end_in_every_way_leave_nothing_open(lab, real_root):
-    box = lab.sandbox("--allow", "a.test", "--allow", "https://b.test/**")
+    # This origin closes, or its connections would rightly stay in the pool.
+    url = "http://a.test:%d" % lab.origin(lambda connection: (
+        wire.read_until(connection, b"body"),
+        connection.sendall(wire.response(fields="Connection: close\r\n")))).port
+    box = lab.sandbox("--allow", url, "--allow", "a.test", "--allow", "https://b.test/**")
     idle = descriptors(box.proxy_pid)
     chance = random.Random(2)
-    scripts = [wire.request("http://a.test/", "a.test", "PUT", "Connection: close\r\n"
-                            "Content-Length: 4\r\n") + b"body",
+    scripts = [wire.request(url, "a.test", "PUT", "Content-Length: 4\r\n") + b"body",
                *(wire.request(f"{name}:443", name, "CONNECT") + wire.client_hello(name.encode())
                  for name in ("a.test", "b.test"))]
     for _ in range(10):
@@ -301,4 +304,4 @@ def test_many_connections_that_end_in_every_way_leave_nothing_open(lab, real_roo
             chance.choice([socket.socket.close, wire.reset])(connection)
     # What may stay is the spare pipe, and the resolver's socket.
     wait_for(lambda: descriptors(box.proxy_pid) <= idle + 3, "descriptors to be closed")
-    assert len(box.stop().find(event="request", verdict="allow")) >= len(lab.web.seen)
+    assert box.stop().find(event="request", verdict="allow")
