@@ -12,17 +12,23 @@ endif
 bin_PROGRAMS = postern
 postern_SOURCES = \
 	cli/ca.c cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c \
-	cli/reload.c cli/run.c cli/serve.c
+	cli/reload.c cli/request.c cli/request.h cli/run.c cli/sandbox.c cli/sandbox_output.c \
+	cli/sandbox_output.h cli/serve.c \
+	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
+	cli/cni/settings.c cli/cni/settings.h \
+	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
+	cli/oci/runtime.c
 
 ARFLAGS = cr
 noinst_LIBRARIES = libpostern.a
 libpostern_a_SOURCES = \
 	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
-	base/channel.c base/channel.h base/cursor.c base/cursor.h base/door.h base/error.c \
-	base/error.h base/json.c base/json.h base/machine.c base/machine.h base/memory.c base/memory.h \
-	base/privileges.c base/privileges.h base/reason.c base/reason.h base/sha256.c base/sha256.h \
-	base/span.c base/span.h base/spelling.c base/spelling.h base/system.c base/system.h \
-	base/table.c base/table.h \
+	base/channel.c base/channel.h base/cursor.c base/cursor.h base/door.c base/door.h base/error.c \
+	base/error.h base/json.c base/json.h base/machine.c base/machine.h base/members.c \
+	base/members.h base/memory.c base/memory.h base/privileges.c base/privileges.h base/quantity.c \
+	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
+	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
+	base/table.h \
 	rules/engine.c rules/engine.h rules/explain.c rules/explain.h rules/host.c rules/host.h \
 	rules/lint.c rules/lint.h rules/path.c rules/path.h rules/policy.c rules/policy.h \
 	rules/special.c rules/special.h rules/url.c rules/url.h \
@@ -33,10 +39,11 @@ libpostern_a_SOURCES = \
 	audit/record.c audit/record.h audit/writer.c audit/writer.h \
 	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
 	proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h proxy/gate.c proxy/gate.h \
-	proxy/journal.c proxy/journal.h proxy/lobby.c proxy/lobby.h proxy/meter.c proxy/meter.h \
-	proxy/metrics.c proxy/metrics.h proxy/packets.c proxy/packets.h proxy/passage.c \
-	proxy/passage.h proxy/request.c proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c \
-	proxy/tunnel.h proxy/worker.c proxy/worker.h \
+	proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h proxy/lobby.c proxy/lobby.h \
+	proxy/lodger.c proxy/lodger.h proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h \
+	proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h proxy/request.c \
+	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c proxy/tunnel.h proxy/worker.c \
+	proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \
@@ -53,28 +60,45 @@ libpostern_a_SOURCES = \
 	proxy/upstream/pool.c proxy/upstream/pool.h proxy/upstream/resolver.c \
 	proxy/upstream/resolver.h \
 	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
-	netns/launch.c netns/launch.h netns/netlink.c netns/netlink.h netns/network.c netns/network.h \
-	netns/nftables.c netns/nftables.h netns/survey.c netns/survey.h netns/users.c netns/users.h \
-	netns/view.c netns/view.h \
+	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/namespace.c netns/namespace.h \
+	netns/netlink.c netns/netlink.h netns/network.c netns/network.h netns/nftables.c \
+	netns/nftables.h netns/sever.c netns/sever.h netns/survey.c netns/survey.h netns/users.c \
+	netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
 	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
 	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
-	manager/environment.h manager/naming.c manager/naming.h manager/notices.c manager/notices.h \
-	manager/proxy_process.c manager/proxy_process.h manager/run.c manager/run.h \
-	manager/run_service.c manager/run_service.h manager/serve.c manager/serve.h \
-	manager/serve_service.c manager/serve_service.h manager/service.c manager/service.h \
-	manager/state.c manager/state.h manager/trust.c manager/trust.h
+	manager/environment.h manager/exec.c manager/exec.h manager/naming.c manager/naming.h \
+	manager/notices.c manager/notices.h manager/proxy_process.c manager/proxy_process.h \
+	manager/run.c manager/run.h manager/run_service.c manager/run_service.h manager/serve.c \
+	manager/serve.h manager/serve_service.c manager/serve_service.h manager/service.c \
+	manager/service.h manager/state.c manager/state.h manager/trust.c manager/trust.h \
+	manager/sandboxes/description.c manager/sandboxes/description.h manager/sandboxes/kit.c \
+	manager/sandboxes/kit.h manager/sandboxes/lodging.c manager/sandboxes/lodging.h \
+	manager/sandboxes/registry.c manager/sandboxes/registry.h manager/sandboxes/requests.c \
+	manager/sandboxes/requests.h manager/sandboxes/resident.c manager/sandboxes/resident.h \
+	manager/sandboxes/site.c manager/sandboxes/site.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern
 systemdunitdir = $(prefix)/lib/systemd/system
-systemdunit_DATA = deploy/systemd/postern.service
-CLEANFILES = $(apparmor_DATA) $(systemdunit_DATA)
+systemdunit_DATA = deploy/systemd/postern.service deploy/systemd/postern-sandboxes.service
+podmandir = $(pkgdatadir)/podman
+podman_DATA = deploy/podman/postern.json
+CLEANFILES = $(apparmor_DATA) $(systemdunit_DATA) $(podman_DATA)
 fill_in = $(AM_V_GEN)$(MKDIR_P) $(@D) && \
 	sed 's|@bindir[@]|$(bindir)|; s|@docdir[@]|$(docdir)|' $(srcdir)/$@.in >$@
 deploy/apparmor/postern: deploy/apparmor/postern.in Makefile
 	$(fill_in)
 deploy/systemd/postern.service: deploy/systemd/postern.service.in Makefile
 	$(fill_in)
+deploy/systemd/postern-sandboxes.service: deploy/systemd/postern-sandboxes.service.in Makefile
+	$(fill_in)
+deploy/podman/postern.json: deploy/podman/postern.json.in Makefile
+	$(fill_in)
+
+install-exec-hook:
+	cd $(DESTDIR)$(bindir) && rm -f postern-runtime && $(LN_S) postern postern-runtime
+uninstall-hook:
+	rm -f $(DESTDIR)$(bindir)/postern-runtime
 
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
@@ -88,4 +112,6 @@ endif
 dist_doc_DATA = README.md \
 	docs/audit-log.md docs/development.md docs/policy.md docs/run.md docs/security.md \
 	docs/serve.md
-EXTRA_DIST = deploy/apparmor/postern.in deploy/systemd/postern.service.in
+EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/kubernetes \
+	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
+	deploy/systemd/postern-sandboxes.service.in

@@ -15,6 +15,8 @@ static const char *const EVENTS[] = {
     [EVENT_REQUEST] = "request", [EVENT_TUNNEL] = "tunnel", [EVENT_DNS] = "dns",
     [EVENT_PACKET] = "packet",   [EVENT_END] = "end",       [EVENT_START] = "start",
     [EVENT_RELOAD] = "reload",   [EVENT_STOP] = "stop",     [EVENT_LOST] = "lost",
+    [EVENT_OPEN] = "open",       [EVENT_CLOSE] = "close",   [EVENT_GRANT] = "grant",
+    [EVENT_EXPIRE] = "expire",
 };
 
 const char *record_new_instance(char text[INSTANCE_TEXT])
@@ -91,6 +93,10 @@ void record_format_facts(const struct record *record, struct buffer *out)
 {
     json_add_text(out, "sandbox", record->identity->sandbox);
     json_add_text(out, "instance", record->identity->instance);
+    if (record->identity->labels) {
+        json_add_key(out, "labels");
+        buffer_add_text(out, record->identity->labels);
+    }
     json_add_text(out, "event", event_name(record->event));
     if (record->source && record->source->family)
         json_add_text(out, "source", address_format(record->source, (char[ADDRESS_TEXT]){0}));

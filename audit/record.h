@@ -15,6 +15,10 @@ enum event_kind {
     EVENT_RELOAD,
     EVENT_STOP,
     EVENT_LOST,
+    EVENT_OPEN, /* this and the rest are in the life of a named sandbox */
+    EVENT_CLOSE,
+    EVENT_GRANT,
+    EVENT_EXPIRE,
 };
 
 enum verdict {
@@ -27,6 +31,7 @@ enum verdict {
 struct identity {
     const char *sandbox;
     const char *instance;
+    const char *labels; /* a JSON object in ASCII; may be NULL */
 };
 
 /* What is zero, NULL or empty is left out. Nothing here may hold a query, credentials or a body. */

@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+#include "base/channel.h"
+#include "base/memory.h"
+
 enum door_kind {
     DOOR_PROXY,   /* the listener that the proxy variables name */
     DOOR_CAPTURE, /* the listener that the fence redirects connections to */
@@ -12,6 +15,7 @@ enum door_kind {
     DOOR_HOST_PORT, /* a listener inside, for `port` on the host's loopback */
     DOOR_PUBLISH,   /* a listener on the host, for `port` on the sandbox's loopback */
     DOOR_SOCKETS,   /* a channel: send an address family as `value`, get a socket made inside */
+    DOOR_CHANGES,   /* for the manager: the namespace's devices or addresses have changed */
 };
 
 struct door {
@@ -19,6 +23,23 @@ struct door {
     int fd;
     uint16_t port;
 };
+
+struct doors {
+    struct door *items;
+    size_t count;
+};
+
+/* Takes over the descriptor. */
+void doors_add(struct doors *doors, struct arena *arena, struct door door);
+void doors_close(struct doors *doors);
+/* Sends a copy of each, in a message of this kind. */
+bool doors_send(const struct doors *doors, int channel, int kind, struct error *error);
+/* Adds the door that came with such a message. */
+bool doors_take(struct doors *doors, struct arena *arena, const struct message *message, int fd,
+                struct error *error);
+
+/* The prefix of a DOOR_PACKETS report on a connection that was let in. */
+#define REPORT_INBOUND "inbound"
 
 /* Offsets into the pool of synthetic addresses. */
 enum {

@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <errno.h>
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <stdlib.h>
@@ -29,10 +30,11 @@ bool machine_read(struct machine *machine, struct error *error)
     return true;
 }
 
-int machine_watch(struct error *error)
+int machine_watch(bool links, struct error *error)
 {
     struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-                                 .nl_groups = RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+                                 .nl_groups = RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+                                              (links ? RTMGRP_LINK : 0)};
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
 
     if (fd < 0 || bind(fd, (struct sockaddr *)&groups, sizeof(groups)) != 0) {
@@ -40,6 +42,14 @@ int machine_watch(struct error *error)
         system_close(&fd);
     }
     return fd;
+}
+
+void machine_rewatch(int watch)
+{
+    char message[64];
+
+    while (recv(watch, message, sizeof(message), 0) > 0 || errno == ENOBUFS)
+        errno = 0;
 }
 
 void machine_free(struct machine *machine)

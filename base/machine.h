@@ -15,8 +15,10 @@ struct machine {
 
 /* Reads the interfaces' addresses afresh. If that fails, every address counts as the machine's. */
 bool machine_read(struct machine *machine, struct error *error);
-/* A non-blocking socket that is readable after an address has come or gone; or -1. */
-int machine_watch(struct error *error);
+/* A socket that is readable after an address, or with `links` a device, has changed; or -1. */
+int machine_watch(bool links, struct error *error);
+/* Makes that socket wait for the next change. */
+void machine_rewatch(int watch);
 void machine_free(struct machine *machine);
 
 bool machine_has_address(const struct machine *machine, const struct address *address);

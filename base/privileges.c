@@ -35,6 +35,8 @@ static const int PROXY_CALLS[] = {
     /* the resolver's files */
     SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(lseek), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(uname),
+    /* what a named sandbox keeps across restarts */
+    SCMP_SYS(pwrite64),
     /* memory, randomness, and ending */
     SCMP_SYS(brk), SCMP_SYS(exit), SCMP_SYS(exit_group), SCMP_SYS(getpid), SCMP_SYS(getrandom),
     SCMP_SYS(gettid), SCMP_SYS(madvise), SCMP_SYS(mremap), SCMP_SYS(munmap),

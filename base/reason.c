@@ -41,6 +41,7 @@ static const struct reason_info REASONS[REASON_COUNT] = {
 
     [REASON_HOST_PORT] = {"host-port", "--host-port opens this port of the host"},
     [REASON_PUBLISH] = {"publish", "--publish opens this port of the sandbox"},
+    [REASON_INBOUND] = {"inbound", "--inbound opens this port of the sandbox"},
 
     [REASON_DNS_ERROR] = {"dns-error", "the name does not resolve", 502, "dns_error"},
     [REASON_CONNECT_ERROR] = {"connect-error", "the origin cannot be reached", 502,

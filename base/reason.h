@@ -30,6 +30,7 @@ enum reason {
     /* Why something passed without a rule. */
     REASON_HOST_PORT,
     REASON_PUBLISH,
+    REASON_INBOUND,
 
     /* Why something that was allowed ended early. */
     REASON_DNS_ERROR,

@@ -116,3 +116,13 @@ bool span_to_number(struct span span, uint64_t limit, uint64_t *number)
     *number = value;
     return span.length && value <= limit;
 }
+
+bool span_is_name(struct span span)
+{
+    for (size_t i = 0; i < span.length; i++) {
+        char c = span.data[i];
+        if (!ascii_is_alnum(c) && !(i && (c == '.' || c == '-' || c == '_')))
+            return false;
+    }
+    return span.length && span.length <= MAX_NAME;
+}

@@ -36,6 +36,13 @@ bool span_cut(struct span *rest, char separator, struct span *first);
 /* Decimal digits only, and at most `limit`. */
 bool span_to_number(struct span span, uint64_t limit, uint64_t *number);
 
+enum {
+    MAX_NAME = 64
+};
+#define NAME_RULE "up to 64 letters, digits, dots, hyphens and underscores"
+/* For sandboxes and clients: NAME_RULE, beginning with a letter or a digit. */
+bool span_is_name(struct span span);
+
 static inline char ascii_lower(char c)
 {
     return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);

@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -51,6 +53,14 @@ bool system_silence(int fd)
     return done;
 }
 
+const char *system_absolute_path(const char *path, char absolute[PATH_MAX])
+{
+    size_t length = path[0] != '/' && getcwd(absolute, PATH_MAX) ? strlen(absolute) : 0;
+
+    snprintf(absolute + length, PATH_MAX - length, "%s%s", length ? "/" : "", path);
+    return absolute;
+}
+
 bool system_read(int fd, size_t limit, struct buffer *out)
 {
     size_t total = 0;
@@ -83,6 +93,34 @@ bool system_write_file(const char *path, int flags, struct span content)
 
     system_close(&fd);
     return done;
+}
+
+bool system_replace_file(const char *path, struct span content, mode_t mode, bool sync)
+{
+    char temporary[PATH_MAX];
+
+    errno = ENAMETOOLONG;
+    if (snprintf(temporary, sizeof(temporary), "%s~", path) >= PATH_MAX)
+        return false;
+    unlink(temporary);
+    int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    bool done = fd >= 0 && fchmod(fd, mode) == 0 && system_write(fd, content) == content.length &&
+                (!sync || fsync(fd) == 0) && rename(temporary, path) == 0;
+    int failure = errno;
+    if (!done)
+        unlink(temporary);
+    errno = failure;
+    system_close(&fd);
+    return done;
+}
+
+int system_memory_file(struct span content)
+{
+    int fd = memfd_create("postern", MFD_CLOEXEC);
+
+    if (fd >= 0 && (system_write(fd, content) != content.length || lseek(fd, 0, SEEK_SET) != 0))
+        system_close(&fd);
+    return fd;
 }
 
 bool system_make_directories(const char *path, mode_t mode)
@@ -126,10 +164,30 @@ void system_random(void *bytes, size_t count)
         abort();
 }
 
-int64_t system_now(void)
+static int64_t read_clock(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t system_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+int64_t system_date(void)
+{
+    return read_clock(CLOCK_REALTIME);
+}
+
+size_t system_claim_descriptors(void)
+{
+    struct rlimit limit = {0};
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
 }

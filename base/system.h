@@ -1,6 +1,7 @@
 /* Small helpers over system calls: descriptors, files, randomness, the clock. */
 #pragma once
 
+#include <limits.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
@@ -11,6 +12,8 @@ void system_close(int *fd);
 bool system_close_others(const int *keep, size_t count);
 /* Points a standard descriptor at /dev/null. */
 bool system_silence(int fd);
+/* With the working directory in front, if it is relative. Links are left as they are. */
+const char *system_absolute_path(const char *path, char absolute[PATH_MAX]);
 
 /* The following return false and set errno on failure. */
 
@@ -19,6 +22,10 @@ bool system_read_file(const char *path, size_t limit, struct buffer *out);
 bool system_read(int fd, size_t limit, struct buffer *out);
 /* `flags` are added to O_WRONLY. */
 bool system_write_file(const char *path, int flags, struct span content);
+/* By way of a temporary name, so that a crash leaves no half of a file. */
+bool system_replace_file(const char *path, struct span content, mode_t mode, bool sync);
+/* A file in memory, to be read from its start; or -1. */
+int system_memory_file(struct span content);
 /* Makes the directory and any that are missing above it. */
 bool system_make_directories(const char *path, mode_t mode);
 /* Returns how much was written, which is less than all only on failure. */
@@ -27,3 +34,7 @@ size_t system_write(int fd, struct span data);
 void system_random(void *bytes, size_t count);
 /* Milliseconds on a clock that never steps. */
 int64_t system_now(void);
+/* Milliseconds since 1970. */
+int64_t system_date(void);
+/* Raises the limit on descriptors as far as it goes, and returns it. */
+size_t system_claim_descriptors(void);

@@ -77,6 +77,8 @@ int flags_next(struct flags *flags, struct error *error)
         if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
             return FLAGS_HELP;
         flags->only_operands = strcmp(word, "--") == 0;
+        if (flags->only_operands && flags->ends_at_dashes)
+            break;
         if (flags->only_operands)
             continue;
 
@@ -94,6 +96,16 @@ int flags_next(struct flags *flags, struct error *error)
                 (struct policy_flag){index, flags->value};
     }
     return FLAGS_END;
+}
+
+bool flags_begin_here(const struct flags *flags)
+{
+    struct span word = span_of(*flags->rest);
+    struct error ignored;
+
+    return span_is(word, "--") || span_is(word, "--help") ||
+           find_flag(flags, arena_copy(flags->arena, word.data, span_find(word, "=")), &ignored) >=
+               0;
 }
 
 struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error)

@@ -29,12 +29,15 @@ struct flags {
     const char *value;            /* of the last flag, or the operand */
     bool only_operands;           /* after "--" */
     bool takes_no_policy;
+    bool ends_at_dashes; /* "--" gives FLAGS_END, and `rest` is what follows */
     unsigned seen;
 };
 
 extern const char POLICY_HELP[];
 
 int flags_next(struct flags *flags, struct error *error);
+/* Whether the next word is one of the flags, "--help" or "--". */
+bool flags_begin_here(const struct flags *flags);
 /* Loads the policy, and prints its warnings if `warns`. NULL on an error. */
 struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error);
 

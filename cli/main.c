@@ -17,9 +17,13 @@ static const struct {
     {"run", command_run, "run a command whose only way out is the HTTP(S) that a policy allows"},
     {"serve", command_serve, "run a shared proxy that enforces a policy for each client"},
     {"reload", command_reload, "have a running server read its policy again"},
+    {"sandbox", command_sandbox, "make, enter, list and remove the sandboxes of a running server"},
     {"ca", command_ca, "print the certificate that a server's clients must trust"},
     {"check", command_check, "validate a policy, and say what it decides for URLs"},
     {"presets", command_presets, "list the named sets of rules, or show one"},
+    {"oci-runtime", command_oci_runtime, "stand in for runc, and fence every container"},
+    {"oci-hook", command_oci_hook, "fence a container, as a hook of runc, crun or Podman"},
+    {"cni", command_cni, "fence a pod, as a chained CNI plugin"},
 };
 
 static void print_help(FILE *out)
@@ -28,7 +32,7 @@ static void print_help(FILE *out)
           "An egress gate for sandboxes.\n\n",
           out);
     for (size_t i = 0; i < COUNT(COMMANDS); i++)
-        fprintf(out, "  %-9s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
+        fprintf(out, "  %-12s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
     fputs("\nExample: postern run --allow preset:pypi -- pip install requests\n"
           "\"postern COMMAND --help\" lists a command's flags.\n",
           out);
@@ -58,17 +62,26 @@ static int dispatch(const char *name, char **arguments)
     return EXIT_USAGE;
 }
 
+/* Some callers can name a program, but cannot give it arguments. */
+static const char *implied_command(char **arguments)
+{
+    if (strcmp(basename(arguments[0]), "postern-runtime") == 0)
+        return "oci-runtime";
+    return !arguments[1] && getenv("CNI_COMMAND") ? "cni" : NULL;
+}
+
 int main(int count, char **arguments)
 {
     /* Otherwise the log or a listener could become a command's standard descriptor. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && !system_silence(fd))
             abort();
-    if (count < 2) {
+    const char *implied = count ? implied_command(arguments) : NULL;
+    if (count < 2 && !implied) {
         print_help(stderr);
         return EXIT_USAGE;
     }
-    int status = dispatch(arguments[1], arguments + 2);
+    int status = implied ? dispatch(implied, arguments + 1) : dispatch(arguments[1], arguments + 2);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         say("cannot write to standard output");
         return EXIT_USAGE;

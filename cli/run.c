@@ -10,7 +10,7 @@
 #include "netns/launch.h"
 
 enum {
-    MAX_NAME = 64,
+
     DNS_PORT = 53
 };
 
@@ -52,17 +52,6 @@ static const struct flag FLAGS[] = {
     [SHARE_SOCKET] = {"--share-socket", FLAG_REPEATED},
     {NULL},
 };
-
-static bool check_name(const char *name, struct error *error)
-{
-    size_t length = 0;
-
-    while (ascii_is_alnum(name[length]) || (length && name[length] && strchr("._-", name[length])))
-        length++;
-    return (!name[length] && length <= MAX_NAME) ||
-           error_set(error, "--name takes up to 64 letters, digits, dots, hyphens and underscores, "
-                            "and begins with a letter or a digit");
-}
 
 static bool check_inner_port(uint16_t port, const char *flag, struct error *error)
 {
@@ -113,7 +102,8 @@ static bool take_flag(struct run_options *options, const struct flags *flags, in
     switch (flag) {
     case NAME:
         options->name = flags->value;
-        return check_name(flags->value, error);
+        return span_is_name(span_of(flags->value)) ||
+               error_set(error, "--name takes " NAME_RULE ", and begins with a letter or a digit");
     case AUDIT:
         options->audit = flags->value;
         return strcmp(flags->value, "-") != 0 ||

@@ -11,9 +11,10 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "netns/namespace.h"
 
 enum {
-    MAX_REQUEST = 64 * 1024,
+    MAX_REQUEST = 1024 * 1024,
     MAX_ANSWER = 64 * 1024 * 1024,
     READ_SIZE = 4096
 };
@@ -94,7 +95,8 @@ static json_t *receive(int fd, size_t limit)
         count = recv(fd, buffer_reserve(&text, READ_SIZE), READ_SIZE, 0);
         buffer_commit(&text, count > 0 ? (size_t)count : 0);
     }
-    json_t *value = json_loadb(buffer_span(&text).data, buffer_length(&text), 0, NULL);
+    json_t *value =
+        json_loadb(buffer_span(&text).data, buffer_length(&text), JSON_REJECT_DUPLICATES, NULL);
     buffer_free(&text);
     return value;
 }
@@ -110,50 +112,66 @@ static void transmit(int fd, json_t *value)
     json_decref(value);
 }
 
-json_t *control_failure(const char *text)
+/* An accepted Unix socket belongs to the network namespace of the one that connected. */
+static bool check_peer(int fd, struct error *error)
 {
-    json_t *failure = json_pack("{s:b, s:s}", "ok", 0, "error", text);
+    struct ucred peer = {.uid = (uid_t)-1};
 
-    return failure ? failure : json_pack("{s:b, s:s}", "ok", 0, "error", "see the server's output");
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+    if (peer.uid != 0 && peer.uid != geteuid())
+        return error_set(error, "only root and the server's own user may control it");
+    return namespace_cookie(fd) == namespace_own_cookie() ||
+           error_set(error, "the server can be controlled only from its own network namespace, so "
+                            "that no sandbox can do it");
 }
 
 void control_answer(int listener, control_handler *handler, void *context)
 {
-    struct ucred peer = {.uid = (uid_t)-1};
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    struct error error = {.text = "expected a line such as {\"command\":\"reload\"}"};
 
     if (fd < 0)
         return;
     set_patience(fd, SERVER_PATIENCE);
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
-    bool is_trusted = peer.uid == 0 || peer.uid == geteuid();
-    json_t *request = is_trusted ? receive(fd, MAX_REQUEST) : NULL;
-    const char *command = json_string_value(json_object_get(request, "command"));
-    transmit(fd, command ? handler(context, command)
-                 : is_trusted
-                     ? control_failure("expected a line such as {\"command\":\"reload\"}")
-                     : control_failure("only root and the server's own user may control it"));
+    json_t *request = check_peer(fd, &error) ? receive(fd, MAX_REQUEST) : NULL;
+    json_t *answer = json_pack("{s:b}", "ok", true);
+    if (!member_text(request, "command") || !handler(context, request, answer, &error)) {
+        json_object_clear(answer);
+        json_object_set_new(answer, "ok", json_false());
+        member_set_text(answer, "error", error.text);
+    }
+    transmit(fd, answer);
     json_decref(request);
     close(fd);
 }
 
-json_t *control_ask(const char *path, const char *command, struct error *error)
+json_t *control_ask(const char *path, json_t *request, struct error *error)
 {
-    int fd = open_socket(path, connect_to);
+    char usual[CONTROL_MAX_PATH];
 
+    path = path ? path : control_default_path(usual);
+    int fd = open_socket(path, connect_to);
     if (fd < 0) {
         error_system(error, "reach postern serve at %s", path);
         error_append(error, "; is it running, with the same --control?");
+        json_decref(request);
         return NULL;
     }
     set_patience(fd, CLIENT_PATIENCE);
-    transmit(fd, json_pack("{s:s}", "command", command));
+    transmit(fd, request);
     json_t *answer = receive(fd, MAX_ANSWER);
     close(fd);
-    if (json_is_true(json_object_get(answer, "ok")))
+    if (member_is_on(answer, "ok"))
         return answer;
-    const char *text = json_string_value(json_object_get(answer, "error"));
+    const char *text = member_text(answer, "error");
     error_set(error, "%s", text ? text : "postern serve did not answer");
+    error->code = text ? 0 : ETIMEDOUT;
     json_decref(answer);
     return NULL;
+}
+
+void control_print_warnings(const json_t *answer)
+{
+    JSON_FOREACH (warning, json_object_get(answer, "warnings"))
+        say("warning: %s", json_string_value(warning));
 }

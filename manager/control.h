@@ -1,9 +1,7 @@
-/* The control socket of `serve`: a line of JSON each way. docs/serve.md has the protocol. */
+/* The control socket of `serve`: a line of JSON each way. docs/control.md has the protocol. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "base/members.h"
 
 enum {
     CONTROL_MAX_PATH = 108
@@ -15,12 +13,15 @@ const char *control_default_path(char path[CONTROL_MAX_PATH]);
 /* Returns the listener, or -1. It replaces a socket that nothing listens on. */
 int control_listen(const char *path, struct error *error);
 
-/* Given a request's command, returns the answer, which the caller takes over. */
-typedef json_t *control_handler(void *context, const char *command);
-/* When the listener is readable: answers one connection, if it is from root or from our own user.
- */
+/* The request has a "command". The handler adds to the answer, or fails. */
+typedef bool control_handler(void *context, json_t *request, json_t *answer, struct error *error);
+/* When the listener is readable: answers one connection, if its peer may control us. */
 void control_answer(int listener, control_handler *handler, void *context);
-json_t *control_failure(const char *text);
 
-/* Sends a command. Returns the answer if it is a success, which the caller takes over; or NULL. */
-json_t *control_ask(const char *path, const char *command, struct error *error);
+/*
+ * Takes over the request. `path` may be NULL for the default. Returns the answer if it is a
+ * success, which the caller takes over; or NULL. The error has a code if the server could not be
+ * reached.
+ */
+json_t *control_ask(const char *path, json_t *request, struct error *error);
+void control_print_warnings(const json_t *answer);

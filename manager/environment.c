@@ -43,40 +43,55 @@ void environment_remove(struct environment *environment, const char *name)
     environment->count = kept;
 }
 
-static void add(struct environment *environment, char *item)
+void environment_add(struct environment *environment, char *item)
 {
     *ARENA_PUSH(environment->arena, environment->items, environment->count) = item;
 }
 
-void environment_init(struct environment *environment, struct arena *arena)
+void environment_forget_proxies(struct environment *environment)
+{
+    for (size_t i = 0; i < COUNT(REMOVED); i++)
+        environment_remove(environment, REMOVED[i]);
+}
+
+void environment_use_proxy(struct environment *environment, const struct address *address,
+                           const char *hostname)
 {
     static const char *const proxies[] = {"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"};
     static const char *const exceptions[] = {"no_proxy", "NO_PROXY"};
+    char proxy[ENDPOINT_TEXT];
+
+    endpoint_format(&(struct endpoint){*address, FENCE_PROXY_PORT}, proxy);
+    for (size_t i = 0; i < COUNT(proxies); i++)
+        environment_add(environment,
+                        arena_format(environment->arena, "%s=http://%s", proxies[i], proxy));
+    for (size_t i = 0; i < COUNT(exceptions); i++)
+        environment_add(environment,
+                        arena_format(environment->arena,
+                                     "%s=localhost,127.0.0.1,127.0.0.2,127.0.0.0/8,0.0.0.0,::1%s%s",
+                                     exceptions[i], hostname ? "," : "", hostname ? hostname : ""));
+}
+
+void environment_init(struct environment *environment, struct arena *arena, struct address proxy)
+{
     char machine[HOST_NAME_MAX + 1] = "";
 
     gethostname(machine, sizeof(machine) - 1);
     *environment = (struct environment){arena};
     for (char **item = environ; *item; item++)
-        add(environment, *item);
-    for (size_t i = 0; i < COUNT(REMOVED); i++)
-        environment_remove(environment, REMOVED[i]);
-    for (size_t i = 0; i < COUNT(proxies); i++)
-        add(environment,
-            arena_format(arena, "%s=http://127.0.0.1:%d", proxies[i], FENCE_PROXY_PORT));
-    for (size_t i = 0; i < COUNT(exceptions); i++)
-        add(environment,
-            arena_format(arena, "%s=localhost,127.0.0.1,127.0.0.2,127.0.0.0/8,0.0.0.0,::1,%s",
-                         exceptions[i], machine));
+        environment_add(environment, *item);
+    environment_forget_proxies(environment);
+    environment_use_proxy(environment, &proxy, machine);
 }
 
 void environment_set(struct environment *environment, const char *name, const char *value)
 {
     environment_remove(environment, name);
-    add(environment, arena_format(environment->arena, "%s=%s", name, value));
+    environment_add(environment, arena_format(environment->arena, "%s=%s", name, value));
 }
 
 char **environment_finish(struct environment *environment)
 {
-    add(environment, NULL);
+    environment_add(environment, NULL);
     return environment->items;
 }

@@ -6,9 +6,11 @@
 
 #include "base/door.h"
 #include "base/system.h"
+#include "rules/host.h"
 
 enum {
-    MAX_SWITCH_FILE = 64 * 1024
+    MAX_FILE = 64 * 1024,
+    MAX_SEARCH_DOMAINS = 32
 };
 
 static void replace(struct view *view, struct arena *arena, const char *name,
@@ -24,7 +26,7 @@ static void write_switch(struct buffer *out)
 {
     struct buffer own = {0};
 
-    system_read_file("/etc/nsswitch.conf", MAX_SWITCH_FILE, &own);
+    system_read_file("/etc/nsswitch.conf", MAX_FILE, &own);
     for (struct span rest = buffer_span(&own), line; rest.length;) {
         span_cut(&rest, '\n', &line);
         if (!span_starts(span_trim(line), "hosts"))
@@ -34,18 +36,22 @@ static void write_switch(struct buffer *out)
     buffer_free(&own);
 }
 
-void naming_furnish(const struct range *pool, struct view *view, struct arena *arena)
+void naming_write_resolver(const struct range *pool, bool ends_search, struct buffer *out)
 {
     struct address server = range_address(pool, POOL_NAME_SERVER);
-    char text[ADDRESS_TEXT], machine[HOST_NAME_MAX + 1] = "";
+    char text[ADDRESS_TEXT];
+
+    buffer_format(out, "nameserver %s\n%s", address_format(&server, text),
+                  ends_search ? "search .\n" : "");
+}
+
+void naming_furnish(const struct range *pool, struct view *view, struct arena *arena)
+{
+    char machine[HOST_NAME_MAX + 1] = "";
     struct buffer content = {0};
 
     gethostname(machine, sizeof(machine) - 1);
-    buffer_format(&content, "nameserver %s\n", address_format(&server, text));
-    /* Or glibc would search the domain in the machine's name. It costs a repeat of failed queries.
-     */
-    if (strchr(machine, '.'))
-        buffer_add_text(&content, "search .\n");
+    naming_write_resolver(pool, strchr(machine, '.'), &content);
     replace(view, arena, "resolv.conf", &content);
 
     write_switch(&content);
@@ -58,4 +64,37 @@ void naming_furnish(const struct range *pool, struct view *view, struct arena *a
                   machine);
     replace(view, arena, "hosts", &content);
     buffer_free(&content);
+}
+
+void naming_add_search_domain(struct span domain, json_t *domains)
+{
+    struct host host;
+
+    if (!host_parse_ascii(domain, &host) && !list_has_text(domains, host.name) &&
+        json_array_size(domains) < MAX_SEARCH_DOMAINS)
+        json_array_append_new(domains, json_string(host.name));
+}
+
+static struct span take_word(struct span *line)
+{
+    *line = span_trim(*line);
+    struct span word = span_first(*line, span_find(*line, " \t\r"));
+
+    *line = span_after(*line, word.length + 1);
+    return word;
+}
+
+void naming_read_search_domains(int fd, json_t *domains)
+{
+    struct buffer content = {0};
+
+    system_read(fd, MAX_FILE, &content);
+    for (struct span rest = buffer_span(&content), line; rest.length;) {
+        span_cut(&rest, '\n', &line);
+        struct span key = take_word(&line);
+        while (line.length && (span_is(key, "search") || span_is(key, "domain")))
+            naming_add_search_domain(take_word(&line), domains);
+    }
+    buffer_free(&content);
+    system_close(&fd);
 }

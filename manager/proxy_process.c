@@ -19,7 +19,7 @@ static bool speaks_in_time(const struct proxy_process *process)
     return poll(&(struct pollfd){process->channel, POLLIN}, 1, PATIENCE) > 0;
 }
 
-bool proxy_await(struct proxy_process *process, struct error *error)
+static bool proxy_await(struct proxy_process *process, struct error *error)
 {
     struct message message;
 
@@ -28,6 +28,16 @@ bool proxy_await(struct proxy_process *process, struct error *error)
     /* A late answer would be taken for that of the next question. */
     kill(process->pid, SIGKILL);
     return error_set(error, "the proxy does not answer");
+}
+
+bool proxy_ask(struct proxy_process *process, const struct message *message,
+               const struct span *content, struct error *error)
+{
+    int fd = content ? system_memory_file(*content) : -1;
+    bool sent = (fd >= 0 || !content) && channel_send(process->channel, message, fd);
+
+    system_close(&fd);
+    return sent ? proxy_await(process, error) : error_system(error, "reach the proxy");
 }
 
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)

@@ -14,6 +14,19 @@ enum proxy_message {
     PROXY_RELOAD,  /* with a descriptor of the policy's snapshot; answered by READY or FAILED */
     PROXY_NEW_LOG, /* with its descriptor; value: its last line is torn */
     PROXY_DRAIN,
+
+    /* A named sandbox arrives as its ledger, its doors, and then its description. */
+    PROXY_LEDGER,  /* with its descriptor */
+    PROXY_DOOR,    /* as doors_send() has it */
+    PROXY_SANDBOX, /* value: the event to log; with a descriptor of JSON; answered */
+    PROXY_DISMISS, /* value: the departure; with the name; answered */
+};
+
+enum departure {
+    DEPARTURE_REMOVED,
+    DEPARTURE_ENDED,
+    DEPARTURE_FAILED,
+    DEPARTURE_STOPPED
 };
 
 struct service;
@@ -42,7 +55,8 @@ struct proxy_process {
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error);
 /* When its channel is readable: prints what it has to say. False if it has gone. */
 bool proxy_listen(struct proxy_process *process);
-/* Waits for PROXY_READY. */
-bool proxy_await(struct proxy_process *process, struct error *error);
+/* Sends the message, with a descriptor of `content` unless that is NULL, and awaits PROXY_READY. */
+bool proxy_ask(struct proxy_process *process, const struct message *message,
+               const struct span *content, struct error *error);
 /* Lets it finish the log, and prints its last words. False if it had failed. */
 bool proxy_stop(struct proxy_process *process, struct error *error);

@@ -46,43 +46,21 @@ static bool publish(struct run *run, struct error *error)
         int fd = endpoint_listen(&publication->outside, SOCK_STREAM);
         if (fd < 0)
             return error_system(error, "publish %s", endpoint_format(&publication->outside, text));
-        *ARENA_PUSH(&run->arena, run->doors.items, run->doors.count) =
-            (struct door){DOOR_PUBLISH, fd, publication->inside};
+        doors_add(&run->doors, &run->arena, (struct door){DOOR_PUBLISH, fd, publication->inside});
         run->listeners[i] = publication->outside;
     }
     return true;
-}
-
-static void hide(struct run *run, const char *path)
-{
-    char real[PATH_MAX];
-
-    if (realpath(path, real) && !paths_contain(&run->plan.view.secrets, real))
-        paths_add(&run->plan.view.secrets, &run->arena, real);
-}
-
-/* This run's log, and those of other runs: ours, and those of the user that the command runs as. */
-static void hide_logs(struct run *run, const struct environment *inside)
-{
-    const char *home = environment_get(inside, "HOME");
-    char state[PATH_MAX];
-    struct error ignored;
-
-    if (run->log.is_named)
-        hide(run, run->log.path);
-    if (log_reserve_state_directory(state, &ignored))
-        hide(run, state);
-    hide(run, STATE_FOR_ROOT);
-    if (home && run->plan.account)
-        hide(run, arena_format(&run->arena, "%s/" LOG_STATE_IN_HOME, home));
 }
 
 static void hide_secrets(struct run *run, struct environment *inside)
 {
     const struct policy *policy = run->options->policy;
 
+    if (run->log.is_named)
+        view_hide(&run->plan.view, &run->arena, run->log.path);
+    state_hide_logs(&run->plan, inside);
     for (size_t i = 0; i < policy->secret_files.count; i++)
-        hide(run, policy->secret_files.items[i].data);
+        view_hide(&run->plan.view, &run->arena, policy->secret_files.items[i].data);
     for (size_t i = 0; i < policy->secret_variables.count; i++)
         environment_remove(inside, policy->secret_variables.items[i].data);
 }
@@ -92,8 +70,9 @@ static bool make_plan(struct run *run, struct error *error)
     const struct run_options *options = run->options;
     struct launch_plan *plan = &run->plan;
     struct environment environment;
+    struct buffer ca = {0};
 
-    environment_init(&environment, &run->arena);
+    environment_init(&environment, &run->arena, address_loopback(AF_INET));
     if ((options->user && !account_find(options->user, &environment, &plan->account, error)) ||
         !roots_load(&run->roots, &run->arena, error))
         return false;
@@ -102,10 +81,12 @@ static bool make_plan(struct run *run, struct error *error)
         const char *name = arena_format(&run->arena, "postern run %s", run->identity.instance);
         if (!(run->authority = authority_new(name, error)))
             return false;
+        authority_add_pem(run->authority, &ca);
     }
-    trust_furnish(&run->roots, run->authority, &plan->view, &environment);
+    trust_furnish(&run->roots, buffer_span(&ca), &plan->view, &environment);
+    buffer_free(&ca);
     naming_furnish(&options->policy->pool, &plan->view, &run->arena);
-    hide_logs(run, &environment);
+
     hide_secrets(run, &environment);
     plan->view.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
     capture_plan(options->policy, &run->arena, &plan->network.fence);

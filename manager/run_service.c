@@ -42,12 +42,13 @@ bool run_service(struct service *service, const void *job, struct error *error)
 {
     const struct run_job *run = job;
     struct notices notices = {service_say, service};
+    struct meter meter = {0};
     struct worker *worker = worker_new(service->commons, error);
 
     if (!worker || !service_confine(service, error))
         return false;
     struct sandbox *sandbox =
-        sandbox_new(worker, service->commons->identity, service->plan->policy);
+        sandbox_new(worker, service->commons->identity, service->plan->policy, &meter);
     struct doorman **doormen = memory_new(run->doors->count * sizeof(struct doorman *));
     if (!run->is_quiet)
         sandbox->observer = (struct observer){notices_report, &notices};

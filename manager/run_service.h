@@ -1,8 +1,8 @@
 /* What the proxy's process does for `run`: one worker serves one sandbox's doors. */
 #pragma once
 
+#include "base/door.h"
 #include "manager/service.h"
-#include "netns/network.h"
 
 struct run_job {
     const struct doors *doors;

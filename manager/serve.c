@@ -12,6 +12,7 @@
 
 #include "base/system.h"
 #include "manager/control.h"
+#include "manager/sandboxes/requests.h"
 #include "manager/serve_service.h"
 #include "manager/state.h"
 #include "manager/trust.h"
@@ -29,6 +30,7 @@ struct server {
     struct authority *authority;
     struct error no_authority; /* why it is NULL */
     struct history *history;
+    const char *state; /* absolute; NULL if there is none */
 
     const char *log_path;
     struct log_file log;
@@ -40,6 +42,8 @@ struct server {
     int control, signals;
 
     struct proxy_process proxy;
+    struct registry registry;
+    struct kit kit;
     int64_t last_start;
     bool is_draining;
     struct error last_complaint;
@@ -88,8 +92,7 @@ static bool can_enforce(const struct server *server, const struct policy *policy
                         struct error *error)
 {
     return !policy->inspects || server->authority ||
-           error_set(error, "the policy inspects TLS, and there is no CA: %s",
-                     server->no_authority.text);
+           error_set(error, NO_AUTHORITY, server->no_authority.text);
 }
 
 /* A policy that inspects nothing needs no CA, and with `--audit` it needs no state at all. */
@@ -99,8 +102,10 @@ static bool open_state(struct server *server, struct error *error)
     char directory[PATH_MAX];
     bool found = state_find(options->state, directory, &server->no_authority);
 
-    if (found)
+    if (found) {
         server->authority = state_authority(directory, &server->no_authority);
+        server->state = realpath(directory, arena_new(&server->arena, PATH_MAX));
+    }
     if (!found && !options->audit) {
         *error = server->no_authority;
         return false;
@@ -198,60 +203,58 @@ static void follow_rotation(struct server *server)
         complain(server, &error);
 }
 
-static bool hand_over(struct server *server, const struct snapshot *snapshot, struct error *error)
-{
-    struct span files = buffer_span(&snapshot->files);
-    int fd = memfd_create("policy", MFD_CLOEXEC);
-    bool sent = fd >= 0 && system_write(fd, files) == files.length && lseek(fd, 0, SEEK_SET) == 0 &&
-                channel_send(server->proxy.channel, &(struct message){PROXY_RELOAD}, fd);
-
-    system_close(&fd);
-    return sent ? proxy_await(&server->proxy, error)
-                : error_system(error, "pass the policy to the proxy");
-}
-
-static bool reload(struct server *server, struct error *error)
+static bool replace_policy(struct server *server, struct error *error)
 {
     struct snapshot snapshot = {0};
     struct policy_sources sources = server->options->sources;
 
     sources.snapshot = &snapshot;
     struct policy *policy = policy_load(&sources, error);
-    bool reloaded = policy && can_enforce(server, policy, error) &&
-                    (server->proxy.channel < 0 || hand_over(server, &snapshot, error));
+    struct span files = buffer_span(&snapshot.files);
+    bool replaced = policy && can_enforce(server, policy, error) &&
+                    (server->proxy.channel < 0 ||
+                     proxy_ask(&server->proxy, &(struct message){PROXY_RELOAD}, &files, error));
     buffer_free(&snapshot.files);
-    policy_release(reloaded ? server->policy : policy);
-    if (!reloaded) {
-        server->history->failed_reloads++;
+    policy_release(replaced ? server->policy : policy);
+    if (!replaced) {
         error_append(error, " (the old policy stays)");
         say("%s", error->text);
         return false;
     }
     server->policy = policy;
-    server->history->reloads++;
+    server->kit.is_written = false;
     warn_about(policy, server->options);
     say("reloaded the policy, whose digest is %s", policy->sha256);
     return true;
 }
 
-static json_t *take_command(void *context, const char *command)
+/* `warnings`, a list for those of the sandboxes' policies, may be NULL. */
+static bool reload(struct server *server, json_t *warnings, struct error *error)
+{
+    bool reloaded = replace_policy(server, error) &&
+                    registry_reload(&server->registry, server->policy, warnings, error);
+
+    (*(reloaded ? &server->history->reloads : &server->history->failed_reloads))++;
+    return reloaded;
+}
+
+static bool take_command(void *context, json_t *request, json_t *answer, struct error *error)
 {
     struct server *server = context;
-    struct error error;
 
-    if (strcmp(command, "reload") != 0)
-        return control_failure("unknown command; the only one is \"reload\"");
     follow_rotation(server);
-    if (!reload(server, &error))
-        return control_failure(error.text);
+    if (strcmp(member_text(request, "command"), "reload") != 0)
+        return requests_carry_out(&server->registry, &server->kit, request, answer, error);
 
-    const struct words *warnings = &server->policy->warnings;
-    json_t *list = json_array();
-    for (size_t i = 0; i < warnings->count; i++)
-        json_array_append_new(list,
-                              json_stringn(warnings->items[i].data, warnings->items[i].length));
-    return json_pack("{s:b, s:s, s:o}", "ok", 1, "policy_sha256", server->policy->sha256,
-                     "warnings", list);
+    json_t *warnings = member_list(answer, "warnings");
+    if (!members_check(request, (struct member[]){{"command", MEMBER_TEXT}, {NULL}}, error) ||
+        !reload(server, warnings, error))
+        return false;
+    for (size_t i = 0; i < server->policy->warnings.count; i++)
+        json_array_insert_new(warnings, i,
+                              members_new_text(server->policy->warnings.items[i].data));
+    member_set_text(answer, "policy_sha256", server->policy->sha256);
+    return true;
 }
 
 static void close_listeners(struct server *server)
@@ -261,6 +264,7 @@ static void close_listeners(struct server *server)
     if (server->control >= 0)
         unlink(server->control_path);
     system_close(&server->control);
+    registry_close(&server->registry);
 }
 
 /* False if the server must stop at once. */
@@ -272,7 +276,7 @@ static bool take_signal(struct server *server)
     if (read(server->signals, &signal, sizeof(signal)) != sizeof(signal))
         return true;
     if (signal.ssi_signo == SIGHUP && !server->is_draining)
-        reload(server, &error);
+        reload(server, NULL, &error);
     if (signal.ssi_signo != SIGTERM && signal.ssi_signo != SIGINT)
         return true;
     if (server->is_draining || server->proxy.channel < 0)
@@ -290,18 +294,23 @@ static void revive(struct server *server)
 
     if (server->proxy.channel >= 0 || system_now() < server->last_start + TICK)
         return;
-    if (start_proxy(server, &error))
-        server->last_complaint = (struct error){0};
-    else
+    if (!start_proxy(server, &error)) {
         complain(server, &error);
+        return;
+    }
+    server->last_complaint = (struct error){0};
+    registry_tend(&server->registry, true);
 }
 
 static bool supervise(struct server *server, struct error *error)
 {
     for (;;) {
-        struct pollfd waits[] = {
-            {server->signals, POLLIN}, {server->proxy.channel, POLLIN}, {server->control, POLLIN}};
-        poll(waits, COUNT(waits), TICK);
+        struct pollfd waits[] = {{server->signals, POLLIN},
+                                 {server->proxy.channel, POLLIN},
+                                 {server->control, POLLIN},
+                                 {server->registry.premises.changes, POLLIN}};
+        int patience = registry_patience(&server->registry);
+        poll(waits, COUNT(waits), patience < TICK ? patience : TICK);
         follow_rotation(server);
         if (waits[1].revents && !proxy_listen(&server->proxy)) {
             if (server->is_draining)
@@ -310,14 +319,31 @@ static bool supervise(struct server *server, struct error *error)
                 error_set(error, "the proxy ended");
             say("%s; starting another", error->text);
             server->history->restarts++;
+            registry_lose_proxy(&server->registry);
         } else if (waits[0].revents && !take_signal(server)) {
             break;
         } else if (waits[2].revents && server->control >= 0) {
             control_answer(server->control, take_command, server);
         }
         revive(server);
+        registry_tend(&server->registry, false);
     }
     return server->proxy.channel < 0 || proxy_stop(&server->proxy, error);
+}
+
+static bool open_registry(struct server *server, struct error *error)
+{
+    struct premises premises = {
+        .proxy = &server->proxy,
+        .policy = server->policy,
+        .no_authority = server->authority && server->state ? NULL : &server->no_authority};
+
+    server->kit =
+        (struct kit){&server->roots, server->authority, server->log_path, server->control_path};
+    if (!registry_init(&server->registry, server->state, premises, error))
+        return false;
+    registry_restore(&server->registry);
+    return true;
 }
 
 static bool begin(struct server *server, struct error *error)
@@ -335,7 +361,8 @@ static bool begin(struct server *server, struct error *error)
     if (server->history == MAP_FAILED || server->signals < 0)
         return error_system(error, "start");
     if (!open_listeners(server, error) || !open_state(server, error) ||
-        !open_control(server, error) || !start_proxy(server, error))
+        !open_control(server, error) || !start_proxy(server, error) ||
+        !open_registry(server, error))
         return false;
     for (size_t i = 0; i < server->options->listener_count; i++)
         say("listening on %s", endpoint_format(&server->endpoints[i], text));
@@ -345,8 +372,12 @@ static bool begin(struct server *server, struct error *error)
 
 enum serve_result serve(const struct serve_options *options, struct error *error)
 {
-    struct server server = {options, .log = {-1, .directory = -1}, .control = -1, .signals = -1,
-                            .proxy = {.channel = -1}};
+    struct server server = {options,
+                            .log = {-1, .directory = -1},
+                            .control = -1,
+                            .signals = -1,
+                            .proxy = {.channel = -1},
+                            .registry = {.premises.changes = -1, .lock = -1}};
 
     if (!(server.policy = policy_load(&options->sources, error)))
         return SERVE_BAD_POLICY;

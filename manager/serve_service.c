@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "proxy/crew.h"
+#include "manager/sandboxes/lodging.h"
 #include "proxy/journal.h"
 
 /* Milliseconds between looks at a failing log, and at whether draining is over. */
@@ -20,6 +20,7 @@ struct foreman {
     struct loop loop;
     struct journal journal;
     struct crew *crew;
+    struct lodging *lodging;
     struct metrics *metrics;     /* may be NULL */
     struct record reload_record; /* written again until it gets through */
     char digest[SHA256_TEXT];
@@ -59,6 +60,7 @@ static bool reload(struct foreman *foreman, int snapshot_fd, struct error *error
     foreman->reload_record.policy_sha256 = memcpy(foreman->digest, policy->sha256, SHA256_TEXT);
     log_reload(foreman);
     crew_reload(foreman->crew, policy);
+    lodging_set_policy(foreman->lodging, policy);
     foreman->drain_time = policy->timeouts[TIMEOUT_DRAIN];
     policy_release(policy);
     return true;
@@ -82,8 +84,12 @@ static void obey(struct foreman *foreman)
     } else if (message.kind == PROXY_DRAIN) {
         if (foreman->metrics)
             metrics_drain(foreman->metrics);
+        lodging_drain(foreman->lodging);
         crew_drain(foreman->crew);
         foreman->drain_deadline = foreman->loop.now + foreman->drain_time;
+    } else {
+        lodging_obey(foreman->lodging, &message, fd);
+        fd = -1;
     }
     system_close(&fd);
 }
@@ -118,6 +124,7 @@ static bool begin(struct foreman *foreman, struct error *error)
                                    job->listeners, job->listener_count, error)) ||
         !service_confine(service, error))
         return false;
+    foreman->lodging = lodging_new(service, foreman->crew);
     if (job->metrics_listener >= 0)
         foreman->metrics =
             metrics_new(&foreman->loop, job->metrics_listener, service->commons, job->history);
@@ -141,6 +148,7 @@ bool serve_service(struct service *service, const void *job, struct error *error
         journal_submit(&foreman.journal);
         loop_turn(&foreman.loop);
     }
+    lodging_free(foreman.lodging);
     crew_free(foreman.crew);
     if (foreman.metrics)
         metrics_free(foreman.metrics);

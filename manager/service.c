@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
+
 #include <unistd.h>
 
 #include "base/privileges.h"
@@ -39,13 +39,10 @@ static bool isolate(const struct proxy_plan *plan, int channel, struct error *er
 
 static size_t claim_descriptors(const struct proxy_plan *plan)
 {
-    struct rlimit limit = {0};
-    rlim_t reserved = (plan->workers + 1) * (WORKER_DESCRIPTORS + plan->descriptor_count);
+    size_t limit = system_claim_descriptors();
+    size_t reserved = (plan->workers + 1) * (WORKER_DESCRIPTORS + plan->descriptor_count);
 
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return limit.rlim_cur > 2 * reserved ? limit.rlim_cur - reserved : limit.rlim_cur / 2;
+    return limit > 2 * reserved ? limit - reserved : limit / 2;
 }
 
 struct record service_policy_record(enum event_kind event, const struct policy *policy)
@@ -88,7 +85,8 @@ void service_main(const struct proxy_plan *plan, int channel)
     struct service service = {plan, plan->commons, channel};
     struct error error;
 
-    commons_set_budget(service.commons, claim_descriptors(plan), plan->workers);
+    service.descriptors = claim_descriptors(plan);
+    commons_set_budget(service.commons, service.descriptors, plan->workers);
     if (!isolate(plan, channel, &error) || !open_log(&service, &error) ||
         !plan->work(&service, plan->job, &error)) {
         channel_tell_text(channel, PROXY_FAILED, 0, error.text);

@@ -7,6 +7,7 @@ struct service {
     const struct proxy_plan *plan;
     struct commons *commons;
     int channel;
+    size_t descriptors; /* that it has for traffic and for the doors of named sandboxes */
     struct chain chain;
 };
 

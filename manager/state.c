@@ -28,19 +28,6 @@ bool state_find(const char *given, char directory[PATH_MAX], struct error *error
     return error_append(error, "; name another with --state");
 }
 
-/* Under a temporary name first, so that a crash leaves no half of a file. */
-static bool store(const char *path, struct span content, mode_t mode, struct arena *arena)
-{
-    const char *temporary = arena_format(arena, "%s.new", path);
-
-    unlink(temporary);
-    int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    bool stored = fd >= 0 && system_write(fd, content) == content.length && fsync(fd) == 0 &&
-                  rename(temporary, path) == 0;
-    system_close(&fd);
-    return stored;
-}
-
 static struct authority *create(const char *certificate, const char *key, struct arena *arena,
                                 struct error *error)
 {
@@ -53,8 +40,8 @@ static struct authority *create(const char *certificate, const char *key, struct
         return NULL;
     authority_add_pem(authority, &public);
     authority_add_key_pem(authority, &private);
-    if (!store(key, buffer_span(&private), 0600, arena) ||
-        !store(certificate, buffer_span(&public), 0644, arena)) {
+    if (!system_replace_file(key, buffer_span(&private), 0600, true) ||
+        !system_replace_file(certificate, buffer_span(&public), 0644, true)) {
         error_system(error, "store a CA in %s", certificate);
         unlink(key);
         authority_free(authority);
@@ -102,4 +89,18 @@ struct authority *state_authority(const char *directory, struct error *error)
     system_close(&lock);
     arena_free(&arena);
     return authority;
+}
+
+void state_hide_logs(struct launch_plan *plan, const struct environment *inside)
+{
+    const char *home = environment_get(inside, "HOME");
+    char state[PATH_MAX];
+    struct error ignored;
+
+    if (log_reserve_state_directory(state, &ignored))
+        view_hide(&plan->view, inside->arena, state);
+    view_hide(&plan->view, inside->arena, STATE_FOR_ROOT);
+    if (home && plan->account)
+        view_hide(&plan->view, inside->arena,
+                  arena_format(inside->arena, "%s/" LOG_STATE_IN_HOME, home));
 }

@@ -12,14 +12,15 @@ enum {
     MAX_STORE = 16 * 1024 * 1024
 };
 
-static const char *const SYSTEM_BUNDLES[] = {
+const char *const SYSTEM_BUNDLES[] = {
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
+    NULL,
 };
 
-static const char *const JAVA_STORES[] = {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"};
+const char *const JAVA_STORES[] = {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", NULL};
 
 /* All but the first two override a tool's own configuration, so they are set only if need be. */
 enum {
@@ -35,7 +36,7 @@ static const char *const VARIABLES[] = {
 static const char *resolve(const char *path, struct arena *arena)
 {
     char *real = path ? realpath(path, NULL) : NULL;
-    const char *copy = real ? arena_copy(arena, real, strlen(real)) : NULL;
+    const char *copy = real ? arena_text(arena, real) : NULL;
 
     free(real);
     return copy;
@@ -56,7 +57,7 @@ bool roots_load(struct roots *roots, struct arena *arena, struct error *error)
     const char *chosen = getenv("SSL_CERT_FILE");
 
     *roots = (struct roots){0};
-    for (size_t i = 0; i < COUNT(SYSTEM_BUNDLES) && !roots->system_file; i++)
+    for (size_t i = 0; SYSTEM_BUNDLES[i] && !roots->system_file; i++)
         roots->system_file = resolve(SYSTEM_BUNDLES[i], arena);
     if (chosen && chosen[0]) {
         roots->file = resolve(chosen, arena);
@@ -142,7 +143,7 @@ static void extend_java_stores(struct furnishing *work)
 {
     const char *home = getenv("JAVA_HOME");
 
-    for (size_t i = 0; i < COUNT(JAVA_STORES); i++)
+    for (size_t i = 0; JAVA_STORES[i]; i++)
         extend_java_store(work, JAVA_STORES[i]);
     if (home)
         extend_java_home(work, home);
@@ -156,19 +157,17 @@ static void extend_java_stores(struct furnishing *work)
     }
 }
 
-void trust_furnish(const struct roots *roots, const struct authority *authority, struct view *view,
+void trust_furnish(const struct roots *roots, struct span ca, struct view *view,
                    struct environment *environment)
 {
     struct furnishing work = {.roots = roots, .view = view, .arena = environment->arena};
 
     buffer_add_span(&work.additions, buffer_span(&roots->pem));
-    if (authority) {
-        authority_add_pem(authority, &work.additions);
-        view_add_file(view, work.arena, "ca.pem",
-                      span_after(buffer_span(&work.additions), buffer_length(&roots->pem)));
-    }
+    buffer_add_span(&work.additions, ca);
+    if (ca.length)
+        view_add_file(view, work.arena, "ca.pem", ca);
     const char *system_bundle = extend_bundle(&work, roots->system_file);
-    bool adds_trust = authority || roots->is_extended ||
+    bool adds_trust = ca.length || roots->is_extended ||
                       (roots->file && !is_roots_file(roots, roots->system_file));
     size_t variables = adds_trust ? COUNT(VARIABLES) : HARMLESS_VARIABLES;
     for (size_t i = 0; i < variables && buffer_length(&work.additions); i++) {
@@ -184,4 +183,10 @@ void trust_furnish(const struct roots *roots, const struct authority *authority,
     }
     table_free(&work.done, NULL);
     buffer_free(&work.additions);
+}
+
+void trust_name_bundle(struct environment *environment, const char *path)
+{
+    for (size_t i = 0; i < COUNT(VARIABLES); i++)
+        environment_set(environment, VARIABLES[i], path);
 }

@@ -5,6 +5,9 @@
 #include "netns/view.h"
 #include "proxy/tls/authority.h"
 
+/* Where systems keep their stores. Each list ends with NULL. */
+extern const char *const SYSTEM_BUNDLES[], *const JAVA_STORES[];
+
 /* The roots that origins are verified against: SSL_CERT_FILE, or the system's. */
 struct roots {
     const char *file;        /* its real path; NULL if the system has none */
@@ -18,8 +21,10 @@ void roots_extend(struct roots *roots, struct span pem);
 void roots_free(struct roots *roots);
 
 /*
- * Each tool in the sandbox gets what it trusted before, plus the roots, plus the CA, which may be
- * NULL. Tools that have no variable for it get it by a mount over the system's store.
+ * Each tool in the sandbox gets what it trusted before, plus the roots, plus the CA's PEM, which
+ * may be empty. Tools that have no variable for it get it by a mount over the system's store.
  */
-void trust_furnish(const struct roots *roots, const struct authority *authority, struct view *view,
+void trust_furnish(const struct roots *roots, struct span ca, struct view *view,
                    struct environment *environment);
+/* Points every tool's variable at one bundle. */
+void trust_name_bundle(struct environment *environment, const char *path);

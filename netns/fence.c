@@ -3,21 +3,47 @@
 #include <errno.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nfnetlink_log.h>
+#include <netinet/icmp6.h>
 #include <string.h>
+
+#include "base/door.h"
 
 #include "netns/nftables.h"
 
 enum {
     PRIORITY_BEFORE_CONNTRACK = -300,
-    PRIORITY_NAT = -190,
+    PRIORITY_NAT = -190, /* before Docker's, so that its resolver never sees a query */
     PRIORITY_FILTER = 0,
     DNS_PORT = 53,
+    INBOUND_MARK = 0x706f7374,
     REPORTED_BYTES = 80,
     REPORT_QUEUE_BYTES = 4 * 1024 * 1024,
 };
 
 static const struct range LOOPBACK[] = {{{AF_INET, {127}}, 8}, {{AF_INET6, {[15] = 1}}, 128}};
+static const struct range DOCKER_RESOLVER = {{AF_INET, {127, 0, 0, 11}}, 32};
 static const uint8_t TRANSPORTS[] = {IPPROTO_UDP, IPPROTO_TCP};
+static const uint8_t NEIGHBOUR_DISCOVERY[] = {ND_NEIGHBOR_SOLICIT, ND_NEIGHBOR_ADVERT};
+
+static void begin_barrier(struct nftables *nft, const char *name, uint32_t hook)
+{
+    nft_chain(nft, &(struct nft_chain){name, "filter", hook, PRIORITY_FILTER, NF_DROP});
+}
+
+/* `only` may be NULL, for all that is left. */
+static void add_rejection(struct nftables *nft, const struct range *only)
+{
+    if (only)
+        nft_if_destination(nft, only);
+    nft_then_log(nft, FENCE_LOG_GROUP);
+    if (only)
+        nft_if_destination(nft, only);
+    nft_if_protocol(nft, IPPROTO_TCP);
+    nft_then_reset(nft);
+    if (only)
+        nft_if_destination(nft, only);
+    nft_then_prohibit(nft);
+}
 
 /*
  * Traffic among the sandbox's own programs costs no conntrack entries. What is redirected, and the
@@ -27,7 +53,8 @@ static void add_untracking(struct nftables *nft)
 {
     static const uint16_t listeners[] = {FENCE_DNS_PORT, FENCE_CAPTURE_PORT};
 
-    nft_chain(nft, "untrack", "filter", PRIORITY_BEFORE_CONNTRACK, NF_ACCEPT);
+    nft_chain(nft, &(struct nft_chain){"untrack", "filter", NF_INET_LOCAL_OUT,
+                                       PRIORITY_BEFORE_CONNTRACK, NF_ACCEPT});
     nft_if_destination_port(nft, DNS_PORT);
     nft_then_accept(nft);
     for (size_t i = 0; i < 2; i++) {
@@ -40,12 +67,10 @@ static void add_untracking(struct nftables *nft)
     }
 }
 
-static void add_diversion(struct nftables *nft, const struct fence *fence)
+static void add_diversion(struct nftables *nft, const struct fence *fence, const char *name,
+                          uint32_t hook)
 {
-    nft_set(nft, SET_PORTS);
-    nft_set(nft, SET_ENDPOINTS4);
-    nft_set(nft, SET_ENDPOINTS6);
-    nft_chain(nft, "divert", "nat", PRIORITY_NAT, NF_ACCEPT);
+    nft_chain(nft, &(struct nft_chain){name, "nat", hook, PRIORITY_NAT, NF_ACCEPT});
     for (size_t i = 0; i < 2; i++) {
         nft_if_protocol(nft, TRANSPORTS[i]);
         nft_if_destination_port(nft, DNS_PORT);
@@ -63,29 +88,146 @@ static void add_diversion(struct nftables *nft, const struct fence *fence)
     }
 }
 
-/* What was redirected is bound for loopback by now. */
-static void add_barrier(struct nftables *nft)
+/* What stays in the namespace, and the answers to what was let in. */
+static void add_attached_exits(struct nftables *nft, const struct fence *fence)
 {
-    nft_chain(nft, "fence", "filter", PRIORITY_FILTER, NF_DROP);
+    for (enum nft_set set = SET_OWN4; set <= SET_OWN6; set++) {
+        nft_if_to_loopback(nft);
+        nft_if_in_set(nft, set);
+        nft_then_accept(nft);
+    }
+    nft_if_to_loopback(nft);
+    nft_if_reply(nft, true);
+    nft_then_accept(nft);
+    if (!fence->inbound_count)
+        return;
+    nft_if_connection_mark(nft, INBOUND_MARK);
+    nft_if_reply(nft, true);
+    nft_mark_packet(nft, INBOUND_MARK);
+    nft_then_accept(nft);
+    for (size_t i = 0; i < 2; i++) {
+        nft_if_icmp6(nft, NEIGHBOUR_DISCOVERY[i]);
+        nft_mark_packet(nft, INBOUND_MARK);
+        nft_then_accept(nft);
+    }
+}
+
+/* It goes by where a packet is bound after all NAT. What we redirected is bound for loopback. */
+static void add_barrier(struct nftables *nft, const struct fence *fence)
+{
+    begin_barrier(nft, "fence", NF_INET_LOCAL_OUT);
+    if (fence->kind == FENCE_ATTACHED)
+        add_rejection(nft, &DOCKER_RESOLVER);
     for (size_t i = 0; i < 2; i++) {
         nft_if_destination(nft, &LOOPBACK[i]);
         nft_then_accept(nft);
     }
-    nft_then_log(nft, FENCE_LOG_GROUP);
-    nft_if_protocol(nft, IPPROTO_TCP);
-    nft_then_reset(nft);
-    nft_then_prohibit(nft);
+    if (fence->kind == FENCE_ATTACHED)
+        add_attached_exits(nft, fence);
+    if (fence->kind == FENCE_LINKED) {
+        nft_if_destination(nft, &LINK_RANGE);
+        nft_then_accept(nft);
+    }
+    add_rejection(nft, NULL);
 }
 
+/*
+ * A connection is marked on its SYN. Without that, conntrack could pick up one that was opened
+ * outward before the fence, and take it for inbound.
+ */
+static void add_inbound(struct nftables *nft, const struct fence *fence)
+{
+    begin_barrier(nft, "inbound", NF_INET_LOCAL_IN);
+    nft_if_from_loopback(nft);
+    nft_then_accept(nft);
+    if (!fence->inbound_count)
+        return;
+    nft_if_syn(nft);
+    nft_if_in_set(nft, SET_INBOUND);
+    nft_if_reply(nft, false);
+    nft_mark_connection(nft, INBOUND_MARK);
+    nft_log(nft, FENCE_LOG_GROUP, REPORT_INBOUND);
+    nft_then_accept(nft);
+    nft_if_connection_mark(nft, INBOUND_MARK);
+    nft_then_accept(nft);
+    for (size_t i = 0; i < 2; i++) {
+        nft_if_icmp6(nft, NEIGHBOUR_DISCOVERY[i]);
+        nft_then_accept(nft);
+    }
+}
+
+/* Packet sockets skip the inet hooks. Only CAP_NET_RAW or CAP_NET_ADMIN could forge the mark. */
+static void add_egress(struct nftables *nft, const struct fence *fence)
+{
+    nft_table(nft, NFPROTO_NETDEV, true);
+    if (!fence->devices[0])
+        return;
+    nft_chain(nft, &(struct nft_chain){"egress", "filter", NF_NETDEV_EGRESS, PRIORITY_FILTER,
+                                       NF_DROP, fence->devices});
+    if (fence->inbound_count) {
+        nft_if_packet_mark(nft, INBOUND_MARK);
+        nft_then_accept(nft);
+        nft_if_arp(nft);
+        nft_then_accept(nft);
+    }
+    nft_then_log(nft, FENCE_LOG_GROUP);
+}
+
+/* Before routing, which would drop what is not for us without a word. */
+static void add_guest_barrier(struct nftables *nft)
+{
+    static const uint16_t listeners[] = {FENCE_DNS_PORT, FENCE_PROXY_PORT, FENCE_CAPTURE_PORT};
+
+    begin_barrier(nft, "guest_fence", NF_INET_PRE_ROUTING);
+    nft_if_from_loopback(nft);
+    nft_then_accept(nft);
+    nft_if_reply(nft, true);
+    nft_then_accept(nft);
+    for (size_t i = 0; i < COUNT(listeners); i++) {
+        nft_if_destination(nft, &(struct range){LINK_GATEWAY, 32});
+        nft_if_destination_port(nft, listeners[i]);
+        nft_then_accept(nft);
+    }
+    add_rejection(nft, NULL);
+}
+
+static void add_chains(struct nftables *nft, const struct fence *fence)
+{
+    enum nft_set last = fence->kind == FENCE_ATTACHED ? SET_OWN6 : SET_ENDPOINTS6;
+
+    if (fence->kind == FENCE_ATTACHED)
+        add_egress(nft, fence);
+    nft_table(nft, NFPROTO_INET, fence->may_exist);
+    for (enum nft_set set = 0; set <= last; set++)
+        nft_set(nft, set);
+    add_untracking(nft);
+    add_diversion(nft, fence, "divert", NF_INET_LOCAL_OUT);
+    add_barrier(nft, fence);
+    if (fence->kind == FENCE_ATTACHED)
+        add_inbound(nft, fence);
+    if (fence->kind == FENCE_LINKED) {
+        add_diversion(nft, fence, "guest_divert", NF_INET_PRE_ROUTING);
+        add_guest_barrier(nft);
+    }
+    if (fence->kind != FENCE_SEALED)
+        begin_barrier(nft, "forward", NF_INET_FORWARD);
+}
+
+/* The sets only open things, so it is safe that long ones are filled after the rules are in force.
+ */
 static bool fill_sets(struct nftables *nft, const struct fence *fence, struct error *error)
 {
-    for (size_t i = 0; i < fence->port_count; i++)
-        if (!nft_element(nft, &(struct endpoint){.port = fence->ports[i]}, error))
-            return false;
-    for (size_t i = 0; i < fence->endpoint_count; i++)
-        if (!nft_element(nft, &fence->endpoints[i], error))
-            return false;
-    return true;
+    bool done = true;
+
+    for (size_t i = 0; done && i < fence->inbound_count; i++)
+        done = nft_element(nft, SET_INBOUND, &(struct endpoint){.port = fence->inbound[i]}, error);
+    for (size_t i = 0; done && i < fence->own_count; i++)
+        done = nft_element(nft, SET_OWN4, &(struct endpoint){fence->own[i]}, error);
+    for (size_t i = 0; done && i < fence->port_count; i++)
+        done = nft_element(nft, SET_PORTS, &(struct endpoint){.port = fence->ports[i]}, error);
+    for (size_t i = 0; done && i < fence->endpoint_count; i++)
+        done = nft_element(nft, SET_ENDPOINTS4, &fence->endpoints[i], error);
+    return done;
 }
 
 bool fence_raise(const struct fence *fence, struct error *error)
@@ -94,9 +236,7 @@ bool fence_raise(const struct fence *fence, struct error *error)
 
     if (!nft_open(&nft, "postern", error))
         return false;
-    add_untracking(&nft);
-    add_diversion(&nft, fence);
-    add_barrier(&nft);
+    add_chains(&nft, fence);
     bool raised = fill_sets(&nft, fence, error) && nft_commit(&nft, error);
     nft_close(&nft);
     if (!raised && (error->code == ENOENT || error->code == EOPNOTSUPP))

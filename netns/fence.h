@@ -14,17 +14,38 @@ enum {
     FENCE_LOG_GROUP = 7
 };
 
-/* Which TCP connections are captured. Port 53 always is. */
+/* The two ends of a guest's link, in the range that RFC 7335 sets aside for such use. */
+static const struct range LINK_RANGE = {{AF_INET, {192, 0, 0, 0}}, 30};
+static const struct address LINK_GATEWAY = {AF_INET, {192, 0, 0, 1}};
+static const struct address LINK_GUEST = {AF_INET, {192, 0, 0, 2}};
+
+enum fence_kind {
+    FENCE_SEALED,   /* the namespace has only loopback, so the ruleset only steers and reports */
+    FENCE_LINKED,   /* the same, but for a link on which a guest's packets arrive */
+    FENCE_ATTACHED, /* it came with devices, so the ruleset is the barrier */
+};
+
 struct fence {
+    enum fence_kind kind;
+    bool may_exist; /* an earlier one is replaced, without a gap */
+
+    /* Which TCP connections are captured. Port 53 always is. */
     struct range pool;
     bool every_port; /* of the pool; otherwise only `ports` */
     uint16_t *ports;
     size_t port_count;
     struct endpoint *endpoints;
     size_t endpoint_count;
+
+    /* For FENCE_ATTACHED. */
+    const uint16_t *inbound;
+    size_t inbound_count;
+    const char **devices; /* ends with NULL */
+    const struct address *own;
+    size_t own_count;
 };
 
-/* Loads the ruleset into the caller's network namespace. */
+/* Loads the ruleset into the caller's network namespace. It has no owner, so it outlives us. */
 bool fence_raise(const struct fence *fence, struct error *error);
 /* A socket that gets a report of each packet that the fence rejects; or -1. */
 int fence_open_reports(struct error *error);

@@ -38,6 +38,21 @@ bool launch_expect(int channel, enum launch_message kind, struct error *error)
     return message.kind == (int)kind || launch_failure(&message, error);
 }
 
+bool launch_collect_doors(int channel, struct arena *arena, struct doors *doors,
+                          struct error *error)
+{
+    struct message message;
+    int fd;
+
+    while (channel_receive(channel, &message, &fd)) {
+        if (message.kind != LAUNCH_DOOR)
+            return message.kind == LAUNCH_READY || launch_failure(&message, error);
+        if (!doors_take(doors, arena, &message, fd, error))
+            return false;
+    }
+    return launch_failure(NULL, error);
+}
+
 void launch_give_up(int channel, const struct error *error)
 {
     channel_tell_text(channel, LAUNCH_FAILED, error->code, error->text);
@@ -53,12 +68,9 @@ static bool hand_out_doors(struct init *init, struct error *error)
 
     if (done && init->plan->needs_sockets && (done = channel_open(ends, error))) {
         init->socket_requests = ends[0];
-        *ARENA_PUSH(&arena, doors.items, doors.count) = (struct door){DOOR_SOCKETS, ends[1]};
+        doors_add(&doors, &arena, (struct door){DOOR_SOCKETS, ends[1]});
     }
-    for (const struct door *door = doors.items; done && door < doors.items + doors.count; door++)
-        done = channel_send(init->caller, &(struct message){LAUNCH_DOOR, door->kind, door->port},
-                            door->fd) ||
-               error_system(error, "hand out a listener");
+    done = done && doors_send(&doors, init->caller, LAUNCH_DOOR, error);
     doors_close(&doors);
     arena_free(&arena);
     return done;
@@ -92,7 +104,8 @@ static bool set_up(struct init *init, struct error *error)
         !system_close_others((int[]){init->caller, init->inheritance->terminal}, 2) ||
         (init->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
         return error_system(error, "start the sandbox's init");
-    return launch_expect(init->caller, LAUNCH_MAPPED, error) && hand_out_doors(init, error) &&
+    return launch_expect(init->caller, LAUNCH_MAPPED, error) &&
+           (init->plan->keeps_network || hand_out_doors(init, error)) &&
            view_build(&init->plan->view, error) && spawn_command(init, error) &&
            privileges_drop(error);
 }

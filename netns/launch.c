@@ -56,7 +56,8 @@ static bool spawn_init(struct launch *launch, const struct launch_plan *plan, st
     if (!channel_open(ends, error))
         return false;
     launch->channel = ends[0];
-    launch->init = users_fork(CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID);
+    launch->init =
+        users_fork(CLONE_NEWNS | CLONE_NEWPID | (plan->keeps_network ? 0 : CLONE_NEWNET));
     if (launch->init == 0)
         init_main(plan, &inheritance, ends[1]);
     system_close(&ends[1]);
@@ -68,24 +69,6 @@ static bool spawn_init(struct launch *launch, const struct launch_plan *plan, st
     return true;
 }
 
-static bool collect_doors(struct launch *launch, struct arena *arena, struct doors *doors,
-                          struct error *error)
-{
-    struct message message;
-    int fd;
-
-    while (channel_receive(launch->channel, &message, &fd)) {
-        if (message.kind != LAUNCH_DOOR)
-            return message.kind == LAUNCH_READY || launch_failure(&message, error);
-        if (fd < 0)
-            return error_set(error,
-                             "cannot take over the sandbox's listeners: too many open files");
-        *ARENA_PUSH(arena, doors->items, doors->count) =
-            (struct door){message.value, fd, (uint16_t)message.detail};
-    }
-    return launch_failure(NULL, error);
-}
-
 struct launch *launch_prepare(const struct launch_plan *plan, struct arena *arena,
                               struct doors *doors, struct error *error)
 {
@@ -95,7 +78,8 @@ struct launch *launch_prepare(const struct launch_plan *plan, struct arena *aren
     struct launch *launch = memory_new(sizeof(*launch));
     launch->channel = launch->signals = -1;
     job_open(&launch->job);
-    if (spawn_init(launch, plan, error) && collect_doors(launch, arena, doors, error))
+    if (spawn_init(launch, plan, error) &&
+        launch_collect_doors(launch->channel, arena, doors, error))
         return launch;
     users_explain(error);
     launch_end(launch);

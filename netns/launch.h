@@ -33,6 +33,7 @@ struct launch_plan {
     char **arguments, **environment;
     const struct account *account; /* NULL to stay who we are */
     struct network_plan network;
+    bool keeps_network; /* the caller has joined a sandbox's, so `network` is not used */
     struct view view;
     bool needs_sockets; /* add a DOOR_SOCKETS */
 };

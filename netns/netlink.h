@@ -6,7 +6,8 @@
 #include "base/error.h"
 
 enum {
-    NETLINK_MAX_REQUESTS = 64,
+    LOOPBACK_INDEX = 1,
+    NETLINK_MAX_REQUESTS = 96,
     NETLINK_MAX_BYTES = 128 * 1024
 };
 

@@ -1,22 +1,21 @@
-/* Furnishes a new network namespace: loopback, routes that lead only there, fence and doors. */
+/* Furnishes the caller's network namespace: loopback, routes, the fence and its doors. */
 #pragma once
 
 #include "base/door.h"
-#include "base/memory.h"
 #include "netns/fence.h"
 
 struct network_plan {
-    struct fence fence;
+    struct fence fence; /* its devices and own addresses are found here */
     uint16_t *host_ports;
     size_t host_port_count;
+
+    /* For FENCE_ATTACHED. */
+    bool cuts_connections;
+    bool takes_links_down; /* AF_XDP sends past every hook, and CAP_NET_RAW is all it needs */
 };
 
-struct doors {
-    struct door *items;
-    size_t count;
-};
-
-/* Works on the caller's namespace. The caller owns the doors that were added, even on an error. */
+/* It may be done again once the doors are closed. The caller owns those added, even on an error. */
 bool network_build(const struct network_plan *plan, struct arena *arena, struct doors *doors,
                    struct error *error);
-void doors_close(struct doors *doors);
+/* Only the fence: after the policy, or the namespace's devices, have changed. */
+bool network_raise_fence(const struct network_plan *plan, struct arena *arena, struct error *error);

@@ -1,7 +1,10 @@
 #include "netns/nftables.h"
 
 #include <linux/netfilter.h>
+#include <linux/netfilter/nf_conntrack_tuple_common.h>
 #include <linux/netfilter/nf_tables.h>
+#include <net/ethernet.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +18,7 @@ enum {
     ELEMENTS_PER_COMMIT = 1000,
     SOURCE_PORT_OFFSET = 0,
     DESTINATION_PORT_OFFSET = 2,
+    TCP_FLAGS_OFFSET = 13,
     /* nft's numbers for the types of keys. The kernel only keeps them, for `nft list` to use. */
     TYPE_IPV4 = 7,
     TYPE_IPV6 = 8,
@@ -31,6 +35,9 @@ static const struct {
     {"ports", 0, TYPE_PORT, 0, 2},
     {"endpoints4", AF_INET, TYPE_IPV4 << TYPE_BITS | TYPE_PORT, 4, 8},
     {"endpoints6", AF_INET6, TYPE_IPV6 << TYPE_BITS | TYPE_PORT, 16, 20},
+    {"inbound", 0, TYPE_PORT, 0, 2},
+    {"own4", AF_INET, TYPE_IPV4, 4, 4},
+    {"own6", AF_INET6, TYPE_IPV6, 16, 16},
 };
 
 /* libnftnl's constructors fail only for want of memory. */
@@ -54,11 +61,13 @@ static void mark_batch(struct nftables *nft, uint16_t type)
 
 static struct nlmsghdr *create(struct nftables *nft, const char *step, uint16_t type)
 {
+    uint16_t flags = type == NFT_MSG_DELTABLE  ? 0
+                     : type == NFT_MSG_NEWRULE ? NLM_F_CREATE | NLM_F_APPEND
+                                               : NLM_F_CREATE;
     struct nlmsghdr *request =
-        netlink_add(&nft->netlink, step, NFNL_SUBSYS_NFTABLES << 8 | type,
-                    type == NFT_MSG_NEWRULE ? NLM_F_CREATE | NLM_F_APPEND : NLM_F_CREATE);
+        netlink_add(&nft->netlink, step, NFNL_SUBSYS_NFTABLES << 8 | type, flags);
 
-    nft_put_header(request, NFPROTO_INET, 0);
+    nft_put_header(request, nft->family, 0);
     return request;
 }
 
@@ -68,13 +77,24 @@ bool nft_open(struct nftables *nft, const char *table, struct error *error)
     if (!netlink_open(&nft->netlink, NETLINK_NETFILTER, error))
         return false;
     mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
-
-    struct nftnl_table *object = made(nftnl_table_alloc());
-    nftnl_table_set_str(object, NFTNL_TABLE_NAME, table);
-    nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
-                                    object);
-    nftnl_table_free(object);
     return true;
+}
+
+void nft_table(struct nftables *nft, uint8_t family, bool may_exist)
+{
+    struct nftnl_table *table = made(nftnl_table_alloc());
+
+    nft->family = family;
+    nftnl_table_set_str(table, NFTNL_TABLE_NAME, nft->table);
+    nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
+                                    table);
+    if (may_exist) {
+        nftnl_table_nlmsg_build_payload(create(nft, "replace the nftables table", NFT_MSG_DELTABLE),
+                                        table);
+        nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
+                                        table);
+    }
+    nftnl_table_free(table);
 }
 
 bool nft_commit(struct nftables *nft, struct error *error)
@@ -99,19 +119,26 @@ void nft_close(struct nftables *nft)
     netlink_close(&nft->netlink);
 }
 
-void nft_chain(struct nftables *nft, const char *name, const char *type, int priority, int policy)
+void nft_chain(struct nftables *nft, const struct nft_chain *plan)
 {
     struct nftnl_chain *chain = made(nftnl_chain_alloc());
 
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, nft->table);
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, name);
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, type);
-    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, NF_INET_LOCAL_OUT);
-    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, priority);
-    nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, (uint32_t)policy);
-    nftnl_chain_nlmsg_build_payload(create(nft, "make an nftables chain", NFT_MSG_NEWCHAIN), chain);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, plan->name);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, plan->type);
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, plan->hook);
+    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, plan->priority);
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, plan->policy);
+    if (plan->devices)
+        nftnl_chain_set_array(chain, NFTNL_CHAIN_DEVICES, plan->devices);
+    nftnl_chain_nlmsg_build_payload(
+        create(nft,
+               plan->devices ? "make an egress chain (Linux 5.16, CONFIG_NETFILTER_EGRESS)"
+                             : "make an nftables chain",
+               NFT_MSG_NEWCHAIN),
+        chain);
     nftnl_chain_free(chain);
-    nft->chain = name;
+    nft->chain = plan->name;
 }
 
 static struct nftnl_set *describe_set(const struct nftables *nft, enum nft_set set)
@@ -134,16 +161,16 @@ void nft_set(struct nftables *nft, enum nft_set set)
     nftnl_set_free(object);
 }
 
-bool nft_element(struct nftables *nft, const struct endpoint *element, struct error *error)
+bool nft_element(struct nftables *nft, enum nft_set set, const struct endpoint *element,
+                 struct error *error)
 {
-    enum nft_set set = SET_PORTS;
     uint16_t port = htons(element->port);
     uint8_t key[20] = {0};
 
     if (nft->element_count == ELEMENTS_PER_COMMIT && !nft_commit(nft, error))
         return false;
-    if (element->address.family)
-        set = element->address.family == AF_INET ? SET_ENDPOINTS4 : SET_ENDPOINTS6;
+    if (element->address.family == AF_INET6)
+        set++;
     memcpy(key, element->address.bytes, SETS[set].address_size);
     memcpy(key + SETS[set].address_size, &port, sizeof(port));
 
@@ -196,12 +223,45 @@ static void compare(struct nftables *nft, const void *value, uint32_t size)
     nftnl_expr_set(comparison, NFTNL_EXPR_CMP_DATA, value, size);
 }
 
-static void if_meta(struct nftables *nft, uint32_t key, uint8_t value)
+static void load_meta(struct nftables *nft, uint32_t key)
 {
     struct nftnl_expr *meta = add(nft, "meta");
 
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
+}
+
+static void load_connection(struct nftables *nft, uint32_t key)
+{
+    struct nftnl_expr *ct = add(nft, "ct");
+
+    nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_KEY, key);
+    nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_DREG, NFT_REG_1);
+}
+
+static void load_value(struct nftables *nft, const void *value, uint32_t size)
+{
+    struct nftnl_expr *immediate = add(nft, "immediate");
+
+    nftnl_expr_set_u32(immediate, NFTNL_EXPR_IMM_DREG, NFT_REG_1);
+    nftnl_expr_set(immediate, NFTNL_EXPR_IMM_DATA, value, size);
+}
+
+static void apply_mask(struct nftables *nft, const uint8_t *mask, uint32_t size)
+{
+    static const uint8_t zeros[16];
+    struct nftnl_expr *bitwise = add(nft, "bitwise");
+
+    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_SREG, NFT_REG_1);
+    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_DREG, NFT_REG_1);
+    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_LEN, size);
+    nftnl_expr_set(bitwise, NFTNL_EXPR_BITWISE_MASK, mask, size);
+    nftnl_expr_set(bitwise, NFTNL_EXPR_BITWISE_XOR, zeros, size);
+}
+
+static void if_meta(struct nftables *nft, uint32_t key, uint8_t value)
+{
+    load_meta(nft, key);
     compare(nft, &value, sizeof(value));
 }
 
@@ -238,18 +298,12 @@ void nft_if_destination_port(struct nftables *nft, uint16_t port)
 void nft_if_destination(struct nftables *nft, const struct range *range)
 {
     uint32_t size = (uint32_t)address_size(&range->first);
-    uint8_t mask[16] = {0}, zeros[16] = {0};
+    uint8_t mask[16] = {0};
 
     for (unsigned bit = 0; bit < range->bits; bit++)
         mask[bit / 8] |= 0x80 >> bit % 8;
     load_destination(nft, range->first.family);
-
-    struct nftnl_expr *bitwise = add(nft, "bitwise");
-    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_SREG, NFT_REG_1);
-    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_DREG, NFT_REG_1);
-    nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_LEN, size);
-    nftnl_expr_set(bitwise, NFTNL_EXPR_BITWISE_MASK, mask, size);
-    nftnl_expr_set(bitwise, NFTNL_EXPR_BITWISE_XOR, zeros, size);
+    apply_mask(nft, mask, size);
     compare(nft, range->first.bytes, size);
 }
 
@@ -257,13 +311,92 @@ void nft_if_in_set(struct nftables *nft, enum nft_set set)
 {
     if (SETS[set].family)
         load_destination(nft, SETS[set].family);
-    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2,
-               NFT_REG32_00 + SETS[set].address_size / 4);
+    if (SETS[set].key_size > SETS[set].address_size)
+        load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2,
+                   NFT_REG32_00 + SETS[set].address_size / 4);
 
     struct nftnl_expr *lookup = add(nft, "lookup");
     nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
     nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, SETS[set].name);
     nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SET_ID, set + 1);
+}
+
+void nft_if_from_loopback(struct nftables *nft)
+{
+    load_meta(nft, NFT_META_IIF);
+    compare(nft, &(uint32_t){LOOPBACK_INDEX}, sizeof(uint32_t));
+}
+
+void nft_if_to_loopback(struct nftables *nft)
+{
+    load_meta(nft, NFT_META_OIF);
+    compare(nft, &(uint32_t){LOOPBACK_INDEX}, sizeof(uint32_t));
+}
+
+void nft_if_arp(struct nftables *nft)
+{
+    load_meta(nft, NFT_META_PROTOCOL);
+    compare(nft, &(uint16_t){htons(ETHERTYPE_ARP)}, sizeof(uint16_t));
+}
+
+void nft_if_icmp6(struct nftables *nft, uint8_t type)
+{
+    nft_if_protocol(nft, IPPROTO_ICMPV6);
+    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, 0, 1, NFT_REG_1);
+    compare(nft, &type, 1);
+}
+
+void nft_if_syn(struct nftables *nft)
+{
+    nft_if_protocol(nft, IPPROTO_TCP);
+    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_FLAGS_OFFSET, 1, NFT_REG_1);
+    apply_mask(nft, &(uint8_t){TH_FIN | TH_SYN | TH_RST | TH_ACK}, 1);
+    compare(nft, &(uint8_t){TH_SYN}, 1);
+}
+
+void nft_if_reply(struct nftables *nft, bool is_reply)
+{
+    load_connection(nft, NFT_CT_DIRECTION);
+    compare(nft, &(uint8_t){is_reply ? IP_CT_DIR_REPLY : IP_CT_DIR_ORIGINAL}, 1);
+}
+
+void nft_if_connection_mark(struct nftables *nft, uint32_t mark)
+{
+    load_connection(nft, NFT_CT_MARK);
+    compare(nft, &mark, sizeof(mark));
+}
+
+void nft_if_packet_mark(struct nftables *nft, uint32_t mark)
+{
+    load_meta(nft, NFT_META_MARK);
+    compare(nft, &mark, sizeof(mark));
+}
+
+void nft_mark_connection(struct nftables *nft, uint32_t mark)
+{
+    load_value(nft, &mark, sizeof(mark));
+
+    struct nftnl_expr *ct = add(nft, "ct");
+    nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_KEY, NFT_CT_MARK);
+    nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_SREG, NFT_REG_1);
+}
+
+void nft_mark_packet(struct nftables *nft, uint32_t mark)
+{
+    load_value(nft, &mark, sizeof(mark));
+
+    struct nftnl_expr *meta = add(nft, "meta");
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, NFT_META_MARK);
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_SREG, NFT_REG_1);
+}
+
+void nft_log(struct nftables *nft, uint16_t group, const char *prefix)
+{
+    struct nftnl_expr *log = add(nft, "log");
+
+    nftnl_expr_set_u16(log, NFTNL_EXPR_LOG_GROUP, group);
+    if (prefix)
+        nftnl_expr_set_str(log, NFTNL_EXPR_LOG_PREFIX, prefix);
 }
 
 void nft_then_accept(struct nftables *nft)
@@ -283,17 +416,14 @@ void nft_then_untrack(struct nftables *nft)
 
 void nft_then_redirect(struct nftables *nft, uint16_t port)
 {
-    struct nftnl_expr *value = add(nft, "immediate");
-
-    nftnl_expr_set_u32(value, NFTNL_EXPR_IMM_DREG, NFT_REG_1);
-    nftnl_expr_set(value, NFTNL_EXPR_IMM_DATA, &(uint16_t){htons(port)}, sizeof(port));
+    load_value(nft, &(uint16_t){htons(port)}, sizeof(port));
     nftnl_expr_set_u32(add(nft, "redir"), NFTNL_EXPR_REDIR_REG_PROTO_MIN, NFT_REG_1);
     end_rule(nft, "add an nftables redirect rule");
 }
 
 void nft_then_log(struct nftables *nft, uint16_t group)
 {
-    nftnl_expr_set_u16(add(nft, "log"), NFTNL_EXPR_LOG_GROUP, group);
+    nft_log(nft, group, NULL);
     end_rule(nft, "add an nftables log rule");
 }
 

@@ -1,6 +1,6 @@
 /*
- * Builds one inet table through libnftnl, in words close to nft's own. A rule is any number of
- * nft_if_ calls, ended by an nft_then_ call, and goes into the chain that was declared last.
+ * Builds tables through libnftnl, in words close to nft's own. A rule is any number of conditions
+ * and statements, ended by an nft_then_ call, and goes into the chain that was declared last.
  */
 #pragma once
 
@@ -9,39 +9,66 @@
 #include "base/address.h"
 #include "netns/netlink.h"
 
-/* Of destination ports, and of destination addresses with ports. */
+/* Of destination ports, addresses, or both. Each one for IPv6 follows its twin. */
 enum nft_set {
     SET_PORTS,
     SET_ENDPOINTS4,
     SET_ENDPOINTS6,
+    SET_INBOUND,
+    SET_OWN4,
+    SET_OWN6,
     SET_COUNT
 };
 
 struct nftables {
     struct netlink netlink;
     const char *table, *chain;
+    uint8_t family;
     struct nftnl_rule *rule;
     struct nftnl_set *elements[SET_COUNT];
     size_t element_count;
 };
 
-/* Begins a transaction that makes the table. */
+struct nft_chain {
+    const char *name, *type;
+    uint32_t hook;
+    int priority;
+    uint32_t policy;
+    const char **devices; /* in the netdev family; ends with NULL */
+};
+
+/* Begins a transaction. */
 bool nft_open(struct nftables *nft, const char *table, struct error *error);
 /* Ends the transaction, and begins another. */
 bool nft_commit(struct nftables *nft, struct error *error);
 void nft_close(struct nftables *nft);
 
-/* A base chain on the output hook. */
-void nft_chain(struct nftables *nft, const char *name, const char *type, int priority, int policy);
+/* Makes the table in this family. With `may_exist`, it replaces an old one at the same instant. */
+void nft_table(struct nftables *nft, uint8_t family, bool may_exist);
+void nft_chain(struct nftables *nft, const struct nft_chain *plan);
 void nft_set(struct nftables *nft, enum nft_set set);
-/* Adds to the set that suits the address's family. It commits when a message is full. */
-bool nft_element(struct nftables *nft, const struct endpoint *element, struct error *error);
+/* Adds to the set, or to its twin. It commits when a message is full. */
+bool nft_element(struct nftables *nft, enum nft_set set, const struct endpoint *element,
+                 struct error *error);
 
 void nft_if_protocol(struct nftables *nft, uint8_t protocol);
 void nft_if_source_port(struct nftables *nft, uint16_t port);
 void nft_if_destination_port(struct nftables *nft, uint16_t port);
 void nft_if_destination(struct nftables *nft, const struct range *range);
 void nft_if_in_set(struct nftables *nft, enum nft_set set);
+void nft_if_from_loopback(struct nftables *nft);
+void nft_if_to_loopback(struct nftables *nft);
+void nft_if_arp(struct nftables *nft);
+void nft_if_icmp6(struct nftables *nft, uint8_t type);
+void nft_if_syn(struct nftables *nft);
+void nft_if_reply(struct nftables *nft, bool is_reply);
+void nft_if_connection_mark(struct nftables *nft, uint32_t mark);
+void nft_if_packet_mark(struct nftables *nft, uint32_t mark);
+
+void nft_mark_connection(struct nftables *nft, uint32_t mark);
+void nft_mark_packet(struct nftables *nft, uint32_t mark);
+/* `prefix` may be NULL. */
+void nft_log(struct nftables *nft, uint16_t group, const char *prefix);
 
 void nft_then_accept(struct nftables *nft);
 void nft_then_untrack(struct nftables *nft);

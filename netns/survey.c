@@ -23,7 +23,7 @@ enum {
 
 void paths_add(struct paths *paths, struct arena *arena, const char *path)
 {
-    *ARENA_PUSH(arena, paths->items, paths->count) = arena_copy(arena, path, strlen(path));
+    *ARENA_PUSH(arena, paths->items, paths->count) = arena_text(arena, path);
 }
 
 bool paths_contain(const struct paths *paths, const char *path)
@@ -78,7 +78,7 @@ static const char *reachable_name(const struct search *search, const char *path)
 {
     if (path[0] != '/' || access(path, F_OK) == 0 || errno != EACCES)
         return path;
-    char *common = arena_copy(search->arena, search->directory, strlen(search->directory));
+    char *common = arena_text(search->arena, search->directory);
     const char *upward = ".";
     for (; !path_is_within(path, common); common = dirname(common))
         upward = arena_format(search->arena, "%s/..", upward);

@@ -37,7 +37,15 @@ const char *view_add_file(struct view *view, struct arena *arena, const char *na
 void view_cover(struct view *view, struct arena *arena, const char *file, const char *target)
 {
     *ARENA_PUSH(arena, view->covers, view->cover_count) =
-        (struct view_cover){file, arena_copy(arena, target, strlen(target))};
+        (struct view_cover){file, arena_text(arena, target)};
+}
+
+void view_hide(struct view *view, struct arena *arena, const char *path)
+{
+    char real[PATH_MAX];
+
+    if (realpath(path, real) && !paths_contain(&view->secrets, real))
+        paths_add(&view->secrets, arena, real);
 }
 
 static void keep(struct view *view, struct arena *arena, const char *path)
@@ -59,9 +67,8 @@ static bool keep_socket(struct view *view, struct arena *arena, const char *path
     if (!S_ISSOCK(status.st_mode))
         return error_set(error, "cannot share %s: it is not a Unix socket", path);
     keep(view, arena, real);
-    if (realpath(dirname(arena_copy(arena, path, strlen(path))), real))
-        keep(view, arena,
-             arena_format(arena, "%s/%s", real, basename(arena_copy(arena, path, strlen(path)))));
+    if (realpath(dirname(arena_text(arena, path)), real))
+        keep(view, arena, arena_format(arena, "%s/%s", real, basename(arena_text(arena, path))));
     return true;
 }
 
@@ -72,7 +79,7 @@ bool view_survey(struct view *view, const struct paths *shared_sockets, struct a
 
     if (!getcwd(directory, sizeof(directory)))
         return error_system(error, "find the working directory");
-    view->directory = arena_copy(arena, directory, strlen(directory));
+    view->directory = arena_text(arena, directory);
     keep(view, arena, directory);
     for (size_t i = 0; i < shared_sockets->count; i++)
         if (!keep_socket(view, arena, shared_sockets->items[i], error))

@@ -32,6 +32,8 @@ struct view {
 const char *view_add_file(struct view *view, struct arena *arena, const char *name,
                           struct span content);
 void view_cover(struct view *view, struct arena *arena, const char *file, const char *target);
+/* Adds to `secrets`, if there is such a file. */
+void view_hide(struct view *view, struct arena *arena, const char *path);
 
 /* On the host: finds the sockets and the working directory, and the other names of `secrets`. */
 bool view_survey(struct view *view, const struct paths *shared_sockets, struct arena *arena,

@@ -28,9 +28,9 @@ struct commons {
     struct span roots;
     const struct endpoint *listeners;
     size_t listener_count;
-    size_t max_clients, max_idle, max_pipes_each, max_waiting_each; /* the budget of descriptors */
 
-    atomic_size_t clients, idle;
+    atomic_size_t max_clients, max_idle, max_pipes_each, max_waiting_each; /* the budget */
+    atomic_size_t clients, idle, sandboxes;
     _Atomic uint64_t last_id, last_epoch;
     atomic_bool log_is_failing;
     struct meters meters;

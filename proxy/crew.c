@@ -12,6 +12,7 @@
 enum order {
     ORDER_RELOAD,
     ORDER_DRAIN,
+    ORDER_ERRAND,
     ORDER_STOP
 };
 
@@ -33,6 +34,7 @@ struct crew {
     sem_t go, done;
     _Atomic enum order order;
     struct policy *_Atomic policy; /* for ORDER_RELOAD */
+    const struct errand *_Atomic errand;
     size_t size;
     struct member members[];
 };
@@ -54,6 +56,8 @@ static void obey(void *context)
         return;
     if (crew->order == ORDER_RELOAD) {
         lobby_reload(member->lobby, crew->policy);
+    } else if (crew->order == ORDER_ERRAND) {
+        crew->errand->run(member->worker, crew->errand->context);
     } else {
         while (member->doorman_count)
             doorman_free(member->doormen[--member->doorman_count]);
@@ -139,6 +143,15 @@ void crew_reload(struct crew *crew, struct policy *policy)
 {
     crew->policy = policy;
     give(crew, ORDER_RELOAD);
+}
+
+void crew_send(struct crew *crew, size_t worker, struct errand errand)
+{
+    crew->errand = &errand;
+    crew->order = ORDER_ERRAND;
+    eventfd_write(crew->members[worker].bell, 1);
+    await(&crew->done, 1);
+    crew->errand = NULL;
 }
 
 void crew_drain(struct crew *crew)

@@ -14,6 +14,7 @@
 
 enum {
     ACCEPTS_PER_TURN = 32,
+    LAST_PACKET_TURNS = 64,      /* enough for a full queue, and an end to a flood that goes on */
     SHARED_ACCEPTS_PER_TURN = 2, /* few, so that a burst spreads over the workers */
     PAUSE_TIME = 50,             /* milliseconds without accepting, when there is no room */
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's */
@@ -80,9 +81,12 @@ static void admit(const struct doorman *doorman, int fd, const struct endpoint *
 static bool has_room(const struct doorman *doorman)
 {
     const struct commons *commons = doorman->worker->commons;
+    const struct sandbox *sandbox = doorman->sandbox;
 
-    return commons->clients < commons->max_clients &&
-           (doorman->lobby || doorman->sandbox->client_count < SANDBOX_MAX_CLIENTS);
+    if (sandbox && (sandbox->client_count >= SANDBOX_MAX_CLIENTS ||
+                    (sandbox->is_named && sandbox_has_its_share(sandbox))))
+        return false;
+    return commons->clients < commons->max_clients;
 }
 
 /* False if accepting must pause. */
@@ -153,9 +157,9 @@ void doorman_free(struct doorman *doorman)
 {
     if (doorman->lobby)
         accept_clients(doorman, SOMAXCONN);
-    while (doorman->door.kind == DOOR_PACKETS &&
-           packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
-        ;
+    for (int turn = 0; doorman->door.kind == DOOR_PACKETS && turn < LAST_PACKET_TURNS; turn++)
+        if (!packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
+            break;
     watch_stop(&doorman->watch);
     timer_stop(&doorman->pause);
     task_cancel(&doorman->task);

@@ -15,7 +15,7 @@ enum {
 };
 
 struct tenant {
-    char name[64 + 1];
+    char name[MAX_NAME + 1];
     struct identity identity;
     struct sandbox *sandbox;
     LIST_ENTRY(tenant) link;
@@ -36,9 +36,13 @@ struct lobby {
 
 static void evict(struct lobby *lobby, struct tenant *tenant)
 {
+    const struct meter *meter = tenant->sandbox->meter;
+
     table_remove(&lobby->by_name, span_of(tenant->name));
     LIST_REMOVE(tenant, link);
     sandbox_free(tenant->sandbox);
+    meters_release(&lobby->worker->commons->meters, tenant->name,
+                   meter->up.used || meter->down.used);
     free(tenant);
 }
 
@@ -97,7 +101,8 @@ static struct sandbox *sandbox_for(struct lobby *lobby, const struct guest *gues
     snprintf(tenant->name, sizeof(tenant->name), "%s", name);
     tenant->identity = (struct identity){tenant->name, lobby->worker->commons->identity->instance};
     tenant->sandbox =
-        sandbox_new(lobby->worker, &tenant->identity, guest ? guest->policy : lobby->policy);
+        sandbox_new(lobby->worker, &tenant->identity, guest ? guest->policy : lobby->policy,
+                    meters_hold(&lobby->worker->commons->meters, name));
     tenant->sandbox->lobby = lobby;
     tenant->sandbox->is_draining = lobby->is_draining;
     table_put(&lobby->by_name, span_of(name), tenant);
@@ -247,12 +252,8 @@ void lobby_reload(struct lobby *lobby, struct policy *policy)
 void lobby_drain(struct lobby *lobby)
 {
     struct tenant *tenant;
-    struct client *client;
 
     lobby->is_draining = true;
-    LIST_FOREACH (tenant, &lobby->tenants, link) {
-        tenant->sandbox->is_draining = true;
-        LIST_FOREACH (client, &tenant->sandbox->clients, link)
-            task_wake(&client->task);
-    }
+    LIST_FOREACH (tenant, &lobby->tenants, link)
+        sandbox_drain(tenant->sandbox);
 }

@@ -97,6 +97,8 @@ static void write_state(struct buffer *out, const struct metrics *metrics)
     sample(out, "client_connections", commons->clients);
     describe(out, "client_connections_max", "gauge", "At this many, accepting pauses.");
     sample(out, "client_connections_max", commons->max_clients);
+    describe(out, "sandboxes", "gauge", "Named sandboxes that are being served.");
+    sample(out, "sandboxes", commons->sandboxes);
     describe(out, "idle_origin_connections", "gauge", "Pooled connections to origins.");
     sample(out, "idle_origin_connections", commons->idle);
     describe(out, "audit_log_writable", "gauge",

@@ -10,6 +10,7 @@
 #include <libmnl/libmnl.h>
 
 #include "base/cursor.h"
+#include "base/door.h"
 
 enum {
     REPORTS_PER_TURN = 256,
@@ -24,10 +25,12 @@ static bool read_ipv4(struct cursor *cursor, size_t header_size, struct packet *
     uint32_t fragment = cursor_number(cursor, 2);
     cursor_bytes(cursor, 1);
     packet->protocol = (uint8_t)cursor_number(cursor, 1);
-    cursor_bytes(cursor, 6);
+    cursor_bytes(cursor, 2);
+    struct span source = cursor_bytes(cursor, 4);
     struct span destination = cursor_bytes(cursor, 4);
     if (cursor->failed || header_size < 20)
         return false;
+    packet->source = address_from_bytes(AF_INET, source.data);
     packet->destination.address = address_from_bytes(AF_INET, destination.data);
     cursor_bytes(cursor, header_size - 20);
     return !(fragment & FRAGMENT_OFFSET);
@@ -37,10 +40,13 @@ static bool read_ipv6(struct cursor *cursor, struct packet *packet)
 {
     cursor_bytes(cursor, 5);
     packet->protocol = (uint8_t)cursor_number(cursor, 1);
-    cursor_bytes(cursor, 17);
+    cursor_bytes(cursor, 1);
+    struct span source = cursor_bytes(cursor, 16);
     struct span destination = cursor_bytes(cursor, 16);
-    if (!cursor->failed)
-        packet->destination.address = address_from_bytes(AF_INET6, destination.data);
+    if (cursor->failed)
+        return false;
+    packet->source = address_from_bytes(AF_INET6, source.data);
+    packet->destination.address = address_from_bytes(AF_INET6, destination.data);
     return true;
 }
 
@@ -95,19 +101,44 @@ static void report(struct sandbox *sandbox, const struct packet *packet)
     sandbox_notify(sandbox, VERDICT_DENY, &explanation);
 }
 
-static int on_attribute(const struct nlattr *attribute, void *sandbox)
+static void report_inbound(struct sandbox *sandbox, const struct packet *packet)
 {
-    struct span payload = {mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute)};
-    struct packet packet;
+    sandbox_note(sandbox, &(struct record){.event = EVENT_PACKET,
+                                           .verdict = VERDICT_ALLOW,
+                                           .reason = REASON_INBOUND,
+                                           .source = &packet->source,
+                                           .port = packet->destination.port,
+                                           .addresses = &packet->destination.address,
+                                           .address_count = 1,
+                                           .protocol = "tcp"});
+}
 
-    if (mnl_attr_get_type(attribute) == NFULA_PAYLOAD && packet_parse(payload, &packet))
-        report(sandbox, &packet);
+struct attributes {
+    struct span prefix, payload;
+};
+
+static int on_attribute(const struct nlattr *attribute, void *context)
+{
+    struct attributes *attributes = context;
+    struct span value = {mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute)};
+
+    if (mnl_attr_get_type(attribute) == NFULA_PREFIX)
+        attributes->prefix = value;
+    if (mnl_attr_get_type(attribute) == NFULA_PAYLOAD)
+        attributes->payload = value;
     return MNL_CB_OK;
 }
 
 static int on_message(const struct nlmsghdr *message, void *sandbox)
 {
-    return mnl_attr_parse(message, sizeof(struct nfgenmsg), on_attribute, sandbox);
+    struct attributes attributes = {0};
+    struct packet packet;
+    int result = mnl_attr_parse(message, sizeof(struct nfgenmsg), on_attribute, &attributes);
+
+    if (packet_parse(attributes.payload, &packet))
+        (span_starts(attributes.prefix, REPORT_INBOUND) ? report_inbound : report)(sandbox,
+                                                                                   &packet);
+    return result;
 }
 
 /* The kernel sends each packet in a message of its own, so its count of drops is exact. */

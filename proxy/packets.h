@@ -5,6 +5,7 @@
 
 struct packet {
     uint8_t protocol;
+    struct address source;
     struct endpoint destination; /* the port is 0 unless it is TCP or UDP */
 };
 

@@ -62,6 +62,8 @@ explain_request(struct request *request, const struct decision *decision, const 
     struct explanation *explanation = arena_new(&request->arena, sizeof(*explanation));
 
     explain(facts, decision, explanation);
+    if (request->sandbox->is_named)
+        explain_for_sandbox(explanation, request->sandbox->identity->sandbox);
     if (!reason_info(decision->reason)->routine)
         sandbox_notify(request->sandbox, decision_verdict(decision), explanation);
     return explanation;

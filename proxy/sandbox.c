@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proxy/client.h"
+#include "proxy/gate.h"
 
 static void end_flood_period(void *context)
 {
@@ -13,7 +13,7 @@ static void end_flood_period(void *context)
 }
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy)
+                            struct policy *policy, struct meter *meter)
 {
     struct sandbox *sandbox = memory_new(sizeof(*sandbox));
 
@@ -21,12 +21,33 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
     sandbox->identity = identity;
     sandbox->policy = policy_hold(policy);
     sandbox->names.pool = policy->pool;
-    sandbox->meter = meters_hold(&worker->commons->meters, identity->sandbox);
+    sandbox->meter = meter;
     sandbox->socket_source = -1;
     pool_init(&sandbox->pool, &worker->loop, worker->commons);
     task_init(&sandbox->flood_task, &worker->loop, end_flood_period, sandbox);
     timer_init(&sandbox->flood_timer, &sandbox->flood_task);
     return sandbox;
+}
+
+void sandbox_reload(struct sandbox *sandbox, struct policy *policy)
+{
+    struct policy *old = sandbox->policy;
+    struct request *request;
+
+    sandbox->policy = policy_hold(policy);
+    pool_clear(&sandbox->pool);
+    LIST_FOREACH (request, &sandbox->requests, link)
+        gate_reconsider(request);
+    policy_release(old);
+}
+
+void sandbox_drain(struct sandbox *sandbox)
+{
+    struct client *client;
+
+    sandbox->is_draining = true;
+    LIST_FOREACH (client, &sandbox->clients, link)
+        task_wake(&client->task);
 }
 
 struct totals sandbox_free(struct sandbox *sandbox)
@@ -38,8 +59,6 @@ struct totals sandbox_free(struct sandbox *sandbox)
     end_flood_period(sandbox);
     task_cancel(&sandbox->flood_task);
     names_free(&sandbox->names);
-    meters_release(&sandbox->worker->commons->meters, sandbox->identity->sandbox,
-                   sandbox->meter->up.used || sandbox->meter->down.used);
     policy_release(sandbox->policy);
 
     struct totals totals = sandbox->totals;

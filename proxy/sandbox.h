@@ -26,8 +26,10 @@ struct sandbox {
     struct policy *policy;           /* held */
     struct observer observer;        /* `notify` may be NULL */
     struct totals totals;
-    struct meter *meter; /* held */
+    struct meter *meter; /* borrowed */
     struct lobby *lobby; /* if its clients come by a shared listener */
+    bool is_named;       /* by `postern sandbox`; it shares its process with others */
+    struct words search; /* borrowed: the domains that its resolvers append to names */
 
     struct names names;
     struct pool pool;
@@ -43,7 +45,11 @@ struct sandbox {
 };
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy);
+                            struct policy *policy, struct meter *meter);
+/* Changes the policy, and ends what the new one would not let through. */
+void sandbox_reload(struct sandbox *sandbox, struct policy *policy);
+/* From now on, each connection closes once it has nothing under way. */
+void sandbox_drain(struct sandbox *sandbox);
 /* Ends its connections, and logs how they ended. Returns the final totals. */
 struct totals sandbox_free(struct sandbox *sandbox);
 

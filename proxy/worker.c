@@ -1,6 +1,5 @@
 #include "proxy/worker.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "base/system.h"
@@ -14,10 +13,8 @@ static void reread_addresses(void *context)
 {
     struct worker *worker = context;
     struct error ignored; /* until a reading succeeds, every address is refused */
-    char message[64];
 
-    while (recv(worker->address_changes, message, sizeof(message), 0) > 0 || errno == ENOBUFS)
-        errno = 0;
+    machine_rewatch(worker->address_changes);
     watch_arm(&worker->address_watch);
     if (!machine_read(&worker->machine, &ignored))
         timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
@@ -27,7 +24,7 @@ struct worker *worker_new(struct commons *commons, struct error *error)
 {
     struct worker *worker = memory_new(sizeof(*worker));
 
-    worker->address_changes = machine_watch(error);
+    worker->address_changes = machine_watch(false, error);
     if (worker->address_changes < 0 || !machine_read(&worker->machine, error) ||
         !loop_init(&worker->loop, error) ||
         !journal_init(&worker->journal, &worker->loop, commons, error)) {

@@ -257,6 +257,18 @@ void explain_packet(const struct policy *policy, const struct machine *machine,
     assemble(explanation, &subject, &why, &fix);
 }
 
+void explain_for_sandbox(struct explanation *explanation, const char *name)
+{
+    static const char flag[] = "add --allow ";
+    struct buffer fix = {0};
+
+    if (!span_starts(span_of(explanation->fix), flag))
+        return;
+    buffer_format(&fix, "have the operator run: postern sandbox allow %s %s", name,
+                  explanation->fix + strlen(flag));
+    copy_printable(explanation->fix, sizeof(explanation->fix), &fix);
+}
+
 void explain_in_one_line(const struct explanation *explanation, struct buffer *out)
 {
     buffer_format(out, "%s: %s", explanation->subject, explanation->why);

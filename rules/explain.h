@@ -17,6 +17,8 @@ void explain(const struct facts *facts, const struct decision *decision,
 void explain_packet(const struct policy *policy, const struct machine *machine,
                     const struct url *destination, const char *protocol,
                     struct explanation *explanation);
+/* Words the fix for a sandbox that is running already. */
+void explain_for_sandbox(struct explanation *explanation, const char *name);
 /* Appends "SUBJECT: WHY; FIX". */
 void explain_in_one_line(const struct explanation *explanation, struct buffer *out);
 /* Appends "RULE (policy.yaml:7)", or the flag that made the rule. */

@@ -43,13 +43,11 @@ struct policy *policy_new(void)
     return policy;
 }
 
-struct policy *policy_new_under(struct policy *server)
+static struct policy *inherit(const struct policy *server)
 {
     struct policy *policy = policy_new();
 
-    policy->owner = server;
-    policy->next_owned = server->next_owned;
-    server->next_owned = policy;
+    policy->pool = server->pool;
     policy->inspect_all = server->inspect_all;
     policy->parent = server->parent;
     memcpy(policy->timeouts, server->timeouts, sizeof(policy->timeouts));
@@ -59,6 +57,24 @@ struct policy *policy_new_under(struct policy *server)
             server->closed.items[i];
     for (size_t i = 0; i < server->rule_count && server->rules[i].action == ACTION_DENY; i++)
         policy_add(policy, &server->rules[i]);
+    return policy;
+}
+
+struct policy *policy_new_under(struct policy *server)
+{
+    struct policy *policy = inherit(server);
+
+    policy->owner = server;
+    policy->next_owned = server->next_owned;
+    server->next_owned = policy;
+    return policy;
+}
+
+struct policy *policy_new_upon(struct policy *server)
+{
+    struct policy *policy = inherit(server);
+
+    policy->base = policy_hold(server);
     return policy;
 }
 
@@ -104,12 +120,8 @@ struct policy *policy_hold(struct policy *policy)
     return policy;
 }
 
-void policy_release(struct policy *policy)
+static void free_with_owned(struct policy *policy)
 {
-    if (policy && policy->owner)
-        policy = policy->owner;
-    if (!policy || --policy->holders)
-        return;
     for (struct policy *next; policy; policy = next) {
         next = policy->next_owned;
         table_free(&policy->by_name, NULL);
@@ -117,6 +129,27 @@ void policy_release(struct policy *policy)
         arena_free(&policy->arena);
         free(policy);
     }
+}
+
+void policy_release(struct policy *policy)
+{
+    if (policy && policy->owner)
+        policy = policy->owner;
+    for (struct policy *base; policy && !--policy->holders; policy = base) {
+        base = policy->base;
+        free_with_owned(policy);
+    }
+}
+
+bool policy_names_host(const struct policy *policy, const char *name)
+{
+    struct rule_walk walk;
+
+    rule_walk_start(&walk, policy, name);
+    for (const struct rule *rule; (rule = rule_walk_next(&walk));)
+        if (rule->action == ACTION_ALLOW && rule->conditions[0].host.match != HOST_ANY)
+            return true;
+    return false;
 }
 
 const struct parent *policy_parent_for(const struct policy *policy, const struct host *host)

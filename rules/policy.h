@@ -130,6 +130,7 @@ struct policy {
     atomic_size_t holders;
     struct policy *owner; /* of a client's policy: the server's, which counts holders for both */
     struct policy *next_owned;
+    struct policy *base; /* of a named sandbox's policy: the server's, which it holds */
 
     struct rule *rules;
     size_t rule_count;
@@ -159,12 +160,16 @@ struct policy {
 struct policy *policy_new(void);
 /* A client's policy, which `server` owns. It starts with the server's denials and settings. */
 struct policy *policy_new_under(struct policy *server);
+/* The same for a named sandbox, whose policy has holders of its own. */
+struct policy *policy_new_upon(struct policy *server);
 /* Appends a rule, whose parts must live in the policy's arena. */
 void policy_add(struct policy *policy, const struct rule *rule);
 void policy_warn(struct policy *policy, const char *place, const char *message);
 struct policy *policy_hold(struct policy *policy);
 void policy_release(struct policy *policy);
 
+/* Whether an allow rule has a pattern for the name other than "*". */
+bool policy_names_host(const struct policy *policy, const char *name);
 /* The parent proxy for this host, or NULL. */
 const struct parent *policy_parent_for(const struct policy *policy, const struct host *host);
 /* The first client that the source and the login fit, or NULL. Logins are compared in constant

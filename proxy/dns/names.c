@@ -21,13 +21,14 @@ bool names_assign(struct names *names, const struct host *host, struct address *
     struct address *known = table_get(&names->by_name, span_of(host->name));
 
     if (!known) {
-        if (names->count == capacity(names))
+        if (names->count == capacity(names) ||
+            (names->keep && !names->keep(names->context, host->name)))
             return false;
         known = arena_new(&names->arena, sizeof(*known));
         *known = range_address(&names->pool, POOL_FIRST_NAME + (uint32_t)names->count);
         table_put(&names->by_name, span_of(host->name), known);
         ARENA_PUSH(&names->arena, names->in_order, names->count)->name =
-            arena_copy(&names->arena, host->name, strlen(host->name));
+            arena_text(&names->arena, host->name);
     }
     *address = *known;
     return true;

@@ -16,9 +16,13 @@ struct names {
     struct table by_name;
     struct named *in_order;
     size_t count;
+
+    /* If set, it must have taken a new name before the sandbox is told its address. */
+    bool (*keep)(void *context, const char *name);
+    void *context;
 };
 
-/* False if the name is new and there is no address left for it. */
+/* False if the name is new and there is no address left for it, or it cannot be kept. */
 bool names_assign(struct names *names, const struct host *host, struct address *address);
 /*
  * What a sandbox means by an address: the name it was given for, or outside the pool the address

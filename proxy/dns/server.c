@@ -29,6 +29,26 @@ static void report(struct sandbox *sandbox, const struct dns_query *query, const
     }
 }
 
+/*
+ * A resolver may try example.com.SEARCH first, and stops at the first answer. So a rule for every
+ * host must not give one. A single label before the domain is taken for a real name there.
+ */
+static bool is_expansion(const struct sandbox *sandbox, const char *name,
+                         const struct decision *decision)
+{
+    struct span text = span_of(name);
+
+if (decision->answer == ANSWER_DENY || !sandbox->search.count || policy_names_host(sandbox->policy, name))
+return false;
+    for (size_t i = 0; i < sandbox->search.count; i++) {
+        struct host_pattern below = {HOST_BELOW, sandbox->search.items[i].data};
+        if (host_pattern_matches(&below, name) &&
+            span_find(text, ".") + 1 + sandbox->search.items[i].length < text.length)
+            return true;
+    }
+    return false;
+}
+
 /* Appends nothing if the message deserves no answer. */
 static void answer(struct sandbox *sandbox, struct span message, const char *protocol,
                    struct buffer *out)
@@ -43,13 +63,17 @@ static void answer(struct sandbox *sandbox, struct span message, const char *pro
     if (code == DNS_OK) {
         struct url url = {.host = query.host};
         decision = engine_decide(sandbox->policy, &(struct facts){.url = &url});
+        if (is_expansion(sandbox, url.host.name, &decision))
+            decision = (struct decision){.reason = REASON_NO_RULE,
+                                         .detail = "it is a name with a search domain appended"};
         code = decision.answer == ANSWER_DENY ? DNS_NO_SUCH_NAME : DNS_OK;
     }
     if (code == DNS_OK && query.type == DNS_TYPE_A) {
         has_address = names_assign(&sandbox->names, &query.host, &address);
         if (!has_address) {
-            decision = (struct decision){.reason = REASON_LIMIT,
-                                         .detail = "the sandbox has no synthetic address left"};
+            decision =
+                (struct decision){.reason = REASON_LIMIT,
+                                  .detail = "the sandbox can get no more synthetic addresses"};
             code = DNS_FAILURE;
         }
     }

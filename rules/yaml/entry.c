@@ -71,7 +71,7 @@ const char *entry_parse_host(struct span text, struct arena *arena, struct host_
         return problem;
     if (host.address.family && pattern->match != HOST_EXACT)
         return "an address cannot have a wildcard; ranges go under \"addresses\"";
-    pattern->name = arena_copy(arena, host.name, strlen(host.name));
+    pattern->name = arena_text(arena, host.name);
     pattern->address = host.address;
     return NULL;
 }
@@ -134,7 +134,7 @@ static bool read_methods(struct compiler *compiler, const struct node *list, str
     NODE_FOREACH (item, list) {
         if (!node_read_text(item, "a method", compiler->error))
             return false;
-        char *method = arena_copy(arena, item->text, strlen(item->text));
+        char *method = arena_text(arena, item->text);
         size_t length = 0;
         for (; ascii_is_alnum(method[length]) || method[length] == '-'; length++)
             if (method[length] >= 'a')
@@ -264,7 +264,7 @@ static void add_rule(struct compiler *compiler, const struct entry *entry, const
     rule->source = rule->place = node_place(node, arena);
     if (node->line) {
         rule->source = arena_format(arena, "%s:%u", node->source, node->line);
-        rule->text = arena_copy(arena, entry->text, strlen(entry->text));
+        rule->text = arena_text(arena, entry->text);
     }
 }
 

@@ -112,7 +112,7 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
     if (!root || !check_supported(compiler, root) ||
         !node_read_map(root, KEYS, values, compiler->error))
         return false;
-    for (size_t key = KEY_DNS; policy->owner && key < KEY_END; key++)
+    for (size_t key = KEY_DNS; (policy->owner || policy->base) && key < KEY_END; key++)
         if (values[key])
             return node_error(values[key], compiler->error,
                               "\"%s\" is for the whole server; move it to the server's policy",
@@ -133,7 +133,8 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
 
 static const char *spell_flag(struct arena *arena, const struct policy_flag *flag)
 {
-    static const char *const names[] = {"--allow", "--deny", "--allow-address", "--inspect-all"};
+    static const char *const names[] = {"--allow", "--deny", "--allow-address", "--inspect-all",
+                                        "sandbox allow"};
 
     return flag->value ? arena_format(arena, "%s %s", names[flag->kind], flag->value)
                        : names[flag->kind];
@@ -155,7 +156,7 @@ static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
         node = document_parse(span_of(flag->value), text.source, false, compiler->scratch,
                               compiler->error);
     return node &&
-           entry_compile(compiler, node, flag->kind == FLAG_ALLOW ? ACTION_ALLOW : ACTION_DENY);
+           entry_compile(compiler, node, flag->kind == FLAG_DENY ? ACTION_DENY : ACTION_ALLOW);
 }
 
 /*
@@ -212,15 +213,41 @@ struct policy *load_client_policy(struct compiler *compiler, const struct node *
     return own.policy;
 }
 
-struct policy *policy_compile(const struct policy_sources *sources, struct span text,
-                              struct error *error)
+/* Makes a sandbox's policy allow what the server's does. It has the denials already. */
+static void adopt_server_rules(struct compiler *compiler)
+{
+    struct policy *policy = compiler->policy;
+    const struct policy *server = policy->base;
+
+    policy->observe = server->observe;
+    policy->opened = server->opened;
+    for (size_t i = policy->rule_count; i < server->rule_count; i++)
+        *ARENA_PUSH(compiler->scratch, compiler->rules, compiler->rule_count) = server->rules[i];
+}
+
+static bool has_only_grants(const struct policy_sources *sources)
+{
+    for (size_t i = 0; i < sources->flag_count; i++)
+        if (sources->flags[i].kind != FLAG_GRANT)
+            return false;
+    return !sources->file;
+}
+
+/* `server` may be NULL. */
+static struct policy *compile(struct policy *server, const struct policy_sources *sources,
+                              struct span text, struct error *error)
 {
     struct arena scratch = {0};
-    struct compiler compiler = {sources, policy_new(), &scratch, error};
+    struct compiler compiler = {sources, server ? policy_new_upon(server) : policy_new(), &scratch,
+                                error};
     const struct node *values[KEY_END] = {0};
     bool good = !sources->file || read_file(&compiler, sources->file, text, values);
 
     sha256_text(text, compiler.policy->sha256);
+    if (server)
+        extend_fingerprint(compiler.policy, server->sha256);
+    if (server && has_only_grants(sources))
+        adopt_server_rules(&compiler);
     for (size_t i = 0; good && i < sources->flag_count; i++) {
         good = read_flag(&compiler, &sources->flags[i]);
         extend_fingerprint(compiler.policy, spell_flag(&scratch, &sources->flags[i]));
@@ -233,17 +260,31 @@ struct policy *policy_compile(const struct policy_sources *sources, struct span 
     return NULL;
 }
 
-struct policy *policy_load(const struct policy_sources *sources, struct error *error)
+struct policy *policy_compile(const struct policy_sources *sources, struct span text,
+                              struct error *error)
+{
+    return compile(NULL, sources, text, error);
+}
+
+struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
+                                struct error *error)
 {
     struct buffer text = {0};
     struct policy *policy = NULL;
 
+    if (server && !sources->file && !sources->flag_count)
+        return policy_hold(server);
     if (!sources->file || read_source(sources, sources->file, &text))
-        policy = policy_compile(sources, buffer_span(&text), error);
+        policy = compile(server, sources, buffer_span(&text), error);
     else if (errno == EFBIG)
         error_set(error, "%s: the policy is larger than 16 MiB; shorten it", sources->file);
     else
         error_system(error, "read the policy %s", sources->file);
     buffer_free(&text);
     return policy;
+}
+
+struct policy *policy_load(const struct policy_sources *sources, struct error *error)
+{
+    return policy_load_upon(NULL, sources, error);
 }

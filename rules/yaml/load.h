@@ -14,7 +14,8 @@ struct policy_flag {
         FLAG_ALLOW,
         FLAG_DENY,
         FLAG_ALLOW_ADDRESS,
-        FLAG_INSPECT_ALL
+        FLAG_INSPECT_ALL,
+        FLAG_GRANT /* of `sandbox allow` */
     } kind;
     const char *value;
 };
@@ -38,3 +39,9 @@ struct policy *policy_load(const struct policy_sources *sources, struct error *e
 /* The same, with the file's contents already read. */
 struct policy *policy_compile(const struct policy_sources *sources, struct span text,
                               struct error *error);
+/*
+ * A named sandbox's policy. What the sources have replaces the server's rules, whose denials still
+ * hold; grants alone are added to them. It is the server's own if the sources have nothing.
+ */
+struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
+                                struct error *error);

@@ -7,7 +7,7 @@
 
 enum {
     MAX_LOGIN = 1024,
-    MAX_CLIENT_NAME = 64,
+
     MAX_CLIENTS = 4096
 };
 
@@ -15,7 +15,7 @@ enum {
 static void note_secret(struct policy *policy, struct words *places, const char *place)
 {
     *ARENA_PUSH(&policy->arena, places->items, places->count) =
-        span_of(arena_copy(&policy->arena, place, strlen(place)));
+        span_of(arena_text(&policy->arena, place));
 }
 
 /* USER:PASSWORD, from a variable or a file. Errors never show it. */
@@ -154,17 +154,13 @@ static bool read_client_name(struct compiler *compiler, const struct node *node,
 {
     struct policy *policy = compiler->policy;
     const char *name = node->kind == NODE_TEXT ? node->text : "";
-    size_t length = 0;
 
-    while (ascii_is_alnum(name[length]) || (length && name[length] && strchr("._-", name[length])))
-        length++;
-    if (!length || name[length] || length > MAX_CLIENT_NAME || ascii_is_digit(name[0]))
+    if (!span_is_name(span_of(name)) || ascii_is_digit(name[0]))
         return node_error(node, compiler->error,
-                          "a name has up to 64 letters, digits, dots, hyphens and underscores, and "
-                          "begins with a letter");
+                          "a name has " NAME_RULE ", and begins with a letter");
     if (policy_guest_named(policy, name))
         return node_error(node, compiler->error, "the name \"%s\" is repeated; change one", name);
-    guest->name = arena_copy(&policy->arena, name, length);
+    guest->name = arena_text(&policy->arena, name);
     return true;
 }
 

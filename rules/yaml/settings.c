@@ -1,15 +1,11 @@
 /* The keys of a policy that are not rules. */
+#include "base/quantity.h"
 #include "rules/special.h"
 #include "rules/yaml/compiler.h"
 
 enum {
-    MAX_TIMEOUT = 7 * 24 * 3600 * 1000,
-    MAX_COUNT = 1000000
-};
 
-struct unit {
-    const char *name;
-    uint64_t size;
+    MAX_COUNT = 1000000
 };
 
 static bool read_range(struct compiler *compiler, const struct node *node, struct range *range)
@@ -68,30 +64,13 @@ bool settings_read_dns(struct compiler *compiler, const struct node *node)
     return true;
 }
 
-/* A whole number above 0 and one of the units, which end with a NULL name. */
-static bool parse_quantity(const struct node *node, const struct unit *units, uint64_t limit,
-                           uint64_t *quantity)
+static struct span text_of(const struct node *node)
 {
-    struct span text = span_of(node->kind == NODE_TEXT ? node->text : "");
-    size_t digits = 0;
-    uint64_t number;
-
-    while (digits < text.length && ascii_is_digit(text.data[digits]))
-        digits++;
-    for (const struct unit *unit = units; unit->name; unit++) {
-        if (span_is_nocase(span_trim(span_after(text, digits)), unit->name) &&
-            span_to_number(span_first(text, digits), limit / unit->size, &number) && number) {
-            *quantity = number * unit->size;
-            return true;
-        }
-    }
-    return false;
+    return span_of(node->kind == NODE_TEXT ? node->text : "");
 }
 
 bool settings_read_timeouts(struct compiler *compiler, const struct node *node)
 {
-    static const struct unit units[] = {{"ms", 1},      {"s", 1000},     {"m", 60000},
-                                        {"h", 3600000}, {"d", 86400000}, {NULL}};
     const struct node *values[TIMEOUT_COUNT] = {0};
 
     if (node && !node_read_map(node, TIMEOUT_NAMES, values, compiler->error))
@@ -100,9 +79,8 @@ bool settings_read_timeouts(struct compiler *compiler, const struct node *node)
         uint64_t milliseconds = 0;
         if (!values[i])
             continue;
-        if (!parse_quantity(values[i], units, MAX_TIMEOUT, &milliseconds))
-            return node_error(values[i], compiler->error,
-                              "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h");
+        if (!quantity_parse_time(text_of(values[i]), &milliseconds))
+            return node_error(values[i], compiler->error, EXPECTED_TIME);
         compiler->policy->timeouts[i] = (int)milliseconds;
     }
     return true;
@@ -110,27 +88,16 @@ bool settings_read_timeouts(struct compiler *compiler, const struct node *node)
 
 bool settings_read_limits(struct compiler *compiler, const struct node *node)
 {
-    static const struct unit plain[] = {{"", 1}, {NULL}};
-    static const struct unit sizes[] = {{"", 1},
-                                        {"B", 1},
-                                        {"kB", 1000},
-                                        {"MB", 1000000},
-                                        {"GB", 1000000000},
-                                        {"TB", 1000000000000},
-                                        {"KiB", 1U << 10},
-                                        {"MiB", 1U << 20},
-                                        {"GiB", 1U << 30},
-                                        {"TiB", 1ULL << 40},
-                                        {NULL}};
     const struct node *values[LIMIT_COUNT] = {0};
 
     if (node && !node_read_map(node, LIMIT_NAMES, values, compiler->error))
         return false;
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
         bool is_size = i == LIMIT_UPLOAD || i == LIMIT_DOWNLOAD;
+        uint64_t *limit = &compiler->policy->limits[i];
         if (values[i] &&
-            !parse_quantity(values[i], is_size ? sizes : plain, is_size ? INT64_MAX : MAX_COUNT,
-                            &compiler->policy->limits[i]))
+            !(is_size ? quantity_parse_size(text_of(values[i]), limit)
+                      : span_to_number(text_of(values[i]), MAX_COUNT, limit) && *limit))
             return node_error(values[i], compiler->error, "expected %s",
                               is_size ? "a whole size above 0, such as 500kB, 50MB or 2GiB"
                                       : "a whole number from 1 to 1000000");

@@ -10,7 +10,8 @@ OUTER, INNER = "outer> ", "inner> "
 class Terminal:
     def __init__(self, lab, prefix):
         self.prefix = prefix
-        words = lab.as_user + ["bash", "--norc", "--noediting", "-i"]
+        # A test run in the background inherits SIGINT as ignored.
+        words = lab.as_user + ["env", "--default-signal", "bash", "--norc", "--noediting", "-i"]
         self.shell = pexpect.spawn(words[0], words[1:], encoding="utf-8", timeout=20, echo=False,
                                    **lab.options({"PS1": OUTER, "TERM": "dumb"}))
         self.expect(OUTER)

@@ -195,7 +195,12 @@ class Canary(Listener):
             connection.sendall(data)
 
     def echo_datagrams(self):
-        while True:
-            data, peer = self.udp.recvfrom(2048)
-            self.datagrams += 1
-            self.udp.sendto(data, peer)
+        with self.udp, contextlib.suppress(OSError):
+            while (datagram := self.udp.recvfrom(2048))[1]:
+                self.datagrams += 1
+                self.udp.sendto(*datagram)
+
+    def close(self):
+        super().close()
+        with contextlib.suppress(OSError):  # it is not connected, but this wakes its reader
+            self.udp.shutdown(socket.SHUT_RD)

@@ -37,25 +37,19 @@ def check_for_faults(errors):
     assert "Sanitizer" not in errors and "runtime error" not in errors, errors
 
 
-class Sandbox:
-    HOLD = 'echo "$http_proxy $SSL_CERT_FILE"; exec cat'
+class Inside:
+    """Opens sockets in a network namespace."""
 
-    def __init__(self, command, audit_path, **options):
-        self.audit_path = audit_path
-        self.sockets = []
-        self.errors = None
-        self.process = subprocess.Popen(command + ["sh", "-c", self.HOLD], stdin=subprocess.PIPE,
-                                        stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
-                                        **options)
-        words = self.process.stdout.readline().split()
-        assert words, self.process.communicate()[1]
-        self.proxy_port = int(words[0].rpartition(":")[2])
-        by_name = {status_of(pid)["Name"]: pid for pid in children_of(self.process.pid)}
-        self.proxy_pid, self.init_pid = by_name["postern-proxy"], by_name["postern"]
-        self.command_pid, = children_of(self.init_pid)
-        self.namespace = open(f"/proc/{self.command_pid}/ns/net")
-        self.bundle = f"/proc/{self.command_pid}/root{words[1]}"
-        self.context = None
+    proxy_port = 61080
+
+    def __init__(self, path, bundle=None):
+        self.path, self.namespace, self.bundle = path, open(path), bundle
+        self.sockets, self.context = [], None
+
+    def close(self):
+        for connection in self.sockets:
+            connection.close()
+        self.namespace.close()
 
     def socket(self, address, kind=socket.SOCK_STREAM):
         with network.inside(self.namespace):
@@ -112,6 +106,25 @@ class Sandbox:
         self.sockets.append(secure)
         return secure
 
+
+class Sandbox(Inside):
+    HOLD = 'echo "$http_proxy $SSL_CERT_FILE"; exec cat'
+
+    def __init__(self, command, audit_path, **options):
+        self.audit_path = audit_path
+        self.errors = None
+        self.process = subprocess.Popen(command + ["sh", "-c", self.HOLD], stdin=subprocess.PIPE,
+                                        stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
+                                        **options)
+        words = self.process.stdout.readline().split()
+        assert words, self.process.communicate()[1]
+        by_name = {status_of(pid)["Name"]: pid for pid in children_of(self.process.pid)}
+        self.proxy_pid, self.init_pid = by_name["postern-proxy"], by_name["postern"]
+        self.command_pid, = children_of(self.init_pid)
+        super().__init__(f"/proc/{self.command_pid}/ns/net",
+                         f"/proc/{self.command_pid}/root{words[1]}")
+        assert words[0] == f"http://127.0.0.1:{self.proxy_port}"
+
     def log(self):
         """What has been written so far."""
         return audit.parse(self.audit_path.read_bytes())
@@ -122,9 +135,7 @@ class Sandbox:
     def finish(self):
         """Ends the command. Returns postern's status."""
         if self.errors is None:
-            for connection in self.sockets:
-                connection.close()
-            self.namespace.close()
+            self.close()
             self.errors = self.process.communicate(timeout=PATIENCE)[1]
             check_for_faults(self.errors)
         return self.process.returncode

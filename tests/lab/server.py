@@ -7,22 +7,28 @@ import ssl
 import subprocess
 
 from . import audit, wire
-from .sandbox import PATIENCE, check_for_faults, children_of, wait_for
+from .sandbox import PATIENCE, check_for_faults, children_of, status_of, wait_for
 
 PORT, METRICS_PORT = 3128, 9090
 
 
 class Server:
-    def __init__(self, lab, words, env):
-        self.lab = lab
+    control = "control.sock"
+
+    def __init__(self, lab, words, env=None):
+        self.lab, self.words, self.env = lab, words, env
         self.audit_path = lab.home / "state/audit.jsonl"
         self.error_path, self.output_path = lab.home / "serve.err", lab.home / "serve.out"
         self.sockets = []
+        self.start()
+
+    def start(self):
         with self.error_path.open("w") as errors, self.output_path.open("w") as output:
             self.process = subprocess.Popen(
-                words + ["--state", "state", "--control", "control.sock", "--metrics",
-                         f"127.0.0.1:{METRICS_PORT}"],
-                stdin=subprocess.DEVNULL, stdout=output, stderr=errors, **lab.options(env))
+                self.words + ["--state", "state", "--control", self.control, "--metrics",
+                              f"127.0.0.1:{METRICS_PORT}"],
+                stdin=subprocess.DEVNULL, stdout=output, stderr=errors,
+                **self.lab.options(self.env))
         wait_for(lambda: "listening on" in self.errors or self.process.poll() is not None)
         assert self.process.poll() is None, self.errors
 
@@ -32,7 +38,8 @@ class Server:
 
     @property
     def proxy_pid(self):
-        return wait_for(lambda: children_of(self.process.pid))[0]
+        return wait_for(lambda: [pid for pid in children_of(self.process.pid)
+                                 if status_of(pid).get("Name") == "postern-proxy"])[0]
 
     def connect(self, source="127.0.0.1", port=PORT):
         self.sockets.append(socket.create_connection(("127.0.0.1", port), PATIENCE, (source, 0)))

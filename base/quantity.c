@@ -1,0 +1,55 @@
+#include "base/quantity.h"
+
+enum {
+    MAX_TIME = 7 * 24 * 3600 * 1000
+};
+
+struct unit {
+    const char *name;
+    uint64_t size;
+};
+
+/* The units end with a NULL name. */
+static bool parse(struct span text, const struct unit *units, uint64_t limit, uint64_t *quantity)
+{
+    size_t digits = 0;
+    uint64_t number;
+
+    while (digits < text.length && ascii_is_digit(text.data[digits]))
+        digits++;
+    for (const struct unit *unit = units; unit->name; unit++) {
+        if (span_is_nocase(span_trim(span_after(text, digits)), unit->name) &&
+            span_to_number(span_first(text, digits), limit / unit->size, &number) && number) {
+            *quantity = number * unit->size;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool quantity_parse_time(struct span text, uint64_t *milliseconds)
+{
+    static const struct unit units[] = {{"ms", 1},      {"s", 1000},     {"m", 60000},
+                                        {"h", 3600000}, {"d", 86400000}, {NULL}};
+
+    return parse(text, units, MAX_TIME, milliseconds);
+}
+
+bool quantity_parse_size(struct span text, uint64_t *bytes)
+{
+    static const struct unit units[] = {
+        {"", 1},
+        {"B", 1},
+        {"kB", 1000},
+        {"MB", 1000000},
+        {"GB", 1000000000},
+        {"TB", 1000000000000},
+        {"KiB", 1U << 10},
+        {"MiB", 1U << 20},
+        {"GiB", 1U << 30},
+        {"TiB", 1ULL << 40},
+        {NULL},
+    };
+
+    return parse(text, units, INT64_MAX, bytes);
+}

@@ -1,0 +1,9 @@
+/* Whole numbers above 0 with a unit. */
+#pragma once
+
+#include "base/span.h"
+
+#define EXPECTED_TIME "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h"
+
+bool quantity_parse_time(struct span text, uint64_t *milliseconds);
+bool quantity_parse_size(struct span text, uint64_t *bytes);

@@ -1,0 +1,298 @@
+#include "cli/cni/install.h"
+
+#include <dirent.h>
+#include <link.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "base/system.h"
+#include "cli/cni/settings.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "manager/control.h"
+
+/* A runtime uses the first file by name. */
+#define OUR_LIST "00-0-postern.conflist"
+#define ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount"
+#define CREDENTIALS "/run/postern/kubernetes"
+
+enum {
+    INTERVAL = 1, /* seconds */
+    MAX_FILE = 256 * 1024 * 1024
+};
+
+static const char HELP[] =
+    "Usage: postern cni install [FLAGS]\n\n"
+    "Runs in a DaemonSet. It copies postern to the node, chains it behind the node's network "
+    "plugin,\n"
+    "keeps its credentials fresh, and reloads the server when a policy changes. Each directory "
+    "must\n"
+    "have the same path here as on the node.\n\n"
+    "  --settings FILE       (default: /etc/postern/cni.json)\n"
+    "  --bin DIR             the node's plugins (default: /opt/cni/bin)\n"
+    "  --from DIR            the network plugin's configuration (default: /etc/cni/net.d)\n"
+    "  --to DIR              the configuration that the runtime reads (default: the same)\n";
+
+enum {
+    SETTINGS,
+    BIN,
+    FROM,
+    TO,
+    PATH_COUNT
+};
+static const struct flag FLAGS[] = {{"--settings", FLAG_ONCE},
+                                    {"--bin", FLAG_ONCE},
+                                    {"--from", FLAG_ONCE},
+                                    {"--to", FLAG_ONCE},
+                                    {NULL}};
+
+struct installer {
+    const char *paths[PATH_COUNT];
+    struct arena arena; /* for one round */
+    struct error error;
+    const char *loader;
+    char policies_sha256[SHA256_TEXT]; /* as of the last reload */
+};
+
+/* Leaves a file alone that has this content, since runtimes watch for changes. */
+static bool put(struct installer *installer, const char *directory, const char *name,
+                struct span content, mode_t mode)
+{
+    const char *path = arena_format(&installer->arena, "%s/%s", directory, name);
+    struct buffer old = {0};
+    bool is_there = system_read_file(path, MAX_FILE, &old) && span_same(buffer_span(&old), content);
+
+    buffer_free(&old);
+    return is_there ||
+           (system_make_directories(directory, 0755) &&
+            system_replace_file(path, content, mode, true)) ||
+           error_system(&installer->error, "write %s", path);
+}
+
+static bool copy(struct installer *installer, const char *from, const char *directory,
+                 const char *name, mode_t mode)
+{
+    struct buffer content = {0};
+    bool copied = system_read_file(from, MAX_FILE, &content)
+                      ? put(installer, directory, name, buffer_span(&content), mode)
+                      : error_system(&installer->error, "read %s", from);
+
+    buffer_free(&content);
+    return copied;
+}
+
+static const char *own_directory(struct installer *installer)
+{
+    return arena_format(&installer->arena, "%s/postern.d", installer->paths[BIN]);
+}
+
+static int copy_library(struct dl_phdr_info *library, size_t size, void *context)
+{
+    struct installer *installer = context;
+
+    (void)size;
+    if (library->dlpi_name[0] != '/')
+        return 0;
+    if (library->dlpi_addr == getauxval(AT_BASE))
+        installer->loader = basename(library->dlpi_name);
+    return !copy(installer, library->dlpi_name, own_directory(installer),
+                 basename(library->dlpi_name), 0755);
+}
+
+/* The node has none of our libraries, so they go along, with the loader that suits them. */
+static bool install_program(struct installer *installer)
+{
+    if (dl_iterate_phdr(copy_library, installer) != 0 ||
+        !copy(installer, "/proc/self/exe", own_directory(installer), "postern", 0755))
+        return false;
+    const char *loading =
+        installer->loader ? arena_format(&installer->arena, "\"$own/%s\" --library-path \"$own\" ",
+                                         installer->loader)
+                          : "";
+    return put(
+        installer, installer->paths[BIN], "postern",
+        span_of(arena_format(&installer->arena,
+                             "#!/bin/sh\nown=\"$0.d\"\nexec %s\"$own/postern\" cni\n", loading)),
+        0755);
+}
+
+static bool add_api(struct installer *installer, json_t *settings)
+{
+    const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
+
+    if (json_object_get(settings, "api"))
+        return true;
+    if (!host || !port)
+        return error_set(&installer->error, "KUBERNETES_SERVICE_HOST is not set; run this in a "
+                                            "pod, or put \"api\" in the settings");
+    json_object_set_new(
+        settings, "api",
+        json_pack("{s:o, s:s, s:s}", "server",
+                  json_sprintf(strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port),
+                  "token_file", CREDENTIALS "/token", "ca_file", CREDENTIALS "/ca.crt"));
+    return copy(installer, ACCOUNT "/token", CREDENTIALS, "token", 0600) &&
+           copy(installer, ACCOUNT "/ca.crt", CREDENTIALS, "ca.crt", 0644);
+}
+
+static int is_configuration(const struct dirent *entry)
+{
+    struct span name = span_of(entry->d_name);
+
+    return !span_is(name, OUR_LIST) &&
+           (span_ends(name, ".conflist") || span_ends(name, ".conf") || span_ends(name, ".json"));
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+/* In order. */
+static struct words list_files(struct installer *installer, const char *directory,
+                               int (*filter)(const struct dirent *))
+{
+    struct dirent **entries = NULL;
+    struct words names = {0};
+    int count = scandir(directory, &entries, filter, alphasort);
+
+    for (int i = 0; i < count; i++) {
+        *ARENA_PUSH(&installer->arena, names.items, names.count) =
+            span_of(arena_text(&installer->arena, entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
+/* The network plugin's own configuration, as a list. NULL on an error. */
+static json_t *read_network(struct installer *installer)
+{
+    struct words rivals = list_files(installer, installer->paths[TO], is_configuration);
+    struct words names = list_files(installer, installer->paths[FROM], is_configuration);
+
+    if (!names.count || (rivals.count && strcmp(rivals.items[0].data, OUR_LIST) < 0)) {
+        error_set(&installer->error,
+                  names.count ? "a file in %s comes before " OUR_LIST
+                                ", so pods would start unfenced; rename it"
+                              : "waiting for a network plugin's configuration in %s",
+                  installer->paths[names.count ? TO : FROM]);
+        return NULL;
+    }
+    json_t *found = members_read_file(
+        arena_format(&installer->arena, "%s/%s", installer->paths[FROM], names.items[0].data),
+        &installer->error);
+    if (!found || json_object_get(found, "plugins"))
+        return found;
+    json_t *list = json_pack("{s:[o]}", "plugins", found);
+    member_copy(list, found, "cniVersion");
+    member_copy(list, found, "name");
+    return list;
+}
+
+/* In a file of our own, so that the network plugin cannot unchain us by writing its file anew. */
+static bool chain(struct installer *installer, json_t *settings)
+{
+    json_t *list = read_network(installer);
+
+    if (!list)
+        return false;
+    json_array_append_new(member_list(list, "plugins"),
+                          json_pack("{s:s, s:O}", "type", "postern", "settings", settings));
+    char *text = json_dumps(list, JSON_INDENT(2));
+    bool chained = put(installer, installer->paths[TO], OUR_LIST, span_of(text), 0644);
+    free(text);
+    json_decref(list);
+    return chained;
+}
+
+static bool follow_policies(struct installer *installer, const json_t *settings)
+{
+    const char *directory = cni_policy_directory(settings);
+    struct words names = list_files(installer, directory, is_visible);
+    struct buffer all = {0};
+    char digest[SHA256_TEXT];
+
+    for (size_t i = 0; i < names.count; i++) {
+        buffer_add(&all, names.items[i].data, names.items[i].length + 1);
+        system_read_file(arena_format(&installer->arena, "%s/%s", directory, names.items[i].data),
+                         MAX_FILE, &all);
+    }
+    sha256_text(buffer_span(&all), digest);
+    buffer_free(&all);
+    if (strcmp(digest, installer->policies_sha256) == 0)
+        return true;
+    json_t *answer = control_ask(member_text(settings, "control"),
+                                 json_pack("{s:s}", "command", "reload"), &installer->error);
+    if (answer || !installer->error.code) /* a policy with an error waits for its next change */
+        memcpy(installer->policies_sha256, digest, sizeof(digest));
+    json_decref(answer);
+    return answer != NULL;
+}
+
+/* A fault in one part must not hold up the others: least of all the credentials, which expire. */
+static bool do_round(struct installer *installer)
+{
+    json_t *settings = members_read_file(installer->paths[SETTINGS], &installer->error);
+    bool is_sound =
+        settings && (cni_check_settings(settings, &installer->error) ||
+                     error_append(&installer->error, " in %s", installer->paths[SETTINGS]));
+    struct error fault = installer->error;
+
+    if (!is_sound) {
+        json_decref(settings);
+        settings = json_object();
+    }
+    bool is_chained = add_api(installer, settings) && is_sound && chain(installer, settings);
+    fault = is_sound ? installer->error : fault;
+    bool is_followed = follow_policies(installer, settings);
+    if (!is_chained)
+        installer->error = fault;
+    json_decref(settings);
+    return is_chained && is_followed;
+}
+
+static void keep_installed(struct installer *installer)
+{
+    struct error last = {.text = "?"};
+    sigset_t stop;
+
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    sigaddset(&stop, SIGINT);
+    sigprocmask(SIG_BLOCK, &stop, NULL);
+    do {
+        if (do_round(installer))
+            error_set(&installer->error, "the plugin is installed");
+        if (strcmp(last.text, installer->error.text) != 0)
+            say("%s", installer->error.text);
+        last = installer->error;
+        arena_free(&installer->arena);
+    } while (sigtimedwait(&stop, NULL, &(struct timespec){INTERVAL}) < 0);
+}
+
+int cni_install(char **arguments)
+{
+    struct installer installer = {{"/etc/postern/cni.json", "/opt/cni/bin", "/etc/cni/net.d"}};
+    struct flags flags = {arguments, FLAGS, &installer.arena, .takes_no_policy = true};
+    int flag, status = EXIT_SUCCESS;
+
+    while ((flag = flags_next(&flags, &installer.error)) >= 0)
+        installer.paths[flag] = flags.value;
+    if (!installer.paths[TO])
+        installer.paths[TO] = installer.paths[FROM];
+    if (flag == FLAGS_OPERAND)
+        error_set(&installer.error, "unexpected \"%s\"", flags.value);
+    if (flag == FLAGS_HELP) {
+        fputs(HELP, stdout);
+    } else if (flag == FLAGS_END && install_program(&installer)) {
+        keep_installed(&installer);
+    } else {
+        say("%s", installer.error.text);
+        status = flag == FLAGS_END ? EXIT_FAILURE : EXIT_USAGE;
+    }
+    arena_free(&installer.arena);
+    return status;
+}

@@ -1,0 +1,289 @@
+/* A chained plugin, after the CNI specification 1.1. It changes nothing in the result. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cni/install.h"
+#include "cli/cni/pod.h"
+#include "cli/cni/settings.h"
+#include "cli/commands.h"
+#include "cli/request.h"
+#include "manager/control.h"
+
+static const char HELP[] =
+    "Usage: postern cni\n"
+    "       postern cni install [FLAGS]\n\n"
+    "A chained CNI plugin, which has a running \"postern serve\" fence each pod before it starts. "
+    "A\n"
+    "runtime calls it with CNI_COMMAND set. \"install\" puts it on a Kubernetes node.\n";
+
+static const char *const VERSIONS[] = {"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"};
+
+enum code {
+    CODE_NONE = 0,
+    CODE_VERSION = 1,
+    CODE_VARIABLES = 4,
+    CODE_DECODING = 6,
+    CODE_CONFIGURATION = 7,
+    CODE_TRY_LATER = 11,
+    CODE_REFUSED = 100
+};
+
+enum {
+    SHORT_ID = 12
+};
+
+struct call {
+    struct arena arena;
+    json_t *config, *settings;
+    const char *container, *control;
+    struct pod_name pod;
+    struct error error;
+};
+
+static const char *find_argument(struct arena *arena, const char *wanted)
+{
+    for (struct span rest = span_of(getenv("CNI_ARGS")), pair, key; rest.length;) {
+        span_cut(&rest, ';', &pair);
+        if (span_cut(&pair, '=', &key) && span_is(key, wanted) && pair.length)
+            return arena_copy(arena, pair.data, pair.length);
+    }
+    return NULL;
+}
+
+static bool is_exempt(const struct call *call)
+{
+    return call->pod.namespace &&
+           list_has_text(json_object_get(call->settings, "exempt"), call->pod.namespace);
+}
+
+static void add_identity(struct call *call, json_t *request)
+{
+    json_t *labels = member_object(request, "labels");
+    const char *pod =
+        call->pod.namespace && call->pod.name
+            ? arena_format(&call->arena, "%s.%s.", call->pod.namespace, call->pod.name)
+            : "";
+    bool is_long = pod[0] || strlen(call->container) >= MAX_NAME;
+
+    member_set_text(request, "name",
+                    arena_format(&call->arena, "%.*s%.*s", MAX_NAME - SHORT_ID, pod,
+                                 is_long ? SHORT_ID : MAX_NAME, call->container));
+    member_set_text(labels, "k8s.namespace", call->pod.namespace);
+    member_set_text(labels, "k8s.pod", call->pod.name);
+    member_set_text(labels, "k8s.uid", call->pod.uid);
+    member_set_text(labels, "container.id", call->container);
+}
+
+static enum code describe(struct call *call, json_t *request)
+{
+    const json_t *api = json_object_get(call->settings, "api"),
+                 *search = json_object_get(call->settings, "search");
+    const json_t *own = cni_namespace_settings(call->settings, call->pod.namespace);
+    bool with_ports = !json_is_false(json_object_get(own, "inbound"));
+    json_t *pod = NULL;
+
+    add_identity(call, request);
+    json_object_set_new(request, "search",
+                        search ? json_deep_copy(search) : json_pack("[s]", "cluster.local"));
+    if (with_ports)
+        json_array_extend(member_list(request, "inbound"),
+                          json_object_get(call->settings, "inbound"));
+    if (api && call->pod.namespace && call->pod.name &&
+        !(pod = pod_fetch(api, &call->pod, &call->error)))
+        return CODE_TRY_LATER;
+    if (pod)
+        pod_describe(pod, with_ports, request);
+    const char *asked = member_text(
+        json_object_get(json_object_get(pod, "metadata"), "annotations"), POLICY_ANNOTATION);
+    bool chosen =
+        cni_choose_policy(call->settings, call->pod.namespace, asked, request, &call->error);
+    json_decref(pod);
+    return chosen ? CODE_NONE : CODE_REFUSED;
+}
+
+/* Takes over the request. `answer` may be NULL. */
+static enum code ask(struct call *call, json_t *request, json_t **answer)
+{
+    json_t *given = control_ask(call->control, request, &call->error);
+
+    if (answer)
+        *answer = given;
+    else
+        json_decref(given);
+    return given ? CODE_NONE : call->error.code ? CODE_TRY_LATER : CODE_REFUSED;
+}
+
+static enum code fence(struct call *call)
+{
+    const char *path = getenv("CNI_NETNS");
+    /* A pod with several networks is added once for each. */
+    json_t *request = json_pack("{s:s, s:b}", "command", "attach", "join", true);
+    enum code code = request_add_namespace(request, path ? path : "", &call->error)
+                         ? describe(call, request)
+                         : CODE_VARIABLES;
+
+    if (!code)
+        code = ask(call, json_incref(request), NULL);
+    json_decref(request);
+    return code;
+}
+
+static enum code add(struct call *call)
+{
+    json_t *result = json_object_get(call->config, "prevResult");
+
+    if (!json_is_object(result)) {
+        error_set(
+            &call->error,
+            "there is no prevResult; put postern after the plugin that gives the pod its network");
+        return CODE_CONFIGURATION;
+    }
+    enum code code = is_exempt(call) ? CODE_NONE : fence(call);
+    if (!code) {
+        member_copy(result, call->config, "cniVersion");
+        json_dumpf(result, stdout, JSON_COMPACT);
+    }
+    return code;
+}
+
+/* `*sandbox`, which the caller takes over, stays NULL if the container has none. */
+static enum code find_sandbox(struct call *call, json_t **sandbox)
+{
+    json_t *answer = NULL;
+    enum code code = ask(call, json_pack("{s:s}", "command", "list"), &answer);
+
+    JSON_FOREACH (one, json_object_get(answer, "sandboxes"))
+        if (!*sandbox &&
+            span_is(span_of(member_text(json_object_get(one, "labels"), "container.id")),
+                    call->container))
+            *sandbox = json_incref(one);
+    json_decref(answer);
+    return code;
+}
+
+static enum code check(struct call *call)
+{
+    json_t *sandbox = NULL;
+    enum code code = is_exempt(call) ? CODE_NONE : find_sandbox(call, &sandbox);
+
+    if (!code && !is_exempt(call) && !span_is(span_of(member_text(sandbox, "state")), "open")) {
+        error_set(&call->error,
+                  sandbox ? "the container's sandbox is closed" : "the container has no sandbox");
+        code = CODE_REFUSED;
+    }
+    json_decref(sandbox);
+    return code;
+}
+
+/* It never fails, or the pod could not be deleted. A sandbox goes with its namespace anyway. */
+static void delete (struct call *call)
+{
+    json_t *sandbox = NULL;
+
+    find_sandbox(call, &sandbox);
+    if (sandbox)
+        ask(call,
+            json_pack("{s:s, s:s}", "command", "remove", "name", member_text(sandbox, "name")),
+            NULL);
+    json_decref(sandbox);
+}
+
+static json_t *list_versions(void)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < COUNT(VERSIONS); i++)
+        json_array_append_new(list, json_string(VERSIONS[i]));
+    return list;
+}
+
+/* Takes over the reply. */
+static void print_reply(const struct call *call, json_t *reply)
+{
+    const char *version = member_text(call->config, "cniVersion");
+
+    member_set_text(reply, "cniVersion", version ? version : VERSIONS[COUNT(VERSIONS) - 1]);
+    json_dumpf(reply, stdout, JSON_COMPACT);
+    json_decref(reply);
+}
+
+static enum code check_input(struct call *call)
+{
+    const char *version = member_text(call->config, "cniVersion");
+    json_t *versions = list_versions();
+    bool is_supported = version && list_has_text(versions, version);
+
+    json_decref(versions);
+    if (!call->config)
+        return CODE_DECODING;
+    if (!is_supported) {
+        error_set(&call->error, "cniVersion must be from %s to %s", VERSIONS[0],
+                  VERSIONS[COUNT(VERSIONS) - 1]);
+        return CODE_VERSION;
+    }
+    if (!call->container || !call->container[0]) {
+        error_set(&call->error, "CNI_CONTAINERID is not set");
+        return CODE_VARIABLES;
+    }
+    /* A setting in the wrong place must not be passed over. */
+    static const char *const misplaced[] = {"control", "policy",  "policies", "namespaces",
+                                            "exempt",  "inbound", "api"};
+    for (size_t i = 0; i < COUNT(misplaced); i++) {
+        if (json_object_get(call->config, misplaced[i])) {
+            error_set(&call->error, "\"%s\" belongs under \"settings\"", misplaced[i]);
+            return CODE_CONFIGURATION;
+        }
+    }
+    return cni_check_settings(call->settings, &call->error) ? CODE_NONE : CODE_CONFIGURATION;
+}
+
+static enum code obey(struct call *call, struct span command)
+{
+    if (span_is(command, "VERSION"))
+        print_reply(call, json_pack("{s:o}", "supportedVersions", list_versions()));
+    if (span_is(command, "DEL") && call->container && call->container[0])
+        delete (call);
+    if (span_is(command, "VERSION") || span_is(command, "DEL") || span_is(command, "GC") ||
+        span_is(command, "STATUS"))
+        return CODE_NONE;
+    if (!span_is(command, "ADD") && !span_is(command, "CHECK")) {
+        error_set(&call->error, "CNI_COMMAND must be ADD, DEL, CHECK, GC, STATUS or VERSION");
+        return CODE_VARIABLES;
+    }
+    enum code code = check_input(call);
+    return code ? code : span_is(command, "ADD") ? add(call) : check(call);
+}
+
+int command_cni(char **arguments)
+{
+    const char *command = getenv("CNI_COMMAND");
+
+    if (arguments[0] && strcmp(arguments[0], "install") == 0)
+        return cni_install(arguments + 1);
+    if (arguments[0] || !command) {
+        bool asks =
+            span_is(span_of(arguments[0]), "--help") || span_is(span_of(arguments[0]), "-h");
+        fputs(HELP, asks ? stdout : stderr);
+        return asks ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+
+    struct call call = {.container = getenv("CNI_CONTAINERID")};
+    signal(SIGPIPE, SIG_IGN);
+    call.config = members_read(STDIN_FILENO, "the network configuration", &call.error);
+    call.settings = json_object_get(call.config, "settings");
+    call.control = member_text(call.settings, "control");
+    call.pod = (struct pod_name){find_argument(&call.arena, "K8S_POD_NAMESPACE"),
+                                 find_argument(&call.arena, "K8S_POD_NAME"),
+                                 find_argument(&call.arena, "K8S_POD_UID")};
+    enum code code = obey(&call, span_of(command));
+    if (code)
+        print_reply(&call, json_pack("{s:i, s:o}", "code", code, "msg",
+                                     members_new_text(arena_format(&call.arena, "postern: %s",
+                                                                   call.error.text))));
+    json_decref(call.config);
+    arena_free(&call.arena);
+    return code ? EXIT_FAILURE : EXIT_SUCCESS;
+}

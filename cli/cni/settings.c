@@ -1,0 +1,68 @@
+#include "cli/cni/settings.h"
+
+#include <string.h>
+
+static const struct member SETTINGS[] = {
+    {"control", MEMBER_TEXT},      {"policies", MEMBER_TEXT},
+    {"namespaces", MEMBER_OBJECT}, {"exempt", MEMBER_TEXTS},
+    {"search", MEMBER_TEXTS},      {"inbound", MEMBER_PORTS},
+    {"api", MEMBER_OBJECT},        {NULL},
+};
+static const struct member NAMESPACE[] = {
+    {"policy", MEMBER_TEXT}, {"permitted", MEMBER_TEXTS}, {"inbound", MEMBER_SWITCH}, {NULL}};
+static const struct member API[] = {
+    {"server", MEMBER_TEXT}, {"token_file", MEMBER_TEXT}, {"ca_file", MEMBER_TEXT}, {NULL}};
+
+bool cni_check_settings(json_t *settings, struct error *error)
+{
+    json_t *api = json_object_get(settings, "api"), *value;
+    const char *name;
+
+    if (settings && !json_is_object(settings))
+        return error_set(error, "\"settings\" must be an object");
+    if (!members_check(settings, SETTINGS, error) || !members_check(api, API, error))
+        return false;
+    if (api && json_object_size(api) != 3)
+        return error_set(error, "\"api\" needs \"server\", \"token_file\" and \"ca_file\"");
+    json_object_foreach (json_object_get(settings, "namespaces"), name, value) {
+        if (!json_is_object(value))
+            return error_set(
+                error, "the namespace \"%s\" needs an object, such as {\"policy\": \"a.yaml\"}",
+                name);
+        if (!members_check(value, NAMESPACE, error))
+            return error_append(error, " (for the namespace \"%s\")", name);
+    }
+    return true;
+}
+
+const json_t *cni_namespace_settings(const json_t *settings, const char *namespace)
+{
+    const json_t *all = json_object_get(settings, "namespaces");
+
+    return json_object_get(all, namespace && json_object_get(all, namespace) ? namespace : "*");
+}
+
+const char *cni_policy_directory(const json_t *settings)
+{
+    return member_text(settings, "policies") ? member_text(settings, "policies") : "/etc/postern";
+}
+
+bool cni_choose_policy(const json_t *settings, const char *namespace, const char *asked,
+                       json_t *request, struct error *error)
+{
+    const json_t *own = cni_namespace_settings(settings, namespace);
+    const char *name = member_text(own, "policy");
+
+    if (asked && !(name && strcmp(asked, name) == 0) &&
+        !list_has_text(json_object_get(own, "permitted"), asked))
+        return error_set(error,
+                         "the annotation " POLICY_ANNOTATION
+                         " asks for \"%s\", which is not permitted in the namespace \"%s\"; add it "
+                         "to \"permitted\" there",
+                         asked, namespace);
+    name = asked ? asked : name;
+    if (name)
+        json_object_set_new(member_object(request, "policy"), "file",
+                            json_sprintf("%s/%s", cni_policy_directory(settings), name));
+    return true;
+}

@@ -1,0 +1,182 @@
+#include "cli/oci/config.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "manager/control.h"
+#include "manager/environment.h"
+#include "netns/workload.h"
+
+json_t *oci_capabilities(const json_t *process)
+{
+    json_t *sets = json_object_get(process, "capabilities"), *all = json_array(), *set;
+    const char *name;
+
+    /* The specification does not say what their absence means. */
+    if (!json_is_object(sets))
+        json_array_append_new(all, json_string("ALL"));
+    json_object_foreach (sets, name, set)
+        json_array_extend(all, set);
+    return all;
+}
+
+/* Removes the items of a list that have this text, under `key` unless that is NULL. */
+static void remove_items(json_t *list, const char *key, const char *text)
+{
+    for (size_t i = json_array_size(list); i--;) {
+        const json_t *item = json_array_get(list, i);
+        if (span_is(span_of(key ? member_text(item, key) : json_string_value(item)), text))
+            json_array_remove(list, i);
+    }
+}
+
+/* Runtimes grant CAP_NET_RAW unasked, and behind the fence it is of no use but to get round it. */
+static bool limit_capabilities(json_t *process, struct error *error)
+{
+    struct powers powers = {0};
+    const char *name;
+    json_t *set;
+
+    json_object_foreach (member_object(process, "capabilities"), name, set)
+        remove_items(set, NULL, "CAP_NET_RAW");
+    json_t *all = oci_capabilities(process);
+    JSON_FOREACH (capability, all)
+        powers_add(&powers, json_string_value(capability));
+    json_decref(all);
+    return powers_check(&powers, true, error);
+}
+
+static void set_variables(json_t *process, const json_t *kit, struct arena *arena)
+{
+    struct environment environment = {arena};
+    json_t *list = member_list(process, "env"), *value;
+    const char *name;
+
+    JSON_FOREACH (item, list)
+        if (json_is_string(item))
+            environment_add(&environment, arena_text(arena, json_string_value(item)));
+    environment_forget_proxies(&environment);
+    json_object_foreach (json_object_get(kit, "env"), name, value)
+        environment_set(&environment, name, json_string_value(value));
+    json_array_clear(list);
+    for (size_t i = 0; i < environment.count; i++)
+        json_array_append_new(list, json_string(environment.items[i]));
+}
+
+static const char *variable(const json_t *process, const char *prefix)
+{
+    JSON_FOREACH (item, json_object_get(process, "env"))
+        if (span_starts(span_of(json_string_value(item)), prefix))
+            return json_string_value(item) + strlen(prefix);
+    return NULL;
+}
+
+static void add_mount(json_t *config, const char *source, const char *destination)
+{
+    json_t *mounts = member_list(config, "mounts");
+
+    remove_items(mounts, "destination", destination);
+    json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:[s,s,s,s,s]}", "destination",
+                                            destination, "type", "bind", "source", source,
+                                            "options", "rbind", "ro", "nosuid", "nodev", "noexec"));
+}
+
+static void cover(json_t *config, const char *root, const char *source, const char *destination)
+{
+    int fd = workload_open(root, destination);
+
+    if (fd >= 0)
+        add_mount(config, source, destination);
+    system_close(&fd);
+}
+
+static void add_mounts(json_t *config, const char *bundle, const json_t *kit, struct arena *arena)
+{
+    const char *root = member_text(json_object_get(config, "root"), "path");
+    const char *java = variable(json_object_get(config, "process"), "JAVA_HOME=/");
+
+    root = root && root[0] == '/' ? root
+                                  : arena_format(arena, "%s/%s", bundle, root ? root : "rootfs");
+    JSON_FOREACH (mount, json_object_get(kit, "mounts"))
+        add_mount(config, member_text(mount, "source"), member_text(mount, "destination"));
+    JSON_FOREACH (store, json_object_get(kit, "stores")) {
+        const char *source = member_text(store, "source");
+        cover(config, root, source, member_text(store, "destination"));
+        if (java && span_ends(span_of(source), "/cacerts"))
+            cover(config, root, source, arena_format(arena, "/%s/lib/security/cacerts", java));
+    }
+}
+
+static json_t *find_network(const json_t *config)
+{
+    JSON_FOREACH (item, json_object_get(json_object_get(config, "linux"), "namespaces"))
+        if (span_is(span_of(member_text(item, "type")), "network"))
+            return item;
+    return NULL;
+}
+
+/* It goes last, after any hook that gives the container its devices. */
+static bool add_hook(json_t *config, const struct oci_options *options, struct error *error)
+{
+    json_t *hooks = member_list(member_object(config, "hooks"), "createRuntime");
+    char path[PATH_MAX];
+
+    if (!realpath("/proc/self/exe", path))
+        return error_system(error, "find postern's own program");
+    remove_items(hooks, "path", path);
+    return json_array_append_new(hooks, json_pack("{s:s, s:o}", "path", path, "args",
+                                                  oci_hook_arguments(options))) == 0 ||
+           error_set(error, "the path %s is not UTF-8", path);
+}
+
+static json_t *ask_for_kit(const struct oci_options *options, const char *hostname,
+                           struct error *error)
+{
+    json_t *request = json_pack("{s:s}", "command", "env");
+
+    member_copy(request, options->request, "policy");
+    member_set_text(request, "name", options->sandbox);
+    member_set_text(request, "hostname", hostname);
+    return control_ask(options->control, request, error);
+}
+
+bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_options *options,
+                        struct error *error)
+{
+    json_t *process = json_object_get(config, "process"), *network = find_network(config);
+    struct arena arena = {0};
+
+    if (!json_is_object(process))
+        return error_set(error, "the container's configuration has no process");
+    if (!network)
+        return error_set(error, "the container would be in the host's network, which cannot be "
+                                "fenced; start it without --network host");
+    json_t *kit = limit_capabilities(process, error) && add_hook(config, options, error)
+                      ? ask_for_kit(options, member_text(config, "hostname"), error)
+                      : NULL;
+    if (!kit)
+        return false;
+    if (options->sandbox)
+        member_set_text(network, "path", member_text(kit, "netns"));
+    set_variables(process, kit, &arena);
+    add_mounts(config, bundle, kit, &arena);
+    arena_free(&arena);
+    json_decref(kit);
+    return true;
+}
+
+/* The container is fenced whether or not the server answers, and its operator may need a way in. */
+bool oci_prepare_process(json_t *process, const struct oci_options *options, struct error *error)
+{
+    struct arena arena = {0};
+    struct error ignored;
+    json_t *kit = ask_for_kit(options, variable(process, "HOSTNAME="), &ignored);
+
+    if (kit)
+        set_variables(process, kit, &arena);
+    arena_free(&arena);
+    json_decref(kit);
+    return limit_capabilities(process, error);
+}

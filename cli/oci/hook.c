@@ -1,0 +1,120 @@
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/oci/config.h"
+#include "manager/control.h"
+#include "netns/namespace.h"
+
+enum {
+    LONG_ID = 64,
+    SHORT_ID = 12
+};
+
+static const char HELP[] =
+    "Usage: postern oci-hook [POLICY] [FLAGS]\n\n"
+    "Given a container's state on standard input, as a createRuntime hook is, it has a running\n"
+    "\"postern serve\" fence the container. If it cannot, the container does not start.\n\n"
+    "Given a config.json, as Podman's precreate hook is, it prints that with such a hook added, "
+    "and\n"
+    "with the variables and the CA.\n\n"
+    "%s";
+
+/* The short form of an engine's id, as `docker ps` shows it; or a runtime's own id, made a name. */
+static json_t *name_for(const char *id)
+{
+    char name[MAX_NAME + 1];
+
+    snprintf(name, strlen(id) == LONG_ID ? SHORT_ID + 1 : sizeof(name), "%s", id);
+    for (size_t i = 0; name[i]; i++)
+        if (!span_is_name((struct span){name, i + 1}))
+            name[i] = i ? '_' : '0';
+    return json_string(name);
+}
+
+static bool describe_container(json_t *request, const json_t *state, struct error *error)
+{
+    const char *id = member_text(state, "id"), *bundle = member_text(state, "bundle");
+    int64_t pid = member_number(state, "pid");
+    char path[PATH_MAX];
+
+    if (!id || !bundle || pid < 1 || pid > INT_MAX)
+        return error_set(error, "expected a container's state, with its id, pid and bundle, or its "
+                                "config.json; this is a createRuntime or prestart hook");
+    if (!request_add_process(request, (pid_t)pid, error))
+        return false;
+    if (namespace_is_hosts((uint64_t)member_number(request, "inode")))
+        return error_set(error, "the container is in the host's network, which cannot be fenced");
+    snprintf(path, sizeof(path), "%s/config.json", bundle);
+    json_t *config = members_read_file(path, error);
+    if (!config)
+        return false;
+    json_object_set_new(request, "capabilities",
+                        oci_capabilities(json_object_get(config, "process")));
+    json_object_set_new(request, "name", name_for(id));
+    member_set_text(member_object(request, "labels"), "container.id", id);
+    json_decref(config);
+    return true;
+}
+
+static bool is_in_sandbox(const struct oci_options *options, struct error *error)
+{
+    json_t *kit = control_ask(
+        options->control,
+        json_pack("{s:s, s:o}", "command", "env", "name", members_new_text(options->sandbox)),
+        error);
+    bool is_in =
+        kit && ((int64_t)namespace_number_at(member_text(kit, "netns")) ==
+                    member_number(options->request, "inode") ||
+                error_set(error, "the container is not in the sandbox \"%s\"", options->sandbox));
+
+    json_decref(kit);
+    return is_in;
+}
+
+static bool fence(const struct oci_options *options, const json_t *state, struct error *error)
+{
+    json_t *request = options->request;
+
+    member_set_text(request, "command", "attach");
+    json_object_set_new(request, "join", json_true());
+    if (!describe_container(request, state, error) ||
+        (options->sandbox && !is_in_sandbox(options, error)))
+        return false;
+    json_t *answer = control_ask(options->control, json_incref(request), error);
+    json_decref(answer);
+    return answer != NULL;
+}
+
+static bool take_input(const struct oci_options *options, struct error *error)
+{
+    json_t *input = members_read(STDIN_FILENO, "standard input", error);
+    bool is_config = json_object_get(input, "process") || json_object_get(input, "root");
+    bool done = input && (is_config ? oci_prepare_config(input, ".", options, error)
+                                    : fence(options, input, error));
+
+    if (done && is_config) {
+        json_dumpf(input, stdout, JSON_INDENT(2));
+        putchar('\n');
+    }
+    json_decref(input);
+    return done;
+}
+
+int command_oci_hook(char **arguments)
+{
+    struct oci_options options;
+    struct error error;
+    int read = oci_read_options(arguments, false, &options, &error);
+    bool done = read == FLAGS_HELP || (read == FLAGS_END && take_input(&options, &error));
+
+    if (read == FLAGS_HELP)
+        printf(HELP, OCI_FLAGS_HELP);
+    if (!done)
+        say("%s", error.text);
+    oci_free_options(&options);
+    return done ? EXIT_SUCCESS : read == FLAGS_ERROR ? EXIT_USAGE : EXIT_FAILURE;
+}

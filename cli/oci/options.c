@@ -1,0 +1,112 @@
+#include "cli/oci/options.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "manager/control.h"
+
+const char OCI_FLAGS_HELP[] =
+    "POLICY is --policy, --allow, --deny, --allow-address and --inspect-all, as for \"postern "
+    "run\".\n"
+    "It replaces the server's rules, whose denials still hold. With none, the server's apply.\n\n"
+    "FLAGS:\n"
+    "  --control PATH        the server's socket (default: /run/postern/control.sock)\n"
+    "  --inbound PORT        let connections in to this TCP port\n"
+    "  --label KEY=VALUE     put this in each of the container's records\n"
+    "  --sandbox NAME        join this sandbox, and make no new one\n";
+
+enum {
+    CONTROL,
+    INBOUND,
+    LABEL,
+    SANDBOX,
+    RUNTIME
+};
+
+static bool take_flag(struct oci_options *options, int flag, const char *value, struct error *error)
+{
+    switch (flag) {
+    case CONTROL:
+        options->control = system_absolute_path(value, arena_new(&options->arena, PATH_MAX));
+        return true;
+    case INBOUND:
+        return request_add_inbound(options->request, value, error);
+    case LABEL:
+        return request_add_label(options->request, value, error);
+    case SANDBOX:
+        options->sandbox = value;
+        return true;
+    case RUNTIME:
+        options->runtime = value;
+        return true;
+    case FLAGS_OPERAND:
+        return error_set(error, "unexpected \"%s\"; a runtime's own arguments go after --", value);
+    default:
+        return false;
+    }
+}
+
+int oci_read_options(char **arguments, bool is_runtime, struct oci_options *options,
+                     struct error *error)
+{
+    const struct flag own[] = {{"--control", FLAG_ONCE},
+                               {"--inbound", FLAG_REPEATED},
+                               {"--label", FLAG_REPEATED},
+                               {"--sandbox", FLAG_ONCE},
+                               {is_runtime ? "--runtime" : NULL, FLAG_ONCE},
+                               {NULL}};
+    struct flags flags = {arguments, own, &options->arena};
+
+    *options = (struct oci_options){.runtime = "runc", .request = json_object(), .rest = arguments};
+    options->control = control_default_path(arena_new(&options->arena, CONTROL_MAX_PATH));
+    if (is_runtime && !flags_begin_here(&flags))
+        return FLAGS_END;
+    flags.ends_at_dashes = is_runtime;
+    for (int flag; (flag = flags_next(&flags, error)) != FLAGS_END;) {
+        if (flag == FLAGS_HELP)
+            return flag;
+        if (!take_flag(options, flag, flags.value, error))
+            return FLAGS_ERROR;
+    }
+    options->rest = flags.rest;
+    if (!request_add_policy(options->request, &flags.policy, error))
+        return FLAGS_ERROR;
+    if (!options->sandbox || !json_object_size(options->request))
+        return FLAGS_END;
+    error_set(error, "--sandbox names one that has its policy, labels and ports already");
+    return FLAGS_ERROR;
+}
+
+static void add(json_t *list, const char *flag, const char *value)
+{
+    if (value)
+        json_array_append_new(list, json_sprintf("%s=%s", flag, value));
+}
+
+json_t *oci_hook_arguments(const struct oci_options *options)
+{
+    const json_t *policy = json_object_get(options->request, "policy");
+    json_t *list = json_pack("[s, s]", "postern", "oci-hook"), *value;
+    const char *key;
+
+    add(list, "--control", options->control);
+    add(list, "--sandbox", options->sandbox);
+    add(list, "--policy", member_text(policy, "file"));
+    for (const struct policy_list *kind = POLICY_LISTS; kind->key; kind++)
+        JSON_FOREACH (item, json_object_get(policy, kind->key))
+            add(list, kind->flag, json_string_value(item));
+    if (member_is_on(policy, "inspect_all"))
+        json_array_append_new(list, json_string("--inspect-all"));
+    JSON_FOREACH (port, json_object_get(options->request, "inbound"))
+        json_array_append_new(list, json_sprintf("--inbound=%d", (int)json_integer_value(port)));
+    json_object_foreach (json_object_get(options->request, "labels"), key, value)
+        json_array_append_new(list, json_sprintf("--label=%s=%s", key, json_string_value(value)));
+    return list;
+}
+
+void oci_free_options(struct oci_options *options)
+{
+    json_decref(options->request);
+    arena_free(&options->arena);
+}

@@ -1,0 +1,151 @@
+/* Stands in for runc: prepares the container's configuration, and then becomes the real runtime. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/system.h"
+#include "cli/commands.h"
+#include "cli/oci/config.h"
+
+static const char HELP[] =
+    "Usage: postern oci-runtime [POLICY FLAGS --] RUNC-ARGUMENTS...\n"
+    "       postern-runtime RUNC-ARGUMENTS...\n\n"
+    "Runs runc, and has a running \"postern serve\" fence each container before its first\n"
+    "instruction. The container gets the variables and the CA, and loses CAP_NET_RAW.\n\n"
+    "%s"
+    "  --runtime PROGRAM     the real runtime (default: runc)\n\n"
+    "Example: dockerd --add-runtime postern=/usr/local/bin/postern-runtime\n";
+
+static const char *const FLAGS_WITH_VALUES[] = {"--root",           "--log",  "--log-format",
+                                                "--log-level",      "--criu", "--rootless",
+                                                "--cgroup-manager", NULL};
+static const char *const STARTING[] = {"create", "run", "restore", NULL};
+static const char *const HARMLESS[] = {
+    "checkpoint", "delete", "events", "features", "help",  "kill",   "list", "pause",
+    "ps",         "resume", "spec",   "start",    "state", "update", "wait", NULL};
+
+static bool is_among(const char *word, const char *const *words)
+{
+    while (*words && strcmp(*words, word) != 0)
+        words++;
+    return *words != NULL;
+}
+
+static char **find_verb(char **words)
+{
+    while (*words && words[0][0] == '-')
+        words += is_among(*words, FLAGS_WITH_VALUES) && words[1] ? 2 : 1;
+    return words;
+}
+
+/* The last one counts, as it does for the runtime. `letter` may be NULL. */
+static const char *find_value(char **words, const char *flag, const char *letter)
+{
+    const char *value = NULL;
+
+    for (; *words; words++) {
+        if (strcmp(*words, flag) == 0 || (letter && strcmp(*words, letter) == 0))
+            value = words[1];
+        else if (span_starts(span_of(*words), flag) && words[0][strlen(flag)] == '=')
+            value = *words + strlen(flag) + 1;
+    }
+    return value;
+}
+
+/* If the runtime read another file than we prepare, the container would start unfenced. */
+static bool check_spelling(char **words, struct error *error)
+{
+    for (; *words; words++) {
+        struct span word = span_of(*words), name = span_first(word, span_find(word, "="));
+        bool is_bundled = span_starts(word, "-") && !span_starts(word, "--") && word.length > 2;
+        bool is_abbreviated = span_starts(name, "--b") && !span_is(name, "--bundle");
+        if (is_bundled || is_abbreviated || span_is(word, "-f") || span_starts(word, "--conf"))
+            return error_set(error,
+                             "cannot follow \"%s\"; name the container's files with --bundle DIR",
+                             *words);
+    }
+    return true;
+}
+
+/* `bundle` is NULL for the file of a process. */
+static bool prepare_file(const char *path, const char *bundle, const struct oci_options *options,
+                         struct error *error)
+{
+    json_t *value = members_read_file(path, error);
+    struct stat status = {.st_mode = 0600};
+
+    stat(path, &status);
+    bool prepared = value &&
+                    (bundle ? oci_prepare_config(value, bundle, options, error)
+                            : oci_prepare_process(value, options, error)) &&
+                    members_write_file(path, value, status.st_mode & 0777, error);
+    json_decref(value);
+    return prepared;
+}
+
+static bool prepare(const struct oci_options *options, struct error *error)
+{
+    char **verb = find_verb(options->rest);
+    char path[PATH_MAX];
+
+    if (!*verb || is_among(*verb, HARMLESS))
+        return true;
+    /* Without a file, the process is a copy of the container's first. */
+    if (strcmp(*verb, "exec") == 0) {
+        const char *process =
+            verb[1] && verb[1][0] == '-' ? find_value(verb, "--process", NULL) : NULL;
+        return !process || prepare_file(process, NULL, options, error);
+    }
+    if (!is_among(*verb, STARTING))
+        return error_set(error,
+                         "cannot tell whether \"%s\" starts a container; if it is a flag's value, "
+                         "write --FLAG=VALUE",
+                         *verb);
+    const char *bundle = find_value(verb, "--bundle", "-b");
+    bundle = bundle ? bundle : ".";
+    snprintf(path, sizeof(path), "%s/config.json", bundle);
+    return check_spelling(verb, error) && prepare_file(path, bundle, options, error);
+}
+
+/* An engine shows its user the last error in the runtime's log, and not what is printed. */
+static void log_error(char **words, const struct error *error)
+{
+    const char *path = find_value(words, "--log", NULL);
+    struct buffer line = {0}, text = {0};
+
+    buffer_format(&text, "postern: %s", error->text);
+    buffer_add_byte(&line, '{');
+    json_add_text(&line, "level", "error");
+    json_add_text(&line, "msg", buffer_text(&text));
+    buffer_add_text(&line, "}\n");
+    if (path)
+        system_write_file(path, O_CREAT | O_APPEND, buffer_span(&line));
+    buffer_free(&line);
+    buffer_free(&text);
+}
+
+int command_oci_runtime(char **arguments)
+{
+    struct oci_options options;
+    struct error error;
+    int read = oci_read_options(arguments, true, &options, &error);
+
+    if (read == FLAGS_END && prepare(&options, &error)) {
+        options.rest[-1] = (char *)options.runtime; /* where "--", or our own name, was */
+        execvp(options.runtime, options.rest - 1);
+        error_system(&error, "run %s", options.runtime);
+    }
+    if (read == FLAGS_HELP) {
+        printf(HELP, OCI_FLAGS_HELP);
+    } else {
+        say("%s", error.text);
+        log_error(arguments, &error);
+    }
+    oci_free_options(&options);
+    return read == FLAGS_HELP ? EXIT_SUCCESS : read == FLAGS_ERROR ? EXIT_USAGE : EXIT_FAILURE;
+}

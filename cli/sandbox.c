@@ -1,0 +1,216 @@
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/spelling.h"
+#include "cli/commands.h"
+#include "cli/request.h"
+#include "cli/sandbox_output.h"
+#include "manager/control.h"
+#include "manager/exec.h"
+#include "netns/launch.h"
+
+static const char HELP[] =
+    "Usage: postern sandbox VERB ... [--control PATH]\n\n"
+    "Manages the sandboxes of a running \"postern serve\".\n\n"
+    "  create NAME [POLICY] [--link tap|veth] [--label KEY=VALUE]...\n"
+    "      make a fenced network namespace, and print its path\n"
+    "  attach NAME (--pid PID | --netns PATH) [POLICY] [--inbound PORT]... [--label KEY=VALUE]...\n"
+    "      fence a namespace that exists, such as a container's\n"
+    "  exec NAME [--user USER[:GROUP]] -- COMMAND...\n"
+    "      run a command there, as \"postern run\" would\n"
+    "  env NAME [--format env|json|podman|nspawn]\n"
+    "      print the variables and mounts that a runtime should pass in\n"
+    "  list [--json]\n"
+    "  allow NAME RULE [--for TIME]\n"
+    "      grant one rule, for a time such as 10m or else for the sandbox's life\n"
+    "  remove NAME\n"
+    "      close it for good; what still runs there has no network\n\n"
+    "POLICY is --policy, --allow, --deny, --allow-address and --inspect-all, as for \"postern "
+    "run\".\n"
+    "It replaces the server's rules, whose denials still hold. With none, the server's apply.\n\n"
+    "Example: postern sandbox create agent --allow preset:pypi\n"
+    "         postern sandbox exec agent -- pip install requests\n";
+
+struct order {
+    const char *control, *user, *format;
+    json_t *request;
+    char **command;
+};
+
+struct verb {
+    const char *name, *command;
+    const char *operands[3]; /* the request's keys for them */
+    bool takes_policy;
+    struct flag flags[6];
+};
+
+#define CONTROL                \
+    {                          \
+        "--control", FLAG_ONCE \
+    }
+#define LABEL                    \
+    {                            \
+        "--label", FLAG_REPEATED \
+    }
+
+static const struct verb VERBS[] = {
+    {"create", "create", {"name"}, true, {CONTROL, LABEL, {"--link", FLAG_ONCE}}},
+    {"attach",
+     "attach",
+     {"name"},
+     true,
+     {CONTROL, LABEL, {"--pid", FLAG_ONCE}, {"--netns", FLAG_ONCE}, {"--inbound", FLAG_REPEATED}}},
+    {"exec", "env", {"name"}, false, {CONTROL, {"--user", FLAG_ONCE}}},
+    {"env", "env", {"name"}, false, {CONTROL, {"--format", FLAG_ONCE}}},
+    {"list", "list", {NULL}, false, {CONTROL, {"--json", FLAG_SWITCH}}},
+    {"allow", "allow", {"name", "rule"}, false, {CONTROL, {"--for", FLAG_ONCE}}},
+    {"remove", "remove", {"name"}, false, {CONTROL}},
+};
+
+static bool is(const struct verb *verb, const char *name)
+{
+    return strcmp(verb->name, name) == 0;
+}
+
+static const struct verb *find_verb(const char *name, struct error *error)
+{
+    const char *names[COUNT(VERBS) + 1] = {0};
+
+    for (size_t i = 0; i < COUNT(VERBS); i++) {
+        if (is(&VERBS[i], name))
+            return &VERBS[i];
+        names[i] = VERBS[i].name;
+    }
+    error_set(error, "unknown verb \"%s\"", name);
+    spelling_suggest(error, name, names);
+    return NULL;
+}
+
+static bool take_flag(struct order *order, struct span flag, const char *value, struct error *error)
+{
+    uint64_t pid = 0;
+
+    if (span_is(flag, "--label"))
+        return request_add_label(order->request, value, error);
+    if (span_is(flag, "--inbound"))
+        return request_add_inbound(order->request, value, error);
+    if (span_is(flag, "--pid") && (!span_to_number(span_of(value), INT_MAX, &pid) || !pid))
+        return error_set(error, "--pid %s: expected a process's number; is the container running?",
+                         value);
+    if (span_is(flag, "--format") && !output_check_format(value, error))
+        return false;
+
+    if (span_is(flag, "--pid"))
+        member_set_number(order->request, "pid", (int64_t)pid);
+    else if (span_is(flag, "--control"))
+        order->control = value;
+    else if (span_is(flag, "--user"))
+        order->user = value;
+    else if (span_is(flag, "--format") || span_is(flag, "--json"))
+        order->format = value ? value : "json";
+    else
+        member_set_text(order->request, span_after(flag, 2).data, value);
+    return true;
+}
+
+/* Returns FLAGS_END, FLAGS_HELP or FLAGS_ERROR. */
+static int read_arguments(const struct verb *verb, struct flags *flags, struct order *order,
+                          struct error *error)
+{
+    const char *const *operand = verb->operands;
+    int flag;
+
+    while (!order->command && (flag = flags_next(flags, error)) != FLAGS_END) {
+        if (flag == FLAGS_HELP || flag == FLAGS_ERROR)
+            return flag;
+        if (flag != FLAGS_OPERAND) {
+            if (!take_flag(order, span_of(verb->flags[flag].name), flags->value, error))
+                return FLAGS_ERROR;
+        } else if (*operand) {
+            member_set_text(order->request, *operand++, flags->value);
+        } else if (is(verb, "exec")) {
+            order->command = flags->rest - 1;
+        } else {
+            error_set(error, "unexpected \"%s\"; see postern sandbox --help", flags->value);
+            return FLAGS_ERROR;
+        }
+    }
+    if (*operand)
+        error_set(error, "sandbox %s needs a %s; see postern sandbox --help", verb->name, *operand);
+    else if (is(verb, "exec") && !order->command)
+        error_set(error, "no command to run; put it after --");
+    else if (is(verb, "attach") &&
+             !json_object_get(order->request, "pid") == !json_object_get(order->request, "netns"))
+        error_set(error, "sandbox attach needs either --pid or --netns");
+    else if (request_add_policy(order->request, &flags->policy, error))
+        return FLAGS_END;
+    return FLAGS_ERROR;
+}
+
+static bool locate(json_t *request, struct arena *arena, struct error *error)
+{
+    const char *path = member_text(request, "netns");
+
+    return path ? request_add_namespace(request, arena_text(arena, path), error)
+                : request_add_process(request, (pid_t)member_number(request, "pid"), error);
+}
+
+/* Returns the exit status, or -1 with the error set. */
+static int carry_out(const struct verb *verb, const struct order *order, struct arena *arena,
+                     struct error *error)
+{
+    json_t *answer = !is(verb, "attach") || locate(order->request, arena, error)
+                         ? control_ask(order->control, json_incref(order->request), error)
+                         : NULL;
+    int status = answer ? EXIT_SUCCESS : -1;
+
+    control_print_warnings(answer);
+    if (is(verb, "env"))
+        output_kit(answer, order->format);
+    else if (answer && is(verb, "create"))
+        puts(member_text(json_object_get(answer, "sandbox"), "netns"));
+    else if (answer && is(verb, "list"))
+        output_list(json_object_get(answer, "sandboxes"), order->format != NULL);
+    else if (answer && is(verb, "exec"))
+        status = exec_command(answer, order->command, order->user, error);
+    json_decref(answer);
+    return status;
+}
+
+int command_sandbox(char **arguments)
+{
+    struct error error;
+
+    if (!arguments[0] || strcmp(arguments[0], "--help") == 0 || strcmp(arguments[0], "-h") == 0) {
+        fputs(HELP, arguments[0] ? stdout : stderr);
+        return arguments[0] ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+    const struct verb *verb = find_verb(arguments[0], &error);
+    if (!verb) {
+        say("%s", error.text);
+        return EXIT_USAGE;
+    }
+
+    struct arena arena = {0};
+    struct flags flags = {arguments + 1, verb->flags, &arena,
+                          .takes_no_policy = !verb->takes_policy};
+    struct order order = {.request = json_pack("{s:s}", "command", verb->command)};
+    int read = read_arguments(verb, &flags, &order, &error);
+    int status = read == FLAGS_END ? carry_out(verb, &order, &arena, &error) : -1;
+    if (read == FLAGS_HELP) {
+        fputs(HELP, stdout);
+        status = EXIT_SUCCESS;
+    } else if (status < 0) {
+        if (read == FLAGS_ERROR && is(verb, "env"))
+            output_kit(NULL, "podman");
+        say("%s", error.text);
+        status = is(verb, "exec")      ? EXIT_POSTERN_FAILED
+                 : read == FLAGS_ERROR ? EXIT_USAGE
+                                       : EXIT_FAILURE;
+    }
+    json_decref(order.request);
+    arena_free(&arena);
+    return status;
+}

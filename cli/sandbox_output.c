@@ -1,0 +1,144 @@
+#include "cli/sandbox_output.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "base/spelling.h"
+#include "base/system.h"
+#include "cli/request.h"
+
+/* How one kind of output spells each part. */
+static const struct format {
+    const char *name;
+    const char *namespace, *variable, *mount, *mount_end, *store;
+    const char *last;
+} FORMATS[] = {
+    {"env", "# netns ", "", "# mount ", ":ro", "# mount, if the image has it, "},
+    {"json"},
+    {"podman", "--network=ns:", "--env=", "--volume=", ":ro", "--volume="},
+    {"nspawn", "--network-namespace-path=", "--setenv=", "--bind-ro=", "", NULL,
+     "--resolv-conf=off\n--drop-capability=CAP_NET_ADMIN,CAP_NET_RAW,CAP_SYS_ADMIN"},
+};
+
+static void print_json(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    putchar('\n');
+}
+
+static void add_word(struct buffer *out, const char *before, const char *word)
+{
+    buffer_format(out, "%s%s", buffer_length(out) ? " " : "", before);
+    for (; word && *word; word++)
+        buffer_add_byte(out, *word >= ' ' && *word <= '~' ? *word : '?');
+}
+
+static void describe_policy(const json_t *sandbox, struct buffer *out)
+{
+    const json_t *policy = json_object_get(sandbox, "policy");
+
+    if (!policy || member_text(policy, "file"))
+        add_word(out, policy ? "" : "the server's", member_text(policy, "file"));
+    for (const struct policy_list *list = POLICY_LISTS; list->key; list++) {
+        JSON_FOREACH (value, json_object_get(policy, list->key)) {
+            add_word(out, list->flag, NULL);
+            add_word(out, "", json_string_value(value));
+        }
+    }
+    if (member_is_on(policy, "inspect_all"))
+        add_word(out, "--inspect-all", NULL);
+    JSON_FOREACH (grant, json_object_get(sandbox, "grants")) {
+        add_word(out, "+", member_text(grant, "rule"));
+        if (member_number(grant, "expires_ms"))
+            buffer_format(out, " (%llds left)",
+                          (long long)(member_number(grant, "expires_ms") - system_date() + 999) /
+                              1000);
+    }
+}
+
+void output_list(const json_t *sandboxes, bool as_json)
+{
+    int width = (int)strlen("NAME");
+
+    if (as_json) {
+        print_json(sandboxes);
+        return;
+    }
+    JSON_FOREACH (sandbox, sandboxes)
+        if ((int)strlen(member_text(sandbox, "name")) > width)
+            width = (int)strlen(member_text(sandbox, "name"));
+    printf("%-*s  KIND      STATE   POLICY\n", width, "NAME");
+    JSON_FOREACH (sandbox, sandboxes) {
+        struct buffer policy = {0};
+        describe_policy(sandbox, &policy);
+        printf("%-*s  %-8s  %-6s  %s\n", width, member_text(sandbox, "name"),
+               member_text(sandbox, "kind"), member_text(sandbox, "state"), buffer_text(&policy));
+        buffer_free(&policy);
+        if (member_text(sandbox, "trouble"))
+            say("%s is closed: %s", member_text(sandbox, "name"), member_text(sandbox, "trouble"));
+    }
+}
+
+static const struct format *find_format(const char *name)
+{
+    for (size_t i = 0; i < COUNT(FORMATS); i++)
+        if (!name || strcmp(FORMATS[i].name, name) == 0)
+            return &FORMATS[i];
+    return NULL;
+}
+
+bool output_check_format(const char *format, struct error *error)
+{
+    const char *names[COUNT(FORMATS) + 1] = {0};
+
+    if (find_format(format))
+        return true;
+    for (size_t i = 0; i < COUNT(FORMATS); i++)
+        names[i] = FORMATS[i].name;
+    error_set(error, "unknown format \"%s\"", format);
+    return spelling_suggest(error, format, names);
+}
+
+static void print_mounts(const json_t *mounts, const char *before, const char *after)
+{
+    JSON_FOREACH (mount, before ? mounts : NULL)
+        printf("%s%s:%s%s\n", before, member_text(mount, "source"),
+               member_text(mount, "destination"), after);
+}
+
+static void print_link(const json_t *link)
+{
+    if (link)
+        printf("# link %s, on which the guest is %s/%d, and its gateway and name server %s\n",
+               member_text(link, "device"), member_text(link, "address"),
+               (int)member_number(link, "prefix"), member_text(link, "gateway"));
+}
+
+void output_kit(json_t *kit, const char *format_name)
+{
+    const struct format *format = find_format(format_name);
+    bool is_flags = span_starts(span_of(format->namespace), "--");
+    const char *name;
+    json_t *value;
+
+    if (!kit) {
+        if (is_flags)
+            puts("--postern-is-unavailable");
+        return;
+    }
+    if (!format->namespace) {
+        print_json(kit);
+        return;
+    }
+    json_object_foreach (json_object_get(kit, "env"), name, value)
+        printf("%s%s=%s\n", format->variable, name, json_string_value(value));
+    printf("%s%s\n", format->namespace, member_text(kit, "netns"));
+    print_mounts(json_object_get(kit, "mounts"), format->mount, format->mount_end);
+    print_mounts(json_object_get(kit, "stores"), format->store, format->mount_end);
+    if (!is_flags)
+        print_link(json_object_get(kit, "link"));
+    if (format->last)
+        puts(format->last);
+}

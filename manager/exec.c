@@ -1,0 +1,73 @@
+#include "manager/exec.h"
+
+#include <sched.h>
+
+#include "base/system.h"
+#include "manager/account.h"
+#include "manager/naming.h"
+#include "manager/sandboxes/description.h"
+#include "manager/state.h"
+#include "manager/trust.h"
+#include "netns/links.h"
+#include "netns/namespace.h"
+
+static bool furnish(const json_t *kit, struct launch_plan *plan, struct environment *environment,
+                    struct error *error)
+{
+    struct range pool = description_pool(kit);
+    struct roots roots;
+    bool loaded = roots_load(&roots, environment->arena, error);
+
+    if (loaded) {
+        roots_extend(&roots, span_of(member_text(kit, "upstream_ca")));
+        trust_furnish(&roots, span_of(member_text(kit, "ca")), &plan->view, environment);
+    }
+    roots_free(&roots);
+    naming_furnish(&pool, &plan->view, environment->arena);
+    state_hide_logs(plan, environment);
+    JSON_FOREACH (path, json_object_get(kit, "private"))
+        view_hide(&plan->view, environment->arena, json_string_value(path));
+    JSON_FOREACH (name, json_object_get(kit, "private_env"))
+        environment_remove(environment, json_string_value(name));
+    plan->view.runtime_directory = environment_get(environment, "XDG_RUNTIME_DIR");
+    plan->environment = environment_finish(environment);
+    return loaded && view_survey(&plan->view, &(struct paths){0}, environment->arena, error);
+}
+
+/* The command's user namespaces do not own it, so the command can change nothing in there. */
+static bool join(const char *path, struct error *error)
+{
+    int fd = namespace_open(path, error);
+    bool joined = fd >= 0 && (setns(fd, CLONE_NEWNET) == 0 ||
+                              error_system(error, "enter %s, which takes root", path));
+
+    system_close(&fd);
+    return joined;
+}
+
+int exec_command(const json_t *kit, char **command, const char *user, struct error *error)
+{
+    struct launch_plan plan = {command, .keeps_network = true};
+    const char *device = member_text(json_object_get(kit, "link"), "device");
+    struct environment environment;
+    struct arena arena = {0};
+    struct doors none = {0};
+    struct launch *launch = NULL;
+    struct ending ending = {-1};
+
+    environment_init(&environment, &arena,
+                     span_is(span_of(device), LINK_GUEST_DEVICE) ? LINK_GATEWAY
+                                                                 : address_loopback(AF_INET));
+    if ((!user || account_find(user, &environment, &plan.account, error)) &&
+        furnish(kit, &plan, &environment, error) && join(member_text(kit, "netns"), error) &&
+        (launch = launch_prepare(&plan, &arena, &none, error))) {
+        launch_start(launch);
+        launch_wait(launch, (struct pollfd){-1});
+        ending = launch_end(launch);
+        error_set(error, "the sandbox was killed");
+    }
+    arena_free(&arena);
+    if (ending.status >= 0)
+        launch_follow(ending);
+    return ending.status;
+}

@@ -1,0 +1,173 @@
+#include "manager/sandboxes/description.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/base64.h"
+#include "base/system.h"
+
+enum {
+    MAX_LABELS = 32,
+    MAX_LABEL = 256
+};
+
+/* The lists are in the order of a policy_flag's kinds. */
+static const struct member POLICY_MEMBERS[] = {
+    {"allow", MEMBER_TEXTS},        {"deny", MEMBER_TEXTS}, {"allow_address", MEMBER_TEXTS},
+    {"inspect_all", MEMBER_SWITCH}, {"file", MEMBER_TEXT},  {NULL},
+};
+
+/* Links are left as they are, so that a reload follows them anew. */
+static bool add_file(json_t *policy, const char *file, struct error *error)
+{
+    char absolute[PATH_MAX];
+    struct span path = span_of(system_absolute_path(file, absolute));
+
+    member_set_text(policy, "file", absolute);
+    return !(span_starts(path, "/dev/fd/") || span_is(path, "/dev/stdin") ||
+             span_starts(path, "/proc/self/")) ||
+           error_set(error, "--policy %s: it is the server that reads it, so it must be a file",
+                     file);
+}
+
+json_t *description_of_sources(const struct policy_sources *sources, struct error *error)
+{
+    json_t *policy = json_object();
+
+    for (size_t i = 0; i < sources->flag_count; i++) {
+        const struct policy_flag *flag = &sources->flags[i];
+        const char *key = POLICY_MEMBERS[flag->kind].key;
+        if (flag->kind == FLAG_INSPECT_ALL)
+            json_object_set_new(policy, key, json_true());
+        else
+            json_array_append_new(member_list(policy, key), members_new_text(flag->value));
+    }
+    if (!sources->file || add_file(policy, sources->file, error))
+        return policy;
+    json_decref(policy);
+    return NULL;
+}
+
+static bool check_labels(json_t *labels, struct error *error)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (labels, key, value)
+        if (!key[0] || strlen(key) > MAX_LABEL || !json_is_string(value) ||
+            json_string_length(value) > MAX_LABEL)
+            return error_set(error, "a label has a key of 1 to %d bytes, and a string of up to %d",
+                             MAX_LABEL, MAX_LABEL);
+    return json_object_size(labels) <= MAX_LABELS ||
+           error_set(error, "a sandbox has at most %d labels", MAX_LABELS);
+}
+
+bool description_check(const json_t *request, struct error *error)
+{
+    json_t *policy = json_object_get(request, "policy");
+    const char *file = member_text(policy, "file");
+
+    if (file && file[0] != '/')
+        return error_set(error, "the policy's path %s must be absolute", file);
+    return members_check(policy, POLICY_MEMBERS, error) &&
+           check_labels(json_object_get(request, "labels"), error);
+}
+
+bool grant_has_expired(const json_t *grant)
+{
+    return member_number(grant, "expires_ms") &&
+           member_number(grant, "expires_ms") <= system_date();
+}
+
+static struct policy_sources find_sources(const json_t *description, struct arena *arena)
+{
+    const json_t *policy = json_object_get(description, "policy");
+    struct policy_sources sources = {.file = member_text(policy, "file")};
+
+    for (int kind = FLAG_ALLOW; kind < FLAG_INSPECT_ALL; kind++)
+        JSON_FOREACH (item, json_object_get(policy, POLICY_MEMBERS[kind].key))
+            *ARENA_PUSH(arena, sources.flags, sources.flag_count) =
+                (struct policy_flag){kind, json_string_value(item)};
+    if (member_is_on(policy, "inspect_all"))
+        ARENA_PUSH(arena, sources.flags, sources.flag_count)->kind = FLAG_INSPECT_ALL;
+    JSON_FOREACH (grant, json_object_get(description, "grants"))
+        if (!grant_has_expired(grant))
+            *ARENA_PUSH(arena, sources.flags, sources.flag_count) =
+                (struct policy_flag){FLAG_GRANT, member_text(grant, "rule")};
+    return sources;
+}
+
+static struct policy *load(const json_t *description, struct policy *server,
+                           struct snapshot *snapshot, struct error *error)
+{
+    struct arena arena = {0};
+    struct policy_sources sources = find_sources(description, &arena);
+
+    sources.snapshot = snapshot;
+    struct policy *policy = policy_load_upon(server, &sources, error);
+    arena_free(&arena);
+    return policy;
+}
+
+struct policy *description_compile(const json_t *description, struct policy *server,
+                                   struct error *error)
+{
+    struct snapshot snapshot = {.is_complete = true};
+
+    base64_decode(span_of(member_text(description, "files")), &snapshot.files);
+    struct policy *policy = load(description, server, &snapshot, error);
+    buffer_free(&snapshot.files);
+    return policy;
+}
+
+struct policy *description_reread(json_t *description, struct policy *server, struct error *error)
+{
+    const char *file = member_text(json_object_get(description, "policy"), "file");
+    struct snapshot snapshot = {0};
+    struct buffer text = {0};
+    struct stat status;
+
+    /* Waiting on a pipe would hold up every other sandbox. */
+    if (file && stat(file, &status) == 0 && !S_ISREG(status.st_mode)) {
+        error_set(error, "the policy %s is not a regular file", file);
+        return NULL;
+    }
+    struct policy *policy = load(description, server, &snapshot, error);
+    base64_encode(buffer_span(&snapshot.files), &text);
+    if (policy && file)
+        json_object_set_new(description, "files", json_string(buffer_text(&text)));
+    buffer_free(&text);
+    buffer_free(&snapshot.files);
+    return policy;
+}
+
+void description_policy_key(const json_t *description, char key[SHA256_TEXT])
+{
+    struct arena arena = {0};
+    struct policy_sources sources = find_sources(description, &arena);
+    struct buffer all = {0};
+
+    buffer_format(&all, "%.*s%c%.*s", SPAN_ARGS(span_of(sources.file)), 0,
+                  SPAN_ARGS(span_of(member_text(description, "files"))));
+    for (size_t i = 0; i < sources.flag_count; i++)
+        buffer_format(&all, "%c%d%.*s", 0, sources.flags[i].kind,
+                      SPAN_ARGS(span_of(sources.flags[i].value)));
+    sha256_text(buffer_span(&all), key);
+    buffer_free(&all);
+    arena_free(&arena);
+}
+
+bool description_is(const json_t *description, const char *kind)
+{
+    return span_is(span_of(member_text(description, "kind")), kind);
+}
+
+struct range description_pool(const json_t *description)
+{
+    struct range pool = {0};
+
+    range_parse(span_of(member_text(description, "pool")), &pool);
+    return pool;
+}

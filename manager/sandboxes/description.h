@@ -1,0 +1,36 @@
+/*
+ * A named sandbox is described by one JSON object. It grows from the request that made it, is kept
+ * in the state directory, and goes to the proxy. Beyond what docs/control.md lists, it has:
+ *
+ *   version         of this format: 1
+ *   boot            the kernel's boot id
+ *   inode, cookie   which namespace the workload is in, and which one the listeners are in
+ *   pool            its synthetic addresses, which a reload cannot move
+ *   files           in base64, the snapshot of what its policy was read from
+ */
+#pragma once
+
+#include "base/members.h"
+#include "rules/yaml/load.h"
+
+enum {
+    DESCRIPTION_VERSION = 1
+};
+
+/* The "policy" of a request, for the POLICY flags. NULL on an error. */
+json_t *description_of_sources(const struct policy_sources *sources, struct error *error);
+/* Checks what a request's "policy" and "labels" hold. */
+bool description_check(const json_t *request, struct error *error);
+
+/* Its policy as of now, from the snapshot. The caller holds the result, which is NULL on an error.
+ */
+struct policy *description_compile(const json_t *description, struct policy *server,
+                                   struct error *error);
+/* The same from the disk. On success the description has the new snapshot. */
+struct policy *description_reread(json_t *description, struct policy *server, struct error *error);
+/* Equal for two descriptions that compile to the same policy under one server's. */
+void description_policy_key(const json_t *description, char key[SHA256_TEXT]);
+
+bool description_is(const json_t *description, const char *kind);
+struct range description_pool(const json_t *description);
+bool grant_has_expired(const json_t *grant);

@@ -1,0 +1,143 @@
+#include "manager/sandboxes/kit.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/system.h"
+#include "manager/certificates.h"
+#include "manager/naming.h"
+#include "netns/fence.h"
+#include "netns/links.h"
+
+static bool write_file(const char *directory, const char *name, struct buffer *content,
+                       struct error *error)
+{
+    struct buffer path = {0};
+
+    buffer_format(&path, "%s/%s", directory, name);
+    bool written = system_replace_file(buffer_text(&path), buffer_span(content), 0644, false) ||
+                   error_system(error, "write %s", buffer_text(&path));
+    buffer_free(&path);
+    return written;
+}
+
+static bool write_files(const struct kit *kit, const char *directory, const struct policy *server,
+                        struct error *error)
+{
+    struct buffer ca = {0}, bundle = {0}, java = {0}, resolver = {0};
+
+    if (kit->authority)
+        authority_add_pem(kit->authority, &ca);
+    buffer_add_span(&bundle, buffer_span(&kit->roots->pem));
+    certificates_copy(server->extra_roots, &bundle);
+    buffer_add_span(&bundle, buffer_span(&ca));
+    certificates_to_java(buffer_span(&bundle), span_of(""), &java);
+    naming_write_resolver(&server->pool, true, &resolver);
+    bool written = ((system_make_directories(directory, 0755) && chmod(directory, 0755) == 0) ||
+                    error_system(error, "make %s", directory)) &&
+                   write_file(directory, "ca.pem", &ca, error) &&
+                   write_file(directory, "ca-bundle.pem", &bundle, error) &&
+                   write_file(directory, "cacerts", &java, error) &&
+                   write_file(directory, "resolv.conf", &resolver, error);
+    buffer_free(&ca);
+    buffer_free(&bundle);
+    buffer_free(&java);
+    buffer_free(&resolver);
+    return written;
+}
+
+static void add_mount(json_t *list, const char *source, const char *destination)
+{
+    json_array_append_new(list, json_pack("{s:o, s:s}", "source", members_new_text(source),
+                                          "destination", destination));
+}
+
+/* A mount over a store keeps update-ca-certificates from working, so there is none without need. */
+static void add_mounts(json_t *answer, const char *directory, bool adds_trust, struct arena *arena)
+{
+    json_t *mounts = member_list(answer, "mounts"), *stores = member_list(answer, "stores");
+
+    add_mount(mounts, directory, VIEW_DIRECTORY);
+    add_mount(mounts, arena_format(arena, "%s/resolv.conf", directory), "/etc/resolv.conf");
+    for (const char *const *path = SYSTEM_BUNDLES; adds_trust && *path; path++)
+        add_mount(stores, arena_format(arena, "%s/ca-bundle.pem", directory), *path);
+    for (const char *const *path = JAVA_STORES; adds_trust && *path; path++)
+        add_mount(stores, arena_format(arena, "%s/cacerts", directory), *path);
+}
+
+static void add_variables(json_t *answer, const struct address *proxy, const char *hostname,
+                          struct arena *arena)
+{
+    struct environment environment = {arena};
+
+    environment_use_proxy(&environment, proxy, hostname);
+    trust_name_bundle(&environment, VIEW_DIRECTORY "/ca-bundle.pem");
+    for (size_t i = 0; i < environment.count; i++) {
+        char *equals = strchr(environment.items[i], '=');
+        *equals = '\0';
+        member_set_text(member_object(answer, "env"), environment.items[i], equals + 1);
+    }
+}
+
+static void add_link(json_t *answer, const char *device)
+{
+    char guest[ADDRESS_TEXT], gateway[ADDRESS_TEXT];
+
+    json_object_set_new(answer, "link",
+                        json_pack("{s:s, s:s, s:i, s:s}", "device", device, "address",
+                                  address_format(&LINK_GUEST, guest), "prefix", LINK_RANGE.bits,
+                                  "gateway", address_format(&LINK_GATEWAY, gateway)));
+}
+
+static void add_private(json_t *answer, const char *path)
+{
+    char real[PATH_MAX];
+
+    if (path && realpath(path, real))
+        json_array_append_new(member_list(answer, "private"), members_new_text(real));
+}
+
+static void add_certificates(json_t *answer, const struct kit *kit, const struct policy *server)
+{
+    struct buffer pem = {0};
+
+    if (kit->authority)
+        authority_add_pem(kit->authority, &pem);
+    member_set_text(answer, "ca", buffer_text(&pem));
+    buffer_clear(&pem);
+    certificates_copy(server->extra_roots, &pem);
+    member_set_text(answer, "upstream_ca", buffer_text(&pem));
+    buffer_free(&pem);
+}
+
+bool kit_describe(struct kit *kit, const char *state, const json_t *description,
+                  const struct policy *policy, json_t *answer, struct error *error)
+{
+    const struct policy *server = policy->base ? policy->base : policy;
+    bool is_tap = description_is(description, "tap"),
+         is_linked = is_tap || description_is(description, "veth");
+    struct address proxy = is_linked ? LINK_GATEWAY : address_loopback(AF_INET);
+    struct arena arena = {0};
+    const char *directory = arena_format(&arena, "%s/share", state);
+
+    kit->is_written = kit->is_written || write_files(kit, directory, server, error);
+    member_copy(answer, description, "netns");
+    member_copy(answer, description, "pool");
+    add_variables(answer, &proxy, member_text(description, "hostname"), &arena);
+    add_mounts(answer, directory, policy->inspects || server->extra_roots.length, &arena);
+    if (is_linked)
+        add_link(answer, is_tap ? LINK_TAP : LINK_GUEST_DEVICE);
+    add_certificates(answer, kit, server);
+    add_private(answer, state);
+    add_private(answer, kit->log);
+    add_private(answer, kit->control);
+    for (size_t i = 0; i < server->secret_files.count; i++)
+        add_private(answer, server->secret_files.items[i].data);
+    for (size_t i = 0; i < server->secret_variables.count; i++)
+        json_array_append_new(member_list(answer, "private_env"),
+                              members_new_text(server->secret_variables.items[i].data));
+    arena_free(&arena);
+    return kit->is_written;
+}

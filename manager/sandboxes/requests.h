@@ -1,0 +1,9 @@
+/* The control socket's commands about named sandboxes. docs/control.md describes them. */
+#pragma once
+
+#include "manager/sandboxes/kit.h"
+#include "manager/sandboxes/registry.h"
+
+/* Carries the request out, and adds to the answer. Any command but these is an error. */
+bool requests_carry_out(struct registry *registry, struct kit *kit, json_t *request, json_t *answer,
+                        struct error *error);

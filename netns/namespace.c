@@ -1,0 +1,159 @@
+#include "netns/namespace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <linux/nsfs.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "netns/init.h"
+
+int namespace_open(const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    struct statfs system;
+
+    if (fd < 0) {
+        error_system(error, "open the network namespace %s", path);
+    } else if (fstatfs(fd, &system) != 0 || system.f_type != NSFS_MAGIC ||
+               ioctl(fd, NS_GET_NSTYPE) != CLONE_NEWNET) {
+        error_set(error, "%s is not a network namespace", path);
+        system_close(&fd);
+    }
+    return fd;
+}
+
+uint64_t namespace_number(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+uint64_t namespace_number_at(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+bool namespace_is_hosts(uint64_t number)
+{
+    return number == namespace_number_at("/proc/self/ns/net") ||
+           number == namespace_number_at("/proc/1/ns/net");
+}
+
+uint64_t namespace_cookie(int socket)
+{
+    uint64_t cookie = 0;
+
+    getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &(socklen_t){sizeof(cookie)});
+    return cookie;
+}
+
+uint64_t namespace_own_cookie(void)
+{
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    uint64_t cookie = namespace_cookie(fd);
+
+    system_close(&fd);
+    return cookie;
+}
+
+static bool enter(int fd, struct error *error)
+{
+    if (setns(fd, CLONE_NEWNET) == 0)
+        return true;
+    int owner = errno == EPERM ? ioctl(fd, NS_GET_USERNS) : -1;
+    if (owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(fd, CLONE_NEWNET) == 0)
+        return true;
+    errno = errno == EINVAL ? EPERM : errno; /* the owner is our own user namespace */
+    error_system(error, "enter the network namespace");
+    return error->code == EPERM && error_append(error, "; postern serve must be root, or own it");
+}
+
+static _Noreturn void visitor_main(int fd, struct visit visit, int channel)
+{
+    struct arena arena = {0};
+    struct doors doors = {0};
+    struct error error;
+
+    /* Closing the others leaves room for the doors, however many the parent holds. */
+    system_close_others((int[]){fd, channel}, 2);
+    if ((fd >= 0 && !enter(fd, &error)) || !visit.work(visit.job, &arena, &doors, &error) ||
+        !doors_send(&doors, channel, LAUNCH_DOOR, &error))
+        launch_give_up(channel, &error);
+    channel_tell(channel, LAUNCH_READY, 0);
+    _exit(0);
+}
+
+bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doors *doors,
+                     struct error *error)
+{
+    int ends[2];
+
+    if (!channel_open(ends, error))
+        return false;
+    pid_t child = fork();
+    if (child == 0)
+        visitor_main(fd, visit, ends[1]);
+    system_close(&ends[1]);
+    bool done = child < 0 ? error_system(error, "start a process")
+                          : launch_collect_doors(ends[0], arena, doors, error);
+    system_close(&ends[0]);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+    return done;
+}
+
+static bool make_and_mount(const void *path, struct arena *arena, struct doors *doors,
+                           struct error *error)
+{
+    (void)arena, (void)doors;
+    return (unshare(CLONE_NEWNET) == 0 &&
+            mount("/proc/self/ns/net", path, NULL, MS_BIND, NULL) == 0) ||
+           error_system(error, "make the network namespace %s", (const char *)path);
+}
+
+/* As a shared mount, it passes later mounts and unmounts on to the copies in other namespaces. */
+static bool share_directory(const char *directory)
+{
+    return system_make_directories(directory, 0755) &&
+           (mount("", directory, NULL, MS_SHARED, NULL) == 0 ||
+            (errno == EINVAL && mount(directory, directory, NULL, MS_BIND | MS_REC, NULL) == 0 &&
+             mount("", directory, NULL, MS_SHARED | MS_REC, NULL) == 0));
+}
+
+bool namespace_make(const char *directory, const char *name, struct error *error)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/%s", directory, name);
+    if (share_directory(directory) && mknod(path, S_IFREG, 0) == 0) {
+        bool made = namespace_visit(-1, (struct visit){make_and_mount, path}, NULL, NULL, error);
+        if (!made)
+            unlink(path);
+        return made;
+    }
+    error_system(error, "make the network namespace %s", path);
+    if (error->code == EEXIST)
+        return error_append(error, "; choose another name, or attach to that one");
+    return (error->code == EPERM || error->code == EACCES) &&
+           error_append(error,
+                        "; postern serve must be root for this, while postern run need not be");
+}
+
+void namespace_unmount(const char *path)
+{
+    umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW);
+    unlink(path);
+}

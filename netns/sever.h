@@ -1,0 +1,10 @@
+/* Ends the TCP connections that lead out of the caller's network namespace. */
+#pragma once
+
+#include "base/machine.h"
+
+/*
+ * The fence stops their packets anyway. This tells a program that is only waiting, where the kernel
+ * has CONFIG_INET_DIAG_DESTROY.
+ */
+void sever_connections(const struct machine *own);
