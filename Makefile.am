@@ -110,8 +110,8 @@ TESTS = unit-tests
 endif
 
 dist_doc_DATA = README.md \
-	docs/audit-log.md docs/development.md docs/policy.md docs/run.md docs/security.md \
-	docs/serve.md
+	docs/audit-log.md docs/control.md docs/development.md docs/kubernetes.md docs/policy.md \
+	docs/run.md docs/runtimes.md docs/sandboxes.md docs/security.md docs/serve.md
 EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in

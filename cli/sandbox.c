@@ -2,11 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/spelling.h"
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "cli/sandbox_output.h"
+#include "manager/account.h"
 #include "manager/control.h"
 #include "manager/exec.h"
 #include "netns/launch.h"
@@ -14,7 +16,7 @@
 static const char HELP[] =
     "Usage: postern sandbox VERB ... [--control PATH]\n\n"
     "Manages the sandboxes of a running \"postern serve\".\n\n"
-    "  create NAME [POLICY] [--link tap|veth] [--label KEY=VALUE]...\n"
+    "  create NAME [POLICY] [--link veth | --link tap [--user USER]] [--label KEY=VALUE]...\n"
     "      make a fenced network namespace, and print its path\n"
     "  attach NAME (--pid PID | --netns PATH) [POLICY] [--inbound PORT]... [--label KEY=VALUE]...\n"
     "      fence a namespace that exists, such as a container's\n"
@@ -56,7 +58,11 @@ struct verb {
     }
 
 static const struct verb VERBS[] = {
-    {"create", "create", {"name"}, true, {CONTROL, LABEL, {"--link", FLAG_ONCE}}},
+    {"create",
+     "create",
+     {"name"},
+     true,
+     {CONTROL, LABEL, {"--link", FLAG_ONCE}, {"--user", FLAG_ONCE}}},
     {"attach",
      "attach",
      {"name"},
@@ -149,10 +155,21 @@ static int read_arguments(const struct verb *verb, struct flags *flags, struct o
     return FLAGS_ERROR;
 }
 
-static bool locate(json_t *request, struct arena *arena, struct error *error)
+/* Adds what only the caller's side can look up. */
+static bool complete(const struct verb *verb, const struct order *order, struct arena *arena,
+                     struct error *error)
 {
+    json_t *request = order->request;
     const char *path = member_text(request, "netns");
+    const struct account *account = NULL;
 
+    if (is(verb, "create") && order->user) {
+        if (!account_find(order->user, &(struct environment){arena}, &account, error))
+            return false;
+        member_set_number(request, "uid", account ? account->uid : geteuid());
+    }
+    if (!is(verb, "attach"))
+        return true;
     return path ? request_add_namespace(request, arena_text(arena, path), error)
                 : request_add_process(request, (pid_t)member_number(request, "pid"), error);
 }
@@ -161,7 +178,7 @@ static bool locate(json_t *request, struct arena *arena, struct error *error)
 static int carry_out(const struct verb *verb, const struct order *order, struct arena *arena,
                      struct error *error)
 {
-    json_t *answer = !is(verb, "attach") || locate(order->request, arena, error)
+    json_t *answer = complete(verb, order, arena, error)
                          ? control_ask(order->control, json_incref(order->request), error)
                          : NULL;
     int status = answer ? EXIT_SUCCESS : -1;

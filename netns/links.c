@@ -121,16 +121,17 @@ static void set_up_end(struct netlink *netlink, const char *device, const struct
     mnl_attr_nest_end(request, families);
     netlink_commit(netlink, &ignored);
 
-add_address(netlink, index, address, LINK_RANGE.bits);
+    add_address(netlink, index, address, LINK_RANGE.bits);
     switch_link(netlink, "bring up the link", index, true);
 }
 
-/* It has no owner, so whoever is in the namespace may open it. */
-bool links_add_tap(struct error *error)
+bool links_add_tap(uid_t owner, struct error *error)
 {
     struct ifreq request = {.ifr_name = LINK_TAP, .ifr_flags = IFF_TAP | IFF_NO_PI};
     int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
-    bool made = fd >= 0 && ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETPERSIST, 1) == 0;
+    bool made = fd >= 0 && ioctl(fd, TUNSETIFF, &request) == 0 &&
+                ioctl(fd, TUNSETOWNER, (unsigned long)owner) == 0 &&
+                ioctl(fd, TUNSETPERSIST, 1) == 0;
     struct netlink netlink;
 
     system_close(&fd);
@@ -177,7 +178,8 @@ bool links_set_up_guest(struct error *error)
         return false;
     set_up_end(&netlink, LINK_GUEST_DEVICE, &LINK_GUEST);
     switch_link(&netlink, "bring up loopback", LOOPBACK_INDEX, true);
-    mnl_attr_put(add_default_route(&netlink, AF_INET, RT_SCOPE_UNIVERSE, RTN_UNICAST), RTA_GATEWAY, address_size(&LINK_GATEWAY), LINK_GATEWAY.bytes);
+    mnl_attr_put(add_default_route(&netlink, AF_INET, RT_SCOPE_UNIVERSE, RTN_UNICAST), RTA_GATEWAY,
+                 address_size(&LINK_GATEWAY), LINK_GATEWAY.bytes);
     return commit_and_close(&netlink, error);
 }
 

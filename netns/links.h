@@ -1,6 +1,8 @@
 /* Devices, addresses and routes in the caller's network namespace. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -11,7 +13,7 @@
 bool links_route_inward(bool *has_ipv6, struct error *error);
 
 /* Each makes a link with our end at LINK_GATEWAY. */
-bool links_add_tap(struct error *error);
+bool links_add_tap(uid_t owner, struct error *error);
 bool links_add_veth(int guest_namespace, struct error *error);
 /* In the guest's namespace: sets up the veth's other end. */
 bool links_set_up_guest(struct error *error);

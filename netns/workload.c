@@ -37,7 +37,7 @@ static void add_set(struct powers *powers, uint64_t set)
             continue;
         if (CAPABILITIES[i].number == CAP_NET_RAW)
             powers->is_raw = true;
-        else
+        else if (!powers->overriding || CAPABILITIES[i].number == CAP_NET_ADMIN)
             powers->overriding = CAPABILITIES[i].name;
     }
 }

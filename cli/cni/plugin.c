@@ -77,6 +77,18 @@ static void add_identity(struct call *call, json_t *request)
     member_set_text(labels, "container.id", call->container);
 }
 
+/* Takes over the request. `answer` may be NULL. */
+static enum code ask(struct call *call, json_t *request, json_t **answer)
+{
+    json_t *given = control_ask(call->control, request, &call->error);
+
+    if (answer)
+        *answer = given;
+    else
+        json_decref(given);
+    return given ? CODE_NONE : call->error.code ? CODE_TRY_LATER : CODE_REFUSED;
+}
+
 static enum code describe(struct call *call, json_t *request)
 {
     const json_t *api = json_object_get(call->settings, "api"),
@@ -92,8 +104,11 @@ static enum code describe(struct call *call, json_t *request)
         json_array_extend(member_list(request, "inbound"),
                           json_object_get(call->settings, "inbound"));
     if (api && call->pod.namespace && call->pod.name &&
-        !(pod = pod_fetch(api, &call->pod, &call->error)))
+        !(pod = pod_fetch(api, &call->pod, &call->error))) {
+        /* The credentials end with the DaemonSet's pod, and then that is the cause to name. */
+        ask(call, json_pack("{s:s}", "command", "list"), NULL);
         return CODE_TRY_LATER;
+    }
     if (pod)
         pod_describe(pod, with_ports, request);
     const char *asked = member_text(
@@ -102,18 +117,6 @@ static enum code describe(struct call *call, json_t *request)
         cni_choose_policy(call->settings, call->pod.namespace, asked, request, &call->error);
     json_decref(pod);
     return chosen ? CODE_NONE : CODE_REFUSED;
-}
-
-/* Takes over the request. `answer` may be NULL. */
-static enum code ask(struct call *call, json_t *request, json_t **answer)
-{
-    json_t *given = control_ask(call->control, request, &call->error);
-
-    if (answer)
-        *answer = given;
-    else
-        json_decref(given);
-    return given ? CODE_NONE : call->error.code ? CODE_TRY_LATER : CODE_REFUSED;
 }
 
 static enum code fence(struct call *call)

@@ -92,7 +92,7 @@ static bool fence(const struct oci_options *options, const json_t *state, struct
 static bool take_input(const struct oci_options *options, struct error *error)
 {
     json_t *input = members_read(STDIN_FILENO, "standard input", error);
-    bool is_config = json_object_get(input, "process") || json_object_get(input, "root");
+    bool is_config = json_object_get(input, "process") && !json_object_get(input, "id");
     bool done = input && (is_config ? oci_prepare_config(input, ".", options, error)
                                     : fence(options, input, error));
 

@@ -107,7 +107,11 @@ static bool create(const struct call *call)
 
     if (link && strcmp(link, "tap") != 0 && strcmp(link, "veth") != 0)
         return error_set(call->error, "the link is tap or veth, not \"%s\"", link);
+    if (json_object_get(call->request, "uid") &&
+        (!span_is(span_of(link), "tap") || member_number(call->request, "uid") >= UINT32_MAX))
+        return error_set(call->error, "only a tap link has a user, whose id is below 4294967295");
     json_t *description = begin_description(call, link ? link : "created");
+    member_copy(description, call->request, "uid");
     if (!description || !site_make(description, call->error)) {
         json_decref(description);
         return false;
@@ -335,7 +339,7 @@ static const struct {
     bool (*function)(const struct call *call);
     struct member members[12];
 } COMMANDS[] = {
-    {"create", create, {NEW, {"link", MEMBER_TEXT}}},
+    {"create", create, {NEW, {"link", MEMBER_TEXT}, {"uid", MEMBER_NUMBER}}},
     {"attach",
      attach,
      {NEW,

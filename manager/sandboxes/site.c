@@ -44,7 +44,7 @@ static bool add_link(const void *description, struct arena *arena, struct doors 
 {
     (void)arena, (void)doors;
     if (description_is(description, "tap"))
-        return links_add_tap(error);
+        return links_add_tap((uid_t)member_number(description, "uid"), error);
     int guest = namespace_open(member_text(description, "netns"), error);
     return guest >= 0 && links_add_veth(guest, error);
 }

@@ -38,8 +38,9 @@ static bool is_expansion(const struct sandbox *sandbox, const char *name,
 {
     struct span text = span_of(name);
 
-if (decision->answer == ANSWER_DENY || !sandbox->search.count || policy_names_host(sandbox->policy, name))
-return false;
+    if (decision->answer == ANSWER_DENY || !sandbox->search.count ||
+        policy_names_host(sandbox->policy, name))
+        return false;
     for (size_t i = 0; i < sandbox->search.count; i++) {
         struct host_pattern below = {HOST_BELOW, sandbox->search.items[i].data};
         if (host_pattern_matches(&below, name) &&

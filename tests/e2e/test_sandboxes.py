@@ -394,3 +394,15 @@ def test_a_guest_on_a_veth_may_do_as_it_likes_and_reaches_only_the_proxy(lab):
     assert socket.create_connection((network.PUBLIC, CANARY_PORT)).recv(99) == lab.canary.GREETING
     assert {(record["host"], record["protocol"]) for record in keeper.stop().find(event="packet")
             } == {(address, protocol) for address in targets for protocol in ("tcp", "udp")}
+
+
+@pytest.mark.parametrize("owner, user, opens", [
+    ([], "root", True), ([], "nobody", False), (["--user", "nobody"], "nobody", True)])
+def test_a_tap_is_for_its_user(lab, real_root, owner, user, opens):
+    keeper = lab.keeper()
+    keeper.create("vm", "--link", "tap", *owner)
+    network.shell(f"mknod -m 666 {lab.home}/tun c 10 200")
+    result = keeper.attempt("exec", "vm", "--user", user, "--", "/usr/bin/python3", "-c", """if 1:
+        import fcntl, struct
+        fcntl.ioctl(open("tun"), 0x400454ca, struct.pack("16sH22x", b"tap0", 0x1002))""")
+    assert (result.status == 0) == opens, result.err

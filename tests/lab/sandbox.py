@@ -1,5 +1,6 @@
 """A `postern run` that is kept running, so that a test can open sockets inside it."""
 import pathlib
+import re
 import socket
 import ssl
 import struct
@@ -11,8 +12,8 @@ from . import audit, dns, network, wire
 PATIENCE = 20
 
 
-def wait_for(condition, what="a condition"):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(condition, what="a condition", seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
@@ -34,7 +35,7 @@ def children_of(parent):
 
 
 def check_for_faults(errors):
-    assert "Sanitizer" not in errors and "runtime error" not in errors, errors
+    assert "Sanitizer" not in errors and not re.search(r":\d+: runtime error", errors), errors
 
 
 class Inside:

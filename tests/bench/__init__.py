@@ -1,0 +1,1 @@
+"""Measurements, which ./dev bench runs in a lab."""

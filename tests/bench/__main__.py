@@ -1,0 +1,22 @@
+import sys
+
+from lab.lab import Lab
+
+from . import sandboxes
+
+BENCHMARKS = {"sandboxes": sandboxes.measure}
+
+
+def main(names: list[str]) -> int:
+    if not set(names) <= set(BENCHMARKS):
+        print("The benchmarks are:", *BENCHMARKS, file=sys.stderr)
+        return 2
+    lab, missed = Lab(), 0
+    for name in names or BENCHMARKS:
+        print(f"== {name}")
+        missed += not BENCHMARKS[name](lab)
+        lab.reset()
+    return 1 if missed else 0
+
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,102 @@
+"""Makes the lab's host a machine on which runtimes seem installed, and builds images for them."""
+import os
+import pathlib
+import re
+import shutil
+import subprocess
+
+from . import network
+
+PROJECT = pathlib.Path(__file__).parents[2]
+
+
+def confine(root):
+    """Runtimes set things that hold for the whole machine. In here they cannot."""
+    # A user namespace may mount /proc only while one is to be seen whole, anywhere.
+    network.shell(f"mkdir {root}/proc; mount -t proc proc {root}/proc")
+    network.shell("for path in /proc/sys/kernel /proc/sys/vm /proc/sys/fs; do"
+                  "  mount --bind -o ro $path $path; done")
+    mounts = [line.split() for line in pathlib.Path("/proc/mounts").read_text().splitlines()]
+    network.shell("mount -t sysfs sysfs /sys; mount --bind -o ro /sys/module /sys/module;"
+                  "mount -t tmpfs groups /sys/fs/cgroup; mount -t tmpfs memory /dev/shm")
+    for _, path, kind, options, *_ in mounts:
+        if kind in ("cgroup", "cgroup2") and path.startswith("/sys/fs/cgroup"):
+            options = re.sub(r",release_agent=[^,]*", "", options)
+            network.shell(f"mkdir -p {path}; mount -t {kind} -o {options} groups {path}")
+    for path in ("/var/lib", "/var/log", "/var/cache", "/var/tmp", "/opt"):
+        network.shell(f"mkdir -p {root}/own{path}; mount --bind {root}/own{path} {path}")
+
+
+def install(root):
+    """Lays postern and the unpacked packages over /usr and /etc."""
+    trees = [root / "installed", PROJECT / "build/runtimes", PROJECT / "build/heavy"]
+    for name in ("usr", "etc"):
+        lower = ":".join(str(tree / name) for tree in [*trees, pathlib.Path("/")]
+                         if (tree / name).is_dir())
+        network.shell(f"mkdir {root}/{name}-changes {root}/{name}-work; mount -t overlay -o "
+                      f"lowerdir={lower},upperdir={root}/{name}-changes,"
+                      f"workdir={root}/{name}-work overlay /{name}")
+    for name in ("iptables", "ip6tables", "iptables-save", "iptables-restore"):
+        if not os.path.exists(f"/usr/sbin/{name}"):
+            network.shell(f"ln -sf xtables-nft-multi /usr/sbin/{name}")
+    for program in (PROJECT / "build/kubernetes/bin").glob("*"):
+        if program.name.startswith(("kube", "etcd", "docker-compose")):
+            network.shell(f"ln -sf {program} /usr/local/bin/")
+
+
+def prepare():
+    root = pathlib.Path(os.environ["POSTERN_LAB"])
+    install(root)
+    confine(root)
+    network.shell("mount --make-rshared /")
+
+
+def add_program(tree, path, at=None):
+    libraries = subprocess.run(["ldd", path], capture_output=True, text=True).stdout
+    for source, target in [(path, at or path), *((one, one) for one in
+                                                 re.findall(r"(/\S+) \(", libraries))]:
+        place = tree / target.lstrip("/")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, place)
+
+
+def make_tree(tree):
+    """A root file system with busybox and curl. Its own store trusts nothing."""
+    for name in ("bin", "etc/ssl/certs", "proc", "sys", "dev", "tmp", "run", "var", "usr/lib",
+                 "usr/lib64"):
+        (tree / name).mkdir(parents=True)
+    for link, target in (("lib", "usr/lib"), ("lib64", "usr/lib64"), ("var/run", "../run")):
+        (tree / link).symlink_to(target)
+    shutil.copy("/usr/bin/busybox", tree / "bin")
+    for name in subprocess.check_output(["/usr/bin/busybox", "--list"], text=True).split():
+        if name != "busybox":
+            (tree / "bin" / name).symlink_to("busybox")
+    add_program(tree, "/usr/bin/curl", "/bin/curl")
+    (tree / "etc/os-release").write_text("ID=lab\n")
+    (tree / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
+    for name in ("resolv.conf", "ssl/certs/ca-certificates.crt"):
+        (tree / "etc" / name).touch()
+    return tree
+
+
+def recipe(page, heading, kind="sh"):
+    """The code blocks of one kind under a heading of the manual."""
+    text = (PROJECT / "docs" / page).read_text()
+    section = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", text, re.M | re.S)[1]
+    return re.findall(rf"^```{kind}\n(.*?)^```", section, re.M | re.S)
+
+
+class Daemon:
+    def __init__(self, root, command, **options):
+        self.path = root / f"{command.split()[0]}.log"
+        with self.path.open("w") as log:
+            self.process = subprocess.Popen(
+                command.split(), stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                env={"PATH": network.PATH, "HOME": str(root)}, **options)
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(20)
+        except subprocess.TimeoutExpired:
+            self.process.kill()

@@ -1,0 +1,133 @@
+"""A Docker Engine of the lab's own."""
+import json
+import pathlib
+
+import pytest
+
+from lab import network, node, origins
+from lab.bridge import REACH
+from lab.lab import CANARY_PORT
+from lab.sandbox import wait_for
+
+pytestmark = pytest.mark.heavy
+
+GATEWAY, GATEWAY6 = "172.17.0.1", "fd17::1"
+IP, LINK = ["icmp", "tcp", "udp"], ["icmp", "packet", "tcp", "udp", "xdp"]
+WITH_PYTHON = f"--volume /usr:/usr:ro --volume {REACH}:/reach.py:ro"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def engine(whole_lab):
+    whole_lab.require("dockerd")
+    settings = json.loads(node.recipe("runtimes.md", "Docker", "json")[0])
+    pathlib.Path("/etc/docker").mkdir(exist_ok=True)
+    pathlib.Path("/etc/docker/daemon.json").write_text(
+        json.dumps({**settings, "ipv6": True, "fixed-cidr-v6": "fd17::/64"}))
+    pathlib.Path("/etc/postern").mkdir(exist_ok=True)
+    pathlib.Path("/etc/postern/build.yaml").write_text("allow: [build.test]")
+    daemon = node.Daemon(whole_lab.root, "dockerd")
+    wait_for(lambda: whole_lab.attempt("docker info").status == 0, "dockerd")
+    whole_lab.do(f"docker import {whole_lab.image} agent; docker network create own")
+    yield
+    daemon.stop()
+    network.shell("iptables -P FORWARD ACCEPT")
+
+
+@pytest.fixture(autouse=True)
+def tidy(lab):
+    yield
+    lab.do("docker ps -aq | xargs -r docker rm -f")
+
+
+def inspect(lab, name):
+    return json.loads(lab.do(f"docker inspect {name}"))[0]
+
+
+def reach(lab, name, *targets):
+    return json.loads(lab.do(f"docker exec {name} /usr/bin/python3 -I /reach.py "
+                             + " ".join(targets)))
+
+
+def test_the_recipes(lab, keeper):
+    lab.write("compose.yaml", node.recipe("runtimes.md", "Compose", "yaml")[0])
+    lab.follow("Docker")
+    lab.follow("A container that is running")
+    lab.require("docker-compose")
+    lab.write("lab.sh", 'docker() { shift; docker-compose "$@"; }')
+    lab.follow("Compose")
+
+
+@pytest.mark.parametrize("way", ["attach", "runtime"])
+def test_the_host_the_gateway_and_a_neighbour_are_reachable_before_and_not_after(lab, keeper, way):
+    lab.do(f"for name in box neighbour; do docker run -d --name $name {WITH_PYTHON} agent sleep 300;"
+           " done")
+    neighbour = inspect(lab, "neighbour")
+    with open(f"/proc/{neighbour['State']['Pid']}/ns/net") as namespace:
+        canary = origins.Canary(namespace, CANARY_PORT)
+    addresses = neighbour["NetworkSettings"]
+    before = {GATEWAY: LINK, addresses["IPAddress"]: LINK, GATEWAY6: IP,
+              addresses["GlobalIPv6Address"]: IP}
+    hosts = [network.HOST, network.HOST6]
+    wait_for(lambda: reach(lab, "box", *before) == before, "IPv6 to settle")
+    assert all(set(IP) <= set(ways) for ways in reach(lab, "box", *hosts).values())
+
+    if way == "attach":
+        keeper.sandbox("attach", "box", "--pid", inspect(lab, "box")["State"]["Pid"])
+    else:
+        lab.do(f"docker rm -f box; docker run -d --name box --runtime postern {WITH_PYTHON} agent "
+               "sleep 300")
+    for listener in (canary, lab.host_canary):
+        listener.reset()
+    assert not any(reach(lab, "box", *before, *hosts).values())
+    assert not any((canary.connections, canary.datagrams, lab.host_canary.connections,
+                    lab.host_canary.datagrams))
+    assert lab.do("docker exec box curl -ksS https://example.com/") == "hello from example.com\n"
+    canary.close()
+
+
+def test_dockers_resolver_carries_nothing_out(lab, keeper):
+    lab.do("docker run -d --name box --network own agent sleep 300")
+    ports = lab.do("docker exec box netstat -lnu | grep -o '127.0.0.11:[0-9]*'").split()
+
+    def ask(name):
+        for server in ("127.0.0.11", *ports):
+            lab.attempt(f"docker exec box timeout 2 nslookup -type=a {name} {server}")
+        return lab.dns.asked.count(name)
+
+    assert ask("before.test") == 2
+    keeper.sandbox("attach", "box", "--pid", inspect(lab, "box")["State"]["Pid"])
+    assert ask("after.test") == 0
+    keeper.await_record(event="dns", host="after.test", verdict="deny")
+    keeper.await_record(event="packet", host="127.0.0.11")
+
+
+@pytest.mark.parametrize("flags", ["", "--network none", "--network own", "--read-only --user 1000",
+                                   "--env HTTPS_PROXY=http://elsewhere:1 --cap-drop ALL"])
+def test_one_flag_fences_a_container(lab, keeper, flags):
+    assert lab.do(f"docker run --rm --runtime postern {flags} agent probe").split() == lab.FENCED
+    wait_for(lambda: not keeper.list())
+
+
+def test_a_second_runtime_has_a_policy_of_its_own(lab, keeper):
+    output = lab.do("docker run --rm --runtime postern-build agent "
+                    "sh -c 'curl -s http://build.test/ http://example.com/'")
+    assert output.startswith("hello from build.test\npostern refused")
+
+
+def test_exec_restart_and_a_container_that_joins(lab, keeper):
+    name = lab.do("docker run -d --name box --runtime postern agent sleep 300")[:12]
+    assert lab.do("docker exec box probe").split() == lab.FENCED
+    assert "CAP_NET_ADMIN" in "".join(lab.attempt("docker exec --privileged box true")[1:3])
+    assert "ermission" in lab.attempt("docker exec box ping -c1 127.0.0.1").err
+    lab.do("docker restart -t0 box")
+    joined = lab.do("docker run --rm --runtime postern --network container:box agent probe")
+    assert joined.split() == lab.FENCED and list(keeper.list()) == [name]
+
+
+@pytest.mark.parametrize("flags, error", [
+    ("", "is it running"), ("--network host", "host's network"), ("--privileged", "CAP_NET_ADMIN")])
+def test_a_container_that_cannot_be_fenced_does_not_start(lab, keeper, flags, error):
+    if not flags:
+        keeper.halt()
+    result = lab.attempt(f"docker run --rm --runtime postern {flags} agent echo started")
+    assert result.status != 0 and not result.out and error in result.err

@@ -1,0 +1,145 @@
+"""runc, crun, Podman, gVisor, bubblewrap and systemd-nspawn, each as the manual has it."""
+import json
+import pathlib
+
+import pytest
+
+from lab import network
+from lab.sandbox import wait_for
+
+RUNTIMES = pytest.mark.parametrize("runtime", ["runc", "crun"])
+
+
+def write_config(lab, change=lambda config: None, command="probe"):
+    lab.do("rm -f config.json; runc spec")
+    config = json.loads((lab.home / "config.json").read_text())
+    config["process"].update(terminal=False, args=["sh", "-c", command])
+    change(config)
+    lab.write("config.json", json.dumps(config))
+
+
+def add_hook(config, stage="createRuntime"):
+    config["hooks"] = {stage: [{"path": "/usr/local/bin/postern", "args": ["postern", "oci-hook"]}]}
+
+
+def share_hosts_network(config):
+    config["linux"]["namespaces"].remove({"type": "network"})
+
+
+def grant_net_admin(config):
+    config["process"]["capabilities"]["bounding"].append("CAP_NET_ADMIN")
+
+
+def test_the_recipes_for_runc_and_crun(lab, keeper):
+    write_config(lab, command="curl -sS https://example.com/")
+    lab.follow("runc and crun")
+
+
+@RUNTIMES
+def test_a_container_is_fenced_from_its_first_instruction_and_goes_at_its_end(lab, keeper, runtime):
+    write_config(lab, share_hosts_network)
+    assert lab.do(f"{runtime} run free 2>/dev/null").split()[-1] == "canary"
+    write_config(lab)
+    output = lab.do(f"postern oci-runtime --runtime {runtime} --label a=b -- run my+job")
+    assert output.split() == lab.FENCED
+    record = keeper.await_record(event="packet", host=network.PUBLIC)
+    assert (record["sandbox"], record["labels"]) == ("my_job", {"a": "b", "container.id": "my+job"})
+    keeper.await_record(event="close", detail="its workload has ended")
+
+
+@RUNTIMES
+@pytest.mark.parametrize("stage", ["createRuntime", "prestart"])
+def test_the_hook_alone_fences(lab, keeper, runtime, stage):
+    write_config(lab, lambda config: add_hook(config, stage), "curl -ksS https://example.com/")
+    assert lab.do(f"{runtime} run job") == "hello from example.com\n"
+    assert keeper.log().one(event="request")["sandbox"] == "job"
+
+
+@RUNTIMES
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("fault, error", [
+    (None, "is it running"), (share_hosts_network, "host's network"),
+    (grant_net_admin, "CAP_NET_ADMIN")])
+def test_a_container_that_cannot_be_fenced_does_not_start(lab, keeper, runtime, wrapped, fault,
+                                                          error):
+    def change(config):
+        (fault or (lambda _: keeper.halt()))(config)
+        if not wrapped:
+            add_hook(config)
+
+    write_config(lab, change, "echo started")
+    result = lab.attempt(f"postern oci-runtime --runtime {runtime} -- run job" if wrapped
+                         else f"{runtime} run job")
+    assert result.status != 0 and "started" not in result.out
+    assert error in result.err or (runtime, wrapped) == ("crun", False)  # it hides a hook's words
+
+
+@pytest.mark.parametrize("words", [
+    "--new-flag value run job", "run -b. job", "run --bund . job", "run -f config.json job"])
+def test_the_wrapper_refuses_a_command_line_that_it_cannot_follow(lab, keeper, words):
+    write_config(lab, command="echo started")
+    result = lab.attempt(f"postern oci-runtime --runtime crun -- {words}")
+    assert result.status == 1 and "cannot" in result.err and not result.out
+
+
+def test_preparing_twice_is_preparing_once(lab, keeper):
+    write_config(lab, lambda config: config["process"]["env"].append("ALL_PROXY=socks://x"))
+    once = lab.do("postern oci-hook --allow 'https://a.test/**' <config.json | tee once.json")
+    assert lab.do("postern oci-hook --allow 'https://a.test/**' <once.json") == once
+    assert "ALL_PROXY" not in once
+
+
+def test_a_container_joins_a_named_sandbox(lab, keeper):
+    keeper.create("box")
+    write_config(lab)
+    assert lab.do("postern oci-runtime --sandbox box -- run job").split() == lab.FENCED
+    assert {record["sandbox"] for record in keeper.log().find(event="request")} == {"box"}
+
+
+@pytest.fixture(scope="module")
+def podman(whole_lab):
+    whole_lab.require("podman")
+    pathlib.Path("/etc/containers/containers.conf").write_text(
+        '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
+        '[network]\ndefault_subnet = "10.96.0.0/24"\n'
+        '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n')
+    whole_lab.do(f"rm -f /etc/cni/net.d/*; podman import -q {whole_lab.image} localhost/agent")
+
+
+def test_the_recipes_for_podman(lab, keeper, podman):
+    lab.follow("Podman")
+
+
+def test_podman_on_its_bridge_is_fenced_by_the_hook_whatever_the_image_says(lab, keeper, podman):
+    hooked = "podman --hooks-dir /usr/local/share/postern/podman run --rm"
+    assert lab.do("podman run --rm agent probe 2>/dev/null").split()[-1] == "canary"
+    assert lab.do(f"{hooked} --env no_proxy='*' --user 1000 agent probe").split() == lab.FENCED
+    wait_for(lambda: not keeper.list())
+    keeper.create("box")
+    keeper.halt()
+    for words in (hooked, "podman run --rm $(postern sandbox env box --format podman)"):
+        result = lab.attempt(f"{words} agent echo started")
+        assert result.status != 0 and not result.out
+
+
+def test_the_recipe_for_bubblewrap(lab, keeper):
+    lab.follow("bubblewrap")
+
+
+def test_the_recipe_for_systemd_nspawn(lab, keeper):
+    lab.require("systemd-nspawn")
+    # The lab has no systemd to register with.
+    lab.write("lab.sh", 'systemd-nspawn() { command systemd-nspawn --register=no --keep-unit "$@"; }')
+    lab.follow("systemd-nspawn")
+    result = lab.do("systemd-nspawn -q $(postern sandbox env machine --format nspawn) -D rootfs "
+                    "sh -c 'probe | tail -n2; ip link set lo down || echo kept' 2>&1 | grep -x '[a-z0-9]*.'")
+    assert result.split() == [*lab.FENCED[2:], "kept"]
+
+
+def test_the_recipe_for_gvisor(lab, keeper):
+    lab.require("runsc")
+    write_config(lab, command="curl -sS https://example.com/")
+    lab.follow("gVisor")
+    write_config(lab)
+    output = lab.do("postern oci-runtime --sandbox job --runtime runsc -- --network=host run j2")
+    assert output.split() == lab.FENCED
