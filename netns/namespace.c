@@ -7,6 +7,7 @@
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -69,11 +70,10 @@ uint64_t namespace_own_cookie(void)
     return cookie;
 }
 
-static bool enter(int fd, struct error *error)
+static bool enter_as_owner(int fd, struct error *error)
 {
-    if (setns(fd, CLONE_NEWNET) == 0)
-        return true;
-    int owner = errno == EPERM ? ioctl(fd, NS_GET_USERNS) : -1;
+    int owner = ioctl(fd, NS_GET_USERNS);
+
     if (owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(fd, CLONE_NEWNET) == 0)
         return true;
     errno = errno == EINVAL ? EPERM : errno; /* the owner is our own user namespace */
@@ -87,17 +87,15 @@ static _Noreturn void visitor_main(int fd, struct visit visit, int channel)
     struct doors doors = {0};
     struct error error;
 
-    /* Closing the others leaves room for the doors, however many the parent holds. */
-    system_close_others((int[]){fd, channel}, 2);
-    if ((fd >= 0 && !enter(fd, &error)) || !visit.work(visit.job, &arena, &doors, &error) ||
+    if (!enter_as_owner(fd, &error) || !visit.work(visit.job, &arena, &doors, &error) ||
         !doors_send(&doors, channel, LAUNCH_DOOR, &error))
         launch_give_up(channel, &error);
     channel_tell(channel, LAUNCH_READY, 0);
     _exit(0);
 }
 
-bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doors *doors,
-                     struct error *error)
+static bool visit_by_child(int fd, struct visit visit, struct arena *arena, struct doors *doors,
+                           struct error *error)
 {
     int ends[2];
 
@@ -115,13 +113,48 @@ bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doo
     return done;
 }
 
-static bool make_and_mount(const void *path, struct arena *arena, struct doors *doors,
-                           struct error *error)
+/* Our own namespace, if we have the right to come back to it; or -1. */
+static int open_home(void)
 {
-    (void)arena, (void)doors;
-    return (unshare(CLONE_NEWNET) == 0 &&
-            mount("/proc/self/ns/net", path, NULL, MS_BIND, NULL) == 0) ||
-           error_system(error, "make the network namespace %s", (const char *)path);
+    int home = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+
+    if (home >= 0 && setns(home, CLONE_NEWNET) != 0)
+        system_close(&home);
+    return home;
+}
+
+/* To go on in a sandbox's namespace would be worse than to stop. */
+static void go_home(int home)
+{
+    if (setns(home, CLONE_NEWNET) != 0)
+        abort();
+    system_close(&home);
+}
+
+/* Root needs no child, whose cost would grow with the descriptors of every other sandbox. */
+bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doors *doors,
+                     struct error *error)
+{
+    int home = open_home();
+
+    if (home < 0)
+        return visit_by_child(fd, visit, arena, doors, error);
+    bool done = setns(fd, CLONE_NEWNET) == 0 ? visit.work(visit.job, arena, doors, error)
+                                             : error_system(error, "enter the network namespace");
+    go_home(home);
+    return done;
+}
+
+static bool make_and_mount(const char *path)
+{
+    int home = open_home();
+
+    if (home < 0)
+        return false;
+    bool made =
+        unshare(CLONE_NEWNET) == 0 && mount("/proc/self/ns/net", path, NULL, MS_BIND, NULL) == 0;
+    go_home(home);
+    return made;
 }
 
 /* As a shared mount, it passes later mounts and unmounts on to the copies in other namespaces. */
@@ -138,13 +171,12 @@ bool namespace_make(const char *directory, const char *name, struct error *error
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), "%s/%s", directory, name);
-    if (share_directory(directory) && mknod(path, S_IFREG, 0) == 0) {
-        bool made = namespace_visit(-1, (struct visit){make_and_mount, path}, NULL, NULL, error);
-        if (!made)
-            unlink(path);
-        return made;
-    }
+    bool has_place = share_directory(directory) && mknod(path, S_IFREG, 0) == 0;
+    if (has_place && make_and_mount(path))
+        return true;
     error_system(error, "make the network namespace %s", path);
+    if (has_place)
+        unlink(path);
     if (error->code == EEXIST)
         return error_append(error, "; choose another name, or attach to that one");
     return (error->code == EPERM || error->code == EACCES) &&

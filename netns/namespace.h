@@ -28,8 +28,8 @@ struct visit {
 };
 
 /*
- * Does the work in a child that has entered the namespace, and the user namespace that owns it if
- * we are not root. The doors that it adds come back to the caller, who owns them even on an error.
+ * Does the work inside the namespace: if we are not root, in a child that has also entered the user
+ * namespace that owns it. The caller, who has one thread, owns the doors added, even on an error.
  */
 bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doors *doors,
                      struct error *error);

@@ -49,25 +49,36 @@ static bool add_door(struct doors *doors, struct arena *arena, enum door_kind ki
     return fd >= 0;
 }
 
-bool network_raise_fence(const struct network_plan *plan, struct arena *arena, struct error *error)
+static bool raise_attached(const struct network_plan *plan, const char **devices,
+                           const struct machine *own, struct error *error)
 {
     struct fence fence = plan->fence;
-    struct machine own = {0};
 
-    if (fence.kind != FENCE_ATTACHED)
-        return fence_raise(&fence, error);
-    if (!(fence.devices = links_list(arena, error)) || !machine_read(&own, error))
-        return false;
-    fence.own = own.addresses;
-    fence.own_count = own.address_count;
+    fence.devices = devices;
+    fence.own = own->addresses;
+    fence.own_count = own->address_count;
     /* Once while the resets can still get out, and once for what was opened meanwhile. */
     if (plan->cuts_connections)
-        sever_connections(&own);
-    bool raised = (!plan->takes_links_down || links_take_down(fence.devices, error)) &&
-                  fence_raise(&fence, error);
-    if (raised && plan->cuts_connections)
-        sever_connections(&own);
+        sever_connections(own);
+    if (!fence_raise(&fence, error))
+        return false;
+    if (plan->cuts_connections)
+        sever_connections(own);
+    return !plan->takes_links_down || links_take_down(devices, error);
+}
+
+bool network_raise_fence(const struct network_plan *plan, struct error *error)
+{
+    struct arena arena = {0};
+    struct machine own = {0};
+
+    if (plan->fence.kind != FENCE_ATTACHED)
+        return fence_raise(&plan->fence, error);
+    const char **devices = links_list(&arena, error);
+    bool raised =
+        devices && machine_read(&own, error) && raise_attached(plan, devices, &own, error);
     machine_free(&own);
+    arena_free(&arena);
     return raised;
 }
 
@@ -87,5 +98,5 @@ bool network_build(const struct network_plan *plan, struct arena *arena, struct 
            add_door(doors, arena, DOOR_PACKETS, fence_open_reports(error)) &&
            (kind != FENCE_ATTACHED ||
             add_door(doors, arena, DOOR_CHANGES, machine_watch(true, error))) &&
-           network_raise_fence(plan, arena, error);
+           network_raise_fence(plan, error);
 }

@@ -18,4 +18,4 @@ struct network_plan {
 bool network_build(const struct network_plan *plan, struct arena *arena, struct doors *doors,
                    struct error *error);
 /* Only the fence: after the policy, or the namespace's devices, have changed. */
-bool network_raise_fence(const struct network_plan *plan, struct arena *arena, struct error *error);
+bool network_raise_fence(const struct network_plan *plan, struct error *error);

@@ -29,11 +29,10 @@ static const char *listening_path(const json_t *description, char path[PATH_MAX]
     return path;
 }
 
-static bool visit_path(const char *path, struct visit visit, struct arena *arena,
-                       struct doors *doors, struct error *error)
+static bool visit_path(const char *path, struct visit visit, struct error *error)
 {
     int fd = namespace_open(path, error);
-    bool done = fd >= 0 && namespace_visit(fd, visit, arena, doors, error);
+    bool done = fd >= 0 && namespace_visit(fd, visit, NULL, NULL, error);
 
     system_close(&fd);
     return done;
@@ -46,7 +45,9 @@ static bool add_link(const void *description, struct arena *arena, struct doors 
     if (description_is(description, "tap"))
         return links_add_tap((uid_t)member_number(description, "uid"), error);
     int guest = namespace_open(member_text(description, "netns"), error);
-    return guest >= 0 && links_add_veth(guest, error);
+    bool added = guest >= 0 && links_add_veth(guest, error);
+    system_close(&guest);
+    return added;
 }
 
 static bool set_up_guest(const void *job, struct arena *arena, struct doors *doors,
@@ -66,9 +67,9 @@ static bool make_link(const json_t *description, struct error *error)
         namespace_unmount(path); /* the name is ours, so this could only be left from a crash */
     return (!is_veth ||
             namespace_make(DEAD_END_DIRECTORY, member_text(description, "name"), error)) &&
-           visit_path(path, (struct visit){add_link, description}, NULL, NULL, error) &&
-           (!is_veth || visit_path(member_text(description, "netns"), (struct visit){set_up_guest},
-                                   NULL, NULL, error));
+           visit_path(path, (struct visit){add_link, description}, error) &&
+           (!is_veth ||
+            visit_path(member_text(description, "netns"), (struct visit){set_up_guest}, error));
 }
 
 bool site_make(json_t *description, struct error *error)
@@ -129,7 +130,7 @@ static bool work(const void *context, struct arena *arena, struct doors *doors, 
         error->code = ESTALE;
         return false;
     }
-    return job->is_fence_only ? network_raise_fence(&job->plan, arena, error)
+    return job->is_fence_only ? network_raise_fence(&job->plan, error)
                               : network_build(&job->plan, arena, doors, error);
 }
 
