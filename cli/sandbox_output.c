@@ -32,7 +32,7 @@ static void add_word(struct buffer *out, const char *before, const char *word)
 {
     buffer_format(out, "%s%s", buffer_length(out) ? " " : "", before);
     for (; word && *word; word++)
-        buffer_add_byte(out, *word >= ' ' && *word <= '~' ? *word : '?');
+        buffer_add(out, *word >= ' ' && *word <= '~' ? word : "?", 1);
 }
 
 static void describe_policy(const json_t *sandbox, struct buffer *out)

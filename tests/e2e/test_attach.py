@@ -208,7 +208,8 @@ def test_an_ordinary_user_can_fence_a_namespace_of_their_own(lab, real_root):
         mkfifo ready go
         unshare -Urn setpriv --bounding-set=-all sh -c \\
             'echo >ready; read _ <go; curl -sS -x 127.0.0.1:61080 http://a.test/' &
-        read _ <ready; postern sandbox attach box --pid $! --control control.sock; echo >go; wait""")
+        read _ <ready; postern sandbox attach box --pid $! --control control.sock
+        echo >go; wait""")
     assert (result.out, result.err) == ("hello from a.test\n", "")
 
 

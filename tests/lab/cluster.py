@@ -56,7 +56,8 @@ class Cluster:
             cp /usr/lib/cni/{{loopback,ptp,host-local}} /opt/cni/bin/
             openssl genrsa -out accounts.key 2048; echo lab,lab,1,system:masters >tokens.csv""")
         (self.root / "containerd.toml").write_text(CONTAINERD)
-        for path, value in ((self.root / "kubelet.json", KUBELET), (lab.root / ".kube/config", ACCESS),
+        for path, value in ((self.root / "kubelet.json", KUBELET),
+                            (lab.root / ".kube/config", ACCESS),
                             (pathlib.Path("/etc/cni/net.d/10-pods.conflist"), NETWORK)):
             path.write_text(json.dumps(value))
         for name, value in KERNEL_SETTINGS.items():
@@ -84,7 +85,8 @@ class Cluster:
                     "--kubelet-preferred-address-types=InternalIP")
         self.await_success("kubectl get --raw /readyz")
         for name, (archive, entry) in images.items():
-            self.lab.do(f"podman import -q --change 'ENTRYPOINT={json.dumps(entry, separators=',:')}' "
+            words = json.dumps(entry, separators=",:")
+            self.lab.do(f"podman import -q --change 'ENTRYPOINT={words}' "
                         f"--change ENV=PATH={network.PATH} {archive} docker.io/library/{name}; "
                         f"podman save -q {name} | ctr -a {SOCKET} -n k8s.io images import -")
         self.launch(f"kube-controller-manager {access} --leader-elect=false --secure-port=0 "

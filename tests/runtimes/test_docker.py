@@ -59,8 +59,8 @@ def test_the_recipes(lab, keeper):
 
 @pytest.mark.parametrize("way", ["attach", "runtime"])
 def test_the_host_the_gateway_and_a_neighbour_are_reachable_before_and_not_after(lab, keeper, way):
-    lab.do(f"for name in box neighbour; do docker run -d --name $name {WITH_PYTHON} agent sleep 300;"
-           " done")
+    lab.do(f"for name in box neighbour; do docker run -d --name $name {WITH_PYTHON} agent "
+           "sleep 300; done")
     neighbour = inspect(lab, "neighbour")
     with open(f"/proc/{neighbour['State']['Pid']}/ns/net") as namespace:
         canary = origins.Canary(namespace, CANARY_PORT)

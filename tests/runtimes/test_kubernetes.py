@@ -56,8 +56,8 @@ def inside(lab, namespace, name, script):
 
 
 def reached(lab, namespace, name):
-    output = inside(lab, namespace, name,
-                    f"curl -s http://example.com/; curl -ks https://pypi.org/simple/greeting/; {RAW}")
+    output = inside(lab, namespace, name, "curl -s http://example.com/; "
+                    f"curl -ks https://pypi.org/simple/greeting/; {RAW}")
     return re.findall(r"hello|greeting|canary|closed", output)
 
 

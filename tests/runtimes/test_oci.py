@@ -129,10 +129,12 @@ def test_the_recipe_for_bubblewrap(lab, keeper):
 def test_the_recipe_for_systemd_nspawn(lab, keeper):
     lab.require("systemd-nspawn")
     # The lab has no systemd to register with.
-    lab.write("lab.sh", 'systemd-nspawn() { command systemd-nspawn --register=no --keep-unit "$@"; }')
+    lab.write("lab.sh",
+              'systemd-nspawn() { command systemd-nspawn --register=no --keep-unit "$@"; }')
     lab.follow("systemd-nspawn")
     result = lab.do("systemd-nspawn -q $(postern sandbox env machine --format nspawn) -D rootfs "
-                    "sh -c 'probe | tail -n2; ip link set lo down || echo kept' 2>&1 | grep -x '[a-z0-9]*.'")
+                    "sh -c 'probe | tail -n2; ip link set lo down || echo kept' "
+                    "2>&1 | grep -x '[a-z0-9]*.'")
     assert result.split() == [*lab.FENCED[2:], "kept"]
 
 

@@ -31,7 +31,8 @@ def test_the_recipe(lab, keeper):
     recipe, inside = node.recipe("runtimes.md", "QEMU and Firecracker")
     lab.write("rootfs/init", INIT % inside)
     lab.do(f"""
-        cp {heavy}/boot/vmlinuz-* vmlinuz; cp state/share/ca-bundle.pem rootfs/; chmod +x rootfs/init
+        cp {heavy}/boot/vmlinuz-* vmlinuz; cp state/share/ca-bundle.pem rootfs/
+        chmod +x rootfs/init
         (cd {heavy}; find usr/lib/modules -name '*virtio*.ko*' -o -name '*failover.ko*' |
             xargs cp --parents -t $OLDPWD/rootfs)
         (cd rootfs; find . | busybox cpio -o -H newc) >initrd""")
