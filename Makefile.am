@@ -13,7 +13,7 @@ bin_PROGRAMS = postern
 postern_SOURCES = \
 	cli/ca.c cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c \
 	cli/reload.c cli/request.c cli/request.h cli/run.c cli/sandbox.c cli/sandbox_output.c \
-	cli/sandbox_output.h cli/serve.c \
+	cli/sandbox_output.h cli/serve.c cli/squid.c \
 	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
 	cli/cni/settings.c cli/cni/settings.h \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
@@ -29,12 +29,16 @@ libpostern_a_SOURCES = \
 	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
 	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
 	base/table.h \
-	rules/engine.c rules/engine.h rules/explain.c rules/explain.h rules/host.c rules/host.h \
-	rules/lint.c rules/lint.h rules/path.c rules/path.h rules/policy.c rules/policy.h \
+	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
+	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/path.c \
+	rules/path.h rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/sources.c \
 	rules/special.c rules/special.h rules/url.c rules/url.h \
+	rules/squid/acls.c rules/squid/config.h rules/squid/ignored.c rules/squid/load.c \
+	rules/squid/logs.c rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c \
+	rules/squid/refine.c \
 	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
-	rules/yaml/load.c rules/yaml/load.h rules/yaml/peers.c rules/yaml/presets.c \
-	rules/yaml/presets.h rules/yaml/settings.c \
+	rules/yaml/load.c rules/yaml/peers.c rules/yaml/presets.c rules/yaml/presets.h \
+	rules/yaml/settings.c \
 	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
 	audit/record.c audit/record.h audit/writer.c audit/writer.h \
 	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
@@ -54,6 +58,7 @@ libpostern_a_SOURCES = \
 	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
 	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
 	proxy/io/stream.h \
+	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/manners.c proxy/squid/manners.h \
 	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
 	proxy/tls/hello.c proxy/tls/hello.h \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
@@ -70,7 +75,8 @@ libpostern_a_SOURCES = \
 	manager/notices.c manager/notices.h manager/proxy_process.c manager/proxy_process.h \
 	manager/run.c manager/run.h manager/run_service.c manager/run_service.h manager/serve.c \
 	manager/serve.h manager/serve_service.c manager/serve_service.h manager/service.c \
-	manager/service.h manager/state.c manager/state.h manager/trust.c manager/trust.h \
+	manager/service.h manager/squid_files.c manager/squid_files.h manager/state.c manager/state.h \
+	manager/trust.c manager/trust.h \
 	manager/sandboxes/description.c manager/sandboxes/description.h manager/sandboxes/kit.c \
 	manager/sandboxes/kit.h manager/sandboxes/lodging.c manager/sandboxes/lodging.h \
 	manager/sandboxes/registry.c manager/sandboxes/registry.h manager/sandboxes/requests.c \
@@ -104,14 +110,15 @@ if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
 	tests/unit/audit.c tests/unit/base.c tests/unit/engine.c tests/unit/http.c tests/unit/main.c \
-	tests/unit/names.c tests/unit/unit.h tests/unit/wire.c
+	tests/unit/names.c tests/unit/regex.c tests/unit/unit.h tests/unit/wire.c
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests
 endif
 
 dist_doc_DATA = README.md \
-	docs/audit-log.md docs/control.md docs/development.md docs/kubernetes.md docs/policy.md \
-	docs/run.md docs/runtimes.md docs/sandboxes.md docs/security.md docs/serve.md
-EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/kubernetes \
+	docs/audit-log.md docs/control.md docs/development.md docs/dify.md docs/kubernetes.md \
+	docs/policy.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/security.md docs/serve.md \
+	docs/squid.md
+EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in

@@ -20,6 +20,10 @@ struct writer {
     STAILQ_HEAD(, batch) queue;
     int next_fd;
     bool next_is_torn, stopping;
+    struct aside {
+        int fd, next_fd;
+        bool switches;
+    } asides[WRITER_ASIDES];
 };
 
 /* NULL once the writer is stopping and the queue is empty. */
@@ -31,11 +35,23 @@ static struct batch *take_batch(struct writer *writer)
     if (writer->next_fd >= 0)
         chain_switch(writer->chain, writer->next_fd, writer->next_is_torn);
     system_close(&writer->next_fd);
+    for (struct aside *aside = writer->asides; aside < writer->asides + WRITER_ASIDES; aside++) {
+        if (!aside->switches)
+            continue;
+        system_close(&aside->fd);
+        *aside = (struct aside){aside->next_fd, -1};
+    }
     struct batch *batch = STAILQ_FIRST(&writer->queue);
     if (batch)
         STAILQ_REMOVE_HEAD(&writer->queue, link);
     pthread_mutex_unlock(&writer->lock);
     return batch;
+}
+
+static void write_aside(int fd, struct span lines)
+{
+    for (ssize_t count; lines.length && (count = write(fd, lines.data, lines.length)) > 0;)
+        lines = span_after(lines, (size_t)count);
 }
 
 static void *write_batches(void *context)
@@ -46,6 +62,9 @@ static void *write_batches(void *context)
     for (struct batch *batch; (batch = take_batch(writer));) {
         int done_fd = batch->done_fd;
         batch->written = chain_append(writer->chain, buffer_span(&batch->lines));
+        for (size_t i = 0; i < WRITER_ASIDES; i++)
+            if (buffer_length(&batch->asides[i]))
+                write_aside(writer->asides[i].fd, buffer_span(&batch->asides[i]));
         eventfd_write(done_fd, 1);
     }
     return NULL;
@@ -57,6 +76,8 @@ struct writer *writer_start(struct chain *chain, struct error *error)
 
     writer->chain = chain;
     writer->next_fd = -1;
+    for (size_t i = 0; i < WRITER_ASIDES; i++)
+        writer->asides[i] = (struct aside){-1, -1};
     STAILQ_INIT(&writer->queue);
     sem_init(&writer->running, 0, 0);
     pthread_mutex_init(&writer->lock, NULL);
@@ -86,6 +107,15 @@ void writer_switch(struct writer *writer, int fd, bool torn)
     system_close(&writer->next_fd);
     writer->next_fd = fd;
     writer->next_is_torn = torn;
+    pthread_mutex_unlock(&writer->lock);
+}
+
+void writer_switch_aside(struct writer *writer, size_t index, int fd)
+{
+    pthread_mutex_lock(&writer->lock);
+    system_close(&writer->asides[index].next_fd);
+    writer->asides[index].next_fd = fd;
+    writer->asides[index].switches = true;
     pthread_mutex_unlock(&writer->lock);
 }
 

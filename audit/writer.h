@@ -7,9 +7,15 @@
 #include "audit/chain.h"
 #include "base/error.h"
 
+/* Other files that get lines as they are. What cannot be written there at once is dropped. */
+enum {
+    WRITER_ASIDES = 8
+};
+
 /* It is the writer's from writer_submit() until `done_fd` is readable. */
 struct batch {
     struct buffer lines;
+    struct buffer asides[WRITER_ASIDES];
     int done_fd; /* an eventfd */
     atomic_bool written;
     STAILQ_ENTRY(batch) link;
@@ -20,5 +26,7 @@ struct writer *writer_start(struct chain *chain, struct error *error);
 void writer_submit(struct writer *writer, struct batch *batch);
 /* Takes over `fd`. The next batch goes there, and the chain runs on. */
 void writer_switch(struct writer *writer, int fd, bool torn);
+/* Takes over `fd`, which is -1 for none. */
+void writer_switch_aside(struct writer *writer, size_t index, int fd);
 /* Writes what was submitted, and frees the writer. */
 void writer_stop(struct writer *writer);

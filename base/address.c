@@ -173,3 +173,12 @@ int endpoint_listen(const struct endpoint *endpoint, int type)
         system_close(&fd);
     return fd;
 }
+
+bool address_can_use_ipv6(void)
+{
+    int fd = endpoint_listen(&(struct endpoint){address_loopback(AF_INET6)}, SOCK_DGRAM);
+    bool can = fd >= 0;
+
+    system_close(&fd);
+    return can;
+}

@@ -57,3 +57,5 @@ socklen_t endpoint_to_socket(const struct endpoint *endpoint, union socket_addre
 struct endpoint endpoint_from_socket(const struct sockaddr *socket);
 /* A bound, non-blocking socket, listening if `type` is SOCK_STREAM; or -1 and errno. */
 int endpoint_listen(const struct endpoint *endpoint, int type);
+/* In the caller's network namespace, whose loopback must be up. */
+bool address_can_use_ipv6(void);

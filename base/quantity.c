@@ -1,9 +1,5 @@
 #include "base/quantity.h"
 
-enum {
-    MAX_TIME = 7 * 24 * 3600 * 1000
-};
-
 struct unit {
     const char *name;
     uint64_t size;

@@ -3,6 +3,9 @@
 
 #include "base/span.h"
 
+enum {
+    MAX_TIME = 7 * 24 * 3600 * 1000
+};
 #define EXPECTED_TIME "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h"
 
 bool quantity_parse_time(struct span text, uint64_t *milliseconds);

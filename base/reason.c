@@ -9,6 +9,8 @@ static const char MALFORMED[] = "http_request_error";
 static const struct reason_info REASONS[REASON_COUNT] = {
     [REASON_NO_RULE] = {"no-rule", "no rule allows it", 403, DENIED},
     [REASON_DENY_RULE] = {"deny-rule", "a deny rule matches it", 403, DENIED},
+    [REASON_NO_ROUTE] = {"no-route", "it may not go direct, and no cache_peer may take it", 403,
+                         DENIED},
     [REASON_AMBIGUOUS_PATH] = {"ambiguous-path", "the origin could read the path as another one",
                                403, DENIED},
     [REASON_PRIVATE_ADDRESS] = {"private-address", "the address is not public", 403, PROHIBITED},

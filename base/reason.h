@@ -9,6 +9,7 @@ enum reason {
     /* Why something was refused. */
     REASON_NO_RULE,
     REASON_DENY_RULE,
+    REASON_NO_ROUTE,
     REASON_AMBIGUOUS_PATH,
     REASON_PRIVATE_ADDRESS,
     REASON_DENIED_ADDRESS,

@@ -34,7 +34,7 @@ static size_t distance(struct span a, struct span b)
     return row[b.length];
 }
 
-bool spelling_suggest(struct error *error, const char *word, const char *const *choices)
+const char *spelling_nearest(const char *word, const char *const *choices)
 {
     const char *nearest = NULL;
     size_t shortest = NEAR + 1;
@@ -46,6 +46,13 @@ bool spelling_suggest(struct error *error, const char *word, const char *const *
             nearest = choices[i];
         }
     }
+    return nearest;
+}
+
+bool spelling_suggest(struct error *error, const char *word, const char *const *choices)
+{
+    const char *nearest = spelling_nearest(word, choices);
+
     /* Of two choices, a guess may be the opposite of what was meant: "pull" is near "push". */
     if (nearest && choices[1] && choices[2])
         return error_append(error, "; did you mean \"%s\"?", nearest);

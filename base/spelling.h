@@ -8,3 +8,5 @@
  * `choices` ends with NULL. Returns false.
  */
 bool spelling_suggest(struct error *error, const char *word, const char *const *choices);
+/* NULL if none is near. */
+const char *spelling_nearest(const char *word, const char *const *choices);

@@ -6,19 +6,22 @@
 #include "cli/flags.h"
 #include "proxy/http/message.h"
 #include "proxy/sandbox.h"
+#include "rules/squid/config.h"
 
 enum {
     EXIT_DENIED = 1
 };
 
 static const char HELP[] =
-    "Usage: postern check [POLICY] [FLAGS] [URL...]\n\n"
+    "Usage: postern check [POLICY | --squid-conf FILE] [FLAGS] [URL...]\n\n"
     "Validates the policy, and prints its verdict on each URL. It sends no packet.\n\n"
     "%s\n"
     "FLAGS:\n"
     "  --method METHOD       the request's method (default: GET)\n"
     "  --address IP          what the name would resolve to (default: a public address)\n"
     "  --client NAME         judge by the policy of this one of the policy's clients\n"
+    "  --source IP           for squid.conf: the client's address (default: 127.0.0.1)\n"
+    "  --port PORT           for squid.conf: the http_port asked (default: the first)\n"
     "  --json                print a JSON object for each URL\n\n"
     "Exit status: 0 if the policy is valid and allows every URL; 1 if it denies one; 2 for a bad\n"
     "policy or bad usage.\n\n"
@@ -28,13 +31,19 @@ enum {
     METHOD,
     ADDRESS,
     CLIENT,
-    JSON
+    JSON,
+    SQUID_CONF,
+    SOURCE,
+    PORT
 };
 static const struct flag FLAGS[] = {
     [METHOD] = {"--method", FLAG_ONCE},
     [ADDRESS] = {"--address", FLAG_ONCE},
     [CLIENT] = {"--client", FLAG_ONCE},
     [JSON] = {"--json", FLAG_SWITCH},
+    [SQUID_CONF] = {"--squid-conf", FLAG_ONCE},
+    [SOURCE] = {"--source", FLAG_ONCE},
+    [PORT] = {"--port", FLAG_ONCE},
     {NULL},
 };
 
@@ -44,6 +53,7 @@ struct check {
     struct span method;
     struct address address;
     const char *client;
+    struct circumstances more;
     bool as_json;
     struct words urls;
 };
@@ -76,11 +86,31 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
     buffer_add_byte(line, '}');
 }
 
+/* A client reaches an https:// URL by CONNECT, and its request is seen only if that is bumped. */
+static struct decision decide_as_squid(const struct policy *policy, struct facts *facts)
+{
+    static const struct address some_public_address = {AF_INET, {192, 175, 48, 1}};
+    struct span method = facts->method;
+
+    if (!facts->address)
+        facts->address = &some_public_address;
+    if (facts->url->scheme == SCHEME_HTTPS) {
+        facts->method = (struct span){0};
+        facts->more.server_name = facts->url->host.address.family ? "" : facts->url->host.name;
+    }
+    struct decision decision = engine_decide(policy, facts);
+    if (decision.answer != ANSWER_NEED_REQUEST || !method.length)
+        return decision;
+    facts->method = method;
+    facts->more.server_name = NULL;
+    return engine_decide(policy, facts);
+}
+
 /* Prints the verdict. True if the URL passes. */
 static bool check_url(const struct check *check, struct span text)
 {
     struct url url = {0};
-    struct facts facts = {.url = &url, .machine = &check->machine};
+    struct facts facts = {.url = &url, .machine = &check->machine, .more = check->more};
     struct decision decision = {.reason = REASON_BAD_REQUEST, .detail = url_parse(text, &url)};
     struct explanation explanation = {0};
     struct buffer line = {0};
@@ -90,7 +120,10 @@ static bool check_url(const struct check *check, struct span text)
             facts.method = check->method;
         if (url.host.address.family || check->address.family)
             facts.address = url.host.address.family ? &url.host.address : &check->address;
-        decision = engine_decide(check->policy, &facts);
+        if (!url.path.length && check->policy->squid)
+            url.path = span_of("/");
+        decision = check->policy->squid ? decide_as_squid(check->policy, &facts)
+                                        : engine_decide(check->policy, &facts);
     }
     if (decision.reason)
         explain(&facts, &decision, &explanation);
@@ -100,7 +133,7 @@ static bool check_url(const struct check *check, struct span text)
     return decision.answer != ANSWER_DENY;
 }
 
-static bool take_flag(struct check *check, const struct flags *flags, int flag, struct error *error)
+static bool take_flag(struct check *check, struct flags *flags, int flag, struct error *error)
 {
     struct span value = span_of(flags->value);
 
@@ -115,6 +148,15 @@ static bool take_flag(struct check *check, const struct flags *flags, int flag, 
     case CLIENT:
         check->client = flags->value;
         return true;
+    case SQUID_CONF:
+        flags->policy.squid_file = flags->value;
+        return true;
+    case SOURCE:
+        return address_parse(value, &check->more.source) ||
+               error_set(error, "--source %s: expected an IPv4 or IPv6 address", flags->value);
+    case PORT:
+        return port_parse(value, &check->more.listener) ||
+               error_set(error, "--port %s: expected a number from 1 to 65535", flags->value);
     case JSON:
         check->as_json = true;
         return true;
@@ -137,6 +179,21 @@ static bool choose_client(struct check *check, struct error *error)
            error_set(error, "the policy has no client \"%s\"", check->client);
 }
 
+static bool fill_in_circumstances(struct check *check, struct error *error)
+{
+    const struct squid *squid = check->policy->squid;
+    struct circumstances *more = &check->more;
+
+    if (!squid)
+        return (!more->source.family && !more->listener) ||
+               error_set(error, "--source and --port are for --squid-conf; use --client");
+    if (!more->source.family)
+        more->source = address_loopback(AF_INET);
+    if (!more->listener && squid->port_count)
+        more->listener = squid->ports[0].endpoint.port;
+    return true;
+}
+
 static int check_with(struct flags *flags, struct check *check, struct error *error)
 {
     int status = EXIT_SUCCESS;
@@ -151,7 +208,7 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
     }
     flags->policy.skips_secrets = true;
     if (!(check->policy = flags_load_policy(flags, true, error)) || !choose_client(check, error) ||
-        !machine_read(&check->machine, error))
+        !fill_in_circumstances(check, error) || !machine_read(&check->machine, error))
         return EXIT_USAGE;
     size_t rules = check->policy->rule_count - check->policy->observe;
     if (!check->urls.count && !check->as_json)

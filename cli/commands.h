@@ -15,3 +15,4 @@ int command_sandbox(char **arguments);
 int command_oci_hook(char **arguments);
 int command_oci_runtime(char **arguments);
 int command_cni(char **arguments);
+int command_squid(char **arguments);

@@ -1,7 +1,7 @@
 /* Reads a command's flags. They are never abbreviated, so a new one cannot break a script. */
 #pragma once
 
-#include "rules/yaml/load.h"
+#include "rules/load.h"
 
 struct flag {
     const char *name;

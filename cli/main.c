@@ -24,6 +24,7 @@ static const struct {
     {"oci-runtime", command_oci_runtime, "stand in for runc, and fence every container"},
     {"oci-hook", command_oci_hook, "fence a container, as a hook of runc, crun or Podman"},
     {"cni", command_cni, "fence a pod, as a chained CNI plugin"},
+    {"squid", command_squid, "take Squid's command line; also through a link of that name"},
 };
 
 static void print_help(FILE *out)
@@ -67,6 +68,8 @@ static const char *implied_command(char **arguments)
 {
     if (strcmp(basename(arguments[0]), "postern-runtime") == 0)
         return "oci-runtime";
+    if (strcmp(basename(arguments[0]), "squid") == 0)
+        return "squid";
     return !arguments[1] && getenv("CNI_COMMAND") ? "cni" : NULL;
 }
 

@@ -84,6 +84,14 @@ static bool parse_publication(const char *value, struct publication *publication
     return check_inner_port(publication->inside, "--publish", error);
 }
 
+static bool is_host_port(const struct run_options *options, uint16_t port)
+{
+    for (size_t i = 0; i < options->host_port_count; i++)
+        if (options->host_ports[i] == port)
+            return true;
+    return false;
+}
+
 static bool add_host_port(struct run_options *options, const struct flags *flags,
                           struct error *error)
 {
@@ -91,7 +99,7 @@ static bool add_host_port(struct run_options *options, const struct flags *flags
 
     if (!port_parse(span_of(flags->value), &port))
         return error_set(error, "--host-port %s: expected a number from 1 to 65535", flags->value);
-    if (!ports_contain(&(struct ports){options->host_ports, options->host_port_count}, port))
+    if (!is_host_port(options, port))
         *ARENA_PUSH(flags->arena, options->host_ports, options->host_port_count) = port;
     return check_inner_port(port, "--host-port", error);
 }
@@ -133,12 +141,10 @@ static bool take_flag(struct run_options *options, const struct flags *flags, in
 
 static bool check_for_loops(const struct run_options *options, struct error *error)
 {
-    struct ports host_ports = {options->host_ports, options->host_port_count};
-
     for (size_t i = 0; i < options->publication_count; i++) {
         const struct publication *publication = &options->publications[i];
-        if (ports_contain(&host_ports, publication->inside) ||
-            ports_contain(&host_ports, publication->outside.port))
+        if (is_host_port(options, publication->inside) ||
+            is_host_port(options, publication->outside.port))
             return error_set(error, "--publish and --host-port name the same port, so one would "
                                     "lead back into the other");
     }

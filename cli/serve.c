@@ -1,23 +1,17 @@
 #include "manager/serve.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/commands.h"
 #include "cli/flags.h"
 
-enum {
-    DEFAULT_PORT = 3128,
-    MAX_WORKERS = 256
-};
-
 static const char HELP[] =
-    "Usage: postern serve [POLICY] [FLAGS]\n\n"
+    "Usage: postern serve [POLICY | --squid-conf FILE] [FLAGS]\n\n"
     "Runs a forward proxy that enforces the policy for whoever connects, and logs it all.\n\n"
     "%s\n"
     "FLAGS:\n"
-    "  --listen ADDR:PORT    may be repeated (default: 127.0.0.1:3128)\n"
+    "  --listen ADDR:PORT    may be repeated (default: http_port, or 127.0.0.1:3128)\n"
     "  --audit FILE          the log, or - for standard output (default: audit.jsonl in the "
     "state)\n"
     "  --state DIR           holds the CA (default: /var/lib/postern for root, else\n"
@@ -35,16 +29,14 @@ enum {
     STATE,
     CONTROL,
     METRICS,
-    WORKERS
+    WORKERS,
+    SQUID_CONF
 };
 static const struct flag FLAGS[] = {
-    [LISTEN] = {"--listen", FLAG_REPEATED},
-    [AUDIT] = {"--audit", FLAG_ONCE},
-    [STATE] = {"--state", FLAG_ONCE},
-    [CONTROL] = {"--control", FLAG_ONCE},
-    [METRICS] = {"--metrics", FLAG_ONCE},
-    [WORKERS] = {"--workers", FLAG_ONCE},
-    {NULL},
+    [LISTEN] = {"--listen", FLAG_REPEATED},     [AUDIT] = {"--audit", FLAG_ONCE},
+    [STATE] = {"--state", FLAG_ONCE},           [CONTROL] = {"--control", FLAG_ONCE},
+    [METRICS] = {"--metrics", FLAG_ONCE},       [WORKERS] = {"--workers", FLAG_ONCE},
+    [SQUID_CONF] = {"--squid-conf", FLAG_ONCE}, {NULL},
 };
 
 static bool parse_endpoint(const char *flag, const char *value, struct endpoint *endpoint,
@@ -62,7 +54,7 @@ static bool parse_endpoint(const char *flag, const char *value, struct endpoint 
     return true;
 }
 
-static bool take_flag(struct serve_options *options, const struct flags *flags, int flag,
+static bool take_flag(struct serve_options *options, struct flags *flags, int flag,
                       struct error *error)
 {
     uint64_t number = 0;
@@ -74,6 +66,9 @@ static bool take_flag(struct serve_options *options, const struct flags *flags, 
                               error);
     case METRICS:
         return parse_endpoint("--metrics", flags->value, &options->metrics, error);
+    case SQUID_CONF:
+        flags->policy.squid_file = flags->value;
+        return true;
     case AUDIT:
         options->audit = flags->value;
         return true;
@@ -84,7 +79,8 @@ static bool take_flag(struct serve_options *options, const struct flags *flags, 
         options->control = flags->value;
         return true;
     case WORKERS:
-        options->workers = span_to_number(span_of(flags->value), MAX_WORKERS, &number) ? number : 0;
+        options->workers =
+            span_to_number(span_of(flags->value), SERVE_MAX_WORKERS, &number) ? number : 0;
         return options->workers || error_set(error, "--workers takes a number from 1 to 256");
     case FLAGS_OPERAND:
         return error_set(error, "unexpected \"%s\"; a policy goes after --policy", flags->value);
@@ -93,20 +89,12 @@ static bool take_flag(struct serve_options *options, const struct flags *flags, 
     }
 }
 
-static size_t count_cores(void)
-{
-    cpu_set_t cores;
-    int count = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-
-    return count < MAX_WORKERS ? (size_t)count : MAX_WORKERS;
-}
-
 static int serve_with(struct flags *flags, struct error *error)
 {
     static const int statuses[] = {[SERVE_STOPPED] = EXIT_SUCCESS,
                                    [SERVE_FAILED] = EXIT_FAILURE,
                                    [SERVE_BAD_POLICY] = EXIT_USAGE};
-    struct serve_options options = {.workers = count_cores()};
+    struct serve_options options = {0};
 
     for (int flag; (flag = flags_next(flags, error)) != FLAGS_END;) {
         if (flag == FLAGS_HELP) {
@@ -116,9 +104,6 @@ static int serve_with(struct flags *flags, struct error *error)
         if (!take_flag(&options, flags, flag, error))
             return EXIT_USAGE;
     }
-    if (!options.listener_count)
-        *ARENA_PUSH(flags->arena, options.listeners, options.listener_count) =
-            (struct endpoint){address_loopback(AF_INET), DEFAULT_PORT};
     options.sources = flags->policy;
     return statuses[serve(&options, error)];
 }

@@ -1,5 +1,19 @@
 #include "manager/capture.h"
 
+static void add_ports(struct fence *fence, struct arena *arena, const struct address *address,
+                      struct port_range range, bool *is_named)
+{
+    for (unsigned port = range.first; port <= range.last; port++) {
+        if (address->family) {
+            *ARENA_PUSH(arena, fence->endpoints, fence->endpoint_count) =
+                (struct endpoint){*address, (uint16_t)port};
+        } else if (!is_named[port]) {
+            is_named[port] = true;
+            *ARENA_PUSH(arena, fence->ports, fence->port_count) = (uint16_t)port;
+        }
+    }
+}
+
 void capture_plan(const struct policy *policy, struct arena *arena, struct fence *fence)
 {
     bool *is_named = arena_new(arena, UINT16_MAX + 1);
@@ -12,14 +26,7 @@ void capture_plan(const struct policy *policy, struct arena *arena, struct fence
         if (rule->action != ACTION_ALLOW || address_is_loopback(address))
             continue;
         const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
-        for (const uint16_t *port = ports->items; port < ports->items + ports->count; port++) {
-            if (address->family) {
-                *ARENA_PUSH(arena, fence->endpoints, fence->endpoint_count) =
-                    (struct endpoint){*address, *port};
-            } else if (!is_named[*port]) {
-                is_named[*port] = true;
-                *ARENA_PUSH(arena, fence->ports, fence->port_count) = *port;
-            }
-        }
+        for (size_t j = 0; j < ports->count; j++)
+            add_ports(fence, arena, address, ports->items[j], is_named);
     }
 }

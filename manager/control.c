@@ -145,7 +145,7 @@ void control_answer(int listener, control_handler *handler, void *context)
     close(fd);
 }
 
-json_t *control_ask(const char *path, json_t *request, struct error *error)
+static int reach(const char *path, struct error *error)
 {
     char usual[CONTROL_MAX_PATH];
 
@@ -154,6 +154,28 @@ json_t *control_ask(const char *path, json_t *request, struct error *error)
     if (fd < 0) {
         error_system(error, "reach postern serve at %s", path);
         error_append(error, "; is it running, with the same --control?");
+    }
+    return fd;
+}
+
+pid_t control_find_server(struct error *error)
+{
+    struct ucred peer = {.pid = -1};
+    int fd = reach(NULL, error);
+
+    if (fd >= 0 &&
+        (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) != 0 ||
+         peer.pid < 1))
+        error_set(error, "the server is in another PID namespace");
+    system_close(&fd);
+    return peer.pid;
+}
+
+json_t *control_ask(const char *path, json_t *request, struct error *error)
+{
+    int fd = reach(path, error);
+
+    if (fd < 0) {
         json_decref(request);
         return NULL;
     }

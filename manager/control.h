@@ -25,3 +25,5 @@ void control_answer(int listener, control_handler *handler, void *context);
  */
 json_t *control_ask(const char *path, json_t *request, struct error *error);
 void control_print_warnings(const json_t *answer);
+/* The process at the default path, or -1. */
+pid_t control_find_server(struct error *error);

@@ -35,11 +35,15 @@ static bool furnish(const json_t *kit, struct launch_plan *plan, struct environm
 }
 
 /* The command's user namespaces do not own it, so the command can change nothing in there. */
-static bool join(const char *path, struct error *error)
+static bool join(const json_t *kit, struct error *error)
 {
+    const char *path = member_text(kit, "netns");
     int fd = namespace_open(path, error);
-    bool joined = fd >= 0 && (setns(fd, CLONE_NEWNET) == 0 ||
-                              error_system(error, "enter %s, which takes root", path));
+    bool joined =
+        fd >= 0 &&
+        ((int64_t)namespace_number(fd) == member_number(kit, "inode") ||
+         error_set(error, "%s is no longer the sandbox's namespace", path)) &&
+        (setns(fd, CLONE_NEWNET) == 0 || error_system(error, "enter %s, which takes root", path));
 
     system_close(&fd);
     return joined;
@@ -59,7 +63,7 @@ int exec_command(const json_t *kit, char **command, const char *user, struct err
                      span_is(span_of(device), LINK_GUEST_DEVICE) ? LINK_GATEWAY
                                                                  : address_loopback(AF_INET));
     if ((!user || account_find(user, &environment, &plan.account, error)) &&
-        furnish(kit, &plan, &environment, error) && join(member_text(kit, "netns"), error) &&
+        furnish(kit, &plan, &environment, error) && join(kit, error) &&
         (launch = launch_prepare(&plan, &arena, &none, error))) {
         launch_start(launch);
         launch_wait(launch, (struct pollfd){-1});

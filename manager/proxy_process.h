@@ -9,10 +9,11 @@
 /* The closed list of what the two say. To stop the proxy at once, we close our side. */
 enum proxy_message {
     PROXY_READY,
-    PROXY_FAILED,  /* to start or to reload; with the text */
-    PROXY_SAYS,    /* a line to print */
-    PROXY_RELOAD,  /* with a descriptor of the policy's snapshot; answered by READY or FAILED */
-    PROXY_NEW_LOG, /* with its descriptor; value: its last line is torn */
+    PROXY_FAILED,    /* to start or to reload; with the text */
+    PROXY_SAYS,      /* a line to print */
+    PROXY_RELOAD,    /* with a descriptor of the policy's snapshot; answered by READY or FAILED */
+    PROXY_NEW_LOG,   /* with its descriptor; value: its last line is torn */
+    PROXY_NEW_ASIDE, /* value: which access_log; with its descriptor, or none */
     PROXY_DRAIN,
 
     /* A named sandbox arrives as its ledger, its doors, and then its description. */
@@ -36,6 +37,7 @@ struct proxy_plan {
     struct commons *commons; /* with what is set before workers start, but the writer and budget */
     struct policy *policy;
     const struct log_file *log;
+    const int *asides;      /* WRITER_ASIDES descriptors, which may be -1; or NULL */
     const char *command;    /* for the `start` record; may be NULL */
     const int *descriptors; /* all others are closed */
     size_t descriptor_count;

@@ -108,10 +108,16 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
                               .meters = {PTHREAD_MUTEX_INITIALIZER}};
     int *descriptors = arena_new(&run->arena, run->doors.count * sizeof(int));
     struct run_job job = {&run->doors, run->options->is_quiet};
-    struct proxy_plan plan = {
-        &commons,    run->options->policy, &run->log,    run->options->command[0],
-        descriptors, run->doors.count,     .workers = 1, .work = run_service,
-        .job = &job};
+    struct proxy_plan plan = {&commons,
+                              run->options->policy,
+                              &run->log,
+                              NULL,
+                              run->options->command[0],
+                              descriptors,
+                              run->doors.count,
+                              .workers = 1,
+                              .work = run_service,
+                              .job = &job};
 
     for (size_t i = 0; i < run->doors.count; i++)
         descriptors[i] = run->doors.items[i].fd;

@@ -1,6 +1,7 @@
 #include "manager/serve.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,12 +15,17 @@
 #include "manager/control.h"
 #include "manager/sandboxes/requests.h"
 #include "manager/serve_service.h"
+#include "manager/squid_files.h"
 #include "manager/state.h"
 #include "manager/trust.h"
+#include "rules/squid/config.h"
 
 /* Milliseconds between looks at the log's path, and between starts of a proxy that keeps dying. */
 enum {
     TICK = 500
+};
+enum {
+    DEFAULT_PORT = 3128
 };
 
 struct server {
@@ -33,6 +39,7 @@ struct server {
     const char *state; /* absolute; NULL if there is none */
 
     const char *log_path;
+    struct access_logs access_logs;
     struct log_file log;
     struct endpoint *endpoints; /* the listeners', and then the metrics' */
     int *listeners;
@@ -79,7 +86,7 @@ static void warn_about(struct policy *policy, const struct serve_options *option
 {
     char text[ENDPOINT_TEXT];
 
-    for (size_t i = 0; !policy->guest_count && i < options->listener_count; i++)
+    for (size_t i = 0; !policy->guest_count && !policy->squid && i < options->listener_count; i++)
         if (!address_is_loopback(&options->listeners[i].address))
             policy_warn(policy, endpoint_format(&options->listeners[i], text),
                         "anyone who can reach this address may use the proxy; list who may under "
@@ -99,13 +106,17 @@ static bool can_enforce(const struct server *server, const struct policy *policy
 static bool open_state(struct server *server, struct error *error)
 {
     const struct serve_options *options = server->options;
+    const struct squid *squid = server->policy->squid;
     char directory[PATH_MAX];
     bool found = state_find(options->state, directory, &server->no_authority);
 
-    if (found) {
+    if (squid && squid->certificate.length &&
+        !(server->authority = authority_load(squid->certificate, squid->key, error)))
+        return error_append(error, " (in the tls-cert or tls-key of http_port)");
+    if (found && !server->authority)
         server->authority = state_authority(directory, &server->no_authority);
+    if (found)
         server->state = realpath(directory, arena_new(&server->arena, PATH_MAX));
-    }
     if (!found && !options->audit) {
         *error = server->no_authority;
         return false;
@@ -179,6 +190,7 @@ static bool start_proxy(struct server *server, struct error *error)
     struct proxy_plan plan = {&commons,
                               server->policy,
                               &server->log,
+                              server->access_logs.fds,
                               .descriptors = server->listeners,
                               .descriptor_count = server->listener_count,
                               .workers = options->workers,
@@ -186,6 +198,7 @@ static bool start_proxy(struct server *server, struct error *error)
                               .job = &job};
 
     server->last_start = system_now();
+    access_logs_follow(&server->access_logs, server->policy, &server->proxy);
     /* A proxy that died may have left a torn line. */
     return reopen_log(server, error) && proxy_start(&server->proxy, &plan, error);
 }
@@ -194,6 +207,7 @@ static void follow_rotation(struct server *server)
 {
     struct error error;
 
+    access_logs_follow(&server->access_logs, server->policy, &server->proxy);
     if (server->proxy.channel < 0 || log_is_in_place(&server->log))
         return;
     if (reopen_log(server, &error))
@@ -211,7 +225,8 @@ static bool replace_policy(struct server *server, struct error *error)
     sources.snapshot = &snapshot;
     struct policy *policy = policy_load(&sources, error);
     struct span files = buffer_span(&snapshot.files);
-    bool replaced = policy && can_enforce(server, policy, error) &&
+    bool replaced = policy && squid_check_reload(server->policy, policy, error) &&
+                    can_enforce(server, policy, error) &&
                     (server->proxy.channel < 0 ||
                      proxy_ask(&server->proxy, &(struct message){PROXY_RELOAD}, &files, error));
     buffer_free(&snapshot.files);
@@ -223,6 +238,7 @@ static bool replace_policy(struct server *server, struct error *error)
     }
     server->policy = policy;
     server->kit.is_written = false;
+    follow_rotation(server);
     warn_about(policy, server->options);
     say("reloaded the policy, whose digest is %s", policy->sha256);
     return true;
@@ -244,7 +260,11 @@ static bool take_command(void *context, json_t *request, json_t *answer, struct 
 
     follow_rotation(server);
     if (strcmp(member_text(request, "command"), "reload") != 0)
-        return requests_carry_out(&server->registry, &server->kit, request, answer, error);
+        return server->policy->squid
+                   ? error_set(
+                         error,
+                         "a server with a squid.conf only reloads; sandboxes need a YAML policy")
+                   : requests_carry_out(&server->registry, &server->kit, request, answer, error);
 
     json_t *warnings = member_list(answer, "warnings");
     if (!members_check(request, (struct member[]){{"command", MEMBER_TEXT}, {NULL}}, error) ||
@@ -342,7 +362,8 @@ static bool open_registry(struct server *server, struct error *error)
         (struct kit){&server->roots, server->authority, server->log_path, server->control_path};
     if (!registry_init(&server->registry, server->state, premises, error))
         return false;
-    registry_restore(&server->registry);
+    if (!server->policy->squid)
+        registry_restore(&server->registry);
     return true;
 }
 
@@ -367,24 +388,50 @@ static bool begin(struct server *server, struct error *error)
     for (size_t i = 0; i < server->options->listener_count; i++)
         say("listening on %s", endpoint_format(&server->endpoints[i], text));
     notify("READY=1");
+    if (server->options->ready)
+        channel_tell(server->options->ready, 0, 0);
     return true;
 }
 
-enum serve_result serve(const struct serve_options *options, struct error *error)
+static size_t count_cores(void)
 {
-    struct server server = {options,
+    cpu_set_t cores;
+    int count = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+
+    return count < SERVE_MAX_WORKERS ? (size_t)count : SERVE_MAX_WORKERS;
+}
+
+static void fill_in_defaults(struct serve_options *options, struct server *server)
+{
+    if (!options->workers)
+        options->workers = count_cores();
+    if (!options->listener_count)
+        options->listener_count =
+            squid_listeners(server->policy, &server->arena, &options->listeners);
+    if (!options->listener_count)
+        *ARENA_PUSH(&server->arena, options->listeners, options->listener_count) =
+            (struct endpoint){address_loopback(AF_INET), DEFAULT_PORT};
+}
+
+enum serve_result serve(const struct serve_options *given, struct error *error)
+{
+    struct serve_options options = *given;
+    struct server server = {&options,
                             .log = {-1, .directory = -1},
                             .control = -1,
                             .signals = -1,
                             .proxy = {.channel = -1},
                             .registry = {.premises.changes = -1, .lock = -1}};
 
-    if (!(server.policy = policy_load(&options->sources, error)))
+    if (!(server.policy = policy_load(&options.sources, error)))
         return SERVE_BAD_POLICY;
+    fill_in_defaults(&options, &server);
+    access_logs_init(&server.access_logs);
     bool served = begin(&server, error) && supervise(&server, error);
     close_listeners(&server);
     system_close(&server.signals);
     log_close(&server.log);
+    access_logs_close(&server.access_logs);
     authority_free(server.authority);
     roots_free(&server.roots);
     policy_release(server.policy);

@@ -4,15 +4,21 @@
  */
 #pragma once
 
-#include "rules/yaml/load.h"
+#include "rules/load.h"
 
+enum {
+    SERVE_MAX_WORKERS = 256
+};
+
+/* What is zero or NULL has its default. */
 struct serve_options {
     struct policy_sources sources;
     struct endpoint *listeners;
     size_t listener_count;
-    struct endpoint metrics;             /* the port is 0 for none */
-    const char *audit, *state, *control; /* NULL for the defaults */
+    struct endpoint metrics; /* the port is 0 for none */
+    const char *audit, *state, *control;
     size_t workers;
+    int ready; /* a channel that is told when it listens */
 };
 
 enum serve_result {

@@ -81,6 +81,9 @@ static void obey(struct foreman *foreman)
     } else if (message.kind == PROXY_NEW_LOG && fd >= 0) {
         writer_switch(service->commons->writer, fd, message.value);
         fd = -1;
+    } else if (message.kind == PROXY_NEW_ASIDE) {
+        writer_switch_aside(service->commons->writer, (size_t)message.value, fd);
+        fd = -1;
     } else if (message.kind == PROXY_DRAIN) {
         if (foreman->metrics)
             metrics_drain(foreman->metrics);

@@ -3,7 +3,7 @@
 
 #include "manager/service.h"
 #include "proxy/metrics.h"
-#include "rules/yaml/load.h"
+#include "rules/load.h"
 
 struct serve_job {
     const int *listeners;

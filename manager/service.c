@@ -19,12 +19,14 @@ enum {
 static bool isolate(const struct proxy_plan *plan, int channel, struct error *error)
 {
     size_t count = plan->descriptor_count;
-    int *keep = memory_new((count + 2) * sizeof(int));
+    int *keep = memory_new((count + 2 + WRITER_ASIDES) * sizeof(int));
 
     for (size_t i = 0; i < count; i++)
         keep[i] = plan->descriptors[i];
     keep[count++] = channel;
     keep[count++] = plan->log->fd;
+    for (size_t i = 0; plan->asides && i < WRITER_ASIDES; i++)
+        keep[count++] = plan->asides[i];
     /* Its own session keeps the terminal's signals away. All others stay blocked, as inherited. */
     bool done = prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 && setsid() >= 0 &&
                 system_close_others(keep, count) && system_silence(STDIN_FILENO) &&
@@ -76,8 +78,12 @@ static bool open_log(struct service *service, struct error *error)
         return error_system(error, "write the audit log %s", plan->log->path);
     }
     /* Capabilities belong to a thread, so they go before there is a second one. */
-    return privileges_drop(error) &&
-           (service->commons->writer = writer_start(&service->chain, error));
+    if (!privileges_drop(error) ||
+        !(service->commons->writer = writer_start(&service->chain, error)))
+        return false;
+    for (size_t i = 0; plan->asides && i < WRITER_ASIDES; i++)
+        writer_switch_aside(service->commons->writer, i, plan->asides[i]);
+    return true;
 }
 
 void service_main(const struct proxy_plan *plan, int channel)

@@ -13,6 +13,7 @@
 enum {
     PRIORITY_BEFORE_CONNTRACK = -300,
     PRIORITY_NAT = -190, /* before Docker's, so that its resolver never sees a query */
+    PRIORITY_MARK = -10,
     PRIORITY_FILTER = 0,
     DNS_PORT = 53,
     INBOUND_MARK = 0x706f7374,
@@ -35,7 +36,7 @@ static void add_rejection(struct nftables *nft, const struct range *only)
 {
     if (only)
         nft_if_destination(nft, only);
-    nft_then_log(nft, FENCE_LOG_GROUP);
+    nft_then_log(nft, FENCE_LOG_GROUP, NULL);
     if (only)
         nft_if_destination(nft, only);
     nft_if_protocol(nft, IPPROTO_TCP);
@@ -101,9 +102,7 @@ static void add_attached_exits(struct nftables *nft, const struct fence *fence)
     nft_then_accept(nft);
     if (!fence->inbound_count)
         return;
-    nft_if_connection_mark(nft, INBOUND_MARK);
-    nft_if_reply(nft, true);
-    nft_mark_packet(nft, INBOUND_MARK);
+    nft_if_packet_mark(nft, INBOUND_MARK);
     nft_then_accept(nft);
     for (size_t i = 0; i < 2; i++) {
         nft_if_icmp6(nft, NEIGHBOUR_DISCOVERY[i]);
@@ -131,10 +130,6 @@ static void add_barrier(struct nftables *nft, const struct fence *fence)
     add_rejection(nft, NULL);
 }
 
-/*
- * A connection is marked on its SYN. Without that, conntrack could pick up one that was opened
- * outward before the fence, and take it for inbound.
- */
 static void add_inbound(struct nftables *nft, const struct fence *fence)
 {
     begin_barrier(nft, "inbound", NF_INET_LOCAL_IN);
@@ -142,13 +137,7 @@ static void add_inbound(struct nftables *nft, const struct fence *fence)
     nft_then_accept(nft);
     if (!fence->inbound_count)
         return;
-    nft_if_syn(nft);
-    nft_if_in_set(nft, SET_INBOUND);
-    nft_if_reply(nft, false);
-    nft_mark_connection(nft, INBOUND_MARK);
-    nft_log(nft, FENCE_LOG_GROUP, REPORT_INBOUND);
-    nft_then_accept(nft);
-    nft_if_connection_mark(nft, INBOUND_MARK);
+    nft_if_packet_mark(nft, INBOUND_MARK);
     nft_then_accept(nft);
     for (size_t i = 0; i < 2; i++) {
         nft_if_icmp6(nft, NEIGHBOUR_DISCOVERY[i]);
@@ -159,7 +148,7 @@ static void add_inbound(struct nftables *nft, const struct fence *fence)
 /* Packet sockets skip the inet hooks. Only CAP_NET_RAW or CAP_NET_ADMIN could forge the mark. */
 static void add_egress(struct nftables *nft, const struct fence *fence)
 {
-    nft_table(nft, NFPROTO_NETDEV, true);
+    nft_table(nft, NFPROTO_NETDEV, TABLE_REPLACING);
     if (!fence->devices[0])
         return;
     nft_chain(nft, &(struct nft_chain){"egress", "filter", NF_NETDEV_EGRESS, PRIORITY_FILTER,
@@ -170,7 +159,7 @@ static void add_egress(struct nftables *nft, const struct fence *fence)
         nft_if_arp(nft);
         nft_then_accept(nft);
     }
-    nft_then_log(nft, FENCE_LOG_GROUP);
+    nft_then_log(nft, FENCE_LOG_GROUP, NULL);
 }
 
 /* Before routing, which would drop what is not for us without a word. */
@@ -197,7 +186,7 @@ static void add_chains(struct nftables *nft, const struct fence *fence)
 
     if (fence->kind == FENCE_ATTACHED)
         add_egress(nft, fence);
-    nft_table(nft, NFPROTO_INET, fence->may_exist);
+    nft_table(nft, NFPROTO_INET, fence->may_exist ? TABLE_REPLACING : TABLE_NEW);
     for (enum nft_set set = 0; set <= last; set++)
         nft_set(nft, set);
     add_untracking(nft);
@@ -219,8 +208,6 @@ static bool fill_sets(struct nftables *nft, const struct fence *fence, struct er
 {
     bool done = true;
 
-    for (size_t i = 0; done && i < fence->inbound_count; i++)
-        done = nft_element(nft, SET_INBOUND, &(struct endpoint){.port = fence->inbound[i]}, error);
     for (size_t i = 0; done && i < fence->own_count; i++)
         done = nft_element(nft, SET_OWN4, &(struct endpoint){fence->own[i]}, error);
     for (size_t i = 0; done && i < fence->port_count; i++)
@@ -245,26 +232,68 @@ bool fence_raise(const struct fence *fence, struct error *error)
     return raised;
 }
 
-int fence_open_reports(struct error *error)
+/*
+ * A connection is marked on its SYN. Without that, conntrack could pick up one that was opened
+ * outward before the fence, and take it for inbound. The barrier passes only packets that this
+ * table has marked, and the table ends with its socket: so the ports close whenever nobody is
+ * logging.
+ */
+static bool open_inbound(struct nftables *nft, const struct fence *fence, struct error *error)
+{
+    bool done = true;
+
+    nft_table(nft, NFPROTO_INET, TABLE_OWNED);
+    nft_set(nft, SET_PORTS);
+    nft_chain(nft,
+              &(struct nft_chain){"asked", "filter", NF_INET_LOCAL_IN, PRIORITY_MARK, NF_ACCEPT});
+    nft_if_from_loopback(nft);
+    nft_then_accept(nft);
+    nft_if_syn(nft);
+    nft_if_in_set(nft, SET_PORTS);
+    nft_if_reply(nft, false);
+    nft_mark_connection(nft, INBOUND_MARK);
+    nft_then_log(nft, FENCE_LOG_GROUP, REPORT_INBOUND);
+    nft_if_connection_mark(nft, INBOUND_MARK);
+    nft_mark_packet(nft, INBOUND_MARK);
+    nft_then_accept(nft);
+
+    nft_chain(nft, &(struct nft_chain){"answered", "filter", NF_INET_LOCAL_OUT, PRIORITY_MARK,
+                                       NF_ACCEPT});
+    nft_if_connection_mark(nft, INBOUND_MARK);
+    nft_if_reply(nft, true);
+    nft_mark_packet(nft, INBOUND_MARK);
+    nft_then_accept(nft);
+    for (size_t i = 0; done && i < fence->inbound_count; i++)
+        done = nft_element(nft, SET_PORTS, &(struct endpoint){.port = fence->inbound[i]}, error);
+    return done && nft_commit(nft, error);
+}
+
+static bool subscribe(struct netlink *netlink, struct error *error)
 {
     struct nfulnl_msg_config_cmd command = {NFULNL_CFG_CMD_BIND};
     struct nfulnl_msg_config_mode mode = {htonl(REPORTED_BYTES), NFULNL_COPY_PACKET};
-    struct netlink netlink;
-    int fd = -1;
-
-    if (!netlink_open(&netlink, NETLINK_NETFILTER, error))
-        return -1;
-    struct nlmsghdr *request = netlink_add(&netlink, "listen for rejected packets (nfnetlink_log)",
+    struct nlmsghdr *request = netlink_add(netlink, "listen for rejected packets (nfnetlink_log)",
                                            NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG, 0);
     nft_put_header(request, AF_UNSPEC, FENCE_LOG_GROUP);
     mnl_attr_put(request, NFULA_CFG_CMD, sizeof(command), &command);
     mnl_attr_put(request, NFULA_CFG_MODE, sizeof(mode), &mode);
     mnl_attr_put_u32(request, NFULA_CFG_QTHRESH, htonl(1)); /* or reports wait for a second */
-    setsockopt(netlink.fd, SOL_SOCKET, SO_RCVBUF, &(int){REPORT_QUEUE_BYTES}, sizeof(int));
-    if (netlink_commit(&netlink, error)) {
-        fd = netlink.fd;
-        netlink.fd = -1;
+    setsockopt(netlink->fd, SOL_SOCKET, SO_RCVBUF, &(int){REPORT_QUEUE_BYTES}, sizeof(int));
+    return netlink_commit(netlink, error);
+}
+
+int fence_open_reports(const struct fence *fence, struct error *error)
+{
+    struct nftables nft;
+    int fd = -1;
+
+    if (!nft_open(&nft, "postern_inbound", error))
+        return -1;
+    if ((!fence->inbound_count || open_inbound(&nft, fence, error)) &&
+        subscribe(&nft.netlink, error)) {
+        fd = nft.netlink.fd;
+        nft.netlink.fd = -1;
     }
-    netlink_close(&netlink);
+    nft_close(&nft);
     return fd;
 }

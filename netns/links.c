@@ -72,15 +72,6 @@ static void route_to_loopback(struct netlink *netlink, uint8_t family)
         mnl_attr_put(request, RTA_PREFSRC, address_size(&source), source.bytes);
 }
 
-static bool can_use_ipv6(void)
-{
-    int fd = endpoint_listen(&(struct endpoint){address_loopback(AF_INET6)}, SOCK_DGRAM);
-    bool can = fd >= 0;
-
-    system_close(&fd);
-    return can;
-}
-
 static bool commit_and_close(struct netlink *netlink, struct error *error)
 {
     bool done = !netlink->count || netlink_commit(netlink, error);
@@ -100,7 +91,7 @@ bool links_route_inward(bool *has_ipv6, struct error *error)
     add_address(&netlink, LOOPBACK_INDEX, &(struct address){AF_INET, {127, 0, 0, 2}}, 8);
     route_to_loopback(&netlink, AF_INET);
     bool done = netlink_commit(&netlink, error);
-    *has_ipv6 = done && can_use_ipv6();
+    *has_ipv6 = done && address_can_use_ipv6();
     if (*has_ipv6)
         route_to_loopback(&netlink, AF_INET6);
     return commit_and_close(&netlink, error) && done;

@@ -95,7 +95,7 @@ bool network_build(const struct network_plan *plan, struct arena *arena, struct 
            open_listeners(plan, address_loopback(AF_INET), arena, doors, error) &&
            (!ipv6 || open_listeners(plan, address_loopback(AF_INET6), arena, doors, error)) &&
            (kind != FENCE_LINKED || open_listeners(plan, LINK_GATEWAY, arena, doors, error)) &&
-           add_door(doors, arena, DOOR_PACKETS, fence_open_reports(error)) &&
+           add_door(doors, arena, DOOR_PACKETS, fence_open_reports(&plan->fence, error)) &&
            (kind != FENCE_ATTACHED ||
             add_door(doors, arena, DOOR_CHANGES, machine_watch(true, error))) &&
            network_raise_fence(plan, error);

@@ -35,7 +35,7 @@ static const struct {
     {"ports", 0, TYPE_PORT, 0, 2},
     {"endpoints4", AF_INET, TYPE_IPV4 << TYPE_BITS | TYPE_PORT, 4, 8},
     {"endpoints6", AF_INET6, TYPE_IPV6 << TYPE_BITS | TYPE_PORT, 16, 20},
-    {"inbound", 0, TYPE_PORT, 0, 2},
+
     {"own4", AF_INET, TYPE_IPV4, 4, 4},
     {"own6", AF_INET6, TYPE_IPV6, 16, 16},
 };
@@ -64,6 +64,9 @@ static struct nlmsghdr *create(struct nftables *nft, const char *step, uint16_t 
     uint16_t flags = type == NFT_MSG_DELTABLE  ? 0
                      : type == NFT_MSG_NEWRULE ? NLM_F_CREATE | NLM_F_APPEND
                                                : NLM_F_CREATE;
+
+    if (!nft->netlink.count)
+        mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
     struct nlmsghdr *request =
         netlink_add(&nft->netlink, step, NFNL_SUBSYS_NFTABLES << 8 | type, flags);
 
@@ -74,21 +77,20 @@ static struct nlmsghdr *create(struct nftables *nft, const char *step, uint16_t 
 bool nft_open(struct nftables *nft, const char *table, struct error *error)
 {
     *nft = (struct nftables){.table = table};
-    if (!netlink_open(&nft->netlink, NETLINK_NETFILTER, error))
-        return false;
-    mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
-    return true;
+    return netlink_open(&nft->netlink, NETLINK_NETFILTER, error);
 }
 
-void nft_table(struct nftables *nft, uint8_t family, bool may_exist)
+void nft_table(struct nftables *nft, uint8_t family, enum nft_life life)
 {
     struct nftnl_table *table = made(nftnl_table_alloc());
 
     nft->family = family;
     nftnl_table_set_str(table, NFTNL_TABLE_NAME, nft->table);
+    if (life == TABLE_OWNED)
+        nftnl_table_set_u32(table, NFTNL_TABLE_FLAGS, NFT_TABLE_F_OWNER);
     nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
                                     table);
-    if (may_exist) {
+    if (life == TABLE_REPLACING) {
         nftnl_table_nlmsg_build_payload(create(nft, "replace the nftables table", NFT_MSG_DELTABLE),
                                         table);
         nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
@@ -109,9 +111,7 @@ bool nft_commit(struct nftables *nft, struct error *error)
     }
     nft->element_count = 0;
     mark_batch(nft, NFNL_MSG_BATCH_END);
-    bool done = netlink_commit(&nft->netlink, error);
-    mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
-    return done;
+    return netlink_commit(&nft->netlink, error);
 }
 
 void nft_close(struct nftables *nft)
@@ -390,13 +390,14 @@ void nft_mark_packet(struct nftables *nft, uint32_t mark)
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_SREG, NFT_REG_1);
 }
 
-void nft_log(struct nftables *nft, uint16_t group, const char *prefix)
+void nft_then_log(struct nftables *nft, uint16_t group, const char *prefix)
 {
     struct nftnl_expr *log = add(nft, "log");
 
     nftnl_expr_set_u16(log, NFTNL_EXPR_LOG_GROUP, group);
     if (prefix)
         nftnl_expr_set_str(log, NFTNL_EXPR_LOG_PREFIX, prefix);
+    end_rule(nft, "add an nftables log rule");
 }
 
 void nft_then_accept(struct nftables *nft)
@@ -419,12 +420,6 @@ void nft_then_redirect(struct nftables *nft, uint16_t port)
     load_value(nft, &(uint16_t){htons(port)}, sizeof(port));
     nftnl_expr_set_u32(add(nft, "redir"), NFTNL_EXPR_REDIR_REG_PROTO_MIN, NFT_REG_1);
     end_rule(nft, "add an nftables redirect rule");
-}
-
-void nft_then_log(struct nftables *nft, uint16_t group)
-{
-    nft_log(nft, group, NULL);
-    end_rule(nft, "add an nftables log rule");
 }
 
 static void then_reject(struct nftables *nft, uint32_t type, uint8_t code)

@@ -14,7 +14,6 @@ enum nft_set {
     SET_PORTS,
     SET_ENDPOINTS4,
     SET_ENDPOINTS6,
-    SET_INBOUND,
     SET_OWN4,
     SET_OWN6,
     SET_COUNT
@@ -29,6 +28,12 @@ struct nftables {
     size_t element_count;
 };
 
+enum nft_life {
+    TABLE_NEW,
+    TABLE_REPLACING, /* an old one, if there is one, at the same instant */
+    TABLE_OWNED,     /* it goes when the socket is closed */
+};
+
 struct nft_chain {
     const char *name, *type;
     uint32_t hook;
@@ -37,14 +42,13 @@ struct nft_chain {
     const char **devices; /* in the netdev family; ends with NULL */
 };
 
-/* Begins a transaction. */
+/* Requests gather in a transaction, which the first of them begins. */
 bool nft_open(struct nftables *nft, const char *table, struct error *error);
-/* Ends the transaction, and begins another. */
+
 bool nft_commit(struct nftables *nft, struct error *error);
 void nft_close(struct nftables *nft);
 
-/* Makes the table in this family. With `may_exist`, it replaces an old one at the same instant. */
-void nft_table(struct nftables *nft, uint8_t family, bool may_exist);
+void nft_table(struct nftables *nft, uint8_t family, enum nft_life life);
 void nft_chain(struct nftables *nft, const struct nft_chain *plan);
 void nft_set(struct nftables *nft, enum nft_set set);
 /* Adds to the set, or to its twin. It commits when a message is full. */
@@ -67,13 +71,12 @@ void nft_if_packet_mark(struct nftables *nft, uint32_t mark);
 
 void nft_mark_connection(struct nftables *nft, uint32_t mark);
 void nft_mark_packet(struct nftables *nft, uint32_t mark);
-/* `prefix` may be NULL. */
-void nft_log(struct nftables *nft, uint16_t group, const char *prefix);
 
 void nft_then_accept(struct nftables *nft);
 void nft_then_untrack(struct nftables *nft);
 void nft_then_redirect(struct nftables *nft, uint16_t port);
-void nft_then_log(struct nftables *nft, uint16_t group);
+/* `prefix` may be NULL. */
+void nft_then_log(struct nftables *nft, uint16_t group, const char *prefix);
 void nft_then_reset(struct nftables *nft);
 void nft_then_prohibit(struct nftables *nft);
 

@@ -135,8 +135,9 @@ static bool has_own_files(pid_t pid)
            its.st_dev != ours.st_dev || its.st_ino != ours.st_ino;
 }
 
-/* Root regains its bounding set by exec, and an image can bring a setuid program to get there. */
-static uint64_t attainable_set(pid_t pid)
+/* Root regains its bounding set by exec, and an image can bring a setuid program to get there. In a
+ * user namespace of its own, any user may be root. */
+static uint64_t attainable_set(pid_t pid, bool has_own_users)
 {
     char path[PROC_PATH];
     struct buffer content = {0};
@@ -147,7 +148,7 @@ static uint64_t attainable_set(pid_t pid)
         struct span ids = span_of(field_text(status, "\nUid:"));
         bool is_root = span_contains(span_first(ids, span_find(ids, "\n")), "\t0\t");
         set = field(status, "\nCapPrm:");
-        if (field(status, "\nNoNewPrivs:") != 1 && (is_root || has_own_files(pid)))
+        if (field(status, "\nNoNewPrivs:") != 1 && (is_root || has_own_users || has_own_files(pid)))
             set |= field(status, "\nCapBnd:") | field(status, "\nCapInh:");
     }
     buffer_free(&content);
@@ -160,7 +161,9 @@ static uint64_t set_over(int namespace, pid_t pid)
     char path[PROC_PATH];
     uint64_t its = namespace_number_at(proc_path(pid, "ns/user", path));
     int users = ioctl(namespace, NS_GET_USERNS);
-    uint64_t set = users < 0 || namespace_number(users) == its ? attainable_set(pid) : 0;
+    uint64_t set = users < 0 || namespace_number(users) == its
+                       ? attainable_set(pid, its != namespace_number_at("/proc/self/ns/user"))
+                       : 0;
 
     while (users >= 0) {
         int parent = ioctl(users, NS_GET_PARENT);

@@ -34,6 +34,7 @@ struct client {
 
     /* Who it is, on a shared listener. */
     struct address source;
+    uint16_t source_port, listener;
     char login_sha256[SHA256_TEXT];
     struct waiting_room *room; /* NULL unless it is in one */
     TAILQ_ENTRY(client) seat;

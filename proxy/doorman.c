@@ -68,6 +68,8 @@ static void admit(const struct doorman *doorman, int fd, const struct endpoint *
 
     if (!client)
         return;
+    client->source_port = peer->port;
+    client->listener = doorman->door.port;
     if (doorman->door.kind == DOOR_PROXY)
         http_server_enter(client, NULL);
     else if (doorman->door.kind == DOOR_CAPTURE)
@@ -150,7 +152,11 @@ struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door)
 
 struct doorman *doorman_new_shared(struct worker *worker, struct lobby *lobby, int fd)
 {
-    return start((struct doorman){worker, .lobby = lobby, .door = {DOOR_PROXY, fd}});
+    union socket_address own = {0};
+
+    getsockname(fd, &own.any, &(socklen_t){sizeof(own)});
+    return start((struct doorman){worker, .lobby = lobby,
+                                  .door = {DOOR_PROXY, fd, endpoint_from_socket(&own.any).port}});
 }
 
 void doorman_free(struct doorman *doorman)

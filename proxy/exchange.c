@@ -1,6 +1,7 @@
 #include "proxy/exchange.h"
 
 #include "proxy/gate.h"
+#include "proxy/squid/manners.h"
 
 /*
  * An origin may close an idle connection just as a request sets out. One that cannot be sent again
@@ -27,6 +28,8 @@ static bool is_reusable(struct exchange *exchange)
 void exchange_clear(struct exchange *exchange)
 {
     if (is_reusable(exchange)) {
+        const struct parent *parent = exchange->request->parent;
+        exchange->connector.upstream.peer = parent ? parent->number : 0;
         pool_put(&exchange->request->sandbox->pool, &exchange->request->url,
                  exchange->connector.upstream);
         exchange->connector.upstream = (struct upstream){0};
@@ -72,10 +75,12 @@ static void try_pool(struct exchange *exchange)
 {
     struct request *request = exchange->request;
     bool repeatable = can_be_repeated(exchange->head);
-    struct pool_need need = {&request->url, request->lookup.addresses,
+    struct pool_need need = {&request->url,
+                             request->lookup.addresses,
                              request_is_forwarded(request) ? 0 : request->lookup.count,
                              repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY,
-                             exchange->needs_http1};
+                             exchange->needs_http1,
+                             request->parent ? request->parent->number : 0};
     struct upstream pooled = pool_take(&request->sandbox->pool, &need);
 
     exchange->state = CONNECTING;
@@ -190,6 +195,8 @@ enum part exchange_receive(struct exchange *exchange, struct span *data)
         return PART_FAILED;
     enum part part =
         exchange->state < AWAITING_HEAD ? PART_WAIT : exchange->dialect->receive(exchange, data);
+    if (part == PART_HEAD || part == PART_INTERIM)
+        manners_adapt_response(request, &exchange->response);
     if (part == PART_HEAD)
         return check_head(exchange);
     if (part == PART_DATA && !request_charge(request, LIMIT_DOWNLOAD, data->length))

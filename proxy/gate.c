@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "rules/squid/config.h"
+
 static struct decision decide_as(const struct request *request, enum scheme scheme,
                                  const struct address *address)
 {
@@ -36,8 +38,11 @@ static bool could_pass_otherwise(const struct request *request, const struct add
 /* Only for a name that a rule spells out: under "*", "db" would get round a denial of db.corp. */
 static bool uses_search_domains(const struct request *request)
 {
+    const struct squid *squid = request->sandbox->policy->squid;
+
     return !strchr(request->url.host.name, '.') &&
-           request->decision.rule->conditions[0].host.match == HOST_EXACT;
+           (squid ? squid->searches
+                  : request->decision.rule->conditions[0].host.match == HOST_EXACT);
 }
 
 static void begin_resolving(struct request *request)
@@ -64,17 +69,25 @@ static bool is_within_limits(struct request *request, bool counts)
     return request->stage != STAGE_FAILED;
 }
 
-static void choose_route(struct request *request)
+/* False if the request has failed. */
+static bool choose_route(struct request *request)
 {
-    const struct parent *parent = policy_parent_for(request->sandbox->policy, &request->url.host);
+    const struct parent *parent =
+        request->decision.parent ? request->decision.parent
+                                 : policy_parent_for(request->sandbox->policy, &request->url.host);
 
     if (!parent)
-        return;
+        return true;
     struct parent *copy = arena_new(&request->arena, sizeof(*copy));
-    *copy = (struct parent){parent->host, parent->port, .resolves = parent->resolves};
+    *copy = (struct parent){parent->host, parent->port, .resolves = parent->resolves,
+                            .number = parent->number, .is_origin = parent->is_origin};
     if (parent->authorization)
         copy->authorization = arena_format(&request->arena, "%s", parent->authorization);
     request->parent = copy;
+    if (request_is_forwarded(request) && parent->authorization &&
+        span_is_nocase(request->method, "TRACE"))
+        request_fail(request, REASON_BAD_REQUEST, 403, "TRACE could echo the parent's credentials");
+    return request->stage != STAGE_FAILED;
 }
 
 static void begin_lookup(struct request *request)
@@ -83,11 +96,9 @@ static void begin_lookup(struct request *request)
     const struct host *host = &request->url.host;
     struct record record = {.event = EVENT_DNS, .host = host->name, .protocol = "resolver"};
 
-    choose_route(request);
-    if (request_is_forwarded(request) && request->parent->authorization &&
-        span_is_nocase(request->method, "TRACE")) {
-        request_fail(request, REASON_BAD_REQUEST, 403, "TRACE could echo the parent's credentials");
-    } else if (host->address.family) {
+    if (!choose_route(request))
+        return;
+    if (host->address.family) {
         request->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
         begin_resolving(request);
     } else if (request->parent && request->parent->resolves) {
@@ -119,6 +130,14 @@ static bool is_logged(struct request *request)
     return false;
 }
 
+/* Under squid.conf the addresses can decide the route. A cache_peer is then asked by name. */
+static void follow_verdict(struct request *request)
+{
+    request->stage = STAGE_JUDGED;
+    if (request->decision.parent && choose_route(request))
+        request->lookup.count = 0;
+}
+
 /* Keeps only the addresses that pass. True if the rules need to see more. */
 static bool judge_addresses(struct request *request)
 {
@@ -134,7 +153,7 @@ static bool judge_addresses(struct request *request)
             return true;
         if (!i || (decision.answer == ANSWER_ALLOW && !count))
             verdict = decision;
-        if (decision.answer == ANSWER_ALLOW)
+        if (decision.answer == ANSWER_ALLOW && decision.parent == verdict.parent)
             passed[count++] = lookup->addresses[i];
     }
     for (size_t i = 0; !count && i < lookup->count; i++)
@@ -143,19 +162,33 @@ static bool judge_addresses(struct request *request)
     memcpy(lookup->addresses, passed, count * sizeof(passed[0]));
     lookup->count = count;
     request->decision = verdict;
-    request->stage = STAGE_JUDGED;
-    if (!count)
+    if (count)
+        follow_verdict(request);
+    else
         request_deny(request, &first);
     return false;
 }
 
-static void fail_lookup(struct request *request)
+/* To Squid, a name without an address is in no range. True if the rules need to see more. */
+static bool judge_without_address(struct request *request)
 {
-    request_log_allowed(request, false);
-    if (request->lookup.state == LOOKUP_DONE)
-        request_fail(request, REASON_DNS_ERROR, 0, request->lookup.problem);
-    else
-        request_time_out(request, TIMEOUT_DNS);
+    if (request->sandbox->policy->squid)
+        request->decision = decide(request, NULL);
+    if (request->decision.answer == ANSWER_NEED_REQUEST)
+        return true;
+    if (request->decision.answer == ANSWER_DENY) {
+        request_deny(request, NULL);
+    } else if (request->decision.parent) {
+        lookup_cancel(&request->lookup);
+        follow_verdict(request);
+    } else {
+        request_log_allowed(request, false);
+        if (request->lookup.state == LOOKUP_DONE)
+            request_fail(request, REASON_DNS_ERROR, 0, request->lookup.problem);
+        else
+            request_time_out(request, TIMEOUT_DNS);
+    }
+    return false;
 }
 
 enum gate gate_judge(struct request *request)
@@ -179,12 +212,14 @@ enum gate gate_judge(struct request *request)
         begin_resolving(request);
     }
     if (request->stage == STAGE_RESOLVING) {
-        if (request->lookup.state != LOOKUP_DONE && !timer_expired(&request->timer))
+        if (request->lookup.state != LOOKUP_DONE && !timer_expired(&request->timer) &&
+            !request->all_addresses)
             return GATE_WAIT;
         timer_stop(&request->timer);
-        if (!request->lookup.count)
-            fail_lookup(request);
-        else if (judge_addresses(request))
+        if (request->sandbox->policy->squid && !request->all_addresses)
+            request->all_addresses =
+                (void *)arena_copy(&request->arena, &request->lookup, sizeof(request->lookup));
+        if ((request->lookup.count ? judge_addresses : judge_without_address)(request))
             return GATE_INSPECT;
     }
     if (request->stage == STAGE_FAILED)
@@ -225,7 +260,8 @@ static bool is_still_allowed(struct request *request)
     size_t before = lookup->count;
 
     if (!before) /* they are the parent's business */
-        return decide(request, NULL).answer == ANSWER_NEED_ADDRESS;
+        return decide(request, NULL).answer ==
+               (request->sandbox->policy->squid ? ANSWER_ALLOW : ANSWER_NEED_ADDRESS);
     lookup->count = 0;
     for (size_t i = 0; i < before; i++)
         if (decide(request, &lookup->addresses[i]).answer == ANSWER_ALLOW)
@@ -241,6 +277,7 @@ void gate_reconsider(struct request *request)
     bool was_judged = request->stage >= STAGE_JUDGED;
 
     request->decision.rule = request->decision.nearest = NULL; /* they go with the old policy */
+    request->decision.parent = NULL;
     if (request->stage == STAGE_NEW || request->stage == STAGE_FAILED)
         return;
     if (!request->id && !request->client->is_revoked) {
@@ -250,6 +287,7 @@ void gate_reconsider(struct request *request)
         timer_stop(&request->timer);
         request->lookup.count = 0;
         request->parent = NULL;
+        request->all_addresses = NULL;
         request->stage = STAGE_NEW;
     } else {
         if (was_judged && !request->client->is_revoked && is_still_allowed(request))

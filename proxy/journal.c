@@ -21,6 +21,8 @@ static void collect(void *context)
         task_wake(receipt->task);
     }
     buffer_free(&page->batch.lines);
+    for (size_t i = 0; i < WRITER_ASIDES; i++)
+        buffer_free(&page->batch.asides[i]);
     journal->writing = NULL;
 }
 
@@ -85,6 +87,15 @@ void journal_add_counts(struct journal *journal, struct flood *flood)
     buffer_free(&dropped);
 }
 
+void journal_add_aside(struct journal *journal, size_t index, struct span line)
+{
+    struct buffer *lines = &journal->filling->batch.asides[index];
+
+    if (buffer_length(lines) < JOURNAL_MAX_PENDING)
+        buffer_add_span(lines, line);
+    journal->has_asides = true;
+}
+
 void receipt_cancel(struct receipt *receipt)
 {
     if (receipt->state == RECEIPT_PENDING)
@@ -103,6 +114,7 @@ static void hand_over(struct journal *journal)
                                        .count = journal->dropped},
                       &page->batch.lines);
     journal->dropped = 0;
+    journal->has_asides = false;
     journal->writing = page;
     journal->filling = &journal->pages[page == journal->pages];
     writer_submit(journal->commons->writer, &page->batch);
@@ -110,7 +122,7 @@ static void hand_over(struct journal *journal)
 
 void journal_submit(struct journal *journal)
 {
-    if (!journal->writing && buffer_length(&journal->filling->batch.lines))
+    if (!journal->writing && (buffer_length(&journal->filling->batch.lines) || journal->has_asides))
         hand_over(journal);
 }
 

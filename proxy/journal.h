@@ -37,6 +37,7 @@ struct journal {
         LIST_HEAD(, receipt) receipts;
     } pages[2], *filling, *writing;
     uint64_t dropped;
+    bool has_asides; /* in the page that is filling */
 };
 
 bool journal_init(struct journal *journal, struct loop *loop, struct commons *commons,
@@ -49,6 +50,8 @@ void journal_add(struct journal *journal, const struct record *record);
 void journal_add_awaited(struct journal *journal, const struct record *record,
                          struct receipt *receipt, struct task *task);
 void journal_add_counts(struct journal *journal, struct flood *flood);
+/* For one of the writer's other files. */
+void journal_add_aside(struct journal *journal, size_t index, struct span line);
 void receipt_cancel(struct receipt *receipt);
 
 /* Called between turns of the loop. */

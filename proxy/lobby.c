@@ -66,7 +66,7 @@ struct lobby *lobby_new(struct worker *worker, struct policy *policy)
     lobby->worker = worker;
     TAILQ_INIT(&lobby->room.clients);
     lobby->policy = policy_hold(policy);
-    tls_context_extend_roots(&worker->tls, policy->extra_roots);
+    worker_follow(worker, policy);
     task_init(&lobby->task, &worker->loop, sweep, lobby);
     timer_init(&lobby->sweep, &lobby->task);
     timer_set(&lobby->sweep, SWEEP_INTERVAL);
@@ -236,7 +236,7 @@ void lobby_reload(struct lobby *lobby, struct policy *policy)
     struct tenant *tenant;
 
     lobby->policy = policy_hold(policy);
-    tls_context_extend_roots(&lobby->worker->tls, policy->extra_roots);
+    worker_follow(lobby->worker, policy);
     LIST_FOREACH (tenant, &lobby->tenants, link) {
         const struct guest *guest = policy_guest_named(policy, tenant->name);
         policy_release(tenant->sandbox->policy);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proxy/squid/access_log.h"
+
 struct request *request_new(struct client *client, enum event_kind event)
 {
     struct request *request = memory_new(sizeof(*request));
@@ -28,14 +30,25 @@ bool request_is_forwarded(const struct request *request)
     return request->parent && request->url.scheme == SCHEME_HTTP;
 }
 
+static bool read_field(const void *fields, const char *name, struct buffer *out)
+{
+    return fields_join(fields, name, out);
+}
+
 struct facts request_facts(const struct request *request, const struct address *address)
 {
+    const struct lookup *all = request->all_addresses;
+
     if (!address && request->url.host.address.family)
         address = &request->url.host.address;
     return (struct facts){.url = &request->url,
-                          .method = request->method,
+                          .method =
+                              request->event == EVENT_TUNNEL ? (struct span){0} : request->method,
                           .address = address,
-                          .machine = &request->sandbox->worker->machine};
+                          .machine = &request->sandbox->worker->machine,
+                          .more = {request->client->source, request->client->listener,
+                                   request->server_name, all != NULL, all ? all->addresses : NULL,
+                                   all ? all->count : 0, read_field, &request->fields}};
 }
 
 static struct record verdict_record(const struct request *request)
@@ -203,6 +216,8 @@ void request_free(struct request *request)
         request_log_allowed(request, false);
     if (request->id)
         log_end(request);
+    if (request->sandbox->policy->squid && (request->id || request->stage == STAGE_FAILED))
+        access_log_add(request);
     request_discard(request);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "proxy/client.h"
+#include "proxy/http/message.h"
 #include "proxy/upstream/resolver.h"
 
 enum stage {
@@ -41,6 +42,11 @@ struct request {
     unsigned other_schemes;  /* what a connection may yet turn out to carry instead */
     uint64_t declared_bytes; /* what it says it will upload */
     bool has_ech;
+
+    /* For a squid.conf's conditions and logs. All may be empty or NULL. */
+    struct fields fields;
+    const char *version, *server_name, *media_type;
+    const struct lookup *all_addresses; /* in the arena, once the name has been looked up */
 
     /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
     enum stage stage;

@@ -53,6 +53,12 @@ static enum step refuse(struct tunnel *tunnel, enum reason reason, const char *d
     return passage_refuse(tunnel->client, tunnel->request, manner);
 }
 
+/* Under squid.conf, a tunnel is looked into only for ssl_bump, whose lines alone judge the name. */
+static bool is_squids(const struct request *request)
+{
+    return request->sandbox->policy->squid;
+}
+
 static bool is_denied(const struct request *request, enum scheme scheme)
 {
     return gate_preview(request, scheme).answer == ANSWER_DENY;
@@ -123,6 +129,7 @@ static enum step refuse_raw(struct tunnel *tunnel, const char *detail)
     if (decision.reason != REASON_DENY_RULE)
         request->decision = (struct decision){.reason = REASON_NOT_HTTP,
                                               .detail = detail,
+                                              .is_squids = decision.is_squids,
                                               .has_request_rules = decision.has_request_rules};
     if (request->stage != STAGE_FAILED)
         request_deny(request, NULL);
@@ -137,7 +144,9 @@ static enum step take_hello(struct tunnel *tunnel)
     request->protocol = "tls";
     request->other_schemes = 0;
     request->has_ech = tunnel->hello.has_ech;
-    if (name->name[0] && !host_equal(name, &request->url.host))
+    if (is_squids(request))
+        request->server_name = arena_text(&request->arena, name->name);
+    else if (name->name[0] && !host_equal(name, &request->url.host))
         return refuse(tunnel, REASON_NAME_MISMATCH,
                       arena_format(&request->arena, "TLS asks for %s", name->name), MANNER_TLS);
     tunnel->state = JUDGING;
@@ -161,8 +170,9 @@ static enum step sniff(struct tunnel *tunnel)
         } else {
             enum parse_result result = parse_looks_like_request(bytes);
             if (result != PARSE_PARTIAL)
-                return result == PARSE_COMPLETE ? serve_http(tunnel, SCHEME_HTTP)
-                                                : refuse_raw(tunnel, NULL);
+                return result == PARSE_COMPLETE && !is_squids(tunnel->request)
+                           ? serve_http(tunnel, SCHEME_HTTP)
+                           : refuse_raw(tunnel, NULL);
         }
     }
     if (state == IO_WAIT)
@@ -199,12 +209,15 @@ static enum step judge(struct tunnel *tunnel)
     case GATE_CLOSED:
         return passage_refuse(tunnel->client, request, MANNER_TLS);
     case GATE_INSPECT:
+        /* Each request is then judged by this name, and sent there. */
+        if (tunnel->hello.name.name[0])
+            request->url.host = tunnel->hello.name;
         return begin_inspecting(tunnel);
     case GATE_OPEN:
         break;
     }
     /* Without a name, a shared server would answer for whichever site is its default. */
-    if (!tunnel->hello.name.name[0] && !request->url.host.address.family)
+    if (!tunnel->hello.name.name[0] && !request->url.host.address.family && !is_squids(request))
         return refuse(tunnel, REASON_NAME_MISMATCH, "TLS asks for no name", MANNER_TLS);
     return passage_enter(tunnel->client, take_request(tunnel), MANNER_TLS);
 }
@@ -263,7 +276,10 @@ enum step tunnel_enter_connect(struct client *client, struct request *request)
     request->event = EVENT_TUNNEL;
     request->method = (struct span){0};
     request->url.port_spelled = false;
-    arena_free(&request->arena);
+    if (!is_squids(request)) {
+        request->fields = (struct fields){0};
+        arena_free(&request->arena);
+    }
     return enter(client, request, MANNER_CONNECT);
 }
 

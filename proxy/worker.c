@@ -4,6 +4,7 @@
 
 #include "base/system.h"
 #include "proxy/upstream/resolver.h"
+#include "rules/squid/config.h"
 
 enum {
     ADDRESS_RETRY_DELAY = 100
@@ -47,6 +48,12 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     watch_init(&worker->address_watch, &worker->address_task, worker->address_changes, EV_READ);
     watch_arm(&worker->address_watch);
     return worker;
+}
+
+void worker_follow(struct worker *worker, const struct policy *policy)
+{
+    tls_context_extend_roots(&worker->tls, policy->extra_roots);
+    resolver_use_servers(worker->resolver, policy->squid ? policy->squid->name_servers : NULL);
 }
 
 void worker_turn(struct worker *worker)

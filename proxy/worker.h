@@ -5,6 +5,7 @@
 #include "proxy/io/relay.h"
 #include "proxy/journal.h"
 #include "proxy/tls/context.h"
+#include "rules/policy.h"
 
 struct worker {
     struct commons *commons; /* borrowed */
@@ -24,5 +25,7 @@ struct worker {
 /* NULL on an error. */
 struct worker *worker_new(struct commons *commons, struct error *error);
 void worker_turn(struct worker *worker);
+/* Takes the settings of a server's policy that hold for all of its sandboxes. */
+void worker_follow(struct worker *worker, const struct policy *policy);
 /* Its sandboxes must be gone. Returns once its records have been written. */
 void worker_free(struct worker *worker);

@@ -4,12 +4,7 @@
 
 #include "rules/path.h"
 #include "rules/special.h"
-
-enum truth {
-    NO,
-    YES,
-    UNKNOWN
-};
+#include "rules/squid/config.h"
 
 /* One call of engine_decide(). */
 struct inquiry {
@@ -25,6 +20,7 @@ struct inquiry {
     const char *path_hazard;
 
     enum barrier barrier; /* from the last test of an address */
+    struct acl_query query;
 };
 
 static enum barrier barrier_to(const struct inquiry *inquiry, const struct address *address,
@@ -136,6 +132,7 @@ static enum answer missing_fact(const struct facts *facts, enum condition_kind k
 {
     switch (kind) {
     case IF_HOST:
+    case IF_ACLS:
         break;
     case IF_PORT:
     case IF_SCHEME:
@@ -172,6 +169,8 @@ static bool holds(struct inquiry *inquiry, const struct rule *rule,
         return git_matches(inquiry, condition->git, loosely);
     case IF_ADDRESS_OPEN:
         return address_is_open(inquiry, rule, condition->allow_private);
+    case IF_ACLS:
+        break;
     }
     return false;
 }
@@ -193,12 +192,24 @@ static void note_miss(const struct inquiry *inquiry, struct decision *decision,
         decision->barrier = inquiry->barrier;
 }
 
+static enum truth test_acls(struct inquiry *inquiry, const struct rule *rule, enum answer *need)
+{
+    enum truth truth =
+        acl_test_line(rule->conditions[1].acls, &inquiry->query, rule->action == ACTION_DENY);
+
+    if (truth == UNKNOWN)
+        *need = ANSWER_NEED_ADDRESS;
+    return truth;
+}
+
 /* If the result is UNKNOWN, `*need` is raised to the fact that is missing. */
 static enum truth test_rule(struct inquiry *inquiry, const struct rule *rule,
                             struct decision *decision, enum answer *need)
 {
     enum answer missing = ANSWER_ALLOW;
 
+    if (rule->is_squids)
+        return test_acls(inquiry, rule, need);
     for (size_t i = 0; i < rule->condition_count; i++) {
         const struct condition *condition = &rule->conditions[i];
         enum answer fact = missing_fact(inquiry->facts, condition->kind);
@@ -292,13 +303,52 @@ static struct decision run_for_each_reading(struct inquiry *inquiry)
     return decision;
 }
 
+static bool leads_to_listener(const struct inquiry *inquiry)
+{
+    const struct facts *facts = inquiry->facts;
+
+    return facts->address &&
+           (machine_has_listener(facts->machine,
+                                 &(struct endpoint){*facts->address, facts->url->port}) ||
+            (inquiry->embedded.family &&
+             machine_has_listener(facts->machine,
+                                  &(struct endpoint){inquiry->embedded, facts->url->port})));
+}
+
+/* To Squid, a name is in a range if any of its addresses is. Each address must then pass by itself
+ * too. */
+static struct decision run_as_squid(struct inquiry *inquiry)
+{
+    const struct facts *facts = inquiry->facts;
+
+    inquiry->query = (struct acl_query){facts, .any_address = facts->more.address_count > 1};
+    struct decision decision = run_rules(inquiry);
+    if (decision.answer != ANSWER_DENY && inquiry->query.any_address) {
+        inquiry->query.any_address = false;
+        decision = run_rules(inquiry);
+    }
+    if (decision.answer == ANSWER_DENY)
+        return decision;
+    if (decision.answer == ANSWER_ALLOW)
+        squid_refine(inquiry->policy->squid, facts, &decision);
+    if (inquiry->query.has_read_path)
+        current_path(inquiry);
+    if (inquiry->path_hazard)
+        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = inquiry->path_hazard};
+    return decision.answer == ANSWER_ALLOW && !decision.parent && leads_to_listener(inquiry)
+               ? (struct decision){.reason = REASON_OWN_LISTENER}
+               : decision;
+}
+
 struct decision engine_decide(const struct policy *policy, const struct facts *facts)
 {
     struct inquiry inquiry = {.policy = policy, .facts = facts};
 
     if (facts->address)
         special_embedded(facts->address, &inquiry.embedded);
-    struct decision decision = run_for_each_reading(&inquiry);
+    struct decision decision =
+        policy->squid ? run_as_squid(&inquiry) : run_for_each_reading(&inquiry);
+    decision.is_squids = policy->squid;
     arena_free(&inquiry.arena);
 
     if (policy->inspect_all && decision.answer != ANSWER_DENY && !facts->method.length &&

@@ -1,16 +1,9 @@
 /* The decision. It is asked as facts arrive, and answers, or says which fact it still needs. */
 #pragma once
 
-#include "base/machine.h"
 #include "base/reason.h"
+#include "rules/facts.h"
 #include "rules/policy.h"
-
-struct facts {
-    const struct url *url;         /* for a look-up, the scheme and the port are 0 */
-    struct span method;            /* empty until the request, and so its path, has been read */
-    const struct address *address; /* NULL until the name has been resolved */
-    const struct machine *machine;
-};
 
 /* When several facts are missing, the later one here is asked for first. */
 enum answer {
@@ -34,11 +27,13 @@ enum barrier {
 
 struct decision {
     enum answer answer;
-    enum reason reason;      /* set for a denial, and for what only observe mode passes */
-    const struct rule *rule; /* the one that decided or may yet allow; NULL if none matched */
+    enum reason reason;          /* set for a denial, and for what only observe mode passes */
+    const struct rule *rule;     /* the one that decided or may yet allow; NULL if none matched */
+    const struct parent *parent; /* under squid.conf, the cache_peer that it goes to; or NULL */
 
     /* For explanations. */
     const char *detail;
+    bool is_squids;
     enum barrier barrier;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */
     enum condition_kind nearest_failed;

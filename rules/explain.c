@@ -156,12 +156,19 @@ static void elaborate(const struct facts *facts, const struct decision *decision
 
     switch (decision->reason) {
     case REASON_NO_RULE:
-        explain_no_rule(facts, decision, why, fix);
+        if (decision->is_squids)
+            buffer_add_text(fix, "add an \"http_access allow\" line for it");
+        else
+            explain_no_rule(facts, decision, why, fix);
+        break;
+    case REASON_NO_ROUTE:
+        buffer_add_text(fix, "change never_direct or cache_peer_access");
         break;
     case REASON_DENY_RULE:
         buffer_add_text(why, ", namely ");
         explain_rule(decision->rule, why);
-        buffer_add_text(fix, "remove or narrow that rule");
+        buffer_add_text(fix, decision->is_squids ? "put a line for it before that one"
+                                                 : "remove or narrow that rule");
         break;
     case REASON_PRIVATE_ADDRESS:
         explain_address(facts, decision, why, fix);
@@ -193,7 +200,10 @@ static void elaborate(const struct facts *facts, const struct decision *decision
         buffer_add_text(fix, "use the proxy as http://USER:PASSWORD@HOST:PORT");
         break;
     case REASON_NOT_HTTP:
-        add_raw_fix(fix, facts->url, decision);
+        if (decision->is_squids)
+            buffer_add_text(fix, "have ssl_bump splice it at step 1");
+        else
+            add_raw_fix(fix, facts->url, decision);
         break;
     default:
         break;

@@ -24,16 +24,17 @@ static void walk_wider(struct rule_walk *walk, const struct policy *policy, cons
     rule_walk_add_below(walk, host_of(rule)->name);
 }
 
-/* How many of `rule`'s ports `other` has too. A rule that names none has them all. */
-static size_t shared_ports(const struct rule *rule, const struct rule *other)
+/* Whether `other` has all, or else any, of `rule`'s ports. A rule that names none has them all. */
+static bool has_ports_of(const struct rule *other, const struct rule *rule, bool all)
 {
     const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
     const struct condition *others = rule_condition(other, IF_PORT);
-    size_t count = 0;
 
-    for (size_t i = 0; i < ports->count; i++)
-        count += !others || ports_contain(&others->ports, ports->items[i]);
-    return count;
+    for (size_t i = 0; others && i < ports->count; i++)
+        for (unsigned port = ports->items[i].first; port <= ports->items[i].last; port++)
+            if (ports_contain(&others->ports, (uint16_t)port) != all)
+                return !all;
+    return all || !others;
 }
 
 static bool is_raw(const struct rule *rule)
@@ -43,7 +44,7 @@ static bool is_raw(const struct rule *rule)
 
 static bool check_enforceable(const struct rule *raw, const struct rule *other, struct error *error)
 {
-    if (!is_raw(raw) || !rule_needs_request(other) || !shared_ports(raw, other))
+    if (!is_raw(raw) || !rule_needs_request(other) || !has_ports_of(other, raw, false))
         return true;
     return error_set(error,
                      "%s: a tcp:// rule lets anything through, so the paths or methods at %s "
@@ -55,8 +56,7 @@ static bool check_enforceable(const struct rule *raw, const struct rule *other, 
 static bool is_shadowed_by(const struct rule *rule, const struct rule *denial)
 {
     return rule->action == ACTION_ALLOW && denial->action == ACTION_DENY &&
-           !rule_needs_request(denial) &&
-           shared_ports(rule, denial) == rule_condition(rule, IF_PORT)->ports.count;
+           !rule_needs_request(denial) && has_ports_of(denial, rule, true);
 }
 
 /* Two host patterns overlap only if one covers the other, so this sees every pair that does. */

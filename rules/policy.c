@@ -6,6 +6,8 @@
 
 #include <openssl/crypto.h>
 
+#include "rules/squid/config.h"
+
 enum {
     SECOND = 1000,
     MINUTE = 60 * SECOND
@@ -124,6 +126,8 @@ static void free_with_owned(struct policy *policy)
 {
     for (struct policy *next; policy; policy = next) {
         next = policy->next_owned;
+        for (struct acl *acl = policy->squid ? policy->squid->acls : NULL; acl; acl = acl->next)
+            table_free(&acl->domains, NULL);
         table_free(&policy->by_name, NULL);
         table_free(&policy->by_suffix, NULL);
         arena_free(&policy->arena);
@@ -236,9 +240,26 @@ bool host_pattern_matches(const struct host_pattern *pattern, const char *name)
 bool ports_contain(const struct ports *ports, uint16_t port)
 {
     for (size_t i = 0; i < ports->count; i++)
-        if (ports->items[i] == port)
+        if (ports->items[i].first <= port && port <= ports->items[i].last)
             return true;
     return false;
+}
+
+void ports_add(struct ports *ports, struct arena *arena, uint16_t port)
+{
+    *ARENA_PUSH(arena, ports->items, ports->count) = (struct port_range){port, port};
+}
+
+bool port_range_parse(struct span text, bool takes_zero, struct port_range *range)
+{
+    struct span start;
+    uint64_t first = 0, last = 0;
+    bool is_range = span_cut(&text, '-', &start);
+    bool is_sound = span_to_number(start, UINT16_MAX, &first) &&
+                    span_to_number(is_range ? text : start, UINT16_MAX, &last);
+
+    *range = (struct port_range){(uint16_t)first, (uint16_t)last};
+    return is_sound && first <= last && (first || takes_zero);
 }
 
 static void add_lane(struct rule_walk *walk, const struct table *index, const char *key)

@@ -21,8 +21,12 @@ struct host_pattern {
     struct address address; /* the family is 0 for a name */
 };
 
+struct port_range {
+    uint16_t first, last;
+};
+
 struct ports {
-    uint16_t *items;
+    struct port_range *items;
     size_t count;
 };
 
@@ -50,6 +54,7 @@ enum condition_kind {
     IF_PATH,
     IF_GIT,
     IF_ADDRESS_OPEN, /* needs the address */
+    IF_ACLS,         /* from squid.conf, and needs what they need */
 };
 
 struct condition {
@@ -62,6 +67,7 @@ struct condition {
         struct words words; /* methods, or path patterns */
         enum git_access git;
         bool allow_private;
+        const struct acl_line *acls;
     };
 };
 
@@ -79,6 +85,7 @@ struct rule {
     const char *source; /* "policy.yaml:7", or the flag that made it */
     const char *place;  /* the same with a column, for messages */
     const char *text;   /* a short form of the rule; NULL if `source` says it all */
+    bool is_squids;
 };
 
 enum timeout {
@@ -114,6 +121,10 @@ struct parent {
     bool resolves;             /* names are left to it, and so are the checks on their addresses */
     struct host_pattern *direct;
     size_t direct_count;
+
+    /* For a cache_peer. */
+    unsigned number; /* from 1 */
+    bool is_origin;
 };
 
 /* One of `clients`. */
@@ -151,6 +162,7 @@ struct policy {
     struct guest *guests;
     size_t guest_count;
     struct words secret_variables, secret_files; /* where its credentials came from */
+    const struct squid *squid;                   /* NULL unless it is from squid.conf */
 
     struct words warnings;
     char sha256[SHA256_TEXT];
@@ -186,6 +198,9 @@ const struct condition *rule_condition(const struct rule *rule, enum condition_k
 bool rule_needs_request(const struct rule *rule);
 bool host_pattern_matches(const struct host_pattern *pattern, const char *name);
 bool ports_contain(const struct ports *ports, uint16_t port);
+void ports_add(struct ports *ports, struct arena *arena, uint16_t port);
+/* PORT or FIRST-LAST. */
+bool port_range_parse(struct span text, bool takes_zero, struct port_range *range);
 
 /* Goes through the rules that the index holds for a host, in the policy's order. */
 struct rule_walk {

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #include "base/system.h"
 #include "cli/cni/settings.h"
@@ -18,6 +19,7 @@
 #define OUR_LIST "00-0-postern.conflist"
 #define ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount"
 #define CREDENTIALS "/run/postern/kubernetes"
+#define READY "ready" /* in there, for the readiness probe */
 
 enum {
     INTERVAL = 1, /* seconds */
@@ -232,24 +234,39 @@ static bool follow_policies(struct installer *installer, const json_t *settings)
     return answer != NULL;
 }
 
+/* Bad settings leave the old ones in force. If there are none, they keep every pod from starting.
+ */
+static bool install_settings(struct installer *installer, json_t *settings,
+                             const struct error *fault)
+{
+    if (!add_api(installer, settings))
+        return false;
+    if (!fault)
+        return chain(installer, settings);
+    member_set_text(settings, "error", fault->text);
+    if (access(arena_format(&installer->arena, "%s/" OUR_LIST, installer->paths[TO]), F_OK) != 0)
+        chain(installer, settings);
+    installer->error = *fault;
+    return false;
+}
+
 /* A fault in one part must not hold up the others: least of all the credentials, which expire. */
 static bool do_round(struct installer *installer)
 {
-    json_t *settings = members_read_file(installer->paths[SETTINGS], &installer->error);
-    bool is_sound =
-        settings && (cni_check_settings(settings, &installer->error) ||
-                     error_append(&installer->error, " in %s", installer->paths[SETTINGS]));
-    struct error fault = installer->error;
+    struct error fault;
+    json_t *settings = members_read_file(installer->paths[SETTINGS], &fault);
+    bool is_sound = settings && (cni_check_settings(settings, &fault) ||
+                                 error_append(&fault, " (in %s)", installer->paths[SETTINGS]));
 
     if (!is_sound) {
         json_decref(settings);
         settings = json_object();
     }
-    bool is_chained = add_api(installer, settings) && is_sound && chain(installer, settings);
-    fault = is_sound ? installer->error : fault;
     bool is_followed = follow_policies(installer, settings);
+    bool is_chained = install_settings(installer, settings, is_sound ? NULL : &fault) &&
+                      put(installer, CREDENTIALS, READY, span_of(""), 0644);
     if (!is_chained)
-        installer->error = fault;
+        unlink(CREDENTIALS "/" READY);
     json_decref(settings);
     return is_chained && is_followed;
 }
@@ -263,6 +280,7 @@ static void keep_installed(struct installer *installer)
     sigaddset(&stop, SIGTERM);
     sigaddset(&stop, SIGINT);
     sigprocmask(SIG_BLOCK, &stop, NULL);
+    unlink(CREDENTIALS "/" READY);
     do {
         if (do_round(installer))
             error_set(&installer->error, "the plugin is installed");

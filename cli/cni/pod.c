@@ -26,8 +26,9 @@ static int dial(const struct url *url, struct error *error)
     int fd = -1;
 
     snprintf(port, sizeof(port), "%u", url->port);
-    if (getaddrinfo(url->host.name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
-error_set(error, "cannot resolve the API server's name %s", url->host.name);
+    if (getaddrinfo(url->host.name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) !=
+        0)
+        error_set(error, "cannot resolve the API server's name %s", url->host.name);
     for (const struct addrinfo *one = found; one && fd < 0; one = one->ai_next) {
         fd = socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));

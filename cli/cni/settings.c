@@ -20,6 +20,8 @@ bool cni_check_settings(json_t *settings, struct error *error)
 
     if (settings && !json_is_object(settings))
         return error_set(error, "\"settings\" must be an object");
+    if (member_text(settings, "error")) /* from the installer */
+        return error_set(error, "%s", member_text(settings, "error"));
     if (!members_check(settings, SETTINGS, error) || !members_check(api, API, error))
         return false;
     if (api && json_object_size(api) != 3)

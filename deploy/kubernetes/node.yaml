@@ -76,6 +76,9 @@ spec:
         - name: installer
           image: postern:0.1.0
           args: [cni, install]
+          readinessProbe:
+            exec: {command: [test, -f, /run/postern/kubernetes/ready]}
+            periodSeconds: 5
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

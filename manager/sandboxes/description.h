@@ -11,7 +11,7 @@
 #pragma once
 
 #include "base/members.h"
-#include "rules/yaml/load.h"
+#include "rules/load.h"
 
 enum {
     DESCRIPTION_VERSION = 1

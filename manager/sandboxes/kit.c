@@ -124,6 +124,7 @@ bool kit_describe(struct kit *kit, const char *state, const json_t *description,
 
     kit->is_written = kit->is_written || write_files(kit, directory, server, error);
     member_copy(answer, description, "netns");
+    member_copy(answer, description, "inode");
     member_copy(answer, description, "pool");
     add_variables(answer, &proxy, member_text(description, "hostname"), &arena);
     add_mounts(answer, directory, policy->inspects || server->extra_roots.length, &arena);

@@ -11,6 +11,7 @@
 
 #include "base/system.h"
 #include "manager/sandboxes/site.h"
+#include "netns/namespace.h"
 
 enum {
     ROUND_INTERVAL = 500,
@@ -114,10 +115,12 @@ static void try_serving(struct registry *registry, struct resident *resident)
 
     if (resident_serve(resident, "resumed", &error))
         return;
-    if (error.code == ESTALE)
+    if (error.code == ESTALE) {
+        site_disown(resident->description);
         registry_remove(registry, resident, DEPARTURE_ENDED);
-    else if (!was_closed)
+    } else if (!was_closed) {
         report_closed(resident, &error);
+    }
 }
 
 /* If its files have an error, it keeps what they had before. */
@@ -170,7 +173,7 @@ static void restore(struct registry *registry, struct span file_name, const json
     } else {
         /* After a reboot, the same numbers mean other namespaces. */
         if (!json_equal(json_object_get(description, "boot"), boot))
-            member_set_number(description, "inode", -1);
+            site_disown(description);
         struct resident *resident = if_there(registry, enrol(registry, description));
         if (resident && !reread(resident, NULL, &error))
             say("warning: %s", error.text);
@@ -201,6 +204,9 @@ bool registry_claim(struct registry *registry, struct error *error)
 
     if (registry->lock >= 0)
         return true;
+    if (!namespace_own_cookie())
+        return error_set(error,
+                         "named sandboxes need Linux 5.14, which tells namespaces apart for good");
     if (!directory)
         return error_set(error, "sandboxes need a state directory: %s",
                          registry->premises.no_authority->text);

@@ -104,6 +104,11 @@ void site_clear(const json_t *description)
         namespace_unmount(listening_path(description, path));
 }
 
+void site_disown(json_t *description)
+{
+    member_set_number(description, "inode", -1);
+}
+
 bool site_is_there(json_t *description)
 {
     char path[PATH_MAX];

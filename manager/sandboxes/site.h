@@ -8,6 +8,8 @@
 bool site_make(json_t *description, struct error *error);
 /* Lets go of those that site_make() made. */
 void site_clear(const json_t *description);
+/* What is at its path now is someone else's, even if it has the same number. */
+void site_disown(json_t *description);
 
 /* False once the workload has ended. If only its first process has, it goes by another from now on.
  */

@@ -71,6 +71,26 @@ size_t fields_find(const struct fields *fields, enum field_kind kind, struct spa
     return count;
 }
 
+bool fields_join(const struct fields *fields, const char *name, struct buffer *out)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < fields->count; i++)
+        if (span_is_nocase(fields->items[i].name, name))
+            buffer_format(out, "%s%.*s", count++ ? ", " : "", SPAN_ARGS(fields->items[i].value));
+    return count;
+}
+
+void fields_add(struct fields *fields, struct arena *arena, const char *name, const char *value)
+{
+    struct field *more = arena_new(arena, (fields->count + 1) * sizeof(*more));
+
+    if (fields->count)
+        memcpy(more, fields->items, fields->count * sizeof(*more));
+    more[fields->count++] = (struct field){FIELD_OTHER, span_of(name), span_of(value)};
+    fields->items = more;
+}
+
 /* Goes through the members of the lists in all fields of one kind. */
 struct members {
     const struct fields *fields;

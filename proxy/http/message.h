@@ -1,8 +1,8 @@
 /* The head of an HTTP message, as it has been checked and as it is passed on. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/memory.h"
-#include "base/span.h"
 
 /* The name in Via and Proxy-Status. */
 #define PROXY_NAME "postern"
@@ -60,6 +60,7 @@ struct head {
     uint64_t length;
     bool closes;    /* the sender uses the connection for nothing more */
     bool websocket; /* it asks for that upgrade, or grants it */
+    bool omits_via; /* as we pass it on */
 };
 
 /* What is wrong with a message, and the status that says so. All zero if nothing is. */
@@ -75,6 +76,10 @@ bool field_is_forwarded(const struct field *field);
 
 /* How many there are. `*last`, if not NULL, gets the last one's value. */
 size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last);
+/* Appends the values of all with this name, with commas between them. False if there are none. */
+bool fields_join(const struct fields *fields, const char *name, struct buffer *out);
+/* Both texts are borrowed. */
+void fields_add(struct fields *fields, struct arena *arena, const char *name, const char *value);
 /* Whether the comma-separated lists in such fields have this member. */
 bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member);
 /* Marks as hop-by-hop those of `fields` that the head's Connection names. */

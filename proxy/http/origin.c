@@ -11,8 +11,9 @@ static void send_head(struct exchange *exchange)
 {
     const struct request *request = exchange->request;
 
-    write_request_head(&stream_of(exchange)->out, exchange->head, &request->url,
-                       request_is_forwarded(request) ? request->parent : NULL);
+    write_request_head(
+        &stream_of(exchange)->out, exchange->head, &request->url,
+        request_is_forwarded(request) && !request->parent->is_origin ? request->parent : NULL);
 }
 
 static bool has_room(struct exchange *exchange)

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "proxy/http/write.h"
+#include "proxy/squid/manners.h"
 
 static bool accepts_json(const struct head *head)
 {
@@ -46,13 +47,6 @@ static void write_text(struct buffer *body, const struct request *request, const
         buffer_format(body, "fix: %s\n", explanation->fix);
 }
 
-static void add_field(struct request *request, struct head *response, const char *name,
-                      const char *value)
-{
-    *ARENA_PUSH(&request->arena, response->fields.items, response->fields.count) =
-        (struct field){FIELD_OTHER, span_of(name), span_of(value)};
-}
-
 static bool is_grpc(const struct head *head)
 {
     for (size_t i = 0; head && head->is_http2 && i < head->fields.count; i++)
@@ -74,15 +68,15 @@ static void answer_grpc(struct request *request, struct head *response)
         buffer_add_text(&message, more ? " " : "");
     }
     *response = (struct head){.status = 200};
-    add_field(request, response, "content-type", "application/grpc");
+    fields_add(&response->fields, &request->arena, "content-type", "application/grpc");
     /* PERMISSION_DENIED, RESOURCE_EXHAUSTED, UNAVAILABLE, INTERNAL */
-    add_field(request, response, "grpc-status",
-              status == 403   ? "7"
-              : status == 429 ? "8"
-              : status >= 500 ? "14"
-                              : "13");
-    add_field(request, response, "grpc-message",
-              arena_format(&request->arena, "%s", buffer_text(&message)));
+    fields_add(&response->fields, &request->arena, "grpc-status",
+               status == 403   ? "7"
+               : status == 429 ? "8"
+               : status >= 500 ? "14"
+                               : "13");
+    fields_add(&response->fields, &request->arena, "grpc-message",
+               arena_format(&request->arena, "%s", buffer_text(&message)));
     buffer_free(&message);
 }
 
@@ -112,16 +106,18 @@ void refusal_make(struct request *request, const struct head *head, struct head 
         head_may_have_body(response, request->method) ? FRAMING_LENGTH : FRAMING_NONE;
     *body = span_of(
         response->framing == FRAMING_NONE ? "" : arena_format(arena, "%s", buffer_text(&text)));
-    add_field(request, response, "Proxy-Status",
-              arena_format(arena, PROXY_NAME "; error=%s; details=\"%s\"", info->proxy_error,
-                           info->code));
-    add_field(request, response, "Cache-Control", "no-store");
-    add_field(request, response, "Content-Type",
-              json ? "application/problem+json" : "text/plain; charset=utf-8");
+    fields_add(&response->fields, &request->arena, "Proxy-Status",
+               arena_format(arena, PROXY_NAME "; error=%s; details=\"%s\"", info->proxy_error,
+                            info->code));
+    fields_add(&response->fields, &request->arena, "Cache-Control", "no-store");
+    fields_add(&response->fields, &request->arena, "Content-Type",
+               json ? "application/problem+json" : "text/plain; charset=utf-8");
     if (status == 407)
-        add_field(request, response, "Proxy-Authenticate", "Basic realm=\"" PROXY_NAME "\"");
+        fields_add(&response->fields, &request->arena, "Proxy-Authenticate",
+                   "Basic realm=\"" PROXY_NAME "\"");
     if (status == 429 || status == 503)
-        add_field(request, response, "Retry-After", "1");
+        fields_add(&response->fields, &request->arena, "Retry-After", "1");
+    manners_sign_refusal(request, response);
     if (is_grpc(head)) {
         answer_grpc(request, response);
         *body = span_of("");

@@ -89,7 +89,7 @@ static enum step refuse(struct server *server)
 static enum step begin_request(struct server *server, struct flaw flaw)
 {
     struct request *request = server->request;
-    const struct head *head = &server->head;
+    struct head *head = &server->head;
     struct client *client = server->client;
     bool connects = span_is(head->method, "CONNECT");
     enum reason stranger = client->sandbox->lobby && !tunnel_of(server)

@@ -1,6 +1,7 @@
 #include "proxy/http/target.h"
 
 #include "proxy/http/write.h"
+#include "proxy/squid/manners.h"
 
 /* Sandboxes may be nested, but not this deep. */
 enum {
@@ -27,16 +28,28 @@ static const char *read_absolute(const struct head *head, struct url *url)
     return NULL;
 }
 
-static const char *read_url(const struct head *head, const struct url *tunnel, struct url *url)
+static const char *read_url(struct request *request, const struct head *head,
+                            const struct url *tunnel)
 {
+    struct url *url = &request->url;
+    bool is_accelerated = !tunnel && manners_is_accelerated(request);
     bool relative = span_starts(head->target, "/") ||
                     (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
 
     if (span_is_nocase(head->method, "CONNECT"))
-        return tunnel || !span_is(head->method, "CONNECT") ? "CONNECT is not accepted here"
-                                                           : read_connect(head, url);
-    if (!relative)
-        return read_absolute(head, url);
+        return tunnel || is_accelerated || !span_is(head->method, "CONNECT")
+                   ? "CONNECT is not accepted here"
+                   : read_connect(head, url);
+    if (!relative) {
+        const char *problem = read_absolute(head, url);
+        return !problem && is_accelerated && url->scheme != SCHEME_HTTP
+                   ? "this port takes only http"
+                   : problem;
+    }
+    if (is_accelerated) {
+        const char *problem = manners_find_site(request, head, url);
+        return problem ? problem : url_parse_path(head->target, url);
+    }
     if (!tunnel)
         return "this is a proxy, so the target must be a whole URL";
     *url = *tunnel;
@@ -97,13 +110,15 @@ static bool is_looping(const struct head *head)
     return count >= MAX_POSTERNS_IN_VIA;
 }
 
-bool target_read(struct request *request, const struct head *head, struct flaw flaw,
+bool target_read(struct request *request, struct head *head, struct flaw flaw,
                  const struct url *tunnel)
 {
-    const char *problem = head->target.length ? read_url(head, tunnel, &request->url) : flaw.text;
+    const char *problem = head->target.length ? read_url(request, head, tunnel) : flaw.text;
     uint64_t forwards;
 
     request->method = head->method;
+    request->fields = head->fields;
+    request->version = head->is_http2 ? "2.0" : head->is_old ? "1.0" : "1.1";
     if (problem)
         request->url = tunnel ? *tunnel : (struct url){0};
     if (flaw.status || problem) {
@@ -111,6 +126,7 @@ bool target_read(struct request *request, const struct head *head, struct flaw f
         return false;
     }
     check_host(request, head, tunnel);
+    manners_adapt_request(request, head);
     if (is_looping(head))
         request_fail(request, REASON_LOOP, 0, NULL);
     if (http_max_forwards(head, &forwards) && !forwards)

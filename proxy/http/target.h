@@ -8,5 +8,5 @@
  * Sets the request's method and URL from a head, which may be flawed. `tunnel` is where the
  * connection was opened to, or NULL at the proxy door. Returns false if the request has failed.
  */
-bool target_read(struct request *request, const struct head *head, struct flaw flaw,
+bool target_read(struct request *request, struct head *head, struct flaw flaw,
                  const struct url *tunnel);

@@ -43,9 +43,12 @@ static void end_head(struct buffer *out, const struct head *head, enum framing f
         buffer_add_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
     else if (closes)
         buffer_add_text(out, "Connection: close\r\n");
-    buffer_add_text(out, "Via: ");
-    buffer_add_text(out, head_via(head));
-    buffer_add_text(out, "\r\n\r\n");
+    if (!head->omits_via) {
+        buffer_add_text(out, "Via: ");
+        buffer_add_text(out, head_via(head));
+        buffer_add_text(out, "\r\n");
+    }
+    buffer_add_text(out, "\r\n");
 }
 
 void write_request_head(struct buffer *out, const struct head *head, const struct url *url,

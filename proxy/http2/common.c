@@ -135,7 +135,8 @@ void outgoing_end_head(struct outgoing *outgoing, const struct head *head)
         outgoing_add(
             outgoing, "content-length",
             span_of(arena_format(&outgoing->arena, "%llu", (unsigned long long)head->length)));
-    outgoing_add(outgoing, "via", span_of(head_via(head)));
+    if (!head->omits_via)
+        outgoing_add(outgoing, "via", span_of(head_via(head)));
 }
 
 ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pending,

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "rules/squid/config.h"
+
 struct detour {
     struct lookup lookup; /* of the parent */
     struct receipt receipt;
@@ -22,7 +24,8 @@ static enum io find_parent(struct connector *connector, struct request *request)
 {
     struct worker *worker = request->sandbox->worker;
     const struct host *host = &request->parent->host;
-    bool search = !span_contains(span_of(host->name), ".");
+    const struct squid *squid = request->sandbox->policy->squid;
+    bool search = !span_contains(span_of(host->name), ".") && (!squid || squid->searches);
     struct record record = {EVENT_DNS, .verdict = VERDICT_ALLOW, .host = host->name,
                             .protocol = "resolver", .detail = "the parent proxy"};
     struct detour *detour = connector->detour;

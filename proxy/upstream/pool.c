@@ -91,8 +91,8 @@ static bool suits(const struct idle *idle, const struct pool_need *need)
 {
     const struct url *origin = need->origin;
 
-    if (idle->port != origin->port || idle->scheme != origin->scheme ||
-        !host_equal(&idle->host, &origin->host) ||
+    if (idle->port != origin->port || idle->upstream.peer != need->peer ||
+        idle->scheme != origin->scheme || !host_equal(&idle->host, &origin->host) ||
         idle->pool->loop->now - idle->since > need->max_idle ||
         (need->only_http1 && idle->upstream.http2))
         return false;

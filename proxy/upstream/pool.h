@@ -23,6 +23,7 @@ struct upstream {
     struct stream *stream;
     struct address address;
     struct http2_origin *http2; /* once it has carried HTTP/2 */
+    unsigned peer; /* in the pool: the number of the cache_peer that it goes to, or 0 */
 };
 
 void upstream_free(struct upstream upstream);
@@ -40,6 +41,7 @@ struct pool_need {
     size_t count;
     int max_idle; /* milliseconds */
     bool only_http1;
+    unsigned peer;
 };
 
 /* The caller takes over the connection, whose stream is NULL if there is none. */

@@ -6,6 +6,7 @@
 
 #include <ares.h>
 
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "base/table.h"
 
@@ -54,6 +55,7 @@ struct resolver {
     struct table entries;
     struct table askers;          /* how many queries each has pending, if any */
     TAILQ_HEAD(, entry) answered; /* oldest first */
+    struct buffer servers;
 };
 
 static void on_socket_state(void *context, ares_socket_t fd, int reads, int writes)
@@ -117,7 +119,7 @@ static void close_channel(struct channel *channel)
     channel->ares = NULL;
 }
 
-static int open_channel(struct channel *channel, bool search)
+static int open_channel(struct channel *channel, bool search, struct buffer *servers)
 {
     int64_t now = channel->task.loop->now;
     struct ares_options options = {.sock_state_cb = on_socket_state,
@@ -133,7 +135,11 @@ static int open_channel(struct channel *channel, bool search)
     if (channel->ares)
         return ARES_SUCCESS;
     channel->opened = now;
-    return ares_init_options(&channel->ares, &options, given);
+    int status = ares_init_options(&channel->ares, &options, given);
+    if (status == ARES_SUCCESS && buffer_length(servers) &&
+        (status = ares_set_servers_csv(channel->ares, buffer_text(servers))) != ARES_SUCCESS)
+        close_channel(channel);
+    return status;
 }
 
 static const struct ares_addrinfo_node *next_of_family(const struct ares_addrinfo_node *node,
@@ -255,7 +261,7 @@ void resolver_ask(struct resolver *resolver, const struct host *host, bool searc
     snprintf(own_name, sizeof(own_name), "%s", asker);
     if (resolver_join(resolver, host, search, lookup, task))
         return;
-    int status = open_channel(channel, search);
+    int status = open_channel(channel, search, &resolver->servers);
     if (status != ARES_SUCCESS || channel->pending >= MAX_PENDING ||
         !take_turn(resolver, own_name, channel->pending)) {
         *lookup =
@@ -300,6 +306,20 @@ struct resolver *resolver_new(struct loop *loop)
     return resolver;
 }
 
+void resolver_use_servers(struct resolver *resolver, const char *servers)
+{
+    if (span_same(buffer_span(&resolver->servers), span_of(servers)))
+        return;
+    buffer_clear(&resolver->servers);
+    buffer_add_span(&resolver->servers, span_of(servers));
+    for (size_t i = 0; i < COUNT(resolver->channels); i++)
+        resolver->channels[i].opened = INT64_MIN / 2;
+    for (struct entry *entry = TAILQ_FIRST(&resolver->answered), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        forget(resolver, entry);
+    }
+}
+
 void resolver_free(struct resolver *resolver)
 {
     for (size_t i = 0; i < COUNT(resolver->channels); i++) {
@@ -309,5 +329,6 @@ void resolver_free(struct resolver *resolver)
     }
     table_free(&resolver->entries, free);
     table_free(&resolver->askers, free);
+    buffer_free(&resolver->servers);
     free(resolver);
 }

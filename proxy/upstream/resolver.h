@@ -25,6 +25,8 @@ struct lookup {
 
 struct resolver *resolver_new(struct loop *loop);
 void resolver_free(struct resolver *resolver);
+/* Addresses with commas between them, or NULL for the system's. Queries under way keep the old. */
+void resolver_use_servers(struct resolver *resolver, const char *servers);
 
 /*
  * Completes the look-up from the cache, or joins a query that is under way; `task` is then woken

@@ -1,8 +1,8 @@
 /* What the parts of the YAML loader share. */
 #pragma once
 
+#include "rules/load.h"
 #include "rules/yaml/document.h"
-#include "rules/yaml/load.h"
 
 struct compiler {
     const struct policy_sources *sources;

@@ -100,7 +100,7 @@ static bool read_target(struct compiler *compiler, const struct node *node, stru
         return node_error(node, compiler->error, "\"%s\" is not a rule: %s", node->text, problem);
     entry->text = node->text;
     if (port)
-        *ARENA_PUSH(arena, entry->ports.items, entry->ports.count) = port;
+        ports_add(&entry->ports, arena, port);
     if (span_is(path, "/"))
         policy_warn(
             compiler->policy, node_place(node, compiler->scratch),
@@ -120,9 +120,11 @@ static bool read_ports(struct compiler *compiler, const struct node *list, struc
     if (list && ports->count)
         return node_error(list, compiler->error, "the host already has a port; keep one of them");
     NODE_FOREACH (item, list) {
-        uint16_t *port = ARENA_PUSH(&compiler->policy->arena, ports->items, ports->count);
-        if (item->kind != NODE_TEXT || !port_parse(span_of(item->text), port))
-            return node_error(item, compiler->error, "a port must be a number from 1 to 65535");
+        struct port_range *range = ARENA_PUSH(&compiler->policy->arena, ports->items, ports->count);
+        if (item->kind != NODE_TEXT || !port_range_parse(span_of(item->text), false, range))
+            return node_error(
+                item, compiler->error,
+                "a port must be a number from 1 to 65535, or a range such as 8000-8999");
     }
     return check_list(compiler, list);
 }
@@ -226,8 +228,7 @@ static bool read_entry(struct compiler *compiler, const struct node *node, struc
         struct arena *arena = &compiler->policy->arena;
         for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_HTTPS; scheme <<= 1)
             if (!entry->scheme || entry->scheme == scheme)
-                *ARENA_PUSH(arena, entry->ports.items, entry->ports.count) =
-                    scheme_default_port(scheme);
+                ports_add(&entry->ports, arena, scheme_default_port(scheme));
     }
     return true;
 }

@@ -1,10 +1,8 @@
-#include "rules/yaml/load.h"
+#include "rules/load.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "base/cursor.h"
-#include "base/system.h"
 #include "rules/lint.h"
 #include "rules/yaml/compiler.h"
 
@@ -26,37 +24,6 @@ static const char *const KEYS[] = {"allow",   "deny",     "addresses", "mode",
                                    "inspect", "timeouts", "limits",    "version",
                                    "dns",     "upstream", "clients",   NULL};
 
-static bool find_in_snapshot(const struct snapshot *snapshot, const char *path, struct buffer *out)
-{
-    for (struct cursor files = {buffer_span(&snapshot->files)}; files.rest.length;) {
-        struct span name = cursor_vector(&files, 4).rest;
-        struct span content = cursor_vector(&files, 4).rest;
-        if (span_is(name, path)) {
-            buffer_add_span(out, content);
-            return true;
-        }
-    }
-    errno = ENOENT;
-    return false;
-}
-
-static bool read_source(const struct policy_sources *sources, const char *path, struct buffer *out)
-{
-    struct snapshot *snapshot = sources->snapshot;
-
-    if (snapshot && find_in_snapshot(snapshot, path, out))
-        return true;
-    if ((snapshot && snapshot->is_complete) || !system_read_file(path, POLICY_MAX_BYTES, out))
-        return false;
-    if (snapshot) {
-        buffer_add_number(&snapshot->files, strlen(path), 4);
-        buffer_add_text(&snapshot->files, path);
-        buffer_add_number(&snapshot->files, buffer_length(out), 4);
-        buffer_add_span(&snapshot->files, buffer_span(out));
-    }
-    return true;
-}
-
 bool load_named_file(struct compiler *compiler, const struct node *node, const char **path,
                      struct span *content)
 {
@@ -67,7 +34,7 @@ bool load_named_file(struct compiler *compiler, const struct node *node, const c
         return false;
     int directory = slash && node->text[0] != '/' ? (int)(slash + 1 - node->source) : 0;
     *path = arena_format(compiler->scratch, "%.*s%s", directory, node->source, node->text);
-    bool read = read_source(compiler->sources, *path, &text) ||
+    bool read = sources_read(compiler->sources, *path, &text) ||
                 node_error(node, compiler->error, "cannot read %s: %s", *path, strerror(errno));
     *content = buffer_span(&text);
     content->data = arena_copy(compiler->scratch, content->data, content->length);
@@ -274,7 +241,7 @@ struct policy *policy_load_upon(struct policy *server, const struct policy_sourc
 
     if (server && !sources->file && !sources->flag_count)
         return policy_hold(server);
-    if (!sources->file || read_source(sources, sources->file, &text))
+    if (!sources->file || sources_read(sources, sources->file, &text))
         policy = compile(server, sources, buffer_span(&text), error);
     else if (errno == EFBIG)
         error_set(error, "%s: the policy is larger than 16 MiB; shorten it", sources->file);
@@ -282,9 +249,4 @@ struct policy *policy_load_upon(struct policy *server, const struct policy_sourc
         error_system(error, "read the policy %s", sources->file);
     buffer_free(&text);
     return policy;
-}
-
-struct policy *policy_load(const struct policy_sources *sources, struct error *error)
-{
-    return policy_load_upon(NULL, sources, error);
 }

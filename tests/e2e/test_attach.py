@@ -124,6 +124,37 @@ def test_only_inbound_ports_are_open_and_they_are_no_way_out(lab, bridge):
     assert lab.host_canary.connections == 0
 
 
+@pytest.mark.parametrize("ending", ["kill", "remove"])
+def test_inbound_ports_close_with_the_sandbox(lab, bridge, ending):
+    keeper, box = lab.keeper(), bridge.container()
+    served = bridge.serve(box, 8000)
+    keeper.sandbox("attach", "box", "--pid", box.pid, "--inbound", "8000")
+    with socket.create_connection((box.address, 8000), 20) as connection:
+        assert connection.recv(99) == served.GREETING
+        keeper.halt(signal.SIGKILL) if ending == "kill" else keeper.sandbox("remove", "box")
+        wait_for(lambda: "postern_inbound" not in box.shell("nft list tables"))
+        connection.settimeout(0.5)
+        connection.sendall(b"echo")
+        for attempt in (lambda: connection.recv(99),
+                        lambda: socket.create_connection((box.address, 8000), 0.5)):
+            with pytest.raises(TimeoutError):
+                attempt()
+    if ending == "kill":
+        keeper.start()
+        assert socket.create_connection((box.address, 8000), 20).recv(99) == served.GREETING
+
+
+def test_root_of_a_user_namespace_that_has_laid_down_its_capabilities_is_refused(lab, real_root):
+    keeper = lab.keeper()
+    workload = subprocess.Popen([*lab.as_user, "unshare", "-Urn", "/usr/bin/python3", "-c", """if 1:
+        import ctypes, struct
+        assert ctypes.CDLL(None).capset(struct.pack("Ii", 0x20080522, 0), bytes(24)) == 0
+        print(flush=True), input()"""], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    workload.stdout.readline()
+    assert "CAP_NET_ADMIN" in keeper.attempt("attach", "box", "--pid", workload.pid).err
+    workload.communicate(b"\n")
+
+
 def test_another_tables_nat_and_dockers_resolver_lead_nowhere(lab, bridge):
     keeper, box = lab.keeper(), bridge.container()
     resolver = bridge.serve(box, 40053)

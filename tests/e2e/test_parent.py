@@ -1,18 +1,12 @@
 """`upstream`: a real Squid as the parent proxy, and a company's CA."""
-import os
-import pathlib
-import shutil
-import socket
-import subprocess
-
 import pytest
 
 from lab import pki, wire
 from lab.lab import CANARY_PORT
 from lab.network import NAME_SERVER, PRIVATE, PUBLIC, SILENT6, inside
 from lab.sandbox import wait_for
+from lab.squid import Squid
 
-UNPACKED = pathlib.Path(__file__).parents[2] / "build/squid"
 CONFIG = """http_port 3129
 auth_param basic program /usr/bin/sed -u s/^me.hunter2$/OK/;/^OK$/!s/.*/ERR/
 acl known proxy_auth REQUIRED
@@ -22,19 +16,7 @@ http_access allow known
 http_access deny all
 dns_nameservers {server}
 logformat short %rm %ru
-access_log stdio:{home}/access.log short
-cache deny all
-cache_mem 0
-cache_log {home}/cache.log
-pid_filename none
-pinger_enable off
-netdb_filename none
-visible_hostname parent
-mime_table /dev/null
-icon_directory {root}/usr/share/squid/icons
-error_directory {root}/usr/share/squid-langpack/templates
-unlinkd_program /usr/bin/true
-logfile_daemon /usr/bin/true
+access_log stdio:access.log short
 """
 UPSTREAM = "upstream: {{proxy: 'http://{}:3129', auth: {{from_env: LOGIN}}, {}}}\n"
 LOGIN = {"LOGIN": "me:hunter2"}
@@ -42,23 +24,10 @@ LOGIN = {"LOGIN": "me:hunter2"}
 
 @pytest.fixture(scope="module")
 def squid(whole_lab):
-    if not UNPACKED.exists():
-        pytest.skip("needs Squid, which ./dev deps unpacks")
-    root, home = whole_lab.root / "squid", whole_lab.root / "squid-home"
-    shutil.copytree(UNPACKED, root, symlinks=True)
-    home.mkdir()
-    whole_lab.give_to_user(home)
-    (home / "conf").write_text(CONFIG.format(root=root, home=home, server=NAME_SERVER))
-    libraries = os.pathsep.join(map(str, [root / "usr/lib", *root.glob("usr/lib/*-linux-*")]))
     with inside(whole_lab.internet):
-        process = subprocess.Popen(
-            ["unshare", "-m", "sh", "-c", 'mount -t tmpfs shm /dev/shm; exec "$@"', "-",
-             *whole_lab.as_user, root / "usr/sbin/squid", "-N", "-f", home / "conf"],
-            **{**whole_lab.options({"LD_LIBRARY_PATH": libraries}), "cwd": home})
-    wait_for(lambda: socket.socket().connect_ex((PRIVATE, 3129)) == 0, "Squid")
-    yield home / "access.log"
-    process.kill()
-    process.wait()
+        parent = Squid(whole_lab, "parent", CONFIG.format(server=NAME_SERVER), 3129)
+    yield parent.home / "access.log"
+    parent.stop()
 
 
 @pytest.fixture

@@ -275,7 +275,7 @@ def test_a_namespace_that_only_has_the_same_number_is_not_served(lab, change):
     path = lab.home / "state/sandboxes/box.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
     keeper.start()
-    assert keeper.list() == {}
+    assert keeper.list() == {} and os.listdir("/run/netns") == ["box"]
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
 

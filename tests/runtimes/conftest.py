@@ -1,4 +1,5 @@
 import os
+import pathlib
 import shutil
 
 import pytest
@@ -75,3 +76,13 @@ def lab(whole_lab):
 def keeper(lab):
     """It inspects the one host that it allows, so a fetch shows that the CA arrived."""
     return lab.keeper(policy="allow: ['https://example.com/**']")
+
+
+@pytest.fixture(scope="session")
+def podman(whole_lab):
+    whole_lab.require("podman")
+    pathlib.Path("/etc/containers/containers.conf").write_text(
+        '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
+        '[network]\ndefault_subnet = "10.96.0.0/24"\n'
+        '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n')
+    whole_lab.do(f"rm -f /etc/cni/net.d/*; podman import -q {whole_lab.image} localhost/agent")

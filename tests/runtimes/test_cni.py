@@ -1,11 +1,14 @@
 """The CNI plugin behind real ones, called as a runtime calls it."""
 import json
+import os
 import socket
+import subprocess
 
 import pytest
 
 from lab import network, origins
 from lab.lab import CANARY_PORT
+from lab.sandbox import wait_for
 
 POD = "IgnoreUnknown=1;K8S_POD_NAMESPACE=agents;K8S_POD_NAME=worker;K8S_POD_UID=u-1"
 CONTAINER = "0123456789abcdef" * 4
@@ -122,3 +125,31 @@ def test_a_pod_that_cannot_be_vouched_for_is_refused(lab, keeper, config, api, p
     {**pod, **config["settings"]}[part].update(change)
     status, reply = call(lab, "ADD", config)
     assert status == 1 and error in reply["msg"] and keeper.list() == {}
+
+
+def test_an_installer_with_bad_settings_keeps_pods_from_starting(lab, keeper, config):
+    account = "/var/run/secrets/kubernetes.io/serviceaccount"
+    lab.do(f"mkdir -p bin net {account}; touch {account}/token {account}/ca.crt")
+    lab.write("net/10.conf", '{"cniVersion": "1.0.0", "name": "pods", "type": "ptp"}')
+    lab.write("cni.json", '{"exmpt": []}')
+    installer = subprocess.Popen(
+        "exec postern cni install --settings cni.json --bin bin --from net", shell=True,
+        **lab.options({"KUBERNETES_SERVICE_HOST": "::1", "KUBERNETES_SERVICE_PORT": "1"}))
+    chained, ready = lab.home / "net/00-0-postern.conflist", "/run/postern/kubernetes/ready"
+
+    def add():
+        plugins = json.loads(chained.read_text())["plugins"]
+        assert [plugin["type"] for plugin in plugins] == ["ptp", "postern"]
+        return call(lab, "ADD", {**config, **plugins[1]}, "bin/postern")
+
+    try:
+        wait_for(chained.exists)
+        assert '"exempt"' in add()[1]["msg"] and not os.path.exists(ready)
+        lab.write("cni.json", '{"exempt": ["agents"]}')
+        wait_for(lambda: os.path.exists(ready))
+        lab.write("cni.json", "{")
+        wait_for(lambda: not os.path.exists(ready))
+        assert add()[0] == 0
+    finally:
+        installer.terminate()
+    assert installer.wait() == 0

@@ -1,6 +1,5 @@
 """runc, crun, Podman, gVisor, bubblewrap and systemd-nspawn, each as the manual has it."""
 import json
-import pathlib
 
 import pytest
 
@@ -96,16 +95,6 @@ def test_a_container_joins_a_named_sandbox(lab, keeper):
     assert {record["sandbox"] for record in keeper.log().find(event="request")} == {"box"}
 
 
-@pytest.fixture(scope="module")
-def podman(whole_lab):
-    whole_lab.require("podman")
-    pathlib.Path("/etc/containers/containers.conf").write_text(
-        '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
-        '[network]\ndefault_subnet = "10.96.0.0/24"\n'
-        '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n')
-    whole_lab.do(f"rm -f /etc/cni/net.d/*; podman import -q {whole_lab.image} localhost/agent")
-
-
 def test_the_recipes_for_podman(lab, keeper, podman):
     lab.follow("Podman")
 
@@ -120,6 +109,13 @@ def test_podman_on_its_bridge_is_fenced_by_the_hook_whatever_the_image_says(lab,
     for words in (hooked, "podman run --rm $(postern sandbox env box --format podman)"):
         result = lab.attempt(f"{words} agent echo started")
         assert result.status != 0 and not result.out
+
+
+def test_podman_keeps_the_wrapper_for_later_starts(lab, keeper, podman):
+    lab.do("podman --runtime /usr/local/bin/postern-runtime create --name kept agent probe")
+    for _ in range(2):
+        assert lab.do("podman start -a kept").split() == lab.FENCED
+    lab.do("podman rm kept")
 
 
 def test_the_recipe_for_bubblewrap(lab, keeper):

@@ -1,5 +1,5 @@
 #include "rules/engine.h"
-#include "rules/yaml/load.h"
+#include "rules/load.h"
 #include "tests/unit/unit.h"
 
 struct row {
@@ -66,6 +66,17 @@ TEST(host_forms_match_at_labels_and_on_their_ports)
         {"GET", "https://c.test", PUBLIC, DENIED(NO_RULE)},
         {"GET", "http://d.test:443", PUBLIC, DENIED(NO_RULE)},
         {NULL, "tcp://e.test:5", PUBLIC, ALLOWED});
+}
+
+TEST(ports_may_be_ranges)
+{
+    EXPECT(
+        "allow: [{host: a.test, ports: [81, 8000-8999]}]\ndeny: [{host: a.test, ports: 8500-8501}]",
+        {"GET", "http://a.test:8000", PUBLIC, ALLOWED},
+        {"GET", "http://a.test:8999", PUBLIC, ALLOWED},
+        {"GET", "http://a.test:7999", PUBLIC, DENIED(NO_RULE)},
+        {"GET", "http://a.test:9000", PUBLIC, DENIED(NO_RULE)},
+        {"GET", "http://a.test:8501", PUBLIC, DENIED(DENY_RULE)});
 }
 
 TEST(a_denial_wins_on_every_scheme_and_port_unless_it_names_one)
@@ -226,6 +237,7 @@ int test_engine(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(host_forms_match_at_labels_and_on_their_ports),
+        cmocka_unit_test(ports_may_be_ranges),
         cmocka_unit_test(a_denial_wins_on_every_scheme_and_port_unless_it_names_one),
         cmocka_unit_test(the_engine_asks_only_for_facts_that_could_allow),
         cmocka_unit_test(what_is_not_public_is_closed),

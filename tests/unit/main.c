@@ -28,6 +28,7 @@ void add_random_pieces(struct buffer *out, const char *const *pieces, uint32_t m
 
 int main(void)
 {
-    return test_base() + test_names() + test_engine() + test_http() + test_wire() + test_audit() >
+    return test_base() + test_names() + test_engine() + test_http() + test_wire() + test_audit() +
+               test_regex() >
            0;
 }

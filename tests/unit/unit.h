@@ -27,3 +27,4 @@ int test_engine(void);
 int test_http(void);
 int test_wire(void);
 int test_audit(void);
+int test_regex(void);

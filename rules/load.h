@@ -1,4 +1,4 @@
-/* Builds a policy from a YAML file, from flags, or from both. */
+/* Builds a policy from a YAML file, from flags, from both, or from a squid.conf. */
 #pragma once
 
 #include "base/buffer.h"
@@ -32,11 +32,14 @@ struct policy_sources {
     size_t flag_count;
     struct snapshot *snapshot; /* may be NULL */
     bool skips_secrets;        /* for a policy that is only checked */
+    const char *squid_file;    /* in place of all the above; may be NULL */
+    bool is_squid;             /* we were called by that name, so Squid's default log is kept too */
 };
 
 /* The caller holds the result, which is NULL on an error. */
 struct policy *policy_load(const struct policy_sources *sources, struct error *error);
-/* The same, with the file's contents already read. */
+/* The same for squid.conf only, and for YAML whose file has been read. */
+struct policy *squid_load(const struct policy_sources *sources, struct error *error);
 struct policy *policy_compile(const struct policy_sources *sources, struct span text,
                               struct error *error);
 /*
@@ -45,3 +48,8 @@ struct policy *policy_compile(const struct policy_sources *sources, struct span 
  */
 struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
                                 struct error *error);
+
+/* For loaders. Both fill the empty `out`, or set errno. */
+bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out);
+/* The paths that match a shell's pattern, in order, each with a NUL after it. */
+bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out);

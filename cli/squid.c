@@ -1,0 +1,109 @@
+/* postern under the name `squid`, for scripts that cannot be changed. */
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/channel.h"
+#include "base/system.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "manager/control.h"
+#include "manager/serve.h"
+
+static const char HELP[] =
+    "Usage: squid [-N] [-f FILE] [-z] [-k ACTION]\n\n"
+    "This is postern, which enforces a squid.conf as \"postern serve --squid-conf\" does.\n\n"
+    "  -f FILE     the configuration (default: /etc/squid/squid.conf)\n"
+    "  -N          stay in the foreground; also --foreground\n"
+    "  -z          check the configuration, and exit\n"
+    "  -k ACTION   parse, reconfigure, check, rotate, shutdown or interrupt\n"
+    "  -v          print the version\n\n"
+    "-C, -D, -F, -R, -S, -X, -Y, -s, -d LEVEL and -l FACILITY are accepted, and change nothing.\n";
+
+static bool parse(const struct policy_sources *sources, bool warns, struct error *error)
+{
+    struct policy *policy = flags_load_policy(&(struct flags){.policy = *sources}, warns, error);
+
+    policy_release(policy);
+    return policy != NULL;
+}
+
+/* A log that has been renamed is followed anyway, so `rotate` only needs a server to be there. */
+static bool act(const char *action, const struct policy_sources *sources, struct error *error)
+{
+    bool stops = strcmp(action, "shutdown") == 0 || strcmp(action, "interrupt") == 0;
+
+    if (strcmp(action, "parse") == 0)
+        return parse(sources, true, error);
+    if (strcmp(action, "reconfigure") == 0) {
+        json_t *answer = control_ask(NULL, json_pack("{s:s}", "command", "reload"), error);
+        json_decref(answer);
+        return answer != NULL;
+    }
+    if (!stops && strcmp(action, "check") != 0 && strcmp(action, "rotate") != 0)
+        return error_set(error,
+                         "-k takes parse, reconfigure, check, rotate, shutdown or interrupt");
+    pid_t server = control_find_server(error);
+    return server > 0 &&
+           (!stops || kill(server, SIGTERM) == 0 || error_system(error, "stop the server"));
+}
+
+/* The parent ends once the child is listening, or has failed. */
+static bool go_to_background(struct serve_options *options, struct error *error)
+{
+    int ends[2];
+    struct message message;
+
+    if (!channel_open(ends, error))
+        return false;
+    pid_t child = fork();
+    if (child < 0)
+        return error_system(error, "go to the background");
+    if (child > 0) {
+        close(ends[1]);
+        _exit(channel_receive(ends[0], &message, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    close(ends[0]);
+    setsid();
+    system_silence(STDIN_FILENO);
+    options->ready = ends[1];
+    return true;
+}
+
+int command_squid(char **arguments)
+{
+    static const struct option long_options[] = {
+        {"foreground", 0, NULL, 'N'}, {"help", 0, NULL, 'h'}, {"version", 0, NULL, 'v'}, {NULL}};
+    struct serve_options options = {
+        .sources = {.squid_file = "/etc/squid/squid.conf", .is_squid = true}};
+    const char *action = NULL;
+    bool stays = false, only_prepares = false;
+    struct error error;
+    int count = 1;
+
+    while (arguments[count - 1])
+        count++;
+    /* Squid passes over operands, and Dify gives it one. */
+    for (int letter; (letter = getopt_long(count, arguments - 1, "CDFNRSXYd:f:hk:l:svz",
+                                           long_options, NULL)) != -1;) {
+        if (letter == 'h' || letter == 'v' || letter == '?') {
+            fputs(letter == 'v' ? PACKAGE_STRING ", standing in for Squid\n" : HELP,
+                  letter == '?' ? stderr : stdout);
+            return letter == '?' ? EXIT_FAILURE : EXIT_SUCCESS;
+        }
+        options.sources.squid_file = letter == 'f' ? optarg : options.sources.squid_file;
+        action = letter == 'k' ? optarg : action;
+        stays |= letter == 'N';
+        only_prepares |= letter == 'z';
+    }
+    bool done = action          ? act(action, &options.sources, &error)
+                : only_prepares ? parse(&options.sources, false, &error)
+                                : (stays || go_to_background(&options, &error)) &&
+                                      serve(&options, &error) == SERVE_STOPPED;
+    if (!done)
+        say("%s", error.text);
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,86 @@
+#include "proxy/squid/manners.h"
+
+#include "rules/squid/config.h"
+
+#define FORWARDED_FOR "X-Forwarded-For"
+
+static const struct squid_port *port_of(const struct request *request)
+{
+    const struct squid *squid = request->sandbox->policy->squid;
+
+    return squid ? squid_find_port(squid, request->client->listener) : NULL;
+}
+
+bool manners_is_accelerated(const struct request *request)
+{
+    return port_of(request) && port_of(request)->is_accelerator;
+}
+
+const char *manners_find_site(const struct request *request, const struct head *head,
+                              struct url *url)
+{
+    const struct squid_port *port = port_of(request);
+    struct span site = span_of(port->default_site);
+
+    if (!port->ignores_host)
+        fields_find(&head->fields, FIELD_HOST, &site);
+    const char *problem = host_parse_authority(site, &url->host, &url->port);
+    url->scheme = SCHEME_HTTP;
+    url->port = url->port ? url->port : scheme_default_port(SCHEME_HTTP);
+    return problem;
+}
+
+void manners_adapt_request(struct request *request, struct head *head)
+{
+    const struct squid *squid = request->sandbox->policy->squid;
+    struct buffer value = {0};
+    char source[ADDRESS_TEXT];
+
+    if (!squid)
+        return;
+    head->omits_via = !squid->adds_via;
+    if (squid->forwarded_for == FORWARDED_TRANSPARENT)
+        return;
+    if (squid->forwarded_for != FORWARDED_TRUNCATE &&
+        fields_join(&head->fields, FORWARDED_FOR, &value))
+        buffer_add_text(&value, ", ");
+    buffer_add_text(&value, squid->forwarded_for == FORWARDED_OFF
+                                ? "unknown"
+                                : address_format(&request->client->source, source));
+    for (size_t i = 0; i < head->fields.count; i++)
+        if (span_is_nocase(head->fields.items[i].name, FORWARDED_FOR))
+            head->fields.items[i].kind = FIELD_HOP_BY_HOP;
+    if (squid->forwarded_for != FORWARDED_DELETE)
+        fields_add(&head->fields, &request->arena, FORWARDED_FOR,
+                   arena_text(&request->arena, buffer_text(&value)));
+    buffer_free(&value);
+}
+
+void manners_adapt_response(struct request *request, struct head *response)
+{
+    const struct squid *squid = request->sandbox->policy->squid;
+
+    if (!squid)
+        return;
+    response->omits_via = !squid->adds_via;
+    for (size_t i = 0; i < response->fields.count; i++) {
+        struct field *field = &response->fields.items[i];
+        if (span_is_nocase(field->name, "X-Squid-Error") ||
+            ((field->kind == FIELD_VIA || span_is_nocase(field->name, "Server")) &&
+             span_contains_nocase(field->value, "squid")))
+            field->kind = FIELD_HOP_BY_HOP;
+        if (response->status >= 200 && span_is_nocase(field->name, "Content-Type"))
+            request->media_type =
+                arena_copy(&request->arena, field->value.data, span_find(field->value, "; "));
+    }
+}
+
+void manners_sign_refusal(struct request *request, struct head *response)
+{
+    if (!request->sandbox->policy->squid)
+        return;
+    manners_adapt_response(request, response);
+    fields_add(&response->fields, &request->arena, "Server", "squid (" PROXY_NAME ")");
+    if (response->status == 403)
+        fields_add(&response->fields, &request->arena, "X-Squid-Error", "ERR_ACCESS_DENIED 0");
+}

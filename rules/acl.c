@@ -1,0 +1,228 @@
+#include "rules/acl.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int compare_addresses(const struct address *a, const struct address *b)
+{
+    return a->family != b->family ? a->family - b->family
+                                  : memcmp(a->bytes, b->bytes, sizeof(a->bytes));
+}
+
+static int compare_intervals(const void *a, const void *b)
+{
+    return compare_addresses(&((const struct interval *)a)->first,
+                             &((const struct interval *)b)->first);
+}
+
+void acl_finish(struct acl *acl)
+{
+    struct interval *last = acl->intervals;
+
+    if (!acl->interval_count)
+        return;
+    qsort(acl->intervals, acl->interval_count, sizeof(*last), compare_intervals);
+    for (const struct interval *next = last + 1; next < acl->intervals + acl->interval_count;
+         next++) {
+        if (compare_addresses(&next->first, &last->last) > 0)
+            *++last = *next;
+        else if (compare_addresses(&next->last, &last->last) > 0)
+            last->last = next->last;
+    }
+    acl->interval_count = (size_t)(last + 1 - acl->intervals);
+}
+
+static int locate(const void *address, const void *element)
+{
+    const struct interval *interval = element;
+
+    return compare_addresses(address, &interval->first) < 0
+               ? -1
+               : compare_addresses(address, &interval->last) > 0;
+}
+
+static bool has_exactly(const struct acl *acl, const struct address *address)
+{
+    return acl->interval_count &&
+           bsearch(address, acl->intervals, acl->interval_count, sizeof(struct interval), locate);
+}
+
+/* ::ffff:a.b.c.d leads to a.b.c.d, so it is that. As an IPv6 address it counts only for closing. */
+static bool has_address(const struct acl *acl, const struct address *address, bool closes)
+{
+    static const struct range mapped = {{AF_INET6, {[10] = 0xff, 0xff}}, 96};
+    struct address ipv4 = address_from_bytes(AF_INET, address->bytes + 12);
+
+    if (range_contains(&mapped, address))
+        return has_exactly(acl, &ipv4) || (closes && has_exactly(acl, address));
+    return has_exactly(acl, address);
+}
+
+static enum truth test_destination(const struct acl *acl, const struct acl_query *query,
+                                   bool closes)
+{
+    const struct facts *facts = query->facts;
+
+    if (facts->url->host.address.family)
+        return has_address(acl, &facts->url->host.address, closes);
+    if (acl->never_looks_up)
+        return NO;
+    if (facts->address && !query->any_address)
+        return has_address(acl, facts->address, closes);
+    for (size_t i = 0; i < facts->more.address_count; i++)
+        if (has_address(acl, &facts->more.addresses[i], closes))
+            return YES;
+    return facts->more.is_resolved ? NO : UNKNOWN;
+}
+
+static bool any_regex_finds(const struct acl *acl, struct span text)
+{
+    for (size_t i = 0; i < acl->regex_count; i++)
+        if (regex_finds(&acl->regexes[i], text))
+            return true;
+    return false;
+}
+
+static bool has_name(const struct acl *acl, const char *name)
+{
+    char dotted[AUTHORITY_TEXT + 1] = ".";
+
+    if (table_get(&acl->domains, span_of(name)))
+        return true;
+    strncat(dotted, name, AUTHORITY_TEXT - 1);
+    for (const char *dot = dotted; dot; dot = strchr(dot + 1, '.'))
+        if (table_get(&acl->domains, span_of(dot)))
+            return true;
+    return any_regex_finds(acl, span_of(name));
+}
+
+/* Squid calls an address "none" if reverse DNS has no name for it. We never ask, so that only
+ * closes. */
+static bool test_host(const struct acl *acl, const struct facts *facts, bool closes)
+{
+    const char *announced = facts->more.server_name;
+    char name[AUTHORITY_TEXT];
+
+    if (acl->subject == ACL_SERVER_NAME && announced && announced[0])
+        return has_name(acl, announced);
+    return has_name(acl, host_format(&facts->url->host, 0, name)) ||
+           (closes && acl->subject == ACL_HOST && facts->url->host.address.family &&
+            !acl->never_looks_up && has_name(acl, "none"));
+}
+
+static bool has_word(const struct acl *acl, struct span word, bool ignore_case)
+{
+    for (size_t i = 0; i < acl->words.count; i++)
+        if ((ignore_case ? span_same_nocase : span_same)(acl->words.items[i], word))
+            return true;
+    return false;
+}
+
+void acl_write_url(const struct facts *facts, bool with_query, struct buffer *out)
+{
+    const struct url *url = facts->url;
+    char authority[AUTHORITY_TEXT];
+
+    if (!facts->method.length) {
+        buffer_add_text(out, host_format(&url->host, url->port, authority));
+        return;
+    }
+    buffer_format(out, "%s://%s", scheme_name(url->scheme),
+                  host_format(&url->host, url_unusual_port(url), authority));
+    buffer_add_span(out, url->path);
+    buffer_add_span(out, span_first(url->query, with_query ? SIZE_MAX : 1));
+}
+
+void acl_unescape(struct span text, struct buffer *out)
+{
+    while (text.length) {
+        bool is_escape = text.length > 2 && text.data[0] == '%' && ascii_hex(text.data[1]) >= 0 &&
+                         ascii_hex(text.data[2]) >= 0 && !span_starts(text, "%00");
+        buffer_add_number(out,
+                          (uint8_t)(is_escape
+                                        ? ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2])
+                                        : text.data[0]),
+                          1);
+        text = span_after(text, is_escape ? 3 : span_starts(text, "%%") ? 2 : 1);
+    }
+}
+
+static bool test_text(const struct acl *acl, struct acl_query *query)
+{
+    const struct facts *facts = query->facts;
+    struct buffer raw = {0}, text = {0};
+    bool has_text = acl->subject != ACL_PATH || facts->method.length;
+
+    if (acl->subject == ACL_FIELD) {
+        has_text =
+            facts->more.read_field && facts->more.read_field(facts->more.fields, acl->field, &text);
+    } else if (acl->subject == ACL_URL) {
+        acl_write_url(facts, true, &raw);
+    } else {
+        buffer_add_span(&raw, facts->url->path);
+        buffer_add_span(&raw, facts->url->query);
+    }
+    acl_unescape(buffer_span(&raw), &text);
+    query->has_read_path |= acl->subject != ACL_FIELD && facts->method.length;
+    bool found = has_text && any_regex_finds(acl, buffer_span(&text));
+    buffer_free(&raw);
+    buffer_free(&text);
+    return found;
+}
+
+static enum truth test_values(const struct acl *acl, struct acl_query *query, bool closes)
+{
+    const struct facts *facts = query->facts;
+
+    switch (acl->subject) {
+    case ACL_SOURCE:
+        return has_address(acl, &facts->more.source, closes);
+    case ACL_DESTINATION:
+        return test_destination(acl, query, closes);
+    case ACL_PORT:
+        return ports_contain(&acl->numbers, facts->url->port);
+    case ACL_LISTENER:
+        return ports_contain(&acl->numbers, facts->more.listener);
+    case ACL_STEP:
+        return ports_contain(&acl->numbers, (uint16_t)query->step);
+    case ACL_METHOD:
+        return has_word(acl, facts->method.length ? facts->method : span_of("CONNECT"), closes);
+    case ACL_PROTOCOL:
+        return has_word(
+            acl, span_of(facts->method.length ? scheme_name(facts->url->scheme) : "NONE"), true);
+    case ACL_HOST:
+    case ACL_SERVER_NAME:
+        return test_host(acl, facts, closes);
+    case ACL_MANAGER:
+        return facts->method.length && span_starts(facts->url->path, "/squid-internal-mgr/");
+    default:
+        return test_text(acl, query);
+    }
+}
+
+/* NOLINTBEGIN(misc-no-recursion): the loader has refused cycles, and limited the depth */
+static enum truth test(const struct acl *acl, struct acl_query *query, bool closes)
+{
+    enum truth result = acl->subject == ACL_GROUP ? NO : test_values(acl, query, closes);
+
+    for (size_t i = 0; i < acl->line_count && result != YES; i++) {
+        enum truth truth = acl_test_line(&acl->lines[i], query, closes);
+        result = truth == NO ? result : truth;
+    }
+    return result;
+}
+
+enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, bool closes)
+{
+    enum truth result = YES;
+
+    for (const struct acl_term *term = line->terms; term < line->terms + line->count; term++) {
+        enum truth truth = test(term->acl, query, closes != term->negated);
+        if (truth == UNKNOWN)
+            result = UNKNOWN;
+        else if ((truth == YES) == term->negated)
+            return NO;
+    }
+    return result;
+}
+/* NOLINTEND(misc-no-recursion) */

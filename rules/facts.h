@@ -1,0 +1,35 @@
+/* What is known of a request when the engine is asked. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/machine.h"
+#include "rules/url.h"
+
+/* What only squid.conf can ask about. */
+struct circumstances {
+    struct address source;
+    uint16_t listener;       /* the port that the client connected to */
+    const char *server_name; /* in the ClientHello: NULL until that is read, and "" for none */
+    bool is_resolved;        /* `addresses` has all that the name has, which may be none */
+    const struct address *addresses;
+    size_t address_count;
+
+    /* Appends the values of the fields with this name, joined by commas. False if there are none.
+     */
+    bool (*read_field)(const void *fields, const char *name, struct buffer *out);
+    const void *fields;
+};
+
+struct facts {
+    const struct url *url;         /* for a look-up, the scheme and the port are 0 */
+    struct span method;            /* empty until the request, and so its path, has been read */
+    const struct address *address; /* NULL until the name has been resolved */
+    const struct machine *machine;
+    struct circumstances more;
+};
+
+enum truth {
+    NO,
+    YES,
+    UNKNOWN
+};

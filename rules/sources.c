@@ -1,0 +1,83 @@
+/* The files that a policy is read from: on the disk, or in a snapshot. */
+#include <errno.h>
+#include <glob.h>
+#include <string.h>
+
+#include "base/cursor.h"
+#include "base/system.h"
+#include "rules/load.h"
+
+static bool recall(const struct snapshot *snapshot, char kind, const char *path, struct buffer *out)
+{
+    for (struct cursor files = {buffer_span(&snapshot->files)}; files.rest.length;) {
+        uint32_t its_kind = cursor_number(&files, 1);
+        struct span name = cursor_vector(&files, 4).rest;
+        struct span content = cursor_vector(&files, 4).rest;
+        if (its_kind == (uint32_t)kind && span_is(name, path)) {
+            buffer_add_span(out, content);
+            return true;
+        }
+    }
+    errno = ENOENT;
+    return false;
+}
+
+static bool obtain(struct snapshot *snapshot, char kind, bool (*get)(const char *, struct buffer *),
+                   const char *path, struct buffer *out)
+{
+    if (snapshot && recall(snapshot, kind, path, out))
+        return true;
+    if ((snapshot && snapshot->is_complete) || !get(path, out))
+        return false;
+    if (snapshot) {
+        buffer_add_byte(&snapshot->files, kind);
+        buffer_add_number(&snapshot->files, strlen(path), 4);
+        buffer_add_text(&snapshot->files, path);
+        buffer_add_number(&snapshot->files, buffer_length(out), 4);
+        buffer_add_span(&snapshot->files, buffer_span(out));
+    }
+    return true;
+}
+
+static bool get_file(const char *path, struct buffer *out)
+{
+    return system_read_file(path, POLICY_MAX_BYTES, out);
+}
+
+bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out)
+{
+    return obtain(sources->snapshot, 'f', get_file, path, out);
+}
+
+/* A directory that cannot be read may hold denials. */
+static int stop_unless_missing(const char *path, int problem)
+{
+    (void)path;
+    return problem != ENOENT && problem != ENOTDIR;
+}
+
+static bool get_names(const char *pattern, struct buffer *out)
+{
+    glob_t found = {0};
+    int result = glob(pattern, GLOB_NOMAGIC, stop_unless_missing, &found);
+
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        buffer_add(out, found.gl_pathv[i], strlen(found.gl_pathv[i]) + 1);
+    globfree(&found);
+    return result == 0 || result == GLOB_NOMATCH;
+}
+
+bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out)
+{
+    return obtain(sources->snapshot, 'g', get_names, pattern, out);
+}
+
+struct policy *policy_load(const struct policy_sources *sources, struct error *error)
+{
+    if (!sources->squid_file)
+        return policy_load_upon(NULL, sources, error);
+    if (!sources->file && !sources->flag_count)
+        return squid_load(sources, error);
+    error_set(error, "--squid-conf is a whole policy; put the other rules into it");
+    return NULL;
+}

@@ -1,0 +1,137 @@
+/* What a policy from squid.conf has beside its rules, which are the http_access lines. */
+#pragma once
+
+#include "rules/acl.h"
+#include "rules/engine.h"
+
+enum {
+    SQUID_MAX_LOGS = 8
+};
+
+enum clause_action {
+    CLAUSE_DENY,
+    CLAUSE_ALLOW,
+    BUMP_SPLICE,
+    BUMP_BUMP,
+    BUMP_PEEK,
+    BUMP_STARE,
+    BUMP_TERMINATE,
+};
+
+/* A line of a list other than http_access. */
+struct clause {
+    enum clause_action action;
+    bool is_for_step_one; /* one of ssl_bump's old names */
+    struct acl_line line;
+    struct rule rule; /* only to name it */
+};
+
+struct clauses {
+    struct clause *items;
+    size_t count;
+};
+
+struct squid_port {
+    struct endpoint endpoint; /* the family is 0 for every address */
+    bool is_accelerator, bumps;
+    bool ignores_host;
+    const char *default_site; /* may be NULL */
+    const char *place;
+};
+
+struct peer {
+    struct parent parent;
+    const char *name;
+    struct clauses access;
+};
+
+enum log_code {
+    LOG_TEXT,
+
+    LOG_SECONDS,
+    LOG_MILLISECONDS,
+    LOG_DURATION,
+    LOG_CLIENT_PORT,
+    LOG_LISTENER,
+    LOG_SERVER_PORT,
+    LOG_STATUS,
+    LOG_BYTES_DOWN,
+    LOG_BYTES_UP,
+    LOG_BYTES,
+    LOG_PORT,
+
+    LOG_FIRST_WORDS, /* those before are numbers */
+    LOG_NOTHING = LOG_FIRST_WORDS,
+    LOG_LOCAL_TIME,
+    LOG_UNIVERSAL_TIME,
+    LOG_CLIENT,
+    LOG_SERVER,
+    LOG_SERVER_NAME,
+    LOG_RESULT,
+    LOG_ROUTE,
+    LOG_METHOD,
+    LOG_URL,
+    LOG_SCHEME,
+    LOG_HOST,
+    LOG_PATH,
+    LOG_VERSION,
+    LOG_FIELD,
+    LOG_MEDIA_TYPE,
+    LOG_SNI,
+};
+
+struct log_item {
+    enum log_code code;
+    const char *text; /* or the code's argument; may be NULL */
+    char encoding;    /* one of " [ # / ' or 0 */
+    bool is_left, is_zeroed;
+    size_t least, most; /* widths; 0 for none */
+};
+
+struct log_format {
+    const char *name;
+    struct log_item *items;
+    size_t count;
+};
+
+struct access_log {
+    const char *path; /* NULL for "none", which keeps what it matches out of the later ones */
+    struct log_format format;
+    struct acl_line line;
+};
+
+enum forwarded_for {
+    FORWARDED_ON,
+    FORWARDED_OFF,
+    FORWARDED_TRANSPARENT,
+    FORWARDED_TRUNCATE,
+    FORWARDED_DELETE
+};
+
+struct squid {
+    struct acl *acls;
+    struct squid_port *ports;
+    size_t port_count;
+
+    struct clauses bumping;
+    struct span certificate, key; /* PEM of the CA, if it decrypts */
+
+    struct peer *peers;
+    size_t peer_count;
+    struct clauses always_direct, never_direct;
+    bool nonhierarchical_direct, prefer_direct;
+
+    struct access_log logs[SQUID_MAX_LOGS];
+    size_t log_count;
+    bool strips_queries;
+
+    bool adds_via;
+    enum forwarded_for forwarded_for;
+    const char *name_servers; /* with commas between them; NULL for the system's */
+    bool searches;            /* for a name without a dot */
+};
+
+/* NULL if it is not one of http_port's. */
+const struct squid_port *squid_find_port(const struct squid *squid, uint16_t port);
+/* For what http_access has allowed: applies ssl_bump, and chooses the route. */
+void squid_refine(const struct squid *squid, const struct facts *facts, struct decision *decision);

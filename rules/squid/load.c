@@ -1,0 +1,331 @@
+/* Compiles squid.conf: the table of directives, the lists of rules, and the plain settings. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/quantity.h"
+#include "rules/squid/parser.h"
+
+static const char BUILT_IN[] =
+    "acl all src all\n"
+    "acl localhost src 127.0.0.1 ::1\n"
+    "acl to_localhost dst 127.0.0.0/8 0.0.0.0 ::1 ::\n"
+    "acl to_linklocal dst 169.254.0.0/16 fe80::/10\n"
+    "acl CONNECT method CONNECT\n"
+    "logformat squid %ts.%03tu %6tr %>a %Ss/%03>Hs %<st %rm %ru %[un %Sh/%<a %mt\n"
+    "logformat common %>a %[ui %[un [%tl] \"%rm %ru HTTP/%rv\" %>Hs %<st %Ss:%Sh\n"
+    "logformat combined %>a %[ui %[un [%tl] \"%rm %ru HTTP/%rv\" %>Hs %<st \"%{Referer}>h\" "
+    "\"%{User-Agent}>h\" %Ss:%Sh\n"
+    "logformat referrer %ts.%03tu %>a %{Referer}>h %ru\n"
+    "logformat useragent %>a [%tl] \"%{User-Agent}>h\"\n"
+    "connect_timeout 1 minute\n"
+    "request_timeout 5 minutes\n"
+    "read_timeout 15 minutes\n"
+    "client_idle_pconn_timeout 2 minutes\n"
+    "dns_timeout 30 seconds\n"
+    "shutdown_lifetime 30 seconds\n";
+
+/* Sets `*index` to the next word's place among the choices, which end with NULL. */
+static bool read_choice(struct parser *parser, const char *const *choices, size_t *index)
+{
+    struct span word = span_of(reader_word(parser));
+
+    for (*index = 0; choices[*index]; ++*index)
+        if (span_is_nocase(word, choices[*index]))
+            return true;
+    reader_fail(parser, "%s takes one of:", parser->directive);
+    for (; *choices; choices++)
+        error_append(parser->error, " %s", *choices);
+    return false;
+}
+
+/* The last two of ssl_bump's actions, and "none", are old names that count only at step 1. */
+static bool read_clause(struct parser *parser, bool is_bump, struct clause *clause)
+{
+    static const char *const verdicts[] = {"deny", "allow", NULL};
+    static const char *const bumps[] = {"splice",       "bump",         "peek",
+                                        "stare",        "terminate",    "none",
+                                        "client-first", "server-first", NULL};
+    static const enum clause_action actions[] = {BUMP_SPLICE,    BUMP_BUMP,   BUMP_PEEK, BUMP_STARE,
+                                                 BUMP_TERMINATE, BUMP_SPLICE, BUMP_BUMP, BUMP_BUMP};
+    struct span words = span_trim(span_first(parser->rest, span_find(parser->rest, "#")));
+    size_t index;
+
+    if (!read_choice(parser, is_bump ? bumps : verdicts, &index))
+        return false;
+    *clause = (struct clause){is_bump ? actions[index] : (enum clause_action)index,
+                              index > BUMP_TERMINATE - BUMP_SPLICE};
+    clause->rule.source = clause->rule.place = reader_place(parser);
+    clause->rule.text = arena_format(parser->arena, "%s %.*s", parser->directive, SPAN_ARGS(words));
+    clause->rule.is_squids = true;
+    return acls_read_line(parser, NULL, &clause->line) &&
+           (clause->line.count ||
+            reader_fail(parser, "this line names no ACL; for every request, write \"all\""));
+}
+
+static bool add_clause(struct parser *parser, struct clauses *clauses)
+{
+    return read_clause(parser, clauses == &parser->squid->bumping,
+                       ARENA_PUSH(parser->arena, clauses->items, clauses->count));
+}
+
+static void add_rule(struct parser *parser, struct clause clause)
+{
+    struct condition conditions[] = {
+        {IF_HOST, .host = {HOST_ANY, ""}},
+        {IF_ACLS, .acls = (void *)arena_copy(parser->arena, &clause.line, sizeof(clause.line))}};
+
+    clause.rule.action = clause.action == CLAUSE_ALLOW ? ACTION_ALLOW : ACTION_DENY;
+    clause.rule.conditions = (void *)arena_copy(parser->arena, conditions, sizeof(conditions));
+    clause.rule.condition_count = COUNT(conditions);
+    policy_add(parser->policy, &clause.rule);
+}
+
+static bool read_http_access(struct parser *parser)
+{
+    struct clause clause;
+
+    if (!read_clause(parser, false, &clause))
+        return false;
+    add_rule(parser, clause);
+    return true;
+}
+
+static bool read_ssl_bump(struct parser *parser)
+{
+    return add_clause(parser, &parser->squid->bumping);
+}
+
+static bool read_directness(struct parser *parser)
+{
+    return add_clause(parser, parser->directive[0] == 'a' ? &parser->squid->always_direct
+                                                          : &parser->squid->never_direct);
+}
+
+static bool read_peer_access(struct parser *parser)
+{
+    struct span name = span_of(reader_word(parser));
+
+    for (size_t i = 0; i < parser->squid->peer_count; i++)
+        if (span_is_nocase(name, parser->squid->peers[i].name))
+            return add_clause(parser, &parser->squid->peers[i].access);
+    return reader_fail(parser, "there is no cache_peer \"%.*s\" above this line", SPAN_ARGS(name));
+}
+
+static bool read_switch(struct parser *parser)
+{
+    struct squid *squid = parser->squid;
+    struct span name = span_of(parser->directive);
+    size_t index;
+
+    if (!read_choice(parser, (const char *[]){"off", "on", NULL}, &index))
+        return false;
+    *(span_is(name, "via")                 ? &squid->adds_via
+      : span_is(name, "strip_query_terms") ? &squid->strips_queries
+      : span_is(name, "dns_defnames")      ? &squid->searches
+      : span_is(name, "prefer_direct")     ? &squid->prefer_direct
+                                           : &squid->nonhierarchical_direct) = index;
+    return true;
+}
+
+static bool read_forwarded_for(struct parser *parser)
+{
+    size_t index;
+
+    if (!read_choice(parser,
+                     (const char *[]){"on", "off", "transparent", "truncate", "delete", NULL},
+                     &index))
+        return false;
+    parser->squid->forwarded_for = index;
+    return true;
+}
+
+static bool read_name_servers(struct parser *parser)
+{
+    const char **list = &parser->squid->name_servers;
+    struct address address;
+
+    for (const char *word; (word = reader_word(parser));) {
+        if (!address_parse(span_of(word), &address))
+            return reader_fail(parser, "the name server \"%s\" must be an address", word);
+        *list = arena_format(parser->arena, "%s%s%s", *list ? *list : "", *list ? "," : "", word);
+    }
+    return true;
+}
+
+/* A time is cut to our longest. One of 0 would end everything at once, and so becomes a second. */
+static bool read_time(struct parser *parser, int *milliseconds)
+{
+    static const struct {
+        const char *name;
+        double milliseconds;
+    } units[] = {{"millisecond", 1},     {"second", 1e3},   {"minute", 6e4},
+                 {"hour", 36e5},         {"day", 864e5},    {"week", 6048e5},
+                 {"fortnight", 12096e5}, {"month", 2592e6}, {"year", 3155e7}};
+    const char *number = reader_word(parser);
+    struct span unit = span_of(reader_word(parser));
+    char *end = NULL;
+    double count = number && ascii_is_digit(number[0]) ? strtod(number, &end) : -1;
+
+    unit.length -= span_ends(unit, "s");
+    for (size_t i = 0; end && !*end && i < COUNT(units); i++) {
+        if (count == 0 || span_is_nocase(unit, units[i].name)) {
+            count *= units[i].milliseconds;
+            *milliseconds = count < 1 ? 1000 : count > MAX_TIME ? MAX_TIME : (int)count;
+            return true;
+        }
+    }
+    return reader_fail(parser, "expected a number and a unit, such as 30 seconds");
+}
+
+static const struct directive {
+    const char *name;
+    bool (*read)(struct parser *parser);
+    unsigned timeouts; /* for one without a function: a bit for each of ours that it sets */
+} DIRECTIVES[] = {
+    {"acl", acls_define},
+    {"http_access", read_http_access},
+    {"include", reader_include},
+    {"http_port", ports_read_listener},
+    {"ssl_bump", read_ssl_bump},
+    {"cache_peer", ports_read_peer},
+    {"cache_peer_access", read_peer_access},
+    {"always_direct", read_directness},
+    {"never_direct", read_directness},
+    {"prefer_direct", read_switch},
+    {"nonhierarchical_direct", read_switch},
+    {"via", read_switch},
+    {"forwarded_for", read_forwarded_for},
+    {"dns_nameservers", read_name_servers},
+    {"dns_defnames", read_switch},
+    {"logformat", logs_read_format},
+    {"access_log", logs_read_destination},
+    {"cache_access_log", logs_read_destination},
+    {"strip_query_terms", read_switch},
+    {"connect_timeout", NULL, 1U << TIMEOUT_CONNECT},
+    {"request_timeout", NULL, 1U << TIMEOUT_REQUEST},
+    {"read_timeout", NULL, 1U << TIMEOUT_RESPONSE | 1U << TIMEOUT_IDLE},
+    {"client_idle_pconn_timeout", NULL, 1U << TIMEOUT_KEEPALIVE},
+    {"persistent_request_timeout", NULL, 1U << TIMEOUT_KEEPALIVE},
+    {"dns_timeout", NULL, 1U << TIMEOUT_DNS},
+    {"shutdown_lifetime", NULL, 1U << TIMEOUT_DRAIN},
+};
+
+static bool read_timeouts(struct parser *parser, unsigned timeouts)
+{
+    int milliseconds = 0;
+
+    if (!read_time(parser, &milliseconds))
+        return false;
+    for (size_t i = 0; i < TIMEOUT_COUNT; i++)
+        if (timeouts & 1U << i)
+            parser->policy->timeouts[i] = milliseconds;
+    return true;
+}
+
+bool load_directive(struct parser *parser)
+{
+    const char *names[COUNT(DIRECTIVES) + 1] = {0};
+
+    for (size_t i = 0; i < COUNT(DIRECTIVES); i++) {
+        if (strcmp(parser->directive, DIRECTIVES[i].name) == 0)
+            return DIRECTIVES[i].read ? DIRECTIVES[i].read(parser)
+                                      : read_timeouts(parser, DIRECTIVES[i].timeouts);
+        names[i] = DIRECTIVES[i].name;
+    }
+    return ignored_accept(parser, names);
+}
+
+static bool check_clauses(const struct parser *parser, const struct clauses *clauses)
+{
+    for (size_t i = 0; i < clauses->count; i++)
+        if (!acls_check(&clauses->items[i].line, clauses == &parser->squid->bumping,
+                        clauses->items[i].rule.place, parser->error))
+            return false;
+    return true;
+}
+
+/* An ACL can gain values after it is used, so this waits for the end. */
+static bool check_all(const struct parser *parser)
+{
+    const struct squid *squid = parser->squid;
+    const struct policy *policy = parser->policy;
+    bool good = check_clauses(parser, &squid->bumping) &&
+                check_clauses(parser, &squid->always_direct) &&
+                check_clauses(parser, &squid->never_direct);
+
+    for (size_t i = 0; good && i < policy->rule_count; i++)
+        good = acls_check(policy->rules[i].conditions[1].acls, false, policy->rules[i].place,
+                          parser->error);
+    for (size_t i = 0; good && i < squid->peer_count; i++)
+        good = check_clauses(parser, &squid->peers[i].access);
+    for (size_t i = 0; good && i < squid->log_count; i++)
+        good = acls_check(&squid->logs[i].line, false, "access_log", parser->error);
+    return good;
+}
+
+/* What no line matches gets the opposite of the last. Ours is to deny, so only the other needs a
+ * rule. */
+static void add_last_rule(struct parser *parser)
+{
+    const struct policy *policy = parser->policy;
+    const struct rule *last = policy->rule_count ? &policy->rules[policy->rule_count - 1] : NULL;
+
+    if (last && last->action == ACTION_DENY)
+        add_rule(parser, (struct clause){CLAUSE_ALLOW,
+                                         .rule = {.source = last->source,
+                                                  .place = last->place,
+                                                  .text = "the opposite of the last http_access",
+                                                  .is_squids = true}});
+}
+
+static void list_ignored(struct parser *parser)
+{
+    struct buffer list = {0};
+
+    for (size_t i = 0; i < parser->ignored.count; i++)
+        buffer_format(&list, "%s%s",
+                      i ? ", " : "these directives do not bear on access, and are ignored: ",
+                      parser->ignored.items[i].data);
+    if (parser->ignored.count)
+        policy_warn(parser->policy, parser->sources->squid_file, buffer_text(&list));
+    buffer_free(&list);
+}
+
+static bool read_all(struct parser *parser)
+{
+    struct squid *squid = parser->squid;
+    struct acl *manager = arena_new(parser->arena, sizeof(*manager));
+
+    *manager = (struct acl){ACL_MANAGER, "of a built-in one"};
+    table_put(&parser->acls, span_of("manager"), manager);
+    *squid =
+        (struct squid){.nonhierarchical_direct = true, .strips_queries = true, .adds_via = true};
+    if (!reader_read_text(parser, "built-in", span_of(BUILT_IN)) ||
+        !reader_read_file(parser, parser->sources->squid_file))
+        return false;
+    if (!squid->log_count && parser->sources->is_squid)
+        reader_read_text(parser, "built-in", span_of("access_log /var/log/squid/access.log"));
+    for (struct acl *acl = squid->acls; acl; acl = acl->next)
+        acl_finish(acl);
+    add_last_rule(parser);
+    list_ignored(parser);
+    sha256_text(buffer_span(&parser->texts), parser->policy->sha256);
+    return check_all(parser) && ports_finish(parser);
+}
+
+struct policy *squid_load(const struct policy_sources *sources, struct error *error)
+{
+    struct policy *policy = policy_new();
+    struct parser parser = {sources, policy, arena_new(&policy->arena, sizeof(struct squid)),
+                            &policy->arena, .error = error};
+
+    policy->squid = parser.squid;
+    bool good = read_all(&parser);
+    table_free(&parser.acls, NULL);
+    buffer_free(&parser.texts);
+    arena_free(&parser.scratch);
+    if (good)
+        return policy;
+    policy_release(policy);
+    return NULL;
+}

@@ -1,0 +1,212 @@
+/* logformat and access_log. */
+#include <string.h>
+
+#include "rules/squid/parser.h"
+
+enum {
+    MAX_WIDTH = 4096
+};
+
+/* A name's spellings have spaces between them. */
+static const struct {
+    const char *names;
+    enum log_code code;
+} CODES[] = {
+    {"ts", LOG_SECONDS},
+    {"tu", LOG_MILLISECONDS},
+    {"tl", LOG_LOCAL_TIME},
+    {"tg", LOG_UNIVERSAL_TIME},
+    {"tr", LOG_DURATION},
+    {">a >A", LOG_CLIENT},
+    {">p", LOG_CLIENT_PORT},
+    {">lp lp", LOG_LISTENER},
+    {"<a", LOG_SERVER},
+    {"<A", LOG_SERVER_NAME},
+    {"<p", LOG_SERVER_PORT},
+    {"Ss", LOG_RESULT},
+    {"Sh", LOG_ROUTE},
+    {">Hs <Hs Hs", LOG_STATUS},
+    {"<st <bs", LOG_BYTES_DOWN},
+    {">st", LOG_BYTES_UP},
+    {"st", LOG_BYTES},
+    {"rm >rm <rm", LOG_METHOD},
+    {"ru >ru <ru", LOG_URL},
+    {">rs <rs", LOG_SCHEME},
+    {">rd <rd", LOG_HOST},
+    {">rP <rP", LOG_PORT},
+    {"rp >rp <rp", LOG_PATH},
+    {"rv >rv", LOG_VERSION},
+    {">h >ha", LOG_FIELD},
+    {"mt", LOG_MEDIA_TYPE},
+    {"ssl::>sni", LOG_SNI},
+    {"un ul ue ui us et ea credentials note sn master_xaction err_code err_detail dt tS >eui >la "
+     "la <la <lp <rv <h >sh <sh <sH <sS <pt <tt "
+     "ssl::bump_mode ssl::>cert_subject ssl::>cert_issuer ssl::<cert_subject ssl::<cert_issuer "
+     "ssl::<cert_errors "
+     "ssl::>negotiated_version ssl::<negotiated_version ssl::>negotiated_cipher "
+     "ssl::<negotiated_cipher",
+     LOG_NOTHING},
+};
+
+static bool take(struct span *rest, const char *text)
+{
+    bool is_there = span_starts(*rest, text);
+
+    *rest = span_after(*rest, is_there ? strlen(text) : 0);
+    return is_there;
+}
+
+static size_t take_width(struct span *rest)
+{
+    size_t width = 0;
+
+    for (; rest->length && ascii_is_digit(rest->data[0]); *rest = span_after(*rest, 1))
+        width = width < MAX_WIDTH ? width * 10 + (size_t)(rest->data[0] - '0') : width;
+    return width;
+}
+
+static void take_argument(struct parser *parser, struct span *rest, struct log_item *item)
+{
+    struct span argument;
+
+    if (item->text || !take(rest, "{"))
+        return;
+    span_cut(rest, '}', &argument);
+    item->text = arena_copy(parser->arena, argument.data, argument.length);
+}
+
+/* The longest name that fits. */
+static bool take_code(struct span *rest, enum log_code *code)
+{
+    size_t longest = 0;
+
+    take(rest, "http::");
+    for (size_t i = 0; i < COUNT(CODES); i++) {
+        for (struct span names = span_of(CODES[i].names), name; names.length;) {
+            span_cut(&names, ' ', &name);
+            if (name.length > longest && span_same(span_first(*rest, name.length), name)) {
+                longest = name.length;
+                *code = CODES[i].code;
+            }
+        }
+    }
+    *rest = span_after(*rest, longest);
+    return longest;
+}
+
+/* After the %: [ENCODING][-][[0]WIDTH][.WIDTH][{ARGUMENT}]CODE[{ARGUMENT}] */
+static bool read_item(struct parser *parser, struct span *rest, struct log_item *item)
+{
+    struct span whole = *rest;
+
+    if (span_find(span_first(*rest, 1), "\"[#/'") == 0 && rest->length) {
+        item->encoding = rest->data[0];
+        *rest = span_after(*rest, 1);
+    }
+    item->is_left = take(rest, "-");
+    item->is_zeroed = span_starts(*rest, "0");
+    item->least = take_width(rest);
+    item->most = take(rest, ".") ? take_width(rest) : 0;
+    take_argument(parser, rest, item);
+    if (!take_code(rest, &item->code))
+        return reader_fail(parser, "the log code %%%.*s is not supported; remove it",
+                           SPAN_ARGS(span_first(whole, span_find(whole, " "))));
+    take_argument(parser, rest, item);
+    if (item->code == LOG_FIELD && (!item->text || strchr(item->text, ':')))
+        return reader_fail(parser,
+                           "%%>h needs the name of one whole field, as in %%{User-Agent}>h");
+    return true;
+}
+
+/* Between quotes or brackets, a code is encoded to suit them. */
+static char encoding_after(struct span text, char encoding)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (!encoding && (text.data[i] == '"' || text.data[i] == '['))
+            encoding = text.data[i];
+        else if (text.data[i] == (encoding == '[' ? ']' : '"'))
+            encoding = 0;
+    }
+    return encoding;
+}
+
+bool logs_read_format(struct parser *parser)
+{
+    struct log_format format = {reader_word(parser)};
+    struct span rest = span_trim(parser->rest);
+    char encoding = 0;
+
+    if (!rest.length || !format.name)
+        return reader_fail(parser, "expected: logformat NAME FORMAT");
+    while (rest.length) {
+        struct log_item *item = ARENA_PUSH(parser->arena, format.items, format.count);
+        struct span text = span_first(rest, span_find(rest, "%"));
+        if (text.length) {
+            item->text = arena_copy(parser->arena, text.data, text.length);
+            encoding = encoding_after(text, encoding);
+            rest = span_after(rest, text.length);
+        } else if (take(&rest, "%%")) {
+            item->text = "%";
+        } else {
+            item->encoding = encoding;
+            rest = span_after(rest, 1);
+            if (!read_item(parser, &rest, item))
+                return false;
+        }
+    }
+    format.name = arena_text(parser->arena, format.name);
+    *ARENA_PUSH(&parser->scratch, parser->formats, parser->format_count) = format;
+    return true;
+}
+
+static bool choose_format(struct parser *parser, const char *name, struct access_log *log)
+{
+    for (size_t i = parser->format_count; i--;) {
+        if (strcmp(parser->formats[i].name, name) == 0) {
+            log->format = parser->formats[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_place(struct parser *parser, struct span place, struct access_log *log)
+{
+    if (!take(&place, "stdio:") && !take(&place, "daemon:") &&
+        (span_starts(place, "syslog") || span_starts(place, "udp:") || span_starts(place, "tcp:")))
+        return reader_fail(parser, "postern writes this log only to a file; use stdio:PATH");
+    log->path = arena_text(parser->arena, reader_path(parser, place.data));
+    return true;
+}
+
+bool logs_read_destination(struct parser *parser)
+{
+    struct squid *squid = parser->squid;
+    const char *place = reader_word(parser), *word = reader_word(parser);
+    struct access_log log = {0};
+
+    if (!place || squid->log_count == SQUID_MAX_LOGS)
+        return reader_fail(parser, "expected a file or \"none\", on at most %d lines",
+                           SQUID_MAX_LOGS);
+    if (strcmp(place, "none") != 0) {
+        if (!read_place(parser, span_of(place), &log))
+            return false;
+        choose_format(parser, "squid", &log);
+        if (word && choose_format(parser, word, &log))
+            word = reader_word(parser);
+    }
+    for (; word && log.path && strchr(word, '='); word = reader_word(parser)) {
+        struct span option = span_of(word);
+        if (take(&option, "logformat=")
+                ? !choose_format(parser, option.data, &log)
+                : !take(&option, "buffer-size=") && !take(&option, "on-error=") &&
+                      !take(&option, "rotate="))
+            return reader_fail(
+                parser, "\"%s\" is neither a known option, nor a logformat that is defined above",
+                word);
+    }
+    if (word && !acls_read_line(parser, word, &log.line))
+        return false;
+    squid->logs[squid->log_count++] = log;
+    return true;
+}

@@ -1,0 +1,194 @@
+/* http_port and cache_peer: where requests come in, and where they may be sent on. */
+#include <string.h>
+
+#include "base/base64.h"
+#include "rules/squid/parser.h"
+
+/* Options that change nothing that postern has. One that ends with = takes a value. */
+static const char *const IDLE_PORT_OPTIONS[] = {"vhost",
+                                                "name=",
+                                                "generate-host-certificates",
+                                                "generate-host-certificates=",
+                                                "dynamic_cert_mem_cache_size=",
+                                                "cipher=",
+                                                "options=",
+                                                "tls-dh=",
+                                                "dhparams=",
+                                                "sslcontext=",
+                                                "ignore-cc",
+                                                "act-as-origin",
+                                                "connection-auth=",
+                                                "disable-pmtu-discovery=",
+                                                "tcpkeepalive",
+                                                "tcpkeepalive=",
+                                                "worker-queues",
+                                                NULL};
+static const char *const IDLE_PEER_OPTIONS[] = {
+    "no-query",         "default",    "no-digest",        "no-netdb-exchange",
+    "proxy-only",       "no-delay",   "round-robin",      "weighted-round-robin",
+    "weight=",          "basetime=",  "connect-timeout=", "connect-fail-limit=",
+    "connection-auth=", "allow-miss", "standby=",         NULL};
+
+static bool is_idle(const char *option, const char *const *idle)
+{
+    for (; *idle; idle++)
+        if (span_ends(span_of(*idle), "=") ? span_starts(span_of(option), *idle)
+                                           : strcmp(option, *idle) == 0)
+            return true;
+    return false;
+}
+
+/* Sets `*value` if the option is NAME=VALUE. */
+static bool has_value(const char *option, const char *name, const char **value)
+{
+    bool has = span_starts(span_of(option), name) && option[strlen(name)] == '=';
+
+    if (has)
+        *value = option + strlen(name) + 1;
+    return has;
+}
+
+/* Without its value, which may be a password. */
+static bool refuse_option(struct parser *parser, const char *option)
+{
+    return reader_fail(parser, "postern cannot enforce the option \"%.*s\" of %s; remove it",
+                       (int)strcspn(option, "="), option, parser->directive);
+}
+
+static bool read_endpoint(struct parser *parser, struct endpoint *endpoint)
+{
+    struct span text = span_of(reader_word(parser));
+    struct host host;
+
+    if (port_parse(text, &endpoint->port))
+        return true;
+    if (host_parse_authority(text, &host, &endpoint->port) || !endpoint->port ||
+        (!host.address.family && strcmp(host.name, "localhost") != 0))
+        return reader_fail(
+            parser, "expected a port, or an address and a port, such as 3128 or 127.0.0.1:3128");
+    endpoint->address = host.address.family ? host.address : address_loopback(AF_INET);
+    return true;
+}
+
+static bool read_signer(struct parser *parser, const char *certificate, const char *key)
+{
+    if (!certificate)
+        return true;
+    certificate = reader_path(parser, certificate);
+    if (parser->certificate && strcmp(parser->certificate, certificate) != 0)
+        return reader_fail(parser, "every ssl-bump port must have the same certificate");
+    parser->certificate = certificate;
+    parser->key = key ? reader_path(parser, key) : certificate;
+    parser->bump_place = reader_place(parser);
+    return true;
+}
+
+bool ports_read_listener(struct parser *parser)
+{
+    struct squid *squid = parser->squid;
+    struct squid_port port = {.place = reader_place(parser)};
+    const char *certificate = NULL, *key = NULL, *site = NULL;
+
+    if (!read_endpoint(parser, &port.endpoint))
+        return false;
+    for (const char *option; (option = reader_word(parser));) {
+        port.is_accelerator |= strcmp(option, "accel") == 0 || strcmp(option, "vhost") == 0;
+        port.bumps |= strcmp(option, "ssl-bump") == 0;
+        port.ignores_host |= strcmp(option, "no-vhost") == 0;
+        if (!is_idle(option, (const char *[]){"accel", "ssl-bump", "no-vhost", NULL}) &&
+            !is_idle(option, IDLE_PORT_OPTIONS) && !has_value(option, "defaultsite", &site) &&
+            !has_value(option, "tls-cert", &certificate) &&
+            !has_value(option, "cert", &certificate) && !has_value(option, "tls-key", &key) &&
+            !has_value(option, "key", &key))
+            return refuse_option(parser, option);
+    }
+    if (port.is_accelerator ? port.bumps || (port.ignores_host && !site)
+                            : site || port.ignores_host)
+        return reader_fail(
+            parser, "defaultsite needs accel, no-vhost needs both, and ssl-bump goes with neither");
+    if (site && host_parse_authority(span_of(site), &(struct host){0}, &(uint16_t){0}))
+        return reader_fail(parser, "the defaultsite \"%s\" is not a host", site);
+    port.default_site = site ? arena_text(parser->arena, site) : NULL;
+
+    const struct squid_port *twin = squid_find_port(squid, port.endpoint.port);
+    if (twin && (twin->is_accelerator != port.is_accelerator || twin->bumps != port.bumps ||
+                 twin->default_site || site))
+        return reader_fail(parser,
+                           "%s has this port too, with other options; give each a port of its own",
+                           twin->place);
+    *ARENA_PUSH(parser->arena, squid->ports, squid->port_count) = port;
+    return !port.bumps || read_signer(parser, certificate, key);
+}
+
+static bool read_login(struct parser *parser, const char *login, struct parent *parent)
+{
+    struct buffer plain = {0}, encoded = {0};
+
+    if (parent->is_origin || !strchr(login, ':') || login[0] == '*')
+        return reader_fail(parser, "login= is supported only as USER:PASSWORD, for a parent proxy");
+    acl_unescape(span_of(login), &plain);
+    base64_encode(buffer_span(&plain), &encoded);
+    parent->authorization = arena_format(parser->arena, "Basic %s", buffer_text(&encoded));
+    buffer_free(&plain);
+    buffer_free(&encoded);
+    return true;
+}
+
+bool ports_read_peer(struct parser *parser)
+{
+    struct squid *squid = parser->squid;
+    const char *name = reader_word(parser), *type = reader_word(parser),
+               *port = reader_word(parser), *login = NULL;
+    struct parent parent = {.resolves = true, .number = (unsigned)squid->peer_count + 1};
+
+    if (name && address_parse(span_of(name), &parent.host.address))
+        address_format(&parent.host.address, parent.host.name);
+    if (!reader_word(parser) || (!parent.host.name[0] && host_parse(span_of(name), &parent.host)) ||
+        !port_parse(span_of(port), &parent.port))
+        return reader_fail(parser, "expected: cache_peer HOST parent PORT ICP-PORT [OPTION]...");
+    if (!span_is_nocase(span_of(type), "parent"))
+        return reader_fail(
+            parser, "postern has no cache, so a peer can only be a parent; remove this line");
+    for (const char *option; (option = reader_word(parser));) {
+        parent.is_origin |= strcmp(option, "originserver") == 0;
+        if (strcmp(option, "originserver") != 0 && !is_idle(option, IDLE_PEER_OPTIONS) &&
+            !has_value(option, "name", &name) && !has_value(option, "login", &login))
+            return refuse_option(parser, option);
+    }
+    if (login && !read_login(parser, login, &parent))
+        return false;
+    *ARENA_PUSH(parser->arena, squid->peers, squid->peer_count) =
+        (struct peer){parent, arena_text(parser->arena, name)};
+    return true;
+}
+
+static bool keep_file(struct parser *parser, const char *path, struct span *content)
+{
+    if (!reader_load(parser, path, content))
+        return error_append(parser->error, " (for the port at %s)", parser->bump_place);
+    content->data = arena_copy(parser->arena, content->data, content->length);
+    return true;
+}
+
+/* The CA is read only if something can be decrypted, since Squid wants one even to peek. */
+bool ports_finish(struct parser *parser)
+{
+    struct squid *squid = parser->squid;
+    bool has_origin = false, decrypts = false;
+
+    for (size_t i = 0; i < squid->peer_count; i++)
+        has_origin |= squid->peers[i].parent.is_origin;
+    for (size_t i = 0; i < squid->bumping.count; i++)
+        decrypts |= squid->bumping.items[i].action == BUMP_BUMP ||
+                    squid->bumping.items[i].action == BUMP_STARE;
+    for (size_t i = 0; i < squid->port_count; i++) {
+        if (squid->ports[i].is_accelerator && !has_origin)
+            return error_set(parser->error,
+                             "%s: an accel port needs a cache_peer with the option originserver",
+                             squid->ports[i].place);
+        parser->policy->inspects |= decrypts && squid->ports[i].bumps;
+    }
+    return !parser->policy->inspects || !parser->certificate || parser->sources->skips_secrets ||
+           (keep_file(parser, parser->certificate, &squid->certificate) &&
+            keep_file(parser, parser->key, &squid->key));
+}

@@ -1,0 +1,191 @@
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "rules/squid/parser.h"
+
+enum {
+    MAX_INCLUDE_DEPTH = 16
+};
+
+bool reader_fail(struct parser *parser, const char *format, ...)
+{
+    char text[ERROR_MAX_TEXT];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    return parser->file ? error_set(parser->error, "%s:%u: %s", parser->file, parser->line, text)
+                        : error_set(parser->error, "%s", text);
+}
+
+const char *reader_place(struct parser *parser)
+{
+    return arena_format(parser->arena, "%s:%u", parser->file, parser->line);
+}
+
+const char *reader_path(struct parser *parser, const char *name)
+{
+    const char *slash = strrchr(parser->file, '/');
+
+    return arena_format(&parser->scratch, "%.*s%s",
+                        slash && name[0] != '/' ? (int)(slash + 1 - parser->file) : 0, parser->file,
+                        name);
+}
+
+bool reader_load(struct parser *parser, const char *path, struct span *content)
+{
+    struct buffer text = {0};
+    bool read = sources_read(parser->sources, path, &text) ||
+                reader_fail(parser, "cannot read %s: %s", path, strerror(errno));
+
+    buffer_add_span(&parser->texts, buffer_span(&text));
+    *content =
+        (struct span){arena_copy(&parser->scratch, buffer_span(&text).data, buffer_length(&text)),
+                      buffer_length(&text)};
+    buffer_free(&text);
+    if (span_starts(*content, "\xef\xbb\xbf"))
+        *content = span_after(*content, 3);
+    if (read && memchr(content->data, '\0', content->length))
+        return reader_fail(parser, "%s has a NUL byte; save it as UTF-8", path);
+    return read && (buffer_length(&parser->texts) <= POLICY_MAX_BYTES ||
+                    reader_fail(parser, "the configuration's files are larger than 16 MiB in all"));
+}
+
+/* Without white space at either end. */
+static struct span take_line(struct span *text)
+{
+    struct span line;
+
+    span_cut(text, '\n', &line);
+    while (span_ends(line, "\r"))
+        line.length--;
+    return span_trim(line);
+}
+
+const char *reader_word(struct parser *parser)
+{
+    struct span rest = span_trim(parser->rest);
+    size_t length = 0;
+
+    if (!rest.length || rest.data[0] == '#')
+        return NULL;
+    if (rest.data[0] == '"')
+        length = span_find(span_after(rest, 1), "\"");
+    while (length < rest.length && rest.data[length] != ' ' && rest.data[length] != '\t')
+        length += rest.data[length] == '\\' && length + 1 < rest.length ? 2 : 1;
+    parser->rest = span_after(rest, length);
+    return arena_copy(&parser->scratch, rest.data, length);
+}
+
+/* The word without its quotes; NULL if it has none. */
+static const char *unquote(struct parser *parser, const char *word)
+{
+    return word[0] == '"' || word[0] == '\''
+               ? arena_copy(&parser->scratch, word + 1,
+                            (size_t)(strchrnul(word + 1, word[0]) - word - 1))
+               : NULL;
+}
+
+/* A line is one value, which may have spaces in it. */
+static void add_list(struct parser *parser, struct span text, struct words *values)
+{
+    while (text.length) {
+        struct span line = take_line(&text);
+        size_t end = 0;
+        while (end < line.length &&
+               !(line.data[end] == '#' && (!end || strchr(" \t", line.data[end - 1]))))
+            end++;
+        line = span_trim(span_first(line, end));
+        if (line.length)
+            *ARENA_PUSH(&parser->scratch, values->items, values->count) =
+                span_of(arena_copy(&parser->scratch, line.data, line.length));
+    }
+}
+
+bool reader_values(struct parser *parser, struct words *values)
+{
+    for (const char *word; (word = reader_word(parser));) {
+        const char *file = unquote(parser, word);
+        struct span text;
+        if (span_starts(span_of(word), "parameters("))
+            return reader_fail(parser,
+                               "parameters() is not supported; write the file's name in quotes");
+        if (file && !reader_load(parser, reader_path(parser, file), &text))
+            return false;
+        if (file)
+            add_list(parser, text, values);
+        else
+            *ARENA_PUSH(&parser->scratch, values->items, values->count) = span_of(word);
+    }
+    return true;
+}
+
+static bool take_directive(struct parser *parser, struct buffer *joined)
+{
+    parser->rest = span_of(arena_text(&parser->scratch, buffer_text(joined)));
+    buffer_clear(joined);
+    return !(parser->directive = reader_word(parser)) || load_directive(parser);
+}
+
+bool reader_read_text(struct parser *parser, const char *name, struct span text)
+{
+    struct parser outer = *parser;
+    struct buffer joined = {0};
+    bool good = true;
+
+    parser->file = name;
+    for (unsigned number = 1; good && text.length; number++) {
+        struct span line = take_line(&text);
+        if (!line.length || line.data[0] == '#')
+            continue;
+        if (!buffer_length(&joined))
+            parser->line = number;
+        bool continues = span_ends(line, "\\");
+        buffer_add_span(&joined, span_first(line, line.length - continues));
+        good = continues || take_directive(parser, &joined);
+    }
+    good = good && take_directive(parser, &joined);
+    buffer_free(&joined);
+    parser->file = outer.file;
+    parser->line = outer.line;
+    parser->rest = outer.rest;
+    return good;
+}
+
+bool reader_read_file(struct parser *parser, const char *path)
+{
+    struct span text;
+
+    if (parser->depth > MAX_INCLUDE_DEPTH)
+        return reader_fail(parser,
+                           "includes are nested more than %d deep; does a file include itself?",
+                           MAX_INCLUDE_DEPTH);
+    parser->depth++;
+    bool good = reader_load(parser, path, &text) && reader_read_text(parser, path, text);
+    parser->depth--;
+    return good;
+}
+
+bool reader_include(struct parser *parser)
+{
+    for (const char *word; (word = reader_word(parser));) {
+        const char *bare = unquote(parser, word),
+                   *pattern = reader_path(parser, bare ? bare : word);
+        struct buffer found = {0};
+        bool good = sources_expand(parser->sources, pattern, &found) ||
+                    reader_fail(parser, "cannot list %s", pattern);
+        if (good && !buffer_length(&found))
+            policy_warn(parser->policy, reader_place(parser),
+                        arena_format(&parser->scratch, "no file matches %s", pattern));
+        for (struct span rest = buffer_span(&found); good && rest.length;
+             rest = span_after(rest, strlen(rest.data) + 1))
+            good = reader_read_file(parser, arena_text(&parser->scratch, rest.data));
+        buffer_free(&found);
+        if (!good)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,116 @@
+/* The lists that Squid consults after http_access. */
+#include "rules/squid/config.h"
+
+const struct squid_port *squid_find_port(const struct squid *squid, uint16_t port)
+{
+    for (size_t i = 0; i < squid->port_count; i++)
+        if (squid->ports[i].endpoint.port == port)
+            return &squid->ports[i];
+    return NULL;
+}
+
+struct search {
+    struct acl_query query;
+    bool needs_address;
+};
+
+/* The first that matches, among those whose action is not a bit in `banned`; or NULL. */
+static const struct clause *find(const struct clauses *clauses, unsigned banned,
+                                 struct search *search)
+{
+    for (size_t i = 0; i < clauses->count; i++) {
+        const struct clause *clause = &clauses->items[i];
+        if (banned & 1U << clause->action || (clause->is_for_step_one && search->query.step > 1))
+            continue;
+        enum truth truth =
+            acl_test_line(&clause->line, &search->query,
+                          clause->action == BUMP_TERMINATE || clause->action == BUMP_BUMP);
+        search->needs_address |= truth == UNKNOWN;
+        if (truth != NO)
+            return clause;
+    }
+    return NULL;
+}
+
+/* As in http_access, what no line matches gets the opposite of the last. */
+static bool allows(const struct clauses *clauses, bool if_empty, struct search *search)
+{
+    const struct clause *clause = find(clauses, 0, search);
+
+    if (!clauses->count)
+        return if_empty;
+    return clause ? clause->action == CLAUSE_ALLOW
+                  : clauses->items[clauses->count - 1].action == CLAUSE_DENY;
+}
+
+/* Step 3 is Squid's look at the origin's certificate. We go by the client's name there too. */
+static void apply_bumping(const struct squid *squid, const struct facts *facts,
+                          struct search *search, struct decision *decision)
+{
+    struct facts before_hello = *facts;
+    const struct clause *clause = NULL;
+    enum clause_action action = BUMP_PEEK;
+
+    before_hello.more.server_name = NULL;
+    for (unsigned step = 1; action == BUMP_PEEK || action == BUMP_STARE; step++) {
+        unsigned banned = step < 3 ? 0
+                                   : 1U << BUMP_PEEK | 1U << BUMP_STARE |
+                                         1U << (action == BUMP_PEEK ? BUMP_BUMP : BUMP_SPLICE);
+        if (step > 1 && !facts->more.server_name)
+            break;
+        search->query.facts = step == 1 ? &before_hello : facts;
+        search->query.step = step;
+        clause = find(&squid->bumping, banned, search);
+        action = clause                              ? clause->action
+                 : step == 3 && action == BUMP_STARE ? BUMP_BUMP
+                                                     : BUMP_SPLICE;
+    }
+    search->query.facts = facts;
+    if (action == BUMP_TERMINATE)
+        *decision = (struct decision){.reason = REASON_DENY_RULE, .rule = &clause->rule};
+    else if (action != BUMP_SPLICE)
+        decision->answer = ANSWER_NEED_REQUEST;
+}
+
+/* What Squid would think worth asking another cache for. */
+static bool is_hierarchical(const struct facts *facts)
+{
+    struct buffer value = {0};
+    bool is_personal = facts->more.read_field &&
+                       facts->more.read_field(facts->more.fields, "Authorization", &value);
+
+    buffer_free(&value);
+    return !is_personal && (span_is(facts->method, "GET") || span_is(facts->method, "TRACE"));
+}
+
+/* Only an accelerator port's requests go to an originserver, and they go nowhere else. */
+static void choose_route(const struct squid *squid, bool is_accelerated, struct search *search,
+                         struct decision *decision)
+{
+    if (!is_accelerated && allows(&squid->always_direct, false, search))
+        return;
+    bool needs_peer = is_accelerated || allows(&squid->never_direct, false, search);
+    if (!needs_peer && (squid->prefer_direct ||
+                        (squid->nonhierarchical_direct && !is_hierarchical(search->query.facts))))
+        return;
+    for (const struct peer *peer = squid->peers;
+         peer && peer < squid->peers + squid->peer_count && !decision->parent; peer++)
+        if (peer->parent.is_origin == is_accelerated && allows(&peer->access, true, search))
+            decision->parent = &peer->parent;
+    if (needs_peer && !decision->parent)
+        *decision = (struct decision){.reason = REASON_NO_ROUTE};
+}
+
+void squid_refine(const struct squid *squid, const struct facts *facts, struct decision *decision)
+{
+    const struct squid_port *port = squid_find_port(squid, facts->more.listener);
+    struct search search = {{facts}};
+    const struct rule *allowing = decision->rule;
+
+    if (port && port->bumps && !facts->method.length)
+        apply_bumping(squid, facts, &search, decision);
+    if (decision->answer == ANSWER_ALLOW)
+        choose_route(squid, port && port->is_accelerator, &search, decision);
+    if (search.needs_address)
+        *decision = (struct decision){ANSWER_NEED_ADDRESS, .rule = allowing};
+}
