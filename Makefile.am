@@ -23,22 +23,29 @@ ARFLAGS = cr
 noinst_LIBRARIES = libpostern.a
 libpostern_a_SOURCES = \
 	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
-	base/channel.c base/channel.h base/cursor.c base/cursor.h base/door.c base/door.h base/error.c \
-	base/error.h base/json.c base/json.h base/machine.c base/machine.h base/members.c \
-	base/members.h base/memory.c base/memory.h base/privileges.c base/privileges.h base/quantity.c \
-	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
-	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
-	base/table.h \
+	base/channel.c base/channel.h base/cursor.c base/cursor.h base/date.c base/date.h base/door.c \
+	base/door.h base/error.c base/error.h base/json.c base/json.h base/machine.c base/machine.h \
+	base/members.c base/members.h base/memory.c base/memory.h base/privileges.c base/privileges.h \
+	base/quantity.c base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h \
+	base/span.c base/span.h base/spelling.c base/spelling.h base/system.c base/system.h \
+	base/table.c base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
 	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/path.c \
 	rules/path.h rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/sources.c \
 	rules/special.c rules/special.h rules/url.c rules/url.h \
+	rules/packages/advisories.c rules/packages/apt.c rules/packages/catalog.c \
+	rules/packages/catalog.h rules/packages/conda.c rules/packages/crates.c \
+	rules/packages/ecosystem.c rules/packages/ecosystem.h rules/packages/go.c \
+	rules/packages/maven.c rules/packages/npm.c rules/packages/pep440.c rules/packages/pypi.c \
+	rules/packages/semver.c rules/packages/stock.c rules/packages/stock.h \
+	rules/packages/versions.c rules/packages/versions.h rules/packages/walk.c \
+	rules/packages/walk.h \
 	rules/squid/acls.c rules/squid/config.h rules/squid/ignored.c rules/squid/load.c \
 	rules/squid/logs.c rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c \
 	rules/squid/refine.c \
 	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
-	rules/yaml/load.c rules/yaml/peers.c rules/yaml/presets.c rules/yaml/presets.h \
-	rules/yaml/settings.c \
+	rules/yaml/load.c rules/yaml/packages.c rules/yaml/peers.c rules/yaml/presets.c \
+	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c \
 	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
 	audit/record.c audit/record.h audit/writer.c audit/writer.h \
 	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
@@ -58,6 +65,9 @@ libpostern_a_SOURCES = \
 	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
 	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
 	proxy/io/stream.h \
+	proxy/packages/clerk.c proxy/packages/clerk.h proxy/packages/desk.h proxy/packages/file.c \
+	proxy/packages/index.c proxy/packages/legs.c proxy/packages/pantry.c proxy/packages/pantry.h \
+	proxy/packages/spool.c proxy/packages/spool.h \
 	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/manners.c proxy/squid/manners.h \
 	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
 	proxy/tls/hello.c proxy/tls/hello.h \

@@ -14,7 +14,7 @@ AC_SYS_LARGEFILE
 AC_CHECK_FUNC([close_range], [], [AC_MSG_ERROR([postern needs Linux and glibc 2.34 or later])])
 PKG_CHECK_MODULES([DEPS], [libevent_core >= 2.1 libssl >= 3.0 libcrypto >= 3.0 libnftnl libmnl
                            yaml-0.1 libcares >= 1.16 libidn2 libpsl libseccomp >= 2.5 jansson >= 2.14
-                           libnghttp2 >= 1.43])
+                           libnghttp2 >= 1.43 yajl >= 2.1 zlib])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 

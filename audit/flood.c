@@ -19,7 +19,7 @@ static struct tally *find_tally(struct flood *flood, const struct record *record
     struct tally *tally = table_get(&flood->by_facts, facts);
     if (!tally && flood->tally_count < limit) {
         tally = arena_new(&flood->arena, sizeof(*tally));
-        tally->facts = span_of(arena_copy(&flood->arena, facts.data, facts.length));
+        tally->facts = span_of(arena_span(&flood->arena, facts));
         table_put(&flood->by_facts, facts, tally);
         flood->tallies =
             arena_grow(&flood->arena, flood->tallies, flood->tally_count, sizeof(struct tally *));

@@ -12,11 +12,11 @@ enum {
 };
 
 static const char *const EVENTS[] = {
-    [EVENT_REQUEST] = "request", [EVENT_TUNNEL] = "tunnel", [EVENT_DNS] = "dns",
-    [EVENT_PACKET] = "packet",   [EVENT_END] = "end",       [EVENT_START] = "start",
-    [EVENT_RELOAD] = "reload",   [EVENT_STOP] = "stop",     [EVENT_LOST] = "lost",
-    [EVENT_OPEN] = "open",       [EVENT_CLOSE] = "close",   [EVENT_GRANT] = "grant",
-    [EVENT_EXPIRE] = "expire",
+    [EVENT_REQUEST] = "request", [EVENT_TUNNEL] = "tunnel",   [EVENT_DNS] = "dns",
+    [EVENT_PACKET] = "packet",   [EVENT_PACKAGE] = "package", [EVENT_END] = "end",
+    [EVENT_START] = "start",     [EVENT_RELOAD] = "reload",   [EVENT_STOP] = "stop",
+    [EVENT_LOST] = "lost",       [EVENT_OPEN] = "open",       [EVENT_CLOSE] = "close",
+    [EVENT_GRANT] = "grant",     [EVENT_EXPIRE] = "expire",
 };
 
 const char *record_new_instance(char text[INSTANCE_TEXT])
@@ -117,6 +117,8 @@ void record_format_facts(const struct record *record, struct buffer *out)
         add_path(record, out);
     if (record->ech)
         buffer_add_text(out, ",\"ech\":true");
+    json_add_text(out, "purl", record->purl);
+    json_add_text(out, "sha256", record->sha256);
     add_number(out, "status", (uint64_t)record->status);
     if (record->event == EVENT_END) {
         json_add_number(out, "bytes_up", record->bytes_up);

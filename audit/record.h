@@ -10,6 +10,7 @@ enum event_kind {
     EVENT_TUNNEL,
     EVENT_DNS,
     EVENT_PACKET,
+    EVENT_PACKAGE,
     EVENT_END,
     EVENT_START,
     EVENT_RELOAD,
@@ -55,6 +56,7 @@ struct record {
     const char *type; /* of a DNS query */
     struct span method, path;
     bool ech;
+    const char *purl, *sha256;
 
     /* on `end` */
     int status;

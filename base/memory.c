@@ -75,6 +75,11 @@ char *arena_text(struct arena *arena, const char *text)
     return arena_copy(arena, text, strlen(text));
 }
 
+char *arena_span(struct arena *arena, struct span span)
+{
+    return arena_copy(arena, span.data, span.length);
+}
+
 char *arena_format(struct arena *arena, const char *format, ...)
 {
     va_list arguments;

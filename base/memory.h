@@ -1,7 +1,7 @@
 /* Allocation that cannot fail, and arenas. Running out of memory aborts, which closes the gate. */
 #pragma once
 
-#include <stddef.h>
+#include "base/span.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -19,6 +19,7 @@ void *arena_new(struct arena *arena, size_t size) __attribute__((returns_nonnull
 /* A copy with a NUL after it. */
 char *arena_copy(struct arena *arena, const void *data, size_t length);
 char *arena_text(struct arena *arena, const char *text);
+char *arena_span(struct arena *arena, struct span span);
 char *arena_format(struct arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* Returns an array of `count` items with room for one more. Start with NULL and 0. */

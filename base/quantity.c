@@ -23,12 +23,17 @@ static bool parse(struct span text, const struct unit *units, uint64_t limit, ui
     return false;
 }
 
+static const struct unit TIMES[] = {{"ms", 1},       {"s", 1000},      {"m", 60000}, {"h", 3600000},
+                                    {"d", 86400000}, {"w", 604800000}, {NULL}};
+
 bool quantity_parse_time(struct span text, uint64_t *milliseconds)
 {
-    static const struct unit units[] = {{"ms", 1},      {"s", 1000},     {"m", 60000},
-                                        {"h", 3600000}, {"d", 86400000}, {NULL}};
+    return parse(text, TIMES, MAX_TIME, milliseconds);
+}
 
-    return parse(text, units, MAX_TIME, milliseconds);
+bool quantity_parse_age(struct span text, uint64_t *milliseconds)
+{
+    return parse(text, TIMES, INT64_MAX / 2, milliseconds);
 }
 
 bool quantity_parse_size(struct span text, uint64_t *bytes)

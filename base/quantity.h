@@ -9,4 +9,6 @@ enum {
 #define EXPECTED_TIME "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h"
 
 bool quantity_parse_time(struct span text, uint64_t *milliseconds);
+/* The same, of any length. */
+bool quantity_parse_age(struct span text, uint64_t *milliseconds);
 bool quantity_parse_size(struct span text, uint64_t *bytes);

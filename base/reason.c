@@ -38,6 +38,7 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                                DENIED},
     [REASON_BAD_CREDENTIALS] = {"bad-credentials", "the proxy credentials are missing or wrong",
                                 407, DENIED},
+    [REASON_PACKAGE] = {"package", "the policy refuses this package", 403, DENIED},
     [REASON_LOG_UNWRITABLE] = {"log-unwritable", "the audit log cannot be written", 503,
                                "proxy_internal_error"},
 
@@ -54,6 +55,10 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                            "tls_protocol_error"},
     [REASON_BAD_RESPONSE] = {"bad-response", "the origin's response is malformed", 502,
                              "http_protocol_error"},
+    [REASON_BAD_METADATA] = {"bad-metadata", "the registry's metadata cannot be read", 502,
+                             "http_protocol_error"},
+    [REASON_HASH_MISMATCH] = {"hash-mismatch", "the file is not the one that was expected", 403,
+                              DENIED},
     [REASON_ORIGIN_CLOSED] = {"origin-closed", "the origin closed the connection early", 502,
                               "connection_terminated", true},
     [REASON_CLIENT_CLOSED] = {"client-closed", "the client closed the connection early", 400,

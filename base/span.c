@@ -105,6 +105,15 @@ bool span_cut(struct span *rest, char separator, struct span *first)
     return index < whole.length;
 }
 
+bool span_take(struct span *span, const char *text)
+{
+    bool is_there = span_starts(*span, text);
+
+    if (is_there)
+        *span = span_after(*span, strlen(text));
+    return is_there;
+}
+
 bool span_to_number(struct span span, uint64_t limit, uint64_t *number)
 {
     uint64_t value = 0;

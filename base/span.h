@@ -33,6 +33,8 @@ size_t span_find(struct span span, const char *set);
 
 /* Takes what precedes `separator` off `rest`, or all of it. True if the separator was there. */
 bool span_cut(struct span *rest, char separator, struct span *first);
+/* Takes `text` off the front, if it is there. */
+bool span_take(struct span *span, const char *text);
 /* Decimal digits only, and at most `limit`. */
 bool span_to_number(struct span span, uint64_t limit, uint64_t *number);
 

@@ -6,6 +6,7 @@
 #include "cli/flags.h"
 #include "proxy/http/message.h"
 #include "proxy/sandbox.h"
+#include "rules/packages/stock.h"
 #include "rules/squid/config.h"
 
 enum {
@@ -106,6 +107,24 @@ static struct decision decide_as_squid(const struct policy *policy, struct facts
     return engine_decide(policy, facts);
 }
 
+/* As far as the URL tells: a package's age and hashes are the registry's to say. */
+static void judge_package(const struct policy *policy, const struct facts *facts,
+                          struct arena *arena, struct decision *decision)
+{
+    struct claim claim = stocks_claim(policy, facts->url, arena);
+    struct ruling ruling =
+        claim.stock ? stock_judge_request(&claim, facts->method, arena) : (struct ruling){0};
+    struct rule *rule = arena_new(arena, sizeof(*rule));
+
+    rule->source = ruling.source;
+    if (ruling.why)
+        *decision = (struct decision){.reason = REASON_PACKAGE,
+                                      .rule = rule,
+                                      .detail = ruling.why,
+                                      .subject = ruling.subject,
+                                      .fix = ruling.fix};
+}
+
 /* Prints the verdict. True if the URL passes. */
 static bool check_url(const struct check *check, struct span text)
 {
@@ -114,6 +133,7 @@ static bool check_url(const struct check *check, struct span text)
     struct decision decision = {.reason = REASON_BAD_REQUEST, .detail = url_parse(text, &url)};
     struct explanation explanation = {0};
     struct buffer line = {0};
+    struct arena arena = {0};
 
     if (!decision.detail) {
         if (url.scheme != SCHEME_TCP && !span_is(check->method, "CONNECT"))
@@ -125,11 +145,14 @@ static bool check_url(const struct check *check, struct span text)
         decision = check->policy->squid ? decide_as_squid(check->policy, &facts)
                                         : engine_decide(check->policy, &facts);
     }
+    if (decision.answer != ANSWER_DENY && facts.method.length)
+        judge_package(check->policy, &facts, &arena, &decision);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
     (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation);
     puts(buffer_text(&line));
     buffer_free(&line);
+    arena_free(&arena);
     return decision.answer != ANSWER_DENY;
 }
 

@@ -114,6 +114,8 @@ struct policy *flags_load_policy(const struct flags *flags, bool warns, struct e
 
     for (size_t i = 0; policy && warns && i < policy->warnings.count; i++)
         say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
+    for (size_t i = 0; policy && warns && i < policy->notes.count; i++)
+        say("%s", policy->notes.items[i].data);
     return policy;
 }
 

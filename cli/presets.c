@@ -6,6 +6,7 @@
 
 #include "base/span.h"
 #include "cli/commands.h"
+#include "rules/packages/ecosystem.h"
 
 static const char HELP[] =
     "Usage: postern presets [NAME]\n\n"
@@ -18,12 +19,22 @@ static void print_policy(const struct preset *preset)
         printf("  %.*s\n", SPAN_ARGS(line));
 }
 
+static void print_packages(const struct ecosystem *ecosystem)
+{
+    printf("# preset:%s: %s\n", ecosystem->name, ecosystem->summary);
+    for (const char *const *url = ecosystem->built_in; url && *url; url++)
+        printf("# It reads %s\n", *url);
+    printf("packages:\n  %s: {}\n", ecosystem->name);
+}
+
 int command_presets(char **arguments)
 {
     const char *name = arguments[0];
     struct error error;
 
     if (!name) {
+        for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+            printf("%-12s %s\n", ECOSYSTEMS[i]->name, ECOSYSTEMS[i]->summary);
         for (const struct preset *preset = PRESETS; preset->name; preset++)
             printf("%-12s %s\n", preset->name, preset->summary);
         return EXIT_SUCCESS;
@@ -34,9 +45,13 @@ int command_presets(char **arguments)
     }
     if (span_starts(span_of(name), "preset:"))
         name += strlen("preset:");
+    if (ecosystem_find(span_of(name)) < ECOSYSTEM_COUNT && !arguments[1]) {
+        print_packages(ECOSYSTEMS[ecosystem_find(span_of(name))]);
+        return EXIT_SUCCESS;
+    }
     const struct preset *preset = preset_find(name, &error);
     if (!preset || arguments[1]) {
-        say("%s", preset ? "presets takes one name" : error.text);
+        say("%s", arguments[1] ? "presets takes one name" : error.text);
         return EXIT_USAGE;
     }
     print_policy(preset);

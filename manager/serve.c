@@ -93,6 +93,8 @@ static void warn_about(struct policy *policy, const struct serve_options *option
                         "\"clients\"");
     for (size_t i = 0; i < policy->warnings.count; i++)
         say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
+    for (size_t i = 0; i < policy->notes.count; i++)
+        say("%s", policy->notes.items[i].data);
 }
 
 static bool can_enforce(const struct server *server, const struct policy *policy,

@@ -185,7 +185,7 @@ bool survey_sockets(const struct paths *shared, const char *directory, struct ar
     while (span_cut(&rest, '\n', &line)) {
         for (int i = 0; i < SOCKET_FIELDS_BEFORE_PATH; i++)
             take_field(&line);
-        const char *name = arena_copy(arena, line.data, line.length);
+        const char *name = arena_span(arena, line);
         if (name[0] == '/')
             consider_with_neighbours(&search, reachable_name(&search, name));
         else if (name[0] && name[0] != '@' && is_new(&search, name))

@@ -30,7 +30,7 @@ const char *view_add_file(struct view *view, struct arena *arena, const char *na
     struct view_file *file = ARENA_PUSH(arena, view->files, view->file_count);
 
     file->path = arena_format(arena, VIEW_DIRECTORY "/%s", name);
-    file->content = (struct span){arena_copy(arena, content.data, content.length), content.length};
+    file->content = (struct span){arena_span(arena, content), content.length};
     return file->path;
 }
 

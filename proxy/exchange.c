@@ -1,6 +1,7 @@
 #include "proxy/exchange.h"
 
 #include "proxy/gate.h"
+#include "proxy/packages/clerk.h"
 #include "proxy/squid/manners.h"
 
 /*
@@ -11,16 +12,36 @@ enum {
     MAX_IDLE_WITHOUT_RETRY = 1000
 };
 
-void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
+void exchange_init_leg(struct exchange *exchange, struct request *request, const struct head *head)
 {
     *exchange = (struct exchange){request, head, .needs_http1 = head->websocket,
                                   .pool_epoch = request->sandbox->pool.epoch};
 }
 
+void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
+{
+    exchange_init_leg(exchange, request, head);
+    if (request->stage == STAGE_FAILED || !(exchange->clerk = clerk_new(exchange)))
+        return;
+    exchange->dialect = &CLERK_DIALECT;
+    exchange->state = AWAITING_HEAD;
+}
+
+/* A clerk's own exchanges are charged, and so the one that it answers is not. */
+static bool charge(struct exchange *exchange, enum limit limit, uint64_t bytes, uint64_t *count)
+{
+    if (exchange->clerk)
+        return true;
+    if (!request_charge(exchange->request, limit, bytes))
+        return false;
+    *count += bytes;
+    return true;
+}
+
 static bool is_reusable(struct exchange *exchange)
 {
-    return exchange->state == ENDED && exchange->has_sent_all && !exchange->is_half_closed &&
-           !exchange->response.closes &&
+    return exchange->state == ENDED && !exchange->clerk && exchange->has_sent_all &&
+           !exchange->is_half_closed && !exchange->response.closes &&
            exchange->pool_epoch == exchange->request->sandbox->pool.epoch &&
            exchange->dialect->flush(exchange) == IO_OK;
 }
@@ -34,6 +55,7 @@ void exchange_clear(struct exchange *exchange)
                  exchange->connector.upstream);
         exchange->connector.upstream = (struct upstream){0};
     }
+    clerk_free(exchange->clerk);
     connector_clear(&exchange->connector);
     arena_free(&exchange->arena);
     *exchange = (struct exchange){0};
@@ -115,10 +137,8 @@ bool exchange_has_room(struct exchange *exchange)
 
 void exchange_send(struct exchange *exchange, struct span data)
 {
-    if (!request_charge(exchange->request, LIMIT_UPLOAD, data.length))
-        return;
-    exchange->dialect->send(exchange, data);
-    exchange->request->bytes_up += data.length;
+    if (charge(exchange, LIMIT_UPLOAD, data.length, &exchange->request->bytes_up))
+        exchange->dialect->send(exchange, data);
 }
 
 void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
@@ -199,10 +219,8 @@ enum part exchange_receive(struct exchange *exchange, struct span *data)
         manners_adapt_response(request, &exchange->response);
     if (part == PART_HEAD)
         return check_head(exchange);
-    if (part == PART_DATA && !request_charge(request, LIMIT_DOWNLOAD, data->length))
+    if (part == PART_DATA && !charge(exchange, LIMIT_DOWNLOAD, data->length, &request->bytes_down))
         return PART_FAILED;
-    if (part == PART_DATA)
-        request->bytes_down += data->length;
     if (part == PART_END)
         exchange->state = ENDED;
     return part;

@@ -31,6 +31,7 @@ struct exchange {
         ENDED
     } state;
 
+    struct clerk *clerk; /* for a registry, in place of a connection */
     struct connector connector;
     const struct dialect *dialect;
     uint64_t pool_epoch;
@@ -47,6 +48,8 @@ struct exchange {
 };
 
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head);
+/* For a clerk's own exchange, which goes to the origin whatever that is. */
+void exchange_init_leg(struct exchange *exchange, struct request *request, const struct head *head);
 /* Pools the connection if it can be used again. A zeroed exchange is fine. */
 void exchange_clear(struct exchange *exchange);
 

@@ -191,6 +191,14 @@ static bool judge_without_address(struct request *request)
     return false;
 }
 
+bool gate_precheck(struct request *request)
+{
+    request->decision = decide(request, NULL);
+    if (request->decision.answer == ANSWER_DENY)
+        request_deny(request, NULL);
+    return request->stage != STAGE_FAILED && is_within_limits(request, false);
+}
+
 enum gate gate_judge(struct request *request)
 {
     if (request->client->is_revoked)

@@ -17,6 +17,8 @@ enum gate {
     GATE_CLOSED,  /* it has been logged, and the request's `failure` says why */
 };
 
+/* Refuses it if its name and path already do, and otherwise changes nothing that the gate sees. */
+bool gate_precheck(struct request *request);
 /* Goes as far as the verdict, without logging one that allows. */
 enum gate gate_judge(struct request *request);
 /* Goes all the way. The request's `lookup` then holds the only addresses that it may dial. */

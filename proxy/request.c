@@ -48,7 +48,8 @@ struct facts request_facts(const struct request *request, const struct address *
                           .machine = &request->sandbox->worker->machine,
                           .more = {request->client->source, request->client->listener,
                                    request->server_name, all != NULL, all ? all->addresses : NULL,
-                                   all ? all->count : 0, read_field, &request->fields}};
+                                   all ? all->count : 0, read_field, &request->fields},
+                          .stand_in = request->stand_in};
 }
 
 static struct record verdict_record(const struct request *request)
@@ -66,6 +67,8 @@ static struct record verdict_record(const struct request *request)
     if (!record.protocol && url->scheme)
         record.protocol = scheme_name(url->scheme);
     decision_to_record(&request->decision, &record);
+    if (!record.detail)
+        record.detail = request->purpose;
     return record;
 }
 
@@ -205,6 +208,27 @@ static void log_end(struct request *request)
     sandbox->totals.bytes_up += request->bytes_up;
     sandbox->totals.bytes_down += request->bytes_down;
     journal_add(&sandbox->worker->journal, &record);
+}
+
+void request_aim(struct request *request, const struct url *url, struct span method,
+                 const struct rule *stand_in, const char *purpose)
+{
+    request->is_complete = true;
+    if (request->id)
+        log_end(request);
+    stop_waiting(request);
+    request->url = *url;
+    request->method = method;
+    request->stand_in = stand_in;
+    request->purpose = purpose;
+    request->stage = STAGE_NEW;
+    request->lookup = (struct lookup){0};
+    request->parent = NULL;
+    request->id = request->bytes_up = request->bytes_down = 0;
+    request->began = request->task->loop->now;
+    request->dialled = (struct address){0};
+    request->status = 0;
+    request->is_complete = false;
 }
 
 void request_free(struct request *request)

@@ -1,7 +1,7 @@
 /*
  * One thing that a sandbox asks for: an HTTP request, or a connection. However it arrived, it
  * becomes one of these and passes proxy/gate.h. It gets exactly one record of its verdict and, if
- * it was allowed, one of its end.
+ * it was allowed, one of its end; and so does each leg that request_aim() makes of it.
  */
 #pragma once
 
@@ -48,6 +48,12 @@ struct request {
     const char *version, *server_name, *media_type;
     const struct lookup *all_addresses; /* in the arena, once the name has been looked up */
 
+    /* For a registry. All may be NULL. */
+    const struct rule *stand_in; /* as in the facts */
+    const char *purpose;         /* of a leg that the client did not ask for */
+    const char *notice_field;    /* in which its client shows a refusal */
+    bool refuses_in_json;
+
     /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
     enum stage stage;
     struct decision decision;
@@ -71,6 +77,9 @@ struct request {
 struct request *request_new(struct client *client, enum event_kind event);
 /* Follows its client to another sandbox. */
 void request_move(struct request *request, struct sandbox *sandbox);
+/* Logs the end of what it was, if that was allowed, and starts it anew before the gate. */
+void request_aim(struct request *request, const struct url *url, struct span method,
+                 const struct rule *stand_in, const char *purpose);
 /* Logs its end. NULL is fine. */
 void request_free(struct request *request);
 /* Frees a tunnel without a record, because the requests inside it will each have one. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proxy/gate.h"
+#include "proxy/packages/pantry.h"
 
 static void end_flood_period(void *context)
 {
@@ -59,6 +60,7 @@ struct totals sandbox_free(struct sandbox *sandbox)
     end_flood_period(sandbox);
     task_cancel(&sandbox->flood_task);
     names_free(&sandbox->names);
+    pantry_release(sandbox->pantry);
     policy_release(sandbox->policy);
 
     struct totals totals = sandbox->totals;

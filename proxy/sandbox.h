@@ -33,6 +33,7 @@ struct sandbox {
 
     struct names names;
     struct pool pool;
+    struct pantry *pantry; /* held, from its first request to a registry */
     LIST_HEAD(, client) clients;
     size_t client_count;
     LIST_HEAD(, request) requests;

@@ -136,14 +136,11 @@ void acl_write_url(const struct facts *facts, bool with_query, struct buffer *ou
 void acl_unescape(struct span text, struct buffer *out)
 {
     while (text.length) {
-        bool is_escape = text.length > 2 && text.data[0] == '%' && ascii_hex(text.data[1]) >= 0 &&
-                         ascii_hex(text.data[2]) >= 0 && !span_starts(text, "%00");
-        buffer_add_number(out,
-                          (uint8_t)(is_escape
-                                        ? ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2])
-                                        : text.data[0]),
-                          1);
-        text = span_after(text, is_escape ? 3 : span_starts(text, "%%") ? 2 : 1);
+        const char *doubled = memmem(text.data, text.length, "%%", 2);
+        size_t length = doubled ? (size_t)(doubled - text.data) : text.length;
+        url_unescape(span_first(text, length), out);
+        buffer_add(out, "%", doubled != NULL);
+        text = span_after(text, length + 2);
     }
 }
 

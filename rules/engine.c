@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "rules/packages/stock.h"
 #include "rules/path.h"
 #include "rules/special.h"
 #include "rules/squid/config.h"
@@ -234,6 +235,17 @@ static void start_walk(const struct inquiry *inquiry, struct rule_walk *walk)
         rule_walk_add_address(walk, &inquiry->embedded);
 }
 
+/* Denials come first, so a stand-in takes over at the first rule that is not one. */
+static const struct rule *next_rule(const struct inquiry *inquiry, struct rule_walk *walk,
+                                    const struct rule *last)
+{
+    const struct rule *stand_in = inquiry->facts->stand_in, *rule = rule_walk_next(walk);
+
+    if (!stand_in || (rule && rule->action == ACTION_DENY))
+        return rule;
+    return last == stand_in ? NULL : stand_in;
+}
+
 static enum reason reason_for(enum barrier barrier)
 {
     switch (barrier) {
@@ -260,7 +272,7 @@ static struct decision run_rules(struct inquiry *inquiry)
     struct rule_walk walk;
 
     start_walk(inquiry, &walk);
-    while ((decision.rule = rule_walk_next(&walk))) {
+    while ((decision.rule = next_rule(inquiry, &walk, decision.rule))) {
         enum truth truth = test_rule(inquiry, decision.rule, &decision, &need);
         if (need == ANSWER_NEED_REQUEST && !untested)
             untested = decision.rule;
@@ -351,8 +363,13 @@ struct decision engine_decide(const struct policy *policy, const struct facts *f
     decision.is_squids = policy->squid;
     arena_free(&inquiry.arena);
 
-    if (policy->inspect_all && decision.answer != ANSWER_DENY && !facts->method.length &&
-        facts->url->scheme == SCHEME_HTTPS)
+    if (decision.answer == ANSWER_DENY || facts->method.length || !facts->url->scheme)
+        return decision;
+    /* However widely a registry's host is allowed, its requests must be read. */
+    bool is_registry = stocks_have_host(policy, facts->url);
+    if (is_registry && facts->url->scheme == SCHEME_TCP)
+        return (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true};
+    if (is_registry || (policy->inspect_all && facts->url->scheme == SCHEME_HTTPS))
         decision.answer = ANSWER_NEED_REQUEST;
     return decision;
 }

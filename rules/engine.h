@@ -33,6 +33,7 @@ struct decision {
 
     /* For explanations. */
     const char *detail;
+    const char *subject, *fix; /* for a package; the first may be NULL */
     bool is_squids;
     enum barrier barrier;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */

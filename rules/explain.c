@@ -233,7 +233,16 @@ void explain(const struct facts *facts, const struct decision *decision,
 {
     struct buffer subject = {0}, why = {0}, fix = {0};
 
-    add_subject(&subject, facts);
+    if (decision->subject)
+        buffer_add_text(&subject, decision->subject);
+    else
+        add_subject(&subject, facts);
+    if (decision->fix) {
+        buffer_add_text(&why, decision->detail);
+        buffer_add_text(&fix, decision->fix);
+        assemble(explanation, &subject, &why, &fix);
+        return;
+    }
     buffer_add_text(&why, reason_info(decision->reason)->meaning);
     elaborate(facts, decision, &why, &fix);
     if (decision->detail)

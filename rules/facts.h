@@ -26,6 +26,8 @@ struct facts {
     const struct address *address; /* NULL until the name has been resolved */
     const struct machine *machine;
     struct circumstances more;
+    const struct rule
+        *stand_in; /* for every allow rule, where we ask on a client's behalf; or NULL */
 };
 
 enum truth {

@@ -53,3 +53,7 @@ struct policy *policy_load_upon(struct policy *server, const struct policy_sourc
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out);
 /* The paths that match a shell's pattern, in order, each with a NUL after it. */
 bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out);
+/* What `derive` makes of the path, which is all that a snapshot keeps of it. */
+bool sources_derive(const struct policy_sources *sources,
+                    bool (*derive)(const char *, struct buffer *), const char *path,
+                    struct buffer *out);

@@ -126,8 +126,7 @@ static const char *add_reading(struct readings *readings, struct arena *arena, s
             return NULL;
     if (readings->count == PATH_MAX_READINGS)
         return "it can be read in too many ways";
-    readings->paths[readings->count++] =
-        (struct span){arena_copy(arena, path.data, path.length), path.length};
+    readings->paths[readings->count++] = (struct span){arena_span(arena, path), path.length};
     return find_hazard(path);
 }
 

@@ -6,6 +6,7 @@
 
 #include <openssl/crypto.h>
 
+#include "rules/packages/stock.h"
 #include "rules/squid/config.h"
 
 enum {
@@ -50,6 +51,7 @@ static struct policy *inherit(const struct policy *server)
     struct policy *policy = policy_new();
 
     policy->pool = server->pool;
+    policy->inspects = policy->has_stocks = server->has_stocks;
     policy->inspect_all = server->inspect_all;
     policy->parent = server->parent;
     memcpy(policy->timeouts, server->timeouts, sizeof(policy->timeouts));
@@ -116,6 +118,12 @@ void policy_warn(struct policy *policy, const char *place, const char *message)
         *ARENA_PUSH(&policy->arena, warnings->items, warnings->count) = warning;
 }
 
+void policy_note(struct policy *policy, const char *message)
+{
+    *ARENA_PUSH(&policy->arena, policy->notes.items, policy->notes.count) =
+        span_of(arena_text(&policy->arena, message));
+}
+
 struct policy *policy_hold(struct policy *policy)
 {
     (policy->owner ? policy->owner : policy)->holders++;
@@ -128,6 +136,8 @@ static void free_with_owned(struct policy *policy)
         next = policy->next_owned;
         for (struct acl *acl = policy->squid ? policy->squid->acls : NULL; acl; acl = acl->next)
             table_free(&acl->domains, NULL);
+        for (size_t i = 0; i < POLICY_STOCKS; i++)
+            stock_free(policy->stocks[i]);
         table_free(&policy->by_name, NULL);
         table_free(&policy->by_suffix, NULL);
         arena_free(&policy->arena);

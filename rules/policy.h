@@ -127,6 +127,10 @@ struct parent {
     bool is_origin;
 };
 
+enum {
+    POLICY_STOCKS = 7
+};
+
 /* One of `clients`. */
 struct guest {
     const char *name;
@@ -164,7 +168,10 @@ struct policy {
     struct words secret_variables, secret_files; /* where its credentials came from */
     const struct squid *squid;                   /* NULL unless it is from squid.conf */
 
-    struct words warnings;
+    struct stock *stocks[POLICY_STOCKS]; /* for each ecosystem; NULL if it is not named */
+    bool has_stocks;                     /* or the server's policy has */
+
+    struct words warnings, notes;
     char sha256[SHA256_TEXT];
 };
 
@@ -177,6 +184,8 @@ struct policy *policy_new_upon(struct policy *server);
 /* Appends a rule, whose parts must live in the policy's arena. */
 void policy_add(struct policy *policy, const struct rule *rule);
 void policy_warn(struct policy *policy, const char *place, const char *message);
+/* What it chose by itself, for the operator to know. */
+void policy_note(struct policy *policy, const char *message);
 struct policy *policy_hold(struct policy *policy);
 void policy_release(struct policy *policy);
 

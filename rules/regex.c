@@ -46,10 +46,7 @@ static void fail(struct parser *parser, const char *problem)
 
 static bool take(struct parser *parser, const char *text)
 {
-    bool is_there = span_starts(parser->rest, text);
-
-    parser->rest = span_after(parser->rest, is_there ? strlen(text) : 0);
-    return is_there;
+    return span_take(&parser->rest, text);
 }
 
 static uint8_t take_byte(struct parser *parser, const char *problem)

@@ -72,6 +72,13 @@ bool sources_expand(const struct policy_sources *sources, const char *pattern, s
     return obtain(sources->snapshot, 'g', get_names, pattern, out);
 }
 
+bool sources_derive(const struct policy_sources *sources,
+                    bool (*derive)(const char *, struct buffer *), const char *path,
+                    struct buffer *out)
+{
+    return obtain(sources->snapshot, 'd', derive, path, out);
+}
+
 struct policy *policy_load(const struct policy_sources *sources, struct error *error)
 {
     if (!sources->squid_file)

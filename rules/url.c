@@ -1,5 +1,7 @@
 #include "rules/url.h"
 
+#include <string.h>
+
 const char *scheme_name(enum scheme scheme)
 {
     switch (scheme) {
@@ -66,4 +68,35 @@ const char *url_parse(struct span text, struct url *url)
 uint16_t url_unusual_port(const struct url *url)
 {
     return url->port == scheme_default_port(url->scheme) ? 0 : url->port;
+}
+
+void url_unescape(struct span text, struct buffer *out)
+{
+    while (text.length) {
+        bool is_escape = text.length > 2 && text.data[0] == '%' && ascii_hex(text.data[1]) >= 0 &&
+                         ascii_hex(text.data[2]) >= 0 && !span_starts(text, "%00");
+        buffer_add_number(out,
+                          (uint8_t)(is_escape
+                                        ? ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2])
+                                        : text.data[0]),
+                          1);
+        text = span_after(text, is_escape ? 3 : 1);
+    }
+}
+
+void url_resolve(const char *base, struct span reference, struct buffer *out)
+{
+    size_t scheme = strcspn(base, ":") + 1, origin = scheme + 2 + strcspn(base + scheme + 2, "/");
+    size_t kept = (size_t)(strrchr(base, '/') + 1 - base);
+
+    if (span_starts(span_after(reference, span_find(reference, ":/?")), ":"))
+        kept = 0;
+    else if (span_starts(reference, "/"))
+        kept = span_starts(reference, "//") ? scheme : origin;
+    for (bool climbs;
+         kept > origin && ((climbs = span_take(&reference, "../")) || span_take(&reference, "./"));)
+        while (climbs && kept > origin + 1 && base[--kept - 1] != '/')
+            ;
+    buffer_add(out, base, kept);
+    buffer_add_span(out, reference);
 }

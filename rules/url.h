@@ -1,6 +1,7 @@
 /* Where a request is going. `postern check` and the proxy share this one parser. */
 #pragma once
 
+#include "base/buffer.h"
 #include "rules/host.h"
 
 /* Bits, so that a rule can hold several. */
@@ -34,3 +35,8 @@ const char *url_parse_path(struct span text, struct url *url);
 
 /* The port, or 0 if the scheme implies it. */
 uint16_t url_unusual_port(const struct url *url);
+/* Decodes each %XX once. */
+void url_unescape(struct span text, struct buffer *out);
+/* Appends what a reference, which has no fragment, means on the page at `base`, which has no query.
+ */
+void url_resolve(const char *base, struct span reference, struct buffer *out);

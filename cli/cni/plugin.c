@@ -48,7 +48,7 @@ static const char *find_argument(struct arena *arena, const char *wanted)
     for (struct span rest = span_of(getenv("CNI_ARGS")), pair, key; rest.length;) {
         span_cut(&rest, ';', &pair);
         if (span_cut(&pair, '=', &key) && span_is(key, wanted) && pair.length)
-            return arena_copy(arena, pair.data, pair.length);
+            return arena_span(arena, pair);
     }
     return NULL;
 }

@@ -122,11 +122,33 @@ struct policy *description_compile(const json_t *description, struct policy *ser
     return policy;
 }
 
+/* Reads what the snapshot does not have, and makes the result the description's. Frees the
+ * snapshot. */
+static struct policy *load_and_keep(json_t *description, struct policy *server,
+                                    struct snapshot *snapshot, struct error *error)
+{
+    struct policy *policy = load(description, server, snapshot, error);
+    struct buffer text = {0};
+
+    base64_encode(buffer_span(&snapshot->files), &text);
+    if (policy && buffer_length(&text))
+        json_object_set_new(description, "files", json_string(buffer_text(&text)));
+    buffer_free(&text);
+    buffer_free(&snapshot->files);
+    return policy;
+}
+
+struct policy *description_extend(json_t *description, struct policy *server, struct error *error)
+{
+    struct snapshot snapshot = {0};
+
+    base64_decode(span_of(member_text(description, "files")), &snapshot.files);
+    return load_and_keep(description, server, &snapshot, error);
+}
+
 struct policy *description_reread(json_t *description, struct policy *server, struct error *error)
 {
     const char *file = member_text(json_object_get(description, "policy"), "file");
-    struct snapshot snapshot = {0};
-    struct buffer text = {0};
     struct stat status;
 
     /* Waiting on a pipe would hold up every other sandbox. */
@@ -134,13 +156,7 @@ struct policy *description_reread(json_t *description, struct policy *server, st
         error_set(error, "the policy %s is not a regular file", file);
         return NULL;
     }
-    struct policy *policy = load(description, server, &snapshot, error);
-    base64_encode(buffer_span(&snapshot.files), &text);
-    if (policy && file)
-        json_object_set_new(description, "files", json_string(buffer_text(&text)));
-    buffer_free(&text);
-    buffer_free(&snapshot.files);
-    return policy;
+    return load_and_keep(description, server, &(struct snapshot){0}, error);
 }
 
 void description_policy_key(const json_t *description, char key[SHA256_TEXT])

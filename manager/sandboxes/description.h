@@ -28,6 +28,8 @@ struct policy *description_compile(const json_t *description, struct policy *ser
                                    struct error *error);
 /* The same from the disk. On success the description has the new snapshot. */
 struct policy *description_reread(json_t *description, struct policy *server, struct error *error);
+/* The same, but only what the snapshot lacks: a new grant may need a client's configuration. */
+struct policy *description_extend(json_t *description, struct policy *server, struct error *error);
 /* Equal for two descriptions that compile to the same policy under one server's. */
 void description_policy_key(const json_t *description, char key[SHA256_TEXT]);
 

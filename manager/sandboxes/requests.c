@@ -228,7 +228,7 @@ static bool put_grant_in_force(const struct call *call, struct resident *residen
     json_object_set(resident->description, "grants", grants);
     bool granted =
         premises_accept(premises,
-                        description_compile(resident->description, premises->policy, call->error),
+                        description_extend(resident->description, premises->policy, call->error),
                         member_list(call->answer, "warnings"), call->error) &&
         resident_save(resident, call->error) && resident_update(resident, news, call->error);
     if (!granted) {

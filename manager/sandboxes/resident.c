@@ -111,6 +111,8 @@ bool premises_accept(const struct premises *premises, struct policy *policy, jso
     for (size_t i = 0; accepted && policy != premises->policy && i < policy->warnings.count; i++)
         if (!list_has_text(warnings, policy->warnings.items[i].data))
             json_array_append_new(warnings, members_new_text(policy->warnings.items[i].data));
+    for (size_t i = 0; accepted && policy != premises->policy && i < policy->notes.count; i++)
+        say("%s", policy->notes.items[i].data);
     policy_release(policy);
     return accepted;
 }

@@ -15,7 +15,9 @@ static bool accepts_json(const struct head *head)
 
 static const char *denying_rule(const struct request *request)
 {
-    return request->failure.reason == REASON_DENY_RULE && request->decision.rule
+    return (request->failure.reason == REASON_DENY_RULE ||
+            request->failure.reason == REASON_PACKAGE) &&
+                   request->decision.rule
                ? request->decision.rule->source
                : NULL;
 }
@@ -88,7 +90,7 @@ void refusal_make(struct request *request, const struct head *head, struct head 
     const char *opening = request->id ? PROXY_NAME " could not complete " : PROXY_NAME " refused ";
     struct buffer sentence = {0}, text = {0};
     int status = request->failure.status;
-    bool json = accepts_json(head);
+    bool json = request->refuses_in_json || accepts_json(head);
 
     buffer_add_text(&sentence, opening);
     explain_in_one_line(request->failure.explanation, &sentence);
@@ -102,8 +104,9 @@ void refusal_make(struct request *request, const struct head *head, struct head 
                               .phrase = span_of(arena_format(arena, "%s", buffer_text(&sentence))),
                               .has_length = true,
                               .length = buffer_length(&text)};
-    response->framing =
-        head_may_have_body(response, request->method) ? FRAMING_LENGTH : FRAMING_NONE;
+    response->framing = head_may_have_body(response, head ? head->method : request->method)
+                            ? FRAMING_LENGTH
+                            : FRAMING_NONE;
     *body = span_of(
         response->framing == FRAMING_NONE ? "" : arena_format(arena, "%s", buffer_text(&text)));
     fields_add(&response->fields, &request->arena, "Proxy-Status",
@@ -112,6 +115,8 @@ void refusal_make(struct request *request, const struct head *head, struct head 
     fields_add(&response->fields, &request->arena, "Cache-Control", "no-store");
     fields_add(&response->fields, &request->arena, "Content-Type",
                json ? "application/problem+json" : "text/plain; charset=utf-8");
+    if (request->notice_field)
+        fields_add(&response->fields, arena, request->notice_field, response->phrase.data);
     if (status == 407)
         fields_add(&response->fields, &request->arena, "Proxy-Authenticate",
                    "Basic realm=\"" PROXY_NAME "\"");

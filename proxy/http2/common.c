@@ -35,7 +35,7 @@ int collector_add(struct collector *collector, struct arena *arena, struct span 
         collector->flaw = (struct flaw){431, "the head has over 64 KiB or 256 fields"};
         return collector->bytes > 4 * HTTP_MAX_HEAD ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
     }
-    value.data = arena_copy(arena, value.data, value.length);
+    value.data = arena_span(arena, value);
     if (!parse_is_field_text(value))
         collector->flaw = (struct flaw){400, "a field's value has a control character"};
     else if (span_starts(name, ":"))
@@ -43,10 +43,8 @@ int collector_add(struct collector *collector, struct arena *arena, struct span 
     else if (!http_is_token(name))
         collector->flaw = (struct flaw){400, "a field's name is not a token"};
     else
-        *ARENA_PUSH(arena, fields->items, fields->count) =
-            (struct field){field_classify(name),
-                           {arena_copy(arena, name.data, name.length), name.length},
-                           span_trim(value)};
+        *ARENA_PUSH(arena, fields->items, fields->count) = (struct field){
+            field_classify(name), {arena_span(arena, name), name.length}, span_trim(value)};
     return 0;
 }
 

@@ -48,7 +48,7 @@ static const struct type {
 
 static struct span lower(struct parser *parser, struct span text)
 {
-    char *copy = arena_copy(&parser->scratch, text.data, text.length);
+    char *copy = arena_span(&parser->scratch, text);
 
     for (char *c = copy; *c; c++)
         *c = ascii_lower(*c);

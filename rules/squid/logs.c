@@ -48,14 +48,6 @@ static const struct {
      LOG_NOTHING},
 };
 
-static bool take(struct span *rest, const char *text)
-{
-    bool is_there = span_starts(*rest, text);
-
-    *rest = span_after(*rest, is_there ? strlen(text) : 0);
-    return is_there;
-}
-
 static size_t take_width(struct span *rest)
 {
     size_t width = 0;
@@ -69,10 +61,10 @@ static void take_argument(struct parser *parser, struct span *rest, struct log_i
 {
     struct span argument;
 
-    if (item->text || !take(rest, "{"))
+    if (item->text || !span_take(rest, "{"))
         return;
     span_cut(rest, '}', &argument);
-    item->text = arena_copy(parser->arena, argument.data, argument.length);
+    item->text = arena_span(parser->arena, argument);
 }
 
 /* The longest name that fits. */
@@ -80,7 +72,7 @@ static bool take_code(struct span *rest, enum log_code *code)
 {
     size_t longest = 0;
 
-    take(rest, "http::");
+    span_take(rest, "http::");
     for (size_t i = 0; i < COUNT(CODES); i++) {
         for (struct span names = span_of(CODES[i].names), name; names.length;) {
             span_cut(&names, ' ', &name);
@@ -103,10 +95,10 @@ static bool read_item(struct parser *parser, struct span *rest, struct log_item 
         item->encoding = rest->data[0];
         *rest = span_after(*rest, 1);
     }
-    item->is_left = take(rest, "-");
+    item->is_left = span_take(rest, "-");
     item->is_zeroed = span_starts(*rest, "0");
     item->least = take_width(rest);
-    item->most = take(rest, ".") ? take_width(rest) : 0;
+    item->most = span_take(rest, ".") ? take_width(rest) : 0;
     take_argument(parser, rest, item);
     if (!take_code(rest, &item->code))
         return reader_fail(parser, "the log code %%%.*s is not supported; remove it",
@@ -142,10 +134,10 @@ bool logs_read_format(struct parser *parser)
         struct log_item *item = ARENA_PUSH(parser->arena, format.items, format.count);
         struct span text = span_first(rest, span_find(rest, "%"));
         if (text.length) {
-            item->text = arena_copy(parser->arena, text.data, text.length);
+            item->text = arena_span(parser->arena, text);
             encoding = encoding_after(text, encoding);
             rest = span_after(rest, text.length);
-        } else if (take(&rest, "%%")) {
+        } else if (span_take(&rest, "%%")) {
             item->text = "%";
         } else {
             item->encoding = encoding;
@@ -172,7 +164,7 @@ static bool choose_format(struct parser *parser, const char *name, struct access
 
 static bool read_place(struct parser *parser, struct span place, struct access_log *log)
 {
-    if (!take(&place, "stdio:") && !take(&place, "daemon:") &&
+    if (!span_take(&place, "stdio:") && !span_take(&place, "daemon:") &&
         (span_starts(place, "syslog") || span_starts(place, "udp:") || span_starts(place, "tcp:")))
         return reader_fail(parser, "postern writes this log only to a file; use stdio:PATH");
     log->path = arena_text(parser->arena, reader_path(parser, place.data));
@@ -197,10 +189,10 @@ bool logs_read_destination(struct parser *parser)
     }
     for (; word && log.path && strchr(word, '='); word = reader_word(parser)) {
         struct span option = span_of(word);
-        if (take(&option, "logformat=")
+        if (span_take(&option, "logformat=")
                 ? !choose_format(parser, option.data, &log)
-                : !take(&option, "buffer-size=") && !take(&option, "on-error=") &&
-                      !take(&option, "rotate="))
+                : !span_take(&option, "buffer-size=") && !span_take(&option, "on-error=") &&
+                      !span_take(&option, "rotate="))
             return reader_fail(
                 parser, "\"%s\" is neither a known option, nor a logformat that is defined above",
                 word);

@@ -101,7 +101,7 @@ static void add_list(struct parser *parser, struct span text, struct words *valu
         line = span_trim(span_first(line, end));
         if (line.length)
             *ARENA_PUSH(&parser->scratch, values->items, values->count) =
-                span_of(arena_copy(&parser->scratch, line.data, line.length));
+                span_of(arena_span(&parser->scratch, line));
     }
 }
 

@@ -12,10 +12,15 @@ struct compiler {
 
     struct rule *rules; /* in the order they were written */
     size_t rule_count;
+    struct buffer others;          /* what lockfiles and the like have added, for the digest */
+    const struct node *advisories; /* for every ecosystem */
 };
 
 /* entry.c: what stands under `allow` and `deny`. */
 bool entry_compile(struct compiler *compiler, const struct node *node, enum action action);
+/* The rule for a registry of packages. */
+void entry_compile_registry(struct compiler *compiler, const struct node *node, enum action action,
+                            const struct url *base, bool allow_private, const char *ecosystem);
 /* Adds the rule with which observe mode ends. */
 void entry_compile_observer(struct compiler *compiler, const struct node *node);
 /* Returns NULL, or what is wrong. */
@@ -36,8 +41,25 @@ bool settings_read_switch(struct compiler *compiler, const struct node *node, co
 bool peers_read_upstream(struct compiler *compiler, const struct node *node);
 bool peers_read_clients(struct compiler *compiler, const struct node *list);
 
+/* packages.c. The node may be NULL. */
+bool packages_read(struct compiler *compiler, const struct node *node);
+bool packages_read_preset(struct compiler *compiler, const struct node *node, size_t ecosystem,
+                          enum action action);
+/* Once the flags too have named their ecosystems. */
+bool packages_finish(struct compiler *compiler);
+
+/* secrets.c. One of `variable` and `file` is NULL. */
+bool secrets_read_value(struct compiler *compiler, const struct node *variable,
+                        const struct node *file, struct span *value);
+/* These take {from_env: NAME} or {from_file: PATH}. */
+bool secrets_read_login(struct compiler *compiler, const struct node *node, struct span *login);
+bool secrets_read_authorization(struct compiler *compiler, const struct node *node, bool is_token,
+                                const char **authorization);
+
 /* load.c */
-/* Reads the file that the node names, relative to the policy's. Both results are in `scratch`. */
+/* The path that the node names, relative to the policy's. */
+const char *load_path(struct compiler *compiler, const struct node *node);
+/* Reads that file. Both results are in `scratch`. */
 bool load_named_file(struct compiler *compiler, const struct node *node, const char **path,
                      struct span *content);
 /* A client's own policy, under the denials and settings of the one being compiled. */

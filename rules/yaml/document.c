@@ -28,6 +28,12 @@ const char *node_place(const struct node *node, struct arena *arena)
     return arena_format(arena, "%s:%u:%u", node->source, node->line, node->column);
 }
 
+const char *node_source(const struct node *node, struct arena *arena)
+{
+    return node->line ? arena_format(arena, "%s:%u", node->source, node->line)
+                      : node_place(node, arena);
+}
+
 bool node_error(const struct node *node, struct error *error, const char *format, ...)
 {
     char message[ERROR_MAX_TEXT];
@@ -124,7 +130,7 @@ static bool add_scalar(struct builder *builder, struct node node, const yaml_eve
     if (strlen(text.data) != text.length)
         return node_error(&node, builder->error, "this value has a NUL in it; remove it");
     node.kind = null ? NODE_EMPTY : NODE_TEXT;
-    node.text = arena_copy(builder->arena, text.data, text.length);
+    node.text = arena_span(builder->arena, text);
     return add_node(builder, node, event->data.scalar.anchor || event->data.scalar.tag);
 }
 

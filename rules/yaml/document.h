@@ -34,6 +34,8 @@ struct node *document_parse(struct span text, const char *source, bool positions
 
 /* "policy.yaml:3:5" */
 const char *node_place(const struct node *node, struct arena *arena);
+/* "policy.yaml:3" */
+const char *node_source(const struct node *node, struct arena *arena);
 /* Sets an error that begins with the node's place. Returns false. */
 bool node_error(const struct node *node, struct error *error, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

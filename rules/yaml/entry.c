@@ -1,6 +1,7 @@
 /* Compiles the entries under `allow` and `deny` into rules. */
 #include <string.h>
 
+#include "rules/packages/ecosystem.h"
 #include "rules/path.h"
 #include "rules/yaml/compiler.h"
 #include "rules/yaml/presets.h"
@@ -38,7 +39,7 @@ static bool add_path(struct compiler *compiler, const struct node *node, struct 
                      struct words *paths)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct span kept = {arena_copy(arena, pattern.data, pattern.length), pattern.length};
+    struct span kept = {arena_span(arena, pattern), pattern.length};
     struct readings readings;
     const char *problem = path_read_pattern(kept, arena, &readings);
 
@@ -264,7 +265,7 @@ static void add_rule(struct compiler *compiler, const struct entry *entry, const
     rule->conditions = (void *)arena_copy(arena, conditions, rule->condition_count * sizeof(*next));
     rule->source = rule->place = node_place(node, arena);
     if (node->line) {
-        rule->source = arena_format(arena, "%s:%u", node->source, node->line);
+        rule->source = node_source(node, arena);
         rule->text = arena_text(arena, entry->text);
     }
 }
@@ -272,6 +273,10 @@ static void add_rule(struct compiler *compiler, const struct entry *entry, const
 static bool compile_preset(struct compiler *compiler, const struct node *node, enum action action)
 {
     struct error problem;
+    size_t ecosystem = ecosystem_find(span_of(node->text + strlen("preset:")));
+
+    if (ecosystem < ECOSYSTEM_COUNT)
+        return packages_read_preset(compiler, node, ecosystem, action);
     const struct preset *preset = preset_find(node->text + strlen("preset:"), &problem);
 
     if (!preset)
@@ -301,6 +306,29 @@ bool entry_compile(struct compiler *compiler, const struct node *node, enum acti
         return false;
     add_rule(compiler, &entry, node);
     return true;
+}
+
+void entry_compile_registry(struct compiler *compiler, const struct node *node, enum action action,
+                            const struct url *base, bool allow_private, const char *ecosystem)
+{
+    struct arena *arena = &compiler->policy->arena;
+    struct entry entry = {
+        action, arena_format(compiler->scratch, "the %s registry", ecosystem),
+        .host = {HOST_EXACT, arena_text(arena, base->host.name), base->host.address},
+        .allow_private = allow_private};
+
+    if (url_unusual_port(base)) {
+        entry.scheme = base->scheme;
+        ports_add(&entry.ports, arena, base->port);
+    } else if (action == ACTION_ALLOW) {
+        ports_add(&entry.ports, arena, scheme_default_port(SCHEME_HTTP));
+        ports_add(&entry.ports, arena, scheme_default_port(SCHEME_HTTPS));
+    }
+    if (action == ACTION_ALLOW || base->path.length > 1)
+        add_path(compiler, node,
+                 span_of(arena_format(compiler->scratch, "%.*s**", SPAN_ARGS(base->path))),
+                 &entry.paths);
+    add_rule(compiler, &entry, node);
 }
 
 void entry_compile_observer(struct compiler *compiler, const struct node *node)

@@ -15,25 +15,32 @@ enum key {
     KEY_TIMEOUTS,
     KEY_LIMITS,
     KEY_VERSION,
+    KEY_PACKAGES,
     KEY_DNS, /* from here on, not in a client's own policy */
     KEY_UPSTREAM,
     KEY_CLIENTS,
     KEY_END,
 };
-static const char *const KEYS[] = {"allow",   "deny",     "addresses", "mode",
-                                   "inspect", "timeouts", "limits",    "version",
-                                   "dns",     "upstream", "clients",   NULL};
+static const char *const KEYS[] = {"allow",    "deny",    "addresses", "mode",     "inspect",
+                                   "timeouts", "limits",  "version",   "packages", "dns",
+                                   "upstream", "clients", NULL};
+
+const char *load_path(struct compiler *compiler, const struct node *node)
+{
+    const char *slash = strrchr(node->source, '/');
+    int directory = slash && node->text[0] != '/' ? (int)(slash + 1 - node->source) : 0;
+
+    return arena_format(compiler->scratch, "%.*s%s", directory, node->source, node->text);
+}
 
 bool load_named_file(struct compiler *compiler, const struct node *node, const char **path,
                      struct span *content)
 {
-    const char *slash = strrchr(node->source, '/');
     struct buffer text = {0};
 
     if (!node_read_text(node, "a file's name", compiler->error))
         return false;
-    int directory = slash && node->text[0] != '/' ? (int)(slash + 1 - node->source) : 0;
-    *path = arena_format(compiler->scratch, "%.*s%s", directory, node->source, node->text);
+    *path = load_path(compiler, node);
     bool read = sources_read(compiler->sources, *path, &text) ||
                 node_error(node, compiler->error, "cannot read %s: %s", *path, strerror(errno));
     *content = buffer_span(&text);
@@ -53,7 +60,7 @@ static bool read_rules(struct compiler *compiler, const struct node *list, enum 
 /* Checked before the keys, so that a policy for a later postern is told so. */
 static bool check_supported(struct compiler *compiler, const struct node *root)
 {
-    static const char *const unsupported[] = {"secrets", "packages"};
+    static const char *const unsupported[] = {"secrets"};
 
     for (const struct node *key = root->kind == NODE_MAP ? root->first : NULL; key;
          key = key->next->next) {
@@ -89,7 +96,8 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
         return false;
     if (policy->observe)
         entry_compile_observer(compiler, values[KEY_MODE]);
-    return read_rules(compiler, values[KEY_ALLOW], ACTION_ALLOW) &&
+    return packages_read(compiler, values[KEY_PACKAGES]) &&
+           read_rules(compiler, values[KEY_ALLOW], ACTION_ALLOW) &&
            read_rules(compiler, values[KEY_DENY], ACTION_DENY) &&
            settings_read_addresses(compiler, values[KEY_ADDRESSES]) &&
            settings_read_timeouts(compiler, values[KEY_TIMEOUTS]) &&
@@ -137,16 +145,6 @@ static int rank(const struct rule *rule)
     return rule->action == ACTION_DENY ? 0 : 3;
 }
 
-static bool finish(const struct compiler *compiler)
-{
-    for (int turn = 0; turn <= 3; turn++)
-        for (size_t i = 0; i < compiler->rule_count; i++)
-            if (rank(&compiler->rules[i]) == turn)
-                policy_add(compiler->policy, &compiler->rules[i]);
-    compiler->policy->inspects |= compiler->policy->inspect_all;
-    return lint_policy(compiler->policy, compiler->error);
-}
-
 /* Folds what went into a policy into its digest: the digest so far, a NUL, and the addition. */
 static void extend_fingerprint(struct policy *policy, const char *addition)
 {
@@ -156,6 +154,20 @@ static void extend_fingerprint(struct policy *policy, const char *addition)
     buffer_add_text(&both, addition);
     sha256_text(buffer_span(&both), policy->sha256);
     buffer_free(&both);
+}
+
+static bool finish(struct compiler *compiler)
+{
+    if (!packages_finish(compiler))
+        return false;
+    if (buffer_length(&compiler->others))
+        extend_fingerprint(compiler->policy, buffer_text(&compiler->others));
+    for (int turn = 0; turn <= 3; turn++)
+        for (size_t i = 0; i < compiler->rule_count; i++)
+            if (rank(&compiler->rules[i]) == turn)
+                policy_add(compiler->policy, &compiler->rules[i]);
+    compiler->policy->inspects |= compiler->policy->inspect_all;
+    return lint_policy(compiler->policy, compiler->error);
 }
 
 struct policy *load_client_policy(struct compiler *compiler, const struct node *node)
@@ -169,12 +181,14 @@ struct policy *load_client_policy(struct compiler *compiler, const struct node *
         return NULL;
     struct compiler own = {compiler->sources, policy_new_under(server), compiler->scratch,
                            compiler->error};
-    if (!read_file(&own, path, text, values) || !finish(&own))
+    sha256_text(text, own.policy->sha256);
+    bool good = read_file(&own, path, text, values) && finish(&own);
+    buffer_free(&own.others);
+    if (!good)
         return NULL;
     for (size_t i = 0; i < own.policy->warnings.count; i++)
         *ARENA_PUSH(&server->arena, server->warnings.items, server->warnings.count) =
             own.policy->warnings.items[i];
-    sha256_text(text, own.policy->sha256);
     extend_fingerprint(server, own.policy->sha256);
     server->inspects |= own.policy->inspects;
     return own.policy;
@@ -221,6 +235,7 @@ static struct policy *compile(struct policy *server, const struct policy_sources
     }
     good = good && finish(&compiler) && peers_read_clients(&compiler, values[KEY_CLIENTS]);
     arena_free(&scratch);
+    buffer_free(&compiler.others);
     if (good)
         return compiler.policy;
     policy_release(compiler.policy);

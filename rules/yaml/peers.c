@@ -2,57 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/base64.h"
 #include "rules/yaml/compiler.h"
 
 enum {
-    MAX_LOGIN = 1024,
 
     MAX_CLIENTS = 4096
 };
-
-/* Notes where a secret is kept, so that it can be hidden from a sandbox. */
-static void note_secret(struct policy *policy, struct words *places, const char *place)
-{
-    *ARENA_PUSH(&policy->arena, places->items, places->count) =
-        span_of(arena_text(&policy->arena, place));
-}
-
-/* USER:PASSWORD, from a variable or a file. Errors never show it. */
-static bool read_login(struct compiler *compiler, const struct node *node, struct span *login)
-{
-    static const char *const keys[] = {"from_env", "from_file", NULL};
-    const struct node *values[COUNT(keys)] = {0};
-    struct policy *policy = compiler->policy;
-    const char *path;
-
-    if (node->kind == NODE_MAP && !node_read_map(node, keys, values, compiler->error))
-        return false;
-    if (!values[0] == !values[1])
-        return node_error(node, compiler->error,
-                          "expected {from_env: NAME} or {from_file: PATH}, holding USER:PASSWORD");
-    if (!node_read_text(values[0] ? values[0] : values[1], "a name", compiler->error))
-        return false;
-    if (compiler->sources->skips_secrets) {
-        *login = span_of(":");
-        return true;
-    }
-    if (values[0]) {
-        *login = span_of(getenv(values[0]->text));
-        if (!login->length)
-            return node_error(values[0], compiler->error,
-                              "the variable %s is not set; set it to USER:PASSWORD",
-                              values[0]->text);
-        note_secret(policy, &policy->secret_variables, values[0]->text);
-    } else {
-        if (!load_named_file(compiler, values[1], &path, login))
-            return false;
-        *login = span_first(*login, span_find(*login, "\r\n"));
-        note_secret(policy, &policy->secret_files, path);
-    }
-    return (span_find(*login, ":") + 1 < login->length && login->length <= MAX_LOGIN) ||
-           node_error(node, compiler->error, "this must hold USER:PASSWORD, of up to 1024 bytes");
-}
 
 static bool read_parent(struct compiler *compiler, const struct node *node, struct parent *parent)
 {
@@ -87,21 +42,6 @@ static bool read_direct(struct compiler *compiler, const struct node *list, stru
     return true;
 }
 
-static bool read_authorization(struct compiler *compiler, const struct node *node,
-                               struct parent *parent)
-{
-    struct buffer encoded = {0};
-    struct span login = {0};
-
-    if (!read_login(compiler, node, &login))
-        return false;
-    base64_encode(login, &encoded);
-    parent->authorization =
-        arena_format(&compiler->policy->arena, "Basic %s", buffer_text(&encoded));
-    buffer_free(&encoded);
-    return true;
-}
-
 static bool read_roots(struct compiler *compiler, const struct node *node)
 {
     struct policy *policy = compiler->policy;
@@ -112,8 +52,7 @@ static bool read_roots(struct compiler *compiler, const struct node *node)
         return false;
     if (!span_contains(pem, "-----BEGIN CERTIFICATE-----"))
         return node_error(node, compiler->error, "%s has no certificate; it must be PEM", path);
-    policy->extra_roots =
-        (struct span){arena_copy(&policy->arena, pem.data, pem.length), pem.length};
+    policy->extra_roots = (struct span){arena_span(&policy->arena, pem), pem.length};
     return true;
 }
 
@@ -143,7 +82,8 @@ bool peers_read_upstream(struct compiler *compiler, const struct node *node)
     struct parent *parent = arena_new(&compiler->policy->arena, sizeof(*parent));
     compiler->policy->parent = parent;
     return read_parent(compiler, values[PROXY], parent) &&
-           (!values[AUTH] || read_authorization(compiler, values[AUTH], parent)) &&
+           (!values[AUTH] ||
+            secrets_read_authorization(compiler, values[AUTH], false, &parent->authorization)) &&
            settings_read_switch(compiler, values[RESOLVE], "local", "proxy", &parent->resolves) &&
            read_direct(compiler, values[DIRECT], parent);
 }
@@ -183,7 +123,7 @@ static bool read_client(struct compiler *compiler, const struct node *node, stru
                           "a client needs \"name\", and \"from: [RANGE]\" or \"auth\" or both");
     if (!read_client_name(compiler, values[NAME], guest) ||
         !settings_read_ranges(compiler, values[FROM], &guest->from) ||
-        (values[AUTH] && !read_login(compiler, values[AUTH], &login)))
+        (values[AUTH] && !secrets_read_login(compiler, values[AUTH], &login)))
         return false;
     if (login.length)
         sha256_text(login, guest->login_sha256);

@@ -4,24 +4,9 @@
 
 #include "base/memory.h"
 #include "base/spelling.h"
+#include "rules/packages/ecosystem.h"
 
 const struct preset PRESETS[] = {
-    {"pypi", "install from the Python Package Index (pip, uv, poetry)",
-     "- {host: pypi.org, methods: [GET, HEAD]}\n"
-     "- {host: files.pythonhosted.org, methods: [GET, HEAD]}\n"},
-
-    {"crates", "download Rust crates through the sparse index (cargo)",
-     "- {host: index.crates.io, methods: [GET, HEAD]}\n"
-     "- {host: static.crates.io, methods: [GET, HEAD]}\n"
-     "- {host: crates.io, methods: [GET, HEAD], paths: [/api/v1/crates/**]}\n"},
-
-    {"go", "download Go modules and check their sums",
-     "- {host: proxy.golang.org, methods: [GET, HEAD]}\n"
-     "- {host: sum.golang.org, methods: [GET, HEAD]}\n"
-     "# Large modules are redirected to one bucket of a shared host.\n"
-     "- {host: storage.googleapis.com, methods: [GET, HEAD], paths: "
-     "[/proxy-golang-org-prod/**]}\n"},
-
     {"github", "clone, fetch, download and read the REST API of GitHub; never push",
      "- {host: github.com, methods: [GET, HEAD]}\n"
      "- {host: github.com, git: fetch}\n"
@@ -47,12 +32,14 @@ const struct preset PRESETS[] = {
 
 const struct preset *preset_find(const char *name, struct error *error)
 {
-    const char *names[COUNT(PRESETS)] = {0};
+    const char *names[ECOSYSTEM_COUNT + COUNT(PRESETS)] = {0};
 
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        names[i] = ECOSYSTEMS[i]->name;
     for (size_t i = 0; PRESETS[i].name; i++) {
         if (strcmp(PRESETS[i].name, name) == 0)
             return &PRESETS[i];
-        names[i] = PRESETS[i].name;
+        names[ECOSYSTEM_COUNT + i] = PRESETS[i].name;
     }
     error_set(error, "there is no preset \"%s\"", name);
     spelling_suggest(error, name, names);

@@ -62,7 +62,7 @@ def test_a_fix_opens_no_more_than_was_asked_for(lab, words, fix):
 
 @pytest.mark.parametrize("words", [["check", "--address", "a.test"], ["check", "--method", "a b"],
                                    ["check", "--squid-conf", "x"], ["check", "--policy", "."],
-                                   ["presets", "npm"], ["presets", "go", "go"], ["sandbox"], [],
+                                   ["presets", "gems"], ["presets", "go", "go"], ["sandbox"], [],
                                    ["serve", "--listen", "3128"], ["serve", "--workers", "0"],
                                    ["serve", "--allow", "a b"], ["ca", "--allow", "a.test"],
                                    ["reload", "x"], ["check", "--client", "x"]])
@@ -128,7 +128,7 @@ def test_an_empty_policy_denies_everything(lab, policy):
     ("timeouts: {idle: 30}", "1:18", "such as 500ms"),
     ("dns: {pool: 'fd00::/64'}", "1:13", "IPv4"),
     *((f"{key}: {{}}", "1:1", "cannot enforce") for key in (
-        "secrets", "packages")),
+        "secrets",)),
     ("limits: {upload: lots}", "1:18", "such as 500kB"),
     ("limits: {connections: 0}", "1:23", "from 1 to 1000000"),
     ("upstream: {proxy: 'http://me:pw@p.test'}", "1:19", 'use "auth"'),
@@ -188,9 +188,10 @@ PRESETS = {
     "crates": (["GET https://index.crates.io/se/rd/serde", "GET https://static.crates.io/crates/a",
                 "GET https://crates.io/api/v1/crates/a/1.0.0/download"],
                ["PUT https://crates.io/api/v1/crates/new"]),
-    "go": (["GET https://proxy.golang.org/a/@v/list", "GET https://sum.golang.org/latest",
-            "GET https://storage.googleapis.com/proxy-golang-org-prod/a.zip"],
-           ["GET https://storage.googleapis.com/other-bucket/a"]),
+    "go": (["GET https://proxy.golang.org/a/@v/list", "GET https://sum.golang.org/latest"],
+           ["GET https://storage.googleapis.com/proxy-golang-org-prod/a.zip"]),
+    "maven": (["GET https://repo.maven.apache.org/maven2/org/a/b/1.0/b-1.0.jar"],
+              ["PUT https://repo.maven.apache.org/maven2/org/a/b/1.0/b-1.0.jar"]),
     "github": (["GET https://github.com/a/b.git/info/refs?service=git-upload-pack",
                 "POST https://github.com/a/b.git/git-upload-pack", "GET https://api.github.com/a"],
                ["POST https://github.com/a/b.git/git-receive-pack",
@@ -217,12 +218,13 @@ def test_a_preset_reads_and_never_writes_and_prints_as_a_policy(lab, name):
 
 
 def test_presets_are_listed(lab):
-    assert verdicts(lab.execute(["postern", "presets"])) == list(PRESETS)
+    assert set(verdicts(lab.execute(["postern", "presets"]))) == {*PRESETS, "npm", "apt", "conda"}
 
 
 def test_the_manuals_policies_load(lab):
     policies = [policy for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-                for policy in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.S)]
+                for policy in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.S)
+                if not policy.startswith(("services:", "apiVersion:"))]
     assert len(policies) >= 2
     lab.write("ci.yaml", "")
     lab.write("corp.pem", lab.authority.pem)

@@ -3,7 +3,7 @@ import hashlib
 import json
 import re
 
-DECISIONS = ("request", "tunnel", "dns", "packet")
+DECISIONS = ("request", "tunnel", "dns", "packet", "package")
 
 
 class Log(list):

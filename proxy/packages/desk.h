@@ -1,0 +1,92 @@
+/* What the parts of a clerk share. */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "proxy/packages/clerk.h"
+#include "proxy/packages/pantry.h"
+#include "proxy/packages/spool.h"
+#include "rules/packages/stock.h"
+
+enum {
+    DIGEST_KINDS = 4
+};
+
+struct clerk {
+    struct exchange *outer;
+    struct request *request; /* whose arena has all the texts here */
+    struct policy *policy;   /* held, for the claim */
+    struct pantry *pantry;   /* held */
+    struct claim claim;
+    struct url asked;
+    int64_t began;
+    enum part (*step)(struct clerk *clerk, struct span *data);
+    struct timer pause; /* so that other tasks get their turn */
+    struct buffer out;  /* for the client */
+    size_t sent;        /* of that, in the last part */
+    unsigned slices;
+    bool has_silent_client;
+
+    /* legs.c */
+    struct exchange leg;
+    struct head head;
+    const char *leg_url, *accept;
+    unsigned redirects;
+    bool is_at_mirror, has_asked_for_body;
+
+    /* index.c */
+    const char *catalog_url, *catalog_key;
+    const struct registry *index_registry;
+    struct catalog *catalog; /* while it is being read */
+    bool is_fetching;
+    struct waiter waiter;
+    struct z_stream_s *inflater;
+    struct span unread;
+    bool has_more_output, has_whole_stream;
+    struct spool spool;
+    size_t busy;
+    struct edition edition;
+    size_t next_piece;
+
+    /* file.c */
+    EVP_MD_CTX *hashes[DIGEST_KINDS];
+    struct digest listed, *locked;
+    size_t locked_count;
+    bool is_whole;
+};
+
+/* clerk.c. Each of these ends a step. */
+enum part clerk_go(struct clerk *clerk, enum part (*step)(struct clerk *, struct span *));
+enum part clerk_refuse(struct clerk *clerk, struct ruling ruling);
+enum part clerk_yield(struct clerk *clerk);
+/* With no body. */
+enum part clerk_answer(struct clerk *clerk, int status);
+/* Sends the edition. `notice` may be NULL. */
+enum part clerk_publish(struct clerk *clerk, const char *notice);
+struct span clerk_field(const struct clerk *clerk, const struct head *head, const char *name);
+
+/* legs.c */
+/* Aims the request at the URL. With `accept`, it is our own GET, and not the client's request. */
+void leg_begin(struct clerk *clerk, const char *url, const char *accept);
+/* Where the request goes, unless a catalog says: to the mirror, or with NULL as asked. */
+const char *leg_plain_url(const struct clerk *clerk);
+bool leg_is_mirrored(const struct clerk *clerk, const struct registry *registry);
+/* As exchange_receive(), but it follows redirects, and has no interim responses. */
+enum part leg_receive(struct clerk *clerk, struct span *data);
+/* The step that relays a leg's response as it is. */
+enum part leg_relay(struct clerk *clerk, struct span *data);
+/* Makes the leg's head the client's. */
+enum part leg_relay_head(struct clerk *clerk);
+
+/* index.c */
+enum part index_begin(struct clerk *clerk);
+enum part index_send(struct clerk *clerk, struct span *data);
+/* Adds the newest allowed version to a ruling. */
+struct ruling index_add_advice(struct clerk *clerk, const struct catalog *catalog,
+                               struct ruling ruling);
+void index_free(struct clerk *clerk);
+
+/* file.c. The catalog is NULL if the registry has none for it. */
+enum part file_begin(struct clerk *clerk, const struct catalog *catalog);
+void file_log(struct clerk *clerk, struct record record);
+void file_free(struct clerk *clerk);

@@ -1,0 +1,208 @@
+/* A clerk's fetches: from the registry, from its mirror, and from where either redirects. */
+#include <string.h>
+
+#include "proxy/packages/desk.h"
+
+enum {
+    MAX_REDIRECTS = 5
+};
+
+static bool is_same_origin(const struct url *a, const struct url *b)
+{
+    return a->scheme == b->scheme && a->port == b->port && host_equal(&a->host, &b->host);
+}
+
+static bool is_among(struct span name, const char *const *names)
+{
+    while (*names && !span_is_nocase(name, *names))
+        names++;
+    return *names;
+}
+
+static bool is_mirrors(const struct mirror *mirror, const struct url *url)
+{
+    struct url files;
+
+    return mirror && (is_same_origin(url, &mirror->registry.base) ||
+                      (mirror->files && !url_parse(span_of(mirror->files), &files) &&
+                       is_same_origin(url, &files)));
+}
+
+/* A file is always fetched whole and as it is, or it could not be hashed. */
+static void make_head(struct clerk *clerk, const struct url *url)
+{
+    static const char *const always[] = {"User-Agent", NULL};
+    static const char *const personal[] = {"Authorization", "Cookie", NULL};
+    static const char *const shared[] = {"Accept",       "Accept-Encoding",  "Range",
+                                         "If-Range",     "If-None-Match",    "If-Modified-Since",
+                                         "Content-Type", "Content-Encoding", NULL};
+    static const char *const partial[] = {"Range", "If-Range", "Accept-Encoding", NULL};
+    const struct head *asked = clerk->outer->head;
+    struct arena *arena = &clerk->request->arena;
+    bool is_home = is_same_origin(url, &clerk->asked),
+         is_file = clerk->claim.route.kind == ROUTE_FILE;
+    const char *authorization =
+        clerk->is_at_mirror ? clerk->claim.stock->mirror->authorization : NULL;
+    struct head *head = &clerk->head;
+
+    *head = clerk->accept ? (struct head){.method = span_of("GET")} : *asked;
+    head->fields = (struct fields){0};
+    head->target = url->path;
+    head->websocket = false;
+    for (const struct field *field = asked->fields.items;
+         field < asked->fields.items + asked->fields.count; field++) {
+        bool is_kept = is_among(field->name, personal)
+                           ? is_home && !authorization
+                           : is_among(field->name, always) ||
+                                 (!clerk->accept && !(is_file && is_among(field->name, partial)) &&
+                                  (is_home || is_among(field->name, shared)));
+        if (is_kept)
+            *ARENA_PUSH(arena, head->fields.items, head->fields.count) = *field;
+    }
+    if (clerk->accept)
+        fields_add(&head->fields, arena, "Accept", clerk->accept);
+    if (clerk->accept || is_file)
+        fields_add(&head->fields, arena, "Accept-Encoding", clerk->accept ? "gzip" : "identity");
+    if (authorization)
+        fields_add(&head->fields, arena, "Authorization", authorization);
+}
+
+/* A private address is open where the operator has named the host, and never by a redirect. */
+static const struct rule *choose_stand_in(const struct clerk *clerk, const struct url *url)
+{
+    const struct stock *stock = clerk->claim.stock;
+
+    for (size_t i = 0; i < stock->registry_count; i++)
+        if (!stock->registries[i].is_built_in && is_same_origin(url, &stock->registries[i].base))
+            return &stock->near;
+    return clerk->is_at_mirror ? &stock->near : &stock->far;
+}
+
+static void aim(struct clerk *clerk, const char *text, const char *detail)
+{
+    struct request *request = clerk->request;
+    struct url url = clerk->asked;
+    const char *problem = text ? url_parse(span_of(text), &url) : NULL;
+
+    exchange_clear(&clerk->leg);
+    if (problem || url.scheme == SCHEME_TCP) {
+        request_fail(request, REASON_BAD_RESPONSE, 0, "it names a URL that cannot be followed");
+        return;
+    }
+    url.path = url.path.length ? url.path : span_of("/");
+    clerk->leg_url =
+        arena_format(&request->arena, "%s://%s%.*s", scheme_name(url.scheme),
+                     host_format(&url.host, url_unusual_port(&url), (char[AUTHORITY_TEXT]){0}),
+                     SPAN_ARGS(url.path));
+    clerk->is_at_mirror = text && is_mirrors(clerk->claim.stock->mirror, &url);
+    make_head(clerk, &url);
+    bool is_as_asked =
+        is_same_origin(&url, &clerk->asked) && span_same(url.path, clerk->asked.path);
+    request_aim(request, &url, clerk->head.method,
+                is_as_asked ? NULL : choose_stand_in(clerk, &url), is_as_asked ? NULL : detail);
+    exchange_init_leg(&clerk->leg, request, &clerk->head);
+}
+
+void leg_begin(struct clerk *clerk, const char *url, const char *accept)
+{
+    clerk->accept = accept;
+    clerk->redirects = 0;
+    aim(clerk, url,
+        arena_format(&clerk->request->arena, "for %s%.*s", clerk->asked.host.name,
+                     SPAN_ARGS(span_first(clerk->asked.path, 256))));
+}
+
+bool leg_is_mirrored(const struct clerk *clerk, const struct registry *registry)
+{
+    return clerk->claim.stock->mirror && registry->is_mirrored;
+}
+
+const char *leg_plain_url(const struct clerk *clerk)
+{
+    const struct claim *claim = &clerk->claim;
+
+    if (!leg_is_mirrored(clerk, claim->registry))
+        return NULL;
+    return arena_format(&clerk->request->arena, "%s%.*s%.*s", claim->stock->mirror->registry.text,
+                        SPAN_ARGS(claim->path), SPAN_ARGS(clerk->asked.query));
+}
+
+/* NULL unless we are to follow it. One to a registry is the client's to follow, and is judged anew.
+ */
+static const char *find_redirect(struct clerk *clerk)
+{
+    const struct head *response = &clerk->leg.response;
+    struct arena *arena = &clerk->request->arena;
+    struct span location = clerk_field(clerk, response, "Location");
+    struct buffer whole = {0};
+    struct url url;
+
+    if (response->status / 100 != 3 || response->status == 304 || !location.length ||
+        clerk->head.framing != FRAMING_NONE)
+        return NULL;
+    url_resolve(clerk->leg_url, span_first(location, span_find(location, "#")), &whole);
+    const char *text = arena_span(arena, buffer_span(&whole));
+    buffer_free(&whole);
+    bool is_clients = !clerk->accept && !clerk->redirects && !clerk->is_at_mirror &&
+                      !url_parse(span_of(text), &url) &&
+                      stocks_claim(clerk->policy, &url, arena).stock;
+    return is_clients ? NULL : text;
+}
+
+enum part leg_receive(struct clerk *clerk, struct span *data)
+{
+    static const struct fields none;
+    struct exchange *leg = &clerk->leg;
+    struct request *request = clerk->request;
+
+    if (!exchange_open(leg))
+        return request->stage == STAGE_FAILED ? PART_FAILED : PART_WAIT;
+    if (clerk->head.framing == FRAMING_NONE && !leg->has_sent_all)
+        exchange_send_end(leg, &none);
+    else if (!leg->has_sent_all && !clerk->has_asked_for_body)
+        task_wake(request->task);
+    clerk->has_asked_for_body = true;
+    exchange_flush(leg);
+
+    enum part part = exchange_receive(leg, data);
+    if (part != PART_HEAD)
+        return part;
+    request->status = leg->response.status;
+    const char *target = find_redirect(clerk);
+    if (clerk->is_at_mirror && (leg->response.status == 401 || leg->response.status == 403))
+        return exchange_fail(leg, REASON_BAD_RESPONSE,
+                             "the mirror refuses our credentials, so check its auth or token");
+    if (!target)
+        return PART_HEAD;
+    if (++clerk->redirects > MAX_REDIRECTS ||
+        (request->url.scheme == SCHEME_HTTPS &&
+         span_is_nocase(span_first(span_of(target), 5), "http:")))
+        return exchange_fail(leg, REASON_BAD_RESPONSE,
+                             "it redirects more than five times, or from HTTPS to HTTP");
+    aim(clerk, target, arena_format(&request->arena, "a redirect from %s", request->url.host.name));
+    return PART_INTERIM;
+}
+
+enum part leg_relay_head(struct clerk *clerk)
+{
+    struct head *response = &clerk->outer->response;
+    bool is_foreign = clerk->is_at_mirror || clerk->redirects;
+
+    /* A mirror's page for an error may repeat what it was sent. */
+    if (clerk->is_at_mirror && clerk->leg.response.status > 304)
+        return clerk_answer(clerk, clerk->leg.response.status);
+    *response = clerk->leg.response;
+    for (struct field *field = response->fields.items;
+         field < response->fields.items + response->fields.count; field++)
+        if ((is_foreign && span_is_nocase(field->name, "Set-Cookie")) ||
+            (clerk->claim.route.kind == ROUTE_FILE && span_is_nocase(field->name, "Accept-Ranges")))
+            field->kind = FIELD_HOP_BY_HOP;
+    return PART_HEAD;
+}
+
+enum part leg_relay(struct clerk *clerk, struct span *data)
+{
+    enum part part = leg_receive(clerk, data);
+
+    return part == PART_HEAD ? leg_relay_head(clerk) : part;
+}

@@ -1,0 +1,148 @@
+/* Debian's archives. Their indexes are signed, so they pass as they are, and only files are judged.
+ */
+#include <string.h>
+
+#include "rules/packages/ecosystem.h"
+
+/* As dpkg has it: ~ comes before the end, and letters before all else. */
+static int weight(struct span text)
+{
+    if (!text.length || ascii_is_digit(text.data[0]))
+        return 0;
+    return text.data[0] == '~' ? -1
+                               : (uint8_t)text.data[0] + (ascii_is_alnum(text.data[0]) ? 0 : 256);
+}
+
+static int compare_part(struct span a, struct span b)
+{
+    int order = 0;
+
+    while (!order && (a.length || b.length)) {
+        for (; weight(a) || weight(b); a = span_after(a, 1), b = span_after(b, 1))
+            if (weight(a) != weight(b))
+                return weight(a) - weight(b);
+        struct span digits = versions_take_digits(&a);
+        order = versions_compare_digits(digits, versions_take_digits(&b));
+    }
+    return order;
+}
+
+/* Without the epoch, which a file's name does not have. */
+static struct span split(const char *version, struct span *revision)
+{
+    struct span text = span_of(strchr(version, ':') ? strchr(version, ':') + 1 : version);
+
+    *revision = span_contains(text, "-") ? name_take_last(&text, '-') : span_of("");
+    return text;
+}
+
+static int compare(const char *a, const char *b)
+{
+    struct span revisions[2];
+    int order = compare_part(split(a, &revisions[0]), split(b, &revisions[1]));
+
+    return order ? order : compare_part(revisions[0], revisions[1]);
+}
+
+static bool is_valid(const char *version)
+{
+    return name_is_made_of(span_of(version), ".+-~:");
+}
+
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    struct span file = name_take_last(&path, '/'), name, version;
+
+    if (!name_take_suffix(&file, (const char *[]){".deb", ".udeb", ".ddeb", NULL})) {
+        route->kind = span_contains_nocase(file, ".deb") && !span_contains(file, ".debian.")
+                          ? ROUTE_UNKNOWN
+                          : ROUTE_OTHER;
+        return;
+    }
+    if (span_cut(&file, '_', &name) && span_cut(&file, '_', &version) &&
+        name_is_made_of(name, ".+-") && name_is_made_of(version, ".+-~:") &&
+        name_is_made_of(file, "-"))
+        *route = (struct route){ROUTE_FILE, arena_span(arena, name), arena_span(arena, version),
+                                .namespace = strstr(registry->text, "ubuntu") ? "ubuntu" : "debian",
+                                .qualifiers = arena_format(arena, "arch=%.*s", SPAN_ARGS(file))};
+}
+
+static struct span take_word(struct span *line)
+{
+    *line = span_trim(*line);
+    struct span word = span_first(*line, span_find(*line, " \t\r"));
+
+    *line = span_after(*line, word.length + 1);
+    return word;
+}
+
+static void add_source(struct discovery *discovery, struct span uri, const char *place)
+{
+    if (!span_take(&uri, "mirror+file:")) {
+        discovery_add(discovery, uri, place);
+        return;
+    }
+    place = arena_span(discovery->arena, uri);
+    for (struct span text = discovery_read(discovery, place), line; text.length;) {
+        span_cut(&text, '\n', &line);
+        discovery_add(discovery, take_word(&line), place);
+    }
+}
+
+/* Both the one-line form and deb822, in which a paragraph may be turned off. */
+static void read_sources(struct discovery *discovery, const char *path)
+{
+    struct span text = discovery_read(discovery, path), uris = {0}, line, options;
+    bool is_enabled = true;
+
+    for (bool more = true; more;) {
+        more = text.length;
+        span_cut(&text, '\n', &line);
+        struct span key = take_word(&line);
+        if (span_is(key, "deb") || span_is(key, "deb-src")) {
+            if (span_starts(span_trim(line), "["))
+                span_cut(&line, ']', &options);
+            add_source(discovery, take_word(&line), path);
+        }
+        uris = span_is_nocase(key, "URIs:") ? line : uris;
+        is_enabled &= !span_is_nocase(key, "Enabled:") || !span_is_nocase(take_word(&line), "no");
+        while (!key.length && uris.length) {
+            struct span uri = take_word(&uris);
+            if (is_enabled)
+                add_source(discovery, uri, path);
+        }
+        is_enabled |= !key.length;
+    }
+}
+
+static void discover(struct discovery *discovery)
+{
+    static const char *const patterns[] = {"/etc/apt/sources.list",
+                                           "/etc/apt/sources.list.d/*.list",
+                                           "/etc/apt/sources.list.d/*.sources"};
+
+    for (size_t i = 0; i < COUNT(patterns); i++) {
+        struct buffer found = {0};
+        sources_expand(discovery->sources, patterns[i], &found);
+        for (struct span rest = buffer_span(&found); rest.length;
+             rest = span_after(rest, strlen(rest.data) + 1))
+            read_sources(discovery, arena_text(discovery->arena, rest.data));
+        buffer_free(&found);
+    }
+}
+
+static const struct versioning VERSIONING = {compare, is_valid, versions_parse_plain};
+
+const struct ecosystem APT = {
+    "apt",
+    "install from the archives that apt is set up for",
+    "deb",
+    .discover = discover,
+    .versioning = &VERSIONING,
+    .name_characters = ".+-*",
+    .range_starts = "<>= ",
+    .example = "xz-utils>=5.6.0,<<5.6.2",
+    .normalize = name_lower,
+    .route = route_path,
+};

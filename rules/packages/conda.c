@@ -1,0 +1,187 @@
+/* conda's channels. Their indexes pass as they are, and only files are judged. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "rules/packages/ecosystem.h"
+#include "rules/yaml/document.h"
+
+/* "dev" comes before other words, words before numbers, and "post" after all. A missing run is 0.
+ */
+static int take_run(struct span *part, struct span *run)
+{
+    size_t length = 0;
+
+    if (!part->length || ascii_is_digit(part->data[0])) {
+        *run = versions_take_digits(part);
+        return 2;
+    }
+    while (length < part->length && !ascii_is_digit(part->data[length]))
+        length++;
+    *run = span_first(*part, length);
+    *part = span_after(*part, length);
+    return span_is_nocase(*run, "dev") ? 0 : span_is_nocase(*run, "post") ? 3 : 1;
+}
+
+/* A part that begins with a word has a 0 before it. */
+static int compare_parts(struct span a, struct span b)
+{
+    struct span runs[2] = {versions_take_digits(&a), versions_take_digits(&b)};
+    int order = versions_compare_digits(runs[0], runs[1]);
+
+    while (!order && (a.length || b.length)) {
+        int rank = take_run(&a, &runs[0]);
+        order = rank - take_run(&b, &runs[1]);
+        order =
+            order ? order
+                  : (rank == 2 ? versions_compare_digits : versions_compare_text)(runs[0], runs[1]);
+    }
+    return order;
+}
+
+/* With `as_prefix`, only as many parts as `b` has. */
+static int compare_as(const char *a, const char *b, bool as_prefix)
+{
+    struct span rests[] = {span_of(a), span_of(b)}, parts[2] = {0};
+
+    for (size_t i = 0; i < 2; i++)
+        if (span_contains(rests[i], "!"))
+            span_cut(&rests[i], '!', &parts[i]);
+    int order = compare_parts(parts[0], parts[1]);
+    while (!order && (rests[1].length || (rests[0].length && !as_prefix))) {
+        for (size_t i = 0; i < 2; i++) {
+            parts[i] = span_first(rests[i], span_find(rests[i], "._+"));
+            rests[i] = span_after(rests[i], parts[i].length + 1);
+        }
+        order = compare_parts(parts[0], parts[1]);
+    }
+    return order;
+}
+
+static int compare(const char *a, const char *b)
+{
+    return compare_as(a, b, false);
+}
+
+static bool satisfies(const char *version, const struct bound *bound, bool closes)
+{
+    (void)closes;
+    return versions_relate(compare_as(version, bound->version, bound->relation & PREFIX),
+                           bound->relation);
+}
+
+static bool is_valid(const char *version)
+{
+    return name_is_made_of(span_of(version), "._+!");
+}
+
+/* =1.2 and 1.2.* mean every 1.2. */
+static bool parse_range(struct span text, struct arena *arena, struct version_range *range)
+{
+    if (!versions_parse_plain(text, arena, range))
+        return false;
+    if (span_starts(text, "=") && !span_starts(text, "=="))
+        range->bounds[0].relation |= PREFIX;
+    for (struct bound *bound = range->bounds; bound < range->bounds + range->count; bound++) {
+        struct span version = span_of(bound->version);
+        if (name_take_suffix(&version, (const char *[]){".*", "*", NULL}))
+            *bound = (struct bound){bound->relation | PREFIX, arena_span(arena, version),
+                                    bound->begins_alternative};
+    }
+    return true;
+}
+
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    struct span file = name_take_last(&path, '/'), subdirectory = name_take_last(&path, '/');
+    const char *type = span_ends(file, ".conda") ? "conda" : "tar.bz2";
+
+    if (!name_take_suffix(&file, (const char *[]){".conda", ".tar.bz2", NULL})) {
+        route->kind =
+            span_contains(file, ".json") || span_ends(file, ".zst") || span_ends(file, ".jlap")
+                ? ROUTE_OTHER
+                : ROUTE_UNKNOWN;
+        return;
+    }
+    struct span build = name_take_last(&file, '-'), version = name_take_last(&file, '-');
+    if (!path.length)
+        path = span_first(registry->base.path, registry->base.path.length - 1);
+    struct span channel = name_take_last(&path, '/');
+    if (name_is_made_of(file, "._-") && name_is_made_of(version, "._+!") &&
+        name_is_made_of(build, "._") && name_is_made_of(subdirectory, "_-"))
+        *route = (struct route){
+            ROUTE_FILE, arena_span(arena, file), arena_span(arena, version),
+            .qualifiers = arena_format(
+                arena, "build=%.*s&channel=%.*s&subdir=%.*s&type=%s", SPAN_ARGS(build),
+                SPAN_ARGS(name_is_made_of(channel, "._-") ? channel : span_of("unknown")),
+                SPAN_ARGS(subdirectory), type)};
+}
+
+struct settings {
+    const struct node *channels[8];
+    size_t count;
+    const char *alias;
+};
+
+static void read_settings(struct discovery *discovery, const char *path, struct settings *settings)
+{
+    struct span text = discovery_read(discovery, path);
+    struct error ignored;
+    const struct node *root =
+        text.length ? document_parse(text, path, true, discovery->arena, &ignored) : NULL;
+
+    for (const struct node *key = root && root->kind == NODE_MAP ? root->first : NULL; key;
+         key = key->next->next) {
+        if (span_is(span_of(key->text), "channel_alias") && !settings->alias)
+            settings->alias = key->next->text;
+        if ((span_is(span_of(key->text), "channels") ||
+             span_is(span_of(key->text), "default_channels")) &&
+            settings->count < COUNT(settings->channels))
+            settings->channels[settings->count++] = key->next;
+    }
+}
+
+/* A channel that has only a name can be found only where channel_alias is set. */
+static void discover(struct discovery *discovery)
+{
+    const char *files[] = {getenv("CONDARC"),
+                           getenv("MAMBARC"),
+                           "~/.mambarc",
+                           "~/.condarc",
+                           "~/.conda/.condarc",
+                           "~/.conda/condarc",
+                           "~/.config/conda/.condarc",
+                           "/etc/conda/.condarc",
+                           "/etc/conda/condarc",
+                           "/opt/conda/.condarc"};
+    struct settings settings = {.alias = getenv("CONDA_CHANNEL_ALIAS")};
+
+    for (size_t i = 0; i < COUNT(files); i++)
+        read_settings(discovery, files[i], &settings);
+    for (size_t i = 0; i < settings.count; i++) {
+        NODE_FOREACH (channel, settings.channels[i]) {
+            struct span name = span_of(channel->text), alias = span_of(settings.alias);
+            if (alias.length && name_is_made_of(name, "._-/") && !span_ends(name, "defaults"))
+                name = span_of(arena_format(discovery->arena, "%s%s%s", alias.data,
+                                            span_ends(alias, "/") ? "" : "/", name.data));
+            discovery_add(discovery, name, channel->source);
+        }
+    }
+    if (!discovery->urls.count)
+        discovery_add(discovery, span_of(settings.alias), "channel_alias");
+}
+
+static const struct versioning VERSIONING = {compare, is_valid, parse_range, satisfies};
+
+const struct ecosystem CONDA = {
+    "conda",
+    "install from the channels that conda is set up for (conda, mamba)",
+    "conda",
+    .discover = discover,
+    .versioning = &VERSIONING,
+    .name_characters = "._-*",
+    .range_starts = "<>=! ",
+    .example = "numpy>=1.26,<2",
+    .normalize = name_lower,
+    .route = route_path,
+};

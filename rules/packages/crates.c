@@ -1,0 +1,162 @@
+/* Cargo's sparse index, which has a line of JSON for each version. */
+#include <string.h>
+
+#include "rules/packages/ecosystem.h"
+
+/* crates.io takes these for one name. */
+static void normalize(char *name)
+{
+    name_lower(name);
+    while ((name = strchr(name, '_')))
+        *name = '-';
+}
+
+static void adapt(struct registry *registry, size_t position)
+{
+    registry->index = position ? NULL : "";
+}
+
+static const char *index_path(const char *name, struct arena *arena)
+{
+    size_t length = strlen(name);
+    char *path = length < 3    ? arena_format(arena, "%zu/%s", length, name)
+                 : length == 3 ? arena_format(arena, "3/%c/%s", name[0], name)
+                               : arena_format(arena, "%.2s/%.2s/%s", name, name + 2, name);
+
+    name_lower(path);
+    return path;
+}
+
+/* NAME/VERSION/download or NAME/NAME-VERSION.crate, at any depth. */
+static bool route_file(struct span path, struct arena *arena, struct route *route)
+{
+    struct span last = name_take_last(&path, '/');
+    struct span version = span_is(last, "download") ? name_take_last(&path, '/') : last;
+    const char *name = arena_span(arena, name_take_last(&path, '/'));
+
+    if (!span_is(last, "download") &&
+        !(span_take(&version, name) && span_take(&version, "-") &&
+          name_take_suffix(&version, (const char *[]){".crate", NULL})))
+        return false;
+    const char *key = arena_span(arena, version);
+    if (!name_is_made_of(span_of(name), "-_") || !name_is_made_of(version, ".-+") ||
+        !span_contains(version, ".") || !CARGO_SEMVER.is_valid(key))
+        return false;
+    *route = (struct route){ROUTE_FILE, name, key, key};
+    return true;
+}
+
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    const char *last =
+        arena_span(arena, name_take_last(&(struct span){path.data, path.length}, '/'));
+
+    if (route_file(path, arena, route))
+        return;
+    if (registry->index && span_is(path, "config.json")) {
+        const char *files = registry->is_built_in ? CRATES.built_in[1] : registry->text;
+        *route = (struct route){ROUTE_SETTINGS,
+                                .text = arena_format(arena, "{\"dl\":\"%scrates\"}", files)};
+    } else if (registry->index && name_is_made_of(span_of(last), "-_") &&
+               span_is(path, index_path(last, arena))) {
+        *route = (struct route){ROUTE_INDEX, last};
+    } else if (span_starts(path, "api/v1/crates") && !span_contains(path, "/download")) {
+        route->kind = ROUTE_OTHER;
+    }
+}
+
+static const char *accept_type(struct span asked, bool needs_dates)
+{
+    (void)asked, (void)needs_dates;
+    return "text/plain, */*";
+}
+
+static void take_token(struct walk *walk, enum token token, struct span text)
+{
+    struct catalog *catalog = walk->context;
+    struct release *release = catalog->current;
+
+    if (!walk->depth && token == TOKEN_OBJECT) {
+        catalog->current = catalog_add(catalog);
+    } else if (!walk->depth) {
+        if (token != TOKEN_END || !release || !release->version || !release->digest.length)
+            walk->problem = "a line is not a version with a checksum";
+        else
+            release->whole.end = walk->end;
+        catalog->current = NULL;
+    } else if (walk_is_at(walk, "vers") && token == TOKEN_TEXT) {
+        catalog_file(catalog, release, text);
+        release->version = release->key;
+    } else if (walk_is_at(walk, "cksum")) {
+        digest_from_hex(text, &release->digest);
+    } else if (walk_is_at(walk, "pubtime") && token == TOKEN_TEXT) {
+        release->date = catalog_keep(catalog, text);
+    } else if (walk_is_at(walk, "yanked") && token == TOKEN_LITERAL) {
+        release->editable = (struct extent){walk->after_key, walk->end};
+        release->is_yanked = span_is(text, "true");
+    }
+}
+
+static const char *read_index(struct catalog *catalog, struct span data)
+{
+    return catalog_walk(catalog, take_token, true, data);
+}
+
+static bool edit(const struct view_of_catalog *view, struct edition *edition)
+{
+    uint64_t done = 0;
+
+    edition->media_type = "text/plain";
+    for (size_t i = 0; i < view->catalog->count; i++) {
+        const struct release *release = view->catalog->releases[i];
+        if (!view->refusals[i])
+            continue;
+        edition_copy(edition, done,
+                     release->editable.end ? release->editable.start : release->whole.end - 1);
+        buffer_add_text(&edition->text, release->editable.end ? ":true" : ",\"yanked\":true");
+        done = release->editable.end ? release->editable.end : release->whole.end - 1;
+    }
+    edition_copy(edition, done, view->catalog->length);
+    return true;
+}
+
+static const char *file_path(const struct route *route, struct arena *arena)
+{
+    return arena_format(arena, "%s/%s/download", route->name, route->version);
+}
+
+static bool is_lockfile(struct span text)
+{
+    return span_contains(text, "[[package]]") && !span_contains(text, "\nsource = {") &&
+           !span_contains(text, "python-versions");
+}
+
+static const char *read_lockfile(struct span text, struct locking *locking)
+{
+    return lock_read_toml(text, "\"registry+", "checksum = \"", locking);
+}
+
+const struct ecosystem CRATES = {
+    "crates",
+    "download Rust crates through the sparse index (cargo)",
+    "cargo",
+    "crates.io",
+    .built_in = (const char *const[]){"https://index.crates.io/", "https://static.crates.io/",
+                                      "https://crates.io/", NULL},
+    .adapt = adapt,
+    .versioning = &CARGO_SEMVER,
+    .name_characters = "_-*",
+    .range_starts = "@",
+    .example = "serde@=1.0.200",
+    .normalize = normalize,
+    .route = route_path,
+    .index_path = index_path,
+    .accept = accept_type,
+    .read = read_index,
+    .edits_in_place = true,
+    .edit = edit,
+    .file_path = file_path,
+    .is_lockfile = is_lockfile,
+    .read_lockfile = read_lockfile,
+};

@@ -1,0 +1,156 @@
+#include "rules/packages/ecosystem.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const struct ecosystem *const ECOSYSTEMS[] = {&PYPI, &NPM, &CRATES, &GO, &MAVEN, &APT, &CONDA};
+
+size_t ecosystem_find(struct span name)
+{
+    size_t index = 0;
+
+    while (index < ECOSYSTEM_COUNT && !span_is(name, ECOSYSTEMS[index]->name))
+        index++;
+    return index;
+}
+
+const char *ecosystem_normalize(const struct ecosystem *ecosystem, struct span name,
+                                struct arena *arena)
+{
+    char *copy = arena_span(arena, name);
+
+    if (ecosystem->normalize)
+        ecosystem->normalize(copy);
+    return copy;
+}
+
+const char *ecosystem_purl(const struct ecosystem *ecosystem, const struct route *route,
+                           struct arena *arena)
+{
+    static const char reserved[] = "!\"#$%&'()*+,;<=>?@[\\]^`{|}";
+    struct buffer purl = {0};
+
+    buffer_format(&purl, "pkg:%s/%s%s", ecosystem->purl_type,
+                  route->namespace ? route->namespace : "", route->namespace ? "/" : "");
+    for (struct span rest = span_of(route->name), part; rest.length;) {
+        bool more = span_cut(&rest, ':', &part);
+        buffer_add_escaped(&purl, part, reserved);
+        buffer_add(&purl, "/", more);
+    }
+    buffer_add(&purl, "@", route->version != NULL);
+    buffer_add_escaped(&purl, span_of(route->version), reserved);
+    if (route->qualifiers)
+        buffer_format(&purl, "?%s", route->qualifiers);
+    const char *text = arena_span(arena, buffer_span(&purl));
+    buffer_free(&purl);
+    return text;
+}
+
+void name_lower(char *name)
+{
+    for (; *name; name++)
+        *name = ascii_lower(*name);
+}
+
+bool name_is_made_of(struct span text, const char *also)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (!ascii_is_alnum(text.data[i]) && (!text.data[i] || !strchr(also, text.data[i])))
+            return false;
+    return text.length && text.length <= VERSION_MAX_TEXT;
+}
+
+struct span name_take_last(struct span *text, char separator)
+{
+    const char *place = text->length ? memrchr(text->data, separator, text->length) : NULL;
+    struct span last = place ? span_after(*text, (size_t)(place + 1 - text->data)) : *text;
+
+    text->length -= last.length + (place != NULL);
+    return last;
+}
+
+bool name_take_suffix(struct span *text, const char *const *suffixes)
+{
+    while (*suffixes && !span_ends(*text, *suffixes))
+        suffixes++;
+    text->length -= *suffixes ? strlen(*suffixes) : 0;
+    return *suffixes;
+}
+
+/* Never a relative path: the working directory may be the sandbox's to write. */
+struct span discovery_read(struct discovery *discovery, const char *path)
+{
+    struct buffer content = {0};
+
+    if (span_starts(span_of(path), "~/") && getenv("HOME"))
+        path = arena_format(discovery->arena, "%s%s", getenv("HOME"), path + 1);
+    bool read = path && path[0] == '/' && sources_read(discovery->sources, path, &content);
+    struct span text = span_of(read ? arena_span(discovery->arena, buffer_span(&content)) : "");
+    buffer_free(&content);
+    return text;
+}
+
+/* Credentials in the URL stay the client's. */
+void discovery_add(struct discovery *discovery, struct span url, const char *place)
+{
+    enum scheme scheme;
+
+    if (url_cut_scheme(&url, &scheme) || (scheme != SCHEME_HTTP && scheme != SCHEME_HTTPS))
+        return;
+    struct span authority = span_first(url, span_find(url, "/"));
+    struct span path = span_after(url, authority.length), host = name_take_last(&authority, '@');
+    const char *text =
+        arena_format(discovery->arena, "%s://%.*s%.*s%s", scheme_name(scheme), SPAN_ARGS(host),
+                     SPAN_ARGS(path), span_ends(path, "/") ? "" : "/");
+    for (size_t i = 0; i < discovery->urls.count; i++)
+        if (span_is(discovery->urls.items[i], text))
+            return;
+    *ARENA_PUSH(discovery->arena, discovery->urls.items, discovery->urls.count) = span_of(text);
+    *ARENA_PUSH(discovery->arena, discovery->places.items, discovery->places.count) =
+        span_of(place);
+}
+
+static bool find_quoted(struct span line, const char *opening, struct span *value)
+{
+    const char *place =
+        line.length ? memmem(line.data, line.length, opening, strlen(opening)) : NULL;
+
+    line = span_after(line, place ? (size_t)(place - line.data) + strlen(opening) : 0);
+    return place && span_cut(&line, '"', value);
+}
+
+/* Cargo and uv write one value a line, with the name, the version and the source first. */
+const char *lock_read_toml(struct span text, const char *source_opening, const char *hash_opening,
+                           struct locking *locking)
+{
+    struct locked package = {0};
+    bool is_from_registry = false, has_hash = true;
+
+    for (struct span line, value; text.length || !has_hash; locking->line++) {
+        bool is_last = !text.length;
+        span_cut(&text, '\n', &line);
+        if (is_last || span_starts(line, "[[")) {
+            if (!has_hash)
+                return arena_format(locking->arena, "%s has no hash",
+                                    package.name ? package.name : "a package");
+            package = (struct locked){0};
+            is_from_registry = false;
+        } else if (span_starts(line, "name = \"") && !package.name &&
+                   find_quoted(line, "\"", &value)) {
+            package.name = arena_span(locking->arena, value);
+        } else if (span_starts(line, "version = \"") && !package.version &&
+                   find_quoted(line, "\"", &value)) {
+            package.version = arena_span(locking->arena, value);
+        } else if (span_starts(line, "source = ")) {
+            is_from_registry =
+                span_contains(line, source_opening) || span_contains(line, "\"sparse+");
+            has_hash = !is_from_registry;
+        } else if (is_from_registry && find_quoted(line, hash_opening, &value)) {
+            if (!package.name || !package.version || !digest_from_hex(value, &package.digest))
+                return "expected a name, a version and a SHA-256 hash";
+            *ARENA_PUSH(locking->arena, locking->entries, locking->count) = package;
+            has_hash = true;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,136 @@
+/* All that postern knows of one kind of package registry. Each kind has a file of its own. */
+#pragma once
+
+#include "rules/load.h"
+#include "rules/packages/catalog.h"
+#include "rules/packages/versions.h"
+
+/* A URL that paths are appended to. */
+struct registry {
+    struct url base;  /* its path ends with a slash */
+    const char *text; /* the same, spelled out */
+    const char
+        *index; /* what follows that for the index, such as "simple/"; NULL if it has only files */
+    bool is_built_in, is_mirrored;
+};
+
+enum route_kind {
+    ROUTE_UNKNOWN,  /* refused if the policy restricts packages at all, since it could be a file */
+    ROUTE_OTHER,    /* passed on; judged by its name and version, if it has them */
+    ROUTE_INDEX,    /* a package's catalog, which is filtered. `key` may choose one version of it */
+    ROUTE_FILE,     /* judged, hashed and recorded */
+    ROUTE_SIDECAR,  /* about one file, and judged as that */
+    ROUTE_SETTINGS, /* tells clients where files are, so a mirror's is replaced by `text` */
+};
+
+/* What a request is for. Texts are NULL where they do not apply. */
+struct route {
+    enum route_kind kind;
+    const char *name; /* as the registry spells it */
+    const char *version, *key;
+    const char *namespace, *qualifiers; /* for its purl */
+    const char *suffix;                 /* that a sidecar adds to its file's URL */
+    const char *text;
+    bool takes_post;
+};
+
+/* One client's look at a catalog. */
+struct view_of_catalog {
+    const struct catalog *catalog;
+    const struct route *route;
+    const char *const *refusals; /* for each release: why it is refused, or NULL */
+    struct span accept;
+    /* Where a mirror's files are to seem to be; NULL without a mirror. */
+    const struct registry *index_registry, *file_registry;
+};
+
+/* Gathers the registries that a client is configured for. */
+struct discovery {
+    const struct policy_sources *sources;
+    struct arena *arena;
+    struct words urls, places;
+};
+
+/* One entry of a lockfile. */
+struct locked {
+    const char *name, *version;
+    struct digest digest;
+};
+
+struct locking {
+    struct arena *arena;
+    struct locked *entries;
+    size_t count;
+    unsigned line; /* of a problem; 0 for none */
+};
+
+struct ecosystem {
+    const char *name, *summary, *purl_type;
+    const char *osv_name;        /* NULL if OSV has no records that we can match */
+    const char *const *built_in; /* registries, and then NULL; or NULL, and `discover` finds them */
+    void (*discover)(struct discovery *discovery);
+    /* May be NULL. Splits the registry's URL into base and index, and says what it is for. */
+    void (*adapt)(struct registry *registry, size_t position);
+
+    const struct versioning *versioning;
+    const char *name_characters; /* beside letters and digits, in a rule */
+    const char *range_starts;    /* any of these ends the name in a rule. An @ is then dropped */
+    const char *example;         /* of a rule with a range */
+    /* May be NULL. It must leave an asterisk alone. */
+    void (*normalize)(char *name);
+    /* `path` follows the registry's base, and has been decoded once. */
+    void (*route)(const struct registry *registry, struct span path, struct arena *arena,
+                  struct route *route);
+
+    /* How its clients come to show a refusal. */
+    bool refuses_in_json;
+    const char *notice_field; /* that they print; may be NULL */
+    const char *const
+        *silent_agents; /* that say nothing of a refused index, but do of a file; may be NULL */
+    bool probes_longer_names; /* they ask for modules that may not exist, and need a 404 */
+
+    /* The rest is NULL unless it has catalogs. */
+    const char *(*index_path)(const char *name, struct arena *arena);
+    /* `asked` is the client's Accept, or empty for a look of our own. */
+    const char *(*accept)(struct span asked, bool needs_dates);
+    /* Empty data ends the document. Returns NULL, or what is wrong. */
+    const char *(*read)(struct catalog *catalog, struct span data);
+    bool edits_in_place; /* its editions copy from the document */
+    /* False if the route's key names nothing. */
+    bool (*edit)(const struct view_of_catalog *view, struct edition *edition);
+    /* For a mirror whose catalogs have no URLs: a file's path below the mirror's `files`. */
+    const char *(*file_path)(const struct route *route, struct arena *arena);
+
+    bool (*is_lockfile)(struct span text);
+    /* Returns NULL, or what is wrong. */
+    const char *(*read_lockfile)(struct span text, struct locking *locking);
+};
+
+enum {
+    ECOSYSTEM_COUNT = POLICY_STOCKS
+};
+
+extern const struct ecosystem PYPI, NPM, CRATES, GO, MAVEN, APT, CONDA;
+extern const struct ecosystem *const ECOSYSTEMS[ECOSYSTEM_COUNT];
+
+/* Its index in ECOSYSTEMS, or ECOSYSTEM_COUNT. */
+size_t ecosystem_find(struct span name);
+const char *ecosystem_normalize(const struct ecosystem *ecosystem, struct span name,
+                                struct arena *arena);
+const char *ecosystem_purl(const struct ecosystem *ecosystem, const struct route *route,
+                           struct arena *arena);
+
+/* For the ecosystems' files. */
+
+void name_lower(char *name);
+/* Not empty, and of letters, digits and `also` only. */
+bool name_is_made_of(struct span text, const char *also);
+/* Takes what follows the last `separator` off the text; all of it, if there is none. */
+struct span name_take_last(struct span *text, char separator);
+bool name_take_suffix(struct span *text, const char *const *suffixes);
+/* The file's content in the discovery's arena; empty if it cannot be read. "~/" is the home. */
+struct span discovery_read(struct discovery *discovery, const char *path);
+void discovery_add(struct discovery *discovery, struct span url, const char *place);
+/* The packages of a TOML lockfile, with each hash that follows `hash_opening` in one. */
+const char *lock_read_toml(struct span text, const char *source_opening, const char *hash_opening,
+                           struct locking *locking);

@@ -1,0 +1,63 @@
+/* The Go module proxy. Its dates are the author's, and its checksums are the go command's to check.
+ */
+#include <string.h>
+
+#include "rules/packages/ecosystem.h"
+
+/* A mirror serves the checksum database below its own path, where the go command looks first. */
+static void adapt(struct registry *registry, size_t position)
+{
+    if (registry->is_built_in && position) {
+        registry->index = NULL;
+        registry->is_mirrored = false;
+    }
+}
+
+/* A capital is written as ! and its small letter. */
+static const char *unescape(struct span text, struct arena *arena)
+{
+    char *plain = arena_span(arena, text), *to = plain;
+
+    for (const char *from = plain; *from; from++)
+        *to++ = (char)(from[0] == '!' && from[1] >= 'a' && from[1] <= 'z' ? *++from - ('a' - 'A')
+                                                                          : *from);
+    *to = '\0';
+    return plain;
+}
+
+/* Only a zip is judged by its version: go.mod files are read for versions that are never built. */
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    struct span module;
+
+    if (!registry->index || span_starts(path, "sumdb/")) {
+        route->kind = ROUTE_OTHER;
+        return;
+    }
+    if (!span_cut(&path, '@', &module) || !name_take_suffix(&module, (const char *[]){"/", NULL}) ||
+        !name_is_made_of(module, "./-_~!+"))
+        return;
+    if (span_is(path, "latest") || span_is(path, "v/list") ||
+        (span_starts(path, "v/") && (span_ends(path, ".info") || span_ends(path, ".mod"))))
+        *route = (struct route){ROUTE_OTHER, unescape(module, arena)};
+    else if (span_take(&path, "v/") && name_take_suffix(&path, (const char *[]){".zip", NULL}) &&
+             name_is_made_of(path, ".-+!"))
+        *route = (struct route){ROUTE_FILE, unescape(module, arena), unescape(path, arena)};
+}
+
+const struct ecosystem GO = {
+    "go",
+    "download Go modules and check their sums",
+    "golang",
+    "Go",
+    .built_in = (const char *const[]){"https://proxy.golang.org/", "https://sum.golang.org/", NULL},
+    .adapt = adapt,
+    .versioning = &GO_SEMVER,
+    .name_characters = "._-~+/*",
+    .range_starts = "@",
+    .example = "example.com/module@>=v1.2.0",
+    .normalize = name_lower, /* forges take any case for the same repository */
+    .route = route_path,
+    .probes_longer_names = true,
+};

@@ -1,0 +1,145 @@
+/* Maven's repository layout, and its order of versions. A name is GROUP:ARTIFACT. */
+#include <string.h>
+
+#include "rules/packages/ecosystem.h"
+
+enum {
+    RELEASE_RANK = 5,
+    OTHER_RANK = 7,
+    NUMBER_RANK = 8
+};
+
+/* A number, or a word. Past its end, a version has as many zeros or empty words as are needed. */
+struct item {
+    int rank;
+    struct span text;
+};
+
+static struct item take_item(struct span *version)
+{
+    static const char *const words[] = {"0alpha", "0a",     "1beta",    "1b",        "2milestone",
+                                        "2m",     "3rc",    "3cr",      "4snapshot", "5",
+                                        "5ga",    "5final", "5release", "6sp"};
+    size_t length = 0;
+
+    if (!span_take(version, "."))
+        span_take(version, "-");
+    if (version->length && ascii_is_digit(version->data[0]))
+        return (struct item){NUMBER_RANK, versions_take_digits(version)};
+    while (length < version->length && !ascii_is_digit(version->data[length]) &&
+           !strchr(".-", version->data[length]))
+        length++;
+    struct span word = span_first(*version, length);
+    *version = span_after(*version, length);
+    for (size_t i = 0; i < COUNT(words); i++)
+        if (span_is_nocase(word, words[i] + 1))
+            return (struct item){words[i][0] - '0'};
+    return (struct item){OTHER_RANK, word};
+}
+
+static int compare(const char *a, const char *b)
+{
+    struct span rests[] = {span_of(a), span_of(b)};
+
+    while (rests[0].length || rests[1].length) {
+        struct span before[] = {rests[0], rests[1]};
+        struct item items[] = {take_item(&rests[0]), take_item(&rests[1])};
+        /* A zero against a word is skipped, so that 1.0-rc1 is 1-rc1. */
+        size_t zero = items[1].rank == NUMBER_RANK && !items[1].text.length;
+        if (items[zero].rank == NUMBER_RANK && !items[zero].text.length &&
+            items[!zero].rank != NUMBER_RANK) {
+            rests[!zero] = before[!zero];
+            continue;
+        }
+        int order = items[0].rank != items[1].rank
+                        ? items[0].rank - items[1].rank
+                        : (items[0].rank == NUMBER_RANK
+                               ? versions_compare_digits
+                               : versions_compare_text)(items[0].text, items[1].text);
+        if (order)
+            return order;
+    }
+    return 0;
+}
+
+static bool is_valid(const char *version)
+{
+    return name_is_made_of(span_of(version), "._-+");
+}
+
+/* 1.0, [1.0], [1.0,2.0) or (,1.0],[1.2,) */
+static bool parse_range(struct span text, struct arena *arena, struct version_range *range)
+{
+    if (span_find(text, "[(") != 0)
+        return versions_parse_plain(text, arena, range);
+    for (; text.length; span_take(&text, ",")) {
+        size_t end = span_find(text, "])"), first = range->count;
+        struct span high = span_after(span_first(text, end), 1), low;
+        if (end == text.length || span_find(text, "[(") != 0)
+            return false;
+        bool is_interval = span_cut(&high, ',', &low);
+        if ((low = span_trim(low)).length)
+            versions_add(range, arena,
+                         !is_interval ? EQUAL : ABOVE | (text.data[0] == '[' ? EQUAL : 0),
+                         arena_span(arena, low));
+        if ((high = span_trim(high)).length)
+            versions_add(range, arena, BELOW | (text.data[end] == ']' ? EQUAL : 0),
+                         arena_span(arena, high));
+        if (range->count == first)
+            return false;
+        range->bounds[first].begins_alternative = true;
+        text = span_after(text, end + 1);
+    }
+    return true;
+}
+
+/* A POM is judged by its name only: it is read for versions that are never used. */
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    static const char *const descriptions[] = {".pom",    ".module", ".sha1", ".md5",
+                                               ".sha256", ".sha512", ".asc",  NULL};
+    struct span file = name_take_last(&path, '/'), version = name_take_last(&path, '/'),
+                artifact = name_take_last(&path, '/');
+
+    (void)registry;
+    if (span_starts(file, "maven-metadata.xml") || span_is(version, ".meta")) {
+        route->kind = ROUTE_OTHER;
+        return;
+    }
+    if (!name_is_made_of(path, "/._-") || !name_is_made_of(artifact, "._-") ||
+        !name_is_made_of(version, "._-+") || !name_is_made_of(file, "._-+") ||
+        !span_take(&file, arena_span(arena, artifact)) || !span_take(&file, "-"))
+        return;
+    char *name = arena_format(arena, "%.*s:%.*s", SPAN_ARGS(path), SPAN_ARGS(artifact));
+    for (char *slash = name; (slash = strchr(slash, '/'));)
+        *slash = '.';
+    *route = (struct route){ROUTE_OTHER, name};
+    if (name_take_suffix(&file, descriptions))
+        return;
+
+    struct span type = name_take_last(&file, '.');
+    *route = (struct route){ROUTE_FILE, name, arena_span(arena, version)};
+    bool has_classifier =
+        span_take(&file, route->version) && span_take(&file, "-") && name_is_made_of(file, "._-");
+    if (has_classifier || !span_is(type, "jar"))
+        route->qualifiers = has_classifier ? arena_format(arena, "classifier=%.*s&type=%.*s",
+                                                          SPAN_ARGS(file), SPAN_ARGS(type))
+                                           : arena_format(arena, "type=%.*s", SPAN_ARGS(type));
+}
+
+static const struct versioning VERSIONING = {compare, is_valid, parse_range};
+
+const struct ecosystem MAVEN = {
+    "maven",
+    "download from Maven Central (Maven, Gradle)",
+    "maven",
+    "Maven",
+    .built_in = (const char *const[]){"https://repo.maven.apache.org/maven2/",
+                                      "https://repo1.maven.org/maven2/", NULL},
+    .versioning = &VERSIONING,
+    .name_characters = "._-:*",
+    .range_starts = "@",
+    .example = "org.example:library@[2.0,2.17)",
+    .route = route_path,
+};

@@ -1,0 +1,424 @@
+/* npm's registry. A package's document can be 100 MB, so it is cut and spliced, and never held
+ * parsed. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/members.h"
+#include "rules/packages/ecosystem.h"
+
+#define SHORT_TYPE "application/vnd.npm.install-v1+json"
+
+enum section {
+    VERSIONS,
+    TAGS,
+    TIME,
+    SECTION_COUNT
+};
+
+struct pair {
+    const char *key, *value;
+};
+
+struct layout {
+    struct extent sections[SECTION_COUNT]; /* with their braces; the end is 0 if there is none */
+    struct pair *tags, *times;
+    size_t tag_count, time_count;
+};
+
+static bool take_name(struct span *path, struct arena *arena, struct route *route)
+{
+    struct span whole = *path, scope = span_of("@"), name;
+    bool is_scoped = span_starts(whole, "@");
+
+    if (is_scoped)
+        span_cut(path, '/', &scope);
+    span_cut(path, '/', &name);
+    route->name = arena_copy(arena, whole.data, (is_scoped ? scope.length + 1 : 0) + name.length);
+    return (!is_scoped || name_is_made_of(span_after(scope, 1), "._-~")) &&
+           name_is_made_of(name, "._-~!'()") && !span_is(name, "-");
+}
+
+/* NAME/-/NAME-VERSION.tgz, where some registries repeat the scope. */
+static bool take_tarball(struct span path, const char *name, struct span *version)
+{
+    const char *bare = strchr(name, '/') ? strchr(name, '/') + 1 : name;
+
+    *version = path;
+    return span_take(version, "-/") && (span_take(version, name) || span_take(version, bare)) &&
+           span_take(version, "-") && name_take_suffix(version, (const char *[]){".tgz", NULL});
+}
+
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    bool is_download =
+        span_take(&path, "download/@"); /* GitHub's: download/@SCOPE/NAME/VERSION/HASH */
+    struct route found = {ROUTE_INDEX};
+    struct span version;
+
+    (void)registry;
+    if (is_download)
+        path = (struct span){path.data - 1, path.length + 1};
+    if (span_starts(path, "-/")) {
+        route->takes_post = span_starts(path, "-/npm/v1/security/advisories/bulk") ||
+                            span_starts(path, "-/npm/v1/security/audits");
+        route->kind = span_ends(path, ".tgz") ? ROUTE_UNKNOWN : ROUTE_OTHER;
+        return;
+    }
+    if (!take_name(&path, arena, &found))
+        return;
+    if (is_download ? span_cut(&path, '/', &version) : take_tarball(path, found.name, &version))
+        found.kind = ROUTE_FILE;
+    else
+        version = path;
+    if (version.length ? !name_is_made_of(version, "._-+") : found.kind == ROUTE_FILE)
+        return;
+    found.key = version.length ? arena_span(arena, version) : NULL;
+    found.version = found.kind == ROUTE_FILE ? found.key : NULL;
+    *route = found;
+}
+
+static const char *index_path(const char *name, struct arena *arena)
+{
+    const char *slash = strchr(name, '/');
+
+    return slash ? arena_format(arena, "%.*s%%2f%s", (int)(slash - name), name, slash + 1) : name;
+}
+
+/* Only the full document has dates. */
+static const char *accept_type(struct span asked, bool needs_dates)
+{
+    return !needs_dates && (!asked.length || span_contains(asked, SHORT_TYPE)) ? SHORT_TYPE
+               "; q=1.0, application/json; q=0.8, */*"
+                                                                               : "application/json";
+}
+
+static void take_section(struct walk *walk, struct layout *layout, enum token token)
+{
+    static const char *const names[] = {"versions", "dist-tags", "time"};
+
+    for (size_t i = 0; i < SECTION_COUNT; i++) {
+        struct extent *section = &layout->sections[i];
+        if (!walk_is_at(walk, names[i]))
+            continue;
+        if (section->end || (token != TOKEN_OBJECT && token != TOKEN_END))
+            walk->problem = "its versions, tags or times are repeated, or are not an object";
+        *(token == TOKEN_END ? &section->end : &section->start) = walk->end - (token != TOKEN_END);
+    }
+}
+
+static void take_version(struct catalog *catalog, enum token token, struct span text)
+{
+    struct walk *walk = &catalog->walk;
+    struct release *release = catalog->current;
+
+    if (walk->depth == 2 && token == TOKEN_OBJECT) {
+        release = catalog->current = catalog_add(catalog);
+        catalog_file(catalog, release, buffer_span(&walk->keys[1]));
+        release->version = release->key;
+        release->whole.start = walk->end - 1;
+    } else if (release && walk->depth == 2) {
+        release->whole.end = walk->end;
+        catalog->current = NULL;
+    } else if (!release || walk->depth != 4 || token != TOKEN_TEXT) {
+        return;
+    } else if (walk_is_at(walk, "*/*/dist/tarball")) {
+        release->url = catalog_keep(catalog, text);
+        release->editable = (struct extent){walk->after_key, walk->end};
+    } else if (walk_is_at(walk, "*/*/dist/integrity")) {
+        digest_from_integrity(text, &release->digest);
+    } else if (walk_is_at(walk, "*/*/dist/shasum") && !release->digest.length) {
+        digest_from_hex(text, &release->digest);
+    }
+}
+
+static void take_token(struct walk *walk, enum token token, struct span text)
+{
+    struct catalog *catalog = walk->context;
+    struct layout *layout = catalog->more;
+    struct span section = buffer_span(&walk->keys[0]);
+
+    if (walk->depth == 1) {
+        take_section(walk, layout, token);
+    } else if (walk->depth && span_is(section, "versions")) {
+        take_version(catalog, token, text);
+    } else if (walk->depth == 2 && token == TOKEN_TEXT &&
+               (span_is(section, "dist-tags") || span_is(section, "time"))) {
+        struct pair pair = {catalog_keep(catalog, buffer_span(&walk->keys[1])),
+                            catalog_keep(catalog, text)};
+        *(span_is(section, "time") ? ARENA_PUSH(&catalog->arena, layout->times, layout->time_count)
+                                   : ARENA_PUSH(&catalog->arena, layout->tags, layout->tag_count)) =
+            pair;
+    }
+}
+
+static const char *read_index(struct catalog *catalog, struct span data)
+{
+    struct layout *layout = catalog->more =
+        catalog->more ? catalog->more : arena_new(&catalog->arena, sizeof(*layout));
+    const char *problem = catalog_walk(catalog, take_token, false, data);
+
+    if (problem || data.length)
+        return problem;
+    for (size_t i = 0; i < layout->time_count; i++) {
+        struct release *release = table_get(&catalog->by_key, span_of(layout->times[i].key));
+        if (release)
+            release->date = layout->times[i].value;
+    }
+    for (size_t i = 0; i < catalog->count; i++)
+        catalog->releases[i]->more = &catalog->releases[i];
+    /* A package that has been unpublished has only its times. */
+    return layout->sections[VERSIONS].end || layout->sections[TIME].end ? NULL
+                                                                        : "it has no versions";
+}
+
+/* NULL unless it is listed and allowed. */
+static const struct release *find_allowed(const struct view_of_catalog *view, const char *version)
+{
+    const struct release *release = catalog_find(view->catalog, version);
+
+    return release && !view->refusals[(struct release **)release->more - view->catalog->releases]
+               ? release
+               : NULL;
+}
+
+/* "latest" falls to the highest stable version below it, whenever that was published. Other tags
+ * go. */
+static const struct release *follow_tag(const struct view_of_catalog *view, const struct pair *tag)
+{
+    const struct release *best = find_allowed(view, tag->value);
+
+    if (best || strcmp(tag->key, "latest") != 0)
+        return best;
+    for (size_t i = 0; i < view->catalog->count; i++) {
+        const struct release *release = view->catalog->releases[i];
+        if (!view->refusals[i] && !NPM_SEMVER.is_prerelease(release->version) &&
+            NPM_SEMVER.compare(release->version, tag->value) < 0 &&
+            (!best || NPM_SEMVER.compare(release->version, best->version) > 0))
+            best = release;
+    }
+    return best;
+}
+
+static void write_key(struct edition *edition, bool *is_first, const char *key)
+{
+    buffer_add(&edition->text, ",", !*is_first);
+    json_add_string(&edition->text, span_of(key));
+    buffer_add_byte(&edition->text, ':');
+    *is_first = false;
+}
+
+static void write_version(const struct view_of_catalog *view, const struct release *release,
+                          struct edition *edition)
+{
+    const char *name = view->catalog->name,
+               *bare = strchr(name, '/') ? strchr(name, '/') + 1 : name;
+    bool moves = view->index_registry && release->url;
+
+    edition_copy(edition, release->whole.start,
+                 moves ? release->editable.start : release->whole.end);
+    if (!moves)
+        return;
+    buffer_add_byte(&edition->text, ':');
+    json_add_string(&edition->text, span_of(arena_format(&edition->arena, "%s%s/-/%s-%s.tgz",
+                                                         view->index_registry->text, name, bare,
+                                                         release->version)));
+    edition_copy(edition, release->editable.end, release->whole.end);
+}
+
+static void write_section(const struct view_of_catalog *view, enum section section,
+                          struct edition *edition)
+{
+    const struct catalog *catalog = view->catalog;
+    const struct layout *layout = catalog->more;
+    bool is_first = true;
+
+    buffer_add_byte(&edition->text, '{');
+    for (size_t i = 0; section == VERSIONS && i < catalog->count; i++) {
+        if (view->refusals[i])
+            continue;
+        write_key(edition, &is_first, catalog->releases[i]->version);
+        write_version(view, catalog->releases[i], edition);
+    }
+    for (size_t i = 0; section == TAGS && i < layout->tag_count; i++) {
+        const struct release *release = follow_tag(view, &layout->tags[i]);
+        if (!release)
+            continue;
+        write_key(edition, &is_first, layout->tags[i].key);
+        json_add_string(&edition->text, span_of(release->version));
+    }
+    for (size_t i = 0; section == TIME && i < layout->time_count; i++) {
+        if (catalog_find(catalog, layout->times[i].key) &&
+            !find_allowed(view, layout->times[i].key))
+            continue;
+        write_key(edition, &is_first, layout->times[i].key);
+        json_add_string(&edition->text, span_of(layout->times[i].value));
+    }
+    buffer_add_byte(&edition->text, '}');
+}
+
+static bool edit_one(const struct view_of_catalog *view, struct edition *edition)
+{
+    const struct layout *layout = view->catalog->more;
+    const struct release *release = find_allowed(view, view->route->key);
+
+    for (size_t i = 0; !release && i < layout->tag_count; i++)
+        if (strcmp(layout->tags[i].key, view->route->key) == 0)
+            release = follow_tag(view, &layout->tags[i]);
+    if (release)
+        write_version(view, release, edition);
+    return release;
+}
+
+static bool edit(const struct view_of_catalog *view, struct edition *edition)
+{
+    const struct extent *sections = ((const struct layout *)view->catalog->more)->sections;
+    uint64_t done = 0;
+
+    edition->media_type =
+        span_starts(span_of(view->catalog->media_type), SHORT_TYPE) && !view->route->key
+            ? SHORT_TYPE
+            : "application/json";
+    if (view->route->key)
+        return edit_one(view, edition);
+    for (;;) {
+        enum section next = SECTION_COUNT;
+        for (enum section i = 0; i < SECTION_COUNT; i++)
+            if (sections[i].end > done &&
+                (next == SECTION_COUNT || sections[i].start < sections[next].start))
+                next = i;
+        edition_copy(edition, done,
+                     next == SECTION_COUNT ? view->catalog->length : sections[next].start);
+        if (next == SECTION_COUNT)
+            return true;
+        write_section(view, next, edition);
+        done = sections[next].end;
+    }
+}
+
+/* Returns whether it has found the main registry. Those of scopes are added in any case. */
+static bool read_settings(struct discovery *discovery, const char *path, bool has_main)
+{
+    struct span text = discovery_read(discovery, path), value, key;
+    bool found = false;
+
+    while (text.length) {
+        span_cut(&text, '\n', &value);
+        span_cut(&value, '=', &key);
+        key = span_trim(key);
+        value = span_trim(span_first(value, span_find(value, "\r")));
+        if (span_take(&value, "\""))
+            value = span_first(value, span_find(value, "\""));
+        found |= span_is(key, "registry");
+        if (span_is(key, "registry") ? !has_main
+                                     : span_starts(key, "@") && span_ends(key, ":registry"))
+            discovery_add(discovery, value, path);
+    }
+    return found;
+}
+
+/* With no setting, npm has a default, which stands in the definitions of its settings. */
+static bool read_default(struct discovery *discovery, struct span bin)
+{
+    static const char *const files[] = {
+        "lib/node_modules/npm/node_modules/@npmcli/config/lib/definitions",
+        "lib/node_modules/npm/lib/utils/config", "share/nodejs/npm/lib/utils/config",
+        "share/nodejs/@npmcli/config/lib/definitions"};
+
+    for (size_t i = 0; i < COUNT(files); i++) {
+        const char *text =
+            discovery_read(discovery, arena_format(discovery->arena, "%.*s/../%s/definitions.js",
+                                                   SPAN_ARGS(bin), files[i]))
+                .data;
+        const char *definition = strstr(text, "('registry', {"),
+                   *value = definition ? strstr(definition, "default: '") : NULL;
+        if (value) {
+            value += strlen("default: '");
+            discovery_add(discovery, (struct span){value, strcspn(value, "'")}, "npm's default");
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *variable(const char *lower, const char *upper)
+{
+    return getenv(lower) ? getenv(lower) : getenv(upper);
+}
+
+static void discover(struct discovery *discovery)
+{
+    const char *given = variable("npm_config_registry", "NPM_CONFIG_REGISTRY");
+    const char *user = variable("npm_config_userconfig", "NPM_CONFIG_USERCONFIG"),
+               *global = variable("npm_config_globalconfig", "NPM_CONFIG_GLOBALCONFIG");
+    const char *files[] = {user ? user : "~/.npmrc", global ? global : "/etc/npmrc",
+                           "/usr/local/etc/npmrc", "/usr/etc/npmrc"};
+    bool has_main = given;
+
+    discovery_add(discovery, span_of(given), "npm_config_registry");
+    for (size_t i = 0; i < COUNT(files); i++)
+        has_main |= read_settings(discovery, files[i], has_main);
+    for (struct span rest = span_of(getenv("PATH")), bin; !has_main && rest.length;) {
+        span_cut(&rest, ':', &bin);
+        has_main = read_default(discovery, bin);
+    }
+}
+
+static bool is_lockfile(struct span text)
+{
+    return span_contains(text, "\"lockfileVersion\"");
+}
+
+static const char *read_lockfile(struct span text, struct locking *locking)
+{
+    struct error error;
+    json_t *lock = members_parse(text, "JSON", &error), *package;
+    const char *problem = !lock ? arena_text(locking->arena, error.text)
+                          : !json_object_get(lock, "packages")
+                              ? "it is of version 1; have npm 7 or later write it anew"
+                              : NULL;
+    const char *path;
+
+    json_object_foreach (json_object_get(lock, "packages"), path, package) {
+        const char *name = NULL, *resolved = member_text(package, "resolved");
+        for (const char *found = path; (found = strstr(found, "node_modules/"));)
+            name = found += strlen("node_modules/");
+        /* The project itself, links, bundles, and what comes from git or a folder, are not
+         * downloaded from a registry. */
+        if (!name || member_is_on(package, "link") || member_is_on(package, "inBundle") ||
+            (resolved && !span_starts(span_of(resolved), "http")))
+            continue;
+        struct locked *locked = ARENA_PUSH(locking->arena, locking->entries, locking->count);
+        locked->name = arena_text(
+            locking->arena, member_text(package, "name") ? member_text(package, "name") : name);
+        locked->version = arena_span(locking->arena, span_of(member_text(package, "version")));
+        if (!digest_from_integrity(span_of(member_text(package, "integrity")), &locked->digest))
+            problem = arena_format(locking->arena,
+                                   "%s has no integrity; have npm write the file anew", path);
+    }
+    json_decref(lock);
+    return problem;
+}
+
+const struct ecosystem NPM = {
+    "npm",
+    "install from the registry that npm is set up for (npm, pnpm, yarn)",
+    "npm",
+    "npm",
+    .discover = discover,
+    .versioning = &NPM_SEMVER,
+    .name_characters = "._-~/*",
+    .range_starts = "@",
+    .example = "left-pad@^1.2",
+    .route = route_path,
+    .refuses_in_json = true,
+    .notice_field = "npm-notice",
+    .index_path = index_path,
+    .accept = accept_type,
+    .read = read_index,
+    .edits_in_place = true,
+    .edit = edit,
+    .is_lockfile = is_lockfile,
+    .read_lockfile = read_lockfile,
+};

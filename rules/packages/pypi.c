@@ -1,0 +1,499 @@
+/* The simple API of PEP 503, 691 and 700. Either form is read, and written anew in the form asked
+ * for. */
+#include <string.h>
+
+#include "base/json.h"
+#include "rules/packages/ecosystem.h"
+
+#define JSON_TYPE "application/vnd.pypi.simple.v1+json"
+
+static const char *const ARCHIVES[] = {".tar.gz", ".zip", ".tar.bz2", ".tar.xz",
+                                       ".tgz",    ".tar", NULL};
+
+/* What is passed on of a file. Each may be NULL. */
+struct details {
+    const char *requires_python, *yank_reason, *size, *provenance;
+    const char *hash_name, *hash, *metadata_sha256;
+    bool has_metadata;
+};
+
+static void normalize(char *name)
+{
+    char *to = name;
+
+    for (const char *from = name; *from; from++)
+        if (!strchr("-_.", *from))
+            *to++ = ascii_lower(*from);
+        else if (to == name || to[-1] != '-')
+            *to++ = '-';
+    *to = '\0';
+}
+
+static void adapt(struct registry *registry, size_t position)
+{
+    struct span path = span_first(registry->base.path, registry->base.path.length - 1);
+    struct span last = name_take_last(&path, '/');
+
+    registry->index = span_ends(last, "simple") ? last.data : position ? NULL : "";
+    if (span_ends(last, "simple"))
+        registry->base.path.length -= last.length + 1;
+}
+
+/* An old source archive may have hyphens in its name and its version. The first split that fits
+ * wins. */
+static bool split_file_name(struct span file, struct arena *arena, struct route *route)
+{
+    bool is_built = name_take_suffix(&file, (const char *[]){".whl", ".egg", NULL});
+
+    route->version = NULL;
+    if (!is_built && !name_take_suffix(&file, ARCHIVES))
+        return false;
+    for (size_t i = 1;
+         i + 1 < file.length && !(route->version && (is_built || PEP440.is_valid(route->version)));
+         i++) {
+        struct span rest = span_after(file, i + 1);
+        if (file.data[i] != '-' || (!is_built && !ascii_is_digit(rest.data[0])))
+            continue;
+        route->name = ecosystem_normalize(&PYPI, span_first(file, i), arena);
+        route->version =
+            arena_span(arena, is_built ? span_first(rest, span_find(rest, "-")) : rest);
+    }
+    return route->version && name_is_made_of(file, "._-+!");
+}
+
+static void route_file(struct span file, struct arena *arena, struct route *route)
+{
+    struct route found = {
+        name_take_suffix(&file, (const char *[]){".metadata", NULL}) ? ROUTE_SIDECAR : ROUTE_FILE};
+
+    found.suffix = found.kind == ROUTE_SIDECAR ? ".metadata" : NULL;
+    found.key = arena_span(arena, file);
+    if (split_file_name(file, arena, &found))
+        *route = found;
+}
+
+static void route_path(const struct registry *registry, struct span path, struct arena *arena,
+                       struct route *route)
+{
+    struct span rest = path, name;
+
+    route_file(name_take_last(&(struct span){path.data, path.length}, '/'), arena, route);
+    if (route->kind || !registry->index)
+        return;
+    bool is_api = (span_take(&rest, "pypi/") &&
+                   name_take_suffix(&rest, (const char *[]){"/json", "/json/", NULL})) ||
+                  (rest = path, span_take(&rest, "integrity/") && span_ends(rest, "/provenance"));
+    if (!is_api && (rest = path, !span_take(&rest, registry->index)))
+        return;
+    span_cut(&rest, '/', &name);
+    if (!name.length && !rest.length)
+        route->kind = ROUTE_OTHER;
+    else if (name_is_made_of(name, "._-") && (is_api || !rest.length))
+        *route = (struct route){
+            is_api ? ROUTE_OTHER : ROUTE_INDEX, ecosystem_normalize(&PYPI, name, arena),
+            rest.length ? arena_copy(arena, rest.data, span_find(rest, "/")) : NULL};
+}
+
+static const char *index_path(const char *name, struct arena *arena)
+{
+    return arena_format(arena, "%s/", name);
+}
+
+static const char *accept_type(struct span asked, bool needs_dates)
+{
+    (void)asked, (void)needs_dates;
+    return JSON_TYPE ", application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01";
+}
+
+static struct release *add_release(struct catalog *catalog)
+{
+    struct release *release = catalog_add(catalog);
+
+    release->more = arena_new(&catalog->arena, sizeof(struct details));
+    return release;
+}
+
+static void take_hash(struct catalog *catalog, struct release *release, struct span name,
+                      struct span hex)
+{
+    struct details *details = release->more;
+
+    if (details->hash && !span_is(name, "sha256"))
+        return;
+    details->hash_name = catalog_keep(catalog, name);
+    details->hash = catalog_keep(catalog, hex);
+    if (span_starts(name, "sha") && !span_contains(name, "_"))
+        digest_from_hex(hex, &release->digest);
+}
+
+static void take_url(struct catalog *catalog, struct release *release, struct span reference)
+{
+    struct buffer url = {0};
+    struct span bare, name;
+
+    if (span_cut(&reference, '#', &bare) && span_cut(&reference, '=', &name))
+        take_hash(catalog, release, name, reference);
+    url_resolve(catalog->url, bare, &url);
+    release->url = catalog_keep(catalog, buffer_span(&url));
+    buffer_free(&url);
+}
+
+/* It goes by the name in its URL, as a request for it will. One of a kind that no installer takes
+ * is left out. */
+static void end_release(struct catalog *catalog, struct release *release)
+{
+    struct span url = span_of(release->url);
+    struct buffer file = {0};
+    struct arena scratch = {0};
+    struct route route = {0};
+
+    url = span_first(url, span_find(url, "?"));
+    url_unescape(name_take_last(&url, '/'), &file);
+    if (split_file_name(buffer_span(&file), &scratch, &route)) {
+        release->version = catalog_keep(catalog, span_of(route.version));
+        catalog_file(catalog, release, buffer_span(&file));
+    }
+    arena_free(&scratch);
+    buffer_free(&file);
+}
+
+static void take_member(struct catalog *catalog, struct span key, enum token token,
+                        struct span text)
+{
+    struct release *release = catalog->current;
+    struct details *details = release->more;
+    bool is_true = token == TOKEN_TEXT || token == TOKEN_OBJECT || span_is(text, "true");
+    const char **kept = span_is(key, "requires-python") ? &details->requires_python
+                        : span_is(key, "upload-time")   ? &release->date
+                        : span_is(key, "provenance")    ? &details->provenance
+                        : span_is(key, "yanked")        ? &details->yank_reason
+                                                        : NULL;
+
+    if (kept && token == TOKEN_TEXT)
+        *kept = catalog_keep(catalog, text);
+    if (span_is(key, "url") && token == TOKEN_TEXT)
+        take_url(catalog, release, text);
+    if (span_is(key, "size") && span_to_number(text, INT64_MAX, &(uint64_t){0}))
+        details->size = catalog_keep(catalog, text);
+    release->is_yanked |= span_is(key, "yanked") && is_true;
+    details->has_metadata |= span_ends(key, "-metadata") && is_true && !span_is(text, "false");
+    if (span_ends(key, "-metadata") && span_take(&text, "sha256="))
+        details->metadata_sha256 = catalog_keep(catalog, text);
+}
+
+static void take_token(struct walk *walk, enum token token, struct span text)
+{
+    struct catalog *catalog = walk->context;
+    struct span key = buffer_span(&walk->keys[2]);
+
+    if (walk_is_at(walk, "files") && token == TOKEN_LIST)
+        catalog->more = catalog;
+    if (walk_is_at(walk, "files/*") && token == TOKEN_OBJECT)
+        catalog->current = add_release(catalog);
+    if (!catalog->current)
+        return;
+    if (walk->depth == 2 && token == TOKEN_END) {
+        end_release(catalog, catalog->current);
+        catalog->current = NULL;
+    } else if (walk->depth == 3) {
+        take_member(catalog, key, token, text);
+    } else if (walk->depth == 4 && token == TOKEN_TEXT && span_is(key, "hashes")) {
+        take_hash(catalog, catalog->current, buffer_span(&walk->keys[3]), text);
+    } else if (walk->depth == 4 && span_ends(key, "-metadata") &&
+               span_is(buffer_span(&walk->keys[3]), "sha256")) {
+        ((struct details *)catalog->current->more)->metadata_sha256 = catalog_keep(catalog, text);
+    }
+}
+
+static void decode_entities(struct span text, struct buffer *out)
+{
+    static const char *const entities[] = {"&&amp;", "<&lt;",   ">&gt;",  "\"&quot;", "\"&#34;",
+                                           "'&#39;", "'&#x27;", "+&#43;", "=&#61;",   NULL};
+
+    while (text.length) {
+        const char *const *entity = text.data[0] == '&' ? entities : &entities[COUNT(entities) - 1];
+        while (*entity && !span_take(&text, *entity + 1))
+            entity++;
+        buffer_add(out, *entity ? *entity : text.data, 1);
+        text = span_after(text, !*entity);
+    }
+}
+
+/* After "<a ": reads the attributes as if they were members in JSON. */
+static void take_anchor(struct catalog *catalog, struct span *html)
+{
+    struct buffer value = {0};
+
+    catalog->current = add_release(catalog);
+    for (; html->length && html->data[0] != '>'; buffer_clear(&value)) {
+        struct span name = span_first(*html, span_find(*html, "=> \t\r\n")), raw = {0};
+        *html = span_after(*html, name.length ? name.length : 1);
+        if (name.length && span_take(html, "=")) {
+            char quote = (char)(span_take(html, "\"") ? '"' : span_take(html, "'") ? '\'' : 0);
+            raw = span_first(*html, span_find(*html, quote ? (char[]){quote, 0} : "> \t\r\n"));
+            *html = span_after(*html, raw.length + (quote != 0));
+        }
+        decode_entities(raw, &value);
+        if (span_is_nocase(name, "href") || span_take(&name, "data-"))
+            take_member(catalog, span_is_nocase(name, "href") ? span_of("url") : name, TOKEN_TEXT,
+                        buffer_span(&value));
+    }
+    end_release(catalog, catalog->current);
+    buffer_free(&value);
+}
+
+static const char *read_html(struct catalog *catalog, struct span html)
+{
+    bool is_html = false;
+
+    for (struct span before; !catalog->walk.problem && span_cut(&html, '<', &before);) {
+        bool is_anchor = html.length > 1 && ascii_lower(html.data[0]) == 'a' &&
+                         span_find(span_after(html, 1), " \t\r\n") == 0;
+        is_html |= is_anchor || span_is_nocase(span_first(html, 4), "html") ||
+                   span_is_nocase(span_first(html, 8), "!doctype");
+        if (is_anchor)
+            take_anchor(catalog, &html);
+    }
+    return is_html ? catalog->walk.problem : "it is not HTML";
+}
+
+static const char *read_index(struct catalog *catalog, struct span data)
+{
+    if (span_contains(span_of(catalog->media_type), "json")) {
+        const char *problem = catalog_walk(catalog, take_token, false, data);
+        return problem || data.length || catalog->more ? problem : "it has no list of files";
+    }
+    if (!span_contains(span_of(catalog->media_type), "html"))
+        return "it is neither JSON nor HTML";
+    buffer_add_span(&catalog->text, data);
+    if (data.length)
+        return buffer_length(&catalog->text) > CATALOG_MAX_BYTES / 2 ? "it is a page of over 32 MiB"
+                                                                     : NULL;
+    const char *problem = read_html(catalog, buffer_span(&catalog->text));
+    buffer_free(&catalog->text);
+    return problem;
+}
+
+/* PyPI keeps a file under its hash, which most mirrors repeat. It also answers at an older kind of
+ * path. */
+static const char *public_url(const struct view_of_catalog *view, const struct release *release,
+                              struct arena *arena)
+{
+    const char *hashed = strstr(release->url, "/packages/");
+    struct span tags = span_of(release->key);
+
+    if (!view->file_registry)
+        return release->url;
+    if (!view->file_registry->is_built_in)
+        return arena_format(arena, "%s%s%s/%s", view->index_registry->text,
+                            view->index_registry->index, view->catalog->name, release->key);
+    if (hashed && strlen(hashed) > 77 && hashed[12] == '/' && hashed[15] == '/' &&
+        hashed[76] == '/')
+        return arena_format(arena, "%s%.76s%s", view->file_registry->text, hashed + 1,
+                            release->key);
+    name_take_last(&tags, '-');
+    name_take_last(&tags, '-');
+    struct span python =
+        span_ends(span_of(release->key), ".whl") ? name_take_last(&tags, '-') : span_of("source");
+    return arena_format(arena, "%spackages/%.*s/%c/%s/%s", view->file_registry->text,
+                        SPAN_ARGS(python), view->catalog->name[0], view->catalog->name,
+                        release->key);
+}
+
+/* `yank` is NULL unless it is yanked. */
+static void write_json_file(struct buffer *out, const struct release *release, const char *url,
+                            const char *yank)
+{
+    const struct details *details = release->more;
+
+    buffer_add_text(out, span_ends(buffer_span(out), "[") ? "{" : ",{");
+    json_add_text(out, "filename", release->key);
+    json_add_text(out, "url", url);
+    buffer_add_text(out, ",\"hashes\":{");
+    if (details->hash && name_is_made_of(span_of(details->hash_name), "_"))
+        json_add_text(out, details->hash_name, details->hash);
+    buffer_add_byte(out, '}');
+    json_add_text(out, "requires-python", details->requires_python);
+    json_add_text(out, "upload-time", release->date);
+    json_add_text(out, "provenance", url == release->url ? details->provenance : NULL);
+    if (details->size)
+        buffer_format(out, ",\"size\":%s", details->size);
+    if (details->has_metadata) {
+        buffer_add_text(out, details->metadata_sha256 ? ",\"core-metadata\":{"
+                                                      : ",\"core-metadata\":true");
+        json_add_text(out, "sha256", details->metadata_sha256);
+        buffer_add(out, "}", details->metadata_sha256 != NULL);
+    }
+    if (yank && yank[0])
+        json_add_text(out, "yanked", yank);
+    else
+        buffer_format(out, ",\"yanked\":%s", yank ? "true" : "false");
+    buffer_add_byte(out, '}');
+}
+
+static void write_attribute(struct buffer *out, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    buffer_format(out, " %s=\"", name);
+    for (; *value; value++)
+        if (strchr("&<>\"", *value))
+            buffer_format(out, "&%s;",
+                          *value == '&'   ? "amp"
+                          : *value == '<' ? "lt"
+                          : *value == '>' ? "gt"
+                                          : "quot");
+        else
+            buffer_add_byte(out, *value);
+    buffer_add_byte(out, '"');
+}
+
+static void write_html_file(struct edition *edition, const struct release *release, const char *url,
+                            const char *yank)
+{
+    const struct details *details = release->more;
+    struct buffer *out = &edition->text;
+
+    buffer_add_text(out, "<a");
+    write_attribute(out, "href",
+                    details->hash ? arena_format(&edition->arena, "%s#%s=%s", url,
+                                                 details->hash_name, details->hash)
+                                  : url);
+    write_attribute(out, "data-requires-python", details->requires_python);
+    write_attribute(out, "data-upload-time", release->date);
+    write_attribute(out, "data-yanked", yank);
+    if (details->has_metadata)
+        write_attribute(out, "data-core-metadata",
+                        details->metadata_sha256
+                            ? arena_format(&edition->arena, "sha256=%s", details->metadata_sha256)
+                            : "true");
+    buffer_format(out, ">%s</a><br>\n", release->key);
+}
+
+static void write_versions(const struct catalog *catalog, struct buffer *out)
+{
+    struct table seen = {0};
+
+    buffer_add_text(out, "],\"versions\":[");
+    for (size_t i = 0; i < catalog->count; i++) {
+        struct span version = span_of(catalog->releases[i]->version);
+        if (!version.length || table_get(&seen, version))
+            continue;
+        buffer_add(out, ",", seen.count > 0);
+        json_add_string(out, version);
+        table_put(&seen, version, &seen);
+    }
+    buffer_add_text(out, "]}");
+    table_free(&seen, NULL);
+}
+
+/* A resolver passes over a yanked file unless it is pinned, and then it meets the file's refusal.
+ */
+static bool edit(const struct view_of_catalog *view, struct edition *edition)
+{
+    const struct catalog *catalog = view->catalog;
+    bool as_json = span_contains(view->accept, "+json");
+
+    edition->media_type = as_json ? JSON_TYPE : "text/html; charset=utf-8";
+    buffer_format(&edition->text,
+                  as_json ? "{\"meta\":{\"api-version\":\"1.1\"},\"name\":\"%s\",\"files\":["
+                          : "<!DOCTYPE html>\n<html><head><title>%s</title></head><body>\n",
+                  catalog->name);
+    for (size_t i = 0; i < catalog->count; i++) {
+        const struct release *release = catalog->releases[i];
+        const char *own = ((const struct details *)release->more)->yank_reason;
+        const char *yank = view->refusals[i]     ? view->refusals[i]
+                           : !release->is_yanked ? NULL
+                           : own                 ? own
+                                                 : "";
+        if (release->version && as_json)
+            write_json_file(&edition->text, release, public_url(view, release, &edition->arena),
+                            yank);
+        else if (release->version)
+            write_html_file(edition, release, public_url(view, release, &edition->arena), yank);
+    }
+    if (as_json)
+        write_versions(catalog, &edition->text);
+    else
+        buffer_add_text(&edition->text, "</body></html>\n");
+    return true;
+}
+
+static bool is_uv_lock(struct span text)
+{
+    return span_contains(text, "[[package]]") && span_contains(text, "\nsource = {");
+}
+
+static bool is_lockfile(struct span text)
+{
+    return is_uv_lock(text) || span_contains(text, "--hash");
+}
+
+/* NAME[EXTRAS]==VERSION ; MARKER --hash=sha256:HEX... */
+static const char *read_requirement(struct span line, struct locking *locking)
+{
+    struct span name = span_first(line, span_find(line, "[=<>!~; @")), before;
+    size_t first = locking->count;
+
+    if (!line.length ||
+        (line.data[0] == '-' && !span_starts(line, "-r") && !span_starts(line, "--requirement")))
+        return NULL;
+    if (!span_cut(&line, '=', &before) || !span_take(&line, "=") ||
+        span_find(before, "<>!~;@") < before.length || !name_is_made_of(name, "._-"))
+        return "expected NAME==VERSION with --hash, as pip-compile --generate-hashes writes it; "
+               "list other files under lock";
+    span_take(&line, "=");
+    line = span_trim(line);
+    struct locked locked = {arena_span(locking->arena, name),
+                            arena_copy(locking->arena, line.data, span_find(line, " \t;"))};
+    while (span_cut(&line, ':', &before))
+        if (span_contains(before, "--hash") &&
+            digest_from_hex(span_first(line, span_find(line, " \t")), &locked.digest))
+            *ARENA_PUSH(locking->arena, locking->entries, locking->count) = locked;
+    return locking->count > first ? NULL : "this requirement has no --hash=sha256:...";
+}
+
+static const char *read_lockfile(struct span text, struct locking *locking)
+{
+    struct buffer joined = {0};
+    const char *problem = NULL;
+
+    if (is_uv_lock(text))
+        return lock_read_toml(text, "{ registry = ", "hash = \"sha256:", locking);
+    for (struct span line; text.length && !problem; locking->line++) {
+        span_cut(&text, '\n', &line);
+        line = span_trim(span_first(line, span_find(line, "#\r")));
+        bool continues = name_take_suffix(&line, (const char *[]){"\\", NULL}) && text.length;
+        buffer_format(&joined, "%.*s ", SPAN_ARGS(line));
+        if (continues)
+            continue;
+        problem = read_requirement(span_trim(buffer_span(&joined)), locking);
+        buffer_clear(&joined);
+    }
+    buffer_free(&joined);
+    return problem;
+}
+
+const struct ecosystem PYPI = {
+    "pypi",
+    "install from the Python Package Index (pip, uv, poetry)",
+    "pypi",
+    "PyPI",
+    .built_in =
+        (const char *const[]){"https://pypi.org/simple/", "https://files.pythonhosted.org/", NULL},
+    .adapt = adapt,
+    .versioning = &PEP440,
+    .name_characters = "._-*",
+    .range_starts = "<>=!~ ",
+    .example = "requests>=2.31,<3",
+    .normalize = normalize,
+    .route = route_path,
+    .refuses_in_json = true,
+    .silent_agents = (const char *const[]){"pip/", "uv/", NULL},
+    .index_path = index_path,
+    .accept = accept_type,
+    .read = read_index,
+    .edit = edit,
+    .is_lockfile = is_lockfile,
+    .read_lockfile = read_lockfile,
+};

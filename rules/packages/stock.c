@@ -1,0 +1,316 @@
+#include "rules/packages/stock.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/date.h"
+#include "rules/path.h"
+
+/* A registry on a scheme's own port is the same one on the other scheme's. */
+static bool is_at(const struct registry *registry, const struct url *url)
+{
+    return host_equal(&registry->base.host, &url->host) &&
+           (url->port == registry->base.port ||
+            (!url_unusual_port(&registry->base) && (url->port == 80 || url->port == 443)));
+}
+
+static const struct stock *stock_of(const struct policy *policy, size_t index)
+{
+    const struct policy *server = policy->owner ? policy->owner : policy->base;
+
+    return policy->stocks[index] ? policy->stocks[index] : server ? server->stocks[index] : NULL;
+}
+
+bool stocks_have_host(const struct policy *policy, const struct url *url)
+{
+    for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++)
+        for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above)
+            for (size_t j = 0; j < stock->registry_count; j++)
+                if (is_at(&stock->registries[j], url))
+                    return true;
+    return false;
+}
+
+static bool may_be_below(const struct registry *registry, struct span path, struct arena *arena)
+{
+    struct span base = registry->base.path;
+    struct readings readings;
+
+    if (base.length == 1 || path_read(path, arena, &readings))
+        return true;
+    for (size_t i = 0; i < readings.count; i++)
+        if (span_same_nocase(span_first(readings.paths[i], base.length), base))
+            return true;
+    return false;
+}
+
+static void find_route(struct claim *claim, const struct url *url, struct arena *arena)
+{
+    struct span base = claim->registry->base.path;
+    struct buffer plain = {0};
+
+    claim->path = span_after(url->path, base.length);
+    url_unescape(claim->path, &plain);
+    if (span_same(span_first(url->path, base.length), base) &&
+        span_find(buffer_span(&plain), "%;?#\\") == buffer_length(&plain) &&
+        !span_contains(buffer_span(&plain), "//"))
+        claim->stock->ecosystem->route(
+            claim->registry, span_of(arena_span(arena, buffer_span(&plain))), arena, &claim->route);
+    buffer_free(&plain);
+}
+
+/* The longest base wins. Where several ecosystems share one, it is the one that knows the path
+ * best. */
+static bool is_better(const struct claim *claim, const struct claim *best)
+{
+    if (!best->stock || claim->registry->base.path.length != best->registry->base.path.length)
+        return !best->stock || claim->registry->base.path.length > best->registry->base.path.length;
+    return (claim->route.kind == ROUTE_FILE) * 4 + claim->route.kind >
+           (best->route.kind == ROUTE_FILE) * 4 + best->route.kind;
+}
+
+struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena)
+{
+    struct claim best = {0};
+
+    for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++) {
+        for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above) {
+            for (size_t j = 0; j < stock->registry_count; j++) {
+                struct claim claim = {stock, &stock->registries[j]};
+                if (!is_at(claim.registry, url) || !may_be_below(claim.registry, url->path, arena))
+                    continue;
+                find_route(&claim, url, arena);
+                best = is_better(&claim, &best) ? claim : best;
+            }
+        }
+    }
+    return best;
+}
+
+void stock_free(struct stock *stock)
+{
+    if (!stock)
+        return;
+    table_free(&stock->allow.by_name, NULL);
+    table_free(&stock->deny.by_name, NULL);
+    table_free(&stock->exempt.by_name, NULL);
+    table_free(&stock->advisories.by_name, NULL);
+    table_free(&stock->locks, NULL);
+}
+
+void package_rules_add(struct package_rules *rules, struct package_rule *rule)
+{
+    struct package_rule *first = table_get(&rules->by_name, span_of(rule->name));
+    struct package_rule **place = strchr(rule->name, '*') ? &rules->globs
+                                  : first                 ? &first->next
+                                                          : NULL;
+
+    if (place) {
+        rule->next = *place;
+        *place = rule;
+    } else {
+        table_put(&rules->by_name, span_of(rule->name), rule);
+    }
+}
+
+bool stock_needs_dates(const struct stock *stock)
+{
+    return stock->min_age || (stock->above && stock->above->min_age);
+}
+
+bool stock_restricts(const struct stock *stock)
+{
+    for (; stock; stock = stock->above)
+        if (stock->allow.is_given || stock->deny.is_given || stock->advisories.is_given ||
+            stock->lock_source || stock->min_age)
+            return true;
+    return false;
+}
+
+/* Without a version, a rule that closes must have every version, and one that opens needs only
+ * some. */
+static const struct package_rule *find_rule(const struct stock *stock,
+                                            const struct package_rules *rules, const char *name,
+                                            const char *version, bool closes)
+{
+    const struct package_rule *lists[] = {table_get(&rules->by_name, span_of(name)), rules->globs};
+
+    for (size_t i = 0; i < COUNT(lists); i++)
+        for (const struct package_rule *rule = lists[i]; rule; rule = rule->next)
+            if ((!i || fnmatch(rule->name, name, FNM_NOESCAPE) == 0) &&
+                (version
+                     ? versions_contain(stock->ecosystem->versioning, &rule->range, version, closes)
+                     : !closes || !rule->range.count))
+                return rule;
+    return NULL;
+}
+
+/* The next entry for this version, or without one for any. */
+static const struct lock_entry *next_locked(const struct stock *stock,
+                                            const struct lock_entry *entry, const char *version)
+{
+    while (entry && version &&
+           stock->ecosystem->versioning->compare(entry->locked.version, version) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+size_t stock_locked_digests(const struct stock *stock, const char *name, const char *version,
+                            struct arena *arena, struct digest **digests)
+{
+    const struct lock_entry *entry = table_get(
+        &stock->locks, span_of(ecosystem_normalize(stock->ecosystem, span_of(name), arena)));
+    size_t count = 0;
+
+    *digests = NULL;
+    for (; (entry = next_locked(stock, entry, version)); entry = entry->next)
+        *ARENA_PUSH(arena, *digests, count) = entry->locked.digest;
+    return count;
+}
+
+static bool is_listed(const struct stock *stock, const char *name, const char *version)
+{
+    return (!stock->allow.is_given && !stock->lock_source) ||
+           find_rule(stock, &stock->allow, name, version, false) ||
+           next_locked(stock, table_get(&stock->locks, span_of(name)), version);
+}
+
+static struct ruling judge_name(const struct stock *own, const char *name, const char *version,
+                                struct arena *arena)
+{
+    const char *key = own->ecosystem->name;
+
+    for (const struct stock *stock = own; stock; stock = stock->above) {
+        const struct package_rule *rule = find_rule(stock, &stock->deny, name, version, true);
+        if (rule)
+            return (struct ruling){
+                NULL, arena_format(arena, "the rule %s (%s) denies it", rule->text, rule->source),
+                "remove or narrow that rule", rule->source, !rule->range.count};
+        if ((rule = find_rule(stock, &stock->advisories, name, version, true)))
+            return (struct ruling){NULL,
+                                   arena_format(arena, "the advisory %s affects it", rule->text),
+                                   "take that record out of the folder of advisories", rule->source,
+                                   !rule->range.count};
+    }
+    if (is_listed(own, name, version))
+        return (struct ruling){0};
+    if (own->lock_source)
+        return (struct ruling){
+            NULL, arena_format(arena, "it is not in the lockfile (%s)", own->lock_source),
+            arena_format(arena, "lock it, or add it to packages.%s.allow", key), own->lock_source,
+            !is_listed(own, name, NULL)};
+    return (struct ruling){
+        NULL, arena_format(arena, "packages.%s.allow (%s) does not have it", key, own->source),
+        "add it there", own->source, !is_listed(own, name, NULL)};
+}
+
+static struct ruling judge_age(const struct stock *stock, const char *name, const char *version,
+                               const char *date, int64_t now, struct arena *arena)
+{
+    const char *key = stock->ecosystem->name;
+    int64_t published = 0;
+    char texts[2][DATE_TEXT];
+
+    if (!stock->min_age || find_rule(stock, &stock->exempt, name, version, false))
+        return (struct ruling){0};
+    if (!date_parse(span_of(date), false, &published) || published <= 0)
+        return stock->takes_unknown_age
+                   ? (struct ruling){0}
+                   : (struct ruling){
+                         NULL,
+                         arena_format(arena,
+                                      "the registry does not say when it was published, and "
+                                      "min_age is %s (%s)",
+                                      stock->min_age_text, stock->source),
+                         arena_format(arena, "set packages.%s.unknown_age to allow", key),
+                         stock->source};
+    if (published + (int64_t)stock->min_age <= now)
+        return (struct ruling){0};
+    return (struct ruling){
+        NULL,
+        arena_format(arena,
+                     "it was published at %s and min_age is %s (%s), so it becomes eligible at %s",
+                     date_format(published, texts[0]), stock->min_age_text, stock->source,
+                     date_format(published + (int64_t)stock->min_age, texts[1])),
+        arena_format(arena, "add it to packages.%s.exempt", key), stock->source};
+}
+
+/* If the catalog's digest is of another kind than the lockfile's, it is the file that will tell. */
+static bool is_another_file(const struct stock *stock, const char *name, const char *version,
+                            const struct digest *digest)
+{
+    bool is_comparable = false;
+
+    for (const struct lock_entry *entry = table_get(&stock->locks, span_of(name));
+         (entry = next_locked(stock, entry, version)); entry = entry->next) {
+        if (digest_equal(&entry->locked.digest, digest))
+            return false;
+        is_comparable |= entry->locked.digest.length == digest->length;
+    }
+    return is_comparable;
+}
+
+static struct ruling name_subject(struct ruling ruling, const struct stock *stock, const char *name,
+                                  const char *version, struct arena *arena)
+{
+    if (ruling.why)
+        ruling.subject = arena_format(arena, "the %s package %s%s%s", stock->ecosystem->name, name,
+                                      version ? " " : "", version ? version : "");
+    return ruling;
+}
+
+struct ruling stock_judge_release(const struct stock *own, const char *spelled, const char *version,
+                                  const struct release *release, int64_t now, struct arena *arena)
+{
+    char name[2 * VERSION_MAX_TEXT + 2] = "";
+
+    strncat(name, spelled, sizeof(name) - 1);
+    if (own->ecosystem->normalize)
+        own->ecosystem->normalize(name);
+    struct ruling ruling = judge_name(own, name, version, arena);
+    if (!ruling.why && !release && stock_restricts(own))
+        ruling = (struct ruling){NULL, "the registry's index does not list this file",
+                                 "ask for one that it lists", own->source};
+    if (!ruling.why && release && is_another_file(own, name, version, &release->digest))
+        ruling =
+            (struct ruling){NULL,
+                            arena_format(arena, "the lockfile (%s) does not have this file's hash",
+                                         own->lock_source),
+                            "lock it anew", own->lock_source};
+    for (const struct stock *stock = own; stock && release && !ruling.why; stock = stock->above)
+        ruling = judge_age(stock, name, version, release->date, now, arena);
+    return name_subject(ruling, own, spelled, version, arena);
+}
+
+static bool is_below_listed(const struct stock *stock, struct span name, struct arena *arena)
+{
+    for (name_take_last(&name, '/'); name.length; name_take_last(&name, '/'))
+        if (is_listed(stock, arena_span(arena, name), NULL))
+            return true;
+    return false;
+}
+
+struct ruling stock_judge_request(const struct claim *claim, struct span method,
+                                  struct arena *arena)
+{
+    const struct stock *stock = claim->stock;
+    const struct route *route = &claim->route;
+
+    if (!span_is(method, "GET") && !span_is(method, "HEAD") &&
+        !(route->takes_post && span_is(method, "POST")))
+        return (struct ruling){NULL, "a registry may only be read, so publishing is refused",
+                               "publish from outside the sandbox", stock->source};
+    if (!route->kind && stock_restricts(stock))
+        return (struct ruling){
+            NULL,
+            arena_format(arena, "it is not a path of the %s registry that postern can judge",
+                         stock->ecosystem->name),
+            "ask for a package by its usual path", stock->source};
+    if (!route->name)
+        return (struct ruling){0};
+    const char *name = ecosystem_normalize(stock->ecosystem, span_of(route->name), arena);
+    struct ruling ruling = judge_name(stock, name, route->version, arena);
+    ruling.is_probe = ruling.why && stock->ecosystem->probes_longer_names && !route->version &&
+                      !is_listed(stock, name, NULL) && is_below_listed(stock, span_of(name), arena);
+    return name_subject(ruling, stock, route->name, route->version, arena);
+}

@@ -1,0 +1,87 @@
+/* What a policy says about one ecosystem's packages, and the ruling on a package. */
+#pragma once
+
+#include "rules/packages/ecosystem.h"
+
+/* One entry of `allow`, `deny` or `exempt`, or one advisory's on one package. */
+struct package_rule {
+    const char *name; /* in normal form; may have asterisks */
+    struct version_range range;
+    const char *text, *source;
+    struct package_rule *next;
+};
+
+struct package_rules {
+    struct table by_name; /* -> a list */
+    struct package_rule *globs;
+    bool is_given;
+};
+
+struct lock_entry {
+    struct locked locked;
+    struct lock_entry *next;
+};
+
+struct mirror {
+    struct registry registry;
+    const char *files;         /* may be NULL */
+    const char *authorization; /* may be NULL */
+};
+
+struct stock {
+    const struct ecosystem *ecosystem;
+    const struct stock *above; /* the server's, whose denials hold too; may be NULL */
+    const char *source;
+
+    struct registry *registries;
+    size_t registry_count;
+    const struct mirror *mirror; /* may be NULL */
+    /* They stand in for allow rules where we ask on a client's behalf: within a company, or
+     * outside. */
+    struct rule near, far;
+
+    struct package_rules allow, deny, exempt, advisories;
+    struct table locks; /* by name -> a list */
+    const char *lock_source;
+    uint64_t min_age; /* milliseconds; 0 for none */
+    const char *min_age_text;
+    bool takes_unknown_age;
+};
+
+/* A request, as far as a registry goes. */
+struct claim {
+    const struct stock *stock; /* NULL if the URL is no registry's */
+    const struct registry *registry;
+    struct span path; /* below its base, as sent */
+    struct route route;
+};
+
+/* Why a package is refused. `why` is NULL if it is not. */
+struct ruling {
+    const char *subject, *why, *fix, *source;
+    bool is_by_name; /* every version is refused alike */
+    bool is_probe;   /* for a name below an allowed one, which the client must take for missing */
+};
+
+bool stocks_have_host(const struct policy *policy, const struct url *url);
+/* Any spelling of a path that an origin might take for the registry's is claimed. */
+struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena);
+void stock_free(struct stock *stock);
+
+void package_rules_add(struct package_rules *rules, struct package_rule *rule);
+bool stock_restricts(const struct stock *stock);
+bool stock_needs_dates(const struct stock *stock);
+
+/* As far as the request alone tells. */
+struct ruling stock_judge_request(const struct claim *claim, struct span method,
+                                  struct arena *arena);
+/* `release` is NULL if the catalog does not list it. `now` is in milliseconds since 1970. */
+struct ruling stock_judge_release(const struct stock *stock, const char *name, const char *version,
+                                  const struct release *release, int64_t now, struct arena *arena);
+/* The digests of which a file must have one; none if it is not locked. Returns how many. */
+size_t stock_locked_digests(const struct stock *stock, const char *name, const char *version,
+                            struct arena *arena, struct digest **digests);
+
+/* advisories.c: a folder of OSV records, of which those for this ecosystem are taken. */
+bool advisories_load(const struct policy_sources *sources, const char *folder, struct stock *stock,
+                     struct arena *arena, struct buffer *digested, struct error *error);
