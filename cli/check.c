@@ -212,7 +212,9 @@ static bool fill_in_circumstances(struct check *check, struct error *error)
                error_set(error, "--source and --port are for --squid-conf; use --client");
     if (!more->source.family)
         more->source = address_loopback(AF_INET);
-    if (!more->listener && squid->port_count)
+    if (more->listener)
+        return squid_check_port(squid, more->listener, error);
+    if (squid->port_count)
         more->listener = squid->ports[0].endpoint.port;
     return true;
 }

@@ -44,6 +44,7 @@ struct server {
     struct endpoint *endpoints; /* the listeners', and then the metrics' */
     int *listeners;
     size_t listener_count;
+    bool has_listen_flag;
     int metrics_listener; /* the last of them, or -1 */
     const char *control_path;
     int control, signals;
@@ -102,6 +103,17 @@ static bool can_enforce(const struct server *server, const struct policy *policy
 {
     return !policy->inspects || server->authority ||
            error_set(error, NO_AUTHORITY, server->no_authority.text);
+}
+
+static bool suits_listeners(const struct server *server, const struct policy *policy,
+                            struct error *error)
+{
+    const struct serve_options *options = server->options;
+
+    for (size_t i = 0; policy->squid && server->has_listen_flag && i < options->listener_count; i++)
+        if (!squid_check_port(policy->squid, options->listeners[i].port, error))
+            return false;
+    return true;
 }
 
 /* A policy that inspects nothing needs no CA, and with `--audit` it needs no state at all. */
@@ -228,7 +240,7 @@ static bool replace_policy(struct server *server, struct error *error)
     struct policy *policy = policy_load(&sources, error);
     struct span files = buffer_span(&snapshot.files);
     bool replaced = policy && squid_check_reload(server->policy, policy, error) &&
-                    can_enforce(server, policy, error) &&
+                    suits_listeners(server, policy, error) && can_enforce(server, policy, error) &&
                     (server->proxy.channel < 0 ||
                      proxy_ask(&server->proxy, &(struct message){PROXY_RELOAD}, &files, error));
     buffer_free(&snapshot.files);
@@ -420,6 +432,7 @@ enum serve_result serve(const struct serve_options *given, struct error *error)
     struct serve_options options = *given;
     struct server server = {&options,
                             .log = {-1, .directory = -1},
+                            .has_listen_flag = given->listener_count > 0,
                             .control = -1,
                             .signals = -1,
                             .proxy = {.channel = -1},
@@ -427,6 +440,10 @@ enum serve_result serve(const struct serve_options *given, struct error *error)
 
     if (!(server.policy = policy_load(&options.sources, error)))
         return SERVE_BAD_POLICY;
+    if (!suits_listeners(&server, server.policy, error)) {
+        policy_release(server.policy);
+        return SERVE_BAD_POLICY;
+    }
     fill_in_defaults(&options, &server);
     access_logs_init(&server.access_logs);
     bool served = begin(&server, error) && supervise(&server, error);

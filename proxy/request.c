@@ -223,6 +223,7 @@ void request_aim(struct request *request, const struct url *url, struct span met
     request->purpose = purpose;
     request->stage = STAGE_NEW;
     request->lookup = (struct lookup){0};
+    request->all_addresses = NULL;
     request->parent = NULL;
     request->id = request->bytes_up = request->bytes_down = 0;
     request->began = request->task->loop->now;

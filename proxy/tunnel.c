@@ -199,6 +199,20 @@ static enum step begin_inspecting(struct tunnel *tunnel)
     return STEP_AGAIN;
 }
 
+/*
+ * Under squid.conf the ClientHello may name another host than the CONNECT did. The requests would
+ * be sent there, so a CONNECT to that host must pass too.
+ */
+static enum step judge_announced_name(struct tunnel *tunnel)
+{
+    struct request *request = tunnel->request;
+    struct url url = request->url;
+
+    url.host = tunnel->hello.name;
+    request_aim(request, &url, request->method, NULL, NULL);
+    return STEP_AGAIN;
+}
+
 static enum step judge(struct tunnel *tunnel)
 {
     struct request *request = tunnel->request;
@@ -209,9 +223,8 @@ static enum step judge(struct tunnel *tunnel)
     case GATE_CLOSED:
         return passage_refuse(tunnel->client, request, MANNER_TLS);
     case GATE_INSPECT:
-        /* Each request is then judged by this name, and sent there. */
-        if (tunnel->hello.name.name[0])
-            request->url.host = tunnel->hello.name;
+        if (tunnel->hello.name.name[0] && !host_equal(&tunnel->hello.name, &request->url.host))
+            return judge_announced_name(tunnel);
         return begin_inspecting(tunnel);
     case GATE_OPEN:
         break;

@@ -133,6 +133,19 @@ void acl_write_url(const struct facts *facts, bool with_query, struct buffer *ou
     buffer_add_span(out, span_first(url->query, with_query ? SIZE_MAX : 1));
 }
 
+bool acl_read_field(const struct facts *facts, const char *name, struct buffer *out)
+{
+    const struct url *url = facts->url;
+    char authority[AUTHORITY_TEXT];
+
+    if (!span_is_nocase(span_of(name), "Host") || !url->host.name[0])
+        return facts->more.read_field && facts->more.read_field(facts->more.fields, name, out);
+    buffer_add_text(out, host_format(&url->host,
+                                     facts->method.length ? url_unusual_port(url) : url->port,
+                                     authority));
+    return true;
+}
+
 void acl_unescape(struct span text, struct buffer *out)
 {
     while (text.length) {
@@ -151,8 +164,7 @@ static bool test_text(const struct acl *acl, struct acl_query *query)
     bool has_text = acl->subject != ACL_PATH || facts->method.length;
 
     if (acl->subject == ACL_FIELD) {
-        has_text =
-            facts->more.read_field && facts->more.read_field(facts->more.fields, acl->field, &text);
+        has_text = acl_read_field(facts, acl->field, &text);
     } else if (acl->subject == ACL_URL) {
         acl_write_url(facts, true, &raw);
     } else {

@@ -73,5 +73,7 @@ enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, b
 void acl_finish(struct acl *acl);
 /* The URL as Squid spells it. For a CONNECT, that is HOST:PORT. */
 void acl_write_url(const struct facts *facts, bool with_query, struct buffer *out);
+/* As the facts' `read_field`, but Host is what is sent on: the URL's authority. */
+bool acl_read_field(const struct facts *facts, const char *name, struct buffer *out);
 /* Decodes %XX as Squid does. */
 void acl_unescape(struct span text, struct buffer *out);

@@ -115,7 +115,7 @@ static void add_words(const struct entry *entry, const struct log_item *item, st
             out, "%.*s%.*s", SPAN_ARGS(request->url.path),
             SPAN_ARGS(span_first(request->url.query, entry->squid->strips_queries ? 1 : SIZE_MAX)));
     else if (item->code == LOG_FIELD)
-        fields_join(&request->fields, item->text, out);
+        acl_read_field(&entry->facts, item->text, out);
     else
         buffer_add_span(out, span_of(find_text(request, item->code, room)));
 }

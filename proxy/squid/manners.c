@@ -38,6 +38,7 @@ void manners_adapt_request(struct request *request, struct head *head)
 
     if (!squid)
         return;
+    request->url.port_spelled = false; /* Host is sent as the ACLs see it */
     head->omits_via = !squid->adds_via;
     if (squid->forwarded_for == FORWARDED_TRANSPARENT)
         return;

@@ -133,5 +133,7 @@ struct squid {
 
 /* NULL if it is not one of http_port's. */
 const struct squid_port *squid_find_port(const struct squid *squid, uint16_t port);
+/* For a port given by a flag: an error if no http_port has it, and rules depend on the port. */
+bool squid_check_port(const struct squid *squid, uint16_t port, struct error *error);
 /* For what http_access has allowed: applies ssl_bump, and chooses the route. */
 void squid_refine(const struct squid *squid, const struct facts *facts, struct decision *decision);

@@ -192,3 +192,25 @@ bool ports_finish(struct parser *parser)
            (keep_file(parser, parser->certificate, &squid->certificate) &&
             keep_file(parser, parser->key, &squid->key));
 }
+
+static const char *find_port_feature(const struct squid *squid)
+{
+    for (size_t i = 0; i < squid->port_count; i++)
+        if (squid->ports[i].bumps || squid->ports[i].is_accelerator)
+            return squid->ports[i].bumps ? "ssl-bump" : "accel";
+    for (const struct acl *acl = squid->acls; acl; acl = acl->next)
+        if (acl->subject == ACL_LISTENER)
+            return "localport";
+    return NULL;
+}
+
+bool squid_check_port(const struct squid *squid, uint16_t port, struct error *error)
+{
+    const char *feature = find_port_feature(squid);
+
+    return !feature || squid_find_port(squid, port) ||
+           error_set(error,
+                     "no http_port has the port %u, so the configuration's %s would not apply "
+                     "there; use the port of an http_port, or add one",
+                     port, feature);
+}

@@ -25,7 +25,7 @@ LOGIN = {"LOGIN": "me:hunter2"}
 @pytest.fixture(scope="module")
 def squid(whole_lab):
     with inside(whole_lab.internet):
-        parent = Squid(whole_lab, "parent", CONFIG.format(server=NAME_SERVER), 3129)
+        parent = Squid(whole_lab, "parent", CONFIG.format(server=NAME_SERVER), 3129, is_shared=True)
     yield parent.home / "access.log"
     parent.stop()
 

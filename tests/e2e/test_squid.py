@@ -227,6 +227,52 @@ def test_bumping_signs_with_the_configured_ca_and_judges_each_request(lab):
     assert wire.read_all(plain) == b"" and lab.web.targets == ["/open/x"]
 
 
+@pytest.mark.parametrize("denial", ["dstdomain inner.test", "dst 10.0.0.0/8",
+                                    "req_header Host ^inner"])
+@pytest.mark.parametrize("bumping", ["bump all", "stare all", "peek first\nssl_bump bump all"])
+def test_a_name_in_the_client_hello_must_pass_as_a_connect(lab, denial, bumping):
+    lab.dns.zone = {"inner.test": [PRIVATE]}
+    server = serve(lab, f"""http_port 3128 ssl-bump
+        acl first at_step SslBump1
+        acl shut {denial}
+        http_access deny CONNECT shut
+        ssl_bump {bumping}""")
+    assert [outcome(Case("CONNECT", host, 443, name=name)) for host in ("a.test", PUBLIC)
+            for name in ("inner.test", "b.test")] == ["refused", "bumped"] * 2
+    assert [(seen.address, seen.host) for seen in lab.web.seen] == [(PUBLIC, "b.test")] * 2
+    assert server.stop().find(event="tunnel", host="inner.test", reason="deny-rule")
+
+
+@pytest.mark.parametrize("feature, lines", [
+    ("ssl-bump", "http_port 3128 ssl-bump\nssl_bump terminate all"),
+    ("accel", "http_port 3128 accel\ncache_peer a.test parent 80 0 originserver"),
+    ("localport", "http_port 3128\nacl here localport 3128\nhttp_access deny here")])
+def test_a_flag_cannot_name_a_port_that_rules_would_miss(lab, feature, lines):
+    error = f"no http_port has the port 3129, so the configuration's {feature} would not apply"
+    assert check(lab, lines, "--port", "3128").status == 0
+    for result in (check(lab, lines, "--port", "3129"), lab.execute(
+            "postern serve --squid-conf squid.conf --listen 127.0.0.1:3128 --listen [::1]:3129")):
+        assert result.status == 2 and error in result.err
+    lab.server("--squid-conf", "squid.conf", "--listen", "127.0.0.1:3128").stop()
+
+    lab.write("squid.conf", OPEN)
+    lab.server("--squid-conf", "squid.conf", "--listen", "127.0.0.1:3129")
+    lab.write("squid.conf", lines)
+    assert error in lab.execute("postern reload --control control.sock").err
+    assert outcome(Case("GET", "a.test", 80, listener=3129)) == "passed"
+
+
+def test_the_log_and_check_see_the_host_that_is_sent(lab):
+    config = ("http_port 3128\nacl a req_header Host ^a\\.test$\nhttp_access allow a\n"
+              "logformat host %{host}>h\naccess_log hosts.log host")
+    assert [check(lab, config, f"http://{host}/").status for host in ("a.test", "b.test")] == [0, 1]
+    server = serve(lab, config)
+    assert wire.read_head(server.send(b"GET http://a.test/ HTTP/1.0\r\n\r\n")).status == 200
+    assert server.get("http://b.test:81/").status == 403
+    server.stop()
+    assert sorted((lab.home / "hosts.log").read_text().split()) == ["a.test", "b.test:81"]
+
+
 def test_name_servers_and_timeouts_apply(lab):
     silent = lab.origin(wire.read_all)
     server = serve(lab, OPEN + f"dns_nameservers {network.PUBLIC2}\ndns_timeout 0.3 seconds\n"
@@ -265,8 +311,8 @@ def test_access_logs_have_squids_lines(lab):
             text = (directory / file).read_text().replace("_ABORTED", "")  # we read only heads
             return sorted(line for line in text.splitlines() if ".test" in line)
 
-        wait_for(lambda: [len(lines(file)) for file in ("all.json", "access.log", "good.log")]
-                 == [5, 4, 2])
+        wait_for(lambda: [(directory / file).exists() and len(lines(file))
+                          for file in ("all.json", "access.log", "good.log")] == [5, 4, 2])
         stop()
         assert all(json.loads(line)["a"] == "127.0.0.1" for line in lines("all.json"))
         # Without times, sizes, the type of a refusal's page, and the escapes that Squid's own

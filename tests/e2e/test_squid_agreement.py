@@ -2,10 +2,11 @@
 import collections
 import itertools
 import random
+import socket
 
 import pytest
 
-from lab import dify, network
+from lab import dify, network, wire
 from lab.network import HOST, PRIVATE, PUBLIC, PUBLIC2, PUBLIC6
 from lab.outcomes import Case, outcome
 from lab.squid import Squid
@@ -56,7 +57,8 @@ def compare(lab):
             (lab.home / name).parent.mkdir(exist_ok=True)
             lab.write(name, text.replace("@", f"{lab.home}/"))
         bumps = "ssl-bump" in files["squid.conf"]
-        squid = Squid(lab, "rival", f"include {lab.home}/squid.conf\naccess_log none\n", 3128)
+        squid = Squid(lab, "rival", f"include {lab.home}/squid.conf\naccess_log none\n", 3128,
+                      has_peer=any("cache_peer " in text for text in files.values()))
         try:
             expected = [observe(case, bumps) for case in cases]
         finally:
@@ -276,3 +278,44 @@ def test_the_fields_that_reach_an_origin(lab):
         assert (arriving(lambda path: lab.server("--squid-conf", path).stop, directives) ==
                 arriving(lambda path: Squid(lab, "rival", f"include {path}\naccess_log none",
                                             3128).stop, directives)), directives
+
+
+def ask(target, host="a.test", method="GET", fields="", listener=3128):
+    return listener, wire.request(target, host, method, fields)
+
+
+@pytest.fixture
+def agree(lab):
+    """For exact bytes. Gives each status with what arrived: method, Host, path and Upgrade."""
+    def observe(listener, request):
+        lab.web.seen.clear()
+        with socket.create_connection(("127.0.0.1", listener), 20) as connection:
+            connection.sendall(request)
+            status = wire.read_head(connection).status
+        return " ".join([str(status), *(
+            f"{seen.method} {seen.headers['Host']}{seen.target} {seen.headers.get('Upgrade', '')}"
+            for seen in lab.web.seen)]).strip()
+
+    def run(config, *requests):
+        lab.dns.zone = ZONE
+        path = lab.write("squid.conf", f"http_port 3128\n{config}\nhttp_access allow all\n")
+        squid = Squid(lab, "rival", f"include {path}\naccess_log none\n", 3128,
+                      has_peer="cache_peer " in config)
+        expected = [observe(*request) for request in requests]
+        squid.stop()
+        server = lab.server("--squid-conf", path)
+        assert [observe(*request) for request in requests] == expected
+        server.stop()
+        return expected
+
+    return run
+
+
+def test_host_is_judged_as_it_is_sent(agree):
+    assert agree("acl host req_header Host ^a\\.test(:443)?$\nhttp_access deny host",
+                 ask("http://a.test/", "b.example"), ask("http://A.test.:80/", "A.test.:80"),
+                 ask("a.test:443", "b.example", "CONNECT"), ask("http://b.example/"),
+                 ask("http://b.example/", "b.example:80"), ask("http://a.test:8080/"),
+                 ask("b.example:443", method="CONNECT")) == [
+        "403", "403", "403", "200 GET b.example/", "200 GET b.example/", "200 GET a.test:8080/",
+        "200"]

@@ -1,6 +1,7 @@
 """The distribution's Squid, which ./dev unpacks, in the caller's network namespace."""
 import os
 import pathlib
+import re
 import shutil
 import socket
 import subprocess
@@ -33,7 +34,9 @@ tls_outgoing_options cafile=/etc/ssl/certs/ca-certificates.crt
 
 
 class Squid:
-    def __init__(self, lab, name, config, port):
+    """The lab stops it at the end of the test. If it `is_shared` by several, its owner does."""
+
+    def __init__(self, lab, name, config, port, has_peer=False, is_shared=False):
         if not UNPACKED.exists():
             pytest.skip("needs Squid, which ./dev deps unpacks")
         root, self.home = lab.root / "squid", lab.root / f"squid-{name}"
@@ -43,14 +46,22 @@ class Squid:
         self.home.mkdir()
         lab.give_to_user(self.home)
         (self.home / "conf").write_text(
-            config + HOUSEKEEPING.format(root=root, home=self.home, name=name))
+            config + HOUSEKEEPING.format(root=root, home=self.home, name=name)
+            + "debug_options ALL,1 15,2\n" * has_peer)
         libraries = os.pathsep.join(map(str, [root / "usr/lib", *root.glob("usr/lib/*-linux-*")]))
         with (self.home / "errors").open("w") as errors:
             self.process = subprocess.Popen(
                 ["unshare", "-m", "sh", "-c", 'mount -t tmpfs shm /dev/shm; exec "$@"', "-",
                  *lab.as_user, root / "usr/sbin/squid", "-N", "-f", self.home / "conf"],
                 stderr=errors, **{**lab.options({"LD_LIBRARY_PATH": libraries}), "cwd": self.home})
+        lab.sandboxes.append(self)
         wait_for(lambda: self.is_listening(port), "Squid")
+        # It listens before it has looked up and probed its cache_peer, and until then goes without.
+        wait_for(lambda: not has_peer or re.search(r"TCP connection to \S+ succeeded",
+                                                   (self.home / "cache.log").read_text()),
+                 "Squid's cache_peer")
+        if is_shared:
+            lab.sandboxes.remove(self)
 
     def is_listening(self, port):
         assert self.process.poll() is None, (self.home / "errors").read_text()
@@ -60,3 +71,5 @@ class Squid:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+    finish = stop
