@@ -91,7 +91,7 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
 static struct decision decide_as_squid(const struct policy *policy, struct facts *facts)
 {
     static const struct address some_public_address = {AF_INET, {192, 175, 48, 1}};
-    struct span method = facts->method;
+    struct span method = facts->method = squid_method(facts->method);
 
     if (!facts->address)
         facts->address = &some_public_address;

@@ -215,8 +215,12 @@ enum part exchange_receive(struct exchange *exchange, struct span *data)
         return PART_FAILED;
     enum part part =
         exchange->state < AWAITING_HEAD ? PART_WAIT : exchange->dialect->receive(exchange, data);
-    if (part == PART_HEAD || part == PART_INTERIM)
+    if (part == PART_HEAD || part == PART_INTERIM) {
+        const char *problem = manners_check_response(request, &exchange->response);
+        if (problem)
+            return exchange_fail(exchange, REASON_BAD_RESPONSE, problem);
         manners_adapt_response(request, &exchange->response);
+    }
     if (part == PART_HEAD)
         return check_head(exchange);
     if (part == PART_DATA && !charge(exchange, LIMIT_DOWNLOAD, data->length, &request->bytes_down))

@@ -179,6 +179,16 @@ static bool test_text(const struct acl *acl, struct acl_query *query)
     return found;
 }
 
+static bool is_for_manager(struct span path)
+{
+    struct buffer text = {0};
+
+    acl_unescape(path, &text);
+    bool is = span_starts(buffer_span(&text), "/squid-internal-mgr/");
+    buffer_free(&text);
+    return is;
+}
+
 static enum truth test_values(const struct acl *acl, struct acl_query *query, bool closes)
 {
     const struct facts *facts = query->facts;
@@ -203,7 +213,7 @@ static enum truth test_values(const struct acl *acl, struct acl_query *query, bo
     case ACL_SERVER_NAME:
         return test_host(acl, facts, closes);
     case ACL_MANAGER:
-        return facts->method.length && span_starts(facts->url->path, "/squid-internal-mgr/");
+        return facts->method.length && is_for_manager(facts->url->path);
     default:
         return test_text(acl, query);
     }

@@ -342,7 +342,7 @@ static struct decision run_as_squid(struct inquiry *inquiry)
     if (decision.answer == ANSWER_DENY)
         return decision;
     if (decision.answer == ANSWER_ALLOW)
-        squid_refine(inquiry->policy->squid, facts, &decision);
+        squid_refine(inquiry->policy->squid, &inquiry->query, &decision);
     if (inquiry->query.has_read_path)
         current_path(inquiry);
     if (inquiry->path_hazard)

@@ -54,6 +54,7 @@ struct head {
     bool is_old; /* HTTP/1.0 */
     bool is_http2;
     struct fields fields;
+    size_t size; /* as it came; for HTTP/2, unpacked */
 
     enum framing framing;
     bool has_length; /* it may have one without a body, as in an answer to HEAD */

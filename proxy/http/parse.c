@@ -131,6 +131,7 @@ enum parse_result parse_request(struct scanner *scanner, struct buffer *in, stru
         return result;
     if (span_starts(text, "\r\n"))
         take_line(&text);
+    head->size = text.length + 2;
     struct flaw flaw = parse_request_line(take_line(&text), head);
     if (!flaw.status)
         flaw = parse_fields(text, SECTION_REQUEST, arena, &head->fields);
@@ -161,6 +162,7 @@ enum parse_result parse_response(struct scanner *scanner, struct buffer *in, str
     *head = (struct head){0};
     if (result != PARSE_COMPLETE)
         return result;
+    head->size = text.length + 2;
     struct flaw flaw = parse_status_line(take_line(&text), head);
     if (!flaw.status)
         flaw = parse_fields(text, SECTION_RESPONSE, arena, &head->fields);

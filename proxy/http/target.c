@@ -42,9 +42,10 @@ static const char *read_url(struct request *request, const struct head *head,
                    : read_connect(head, url);
     if (!relative) {
         const char *problem = read_absolute(head, url);
-        return !problem && is_accelerated && url->scheme != SCHEME_HTTP
-                   ? "this port takes only http"
-                   : problem;
+        if (problem || !is_accelerated)
+            return problem;
+        return url->scheme == SCHEME_HTTP ? manners_find_site(request, head, url)
+                                          : "this port takes only http";
     }
     if (is_accelerated) {
         const char *problem = manners_find_site(request, head, url);

@@ -31,6 +31,7 @@ int collector_add(struct collector *collector, struct arena *arena, struct span 
 
     collector->head.is_http2 = true;
     collector->bytes += name.length + value.length + 4;
+    collector->head.size = collector->bytes;
     if (collector->bytes > HTTP_MAX_HEAD || fields->count == HTTP_MAX_FIELDS) {
         collector->flaw = (struct flaw){431, "the head has over 64 KiB or 256 fields"};
         return collector->bytes > 4 * HTTP_MAX_HEAD ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;

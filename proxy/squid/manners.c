@@ -22,6 +22,8 @@ const char *manners_find_site(const struct request *request, const struct head *
     const struct squid_port *port = port_of(request);
     struct span site = span_of(port->default_site);
 
+    if (!port->ignores_host && url->host.name[0])
+        return NULL;
     if (!port->ignores_host)
         fields_find(&head->fields, FIELD_HOST, &site);
     const char *problem = host_parse_authority(site, &url->host, &url->port);
@@ -30,16 +32,11 @@ const char *manners_find_site(const struct request *request, const struct head *
     return problem;
 }
 
-void manners_adapt_request(struct request *request, struct head *head)
+static void set_forwarded_for(const struct squid *squid, struct request *request, struct head *head)
 {
-    const struct squid *squid = request->sandbox->policy->squid;
     struct buffer value = {0};
     char source[ADDRESS_TEXT];
 
-    if (!squid)
-        return;
-    request->url.port_spelled = false; /* Host is sent as the ACLs see it */
-    head->omits_via = !squid->adds_via;
     if (squid->forwarded_for == FORWARDED_TRANSPARENT)
         return;
     if (squid->forwarded_for != FORWARDED_TRUNCATE &&
@@ -55,6 +52,34 @@ void manners_adapt_request(struct request *request, struct head *head)
         fields_add(&head->fields, &request->arena, FORWARDED_FOR,
                    arena_text(&request->arena, buffer_text(&value)));
     buffer_free(&value);
+}
+
+void manners_adapt_request(struct request *request, struct head *head)
+{
+    const struct squid *squid = request->sandbox->policy->squid;
+
+    if (!squid)
+        return;
+    /* Both are sent as the ACLs see them. */
+    request->method = head->method = squid_method(head->method);
+    request->url.port_spelled = false;
+    if (head->size >= squid->request_head_limit)
+        request_fail(request, REASON_BAD_REQUEST, 431, "its head reaches request_header_max_size");
+    if (head->websocket) {
+        struct facts facts = request_facts(request, NULL);
+        head->websocket = squid_allows_websocket(squid, &facts);
+    }
+    head->omits_via = !squid->adds_via;
+    set_forwarded_for(squid, request, head);
+}
+
+const char *manners_check_response(const struct request *request, const struct head *response)
+{
+    const struct squid *squid = request->sandbox->policy->squid;
+
+    return squid && response->size >= squid->reply_head_limit
+               ? "its head reaches reply_header_max_size"
+               : NULL;
 }
 
 void manners_adapt_response(struct request *request, struct head *response)

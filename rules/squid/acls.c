@@ -70,6 +70,21 @@ static bool parse_mask(struct span text, const struct address *address, uint64_t
     return !(~word & (~word + 1));
 }
 
+/* ::ffff:a.b.c.d is a.b.c.d. But Dify lists all of ::ffff:0:0/96, and does not mean all of IPv4. */
+static struct interval unmap(struct interval interval)
+{
+    static const struct range mapped = {{AF_INET6, {[10] = 0xff, 0xff}}, 96};
+    struct interval plain = {address_from_bytes(AF_INET, interval.first.bytes + 12),
+                             address_from_bytes(AF_INET, interval.last.bytes + 12)};
+    bool is_whole = address_is_unspecified(&plain.first) &&
+                    memcmp(plain.last.bytes, "\xff\xff\xff\xff", 4) == 0;
+
+    return range_contains(&mapped, &interval.first) && range_contains(&mapped, &interval.last) &&
+                   !is_whole
+               ? plain
+               : interval;
+}
+
 static void add_interval(struct parser *parser, struct acl *acl, struct interval interval,
                          size_t bits)
 {
@@ -77,7 +92,7 @@ static void add_interval(struct parser *parser, struct acl *acl, struct interval
         interval.first.bytes[bit / 8] &= ~(0x80 >> bit % 8);
         interval.last.bytes[bit / 8] |= 0x80 >> bit % 8;
     }
-    *ARENA_PUSH(parser->arena, acl->intervals, acl->interval_count) = interval;
+    *ARENA_PUSH(parser->arena, acl->intervals, acl->interval_count) = unmap(interval);
 }
 
 /* ADDRESS[-ADDRESS][/MASK], or a word for a whole family. To Squid, 0.0.0.0/0 is every address. */

@@ -125,6 +125,8 @@ struct squid {
     size_t log_count;
     bool strips_queries;
 
+    struct clauses websocket_upgrades, other_upgrades;
+    size_t request_head_limit, reply_head_limit; /* the smallest size that is refused */
     bool adds_via;
     enum forwarded_for forwarded_for;
     const char *name_servers; /* with commas between them; NULL for the system's */
@@ -135,5 +137,9 @@ struct squid {
 const struct squid_port *squid_find_port(const struct squid *squid, uint16_t port);
 /* For a port given by a flag: an error if no http_port has it, and rules depend on the port. */
 bool squid_check_port(const struct squid *squid, uint16_t port, struct error *error);
+/* Squid reads a method that it knows in any case, and sends it in capitals. */
+struct span squid_method(struct span method);
 /* For what http_access has allowed: applies ssl_bump, and chooses the route. */
-void squid_refine(const struct squid *squid, const struct facts *facts, struct decision *decision);
+void squid_refine(const struct squid *squid, struct acl_query *query, struct decision *decision);
+/* By http_upgrade_request_protocols. False too if that would take a look-up. */
+bool squid_allows_websocket(const struct squid *squid, const struct facts *facts);

@@ -35,7 +35,7 @@ static const char IGNORED[] =
     "happy_eyeballs_connect_limit happy_eyeballs_connect_timeout ignore_unknown_nameservers "
     "ipcache_high ipcache_low ipcache_size negative_dns_ttl pconn_lifetime pconn_timeout "
     "peer_connect_timeout persistent_connection_after_error pipeline_prefetch positive_dns_ttl "
-    "relaxed_header_parser reply_header_max_size request_header_max_size request_start_timeout "
+    "relaxed_header_parser request_start_timeout "
     "retry_on_error server_idle_pconn_timeout server_persistent_connections write_timeout "
     /* other logs, error pages and names */
     "buffered_logs cache_log cache_mgr cache_store_log debug_options deny_info email_err_data "

@@ -5,6 +5,10 @@
 #include "base/quantity.h"
 #include "rules/squid/parser.h"
 
+enum {
+    MAX_HEAD = 64 * 1024
+};
+
 static const char BUILT_IN[] =
     "acl all src all\n"
     "acl localhost src 127.0.0.1 ::1\n"
@@ -17,6 +21,8 @@ static const char BUILT_IN[] =
     "\"%{User-Agent}>h\" %Ss:%Sh\n"
     "logformat referrer %ts.%03tu %>a %{Referer}>h %ru\n"
     "logformat useragent %>a [%tl] \"%{User-Agent}>h\"\n"
+    "request_header_max_size 64 KB\n"
+    "reply_header_max_size 64 KB\n"
     "connect_timeout 1 minute\n"
     "request_timeout 5 minutes\n"
     "read_timeout 15 minutes\n"
@@ -111,6 +117,18 @@ static bool read_peer_access(struct parser *parser)
     return reader_fail(parser, "there is no cache_peer \"%.*s\" above this line", SPAN_ARGS(name));
 }
 
+static bool read_upgrades(struct parser *parser)
+{
+    struct span protocol = span_of(reader_word(parser));
+
+    if (span_is(protocol, "websocket"))
+        return add_clause(parser, &parser->squid->websocket_upgrades);
+    if (span_is(protocol, "OTHER"))
+        return add_clause(parser, &parser->squid->other_upgrades);
+    return reader_fail(parser, "postern upgrades only to WebSocket, so the protocol must be "
+                               "\"websocket\" or \"OTHER\"");
+}
+
 static bool read_switch(struct parser *parser)
 {
     struct squid *squid = parser->squid;
@@ -177,6 +195,30 @@ static bool read_time(struct parser *parser, int *milliseconds)
     return reader_fail(parser, "expected a number and a unit, such as 30 seconds");
 }
 
+/* The parser's own limit holds whatever this one is. */
+static bool read_head_limit(struct parser *parser)
+{
+    static const char *const units[] = {"bytes", "KB", "MB", "GB"};
+    const char *number = reader_word(parser), *unit = reader_word(parser);
+    size_t *limit = span_starts(span_of(parser->directive), "request")
+                        ? &parser->squid->request_head_limit
+                        : &parser->squid->reply_head_limit;
+    char *end = NULL;
+    double size = number && ascii_is_digit(number[0]) ? strtod(number, &end) : 0;
+
+    for (size_t i = 0; end && !*end && i < COUNT(units); i++) {
+        if (!unit || span_is_nocase(span_of(unit), units[i])) {
+            if (size > MAX_HEAD)
+                policy_warn(parser->policy, reader_place(parser),
+                            "postern refuses a head of more than 64 KB all the same");
+            *limit = size > MAX_HEAD ? SIZE_MAX : (size_t)size;
+            return true;
+        }
+        size *= 1024;
+    }
+    return reader_fail(parser, "expected a number and a unit, such as 64 KB");
+}
+
 static const struct directive {
     const char *name;
     bool (*read)(struct parser *parser);
@@ -193,6 +235,9 @@ static const struct directive {
     {"never_direct", read_directness},
     {"prefer_direct", read_switch},
     {"nonhierarchical_direct", read_switch},
+    {"http_upgrade_request_protocols", read_upgrades},
+    {"request_header_max_size", read_head_limit},
+    {"reply_header_max_size", read_head_limit},
     {"via", read_switch},
     {"forwarded_for", read_forwarded_for},
     {"dns_nameservers", read_name_servers},
@@ -251,7 +296,9 @@ static bool check_all(const struct parser *parser)
     const struct policy *policy = parser->policy;
     bool good = check_clauses(parser, &squid->bumping) &&
                 check_clauses(parser, &squid->always_direct) &&
-                check_clauses(parser, &squid->never_direct);
+                check_clauses(parser, &squid->never_direct) &&
+                check_clauses(parser, &squid->websocket_upgrades) &&
+                check_clauses(parser, &squid->other_upgrades);
 
     for (size_t i = 0; good && i < policy->rule_count; i++)
         good = acls_check(policy->rules[i].conditions[1].acls, false, policy->rules[i].place,

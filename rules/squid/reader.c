@@ -178,8 +178,8 @@ bool reader_include(struct parser *parser)
         bool good = sources_expand(parser->sources, pattern, &found) ||
                     reader_fail(parser, "cannot list %s", pattern);
         if (good && !buffer_length(&found))
-            policy_warn(parser->policy, reader_place(parser),
-                        arena_format(&parser->scratch, "no file matches %s", pattern));
+            good = reader_fail(
+                parser, "no file matches %s; add an empty one, or remove this include", pattern);
         for (struct span rest = buffer_span(&found); good && rest.length;
              rest = span_after(rest, strlen(rest.data) + 1))
             good = reader_read_file(parser, arena_text(&parser->scratch, rest.data));

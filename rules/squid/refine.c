@@ -1,4 +1,5 @@
 /* The lists that Squid consults after http_access. */
+#include "rules/path.h"
 #include "rules/squid/config.h"
 
 const struct squid_port *squid_find_port(const struct squid *squid, uint16_t port)
@@ -9,13 +10,31 @@ const struct squid_port *squid_find_port(const struct squid *squid, uint16_t por
     return NULL;
 }
 
+struct span squid_method(struct span method)
+{
+    static const char known[] =
+        "GET POST PUT HEAD CONNECT TRACE OPTIONS DELETE LINK UNLINK CHECKOUT CHECKIN UNCHECKOUT "
+        "MKWORKSPACE VERSION-CONTROL REPORT UPDATE LABEL MERGE BASELINE-CONTROL MKACTIVITY "
+        "PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK SEARCH PRI PURGE";
+
+    for (struct span rest = span_of(known), word; rest.length;) {
+        span_cut(&rest, ' ', &word);
+        if (span_same_nocase(word, method))
+            return word;
+    }
+    return method;
+}
+
 struct search {
     struct acl_query query;
     bool needs_address;
 };
 
-/* The first that matches, among those whose action is not a bit in `banned`; or NULL. */
-static const struct clause *find(const struct clauses *clauses, unsigned banned,
+/*
+ * The first that matches, among those whose action is not a bit in `banned`; or NULL. `closing` has
+ * a bit for each action that restricts.
+ */
+static const struct clause *find(const struct clauses *clauses, unsigned banned, unsigned closing,
                                  struct search *search)
 {
     for (size_t i = 0; i < clauses->count; i++) {
@@ -23,8 +42,7 @@ static const struct clause *find(const struct clauses *clauses, unsigned banned,
         if (banned & 1U << clause->action || (clause->is_for_step_one && search->query.step > 1))
             continue;
         enum truth truth =
-            acl_test_line(&clause->line, &search->query,
-                          clause->action == BUMP_TERMINATE || clause->action == BUMP_BUMP);
+            acl_test_line(&clause->line, &search->query, closing & 1U << clause->action);
         search->needs_address |= truth == UNKNOWN;
         if (truth != NO)
             return clause;
@@ -33,9 +51,10 @@ static const struct clause *find(const struct clauses *clauses, unsigned banned,
 }
 
 /* As in http_access, what no line matches gets the opposite of the last. */
-static bool allows(const struct clauses *clauses, bool if_empty, struct search *search)
+static bool allows(const struct clauses *clauses, enum clause_action closing, bool if_empty,
+                   struct search *search)
 {
-    const struct clause *clause = find(clauses, 0, search);
+    const struct clause *clause = find(clauses, 0, 1U << closing, search);
 
     if (!clauses->count)
         return if_empty;
@@ -60,7 +79,7 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
             break;
         search->query.facts = step == 1 ? &before_hello : facts;
         search->query.step = step;
-        clause = find(&squid->bumping, banned, search);
+        clause = find(&squid->bumping, banned, 1U << BUMP_TERMINATE | 1U << BUMP_BUMP, search);
         action = clause                              ? clause->action
                  : step == 3 && action == BUMP_STARE ? BUMP_BUMP
                                                      : BUMP_SPLICE;
@@ -87,30 +106,59 @@ static bool is_hierarchical(const struct facts *facts)
 static void choose_route(const struct squid *squid, bool is_accelerated, struct search *search,
                          struct decision *decision)
 {
-    if (!is_accelerated && allows(&squid->always_direct, false, search))
+    if (!is_accelerated && allows(&squid->always_direct, CLAUSE_DENY, false, search))
         return;
-    bool needs_peer = is_accelerated || allows(&squid->never_direct, false, search);
+    bool needs_peer = is_accelerated || allows(&squid->never_direct, CLAUSE_ALLOW, false, search);
     if (!needs_peer && (squid->prefer_direct ||
                         (squid->nonhierarchical_direct && !is_hierarchical(search->query.facts))))
         return;
     for (const struct peer *peer = squid->peers;
          peer && peer < squid->peers + squid->peer_count && !decision->parent; peer++)
-        if (peer->parent.is_origin == is_accelerated && allows(&peer->access, true, search))
+        if (peer->parent.is_origin == is_accelerated &&
+            allows(&peer->access, CLAUSE_DENY, true, search))
             decision->parent = &peer->parent;
     if (needs_peer && !decision->parent)
         *decision = (struct decision){.reason = REASON_NO_ROUTE};
 }
 
-void squid_refine(const struct squid *squid, const struct facts *facts, struct decision *decision)
+void squid_refine(const struct squid *squid, struct acl_query *query, struct decision *decision)
 {
+    const struct facts *facts = query->facts;
     const struct squid_port *port = squid_find_port(squid, facts->more.listener);
     struct search search = {{facts}};
     const struct rule *allowing = decision->rule;
 
+    if (span_is(facts->method, "PURGE"))
+        *decision =
+            (struct decision){.reason = REASON_NO_ROUTE,
+                              .detail = "PURGE is for the proxy's own cache, and postern has none",
+                              .fix = "send it to the origin through a tunnel"};
     if (port && port->bumps && !facts->method.length)
         apply_bumping(squid, facts, &search, decision);
     if (decision->answer == ANSWER_ALLOW)
         choose_route(squid, port && port->is_accelerator, &search, decision);
     if (search.needs_address)
         *decision = (struct decision){ANSWER_NEED_ADDRESS, .rule = allowing};
+    query->has_read_path |= search.query.has_read_path;
+}
+
+static bool is_ambiguous(struct span path)
+{
+    struct arena arena = {0};
+    bool is = path_read(path, &arena, &(struct readings){0}) != NULL;
+
+    arena_free(&arena);
+    return is;
+}
+
+/* Unlike in the other lists, what no line matches is denied. */
+bool squid_allows_websocket(const struct squid *squid, const struct facts *facts)
+{
+    struct search search = {{facts}};
+    const struct clause *clause =
+        find(squid->websocket_upgrades.count ? &squid->websocket_upgrades : &squid->other_upgrades,
+             0, 1U << CLAUSE_DENY, &search);
+
+    return clause && clause->action == CLAUSE_ALLOW && !search.needs_address &&
+           !(search.query.has_read_path && is_ambiguous(facts->url->path));
 }

@@ -70,6 +70,10 @@ def check(lab, config, *words):
     ("access_log syslog:daemon.info", "only to a file"),
     ("logformat x %zz", "%zz"),
     ("include missing.conf", "missing.conf"),
+    ("include none/*.conf", "no file matches"),
+    ("http_upgrade_request_protocols h2c allow all", "only to WebSocket"),
+    ("request_header_max_size 2 miles", "such as 64 KB"),
+    ("reply_header_max_size", "such as 64 KB"),
     ("include squid.conf", "include itself"),
 ])
 def test_what_cannot_be_enforced_is_an_error_with_its_place(lab, line, error):
@@ -152,6 +156,55 @@ def test_the_deliberate_differences(lab):
     lab.server("--squid-conf", "squid.conf")
     assert {outcome(case) for case in cases} == {"refused"}
     assert outcome(Case("GET", "a.test", 80, "/a/../b")) == "passed"
+
+
+@pytest.mark.parametrize("routing", [
+    "always_direct allow files\nnever_direct allow all", "never_direct allow !files",
+    "cache_peer a.test parent 80 0 name=up\ncache_peer_access up allow files"])
+def test_routing_by_path_refuses_dot_segments(lab, routing):
+    result = check(lab, f"acl files urlpath_regex ^/files/\nhttp_access allow all\n{routing}",
+                   "--json", "http://a.test/files/x", "http://a.test/files/../x")
+    assert [(line["verdict"], line.get("reason")) for line in map(
+        json.loads, result.out.splitlines())] == [("allow", None), ("deny", "ambiguous-path")]
+
+
+@pytest.mark.parametrize("value, verdicts", [
+    ("::ffff:10.0.0.0/104", "deny deny allow"), ("::ffff:0:0/97", "deny deny allow"),
+    ("::ffff:10.0.0.1-::ffff:10.0.0.9", "deny deny allow"), ("::ffff:0:0/96", "allow deny allow")])
+def test_a_mapped_range_is_ipv4_unless_it_is_the_whole(lab, value, verdicts):
+    result = check(lab, f"acl a dst {value}\nhttp_access deny a", "http://10.0.0.5/",
+                   "http://[::ffff:10.0.0.5]/", f"http://{PUBLIC}/")
+    assert [line.split()[0] for line in result.out.splitlines()] == verdicts.split()
+
+
+def test_an_allowed_websocket_carries_data(lab):
+    def origin(connection):
+        if "upgrade" not in wire.read_head(connection).headers:
+            return connection.sendall(wire.response(b"", "426 No", "Connection: close\r\n"))
+        connection.sendall(f"HTTP/1.1 101 Yes\r\n{upgrade}\r\n".encode())
+        connection.sendall(connection.recv(9))
+
+    upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+    url = f"http://a.test:{lab.origin(origin).port}"
+    server = serve(lab, OPEN + "acl chat urlpath_regex ^/chat/\nacl far dst 8.8.8.8\n"
+                               "http_upgrade_request_protocols websocket allow chat\n"
+                               "http_upgrade_request_protocols websocket allow !far")
+    assert [server.get(url + path, upgrade).status for path in ("/chat/../x", "/x")] == [426, 426]
+    connection = server.send(wire.request(f"{url}/chat/", "a.test", fields=upgrade))
+    assert wire.read_head(connection).status == 101
+    connection.sendall(b"!")
+    assert connection.recv(9) == b"!"
+
+
+def test_the_sizes_of_heads_are_limited_in_http2_too(lab):
+    lab.execute("postern ca --state state")
+    server = serve(lab, "http_port 3128 ssl-bump\nssl_bump bump all\nhttp_access allow all\n"
+                        "request_header_max_size 1 KB\nreply_header_max_size 1 MB")
+    assert "squid.conf:5: postern refuses a head of more than 64 KB" in server.errors
+    assert [lab.execute("curl -s -x 127.0.0.1:3128 --cacert state/ca.pem -o /dev/null "
+                        "-w '%{http_version} %{http_code}' https://a.test/ "
+                        f"-H 'X: {'a' * length}'").out
+            for length in (500, 1024)] == ["2 200", "2 431"]
 
 
 def test_only_an_address_that_passes_by_itself_is_dialled(lab):
@@ -341,9 +394,8 @@ def test_an_access_log_is_followed_and_never_holds_up_traffic(lab):
 
 
 def test_reload_rereads_includes_and_closes_what_is_denied_now(lab):
-    lab.execute("mkdir rules.d")
+    lab.execute("mkdir rules.d; touch rules.d/empty")
     server = serve(lab, "http_port 3128\ninclude rules.d/*\nhttp_access allow all")
-    assert "no file matches" in server.errors
     doomed, kept = (server.tunnel(host, CANARY_PORT) for host in (PRIVATE, "a.test"))
     assert doomed.recv(99) == kept.recv(99) == lab.canary.GREETING
     lab.write("rules.d/deny", "acl inner dst 10.0.0.0/8\nhttp_access deny inner")

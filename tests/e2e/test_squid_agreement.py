@@ -319,3 +319,85 @@ def test_host_is_judged_as_it_is_sent(agree):
                  ask("b.example:443", method="CONNECT")) == [
         "403", "403", "403", "200 GET b.example/", "200 GET b.example/", "200 GET a.test:8080/",
         "200"]
+
+
+ORIGIN = f"cache_peer {PUBLIC} parent 80 0 no-query no-digest no-netdb-exchange originserver"
+
+
+@pytest.mark.parametrize("option, expected", [
+    ("no-vhost", ["403", "403", "200 GET a.test/x"]),
+    ("vhost", ["200 GET b.example/admin", "200 GET c.example/admin", "200 GET b.example:81/x"])])
+def test_the_site_of_an_accelerator(agree, option, expected):
+    assert agree(f"""http_port 8194 accel {option} defaultsite=a.test
+        {ORIGIN}
+        acl admin url_regex ^http://a.test/admin
+        http_access deny admin""", *(
+        ask(target, "c.example", listener=8194)
+        for target in ("http://b.example/admin", "/admin", "http://b.example:81/x"))) == expected
+
+
+@pytest.mark.parametrize("lines, upgraded", [
+    ([], ""), (["websocket allow a"], "a"), (["websocket deny a"], ""), (["OTHER allow all"], "ab"),
+    (["websocket deny a", "websocket allow all"], "b"),
+    (["OTHER allow all", "websocket allow a"], "a")], ids=range(6))
+def test_upgrades_are_stripped_unless_allowed(agree, lines, upgraded):
+    config = "".join(f"\nhttp_upgrade_request_protocols {line}" for line in lines)
+    assert agree("acl a dstdomain a.test" + config, *(
+        ask(f"http://{name}.test/", fields="Connection: Upgrade\r\nUpgrade: websocket\r\n")
+        for name in "ab")) == [f"200 GET {name}.test/" + " websocket" * (name in upgraded)
+                               for name in "ab"]
+
+
+@pytest.mark.parametrize("pattern", ["empty/*.conf", "missing/*.conf", "missing.conf"])
+def test_an_include_must_match_a_file(lab, pattern):
+    lab.execute("mkdir empty")
+    config = f"http_port 3128\ninclude {lab.home}/{pattern}\n"
+    with pytest.raises(AssertionError, match="Unable to find configuration file"):
+        Squid(lab, "rival", config, 3128)
+    result = lab.execute(["postern", "serve", "--squid-conf", lab.write("squid.conf", config)])
+    assert result.status == 2 and "squid.conf:2: " in result.err and pattern in result.err
+
+
+@pytest.mark.parametrize("rule", ["never_direct allow post", "http_access deny post",
+                                  "always_direct allow !post\nnever_direct allow all"])
+def test_a_known_method_is_read_in_any_case(agree, rule):
+    """The parent is the lab's web server, which shows that it was asked for a whole URL."""
+    parent = f"cache_peer {PUBLIC} parent 80 0 no-query no-digest no-netdb-exchange default"
+    post, lower, get = agree(f"{parent}\nprefer_direct on\nacl post method POST\n{rule}", *(
+        ask("http://a.test/", method=method, fields="Content-Length: 0\r\n")
+        for method in ("POST", "post", "get")))
+    assert post == lower and get == "200 GET a.test/"
+    assert post == "403" if "deny" in rule else post.endswith("http://a.test/")
+
+
+def test_a_mapped_value_is_its_ipv4_address(agree):
+    assert agree(f"acl inner dst ::ffff:{PRIVATE}\nhttp_access deny inner", *(
+        ask(f"http://{host}/") for host in ("inner.test", PRIVATE, f"[::ffff:{PRIVATE}]", "a.test")
+    )) == ["403", "403", "403", "200 GET a.test/"]
+
+
+@pytest.mark.parametrize("size", ["2 KB", "2048 bytes", "2048"])
+def test_the_sizes_of_heads_are_limited(lab, agree, size):
+    def padded(make, length):
+        return make("X: " + "a" * (length - len(make("X: \r\n"))) + "\r\n")
+
+    def answer(connection):
+        length = int(wire.read_head(connection).line.split()[1][1:])
+        connection.sendall(padded(
+            lambda field: wire.response(b"", fields=f"Connection: close\r\n{field}"), length))
+
+    port = lab.origin(answer).port
+    assert agree(
+        f"request_header_max_size {size}\nreply_header_max_size 3 KB",
+        *((3128, padded(lambda field: ask("http://a.test/", fields=field)[1], length))
+          for length in (2047, 2048)),
+        *(ask(f"http://a.test:{port}/{length}") for length in (3071, 3072))) == [
+        "200 GET a.test/", "431", "200", "502"]
+
+
+def test_purge_and_the_manager_in_any_spelling(agree):
+    assert agree("http_access deny manager", ask("http://a.test/", method="PURGE"),
+                 ask("http://a.test/", method="purge"), ask("http://a.test/%73quid-internal-mgr/x"),
+                 ask("http://a.test/squid-internal-mgr%2fx"),
+                 ask("http://a.test/x/squid-internal-mgr/")) == [
+        *["403"] * 4, "200 GET a.test/x/squid-internal-mgr/"]
