@@ -120,15 +120,16 @@ if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
 	tests/unit/audit.c tests/unit/base.c tests/unit/engine.c tests/unit/http.c tests/unit/main.c \
-	tests/unit/names.c tests/unit/regex.c tests/unit/unit.h tests/unit/wire.c
+	tests/unit/names.c tests/unit/packages.c tests/unit/regex.c tests/unit/unit.h \
+	tests/unit/wire.c
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests
 endif
 
 dist_doc_DATA = README.md \
 	docs/audit-log.md docs/control.md docs/development.md docs/dify.md docs/kubernetes.md \
-	docs/policy.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/security.md docs/serve.md \
-	docs/squid.md
+	docs/packages.md docs/policy.md docs/run.md docs/runtimes.md docs/sandboxes.md \
+	docs/security.md docs/serve.md docs/squid.md
 EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in

@@ -91,7 +91,7 @@ enum part clerk_publish(struct clerk *clerk, const char *notice)
                               .length = edition_finish(&clerk->edition)};
     fields_add(&response->fields, arena, "Content-Type", clerk->edition.media_type);
     fields_add(&response->fields, arena, "Cache-Control",
-               stock_restricts(clerk->claim.stock) ? "no-store" : "no-cache");
+               stock_restricts(clerk->judge) ? "no-store" : "no-cache");
     if (notice && notice_field)
         fields_add(&response->fields, arena, notice_field, notice);
     clerk->step = has_body ? index_send : end;
@@ -177,9 +177,16 @@ struct clerk *clerk_new(struct exchange *exchange)
     }
     struct clerk *clerk = memory_new(sizeof(*clerk));
     sandbox->pantry = sandbox->pantry ? sandbox->pantry : pantry_new();
-    *clerk = (struct clerk){
-        exchange, request,      policy_hold(sandbox->policy), pantry_hold(sandbox->pantry),
-        claim,    request->url, request->task->loop->now,     begin};
+    *clerk = (struct clerk){.outer = exchange,
+                            .request = request,
+                            .policy = policy_hold(sandbox->policy),
+                            .latest = policy_hold(sandbox->policy),
+                            .judge = claim.stock,
+                            .pantry = pantry_hold(sandbox->pantry),
+                            .claim = claim,
+                            .asked = request->url,
+                            .began = request->task->loop->now,
+                            .step = begin};
     timer_init(&clerk->pause, request->task);
     request->refuses_in_json = claim.stock->ecosystem->refuses_in_json;
     request->notice_field = claim.stock->ecosystem->notice_field;
@@ -201,7 +208,26 @@ void clerk_free(struct clerk *clerk)
         clerk->request->decision.rule = NULL;
     pantry_release(clerk->pantry);
     policy_release(clerk->policy);
+    policy_release(clerk->latest);
     free(clerk);
+}
+
+/* After a reload, the gate looks again only at the leg under way, and knows nothing of packages. */
+static void reconsider(struct clerk *clerk)
+{
+    struct request *request = clerk->request;
+    struct policy *policy = request->sandbox->policy;
+    struct facts facts = {&clerk->asked, clerk->outer->head->method,
+                          .machine = &request->sandbox->worker->machine};
+    struct claim claim = stocks_claim(policy, &clerk->asked, &request->arena);
+    bool is_alike = claim.stock && claim.stock->ecosystem == clerk->claim.stock->ecosystem;
+
+    clerk->judge = is_alike ? claim.stock : clerk->claim.stock;
+    policy_release(clerk->latest);
+    clerk->latest = policy_hold(policy);
+    if (engine_decide(policy, &facts).answer == ANSWER_DENY || !file_is_still_allowed(clerk) ||
+        (claim.stock && stock_judge_request(&claim, facts.method, &request->arena).why))
+        request_fail(request, REASON_REVOKED, 0, NULL);
 }
 
 static enum part receive(struct exchange *exchange, struct span *data)
@@ -211,6 +237,8 @@ static enum part receive(struct exchange *exchange, struct span *data)
 
     buffer_consume(&clerk->out, clerk->sent);
     clerk->sent = 0;
+    if (clerk->latest != clerk->request->sandbox->policy)
+        reconsider(clerk);
     if (clerk->pause.deadline && !timer_expired(&clerk->pause))
         return PART_WAIT;
     timer_stop(&clerk->pause);

@@ -14,9 +14,11 @@ enum {
 
 struct clerk {
     struct exchange *outer;
-    struct request *request; /* whose arena has all the texts here */
-    struct policy *policy;   /* held, for the claim */
-    struct pantry *pantry;   /* held */
+    struct request *request;   /* whose arena has all the texts here */
+    struct policy *policy;     /* held, for the claim */
+    struct policy *latest;     /* held: the sandbox's, when last looked at */
+    const struct stock *judge; /* whose rules hold: the claim's, until a reload */
+    struct pantry *pantry;     /* held */
     struct claim claim;
     struct url asked;
     int64_t began;
@@ -50,7 +52,9 @@ struct clerk {
 
     /* file.c */
     EVP_MD_CTX *hashes[DIGEST_KINDS];
-    struct digest listed, *locked;
+    bool was_judged, is_listed;
+    struct release listed; /* only its date and its digest */
+    struct digest *locked;
     size_t locked_count;
     bool is_whole;
 };
@@ -88,5 +92,7 @@ void index_free(struct clerk *clerk);
 
 /* file.c. The catalog is NULL if the registry has none for it. */
 enum part file_begin(struct clerk *clerk, const struct catalog *catalog);
+/* Under the rules of a new policy. Its hash is still held to those that were locked at first. */
+bool file_is_still_allowed(struct clerk *clerk);
 void file_log(struct clerk *clerk, struct record record);
 void file_free(struct clerk *clerk);

@@ -41,7 +41,7 @@ static void begin_hashing(struct clerk *clerk)
     const EVP_MD *kinds[DIGEST_KINDS] = {EVP_sha1(), EVP_sha256(), EVP_sha384(), EVP_sha512()};
 
     for (size_t kind = 0; kind < DIGEST_KINDS; kind++) {
-        bool is_needed = kind == SHA256_KIND || clerk->listed.length == LENGTHS[kind];
+        bool is_needed = kind == SHA256_KIND || clerk->listed.digest.length == LENGTHS[kind];
         for (size_t i = 0; i < clerk->locked_count; i++)
             is_needed |= clerk->locked[i].length == LENGTHS[kind];
         if (is_needed && (!(clerk->hashes[kind] = EVP_MD_CTX_new()) ||
@@ -53,14 +53,14 @@ static void begin_hashing(struct clerk *clerk)
 /* Logs the file. False if it is not the one that was listed and locked. */
 static bool end_hashing(struct clerk *clerk)
 {
-    bool is_listed = !clerk->listed.length, is_locked = !clerk->locked_count;
+    bool is_listed = !clerk->listed.digest.length, is_locked = !clerk->locked_count;
     char sha256[SHA256_TEXT] = "";
 
     for (size_t kind = 0; kind < DIGEST_KINDS; kind++) {
         struct digest digest = {LENGTHS[kind]};
         if (!clerk->hashes[kind] || !EVP_DigestFinal_ex(clerk->hashes[kind], digest.bytes, NULL))
             continue;
-        is_listed |= digest_equal(&digest, &clerk->listed);
+        is_listed |= digest_equal(&digest, &clerk->listed.digest);
         for (size_t i = 0; i < clerk->locked_count; i++)
             is_locked |= digest_equal(&digest, &clerk->locked[i]);
         for (size_t i = 0; kind == SHA256_KIND && i < digest.length; i++)
@@ -154,7 +154,7 @@ static const char *find_url(struct clerk *clerk, const struct release *release)
 
 enum part file_begin(struct clerk *clerk, const struct catalog *catalog)
 {
-    const struct stock *stock = clerk->claim.stock;
+    const struct stock *stock = clerk->judge;
     const struct route *route = &clerk->claim.route;
     struct arena *arena = &clerk->request->arena;
     const struct release *release = catalog ? catalog_find(catalog, route->key) : NULL;
@@ -166,11 +166,25 @@ enum part file_begin(struct clerk *clerk, const struct catalog *catalog)
         if (ruling.why)
             return clerk_refuse(clerk, catalog ? index_add_advice(clerk, catalog, ruling) : ruling);
     }
-    clerk->listed = release ? release->digest : (struct digest){0};
+    clerk->was_judged = stock->ecosystem->read;
+    clerk->is_listed = release;
+    if (release)
+        clerk->listed = (struct release){.date = arena_span(arena, span_of(release->date)),
+                                         .digest = release->digest};
     clerk->locked_count =
         stock_locked_digests(stock, route->name, route->version, arena, &clerk->locked);
     leg_begin(clerk, find_url(clerk, release), NULL);
     return clerk_go(clerk, route->kind == ROUTE_FILE ? await_head : leg_relay);
+}
+
+bool file_is_still_allowed(struct clerk *clerk)
+{
+    const struct route *route = &clerk->claim.route;
+
+    return !clerk->was_judged || !stock_judge_release(clerk->judge, route->name, route->version,
+                                                      clerk->is_listed ? &clerk->listed : NULL,
+                                                      system_date(), &clerk->request->arena)
+                                      .why;
 }
 
 void file_free(struct clerk *clerk)

@@ -35,7 +35,7 @@ static bool is_higher(const struct versioning *versioning, const struct release 
 static struct survey judge_all(const struct clerk *clerk, const struct catalog *catalog,
                                struct arena *arena)
 {
-    const struct stock *stock = clerk->claim.stock;
+    const struct stock *stock = clerk->judge;
     const struct versioning *versioning = stock->ecosystem->versioning;
     struct survey survey = {arena_new(arena, catalog->count * sizeof(const char *))};
     int64_t now = system_date();
@@ -102,9 +102,10 @@ static enum part edit(struct clerk *clerk, const struct catalog *catalog, struct
     const struct route *route = &clerk->claim.route;
     struct survey survey = judge_all(clerk, catalog, scratch);
     const struct release *chosen = route->key ? catalog_find(catalog, route->key) : NULL;
-    struct ruling ruling = chosen ? stock_judge_release(stock, catalog->name, chosen->version,
-                                                        chosen, system_date(), scratch)
-                                  : (struct ruling){0};
+    struct ruling ruling = chosen
+                               ? stock_judge_release(clerk->judge, catalog->name, chosen->version,
+                                                     chosen, system_date(), scratch)
+                               : (struct ruling){0};
     bool is_mirrored = leg_is_mirrored(clerk, clerk->index_registry);
 
     if (survey.refused && !survey.allowed && !clerk->has_silent_client && !ruling.why)

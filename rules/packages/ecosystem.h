@@ -78,6 +78,8 @@ struct ecosystem {
     const char *example;         /* of a rule with a range */
     /* May be NULL. It must leave an asterisk alone. */
     void (*normalize)(char *name);
+    /* May be NULL. For a rule's name, beyond its characters. */
+    bool (*is_name)(struct span name);
     /* `path` follows the registry's base, and has been decoded once. */
     void (*route)(const struct registry *registry, struct span path, struct arena *arena,
                   struct route *route);

@@ -128,6 +128,14 @@ static void route_path(const struct registry *registry, struct span path, struct
                                            : arena_format(arena, "type=%.*s", SPAN_ARGS(type));
 }
 
+/* Without its group, or with a version after it, a rule would match nothing. */
+static bool is_name(struct span name)
+{
+    struct span group;
+
+    return span_cut(&name, ':', &group) ? !span_contains(name, ":") : span_contains(group, "*");
+}
+
 static const struct versioning VERSIONING = {compare, is_valid, parse_range};
 
 const struct ecosystem MAVEN = {
@@ -141,5 +149,6 @@ const struct ecosystem MAVEN = {
     .name_characters = "._-:*",
     .range_starts = "@",
     .example = "org.example:library@[2.0,2.17)",
+    .is_name = is_name,
     .route = route_path,
 };

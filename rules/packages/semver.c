@@ -173,7 +173,7 @@ static bool parse_range(struct span text, bool is_cargo, struct arena *arena,
             return false;
         range->bounds[first].begins_alternative = is_first;
         is_first = !is_cargo && span_take(&text, "||");
-        if (is_cargo && text.length && !span_take(&text, ","))
+        if (text.length && !span_take(&text, ",") && is_cargo)
             return false;
     }
     return true;

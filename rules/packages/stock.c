@@ -48,8 +48,11 @@ static void find_route(struct claim *claim, const struct url *url, struct arena 
 {
     struct span base = claim->registry->base.path;
     struct buffer plain = {0};
+    struct readings readings;
 
     claim->path = span_after(url->path, base.length);
+    if ((claim->hazard = path_read(url->path, arena, &readings)))
+        return;
     url_unescape(claim->path, &plain);
     if (span_same(span_first(url->path, base.length), base) &&
         span_find(buffer_span(&plain), "%;?#\\") == buffer_length(&plain) &&
@@ -300,6 +303,9 @@ struct ruling stock_judge_request(const struct claim *claim, struct span method,
         !(route->takes_post && span_is(method, "POST")))
         return (struct ruling){NULL, "a registry may only be read, so publishing is refused",
                                "publish from outside the sandbox", stock->source};
+    if (claim->hazard)
+        return (struct ruling){NULL, claim->hazard, "ask for a package by its usual path",
+                               stock->source};
     if (!route->kind && stock_restricts(stock))
         return (struct ruling){
             NULL,

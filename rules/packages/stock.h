@@ -52,7 +52,8 @@ struct stock {
 struct claim {
     const struct stock *stock; /* NULL if the URL is no registry's */
     const struct registry *registry;
-    struct span path; /* below its base, as sent */
+    struct span path;   /* below its base, as sent */
+    const char *hazard; /* why the path could lead out of the registry; or NULL */
     struct route route;
 };
 

@@ -143,6 +143,9 @@ static bool read_mirror(struct compiler *compiler, const struct node *node, stru
                                           values[FILES]->text, 0, &files))))
         return false;
     mirror->files = files.text;
+    if ((values[AUTH] || values[TOKEN]) && mirror->registry.base.scheme == SCHEME_HTTP)
+        policy_warn(compiler->policy, node_place(node, compiler->scratch),
+                    "the mirror's credentials travel in the clear; use https://");
     return (!values[AUTH] && !values[TOKEN]) ||
            secrets_read_authorization(compiler, values[AUTH] ? values[AUTH] : values[TOKEN],
                                       values[TOKEN], &mirror->authorization);
@@ -169,9 +172,7 @@ static bool read_package_rule(struct compiler *compiler, const struct node *node
     for (size_t i = 0; is_sound && i < rule->range.count; i++)
         is_sound = rule->range.bounds[i].relation & AS_TEXT ||
                    ecosystem->versioning->is_valid(rule->range.bounds[i].version);
-    if (!is_sound || (strchr(ecosystem->name_characters, ':') &&
-                      span_find(span_after(name, span_find(name, ":") + 1), ":") <
-                          span_after(name, span_find(name, ":") + 1).length))
+    if (!is_sound || (ecosystem->is_name && !ecosystem->is_name(name)))
         return node_error(
             node, compiler->error,
             "\"%s\" is not a package of %s; write a name, a name with *, or a range such as \"%s\"",
@@ -220,6 +221,23 @@ static bool add_lockfile(struct compiler *compiler, const struct node *node, con
     return true;
 }
 
+/* PowerShell saves a command's output in UTF-16. All that counts in a lockfile is ASCII. */
+static struct span without_byte_order(struct span text, struct arena *arena)
+{
+    bool is_big_endian = span_take(&text, "\xfe\xff");
+
+    if (!is_big_endian && !span_take(&text, "\xff\xfe")) {
+        span_take(&text, "\xef\xbb\xbf");
+        return text;
+    }
+    char *narrow = arena_new(arena, text.length / 2 + 1);
+    for (size_t i = 0; i + 1 < text.length; i += 2)
+        narrow[i / 2] = (char)(text.data[i + !is_big_endian] || text.data[i + is_big_endian] & 0x80
+                                   ? '?'
+                                   : text.data[i + is_big_endian]);
+    return (struct span){narrow, text.length / 2};
+}
+
 static bool read_locks(struct compiler *compiler, const struct node *list, struct stock *stock)
 {
     NODE_FOREACH (item, list) {
@@ -227,11 +245,11 @@ static bool read_locks(struct compiler *compiler, const struct node *list, struc
         struct span text;
         if (!load_named_file(compiler, item, &path, &text))
             return false;
-        span_take(&text, "\xef\xbb\xbf");
+        text = without_byte_order(text, compiler->scratch);
         if (!stock->ecosystem->is_lockfile(text))
             return node_error(item, compiler->error,
                               "%s is not a lockfile of %s that postern reads: requirements.txt "
-                              "with hashes, uv.lock, package-lock.json or Cargo.lock, in UTF-8",
+                              "with hashes, uv.lock, package-lock.json or Cargo.lock",
                               path, stock->ecosystem->name);
         if (!add_lockfile(compiler, item, path, text, stock))
             return false;

@@ -2,9 +2,9 @@ import sys
 
 from lab.lab import Lab
 
-from . import sandboxes
+from . import packages, sandboxes
 
-BENCHMARKS = {"sandboxes": sandboxes.measure}
+BENCHMARKS = {"sandboxes": sandboxes.measure, "packages": packages.measure}
 
 
 def main(names: list[str]) -> int:

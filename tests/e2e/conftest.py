@@ -3,6 +3,7 @@ import pytest
 pytest.register_assert_rewrite("lab")
 
 from lab.lab import Lab  # noqa: E402
+from lab.registries import Registries  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,8 @@ def lab(whole_lab):
 def real_root(lab):
     if not lab.has_users:
         pytest.skip("needs real root; run the tests with sudo")
+
+
+@pytest.fixture
+def registries(lab):
+    return Registries(lab.web)

@@ -227,6 +227,7 @@ def test_the_manuals_policies_load(lab):
                 if not policy.startswith(("services:", "apiVersion:"))]
     assert len(policies) >= 2
     lab.write("ci.yaml", "")
+    lab.write("requirements.txt", f"a==1 --hash=sha256:{'0' * 64}")
     lab.write("corp.pem", lab.authority.pem)
     for policy in policies:
         assert check(lab, policy).err == ""

@@ -46,7 +46,7 @@ def clients(whole_lab):
 
 @pytest.fixture(scope="module", autouse=True)
 def indexes(whole_lab):
-    whole_lab.web.files.update({**packages.npm(), **packages.apt(whole_lab.root)})
+    whole_lab.web.files.update({**packages.npm(), **packages.apt()})
     packages.git(whole_lab.web.repositories, "acme")
 
 

@@ -82,6 +82,7 @@ class Lab:
             self.listeners.pop().close()
         for part in (self.web, self.canary, self.host_canary, self.dns):
             part.reset()
+        self.web.site = None
         for old in self.root.glob("home-*"):
             shutil.rmtree(old, ignore_errors=True)
         self.home = self.root / f"home-{next(self.numbers)}"

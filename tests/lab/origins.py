@@ -121,6 +121,7 @@ class Web:
     def __init__(self, internet, authority, repositories):
         self.authority, self.repositories = authority, repositories
         self.files = {}
+        self.site = None  # if set, it answers every request
         self.listeners = [Listener(internet, self.plain, port) for port in (80, 8080)]
         self.listeners += [Listener(internet, self.secure, port) for port in (443, 8443)]
         self.reset()
@@ -146,6 +147,8 @@ class Web:
             self.plain(tls)
 
     def respond(self, seen):
+        if self.site:
+            return self.site(seen)
         path, _, query = seen.target.partition("?")
         if path in self.files:
             kind, content = self.files[path]

@@ -28,3 +28,4 @@ int test_http(void);
 int test_wire(void);
 int test_audit(void);
 int test_regex(void);
+int test_packages(void);

@@ -1,0 +1,178 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/date.h"
+#include "base/system.h"
+#include "rules/packages/ecosystem.h"
+#include "tests/unit/unit.h"
+
+static int sign(int number)
+{
+    return (number > 0) - (number < 0);
+}
+
+/* The versions rise, but those with = between them are equal. */
+static void assert_rising(const struct ecosystem *ecosystem, const char *text)
+{
+    struct arena arena = {0};
+    const char *versions[32];
+    int ranks[32], count = 0, rank = 0;
+
+    for (struct span rest = span_of(text), group, one; rest.length; rank++)
+        for (span_cut(&rest, ' ', &group); group.length; ranks[count++] = rank) {
+            span_cut(&group, '=', &one);
+            versions[count] = arena_span(&arena, one);
+        }
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < count; j++)
+            if (sign(ecosystem->versioning->compare(versions[i], versions[j])) !=
+                sign(ranks[i] - ranks[j]))
+                fail_msg("%s has %s and %s out of order", ecosystem->name, versions[i],
+                         versions[j]);
+    arena_free(&arena);
+}
+
+TEST(each_ecosystem_has_its_own_order)
+{
+    assert_rising(&PYPI, "0.9 1.dev0 1a1.dev1 1.0a1=1.0-alpha.1 1b2 1rc1=1c1 1=1.0.0=v1.0 1+a 1+2 "
+                         "1.post1=1-1 1.2 1.10 99999999999999999999999 1!0");
+    assert_rising(&NPM,
+                  "0.9.0 1.0.0-1 1.0.0-a 1.0.0-a.2 1.0.0-a.10 1.0.0-a.b 1.0.0=1.0.0+b 1.10.0");
+    assert_rising(&GO, "v0.0.0-20200101000000-abc v0.0.1 v2.0.0+incompatible=2.0.0");
+    assert_rising(&MAVEN, "1-alpha-1=1.0-a1 1-beta 1-rc1=1-CR1 1-SNAPSHOT 1=1.0=1.0.Final 1-sp "
+                          "1-jre 1.0.1 1.10");
+    assert_rising(&APT, "1~~ 1~a 1=1-0=2:1 1-1 1-1+b1 1a 1+ 1.9 1.10");
+    assert_rising(&CONDA, "1.1dev1 1.1a1 1.1.0rc1 1.1=1.1.0 1.1.0post1 1.2 1.10 1!0");
+}
+
+/* Lines such as "1.0 < 1.1". Returns how many there were. */
+static size_t check_vectors(const char *name, const struct versioning *versioning)
+{
+    struct arena arena = {0};
+    struct buffer text = {0};
+    size_t count = 0;
+
+    assert_true(system_read_file(arena_format(&arena, "%s/%s", getenv("VERSION_VECTORS"), name),
+                                 1 << 24, &text));
+    for (struct span rest = buffer_span(&text), line, left, relation; rest.length;) {
+        span_cut(&rest, '\n', &line);
+        if (span_starts(line, "//") || span_starts(line, "#") || !span_cut(&line, ' ', &left) ||
+            !span_cut(&line, ' ', &relation))
+            continue;
+        const char *a = arena_span(&arena, left), *b = arena_span(&arena, line);
+        if (sign(versioning->compare(a, b)) != relation.data[0] - '=' ||
+            sign(versioning->compare(b, a)) != '=' - relation.data[0])
+            fail_msg("%s: not %s %c %s", name, a, relation.data[0], b);
+        count++;
+    }
+    buffer_free(&text);
+    arena_free(&arena);
+    return count;
+}
+
+TEST(versions_are_ordered_as_in_the_public_vectors)
+{
+    if (!getenv("VERSION_VECTORS")) {
+        print_message("Set VERSION_VECTORS to a folder with osv-scalibr's semantic/testdata.\n");
+        skip();
+    }
+    assert_true(check_vectors("pypi-versions.txt", &PEP440) > 20);
+    assert_true(check_vectors("pypi-versions-generated.txt", &PEP440) > 10000);
+    assert_true(check_vectors("semver-versions.txt", &NPM_SEMVER) > 50);
+}
+
+TEST(every_order_is_consistent_on_any_text)
+{
+    static const char *const pieces[] = {"0", "1",  "10",  ".", ".", "-", "+",
+                                         "a", "rc", "dev", "~", "!", NULL};
+
+    for (int round = 0; round < 20000; round++) {
+        const struct versioning *versioning = ECOSYSTEMS[chance(ECOSYSTEM_COUNT)]->versioning;
+        struct buffer a = {0}, b = {0};
+
+        add_random_pieces(&a, pieces, 6);
+        add_random_pieces(&b, pieces, 6);
+        assert_int_equal(versioning->compare(buffer_text(&a), buffer_text(&a)), 0);
+        assert_int_equal(sign(versioning->compare(buffer_text(&a), buffer_text(&b))),
+                         -sign(versioning->compare(buffer_text(&b), buffer_text(&a))));
+        buffer_free(&a);
+        buffer_free(&b);
+    }
+}
+
+/* Reads the document in pieces of up to `most` bytes, and edits it with its last release refused.
+ */
+static void edit_in_pieces(const struct ecosystem *ecosystem, struct span document, uint32_t most,
+                           struct buffer *out)
+{
+    struct catalog *catalog = catalog_new("a", "https://a.test/a/", span_of("application/json"));
+    struct edition edition = {0};
+
+    for (struct span rest = document, piece; rest.length; rest = span_after(rest, piece.length))
+        assert_null(ecosystem->read(catalog, piece = span_first(rest, 1 + chance(most))));
+    assert_null(ecosystem->read(catalog, span_of("")));
+    assert_int_equal(catalog->count, 2);
+    assert_true(ecosystem->edit(
+        &(struct view_of_catalog){catalog, &(struct route){0}, (const char *[]){NULL, "no"}},
+        &edition));
+    edition_finish(&edition);
+    for (struct piece *piece = edition.pieces; piece < edition.pieces + edition.count; piece++)
+        buffer_add(out, (piece->is_new ? edition.text.data : document.data) + piece->extent.start,
+                   piece->extent.end - piece->extent.start);
+    edition_free(&edition);
+    catalog_free(catalog);
+}
+
+#define SUM "\"cksum\":\"0123456789012345678901234567890123456789\""
+
+TEST(any_split_of_a_catalog_gives_the_same_edition)
+{
+    static const struct {
+        const struct ecosystem *ecosystem;
+        const char *document, *edition;
+    } cases[] = {
+        {&NPM,
+         "{ \"n\": 12, \"versions\" : {\"1.0.0\": {\"a\": \"\\u00e9\"}, \"2.0.0\" : { }}, "
+         "\"z\":true}",
+         "{ \"n\": 12, \"versions\" : {\"1.0.0\":{\"a\": \"\\u00e9\"}}, \"z\":true}"},
+        {&CRATES,
+         "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\" : false ,\"vers\":\"2.0.0\"," SUM "}\n",
+         "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\":true ,\"vers\":\"2.0.0\"," SUM "}\n"},
+        {&PYPI, "{\"files\":[{\"url\":\"../a-1.zip\",\"size\":120},{\"url\":\"/a-2.zip\"}]}",
+         "<!DOCTYPE html>\n<html><head><title>a</title></head><body>\n"
+         "<a href=\"https://a.test/a-1.zip\">a-1.zip</a><br>\n"
+         "<a href=\"https://a.test/a-2.zip\" data-yanked=\"no\">a-2.zip</a><br>\n</body></html>\n"},
+    };
+
+    for (uint32_t round = 0; round < 600; round++) {
+        struct buffer out = {0};
+        size_t i = round % COUNT(cases);
+
+        edit_in_pieces(cases[i].ecosystem, span_of(cases[i].document), 1 + round / 3, &out);
+        assert_span(buffer_span(&out), cases[i].edition);
+        buffer_free(&out);
+    }
+}
+
+TEST(dates_are_read_with_any_offset_and_fraction)
+{
+    int64_t when;
+
+    assert_true(date_parse(span_of("2024-02-29T01:00:00.123456+01:00"), false, &when));
+    assert_int_equal(when, 1709164800123);
+    assert_false(date_parse(span_of("2024-13-01T00:00:00Z"), false, &when));
+    assert_false(date_parse(span_of(""), false, &when));
+}
+
+int test_packages(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_ecosystem_has_its_own_order),
+        cmocka_unit_test(versions_are_ordered_as_in_the_public_vectors),
+        cmocka_unit_test(every_order_is_consistent_on_any_text),
+        cmocka_unit_test(any_split_of_a_catalog_gives_the_same_edition),
+        cmocka_unit_test(dates_are_read_with_any_offset_and_fraction),
+    };
+
+    return cmocka_run_group_tests_name("packages", tests, NULL, NULL);
+}
