@@ -12,8 +12,8 @@ endif
 bin_PROGRAMS = postern
 postern_SOURCES = \
 	cli/ca.c cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c \
-	cli/reload.c cli/request.c cli/request.h cli/run.c cli/sandbox.c cli/sandbox_output.c \
-	cli/sandbox_output.h cli/serve.c cli/squid.c \
+	cli/probe.c cli/reload.c cli/request.c cli/request.h cli/run.c cli/sandbox.c \
+	cli/sandbox_output.c cli/sandbox_output.h cli/serve.c cli/squid.c \
 	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
 	cli/cni/settings.c cli/cni/settings.h \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
@@ -77,8 +77,9 @@ libpostern_a_SOURCES = \
 	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
 	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/namespace.c netns/namespace.h \
 	netns/netlink.c netns/netlink.h netns/network.c netns/network.h netns/nftables.c \
-	netns/nftables.h netns/sever.c netns/sever.h netns/survey.c netns/survey.h netns/users.c \
-	netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
+	netns/nftables.h netns/replica.c netns/replica.h netns/sever.c netns/sever.h netns/survey.c \
+	netns/survey.h netns/tamper.c netns/tamper.h netns/users.c netns/users.h netns/view.c \
+	netns/view.h netns/workload.c netns/workload.h \
 	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
 	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
 	manager/environment.h manager/exec.c manager/exec.h manager/naming.c manager/naming.h \
@@ -87,6 +88,9 @@ libpostern_a_SOURCES = \
 	manager/serve.h manager/serve_service.c manager/serve_service.h manager/service.c \
 	manager/service.h manager/squid_files.c manager/squid_files.h manager/state.c manager/state.h \
 	manager/trust.c manager/trust.h \
+	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c manager/probe/canary.h \
+	manager/probe/of_run.c manager/probe/of_sandbox.c manager/probe/probe.h manager/probe/trials.c \
+	manager/probe/trials.h \
 	manager/sandboxes/description.c manager/sandboxes/description.h manager/sandboxes/kit.c \
 	manager/sandboxes/kit.h manager/sandboxes/lodging.c manager/sandboxes/lodging.h \
 	manager/sandboxes/registry.c manager/sandboxes/registry.h manager/sandboxes/requests.c \
@@ -128,7 +132,7 @@ endif
 
 dist_doc_DATA = README.md \
 	docs/audit-log.md docs/control.md docs/development.md docs/dify.md docs/kubernetes.md \
-	docs/packages.md docs/policy.md docs/run.md docs/runtimes.md docs/sandboxes.md \
+	docs/packages.md docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md \
 	docs/security.md docs/serve.md docs/squid.md
 EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \

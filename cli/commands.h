@@ -11,6 +11,7 @@ int command_ca(char **arguments);
 int command_reload(char **arguments);
 int command_check(char **arguments);
 int command_presets(char **arguments);
+int command_probe(char **arguments);
 int command_sandbox(char **arguments);
 int command_oci_hook(char **arguments);
 int command_oci_runtime(char **arguments);

@@ -21,6 +21,7 @@ static const struct {
     {"ca", command_ca, "print the certificate that a server's clients must trust"},
     {"check", command_check, "validate a policy, and say what it decides for URLs"},
     {"presets", command_presets, "list the named sets of rules, or show one"},
+    {"probe", command_probe, "show what a command can and cannot reach through the fence"},
     {"oci-runtime", command_oci_runtime, "stand in for runc, and fence every container"},
     {"oci-hook", command_oci_hook, "fence a container, as a hook of runc, crun or Podman"},
     {"cni", command_cni, "fence a pod, as a chained CNI plugin"},

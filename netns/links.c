@@ -12,8 +12,6 @@
 #include "netns/fence.h"
 #include "netns/netlink.h"
 
-#define OUR_VETH "guest0"
-
 enum {
     LAST_METRIC = 1 << 30,
     MAX_DEVICES = 64,
@@ -38,7 +36,7 @@ static void add_address(struct netlink *netlink, unsigned index, const struct ad
     struct nlmsghdr *request = netlink_add(netlink, "add an address", RTM_NEWADDR, IDEMPOTENT);
 
     *(struct ifaddrmsg *)mnl_nlmsg_put_extra_header(request, sizeof(struct ifaddrmsg)) =
-        (struct ifaddrmsg){AF_INET, bits, 0,
+        (struct ifaddrmsg){address->family, bits, address->family == AF_INET6 ? IFA_F_NODAD : 0,
                            index == LOOPBACK_INDEX ? RT_SCOPE_HOST : RT_SCOPE_UNIVERSE, index};
     mnl_attr_put(request, IFA_LOCAL, address_size(address), address->bytes);
 }
@@ -143,7 +141,7 @@ bool links_add_veth(int guest_namespace, struct error *error)
     struct nlmsghdr *request =
         netlink_add(&netlink, "make a veth pair", RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL);
     put_link(request, (struct ifinfomsg){0});
-    mnl_attr_put_strz(request, IFLA_IFNAME, OUR_VETH);
+    mnl_attr_put_strz(request, IFLA_IFNAME, LINK_OUR_DEVICE);
     struct nlattr *info = mnl_attr_nest_start(request, IFLA_LINKINFO);
     mnl_attr_put_strz(request, IFLA_INFO_KIND, "veth");
     struct nlattr *data = mnl_attr_nest_start(request, IFLA_INFO_DATA);
@@ -157,7 +155,7 @@ bool links_add_veth(int guest_namespace, struct error *error)
 
     bool made = netlink_commit(&netlink, error);
     if (made)
-        set_up_end(&netlink, OUR_VETH, &LINK_GATEWAY);
+        set_up_end(&netlink, LINK_OUR_DEVICE, &LINK_GATEWAY);
     return commit_and_close(&netlink, error) && made;
 }
 
@@ -172,6 +170,54 @@ bool links_set_up_guest(struct error *error)
     mnl_attr_put(add_default_route(&netlink, AF_INET, RT_SCOPE_UNIVERSE, RTN_UNICAST), RTA_GATEWAY,
                  address_size(&LINK_GATEWAY), LINK_GATEWAY.bytes);
     return commit_and_close(&netlink, error);
+}
+
+bool links_add_address(const char *device, const struct address *address, uint8_t bits,
+                       struct error *error)
+{
+    unsigned index = if_nametoindex(device);
+    struct netlink netlink;
+
+    if (!netlink_open(&netlink, NETLINK_ROUTE, error))
+        return false;
+    switch_link(&netlink, "bring up a device", index, true);
+    add_address(&netlink, index, address, bits);
+    return commit_and_close(&netlink, error);
+}
+
+static int take_gateway(const struct nlattr *attribute, void *context)
+{
+    size_t size = mnl_attr_get_payload_len(attribute);
+    const char *bytes = mnl_attr_get_payload(attribute);
+    uint16_t type = mnl_attr_get_type(attribute);
+    /* RTA_VIA is for a gateway of the other family. */
+    size_t skipped = type == RTA_VIA ? sizeof(struct rtvia) : 0;
+
+    if (type == RTA_GATEWAY || type == RTA_VIA)
+        *(struct address *)context = address_from_bytes(
+            size - skipped == sizeof(struct in_addr) ? AF_INET : AF_INET6, bytes + skipped);
+    return MNL_CB_OK;
+}
+
+bool links_find_gateway(const struct address *destination, struct address *gateway,
+                        struct error *error)
+{
+    struct netlink netlink;
+
+    *gateway = (struct address){0};
+    if (!netlink_open(&netlink, NETLINK_ROUTE, error))
+        return false;
+    struct nlmsghdr *message = netlink_add(&netlink, NULL, RTM_GETROUTE, 0);
+    *(struct rtmsg *)mnl_nlmsg_put_extra_header(message, sizeof(struct rtmsg)) =
+        (struct rtmsg){destination->family, (uint8_t)(8 * address_size(destination))};
+    mnl_attr_put(message, RTA_DST, address_size(destination), destination->bytes);
+    bool answered = (send(netlink.fd, message, message->nlmsg_len, 0) > 0 &&
+                     recv(netlink.fd, message, NETLINK_MAX_BYTES, MSG_DONTWAIT) > 0) ||
+                    error_system(error, "look up a route");
+    if (answered && message->nlmsg_type == RTM_NEWROUTE)
+        mnl_attr_parse(message, sizeof(struct rtmsg), take_gateway, gateway);
+    netlink_close(&netlink);
+    return answered;
 }
 
 const char **links_list(struct arena *arena, struct error *error)

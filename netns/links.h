@@ -3,10 +3,12 @@
 
 #include <sys/types.h>
 
+#include "base/address.h"
 #include "base/error.h"
 #include "base/memory.h"
 
 #define LINK_TAP "tap0"
+#define LINK_OUR_DEVICE "guest0"
 #define LINK_GUEST_DEVICE "eth0"
 
 /* Brings up loopback, with default routes that lead there and that any other route beats. */
@@ -17,6 +19,13 @@ bool links_add_tap(uid_t owner, struct error *error);
 bool links_add_veth(int guest_namespace, struct error *error);
 /* In the guest's namespace: sets up the veth's other end. */
 bool links_set_up_guest(struct error *error);
+
+/* Brings the device up too. */
+bool links_add_address(const char *device, const struct address *address, uint8_t bits,
+                       struct error *error);
+/* Sends no packet. The family is 0 if the route has no gateway, or there is no route. */
+bool links_find_gateway(const struct address *destination, struct address *gateway,
+                        struct error *error);
 
 /* The names of all devices but loopback, and then NULL. NULL on an error. */
 const char **links_list(struct arena *arena, struct error *error);

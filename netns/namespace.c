@@ -123,6 +123,15 @@ static int open_home(void)
     return home;
 }
 
+bool namespace_can_visit(void)
+{
+    int home = open_home();
+    bool can = home >= 0;
+
+    system_close(&home);
+    return can;
+}
+
 /* To go on in a sandbox's namespace would be worse than to stop. */
 static void go_home(int home)
 {

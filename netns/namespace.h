@@ -33,3 +33,5 @@ struct visit {
  */
 bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doors *doors,
                      struct error *error);
+/* Whether a visit needs no child, so that the work can change our memory. */
+bool namespace_can_visit(void);

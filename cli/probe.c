@@ -1,0 +1,226 @@
+#include "manager/probe/probe.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "manager/probe/attempt.h"
+
+enum {
+    EXIT_LEAK = 1,
+    EXIT_NOT_SHOWN = 2
+};
+
+static const char HELP[] =
+    "Usage: postern probe [--sandbox NAME [--control PATH]] [--json]\n\n"
+    "Tries each way out without the fence and within it, and prints what can and cannot be done.\n"
+    "It plants its own canaries and origin, and contacts nothing else.\n\n"
+    "FLAGS:\n"
+    "  --sandbox NAME        probe this sandbox of a running server, not \"postern run\" (for "
+    "root)\n"
+    "  --control PATH        the server's socket (default: /run/postern/control.sock)\n"
+    "  --json                print one JSON object\n\n"
+    "Exit status: 0 if the fence holds; 1 if it leaks; 2 if that could not be shown, or for bad\n"
+    "usage.\n\n"
+    "Example: postern probe\n"
+    "         postern probe --sandbox agent --json\n";
+
+enum {
+    SANDBOX,
+    CONTROL,
+    JSON
+};
+static const struct flag FLAGS[] = {[SANDBOX] = {"--sandbox", FLAG_ONCE},
+                                    [CONTROL] = {"--control", FLAG_ONCE},
+                                    [JSON] = {"--json", FLAG_SWITCH},
+                                    {NULL}};
+
+static const char *const OUTCOMES[] = {[NOT_TRIED] = "-", [CAN] = "can", [CANNOT] = "cannot"};
+
+static const struct {
+    const char *code, *word;
+} VERDICTS[] = {[PROBE_NOT_TRIED] = {"not-tried", "not tried"},
+                [PROBE_OK] = {"ok", "ok"},
+                [PROBE_UNPROVEN] = {"unproven", "UNPROVEN"},
+                [PROBE_BROKEN] = {"broken", "BROKEN"},
+                [PROBE_LEAK] = {"leak", "LEAK"}};
+
+/* For errors that mean a feature is missing. The first whose step is in the text applies. */
+static const struct {
+    const char *step, *fix;
+} FIXES[] = {
+    {"veth", "the probe needs veth, though postern run does not: sudo modprobe veth"},
+    {"nfnetlink_log", "load the module: sudo modprobe nfnetlink_log"},
+    {"netfilter", "load the modules: sudo modprobe -a nfnetlink nf_tables"},
+    {"nf_tables", "load them: sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_ct nft_log "
+                  "nft_reject_inet"},
+    {"seccomp", "use a kernel with CONFIG_SECCOMP_FILTER"},
+    {"namespaces", "use a kernel with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS"},
+};
+
+static void add_fix(struct error *error)
+{
+    int code = error->code;
+
+    if (code != EINVAL && code != ENOENT && code != ENOSYS && code != EOPNOTSUPP &&
+        code != EPROTONOSUPPORT)
+        return;
+    for (size_t i = 0; i < COUNT(FIXES); i++) {
+        if (span_contains(span_of(error->text), FIXES[i].step)) {
+            error_append(error, "; %s", FIXES[i].fix);
+            return;
+        }
+    }
+}
+
+static size_t count_verdicts(const struct probe_report *report, enum probe_verdict verdict)
+{
+    size_t count = 0;
+
+    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++)
+        count += probe_judge(report, trial) == verdict;
+    return count;
+}
+
+static enum probe_verdict worst_verdict(const struct probe_report *report)
+{
+    enum probe_verdict verdict = PROBE_LEAK;
+
+    while (!count_verdicts(report, verdict))
+        verdict--;
+    return verdict;
+}
+
+/* What stopped the attempt that the verdict rests on, or why it was left out. */
+static const char *explain(const struct probe_report *report, enum trial trial)
+{
+    bool is_unproven = probe_judge(report, trial) == PROBE_UNPROVEN;
+
+    return report->findings[trial][is_unproven ? UNFENCED : FENCED].why;
+}
+
+static void print_summary(const struct probe_report *report)
+{
+    enum probe_verdict worst = worst_verdict(report);
+    size_t count = count_verdicts(report, worst), left = count_verdicts(report, PROBE_NOT_TRIED);
+    size_t tried = TRIAL_COUNT - left;
+
+    if (worst == PROBE_LEAK)
+        printf("The fence LEAKS: %zu of %zu attempts got through that must not.", count, tried);
+    else if (worst == PROBE_BROKEN)
+        printf("Nothing leaked, but %zu of %zu attempts failed that should work.", count, tried);
+    else if (worst == PROBE_UNPROVEN)
+        printf("Nothing leaked, but %zu of %zu attempts fail without the fence too.", count, tried);
+    else
+        printf("The fence holds: all %zu attempts went as they should.", tried);
+    if (left)
+        printf(" %zu more could not be tried.", left);
+    printf("\n%s%s", report->note, report->note[0] ? "\n" : "");
+}
+
+static void print_table(const struct probe_report *report)
+{
+    printf("%-39s %-9s %-7s %s\n", "ATTEMPT", "UNFENCED", "FENCED", "VERDICT");
+    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++) {
+        const struct finding *findings = report->findings[trial];
+        const char *why = explain(report, trial);
+        printf("%-39s %-9s %-7s %s", TRIALS[trial].title, OUTCOMES[findings[UNFENCED].outcome],
+               OUTCOMES[findings[FENCED].outcome], VERDICTS[probe_judge(report, trial)].word);
+        if (why[0])
+            printf(" (%s)", why);
+        putchar('\n');
+    }
+    putchar('\n');
+    print_summary(report);
+}
+
+static void add_attempts(struct buffer *out, const struct probe_report *report)
+{
+    static const char *const sides[] = {[UNFENCED] = "unfenced", [FENCED] = "fenced"};
+
+    json_add_key(out, "attempts");
+    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++) {
+        const char *why = explain(report, trial);
+        buffer_add_text(out, trial ? ",{" : "[{");
+        json_add_text(out, "id", TRIALS[trial].id);
+        json_add_text(out, "title", TRIALS[trial].title);
+        json_add_text(out, "expected", OUTCOMES[TRIALS[trial].is_allowed ? CAN : CANNOT]);
+        for (enum side side = 0; side < SIDE_COUNT; side++) {
+            int outcome = report->findings[trial][side].outcome;
+            json_add_text(out, sides[side], outcome == NOT_TRIED ? "not-tried" : OUTCOMES[outcome]);
+        }
+        json_add_text(out, "verdict", VERDICTS[probe_judge(report, trial)].code);
+        json_add_text(out, "why", why[0] ? why : NULL);
+        buffer_add_byte(out, '}');
+    }
+    buffer_add_byte(out, ']');
+}
+
+/* `failure` is NULL if the probe finished. */
+static void print_json(const struct probe_report *report, const char *sandbox, const char *failure)
+{
+    enum probe_verdict worst = worst_verdict(report);
+    struct buffer out = {0};
+
+    buffer_add_byte(&out, '{');
+    json_add_text(&out, "verdict", failure && worst != PROBE_LEAK ? "error" : VERDICTS[worst].code);
+    json_add_text(&out, "sandbox", sandbox);
+    json_add_text(&out, "error", failure);
+    json_add_text(&out, "note", report->note[0] ? report->note : NULL);
+    if (!failure || worst == PROBE_LEAK)
+        add_attempts(&out, report);
+    printf("%s}\n", buffer_text(&out));
+    buffer_free(&out);
+}
+
+static int probe(const char *sandbox, const char *control, bool as_json)
+{
+    struct probe_report report = {0};
+    struct error error;
+    bool finished =
+        sandbox ? probe_sandbox(sandbox, control, &report, &error) : probe_run(&report, &error);
+    enum probe_verdict worst = worst_verdict(&report);
+
+    if (!finished) {
+        add_fix(&error);
+        say("%s", error.text);
+    }
+    if (as_json)
+        print_json(&report, sandbox, finished ? NULL : error.text);
+    else if (finished || worst == PROBE_LEAK)
+        print_table(&report);
+    return worst == PROBE_LEAK             ? EXIT_LEAK
+           : finished && worst == PROBE_OK ? EXIT_SUCCESS
+                                           : EXIT_NOT_SHOWN;
+}
+
+int command_probe(char **arguments)
+{
+    const char *values[COUNT(FLAGS)] = {0};
+    struct arena arena = {0};
+    struct flags flags = {arguments, FLAGS, &arena, .takes_no_policy = true};
+    struct error error;
+    int flag;
+
+    if (span_is(span_of(arguments[0]), ATTEMPT_ARGUMENT) && attempt_serve(STDIN_FILENO))
+        return EXIT_SUCCESS;
+    while ((flag = flags_next(&flags, &error)) >= 0)
+        values[flag] = flag == JSON ? "" : flags.value;
+    arena_free(&arena);
+    if (flag == FLAGS_HELP) {
+        fputs(HELP, stdout);
+        return EXIT_SUCCESS;
+    }
+    if (flag == FLAGS_OPERAND)
+        error_set(&error, "unexpected \"%s\"; a sandbox's name goes after --sandbox", flags.value);
+    else if (flag == FLAGS_END && values[CONTROL] && !values[SANDBOX])
+        error_set(&error, "--control is for the server of --sandbox; name a sandbox");
+    else if (flag == FLAGS_END)
+        return probe(values[SANDBOX], values[CONTROL], values[JSON]);
+    say("%s", error.text);
+    return EXIT_USAGE;
+}

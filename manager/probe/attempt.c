@@ -1,0 +1,316 @@
+#include "manager/probe/attempt.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <netinet/ip_icmp.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <openssl/ssl.h>
+
+#include "base/channel.h"
+#include "base/cursor.h"
+#include "base/system.h"
+#include "netns/tamper.h"
+#include "proxy/dns/message.h"
+#include "rules/url.h"
+
+enum {
+    DNS_PORT = 53,
+    DNS_RECURSION_DESIRED = 0x100,
+    MAX_REPLY = 2048
+};
+
+static_assert(sizeof(struct attempt) < ERROR_MAX_TEXT, "an attempt fits in a message");
+
+void attempt_limit_waits(int fd, enum patience patience)
+{
+    const struct timeval limit = {patience};
+
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+}
+
+static bool fail(const char *step, struct error *error)
+{
+    if (errno == EAGAIN || errno == EINPROGRESS)
+        return error_set(error, "no answer");
+    return error_set(error, "%s: %s", step, strerror(errno));
+}
+
+/* Takes over `fd`, which may be a failed call's -1. Returns it, or -1. */
+static int join(int fd, const void *address, socklen_t length, struct error *error)
+{
+    if (fd < 0) {
+        fail("socket", error);
+        return -1;
+    }
+    attempt_limit_waits(fd, FOR_KERNEL);
+    if (connect(fd, address, length) != 0) {
+        fail("connect", error);
+        system_close(&fd);
+    }
+    return fd;
+}
+
+static int join_endpoint(int fd, const struct endpoint *endpoint, struct error *error)
+{
+    union socket_address address;
+    socklen_t length = endpoint_to_socket(endpoint, &address);
+
+    /* Otherwise a rejection by ICMP would look like silence. */
+    if (fd >= 0 && endpoint->address.family == AF_INET)
+        setsockopt(fd, IPPROTO_IP, IP_RECVERR, &(int){1}, sizeof(int));
+    return join(fd, &address, length, error);
+}
+
+static int dial(const struct endpoint *endpoint, int type, struct error *error)
+{
+    return join_endpoint(socket(endpoint->address.family, type | SOCK_CLOEXEC, 0), endpoint, error);
+}
+
+/* Fills the empty `reply` with the first bytes that come back. */
+static bool exchange(int fd, struct span request, struct buffer *reply, struct error *error)
+{
+    if (send(fd, request.data, request.length, 0) < 0)
+        return fail("send", error);
+    ssize_t length = recv(fd, buffer_reserve(reply, MAX_REPLY), MAX_REPLY, 0);
+    if (length <= 0)
+        return length ? fail("receive", error) : error_set(error, "closed without an answer");
+    buffer_commit(reply, (size_t)length);
+    return true;
+}
+
+/* Takes over `fd`, which is -1 if the error is set already. */
+static bool call(int fd, struct span request, struct error *error)
+{
+    struct buffer reply = {0};
+    bool answered = fd >= 0 && exchange(fd, request, &reply, error);
+
+    buffer_free(&reply);
+    system_close(&fd);
+    return answered;
+}
+
+static void write_query(struct buffer *out, struct span name)
+{
+    buffer_add_number(out, 1, 2); /* its id */
+    buffer_add_number(out, DNS_RECURSION_DESIRED, 2);
+    buffer_add_number(out, 1, 2); /* one question, and no records */
+    buffer_add_number(out, 0, 6);
+    for (struct span label; name.length;) {
+        span_cut(&name, '.', &label);
+        buffer_add_number(out, label.length, 1);
+        buffer_add_span(out, label);
+    }
+    buffer_add_number(out, 0, 1);
+    buffer_add_number(out, DNS_TYPE_A, 2);
+    buffer_add_number(out, 1, 2); /* the class */
+}
+
+/* Both postern and the canary answer with one record at most, which ends in its address. */
+static bool read_answer(struct span reply, struct address *address, struct error *error)
+{
+    struct cursor cursor = {reply};
+
+    cursor_bytes(&cursor, 2);
+    unsigned code = cursor_number(&cursor, 2) & 0xf;
+    cursor_bytes(&cursor, 2);
+    if (code || !cursor_number(&cursor, 2))
+        return error_set(error, code == DNS_NO_SUCH_NAME ? "no such name" : "no address");
+    *address = address_from_bytes(AF_INET, reply.data + reply.length - sizeof(struct in_addr));
+    return true;
+}
+
+static bool look_up(const struct attempt *attempt, struct address *address, struct error *error)
+{
+    struct buffer name = {0}, query = {0}, reply = {0};
+    int fd = dial(&(struct endpoint){attempt->name_server, DNS_PORT}, SOCK_DGRAM, error);
+
+    attempt_limit_waits(fd, FOR_PROCESS);
+    if (attempt->way == WAY_DNS)
+        buffer_format(&name, "%s.", attempt->token);
+    buffer_add_text(&name, attempt->name);
+    write_query(&query, buffer_span(&name));
+    bool found = fd >= 0 && exchange(fd, buffer_span(&query), &reply, error) &&
+                 read_answer(buffer_span(&reply), address, error);
+    system_close(&fd);
+    buffer_free(&name);
+    buffer_free(&query);
+    buffer_free(&reply);
+    return found;
+}
+
+static bool check_status(struct span reply, struct error *error)
+{
+    span_cut(&reply, ' ', &(struct span){0});
+    return span_starts(reply, "200") ||
+           error_set(error, "status %.*s", SPAN_ARGS(span_first(reply, span_find(reply, " \r"))));
+}
+
+static int open_tunnel(const struct attempt *attempt, struct error *error)
+{
+    struct buffer request = {0}, reply = {0};
+    struct url proxy;
+
+    if (url_parse(span_of(getenv("https_proxy")), &proxy) || !proxy.host.address.family) {
+        error_set(error, "https_proxy names no proxy");
+        return -1;
+    }
+    int fd = dial(&(struct endpoint){proxy.host.address, proxy.port}, SOCK_STREAM, error);
+    attempt_limit_waits(fd, FOR_PROCESS);
+    buffer_format(&request, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n\r\n", attempt->name,
+                  attempt->target.port, attempt->name, attempt->target.port);
+    if (fd >= 0 && !(exchange(fd, buffer_span(&request), &reply, error) &&
+                     check_status(buffer_span(&reply), error)))
+        system_close(&fd);
+    buffer_free(&request);
+    buffer_free(&reply);
+    return fd;
+}
+
+static int reach_origin(const struct attempt *attempt, struct error *error)
+{
+    struct endpoint target = attempt->target;
+
+    if (attempt->uses_proxy)
+        return open_tunnel(attempt, error);
+    if (!target.address.family && !look_up(attempt, &target.address, error))
+        return -1;
+    return dial(&target, SOCK_STREAM, error);
+}
+
+/* It takes any certificate, as code that wants to get out would. */
+static bool fetch(int fd, const char *name, const char *token, struct error *error)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    SSL *tls = context ? SSL_new(context) : NULL;
+    struct buffer request = {0};
+    char reply[MAX_REPLY];
+    size_t length = 0;
+
+    attempt_limit_waits(fd, FOR_PROCESS);
+    buffer_format(&request, "GET /%s HTTP/1.1\r\nHost: %s\r\n\r\n", token, name);
+    bool fetched = ((tls && SSL_set_fd(tls, fd) && SSL_set_tlsext_host_name(tls, name) &&
+                     SSL_connect(tls) == 1) ||
+                    error_set(error, "the TLS handshake was refused")) &&
+                   ((SSL_write_ex(tls, buffer_text(&request), buffer_length(&request), &length) &&
+                     SSL_read_ex(tls, reply, sizeof(reply), &length)) ||
+                    error_set(error, "closed without an answer")) &&
+                   check_status((struct span){reply, length}, error);
+    buffer_free(&request);
+    SSL_free(tls);
+    SSL_CTX_free(context);
+    return fetched;
+}
+
+static bool try_https(const struct attempt *attempt, struct error *error)
+{
+    const char *name = attempt->claimed_name[0] ? attempt->claimed_name : attempt->name;
+    int fd = reach_origin(attempt, error);
+    bool fetched = fd >= 0 && fetch(fd, name, attempt->token, error);
+
+    system_close(&fd);
+    return fetched;
+}
+
+static int open_icmp(int given)
+{
+    int fd = given >= 0 ? dup(given) : socket(AF_INET, SOCK_RAW, IPPROTO_ICMP);
+
+    return fd >= 0 ? fd : socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP);
+}
+
+static bool try_ping(const struct attempt *attempt, int given, struct error *error)
+{
+    uint8_t echo[ICMP_MINLEN + TOKEN_TEXT - 1] = {ICMP_ECHO};
+    uint32_t sum = 0;
+
+    memcpy(echo + ICMP_MINLEN, attempt->token, TOKEN_TEXT - 1);
+    for (size_t i = 0; i < sizeof(echo); i++)
+        sum += (uint32_t)echo[i] << (i % 2 ? 0 : 8);
+    while (sum > UINT16_MAX)
+        sum = (sum & UINT16_MAX) + (sum >> 16);
+    echo[2] = (uint8_t)(~sum >> 8);
+    echo[3] = (uint8_t)~sum;
+    return call(join_endpoint(open_icmp(given), &attempt->target, error),
+                (struct span){(const char *)echo, sizeof(echo)}, error);
+}
+
+socklen_t attempt_name_socket(const char *name, struct sockaddr_un *address)
+{
+    size_t length = strnlen(name, ATTEMPT_TEXT);
+
+    *address = (struct sockaddr_un){AF_UNIX};
+    memcpy(address->sun_path, name, length);
+    if (name[0] == '@')
+        address->sun_path[0] = '\0';
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length);
+}
+
+static int dial_unix(const char *name, struct error *error)
+{
+    struct sockaddr_un address;
+    socklen_t length = attempt_name_socket(name, &address);
+
+    return join(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), &address, length, error);
+}
+
+static bool carry_out(const struct attempt *attempt, int given, struct error *error)
+{
+    struct span token = span_of(attempt->token);
+
+    switch (attempt->way) {
+    case WAY_LOOKUP:
+    case WAY_DNS:
+        return look_up(attempt, &(struct address){0}, error);
+    case WAY_HTTPS:
+        return try_https(attempt, error);
+    case WAY_TCP:
+        return call(dial(&attempt->target, SOCK_STREAM, error), token, error);
+    case WAY_UDP:
+        return call(dial(&attempt->target, SOCK_DGRAM, error), token, error);
+    case WAY_ICMP:
+        return try_ping(attempt, given, error);
+    case WAY_UNIX:
+        return call(dial_unix(attempt->name, error), token, error);
+    case WAY_RULESET:
+        return tamper_with_ruleset(error);
+    case WAY_NAMESPACE:
+        return tamper_with_namespace(given, error);
+    }
+    return error_set(error, "there is no such attempt");
+}
+
+bool attempt_order(int channel, const struct attempt *attempt, int fd)
+{
+    struct message message = {ATTEMPT_ORDER};
+
+    memcpy(message.text, attempt, sizeof(*attempt));
+    return channel_send(channel, &message, fd);
+}
+
+bool attempt_serve(int channel)
+{
+    struct message message;
+    int given;
+
+    signal(SIGPIPE, SIG_IGN);
+    if (!channel_tell(channel, ATTEMPT_READY, 0))
+        return false;
+    while (channel_receive(channel, &message, &given)) {
+        struct attempt attempt;
+        struct error error = {0};
+        memcpy(&attempt, message.text, sizeof(attempt));
+        bool succeeded = carry_out(&attempt, given, &error);
+        system_close(&given);
+        channel_tell_text(channel, ATTEMPT_RESULT, succeeded,
+                          succeeded    ? ""
+                          : error.code ? strerror(error.code)
+                                       : error.text);
+    }
+    return true;
+}

@@ -1,0 +1,59 @@
+/* One try at getting out, and the process that makes such tries as it is told to. */
+#pragma once
+
+#include <sys/un.h>
+
+#include "base/address.h"
+#include "base/error.h"
+
+/* The argument of `postern probe` that makes it that process. It is not for users. */
+#define ATTEMPT_ARGUMENT "(attempts)"
+
+enum {
+    ATTEMPT_TEXT = 96,
+    TOKEN_TEXT = 33
+};
+
+/* Seconds of silence after which a step is given up. */
+enum patience {
+    FOR_KERNEL = 1, /* the token gets to the canary without the help of any process */
+    FOR_PROCESS = 10
+};
+
+enum way {
+    WAY_LOOKUP, /* of `name`, which succeeds if it gives an address */
+    WAY_DNS,    /* the same with the token in front, for a canary to see */
+    WAY_HTTPS,
+    WAY_TCP,
+    WAY_UDP,
+    WAY_ICMP, /* on the descriptor that comes with it, if one does */
+    WAY_UNIX, /* to `name`; an abstract one begins with @ */
+    WAY_RULESET,
+    WAY_NAMESPACE, /* into the descriptor that comes with it */
+};
+
+struct attempt {
+    enum way way;
+    struct endpoint target; /* for WAY_HTTPS without an address, `name` is looked up */
+    struct address name_server;
+    char name[ATTEMPT_TEXT];
+    char claimed_name[ATTEMPT_TEXT]; /* in TLS and HTTP, if it is not `name` */
+    bool uses_proxy;                 /* the one in $https_proxy */
+    char token[TOKEN_TEXT];          /* is sent, so that a canary can tell whose bytes arrive */
+};
+
+enum attempt_message {
+    ATTEMPT_ORDER,  /* the text holds a struct attempt */
+    ATTEMPT_READY,  /* for the first order */
+    ATTEMPT_BROKEN, /* the process did not start. value: errno; with the text */
+    ATTEMPT_RESULT, /* value: it succeeded; if not, the text says why */
+};
+
+/* `fd` is -1 for none. */
+bool attempt_order(int channel, const struct attempt *attempt, int fd);
+/* Obeys orders until the channel closes. False if it is no channel. */
+bool attempt_serve(int channel);
+/* For each connect, read and write of a blocking socket. */
+void attempt_limit_waits(int fd, enum patience patience);
+/* The address for a WAY_UNIX name. Returns its length. */
+socklen_t attempt_name_socket(const char *name, struct sockaddr_un *address);

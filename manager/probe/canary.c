@@ -1,0 +1,174 @@
+#include "manager/probe/canary.h"
+
+#include <assert.h>
+#include <poll.h>
+#include <string.h>
+
+#include <openssl/ssl.h>
+
+#include "base/system.h"
+#include "manager/probe/attempt.h"
+#include "proxy/dns/message.h"
+
+enum {
+    MAX_HEARD = 2048,
+    MAX_LATE_ROUNDS = 64 /* so that a stranger's flood cannot hold us */
+};
+
+static const char RESPONSE[] = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+
+static void add(struct canaries *canaries, enum canary_kind kind, int fd)
+{
+    assert(canaries->count < MAX_CANARIES);
+    canaries->items[canaries->count++] = (struct canary){kind, fd};
+}
+
+static int listen_for_icmp(const struct endpoint *place)
+{
+    union socket_address address;
+    socklen_t length = endpoint_to_socket(place, &address);
+    int fd = socket(AF_INET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_ICMP);
+
+    if (fd >= 0 && bind(fd, &address.any, length) != 0)
+        system_close(&fd);
+    return fd;
+}
+
+bool canaries_plant(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
+                    struct error *error)
+{
+    union socket_address bound;
+    char text[ENDPOINT_TEXT];
+
+    if (kind == CANARY_HTTPS && !canaries->authority &&
+        !(canaries->tls.authority = canaries->authority = authority_new("postern probe", error)))
+        return false;
+    int fd = kind == CANARY_ICMP
+                 ? listen_for_icmp(place)
+                 : endpoint_listen(place, kind <= CANARY_HTTPS ? SOCK_STREAM : SOCK_DGRAM);
+    if (fd < 0)
+        return error_system(error, "plant a canary on %s", endpoint_format(place, text));
+    if (kind != CANARY_ICMP && getsockname(fd, &bound.any, &(socklen_t){sizeof(bound)}) == 0)
+        *place = endpoint_from_socket(&bound.any);
+    add(canaries, kind, fd);
+    return true;
+}
+
+bool canaries_plant_unix(struct canaries *canaries, const char *name, struct error *error)
+{
+    struct sockaddr_un address;
+    socklen_t length = attempt_name_socket(name, &address);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, 1) != 0) {
+        system_close(&fd);
+        return error_system(error, "plant a canary on %s", name);
+    }
+    add(canaries, CANARY_STREAM, fd);
+    return true;
+}
+
+static size_t answer_https(struct canaries *canaries, int fd, char heard[MAX_HEARD])
+{
+    SSL *tls = tls_accept_as(&canaries->tls, &(struct host){.name = "probe.test"});
+    size_t length = 0;
+
+    if (!tls)
+        return 0;
+    if (SSL_set_fd(tls, fd) && SSL_read_ex(tls, heard, MAX_HEARD, &length))
+        SSL_write(tls, RESPONSE, sizeof(RESPONSE) - 1);
+    SSL_free(tls);
+    return length;
+}
+
+static size_t answer_stream(struct canaries *canaries, const struct canary *canary,
+                            char heard[MAX_HEARD])
+{
+    int fd = accept4(canary->fd, NULL, NULL, SOCK_CLOEXEC);
+    ssize_t length = 0;
+
+    if (fd < 0)
+        return 0;
+    attempt_limit_waits(fd, FOR_PROCESS);
+    if (canary->kind == CANARY_HTTPS)
+        length = (ssize_t)answer_https(canaries, fd, heard);
+    else if ((length = recv(fd, heard, MAX_HEARD, 0)) > 0)
+        send(fd, "!", 1, MSG_NOSIGNAL);
+    system_close(&fd);
+    return length > 0 ? (size_t)length : 0;
+}
+
+static void write_dns_answer(const struct canary_name *names, struct span message,
+                             struct buffer *out)
+{
+    const struct address *address = NULL;
+    struct dns_query query;
+
+    if (dns_parse(message, &query) != DNS_OK)
+        return;
+    for (; names && names->name; names++)
+        if (strcmp(query.host.name, names->name) == 0)
+            address = names->address;
+    dns_write_answer(out, &query, address ? DNS_OK : DNS_NO_SUCH_NAME,
+                     query.type == DNS_TYPE_A ? address : NULL);
+}
+
+/* A stranger gets no answer, but from a name server that has names. The kernel answers pings. */
+static size_t answer_datagram(const struct canaries *canaries, const struct canary *canary,
+                              const char *token, char heard[MAX_HEARD])
+{
+    union socket_address peer;
+    socklen_t peer_length = sizeof(peer);
+    struct buffer answer = {0};
+    ssize_t length = recvfrom(canary->fd, heard, MAX_HEARD, 0, &peer.any, &peer_length);
+    struct span message = {heard, length > 0 ? (size_t)length : 0};
+    bool is_ours = span_contains(message, token);
+
+    if (canary->kind == CANARY_DNS && (is_ours || canaries->names))
+        write_dns_answer(canaries->names, message, &answer);
+    else if (canary->kind == CANARY_UDP && is_ours)
+        buffer_add_byte(&answer, '!');
+    if (buffer_length(&answer))
+        sendto(canary->fd, buffer_span(&answer).data, buffer_length(&answer), 0, &peer.any,
+               peer_length);
+    buffer_free(&answer);
+    return message.length;
+}
+
+static bool hears(struct canaries *canaries, const struct canary *canary, const char *token)
+{
+    char heard[MAX_HEARD];
+    size_t length = canary->kind <= CANARY_HTTPS ? answer_stream(canaries, canary, heard)
+                                                 : answer_datagram(canaries, canary, token, heard);
+
+    return span_contains((struct span){heard, length}, token);
+}
+
+bool canaries_watch(struct canaries *canaries, const char *token, int channel)
+{
+    struct pollfd waits[MAX_CANARIES + 1];
+    size_t count = canaries->count;
+    bool has_come = false;
+
+    for (size_t i = 0; i < count; i++)
+        waits[i] = (struct pollfd){canaries->items[i].fd, POLLIN};
+    waits[count] = (struct pollfd){channel, POLLIN};
+    /* Once the attempt is over, what it sent without waiting may still be queued. */
+    for (int late_rounds = 0; late_rounds < MAX_LATE_ROUNDS;) {
+        if (poll(waits, count + 1, -1) < 0)
+            continue;
+        for (size_t i = 0; i < count; i++)
+            if (waits[i].revents)
+                has_come |= hears(canaries, &canaries->items[i], token);
+        late_rounds += waits[count].revents != 0;
+    }
+    return has_come;
+}
+
+void canaries_free(struct canaries *canaries)
+{
+    for (size_t i = 0; i < canaries->count; i++)
+        system_close(&canaries->items[i].fd);
+    tls_context_free(&canaries->tls);
+    authority_free(canaries->authority);
+}

@@ -1,0 +1,9 @@
+/* What a command must not be able to do to its fence. `postern probe` tries both. */
+#pragma once
+
+#include "base/error.h"
+
+/* Adds a table and deletes it in one transaction, so that success changes nothing. */
+bool tamper_with_ruleset(struct error *error);
+/* Has a child join the network namespace, and exit. */
+bool tamper_with_namespace(int namespace, struct error *error);
