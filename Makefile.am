@@ -11,9 +11,10 @@ endif
 
 bin_PROGRAMS = postern
 postern_SOURCES = \
-	cli/ca.c cli/check.c cli/commands.h cli/flags.c cli/flags.h cli/main.c cli/presets.c \
-	cli/probe.c cli/reload.c cli/request.c cli/request.h cli/run.c cli/sandbox.c \
-	cli/sandbox_output.c cli/sandbox_output.h cli/serve.c cli/squid.c \
+	cli/ca.c cli/check.c cli/commands.h cli/complete.c cli/flags.c cli/flags.h cli/help.c \
+	cli/help.h cli/main.c cli/presets.c cli/probe.c cli/reload.c cli/request.c cli/request.h \
+	cli/run.c cli/sandbox.c cli/sandbox_help.c cli/sandbox_help.h cli/sandbox_output.c \
+	cli/sandbox_output.h cli/serve.c cli/squid.c \
 	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
 	cli/cni/settings.c cli/cni/settings.h \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
@@ -115,6 +116,12 @@ deploy/systemd/postern-sandboxes.service: deploy/systemd/postern-sandboxes.servi
 deploy/podman/postern.json: deploy/podman/postern.json.in Makefile
 	$(fill_in)
 
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = deploy/completion/postern
+zshcompletiondir = $(datadir)/zsh/site-functions
+dist_zshcompletion_DATA = deploy/completion/_postern
+dist_pkgdata_DATA = deploy/schema/policy.schema.json
+
 install-exec-hook:
 	cd $(DESTDIR)$(bindir) && rm -f postern-runtime && $(LN_S) postern postern-runtime
 uninstall-hook:
@@ -131,9 +138,9 @@ TESTS = unit-tests
 endif
 
 dist_doc_DATA = README.md \
-	docs/audit-log.md docs/control.md docs/development.md docs/dify.md docs/kubernetes.md \
-	docs/packages.md docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md \
-	docs/security.md docs/serve.md docs/squid.md
+	docs/audit-log.md docs/completion.md docs/control.md docs/development.md docs/dify.md \
+	docs/kubernetes.md docs/packages.md docs/policy.md docs/probe.md docs/run.md docs/runtimes.md \
+	docs/sandboxes.md docs/security.md docs/serve.md docs/squid.md
 EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in

@@ -9,6 +9,9 @@ static const char HELP[] =
     "Usage: postern ca [--state DIR]\n\n"
     "Prints the certificate that the clients of \"postern serve\" must trust for inspected hosts.\n"
     "It makes the CA if there is none yet.\n\n"
+    "FLAGS:\n"
+    "  --state DIR           the server's (default: /var/lib/postern for root, else\n"
+    "                        $XDG_STATE_HOME/postern)\n\n"
     "Example: postern ca >/usr/local/share/ca-certificates/postern.crt\n";
 
 int command_ca(char **arguments)

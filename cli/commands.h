@@ -17,3 +17,9 @@ int command_oci_hook(char **arguments);
 int command_oci_runtime(char **arguments);
 int command_cni(char **arguments);
 int command_squid(char **arguments);
+int command_help(char **arguments);
+/* For the scripts in deploy/completion. */
+int command_complete(char **arguments);
+
+/* Runs the command of this name. */
+int command_dispatch(const char *name, char **arguments);

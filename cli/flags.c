@@ -12,14 +12,18 @@ enum {
     MAX_FLAGS = 31
 };
 
-const char POLICY_HELP[] =
-    "POLICY (with none, nothing is allowed):\n"
-    "  --policy FILE         a YAML policy\n"
-    "  --allow RULE          example.com, '*.example.com', https://example.com/docs/**,\n"
-    "                        tcp://db.example.com:5432, preset:pypi, or {host: ..., methods: ...}\n"
-    "  --deny RULE           the same forms; a denial always wins\n"
-    "  --allow-address CIDR  let allowed names resolve into this non-public range\n"
-    "  --inspect-all         read and log the requests in every TLS connection\n";
+#define POLICY_LINES                                                                           \
+    "  --policy FILE         a YAML policy\n"                                                  \
+    "  --allow RULE          example.com, '*.example.com', https://example.com/docs/**,\n"     \
+    "                        tcp://db.example.com:5432, preset:pypi, or {host: ..., methods: " \
+    "...}\n"                                                                                   \
+    "  --deny RULE           the same forms; a denial always wins\n"                           \
+    "  --allow-address CIDR  let allowed names resolve into this non-public range\n"           \
+    "  --inspect-all         read and log the requests in every TLS connection\n"
+
+const char POLICY_HELP[] = "POLICY (with none, nothing is allowed):\n" POLICY_LINES;
+const char SANDBOX_POLICY_HELP[] = "POLICY (replaces the server's rules, but not its denials; with "
+                                   "none, the server's apply):\n" POLICY_LINES;
 
 /* The first four are in the order of a policy_flag's kinds. */
 static const struct flag POLICY_FLAGS[] = {
@@ -37,6 +41,32 @@ static const struct flag *flag_at(const struct flags *flags, int index)
                                      : &flags->own[index - POLICY_FLAG_COUNT];
 }
 
+/* The one flag that the word is the beginning of; or NULL. */
+static const char *find_unabridged(const char *word, const char *const *names)
+{
+    const char *found = NULL;
+    size_t count = 0;
+
+    for (; *names; names++) {
+        if (span_starts(span_of(*names), word)) {
+            found = *names;
+            count++;
+        }
+    }
+    return count == 1 ? found : NULL;
+}
+
+bool flags_refuse(const char *word, const char *const *names, struct error *error)
+{
+    const char *guess = find_unabridged(word, names);
+
+    guess = guess ? guess : spelling_nearest(word, names);
+    guess = guess ? guess : spelling_nearest(word, (const char *[]){"--help", NULL});
+    error_set(error, "unknown flag \"%s\"", word);
+    return guess ? error_append(error, "; did you mean \"%s\"?", guess)
+                 : spelling_suggest(error, word, names);
+}
+
 static int find_flag(const struct flags *flags, const char *name, struct error *error)
 {
     const char *names[MAX_FLAGS + 1] = {0};
@@ -48,8 +78,7 @@ static int find_flag(const struct flags *flags, const char *name, struct error *
         if (strcmp(names[index - first], name) == 0)
             return index;
     }
-    error_set(error, "unknown flag \"%s\"", name);
-    spelling_suggest(error, name, names);
+    flags_refuse(name, names, error);
     return FLAGS_ERROR;
 }
 
@@ -103,7 +132,7 @@ bool flags_begin_here(const struct flags *flags)
     struct span word = span_of(*flags->rest);
     struct error ignored;
 
-    return span_is(word, "--") || span_is(word, "--help") ||
+    return span_is(word, "--") || span_is(word, "--help") || span_is(word, "-h") ||
            find_flag(flags, arena_copy(flags->arena, word.data, span_find(word, "=")), &ignored) >=
                0;
 }

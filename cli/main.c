@@ -8,6 +8,7 @@
 #include "base/spelling.h"
 #include "base/system.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 
 static const struct {
     const char *name;
@@ -35,17 +36,18 @@ static void print_help(FILE *out)
           out);
     for (size_t i = 0; i < COUNT(COMMANDS); i++)
         fprintf(out, "  %-12s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
-    fputs("\nExample: postern run --allow preset:pypi -- pip install requests\n"
+    fputs("\n  --version    print the version\n\n"
+          "Example: postern run --allow preset:pypi -- pip install requests\n"
           "\"postern COMMAND --help\" lists a command's flags.\n",
           out);
 }
 
-static int dispatch(const char *name, char **arguments)
+int command_dispatch(const char *name, char **arguments)
 {
     const char *names[COUNT(COMMANDS) + 1] = {0};
     struct error error;
 
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
         print_help(stdout);
         return EXIT_SUCCESS;
     }
@@ -53,13 +55,21 @@ static int dispatch(const char *name, char **arguments)
         puts(PACKAGE_STRING);
         return EXIT_SUCCESS;
     }
+    if (strcmp(name, "help") == 0)
+        return command_help(arguments);
+    if (strcmp(name, "__complete") == 0)
+        return command_complete(arguments);
     for (size_t i = 0; i < COUNT(COMMANDS); i++) {
         if (strcmp(name, COMMANDS[i].name) == 0)
             return COMMANDS[i].function(arguments);
         names[i] = COMMANDS[i].name;
     }
-    error_set(&error, "unknown command \"%s\"", name);
-    spelling_suggest(&error, name, names);
+    if (name[0] == '-') {
+        flags_refuse(name, (const char *[]){"--help", "--version", NULL}, &error);
+    } else {
+        error_set(&error, "unknown command \"%s\"", name);
+        spelling_suggest(&error, name, names);
+    }
     say("%s", error.text);
     return EXIT_USAGE;
 }
@@ -85,7 +95,8 @@ int main(int count, char **arguments)
         print_help(stderr);
         return EXIT_USAGE;
     }
-    int status = implied ? dispatch(implied, arguments + 1) : dispatch(arguments[1], arguments + 2);
+    int status = implied ? command_dispatch(implied, arguments + 1)
+                         : command_dispatch(arguments[1], arguments + 2);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         say("cannot write to standard output");
         return EXIT_USAGE;

@@ -6,11 +6,14 @@
 
 #include "base/span.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "rules/packages/ecosystem.h"
 
 static const char HELP[] =
     "Usage: postern presets [NAME]\n\n"
-    "Lists the presets, or prints one as a policy. Use one with --allow preset:NAME.\n";
+    "Lists the presets, or prints one as a policy. Use one with --allow preset:NAME.\n\n"
+    "Example: postern presets\n"
+    "         postern presets github >policy.yaml\n";
 
 static void print_policy(const struct preset *preset)
 {
@@ -42,6 +45,11 @@ int command_presets(char **arguments)
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
         fputs(HELP, stdout);
         return EXIT_SUCCESS;
+    }
+    if (name[0] == '-') {
+        flags_refuse(name, (const char *[]){NULL}, &error);
+        say("%s", error.text);
+        return EXIT_USAGE;
     }
     if (span_starts(span_of(name), "preset:"))
         name += strlen("preset:");

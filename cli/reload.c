@@ -7,7 +7,10 @@
 static const char HELP[] =
     "Usage: postern reload [--control PATH]\n\n"
     "Has \"postern serve\" read every policy again, and returns once the new ones are in force.\n"
-    "Where one has an error the old one stays, and the exit status is 1.\n";
+    "Where one has an error the old one stays, and the exit status is 1.\n\n"
+    "FLAGS:\n"
+    "  --control PATH        the server's socket (default: /run/postern/control.sock)\n\n"
+    "Example: postern check --policy policy.yaml && postern reload\n";
 
 int command_reload(char **arguments)
 {

@@ -4,36 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/spelling.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/request.h"
+#include "cli/sandbox_help.h"
 #include "cli/sandbox_output.h"
 #include "manager/account.h"
 #include "manager/control.h"
 #include "manager/exec.h"
 #include "netns/launch.h"
-
-static const char HELP[] =
-    "Usage: postern sandbox VERB ... [--control PATH]\n\n"
-    "Manages the sandboxes of a running \"postern serve\".\n\n"
-    "  create NAME [POLICY] [--link veth | --link tap [--user USER]] [--label KEY=VALUE]...\n"
-    "      make a fenced network namespace, and print its path\n"
-    "  attach NAME (--pid PID | --netns PATH) [POLICY] [--inbound PORT]... [--label KEY=VALUE]...\n"
-    "      fence a namespace that exists, such as a container's\n"
-    "  exec NAME [--user USER[:GROUP]] -- COMMAND...\n"
-    "      run a command there, as \"postern run\" would\n"
-    "  env NAME [--format env|json|podman|nspawn]\n"
-    "      print the variables and mounts that a runtime should pass in\n"
-    "  list [--json]\n"
-    "  allow NAME RULE [--for TIME]\n"
-    "      grant one rule, for a time such as 10m or else for the sandbox's life\n"
-    "  remove NAME\n"
-    "      close it for good; what still runs there has no network\n\n"
-    "POLICY is --policy, --allow, --deny, --allow-address and --inspect-all, as for \"postern "
-    "run\".\n"
-    "It replaces the server's rules, whose denials still hold. With none, the server's apply.\n\n"
-    "Example: postern sandbox create agent --allow preset:pypi\n"
-    "         postern sandbox exec agent -- pip install requests\n";
 
 struct order {
     const char *control, *user, *format;
@@ -78,20 +57,6 @@ static const struct verb VERBS[] = {
 static bool is(const struct verb *verb, const char *name)
 {
     return strcmp(verb->name, name) == 0;
-}
-
-static const struct verb *find_verb(const char *name, struct error *error)
-{
-    const char *names[COUNT(VERBS) + 1] = {0};
-
-    for (size_t i = 0; i < COUNT(VERBS); i++) {
-        if (is(&VERBS[i], name))
-            return &VERBS[i];
-        names[i] = VERBS[i].name;
-    }
-    error_set(error, "unknown verb \"%s\"", name);
-    spelling_suggest(error, name, names);
-    return NULL;
 }
 
 static bool take_flag(struct order *order, struct span flag, const char *value, struct error *error)
@@ -139,12 +104,14 @@ static int read_arguments(const struct verb *verb, struct flags *flags, struct o
         } else if (is(verb, "exec")) {
             order->command = flags->rest - 1;
         } else {
-            error_set(error, "unexpected \"%s\"; see postern sandbox --help", flags->value);
+            error_set(error, "unexpected \"%s\"; see postern sandbox %s --help", flags->value,
+                      verb->name);
             return FLAGS_ERROR;
         }
     }
     if (*operand)
-        error_set(error, "sandbox %s needs a %s; see postern sandbox --help", verb->name, *operand);
+        error_set(error, "sandbox %s needs a %s; see postern sandbox %s --help", verb->name,
+                  *operand, verb->name);
     else if (is(verb, "exec") && !order->command)
         error_set(error, "no command to run; put it after --");
     else if (is(verb, "attach") &&
@@ -198,17 +165,17 @@ static int carry_out(const struct verb *verb, const struct order *order, struct 
 
 int command_sandbox(char **arguments)
 {
+    const char *names[COUNT(VERBS) + 1] = {0};
+    const struct verb *verb = NULL;
     struct error error;
 
-    if (!arguments[0] || strcmp(arguments[0], "--help") == 0 || strcmp(arguments[0], "-h") == 0) {
-        fputs(HELP, arguments[0] ? stdout : stderr);
-        return arguments[0] ? EXIT_SUCCESS : EXIT_USAGE;
+    for (size_t i = 0; i < COUNT(VERBS); i++) {
+        names[i] = VERBS[i].name;
+        if (arguments[0] && is(&VERBS[i], arguments[0]))
+            verb = &VERBS[i];
     }
-    const struct verb *verb = find_verb(arguments[0], &error);
-    if (!verb) {
-        say("%s", error.text);
-        return EXIT_USAGE;
-    }
+    if (!verb)
+        return help_without_verb(arguments[0], names, SANDBOX_HELP);
 
     struct arena arena = {0};
     struct flags flags = {arguments + 1, verb->flags, &arena,
@@ -217,7 +184,7 @@ int command_sandbox(char **arguments)
     int read = read_arguments(verb, &flags, &order, &error);
     int status = read == FLAGS_END ? carry_out(verb, &order, &arena, &error) : -1;
     if (read == FLAGS_HELP) {
-        fputs(HELP, stdout);
+        sandbox_print_help(verb->name, verb->takes_policy);
         status = EXIT_SUCCESS;
     } else if (status < 0) {
         if (read == FLAGS_ERROR && is(verb, "env"))

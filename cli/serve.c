@@ -11,6 +11,7 @@ static const char HELP[] =
     "Runs a forward proxy that enforces the policy for whoever connects, and logs it all.\n\n"
     "%s\n"
     "FLAGS:\n"
+    "  --squid-conf FILE     enforce this squid.conf, in place of POLICY\n"
     "  --listen ADDR:PORT    may be repeated (default: http_port, or 127.0.0.1:3128)\n"
     "  --audit FILE          the log, or - for standard output (default: audit.jsonl in the "
     "state)\n"

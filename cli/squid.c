@@ -20,8 +20,9 @@ static const char HELP[] =
     "  -N          stay in the foreground; also --foreground\n"
     "  -z          check the configuration, and exit\n"
     "  -k ACTION   parse, reconfigure, check, rotate, shutdown or interrupt\n"
-    "  -v          print the version\n\n"
-    "-C, -D, -F, -R, -S, -X, -Y, -s, -d LEVEL and -l FACILITY are accepted, and change nothing.\n";
+    "  -v          print the version; also --version\n\n"
+    "-C, -D, -F, -R, -S, -X, -Y, -s, -d LEVEL and -l FACILITY are accepted, and change nothing.\n\n"
+    "Example: postern squid -k parse -f squid.conf\n";
 
 static bool parse(const struct policy_sources *sources, bool warns, struct error *error)
 {
@@ -77,6 +78,7 @@ int command_squid(char **arguments)
 {
     static const struct option long_options[] = {
         {"foreground", 0, NULL, 'N'}, {"help", 0, NULL, 'h'}, {"version", 0, NULL, 'v'}, {NULL}};
+    static const char *const long_names[] = {"--foreground", "--version", NULL};
     struct serve_options options = {
         .sources = {.squid_file = "/etc/squid/squid.conf", .is_squid = true}};
     const char *action = NULL;
@@ -89,6 +91,11 @@ int command_squid(char **arguments)
     /* Squid passes over operands, and Dify gives it one. */
     for (int letter; (letter = getopt_long(count, arguments - 1, "CDFNRSXYd:f:hk:l:svz",
                                            long_options, NULL)) != -1;) {
+        if (letter == '?' && !optopt) {
+            flags_refuse(arguments[optind - 2], long_names, &error);
+            say("%s", error.text);
+            return EXIT_FAILURE;
+        }
         if (letter == 'h' || letter == 'v' || letter == '?') {
             fputs(letter == 'v' ? PACKAGE_STRING ", standing in for Squid\n" : HELP,
                   letter == '?' ? stderr : stdout);

@@ -28,15 +28,15 @@ enum {
 
 static const char HELP[] =
     "Usage: postern cni install [FLAGS]\n\n"
-    "Runs in a DaemonSet. It copies postern to the node, chains it behind the node's network "
-    "plugin,\n"
-    "keeps its credentials fresh, and reloads the server when a policy changes. Each directory "
-    "must\n"
-    "have the same path here as on the node.\n\n"
-    "  --settings FILE       (default: /etc/postern/cni.json)\n"
+    "Runs in a DaemonSet. It copies postern to the node, chains it behind the node's network\n"
+    "plugin, keeps its credentials fresh, and reloads the server when a policy changes. Each\n"
+    "directory must have the same path here as on the node.\n\n"
+    "FLAGS:\n"
+    "  --settings FILE       which pods get which policy (default: /etc/postern/cni.json)\n"
     "  --bin DIR             the node's plugins (default: /opt/cni/bin)\n"
     "  --from DIR            the network plugin's configuration (default: /etc/cni/net.d)\n"
-    "  --to DIR              the configuration that the runtime reads (default: the same)\n";
+    "  --to DIR              the configuration that the runtime reads (default: the same)\n\n"
+    "Example: postern cni install --settings /etc/postern/cni.json --bin /opt/cni/bin\n";
 
 enum {
     SETTINGS,

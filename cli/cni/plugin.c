@@ -9,15 +9,17 @@
 #include "cli/cni/pod.h"
 #include "cli/cni/settings.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/request.h"
 #include "manager/control.h"
 
 static const char HELP[] =
-    "Usage: postern cni\n"
-    "       postern cni install [FLAGS]\n\n"
-    "A chained CNI plugin, which has a running \"postern serve\" fence each pod before it starts. "
-    "A\n"
-    "runtime calls it with CNI_COMMAND set. \"install\" puts it on a Kubernetes node.\n";
+    "Usage: postern cni [VERB]\n\n"
+    "A chained CNI plugin, which has a running \"postern serve\" fence each pod before it starts.\n"
+    "A runtime calls it with CNI_COMMAND set, and without a verb.\n\n"
+    "  install   put the plugin on a Kubernetes node, and keep it there\n\n"
+    "Example: echo '{\"cniVersion\": \"1.0.0\"}' | CNI_COMMAND=VERSION postern cni\n"
+    "\"postern cni install --help\" lists that verb's flags.\n";
 
 static const char *const VERSIONS[] = {"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"};
 
@@ -266,12 +268,8 @@ int command_cni(char **arguments)
 
     if (arguments[0] && strcmp(arguments[0], "install") == 0)
         return cni_install(arguments + 1);
-    if (arguments[0] || !command) {
-        bool asks =
-            span_is(span_of(arguments[0]), "--help") || span_is(span_of(arguments[0]), "-h");
-        fputs(HELP, asks ? stdout : stderr);
-        return asks ? EXIT_SUCCESS : EXIT_USAGE;
-    }
+    if (arguments[0] || !command)
+        return help_without_verb(arguments[0], (const char *[]){"install", NULL}, HELP);
 
     struct call call = {.container = getenv("CNI_CONTAINERID")};
     signal(SIGPIPE, SIG_IGN);

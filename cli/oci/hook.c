@@ -18,10 +18,11 @@ static const char HELP[] =
     "Usage: postern oci-hook [POLICY] [FLAGS]\n\n"
     "Given a container's state on standard input, as a createRuntime hook is, it has a running\n"
     "\"postern serve\" fence the container. If it cannot, the container does not start.\n\n"
-    "Given a config.json, as Podman's precreate hook is, it prints that with such a hook added, "
-    "and\n"
-    "with the variables and the CA.\n\n"
-    "%s";
+    "Given a config.json, as Podman's precreate hook is, it prints that with such a hook added,\n"
+    "and with the variables and the CA.\n\n"
+    "%s\n"
+    "%s\n"
+    "Example: postern oci-hook --allow preset:pypi <config.json >fenced.json\n";
 
 /* The short form of an engine's id, as `docker ps` shows it; or a runtime's own id, made a name. */
 static json_t *name_for(const char *id)
@@ -112,7 +113,7 @@ int command_oci_hook(char **arguments)
     bool done = read == FLAGS_HELP || (read == FLAGS_END && take_input(&options, &error));
 
     if (read == FLAGS_HELP)
-        printf(HELP, OCI_FLAGS_HELP);
+        printf(HELP, SANDBOX_POLICY_HELP, OCI_FLAGS_HELP);
     if (!done)
         say("%s", error.text);
     oci_free_options(&options);

@@ -7,9 +7,6 @@
 #include "manager/control.h"
 
 const char OCI_FLAGS_HELP[] =
-    "POLICY is --policy, --allow, --deny, --allow-address and --inspect-all, as for \"postern "
-    "run\".\n"
-    "It replaces the server's rules, whose denials still hold. With none, the server's apply.\n\n"
     "FLAGS:\n"
     "  --control PATH        the server's socket (default: /run/postern/control.sock)\n"
     "  --inbound PORT        let connections in to this TCP port\n"

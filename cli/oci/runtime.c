@@ -17,9 +17,10 @@ static const char HELP[] =
     "       postern-runtime RUNC-ARGUMENTS...\n\n"
     "Runs runc, and has a running \"postern serve\" fence each container before its first\n"
     "instruction. The container gets the variables and the CA, and loses CAP_NET_RAW.\n\n"
-    "%s"
+    "%s\n%s"
     "  --runtime PROGRAM     the real runtime (default: runc)\n\n"
-    "Example: dockerd --add-runtime postern=/usr/local/bin/postern-runtime\n";
+    "Example: postern oci-runtime --allow preset:pypi -- run --bundle . agent\n"
+    "         dockerd --add-runtime postern=/usr/local/bin/postern-runtime\n";
 
 static const char *const FLAGS_WITH_VALUES[] = {"--root",           "--log",  "--log-format",
                                                 "--log-level",      "--criu", "--rootless",
@@ -141,7 +142,7 @@ int command_oci_runtime(char **arguments)
         error_system(&error, "run %s", options.runtime);
     }
     if (read == FLAGS_HELP) {
-        printf(HELP, OCI_FLAGS_HELP);
+        printf(HELP, SANDBOX_POLICY_HELP, OCI_FLAGS_HELP);
     } else {
         say("%s", error.text);
         log_error(arguments, &error);

@@ -1,0 +1,144 @@
+#include "cli/help.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/spelling.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+const struct help_entry *help_entry(const struct help *help, struct span word)
+{
+    for (size_t i = 0; i < help->entry_count; i++)
+        if (span_is(word, help->entries[i].word))
+            return &help->entries[i];
+    return NULL;
+}
+
+static void add_entry(struct help *help, struct arena *arena, struct span word, struct span value,
+                      struct span summary)
+{
+    if (!help_entry(help, word))
+        *ARENA_PUSH(arena, help->entries, help->entry_count) = (struct help_entry){
+            arena_span(arena, word), arena_span(arena, value), arena_span(arena, summary)};
+}
+
+/* After a long flag, the summary is on the next line. */
+static void read_line(struct help *help, struct arena *arena, struct span line, struct span rest)
+{
+    struct span word, value = {0};
+
+    if (!span_take(&line, "  ") || span_starts(line, " ") || span_starts(line, "postern "))
+        return;
+    span_cut(&line, ' ', &word);
+    if (span_starts(word, "-") && !span_starts(line, " "))
+        span_cut(&line, ' ', &value);
+    if (!line.length && span_starts(rest, "   "))
+        span_cut(&rest, '\n', &line);
+    add_entry(help, arena, word, value, span_trim(line));
+}
+
+static void read_usage(struct help *help, struct arena *arena)
+{
+    for (struct span rest = help->usage, word; rest.length;) {
+        span_cut(&rest, ' ', &word);
+        span_take(&word, "[");
+        struct span flag = span_first(word, span_find(word, "]"));
+        size_t value = flag.length < word.length ? 0 : span_find(rest, " ])");
+        if (span_starts(flag, "--") && flag.length > 2)
+            add_entry(help, arena, flag, span_first(rest, value), span_of(""));
+    }
+}
+
+/* Each command prints its own. */
+static const char *capture(const char *command, const char *verb, struct arena *arena)
+{
+    char *words[] = {(char *)command, (char *)verb, "--help", NULL}, *text = NULL;
+    FILE *real = stdout;
+    size_t length = 0;
+
+    if (!(stdout = open_memstream(&text, &length)))
+        abort();
+    command_dispatch(command ? command : "--help", words + (verb ? 1 : 2));
+    fclose(stdout);
+    stdout = real;
+    const char *copy = arena_copy(arena, text, length);
+    free(text);
+    return copy;
+}
+
+static struct help read_help(const char *command, const char *verb, struct arena *arena)
+{
+    struct help help = {command, verb, capture(command, verb, arena)};
+    struct span rest = span_of(help.text), line;
+
+    span_cut(&rest, '\n', &help.usage);
+    while (span_cut(&rest, '\n', &line))
+        read_line(&help, arena, line, rest);
+    read_usage(&help, arena);
+    return help;
+}
+
+/* Only listed words are passed on: `postern run WORD --help` would run WORD. */
+struct help help_find(char ***words, size_t count, struct arena *arena)
+{
+    struct help help = read_help(NULL, NULL, arena);
+
+    for (; count && !help.verb && (**words)[0] != '-' && help_entry(&help, span_of(**words));
+         count--, ++*words)
+        help = help.command ? read_help(help.command, **words, arena)
+                            : read_help(**words, NULL, arena);
+    return help;
+}
+
+static int refuse_word(const char *kind, const char *word, const char *const *choices)
+{
+    const char *guess = spelling_nearest(word, choices);
+    struct error error;
+
+    error_set(&error, "unknown %s \"%s\"", kind, word);
+    if (word[0] == '-')
+        flags_refuse(word, (const char *[]){NULL}, &error);
+    else if (guess)
+        error_append(&error, "; did you mean \"%s\"?", guess);
+    else
+        spelling_suggest(&error, word, choices);
+    say("%s", error.text);
+    return EXIT_USAGE;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return span_is(span_of(word), "--help") || span_is(span_of(word), "-h");
+}
+
+int help_without_verb(const char *word, const char *const *verbs, const char *text)
+{
+    if (word && !asks_for_help(word))
+        return refuse_word("verb", word, verbs);
+    fputs(text, word ? stdout : stderr);
+    return word ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
+int command_help(char **arguments)
+{
+    struct arena arena = {0};
+    size_t count = 0;
+    int status = EXIT_SUCCESS;
+
+    while (arguments[count])
+        count++;
+    struct help help = help_find(&arguments, count, &arena);
+    if (!arguments[0] || asks_for_help(arguments[0])) {
+        fputs(help.text, stdout);
+    } else {
+        const char **words = arena_new(&arena, (help.entry_count + 1) * sizeof(char *));
+        for (size_t i = 0, found = 0; i < help.entry_count; i++)
+            if (help.entries[i].word[0] != '-')
+                words[found++] = help.entries[i].word;
+        status = refuse_word(help.command ? "verb" : "command", arguments[0], words);
+    }
+    arena_free(&arena);
+    return status;
+}
