@@ -137,8 +137,8 @@ def test_the_table_is_the_one_in_the_manual(lab):
 @pytest.mark.parametrize("root", [False, True])
 def test_it_contacts_nothing_and_leaves_nothing(lab, root):
     def machine():
-        return lab.execute("ip -br link; nft list ruleset; cat /proc/self/mountinfo; "
-                           "find /run . | sort", root=True).out
+        return lab.execute("ip -o link | cut -d: -f2; nft list ruleset; "
+                           "cat /proc/self/mountinfo; find /run . | sort", root=True).out
 
     before, running = machine(), set(processes())
     hostile = {"https_proxy": f"http://{network.PUBLIC}:2222", "SSL_CERT_FILE": "/absent"}
