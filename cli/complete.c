@@ -110,7 +110,7 @@ static void offer_operand(const struct line *line)
     const struct help *help = &line->help;
     bool is_first = !line->operand_count;
 
-    if (span_contains(help->usage, "FILE..."))
+    if (span_contains(help->usage, "FILE...") && !span_contains(help->usage, " VERB "))
         puts("files");
     else if (is(help->command, "presets") && is_first)
         offer_presets("");
