@@ -32,8 +32,8 @@ libpostern_a_SOURCES = \
 	base/table.c base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
 	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/path.c \
-	rules/path.h rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/sources.c \
-	rules/special.c rules/special.h rules/url.c rules/url.h \
+	rules/path.h rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/secret.c \
+	rules/secret.h rules/sources.c rules/special.c rules/special.h rules/url.c rules/url.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/catalog.c \
 	rules/packages/catalog.h rules/packages/conda.c rules/packages/crates.c \
 	rules/packages/ecosystem.c rules/packages/ecosystem.h rules/packages/go.c \
@@ -54,8 +54,8 @@ libpostern_a_SOURCES = \
 	proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h proxy/lobby.c proxy/lobby.h \
 	proxy/lodger.c proxy/lodger.h proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h \
 	proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h proxy/request.c \
-	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c proxy/tunnel.h proxy/worker.c \
-	proxy/worker.h \
+	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c proxy/tunnel.h proxy/veil.c \
+	proxy/veil.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \
@@ -69,6 +69,8 @@ libpostern_a_SOURCES = \
 	proxy/packages/clerk.c proxy/packages/clerk.h proxy/packages/desk.h proxy/packages/file.c \
 	proxy/packages/index.c proxy/packages/legs.c proxy/packages/pantry.c proxy/packages/pantry.h \
 	proxy/packages/spool.c proxy/packages/spool.h \
+	proxy/pages/denials.c proxy/pages/denials.h proxy/pages/pages.c proxy/pages/pages.h \
+	proxy/pages/policy.c proxy/pages/sheet.c proxy/pages/sheet.h \
 	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/manners.c proxy/squid/manners.h \
 	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
 	proxy/tls/hello.c proxy/tls/hello.h \
@@ -140,7 +142,7 @@ endif
 dist_doc_DATA = README.md \
 	docs/audit-log.md docs/completion.md docs/control.md docs/development.md docs/dify.md \
 	docs/kubernetes.md docs/packages.md docs/policy.md docs/probe.md docs/run.md docs/runtimes.md \
-	docs/sandboxes.md docs/security.md docs/serve.md docs/squid.md
+	docs/sandboxes.md docs/secrets.md docs/security.md docs/serve.md docs/squid.md
 EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in

@@ -13,10 +13,10 @@ enum {
 
 static const char *const EVENTS[] = {
     [EVENT_REQUEST] = "request", [EVENT_TUNNEL] = "tunnel",   [EVENT_DNS] = "dns",
-    [EVENT_PACKET] = "packet",   [EVENT_PACKAGE] = "package", [EVENT_END] = "end",
-    [EVENT_START] = "start",     [EVENT_RELOAD] = "reload",   [EVENT_STOP] = "stop",
-    [EVENT_LOST] = "lost",       [EVENT_OPEN] = "open",       [EVENT_CLOSE] = "close",
-    [EVENT_GRANT] = "grant",     [EVENT_EXPIRE] = "expire",
+    [EVENT_PACKET] = "packet",   [EVENT_PACKAGE] = "package", [EVENT_PAGE] = "page",
+    [EVENT_END] = "end",         [EVENT_START] = "start",     [EVENT_RELOAD] = "reload",
+    [EVENT_STOP] = "stop",       [EVENT_LOST] = "lost",       [EVENT_OPEN] = "open",
+    [EVENT_CLOSE] = "close",     [EVENT_GRANT] = "grant",     [EVENT_EXPIRE] = "expire",
 };
 
 const char *record_new_instance(char text[INSTANCE_TEXT])
@@ -125,6 +125,7 @@ void record_format_facts(const struct record *record, struct buffer *out)
         json_add_number(out, "bytes_down", record->bytes_down);
         json_add_number(out, "ms", record->ms);
     }
+    json_add_text(out, "secrets", record->secrets);
     json_add_text(out, "timeout", record->timeout);
     json_add_text(out, "detail", record->detail);
     json_add_text(out, "policy_sha256", record->policy_sha256);

@@ -11,6 +11,7 @@ enum event_kind {
     EVENT_DNS,
     EVENT_PACKET,
     EVENT_PACKAGE,
+    EVENT_PAGE,
     EVENT_END,
     EVENT_START,
     EVENT_RELOAD,
@@ -62,6 +63,7 @@ struct record {
     int status;
     uint64_t bytes_up, bytes_down, ms;
     const char *timeout;
+    const char *secrets; /* their names */
 
     /* on `start` */
     const char *policy_sha256, *mode, *command;

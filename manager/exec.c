@@ -29,6 +29,10 @@ static bool furnish(const json_t *kit, struct launch_plan *plan, struct environm
         view_hide(&plan->view, environment->arena, json_string_value(path));
     JSON_FOREACH (name, json_object_get(kit, "private_env"))
         environment_remove(environment, json_string_value(name));
+    const char *name;
+    json_t *placeholder;
+    json_object_foreach (json_object_get(kit, "placeholders"), name, placeholder)
+        environment_set(environment, name, json_string_value(placeholder));
     plan->view.runtime_directory = environment_get(environment, "XDG_RUNTIME_DIR");
     plan->environment = environment_finish(environment);
     return loaded && view_survey(&plan->view, &(struct paths){0}, environment->arena, error);

@@ -12,6 +12,7 @@
 #include "manager/run_service.h"
 #include "manager/state.h"
 #include "manager/trust.h"
+#include "rules/secret.h"
 
 struct run {
     const struct run_options *options;
@@ -63,6 +64,10 @@ static void hide_secrets(struct run *run, struct environment *inside)
         view_hide(&run->plan.view, &run->arena, policy->secret_files.items[i].data);
     for (size_t i = 0; i < policy->secret_variables.count; i++)
         environment_remove(inside, policy->secret_variables.items[i].data);
+    for (size_t i = 0; i < policy->secret_count; i++)
+        environment_set(inside, policy->secrets[i].name,
+                        secret_placeholder(&policy->secrets[i], run->identity.instance,
+                                           (char[PLACEHOLDER_TEXT]){0}));
 }
 
 static bool make_plan(struct run *run, struct error *error)

@@ -198,7 +198,8 @@ static bool start_proxy(struct server *server, struct error *error)
                               .roots = buffer_span(&server->roots.pem),
                               .listeners = server->endpoints,
                               .listener_count = server->listener_count,
-                              .meters = {PTHREAD_MUTEX_INITIALIZER}};
+                              .meters = {PTHREAD_MUTEX_INITIALIZER},
+                              .denials = {PTHREAD_MUTEX_INITIALIZER}};
     struct serve_job job = {server->listeners, options->listener_count, server->metrics_listener,
                             server->history, &options->sources};
     struct proxy_plan plan = {&commons,

@@ -100,6 +100,7 @@ void service_main(const struct proxy_plan *plan, int channel)
     }
     chain_free(&service.chain);
     meters_free(&service.commons->meters);
+    denials_free(&service.commons->denials);
     exit(EXIT_SUCCESS);
 }
 

@@ -3,6 +3,7 @@
 
 #include "audit/writer.h"
 #include "proxy/meter.h"
+#include "proxy/pages/denials.h"
 #include "proxy/tls/authority.h"
 
 enum {
@@ -34,6 +35,7 @@ struct commons {
     _Atomic uint64_t last_id, last_epoch;
     atomic_bool log_is_failing;
     struct meters meters;
+    struct denials denials; /* of a gateway's clients */
     struct counters counters;
 };
 

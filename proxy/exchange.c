@@ -2,7 +2,9 @@
 
 #include "proxy/gate.h"
 #include "proxy/packages/clerk.h"
+#include "proxy/pages/pages.h"
 #include "proxy/squid/manners.h"
+#include "proxy/veil.h"
 
 /*
  * An origin may close an idle connection just as a request sets out. One that cannot be sent again
@@ -21,16 +23,19 @@ void exchange_init_leg(struct exchange *exchange, struct request *request, const
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
 {
     exchange_init_leg(exchange, request, head);
-    if (request->stage == STAGE_FAILED || !(exchange->clerk = clerk_new(exchange)))
+    if (request->stage == STAGE_FAILED)
         return;
-    exchange->dialect = &CLERK_DIALECT;
-    exchange->state = AWAITING_HEAD;
+    if ((exchange->clerk = clerk_new(exchange)))
+        exchange->dialect = &CLERK_DIALECT;
+    exchange->is_local = exchange->clerk || pages_answer(exchange);
+    if (exchange->is_local)
+        exchange->state = AWAITING_HEAD;
 }
 
 /* A clerk's own exchanges are charged, and so the one that it answers is not. */
 static bool charge(struct exchange *exchange, enum limit limit, uint64_t bytes, uint64_t *count)
 {
-    if (exchange->clerk)
+    if (exchange->is_local)
         return true;
     if (!request_charge(exchange->request, limit, bytes))
         return false;
@@ -40,7 +45,7 @@ static bool charge(struct exchange *exchange, enum limit limit, uint64_t bytes, 
 
 static bool is_reusable(struct exchange *exchange)
 {
-    return exchange->state == ENDED && !exchange->clerk && exchange->has_sent_all &&
+    return exchange->state == ENDED && !exchange->is_local && exchange->has_sent_all &&
            !exchange->is_half_closed && !exchange->response.closes &&
            exchange->pool_epoch == exchange->request->sandbox->pool.epoch &&
            exchange->dialect->flush(exchange) == IO_OK;
@@ -56,6 +61,7 @@ void exchange_clear(struct exchange *exchange)
         exchange->connector.upstream = (struct upstream){0};
     }
     clerk_free(exchange->clerk);
+    veil_free(exchange->veil);
     connector_clear(&exchange->connector);
     arena_free(&exchange->arena);
     *exchange = (struct exchange){0};
@@ -87,6 +93,8 @@ static void send_head(struct exchange *exchange)
     if (!request_charge(exchange->request, LIMIT_UPLOAD,
                         head->method.length + head->target.length + size_of(&head->fields)))
         return;
+    if (!exchange->veil && (exchange->veil = veil_new(exchange->request)))
+        exchange->head = veil_lift(exchange->veil, exchange->request, head);
     exchange->dialect =
         stream_speaks_http2(exchange->connector.upstream.stream) ? &HTTP2_DIALECT : &HTTP1_DIALECT;
     exchange->state = AWAITING_HEAD;
@@ -207,14 +215,35 @@ static enum part check_head(struct exchange *exchange)
     return PART_HEAD;
 }
 
+/* The origin's next part, with no secret in it. */
+static enum part receive_veiled(struct exchange *exchange, struct span *data)
+{
+    enum part part;
+
+    if (exchange->has_ended)
+        return PART_END;
+    do {
+        part = exchange->dialect->receive(exchange, data);
+    } while (part == PART_DATA && !(*data = veil_cover_body(exchange->veil, *data, false)).length);
+    if (part == PART_HEAD || part == PART_INTERIM)
+        veil_cover_head(exchange->veil, &exchange->response, &exchange->arena);
+    if (part != PART_END)
+        return part;
+    exchange->has_ended = true;
+    veil_cover_fields(exchange->veil, &exchange->body.trailers, &exchange->arena);
+    *data = veil_cover_body(exchange->veil, (struct span){0}, true);
+    return data->length ? PART_DATA : PART_END;
+}
+
 enum part exchange_receive(struct exchange *exchange, struct span *data)
 {
     struct request *request = exchange->request;
 
     if (request->stage == STAGE_FAILED)
         return PART_FAILED;
-    enum part part =
-        exchange->state < AWAITING_HEAD ? PART_WAIT : exchange->dialect->receive(exchange, data);
+    enum part part = exchange->state < AWAITING_HEAD ? PART_WAIT
+                     : exchange->veil                ? receive_veiled(exchange, data)
+                                                     : exchange->dialect->receive(exchange, data);
     if (part == PART_HEAD || part == PART_INTERIM) {
         const char *problem = manners_check_response(request, &exchange->response);
         if (problem)

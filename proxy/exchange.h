@@ -32,6 +32,10 @@ struct exchange {
     } state;
 
     struct clerk *clerk; /* for a registry, in place of a connection */
+    struct span page;    /* or what is left to send of one of our own */
+    bool is_local;       /* it is one of those two */
+    struct veil *veil;   /* for a host that has secrets */
+    bool has_ended;      /* the body has, but for what the veil held back */
     struct connector connector;
     const struct dialect *dialect;
     uint64_t pool_epoch;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proxy/squid/access_log.h"
+#include "rules/packages/stock.h"
 
 struct request *request_new(struct client *client, enum event_kind event)
 {
@@ -52,7 +53,7 @@ struct facts request_facts(const struct request *request, const struct address *
                           .stand_in = request->stand_in};
 }
 
-static struct record verdict_record(const struct request *request)
+static struct record verdict_record(struct request *request)
 {
     const struct url *url = &request->url;
     struct record record = {.event = request->event,
@@ -64,6 +65,8 @@ static struct record verdict_record(const struct request *request)
                             .path = url->path,
                             .ech = request->has_ech};
 
+    if (request->ecosystem)
+        record.path = stock_hide_token(request->ecosystem, url->path, &request->arena);
     if (!record.protocol && url->scheme)
         record.protocol = scheme_name(url->scheme);
     decision_to_record(&request->decision, &record);
@@ -195,6 +198,7 @@ static void log_end(struct request *request)
                             .reason = request->failure.reason,
                             .detail = request->failure.detail,
                             .timeout = request->failure.timeout,
+                            .secrets = request->secrets,
                             .addresses = &request->dialled,
                             .address_count = request->dialled.family != 0,
                             .status = request->status,
@@ -221,6 +225,7 @@ void request_aim(struct request *request, const struct url *url, struct span met
     request->method = method;
     request->stand_in = stand_in;
     request->purpose = purpose;
+    request->secrets = NULL;
     request->stage = STAGE_NEW;
     request->lookup = (struct lookup){0};
     request->all_addresses = NULL;

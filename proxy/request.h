@@ -51,8 +51,7 @@ struct request {
     /* For a registry. All may be NULL. */
     const struct rule *stand_in; /* as in the facts */
     const char *purpose;         /* of a leg that the client did not ask for */
-    const char *notice_field;    /* in which its client shows a refusal */
-    bool refuses_in_json;
+    const struct ecosystem *ecosystem;
 
     /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
     enum stage stage;
@@ -70,6 +69,7 @@ struct request {
     int status;
     uint64_t bytes_up, bytes_down;
     bool is_complete;
+    const char *secrets; /* the names of those that it was sent with; or NULL */
     struct failure failure;
 };
 

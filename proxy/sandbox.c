@@ -24,6 +24,7 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
     sandbox->names.pool = policy->pool;
     sandbox->meter = meter;
     sandbox->socket_source = -1;
+    pthread_mutex_init(&sandbox->denials.lock, NULL);
     pool_init(&sandbox->pool, &worker->loop, worker->commons);
     task_init(&sandbox->flood_task, &worker->loop, end_flood_period, sandbox);
     timer_init(&sandbox->flood_timer, &sandbox->flood_task);
@@ -60,6 +61,7 @@ struct totals sandbox_free(struct sandbox *sandbox)
     end_flood_period(sandbox);
     task_cancel(&sandbox->flood_task);
     names_free(&sandbox->names);
+    denials_free(&sandbox->denials);
     pantry_release(sandbox->pantry);
     policy_release(sandbox->policy);
 
@@ -95,8 +97,23 @@ void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
                     const struct explanation *explanation)
 {
     sandbox->totals.refused += verdict == VERDICT_DENY;
+    if (verdict == VERDICT_DENY)
+        denials_add(sandbox_denials(sandbox), sandbox->identity->sandbox, explanation);
     if (sandbox->observer.notify)
         sandbox->observer.notify(sandbox->observer.context, verdict, explanation);
+}
+
+struct denials *sandbox_denials(struct sandbox *sandbox)
+{
+    return sandbox->lobby ? &sandbox->worker->commons->denials : &sandbox->denials;
+}
+
+/* Nobody hands a gateway's client a new one when the proxy restarts, so its own must never change.
+ */
+const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
+                                char text[PLACEHOLDER_TEXT])
+{
+    return secret_placeholder(secret, sandbox->lobby ? "" : sandbox->identity->instance, text);
 }
 
 enum verdict decision_verdict(const struct decision *decision)

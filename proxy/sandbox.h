@@ -5,6 +5,7 @@
 #include "proxy/upstream/pool.h"
 #include "proxy/worker.h"
 #include "rules/explain.h"
+#include "rules/secret.h"
 
 enum {
     SANDBOX_MAX_CLIENTS = 8192
@@ -33,7 +34,8 @@ struct sandbox {
 
     struct names names;
     struct pool pool;
-    struct pantry *pantry; /* held, from its first request to a registry */
+    struct denials denials; /* unless it has a lobby */
+    struct pantry *pantry;  /* held, from its first request to a registry */
     LIST_HEAD(, client) clients;
     size_t client_count;
     LIST_HEAD(, request) requests;
@@ -63,6 +65,10 @@ void sandbox_stamp(struct sandbox *sandbox, struct record *record);
 void sandbox_note(struct sandbox *sandbox, struct record *record);
 void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
                     const struct explanation *explanation);
+
+struct denials *sandbox_denials(struct sandbox *sandbox);
+const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
+                                char text[PLACEHOLDER_TEXT]);
 
 enum verdict decision_verdict(const struct decision *decision);
 /* Fills in the record's verdict, reason, rule and detail. */

@@ -4,6 +4,7 @@
 
 #include "rules/packages/stock.h"
 #include "rules/path.h"
+#include "rules/secret.h"
 #include "rules/special.h"
 #include "rules/squid/config.h"
 
@@ -352,10 +353,30 @@ static struct decision run_as_squid(struct inquiry *inquiry)
                : decision;
 }
 
+bool engine_is_own_page(const struct policy *policy, const struct url *url)
+{
+    return !policy->squid && url->scheme == SCHEME_HTTP && url->port == 80 &&
+           strcmp(url->host.name, OWN_HOST) == 0;
+}
+
+/* No rule applies to it, so that it is always there and is never looked up. */
+static struct decision decide_own_host(const struct policy *policy, const struct facts *facts)
+{
+    if (!facts->url->scheme)
+        return (struct decision){ANSWER_NEED_CONNECTION};
+    if (engine_is_own_page(policy, facts->url))
+        return (struct decision){facts->method.length ? ANSWER_ALLOW : ANSWER_NEED_REQUEST};
+    return (struct decision){.reason = REASON_OWN_LISTENER,
+                             .detail = "it is postern's own name",
+                             .fix = "ask for http://" OWN_HOST "/"};
+}
+
 struct decision engine_decide(const struct policy *policy, const struct facts *facts)
 {
     struct inquiry inquiry = {.policy = policy, .facts = facts};
 
+    if (!policy->squid && strcmp(facts->url->host.name, OWN_HOST) == 0)
+        return decide_own_host(policy, facts);
     if (facts->address)
         special_embedded(facts->address, &inquiry.embedded);
     struct decision decision =
@@ -369,7 +390,8 @@ struct decision engine_decide(const struct policy *policy, const struct facts *f
     bool is_registry = stocks_have_host(policy, facts->url);
     if (is_registry && facts->url->scheme == SCHEME_TCP)
         return (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true};
-    if (is_registry || (policy->inspect_all && facts->url->scheme == SCHEME_HTTPS))
+    if (is_registry || (facts->url->scheme == SCHEME_HTTPS &&
+                        (policy->inspect_all || secrets_have_host(policy, &facts->url->host))))
         decision.answer = ANSWER_NEED_REQUEST;
     return decision;
 }

@@ -42,3 +42,7 @@ struct decision {
 };
 
 struct decision engine_decide(const struct policy *policy, const struct facts *facts);
+
+/* Where a sandbox reads about itself. */
+#define OWN_HOST "postern.internal"
+bool engine_is_own_page(const struct policy *policy, const struct url *url);

@@ -4,6 +4,12 @@
 
 #include <libpsl.h>
 
+bool lint_is_open_to_all(const char *name)
+{
+    return !name[0] ||
+           psl_is_public_suffix2(psl_builtin(), name, PSL_TYPE_ANY | PSL_TYPE_NO_STAR_RULE);
+}
+
 static const struct host_pattern *host_of(const struct rule *rule)
 {
     return &rule->conditions[0].host;

@@ -165,6 +165,8 @@ struct policy {
     struct span extra_roots;     /* PEM */
     struct guest *guests;
     size_t guest_count;
+    struct secret *secrets;
+    size_t secret_count;
     struct words secret_variables, secret_files; /* where its credentials came from */
     const struct squid *squid;                   /* NULL unless it is from squid.conf */
 

@@ -10,6 +10,7 @@
 #include "manager/naming.h"
 #include "netns/fence.h"
 #include "netns/links.h"
+#include "rules/secret.h"
 
 static bool write_file(const char *directory, const char *name, struct buffer *content,
                        struct error *error)
@@ -99,6 +100,28 @@ static void add_private(json_t *answer, const char *path)
         json_array_append_new(member_list(answer, "private"), members_new_text(real));
 }
 
+/* Where the policy's credentials and secrets come from. */
+static void add_sources(json_t *answer, const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->secret_files.count; i++)
+        add_private(answer, policy->secret_files.items[i].data);
+    for (size_t i = 0; i < policy->secret_variables.count; i++)
+        json_array_append_new(member_list(answer, "private_env"),
+                              members_new_text(policy->secret_variables.items[i].data));
+}
+
+static void add_placeholders(json_t *answer, const struct policy *policy, const char *instance)
+{
+    char text[PLACEHOLDER_TEXT];
+
+    for (const struct secret *secret = policy->secrets;
+         secret < policy->secrets + policy->secret_count; secret++) {
+        member_set_text(member_object(answer, "env"), secret->name,
+                        secret_placeholder(secret, instance, text));
+        member_set_text(member_object(answer, "placeholders"), secret->name, text);
+    }
+}
+
 static void add_certificates(json_t *answer, const struct kit *kit, const struct policy *server)
 {
     struct buffer pem = {0};
@@ -134,11 +157,10 @@ bool kit_describe(struct kit *kit, const char *state, const json_t *description,
     add_private(answer, state);
     add_private(answer, kit->log);
     add_private(answer, kit->control);
-    for (size_t i = 0; i < server->secret_files.count; i++)
-        add_private(answer, server->secret_files.items[i].data);
-    for (size_t i = 0; i < server->secret_variables.count; i++)
-        json_array_append_new(member_list(answer, "private_env"),
-                              members_new_text(server->secret_variables.items[i].data));
+    add_sources(answer, server);
+    if (policy != server)
+        add_sources(answer, policy);
+    add_placeholders(answer, policy, member_text(description, "instance"));
     arena_free(&arena);
     return kit->is_written;
 }

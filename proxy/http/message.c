@@ -171,6 +171,15 @@ static const char *check_framing(struct head *head, enum framing otherwise)
     return NULL;
 }
 
+bool head_accepts_json(const struct head *head)
+{
+    for (size_t i = 0; i < head->fields.count; i++)
+        if (span_is_nocase(head->fields.items[i].name, "accept") &&
+            span_contains_nocase(head->fields.items[i].value, "json"))
+            return true;
+    return false;
+}
+
 const char *head_via(const struct head *head)
 {
     return head->is_http2 ? "2 " PROXY_NAME : head->is_old ? "1.0 " PROXY_NAME : "1.1 " PROXY_NAME;

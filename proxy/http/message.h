@@ -92,6 +92,7 @@ void fields_mark_hop_by_hop(struct fields *fields, const struct head *head);
  */
 bool head_has_unusual_body(const struct head *head);
 
+bool head_accepts_json(const struct head *head);
 /* What we add to Via. */
 const char *head_via(const struct head *head);
 bool head_may_have_body(const struct head *response, struct span method);

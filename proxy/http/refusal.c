@@ -3,15 +3,7 @@
 #include "base/json.h"
 #include "proxy/http/write.h"
 #include "proxy/squid/manners.h"
-
-static bool accepts_json(const struct head *head)
-{
-    for (size_t i = 0; head && i < head->fields.count; i++)
-        if (span_is_nocase(head->fields.items[i].name, "accept") &&
-            span_contains_nocase(head->fields.items[i].value, "json"))
-            return true;
-    return false;
-}
+#include "rules/packages/ecosystem.h"
 
 static const char *denying_rule(const struct request *request)
 {
@@ -90,7 +82,8 @@ void refusal_make(struct request *request, const struct head *head, struct head 
     const char *opening = request->id ? PROXY_NAME " could not complete " : PROXY_NAME " refused ";
     struct buffer sentence = {0}, text = {0};
     int status = request->failure.status;
-    bool json = request->refuses_in_json || accepts_json(head);
+    bool json = (request->ecosystem && request->ecosystem->refuses_in_json) ||
+                (head && head_accepts_json(head));
 
     buffer_add_text(&sentence, opening);
     explain_in_one_line(request->failure.explanation, &sentence);
@@ -115,8 +108,9 @@ void refusal_make(struct request *request, const struct head *head, struct head 
     fields_add(&response->fields, &request->arena, "Cache-Control", "no-store");
     fields_add(&response->fields, &request->arena, "Content-Type",
                json ? "application/problem+json" : "text/plain; charset=utf-8");
-    if (request->notice_field)
-        fields_add(&response->fields, arena, request->notice_field, response->phrase.data);
+    if (request->ecosystem && request->ecosystem->notice_field)
+        fields_add(&response->fields, arena, request->ecosystem->notice_field,
+                   response->phrase.data);
     if (status == 407)
         fields_add(&response->fields, &request->arena, "Proxy-Authenticate",
                    "Basic realm=\"" PROXY_NAME "\"");

@@ -194,8 +194,8 @@ static void answer(struct server *server)
     const struct head *response = &server->exchange.response;
 
     server->framing = response->framing;
-    /* HTTP/2 can say that there is no body without giving a length. */
-    if (server->framing == FRAMING_NONE && !response->has_length &&
+    /* HTTP/2 can say that there is no body without giving a length, and a veil drops the length. */
+    if (server->framing <= FRAMING_LENGTH && !response->has_length &&
         head_may_have_body(response, server->head.method))
         server->framing = FRAMING_CHUNKED;
     if (server->framing == FRAMING_CHUNKED && server->head.is_old)

@@ -181,15 +181,14 @@ struct clerk *clerk_new(struct exchange *exchange)
                             .request = request,
                             .policy = policy_hold(sandbox->policy),
                             .latest = policy_hold(sandbox->policy),
-                            .judge = claim.stock,
+                            .judge = claim.judge,
                             .pantry = pantry_hold(sandbox->pantry),
                             .claim = claim,
                             .asked = request->url,
                             .began = request->task->loop->now,
                             .step = begin};
     timer_init(&clerk->pause, request->task);
-    request->refuses_in_json = claim.stock->ecosystem->refuses_in_json;
-    request->notice_field = claim.stock->ecosystem->notice_field;
+    request->ecosystem = claim.stock->ecosystem;
     return clerk;
 }
 
@@ -222,7 +221,7 @@ static void reconsider(struct clerk *clerk)
     struct claim claim = stocks_claim(policy, &clerk->asked, &request->arena);
     bool is_alike = claim.stock && claim.stock->ecosystem == clerk->claim.stock->ecosystem;
 
-    clerk->judge = is_alike ? claim.stock : clerk->claim.stock;
+    clerk->judge = is_alike ? claim.judge : clerk->claim.judge;
     policy_release(clerk->latest);
     clerk->latest = policy_hold(policy);
     if (engine_decide(policy, &facts).answer == ANSWER_DENY || !file_is_still_allowed(clerk) ||

@@ -35,6 +35,7 @@ struct clerk {
     const char *leg_url, *accept;
     unsigned redirects;
     bool is_at_mirror, has_asked_for_body;
+    bool has_strayed; /* a redirect has led to another origin */
 
     /* index.c */
     const char *catalog_url, *catalog_key;

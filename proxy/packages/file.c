@@ -25,7 +25,7 @@ void file_log(struct clerk *clerk, struct record record)
     record.source = &request->client->source;
     record.host = clerk->asked.host.name;
     record.port = clerk->asked.port;
-    record.path = clerk->asked.path;
+    record.path = stock_hide_token(request->ecosystem, clerk->asked.path, &request->arena);
     record.purl =
         ecosystem_purl(clerk->claim.stock->ecosystem, &clerk->claim.route, &request->arena);
     if (record.verdict == VERDICT_DENY) {

@@ -297,7 +297,9 @@ enum part index_begin(struct clerk *clerk)
     const struct stock *stock = claim->stock;
     struct arena *arena = &clerk->request->arena;
 
-    clerk->index_registry = claim->registry->index ? claim->registry : stock->registries;
+    /* A place that has only files belongs to the index before it. The first has one. */
+    for (clerk->index_registry = claim->registry; !clerk->index_registry->index;)
+        clerk->index_registry--;
     const struct registry *source = leg_is_mirrored(clerk, clerk->index_registry)
                                         ? &stock->mirror->registry
                                         : clerk->index_registry;

@@ -67,12 +67,13 @@ static void make_head(struct clerk *clerk, const struct url *url)
         fields_add(&head->fields, arena, "Authorization", authorization);
 }
 
-/* A private address is open where the operator has named the host, and never by a redirect. */
+/* A private address is open where the operator has named the host, unless another host has sent us
+ * there. */
 static const struct rule *choose_stand_in(const struct clerk *clerk, const struct url *url)
 {
     const struct stock *stock = clerk->claim.stock;
 
-    for (size_t i = 0; i < stock->registry_count; i++)
+    for (size_t i = 0; !clerk->has_strayed && i < stock->registry_count; i++)
         if (!stock->registries[i].is_built_in && is_same_origin(url, &stock->registries[i].base))
             return &stock->near;
     return clerk->is_at_mirror ? &stock->near : &stock->far;
@@ -94,7 +95,11 @@ static void aim(struct clerk *clerk, const char *text, const char *detail)
         arena_format(&request->arena, "%s://%s%.*s", scheme_name(url.scheme),
                      host_format(&url.host, url_unusual_port(&url), (char[AUTHORITY_TEXT]){0}),
                      SPAN_ARGS(url.path));
-    clerk->is_at_mirror = text && is_mirrors(clerk->claim.stock->mirror, &url);
+    bool is_mirror = text && is_mirrors(clerk->claim.stock->mirror, &url);
+    clerk->has_strayed = clerk->redirects &&
+                         (clerk->has_strayed ||
+                          !(clerk->is_at_mirror ? is_mirror : is_same_origin(&url, &request->url)));
+    clerk->is_at_mirror = is_mirror && (!clerk->redirects || clerk->is_at_mirror);
     make_head(clerk, &url);
     bool is_as_asked =
         is_same_origin(&url, &clerk->asked) && span_same(url.path, clerk->asked.path);
@@ -105,11 +110,14 @@ static void aim(struct clerk *clerk, const char *text, const char *detail)
 
 void leg_begin(struct clerk *clerk, const char *url, const char *accept)
 {
+    struct span path =
+        stock_hide_token(clerk->request->ecosystem, clerk->asked.path, &clerk->request->arena);
+
     clerk->accept = accept;
     clerk->redirects = 0;
     aim(clerk, url,
         arena_format(&clerk->request->arena, "for %s%.*s", clerk->asked.host.name,
-                     SPAN_ARGS(span_first(clerk->asked.path, 256))));
+                     SPAN_ARGS(span_first(path, 256))));
 }
 
 bool leg_is_mirrored(const struct clerk *clerk, const struct registry *registry)
@@ -127,26 +135,44 @@ const char *leg_plain_url(const struct clerk *clerk)
                         SPAN_ARGS(claim->path), SPAN_ARGS(clerk->asked.query));
 }
 
-/* NULL unless we are to follow it. One to a registry is the client's to follow, and is judged anew.
- */
+/* NULL unless the response is a redirect that can be followed. */
 static const char *find_redirect(struct clerk *clerk)
 {
     const struct head *response = &clerk->leg.response;
-    struct arena *arena = &clerk->request->arena;
     struct span location = clerk_field(clerk, response, "Location");
     struct buffer whole = {0};
-    struct url url;
 
     if (response->status / 100 != 3 || response->status == 304 || !location.length ||
         clerk->head.framing != FRAMING_NONE)
         return NULL;
     url_resolve(clerk->leg_url, span_first(location, span_find(location, "#")), &whole);
-    const char *text = arena_span(arena, buffer_span(&whole));
+    const char *text = arena_span(&clerk->request->arena, buffer_span(&whole));
     buffer_free(&whole);
-    bool is_clients = !clerk->accept && !clerk->redirects && !clerk->is_at_mirror &&
-                      !url_parse(span_of(text), &url) &&
-                      stocks_claim(clerk->policy, &url, arena).stock;
-    return is_clients ? NULL : text;
+    return text;
+}
+
+/*
+ * A redirect to a registry is the client's to follow, so that it is judged anew. But a file stays
+ * in our hands, to be hashed and recorded, unless it would be that at its new URL too.
+ */
+static bool is_for_client(struct clerk *clerk, const char *target)
+{
+    struct url url;
+
+    if (clerk->accept || clerk->is_at_mirror || url_parse(span_of(target), &url))
+        return false;
+    struct claim claim = stocks_claim(clerk->policy, &url, &clerk->request->arena);
+    return claim.stock && (clerk->claim.route.kind != ROUTE_FILE || claim.route.kind == ROUTE_FILE);
+}
+
+static enum part hand_over(struct clerk *clerk, const char *target)
+{
+    struct fields *fields = &clerk->leg.response.fields;
+
+    for (size_t i = 0; i < fields->count; i++)
+        if (span_is_nocase(fields->items[i].name, "Location"))
+            fields->items[i].value = span_of(target);
+    return PART_HEAD;
 }
 
 enum part leg_receive(struct clerk *clerk, struct span *data)
@@ -174,6 +200,8 @@ enum part leg_receive(struct clerk *clerk, struct span *data)
                              "the mirror refuses our credentials, so check its auth or token");
     if (!target)
         return PART_HEAD;
+    if (is_for_client(clerk, target))
+        return hand_over(clerk, target);
     if (++clerk->redirects > MAX_REDIRECTS ||
         (request->url.scheme == SCHEME_HTTPS &&
          span_is_nocase(span_first(span_of(target), 5), "http:")))

@@ -49,23 +49,46 @@ static bool is_valid(const char *version)
     return name_is_made_of(span_of(version), ".+-~:");
 }
 
+/* Cuts the name of a source package's file after its version. */
+static bool take_source_suffix(struct span *file)
+{
+    static const char *const marks[] = {".orig", ".debian.tar", ".diff.gz", ".dsc", ".tar."};
+
+    for (size_t i = 0; span_contains(*file, "_") && i < COUNT(marks); i++) {
+        const char *place = memmem(file->data, file->length, marks[i], strlen(marks[i]));
+        if (place) {
+            file->length = (size_t)(place - file->data);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* NAME_VERSION_ARCH.deb, to which some repositories add _HASH. */
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
-    struct span file = name_take_last(&path, '/'), name, version;
+    struct span file = name_take_last(&path, '/'), name, version, architecture = span_of("source");
 
-    if (!name_take_suffix(&file, (const char *[]){".deb", ".udeb", ".ddeb", NULL})) {
-        route->kind = span_contains_nocase(file, ".deb") && !span_contains(file, ".debian.")
-                          ? ROUTE_UNKNOWN
-                          : ROUTE_OTHER;
+    if (name_take_suffix(&file, (const char *[]){".deb", ".udeb", ".ddeb", NULL})) {
+        span_cut(&file, '_', &name);
+        span_cut(&file, '_', &version);
+        span_cut(&file, '_', &architecture);
+    } else if (take_source_suffix(&file)) {
+        span_cut(&file, '_', &name);
+        version = file;
+    } else {
+        bool is_doubtful =
+            !file.length || span_contains_nocase(file, ".deb") || span_contains(path, ".deb");
+        route->kind = is_doubtful ? ROUTE_UNKNOWN : ROUTE_OTHER;
         return;
     }
-    if (span_cut(&file, '_', &name) && span_cut(&file, '_', &version) &&
-        name_is_made_of(name, ".+-") && name_is_made_of(version, ".+-~:") &&
-        name_is_made_of(file, "-"))
-        *route = (struct route){ROUTE_FILE, arena_span(arena, name), arena_span(arena, version),
-                                .namespace = strstr(registry->text, "ubuntu") ? "ubuntu" : "debian",
-                                .qualifiers = arena_format(arena, "arch=%.*s", SPAN_ARGS(file))};
+    if (name_is_made_of(name, ".+-") && name_is_made_of(version, ".+-~:") &&
+        name_is_made_of(architecture, "-"))
+        *route =
+            (struct route){ROUTE_FILE, arena_span(arena, name), arena_span(arena, version),
+                           .namespace = strstr(registry->text, "ubuntu") ? "ubuntu" : "debian",
+                           .qualifiers = arena_format(arena, "arch=%.*s", SPAN_ARGS(architecture))};
 }
 
 static struct span take_word(struct span *line)

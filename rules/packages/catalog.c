@@ -5,6 +5,12 @@
 
 #include "base/base64.h"
 
+/* What a text costs beside its bytes: padding, and its place in a list that doubles or in a table.
+ */
+enum {
+    OVERHEAD = 48
+};
+
 static bool is_digest_length(size_t length)
 {
     return length == 20 || length == 32 || length == 48 || length == 64;
@@ -82,7 +88,7 @@ static void charge(struct catalog *catalog, size_t bytes)
 
 const char *catalog_keep(struct catalog *catalog, struct span text)
 {
-    charge(catalog, text.length + 1);
+    charge(catalog, text.length + OVERHEAD);
     return arena_span(&catalog->arena, text);
 }
 
@@ -90,7 +96,7 @@ struct release *catalog_add(struct catalog *catalog)
 {
     catalog->releases =
         arena_grow(&catalog->arena, catalog->releases, catalog->count, sizeof(struct release *));
-    charge(catalog, sizeof(struct release));
+    charge(catalog, sizeof(struct release) + 2 * (size_t)OVERHEAD);
     return catalog->releases[catalog->count++] = arena_new(&catalog->arena, sizeof(struct release));
 }
 

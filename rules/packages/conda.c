@@ -184,4 +184,5 @@ const struct ecosystem CONDA = {
     .example = "numpy>=1.26,<2",
     .normalize = name_lower,
     .route = route_path,
+    .has_token_in_path = true,
 };

@@ -84,6 +84,8 @@ struct ecosystem {
     void (*route)(const struct registry *registry, struct span path, struct arena *arena,
                   struct route *route);
 
+    bool has_token_in_path; /* a path may begin with /t/TOKEN, before the registry's base too */
+
     /* How its clients come to show a refusal. */
     bool refuses_in_json;
     const char *notice_field; /* that they print; may be NULL */

@@ -103,7 +103,10 @@ static void route_path(const struct registry *registry, struct span path, struct
                 artifact = name_take_last(&path, '/');
 
     (void)registry;
-    if (span_starts(file, "maven-metadata.xml") || span_is(version, ".meta")) {
+    struct span summed = file;
+    name_take_suffix(&summed, descriptions + 2);
+    if (span_is(summed, "maven-metadata.xml") ||
+        (span_is(version, ".meta") && span_is(summed, "prefixes.txt"))) {
         route->kind = ROUTE_OTHER;
         return;
     }

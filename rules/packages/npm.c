@@ -24,6 +24,7 @@ struct layout {
     struct extent sections[SECTION_COUNT]; /* with their braces; the end is 0 if there is none */
     struct pair *tags, *times;
     size_t tag_count, time_count;
+    bool has_latest;
 };
 
 static bool take_name(struct span *path, struct arena *arena, struct route *route)
@@ -49,6 +50,23 @@ static bool take_tarball(struct span path, const char *name, struct span *versio
            span_take(version, "-") && name_take_suffix(version, (const char *[]){".tgz", NULL});
 }
 
+/* What is not here, such as the list of a login's tokens, is no part of installing. */
+static void route_service(struct span path, struct route *route)
+{
+    static const char *const reads[] = {"ping", "v1/search", "npm/v1/keys"};
+    static const char *const audits[] = {"advisories/bulk", "audits", "audits/quick"};
+
+    for (size_t i = 0; i < COUNT(reads); i++)
+        route->kind = span_is(path, reads[i]) ? ROUTE_OTHER : route->kind;
+    if (span_starts(path, "npm/v1/attestations/") ||
+        (span_starts(path, "package/") && span_ends(path, "/dist-tags")))
+        route->kind = ROUTE_OTHER;
+    bool is_security = span_take(&path, "npm/v1/security/");
+    for (size_t i = 0; is_security && i < COUNT(audits); i++)
+        if (span_is(path, audits[i]))
+            *route = (struct route){ROUTE_OTHER, .takes_post = true};
+}
+
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
@@ -60,10 +78,8 @@ static void route_path(const struct registry *registry, struct span path, struct
     (void)registry;
     if (is_download)
         path = (struct span){path.data - 1, path.length + 1};
-    if (span_starts(path, "-/")) {
-        route->takes_post = span_starts(path, "-/npm/v1/security/advisories/bulk") ||
-                            span_starts(path, "-/npm/v1/security/audits");
-        route->kind = span_ends(path, ".tgz") ? ROUTE_UNKNOWN : ROUTE_OTHER;
+    if (span_take(&path, "-/")) {
+        route_service(path, route);
         return;
     }
     if (!take_name(&path, arena, &found))
@@ -147,6 +163,10 @@ static void take_token(struct walk *walk, enum token token, struct span text)
                (span_is(section, "dist-tags") || span_is(section, "time"))) {
         struct pair pair = {catalog_keep(catalog, buffer_span(&walk->keys[1])),
                             catalog_keep(catalog, text)};
+        bool is_latest = !span_is(section, "time") && strcmp(pair.key, "latest") == 0;
+        if (is_latest && layout->has_latest)
+            walk->problem = "it has the tag latest twice";
+        layout->has_latest |= is_latest;
         *(span_is(section, "time") ? ARENA_PUSH(&catalog->arena, layout->times, layout->time_count)
                                    : ARENA_PUSH(&catalog->arena, layout->tags, layout->tag_count)) =
             pair;

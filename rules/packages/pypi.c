@@ -225,7 +225,7 @@ static void take_anchor(struct catalog *catalog, struct span *html)
     struct buffer value = {0};
 
     catalog->current = add_release(catalog);
-    for (; html->length && html->data[0] != '>'; buffer_clear(&value)) {
+    for (; html->length && html->data[0] != '>' && !catalog->walk.problem; buffer_clear(&value)) {
         struct span name = span_first(*html, span_find(*html, "=> \t\r\n")), raw = {0};
         *html = span_after(*html, name.length ? name.length : 1);
         if (name.length && span_take(html, "=")) {

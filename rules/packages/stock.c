@@ -14,7 +14,7 @@ static bool is_at(const struct registry *registry, const struct url *url)
             (!url_unusual_port(&registry->base) && (url->port == 80 || url->port == 443)));
 }
 
-static const struct stock *stock_of(const struct policy *policy, size_t index)
+const struct stock *stock_of(const struct policy *policy, size_t index)
 {
     const struct policy *server = policy->owner ? policy->owner : policy->base;
 
@@ -44,17 +44,36 @@ static bool may_be_below(const struct registry *registry, struct span path, stru
     return false;
 }
 
-static void find_route(struct claim *claim, const struct url *url, struct arena *arena)
+static struct span without_token(const struct ecosystem *ecosystem, struct span path)
+{
+    return ecosystem->has_token_in_path && span_take(&path, "/t/")
+               ? span_after(path, span_find(path, "/"))
+               : path;
+}
+
+struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path,
+                             struct arena *arena)
+{
+    struct span rest = without_token(ecosystem, path);
+
+    return rest.length == path.length
+               ? path
+               : span_of(arena_format(arena, "/t/TOKEN%.*s", SPAN_ARGS(rest)));
+}
+
+/* `path` is the whole one, or that without its token. */
+static void find_route(struct claim *claim, struct span whole, struct span path,
+                       struct arena *arena)
 {
     struct span base = claim->registry->base.path;
     struct buffer plain = {0};
     struct readings readings;
 
-    claim->path = span_after(url->path, base.length);
-    if ((claim->hazard = path_read(url->path, arena, &readings)))
+    claim->path = span_after(path, base.length);
+    if ((claim->hazard = path_read(whole, arena, &readings)))
         return;
     url_unescape(claim->path, &plain);
-    if (span_same(span_first(url->path, base.length), base) &&
+    if (span_same(span_first(path, base.length), base) &&
         span_find(buffer_span(&plain), "%;?#\\") == buffer_length(&plain) &&
         !span_contains(buffer_span(&plain), "//"))
         claim->stock->ecosystem->route(
@@ -79,10 +98,16 @@ struct claim stocks_claim(const struct policy *policy, const struct url *url, st
     for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++) {
         for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above) {
             for (size_t j = 0; j < stock->registry_count; j++) {
-                struct claim claim = {stock, &stock->registries[j]};
-                if (!is_at(claim.registry, url) || !may_be_below(claim.registry, url->path, arena))
+                struct claim claim = {stock, stock_of(policy, i), &stock->registries[j]};
+                if (!is_at(claim.registry, url))
                     continue;
-                find_route(&claim, url, arena);
+                struct span path = span_starts(claim.registry->base.path, "/t/")
+                                       ? url->path
+                                       : without_token(stock->ecosystem, url->path);
+                if (!may_be_below(claim.registry, path, arena) &&
+                    !may_be_below(claim.registry, url->path, arena))
+                    continue;
+                find_route(&claim, url->path, path, arena);
                 best = is_better(&claim, &best) ? claim : best;
             }
         }
@@ -296,8 +321,10 @@ static bool is_below_listed(const struct stock *stock, struct span name, struct 
 struct ruling stock_judge_request(const struct claim *claim, struct span method,
                                   struct arena *arena)
 {
-    const struct stock *stock = claim->stock;
+    const struct stock *stock = claim->judge;
     const struct route *route = &claim->route;
+    bool has_login =
+        claim->registry->is_mirrored && claim->stock->mirror && claim->stock->mirror->authorization;
 
     if (!span_is(method, "GET") && !span_is(method, "HEAD") &&
         !(route->takes_post && span_is(method, "POST")))
@@ -306,7 +333,7 @@ struct ruling stock_judge_request(const struct claim *claim, struct span method,
     if (claim->hazard)
         return (struct ruling){NULL, claim->hazard, "ask for a package by its usual path",
                                stock->source};
-    if (!route->kind && stock_restricts(stock))
+    if (!route->kind && (has_login || stock_restricts(stock)))
         return (struct ruling){
             NULL,
             arena_format(arena, "it is not a path of the %s registry that postern can judge",

@@ -14,6 +14,7 @@ struct package_rule {
 struct package_rules {
     struct table by_name; /* -> a list */
     struct package_rule *globs;
+    struct words texts; /* as the policy has them */
     bool is_given;
 };
 
@@ -51,6 +52,7 @@ struct stock {
 /* A request, as far as a registry goes. */
 struct claim {
     const struct stock *stock; /* NULL if the URL is no registry's */
+    const struct stock *judge; /* whose rules hold: that one, or the client's own below it */
     const struct registry *registry;
     struct span path;   /* below its base, as sent */
     const char *hazard; /* why the path could lead out of the registry; or NULL */
@@ -64,9 +66,14 @@ struct ruling {
     bool is_probe;   /* for a name below an allowed one, which the client must take for missing */
 };
 
+/* The policy's own for that ecosystem, or else its server's, or NULL. */
+const struct stock *stock_of(const struct policy *policy, size_t index);
 bool stocks_have_host(const struct policy *policy, const struct url *url);
 /* Any spelling of a path that an origin might take for the registry's is claimed. */
 struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena);
+/* The path as a log may have it. */
+struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path,
+                             struct arena *arena);
 void stock_free(struct stock *stock);
 
 void package_rules_add(struct package_rules *rules, struct package_rule *rule);

@@ -48,9 +48,8 @@ bool packages_read_preset(struct compiler *compiler, const struct node *node, si
 /* Once the flags too have named their ecosystems. */
 bool packages_finish(struct compiler *compiler);
 
-/* secrets.c. One of `variable` and `file` is NULL. */
-bool secrets_read_value(struct compiler *compiler, const struct node *variable,
-                        const struct node *file, struct span *value);
+/* secrets.c. The list may be NULL. */
+bool secrets_read(struct compiler *compiler, const struct node *list);
 /* These take {from_env: NAME} or {from_file: PATH}. */
 bool secrets_read_login(struct compiler *compiler, const struct node *node, struct span *login);
 bool secrets_read_authorization(struct compiler *compiler, const struct node *node, bool is_token,

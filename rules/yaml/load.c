@@ -16,14 +16,15 @@ enum key {
     KEY_LIMITS,
     KEY_VERSION,
     KEY_PACKAGES,
+    KEY_SECRETS,
     KEY_DNS, /* from here on, not in a client's own policy */
     KEY_UPSTREAM,
     KEY_CLIENTS,
     KEY_END,
 };
-static const char *const KEYS[] = {"allow",    "deny",    "addresses", "mode",     "inspect",
-                                   "timeouts", "limits",  "version",   "packages", "dns",
-                                   "upstream", "clients", NULL};
+static const char *const KEYS[] = {"allow",    "deny",     "addresses", "mode",     "inspect",
+                                   "timeouts", "limits",   "version",   "packages", "secrets",
+                                   "dns",      "upstream", "clients",   NULL};
 
 const char *load_path(struct compiler *compiler, const struct node *node)
 {
@@ -58,21 +59,13 @@ static bool read_rules(struct compiler *compiler, const struct node *list, enum 
 }
 
 /* Checked before the keys, so that a policy for a later postern is told so. */
-static bool check_supported(struct compiler *compiler, const struct node *root)
+static bool check_version(struct compiler *compiler, const struct node *root)
 {
-    static const char *const unsupported[] = {"secrets"};
-
     for (const struct node *key = root->kind == NODE_MAP ? root->first : NULL; key;
-         key = key->next->next) {
+         key = key->next->next)
         if (span_is(span_of(key->text), "version") && !span_is(span_of(key->next->text), "1"))
             return node_error(key->next, compiler->error,
                               "this postern reads only \"version: 1\"; write that, or upgrade");
-        for (size_t i = 0; i < COUNT(unsupported); i++)
-            if (span_is(span_of(key->text), unsupported[i]))
-                return node_error(key, compiler->error,
-                                  "this version of postern cannot enforce \"%s\"; remove it",
-                                  key->text);
-    }
     return true;
 }
 
@@ -83,7 +76,7 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
     struct policy *policy = compiler->policy;
     const struct node *root = document_parse(text, name, true, compiler->scratch, compiler->error);
 
-    if (!root || !check_supported(compiler, root) ||
+    if (!root || !check_version(compiler, root) ||
         !node_read_map(root, KEYS, values, compiler->error))
         return false;
     for (size_t key = KEY_DNS; (policy->owner || policy->base) && key < KEY_END; key++)
@@ -99,6 +92,7 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
     return packages_read(compiler, values[KEY_PACKAGES]) &&
            read_rules(compiler, values[KEY_ALLOW], ACTION_ALLOW) &&
            read_rules(compiler, values[KEY_DENY], ACTION_DENY) &&
+           secrets_read(compiler, values[KEY_SECRETS]) &&
            settings_read_addresses(compiler, values[KEY_ADDRESSES]) &&
            settings_read_timeouts(compiler, values[KEY_TIMEOUTS]) &&
            settings_read_limits(compiler, values[KEY_LIMITS]) &&
@@ -202,6 +196,9 @@ static void adopt_server_rules(struct compiler *compiler)
 
     policy->observe = server->observe;
     policy->opened = server->opened;
+    policy->secrets = server->secrets;
+    policy->secret_count = server->secret_count;
+    policy->inspects |= server->inspects;
     for (size_t i = policy->rule_count; i < server->rule_count; i++)
         *ARENA_PUSH(compiler->scratch, compiler->rules, compiler->rule_count) = server->rules[i];
 }

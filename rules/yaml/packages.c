@@ -76,9 +76,13 @@ static bool discover_registries(struct compiler *compiler, const struct node *no
     for (size_t i = 0; i < found.urls.count; i++) {
         if (!add_registry(compiler, node, stock, found.urls.items[i].data, false))
             return false;
+        struct span text = span_of(stock->registries[i].text),
+                    path = stock->registries[i].base.path;
+        struct span shown = stock_hide_token(stock->ecosystem, path, compiler->scratch);
         policy_note(compiler->policy,
-                    arena_format(compiler->scratch, "the %s registry is %s, from %s", name,
-                                 stock->registries[i].text, found.places.items[i].data));
+                    arena_format(compiler->scratch, "the %s registry is %.*s%.*s, from %s", name,
+                                 SPAN_ARGS(span_first(text, text.length - path.length)),
+                                 SPAN_ARGS(shown), found.places.items[i].data));
         buffer_add_span(&compiler->others, found.urls.items[i]);
     }
     return found.urls.count ||
@@ -180,6 +184,7 @@ static bool read_package_rule(struct compiler *compiler, const struct node *node
     rule->name = ecosystem_normalize(ecosystem, name, arena);
     rule->text = arena_span(arena, text);
     rule->source = node_source(node, arena);
+    *ARENA_PUSH(arena, rules->texts.items, rules->texts.count) = span_of(rule->text);
     package_rules_add(rules, rule);
     return true;
 }

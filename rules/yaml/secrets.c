@@ -3,6 +3,9 @@
 #include <string.h>
 
 #include "base/base64.h"
+#include "rules/lint.h"
+#include "rules/packages/ecosystem.h"
+#include "rules/secret.h"
 #include "rules/yaml/compiler.h"
 
 enum {
@@ -16,8 +19,8 @@ static void note_secret(struct policy *policy, struct words *places, const char 
         span_of(arena_text(&policy->arena, place));
 }
 
-bool secrets_read_value(struct compiler *compiler, const struct node *variable,
-                        const struct node *file, struct span *value)
+static bool read_value(struct compiler *compiler, const struct node *variable,
+                       const struct node *file, struct span *value)
 {
     const struct node *node = variable ? variable : file;
     struct policy *policy = compiler->policy;
@@ -59,7 +62,7 @@ static bool read_source(struct compiler *compiler, const struct node *node, cons
     if (!values[0] == !values[1])
         return node_error(node, compiler->error,
                           "expected {from_env: NAME} or {from_file: PATH}, holding %s", holding);
-    return secrets_read_value(compiler, values[0], values[1], value);
+    return read_value(compiler, values[0], values[1], value);
 }
 
 bool secrets_read_login(struct compiler *compiler, const struct node *node, struct span *login)
@@ -83,5 +86,78 @@ bool secrets_read_authorization(struct compiler *compiler, const struct node *no
         arena_format(&compiler->policy->arena, "%s %.*s", is_token ? "Bearer" : "Basic",
                      SPAN_ARGS(is_token ? value : buffer_span(&encoded)));
     buffer_free(&encoded);
+    return true;
+}
+
+static bool read_hosts(struct compiler *compiler, const struct node *list, struct secret *secret)
+{
+    struct arena *arena = &compiler->policy->arena;
+
+    NODE_FOREACH (item, list) {
+        struct host_pattern *pattern = ARENA_PUSH(arena, secret->hosts, secret->host_count);
+        if (!node_read_text(item, "a host", compiler->error))
+            return false;
+        const char *problem = entry_parse_host(span_of(item->text), arena, pattern);
+        if (!problem && pattern->match != HOST_EXACT && lint_is_open_to_all(pattern->name))
+            problem = "anyone can get a name there, and so could be sent the secret";
+        if (problem)
+            return node_error(item, compiler->error, "\"%s\" is not a host for a secret: %s",
+                              item->text, problem);
+    }
+    return true;
+}
+
+static bool is_new_name(const struct policy *policy, const char *name)
+{
+    for (size_t i = 0; i < policy->secret_count; i++)
+        if (strcmp(policy->secrets[i].name, name) == 0)
+            return false;
+    return name_is_made_of(span_of(name), "_") && !ascii_is_digit(name[0]);
+}
+
+static bool read_secret(struct compiler *compiler, const struct node *node)
+{
+    enum {
+        NAME,
+        FROM_ENV,
+        FROM_FILE,
+        HOSTS
+    };
+    static const char *const keys[] = {"name", "from_env", "from_file", "hosts", NULL};
+    const struct node *values[COUNT(keys)] = {0};
+    struct policy *policy = compiler->policy;
+    struct secret secret = {0};
+
+    if (!node_read_map(node, keys, values, compiler->error))
+        return false;
+    if (!values[NAME] || !values[FROM_ENV] == !values[FROM_FILE] || !node_first_item(values[HOSTS]))
+        return node_error(
+            node, compiler->error,
+            "a secret needs \"name\", \"hosts\", and either \"from_env\" or \"from_file\"");
+    if (values[NAME]->kind != NODE_TEXT || !is_new_name(policy, values[NAME]->text))
+        return node_error(
+            values[NAME], compiler->error,
+            "expected a variable's name, such as GITHUB_TOKEN, that no other secret has");
+    if (policy->secret_count == MAX_SECRETS)
+        return node_error(node, compiler->error, "a policy may have up to 64 secrets");
+    if (!read_hosts(compiler, values[HOSTS], &secret) ||
+        !read_value(compiler, values[FROM_ENV], values[FROM_FILE], &secret.value))
+        return false;
+    secret.value = span_of(arena_span(&policy->arena, span_trim(secret.value)));
+    if (secret.value.length < SECRET_MIN_LENGTH)
+        return node_error(
+            node, compiler->error,
+            "a secret must have 8 bytes or more, or it could not be told from other text");
+    secret.name = arena_text(&policy->arena, values[NAME]->text);
+    *ARENA_PUSH(&policy->arena, policy->secrets, policy->secret_count) = secret;
+    policy->inspects = true;
+    return true;
+}
+
+bool secrets_read(struct compiler *compiler, const struct node *list)
+{
+    NODE_FOREACH (item, list)
+        if (!read_secret(compiler, item))
+            return false;
     return true;
 }

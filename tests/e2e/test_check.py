@@ -127,8 +127,6 @@ def test_an_empty_policy_denies_everything(lab, policy):
     ("version: 2\nfuture: 1", "1:10", "version: 1"),
     ("timeouts: {idle: 30}", "1:18", "such as 500ms"),
     ("dns: {pool: 'fd00::/64'}", "1:13", "IPv4"),
-    *((f"{key}: {{}}", "1:1", "cannot enforce") for key in (
-        "secrets",)),
     ("limits: {upload: lots}", "1:18", "such as 500kB"),
     ("limits: {connections: 0}", "1:23", "from 1 to 1000000"),
     ("upstream: {proxy: 'http://me:pw@p.test'}", "1:19", 'use "auth"'),

@@ -60,6 +60,19 @@ def test_a_prerelease_in_doubt_is_denied_and_not_allowed(lab, ecosystem, rule, v
         assert allowed(lab, ecosystem, {key: [rule]}, [version]) == []
 
 
+@pytest.mark.parametrize("ecosystem, path, passes", [
+    ("maven", "org/evil/maven-metadata.xml.sha1", True),
+    ("maven", "org/maven-metadata.xml/1/maven-metadata.xml-1.jar", False),
+    ("maven", "org/.meta/evil.jar", False),
+    ("apt", "dists/stable/main/i18n/Translation-pt_BR.bz2", True),
+    ("apt", "pool/good_1_amd64_0abc.deb", True), ("apt", "pool/good_1-2.debian.tar.xz", True),
+    ("apt", "pool/evil_1_all.deb/", False), ("apt", "pool/evil_1_all.deb/x", False),
+    ("apt", "pool/evil_1.orig.tar.xz", False), ("apt", "pool/evil_1.dsc", False)])
+def test_no_file_passes_for_metadata(lab, ecosystem, path, passes):
+    rules = {"registry": "https://a.test", "allow": ["*good"]}
+    assert check(lab, {ecosystem: rules}, f"https://a.test/{path}").status == (0 if passes else 1)
+
+
 def record(name, ecosystem="PyPI", **affected):
     return {"id": "MAL-0000-1", "affected": [
         {"package": {"ecosystem": ecosystem, "name": name}, **affected}]}

@@ -387,3 +387,78 @@ def test_a_clients_own_policy_cannot_lift_the_servers_rules(lab, registries):
         deny=["evil"], min_age="7d"))
     with concurrent.futures.ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda r: fetch(server, r.url)[0].status, releases)) == [403, 403, 200]
+
+
+MIRROR = {"url": "https://mirror.test/npm.test/", "token": {"from_env": "LOGIN"}}
+
+
+def test_a_mirrors_login_serves_only_for_installing(lab, registries):
+    box = gate(lab, "npm", mirror=MIRROR)
+    for path in "auth/@acme", "-/npm/v1/tokens", "-/whoami", "a/b/c/d":
+        assert fetch(box, NPM + path)[0].status == 403
+    assert not lab.web.seen
+    assert fetch(gate(lab, "npm"), f"{NPM}-/whoami")[0].status == 404
+
+
+@pytest.mark.parametrize("zone, status", [({}, 401), ({"mirror.test": [PRIVATE]}, 403)])
+def test_another_hosts_redirect_gains_nothing_at_the_mirror(lab, registries, zone, status):
+    lab.dns.zone.update(zone)
+    registries.put("https://other.test/-/ping", (302, {"Location": f"{MIRROR['url']}admin"}, b""))
+    box = gate(lab, "npm", registry=[NPM, "https://other.test/"], mirror=MIRROR)
+    assert fetch(box, "https://other.test/-/ping")[0].status == status
+    assert not any(seen.headers["Authorization"] for seen in lab.web.seen)
+
+
+def test_a_file_is_checked_wherever_the_registry_keeps_it(lab, registries):
+    release = registries.publish("npm", "greeting", "1.0.0")
+    registries.put(release.url, (302, {"Location": "/_blobs/a/b"}, b""))
+    box = gate(lab, "npm", min_age="7d")
+    for content, status in (release.content, 200), (b"swapped", 403):
+        registries.put(f"{NPM}_blobs/a/b", content)
+        assert fetch(box, release.url)[0].status == status
+    assert len(box.stop().find(event="package")) == 2
+
+
+def test_no_chain_of_redirects_leads_past_the_gates(lab, registries):
+    evil = registries.publish("npm", "evil", "1.0.0")
+    registries.put(f"{NPM}-/ping", (302, {"Location": "https://cdn.test/a"}, b""))
+    registries.put("https://cdn.test/a", (302, {"Location": evil.url.removeprefix("https:")}, b""))
+    head, _ = fetch(gate(lab, "npm", deny=["evil"]), f"{NPM}-/ping")
+    assert (head.status, head.headers["location"]) == (302, evil.url)
+    assert not registries.asked("evil")
+
+
+@pytest.mark.parametrize("ecosystem, kind, content", [
+    ("pypi", "text/html", b"<a " + (b"href=" + b"x" * 40 + b" ") * 700000),
+    ("npm", "application/json", b'{"versions":{},"time":{' + b'"":"",' * 2000000 + b'"":""}}'),
+    ("npm", "application/json", b'{"versions":{},"dist-tags":{"latest":"1","latest":"1"}}')],
+    ids=["attributes", "times", "tags"])
+def test_a_small_index_cannot_cost_much(lab, registries, ecosystem, kind, content):
+    registries.put(INDEXES[ecosystem], (200, {"Content-Type": kind, "ETag": "a"}, content))
+    head, body = fetch(gate(lab, ecosystem), INDEXES[ecosystem])
+    assert head.status == 502 and b"bad-metadata" in body
+
+
+def test_public_files_pass_beside_a_private_index(lab, registries):
+    release = registries.publish("pypi", "greeting", "1.0")
+    box = gate(lab, "pypi", min_age="7d", registry=[
+        "https://own.test/simple/", "https://pypi.org/simple/", "https://files.pythonhosted.org"])
+    assert fetch(box, release.url)[1] == release.content
+
+
+def test_a_conda_token_hides_no_package_and_is_not_logged(lab, registries):
+    box = gate(lab, "conda", {"allow": ["*"]}, registry="https://conda.test/main/", deny=["evil"])
+    for name, status in ("evil", 403), ("good", 200):
+        url = f"https://conda.test/t/hunter2/main/noarch/{name}-1-0.conda"
+        registries.put(url, b"content")
+        assert fetch(box, url)[0].status == status
+    log = box.stop()
+    assert len(log.find(event="package")) == 2 and "hunter2" not in str(log)
+
+
+def test_a_clients_own_rules_hold_on_the_servers_registry(lab, registries):
+    evil = registries.publish("npm", "evil", "1.0.0")
+    lab.write("own.yaml", policy("npm", {"allow": ["*"]}, registry="https://own.test", deny=["evil"]))
+    server = lab.server(policy=policy(
+        "npm", {"clients": [{"name": "ci", "from": ["127.0.0.1"], "policy": "own.yaml"}]}))
+    assert fetch(server, evil.url)[0].status == 403

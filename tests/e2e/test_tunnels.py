@@ -287,3 +287,10 @@ def test_paths_are_judged_as_check_says_and_forwarded_unchanged(lab):
     assert [line.split()[0] for line in checked.out.splitlines()] == [
         record["verdict"] for record in box.stop().find(event="request")]
     assert box.log().one(path="/files/..;/x")["detail"] == "it has a dot segment"
+
+
+def test_a_wide_range_of_ports_still_opens_no_other(lab):
+    result = lab.run("for port in 8080 2222; do curl -sf --noproxy '*' a.test:$port; done",
+                     "--allow", "{host: a.test, ports: [3000-65535]}", timeout=20)
+    assert result.out == "hello from a.test:8080\n" and not lab.canary.connections
+    assert result.log.one(port=2222)["verdict"] == "deny"

@@ -3,7 +3,7 @@ import hashlib
 import json
 import re
 
-DECISIONS = ("request", "tunnel", "dns", "packet", "package")
+DECISIONS = ("request", "tunnel", "dns", "packet", "package", "page")
 
 
 class Log(list):

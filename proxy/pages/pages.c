@@ -1,0 +1,119 @@
+#include "proxy/pages/pages.h"
+
+#include "base/date.h"
+
+static void write_denials(struct sheet *sheet, struct sandbox *sandbox)
+{
+    struct arena arena = {0};
+    struct denial *denials;
+    size_t count =
+        denials_copy(sandbox_denials(sandbox), sandbox->identity->sandbox, &arena, &denials);
+
+    sheet_begin_list(sheet, "denials");
+    for (const struct denial *denial = denials; denial < denials + count; denial++) {
+        sheet_begin_item(sheet);
+        sheet_add_text(sheet, "what", denial->explanation.subject);
+        sheet_add_text(sheet, "why", denial->explanation.why);
+        sheet_add_text(sheet, "fix", denial->explanation.fix[0] ? denial->explanation.fix : NULL);
+        sheet_add_text(sheet, "last", date_format(denial->when, (char[DATE_TEXT]){0}));
+        sheet_add_number(sheet, "count", denial->count);
+    }
+    arena_free(&arena);
+}
+
+/* Returns the status. */
+static int write_page(struct sheet *sheet, struct span path, struct sandbox *sandbox)
+{
+    if (span_is(path, "/policy") || span_is(path, "/policy.json")) {
+        pages_write_policy(sheet, sandbox);
+    } else if (span_is(path, "/denials") || span_is(path, "/denials.json")) {
+        write_denials(sheet, sandbox);
+    } else {
+        sheet_add_text(sheet, "/policy",
+                       "what this sandbox may reach, and what is left of its limits");
+        sheet_add_text(sheet, "/denials",
+                       "what it was refused lately, why, and how that can be allowed");
+        return span_is(path, "/") ? 200 : 404;
+    }
+    return 200;
+}
+
+static bool has_room(struct exchange *exchange)
+{
+    (void)exchange;
+    return true;
+}
+
+static void send_end(struct exchange *exchange, const struct fields *trailers)
+{
+    (void)exchange, (void)trailers;
+}
+
+static void half_close(struct exchange *exchange, bool clean)
+{
+    (void)exchange, (void)clean;
+}
+
+static enum io flush(struct exchange *exchange)
+{
+    (void)exchange;
+    return IO_OK;
+}
+
+static enum part receive(struct exchange *exchange, struct span *data)
+{
+    if (exchange->state == AWAITING_HEAD)
+        return PART_HEAD;
+    *data = exchange->page;
+    exchange->page = (struct span){0};
+    return data->length ? PART_DATA : PART_END;
+}
+
+static void make_response(struct exchange *exchange)
+{
+    struct request *request = exchange->request;
+    struct sheet sheet = {span_ends(request->url.path, ".json") ||
+                          head_accepts_json(exchange->head)};
+    int status = write_page(&sheet, request->url.path, request->sandbox);
+    bool has_body = span_is(request->method, "GET");
+
+    sheet_finish(&sheet);
+    exchange->response = (struct head){.status = status,
+                                       .phrase = span_of(status == 200 ? "OK" : "Not Found"),
+                                       .framing = has_body ? FRAMING_LENGTH : FRAMING_NONE,
+                                       .has_length = true,
+                                       .length = buffer_length(&sheet.out)};
+    fields_add(&exchange->response.fields, &exchange->arena, "Content-Type",
+               sheet.is_json ? "application/json" : "text/plain");
+    fields_add(&exchange->response.fields, &exchange->arena, "Cache-Control", "no-store");
+    exchange->page = span_of(has_body ? arena_span(&exchange->arena, buffer_span(&sheet.out)) : "");
+    buffer_free(&sheet.out);
+}
+
+/* No limit but that on connections applies: a sandbox that has spent one must be able to see so. */
+bool pages_answer(struct exchange *exchange)
+{
+    static const struct dialect dialect = {NULL,       has_room, NULL,   send_end,
+                                           half_close, flush,    receive};
+    struct request *request = exchange->request;
+
+    if (!engine_is_own_page(request->sandbox->policy, &request->url))
+        return false;
+    exchange->dialect = &dialect;
+    request->event = EVENT_PAGE;
+    if (request->client->is_over_limit)
+        request_exceed(request, LIMIT_CONNECTIONS);
+    if (exchange->head->framing != FRAMING_NONE ||
+        !(span_is(request->method, "GET") || span_is(request->method, "HEAD")))
+        request_fail(request, REASON_BAD_REQUEST, 0, OWN_HOST " can only be read, with GET");
+    if (request->stage == STAGE_FAILED)
+        return true;
+    sandbox_note(request->sandbox, &(struct record){.event = EVENT_PAGE,
+                                                    .verdict = VERDICT_ALLOW,
+                                                    .source = &request->client->source,
+                                                    .host = OWN_HOST,
+                                                    .method = request->method,
+                                                    .path = span_first(request->url.path, 64)});
+    make_response(exchange);
+    return true;
+}

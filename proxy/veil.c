@@ -1,0 +1,230 @@
+#include "proxy/veil.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/base64.h"
+#include "rules/secret.h"
+
+/* Beyond these, a head's placeholders are left as they are: each could grow to 8 KiB. */
+enum {
+    MAX_REPLACEMENTS = 16
+};
+
+enum side {
+    OUTSIDE, /* as the host has it */
+    INSIDE   /* as the sandbox does */
+};
+
+struct swap {
+    struct span sides[2];
+    const char *name; /* NULL for Basic credentials */
+    bool is_used;
+};
+
+struct veil {
+    struct arena arena;
+    struct swap *swaps;
+    size_t count, longest, replacements;
+    struct head head;
+    bool covers_body;
+    struct buffer held, out;
+};
+
+static struct span keep(struct arena *arena, struct span text)
+{
+    return (struct span){arena_span(arena, text), text.length};
+}
+
+static void add_swap(struct veil *veil, struct span outside, struct span inside, const char *name)
+{
+    *ARENA_PUSH(&veil->arena, veil->swaps, veil->count) =
+        (struct swap){{keep(&veil->arena, outside), keep(&veil->arena, inside)},
+                      name ? arena_text(&veil->arena, name) : NULL};
+    veil->longest = outside.length > veil->longest ? outside.length : veil->longest;
+}
+
+struct veil *veil_new(struct request *request)
+{
+    const struct policy *policy = request->sandbox->policy;
+    char placeholder[PLACEHOLDER_TEXT];
+
+    if (!secrets_have_host(policy, &request->url.host))
+        return NULL;
+    struct veil *veil = memory_new(sizeof(*veil));
+    for (const struct secret *secret = policy->secrets;
+         secret < policy->secrets + policy->secret_count; secret++)
+        if (secret_is_for(secret, &request->url.host))
+            add_swap(veil, secret->value,
+                     span_of(sandbox_placeholder(request->sandbox, secret, placeholder)),
+                     secret->name);
+    return veil;
+}
+
+void veil_free(struct veil *veil)
+{
+    if (!veil)
+        return;
+    buffer_free(&veil->held);
+    buffer_free(&veil->out);
+    arena_free(&veil->arena);
+    free(veil);
+}
+
+/* The longest that the text begins with, since one value may be the start of another. */
+static struct swap *find_swap(struct veil *veil, struct span text, enum side from)
+{
+    struct swap *best = NULL;
+
+    for (struct swap *swap = veil->swaps; swap < veil->swaps + veil->count; swap++) {
+        struct span needle = swap->sides[from];
+        if (text.data[0] == needle.data[0] && (from == OUTSIDE || swap->name) &&
+            span_same(span_first(text, needle.length), needle) &&
+            (!best || needle.length > best->sides[from].length))
+            best = swap;
+    }
+    return best;
+}
+
+/* Replaces what begins before `end`. Returns how much of the text it has taken. */
+static size_t replace(struct veil *veil, struct span text, size_t end, enum side from,
+                      struct buffer *out)
+{
+    size_t done = 0, place = 0;
+
+    while (place < end && (from == OUTSIDE || veil->replacements < MAX_REPLACEMENTS)) {
+        struct swap *swap = find_swap(veil, span_after(text, place), from);
+        if (!swap) {
+            place++;
+            continue;
+        }
+        buffer_add(out, text.data + done, place - done);
+        buffer_add_span(out, swap->sides[!from]);
+        done = place += swap->sides[from].length;
+        swap->is_used |= from == INSIDE;
+        veil->replacements += from == INSIDE;
+    }
+    end = done > end ? done : end;
+    buffer_add_span(out, span_after(span_first(text, end), done));
+    return end;
+}
+
+static struct span replace_all(struct veil *veil, struct span text, enum side from,
+                               struct arena *arena)
+{
+    buffer_clear(&veil->out);
+    replace(veil, text, text.length, from, &veil->out);
+    return span_same(buffer_span(&veil->out), text) ? text : keep(arena, buffer_span(&veil->out));
+}
+
+/* Basic credentials that hold a value are a secret too, in the form in which they travel. */
+static struct span lift_value(struct veil *veil, struct span value)
+{
+    struct span encoded = span_trim(span_after(value, strlen("Basic ")));
+    struct buffer login = {0};
+    size_t before = veil->replacements;
+
+    if (span_is_nocase(span_first(value, strlen("Basic ")), "Basic ") &&
+        base64_decode(encoded, &login)) {
+        struct span real = replace_all(veil, buffer_span(&login), INSIDE, &veil->arena);
+        if (veil->replacements > before) {
+            buffer_clear(&login);
+            base64_encode(real, &login);
+            add_swap(veil, buffer_span(&login), encoded, NULL);
+            value = span_of(arena_format(&veil->arena, "Basic %s", buffer_text(&login)));
+        }
+    }
+    buffer_free(&login);
+    return veil->replacements > before ? value : replace_all(veil, value, INSIDE, &veil->arena);
+}
+
+static void note_use(const struct veil *veil, struct request *request)
+{
+    for (const struct swap *swap = veil->swaps; swap < veil->swaps + veil->count; swap++)
+        if (swap->is_used)
+            request->secrets =
+                arena_format(&request->arena, "%s%s%s", request->secrets ? request->secrets : "",
+                             request->secrets ? "," : "", swap->name);
+}
+
+const struct head *veil_lift(struct veil *veil, struct request *request, const struct head *head)
+{
+    struct fields *fields = &veil->head.fields;
+
+    if (request->url.scheme != SCHEME_HTTPS)
+        return head;
+    veil->head = *head;
+    *fields = (struct fields){0};
+    for (const struct field *field = head->fields.items;
+         field < head->fields.items + head->fields.count; field++)
+        *ARENA_PUSH(&veil->arena, fields->items, fields->count) = (struct field){
+            field->kind, field->name,
+            field_is_forwarded(field) ? lift_value(veil, field->value) : field->value};
+    if (!veil->replacements)
+        return head;
+
+    /* An echo in a compressed body could not be found. */
+    for (struct field *field = fields->items; field < fields->items + fields->count; field++)
+        if (span_is_nocase(field->name, "Accept-Encoding"))
+            field->kind = FIELD_HOP_BY_HOP;
+    fields_add(fields, &veil->arena, "Accept-Encoding", "identity");
+    note_use(veil, request);
+    return &veil->head;
+}
+
+void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *arena)
+{
+    for (struct field *field = fields->items; field < fields->items + fields->count; field++) {
+        field->name = replace_all(veil, field->name, OUTSIDE, arena);
+        field->value = replace_all(veil, field->value, OUTSIDE, arena);
+    }
+}
+
+/* gRPC's messages have lengths of their own, and none may wait for the next. */
+static bool is_readable(const struct head *response)
+{
+    for (const struct field *field = response->fields.items;
+         field < response->fields.items + response->fields.count; field++)
+        if ((span_is_nocase(field->name, "Content-Encoding") && field->value.length &&
+             !span_is_nocase(field->value, "identity")) ||
+            (span_is_nocase(field->name, "Content-Type") && response->is_http2 &&
+             span_starts(field->value, "application/grpc")))
+            return false;
+    return response->framing != FRAMING_NONE;
+}
+
+void veil_cover_head(struct veil *veil, struct head *response, struct arena *arena)
+{
+    response->phrase = replace_all(veil, response->phrase, OUTSIDE, arena);
+    veil_cover_fields(veil, &response->fields, arena);
+    veil->covers_body = is_readable(response);
+    response->has_length &= !veil->covers_body;
+}
+
+/*
+ * A value may begin in the last bytes. How many are held back must not depend on the value, or a
+ * sandbox that can have any text echoed could spell it out. No value has a control character, so
+ * a line, and with it a server-sent event, is never delayed.
+ */
+static size_t undecided(const struct veil *veil, struct span text)
+{
+    size_t count = 0;
+
+    while (count < text.length && count + 1 < veil->longest &&
+           (uint8_t)text.data[text.length - 1 - count] >= ' ')
+        count++;
+    return count;
+}
+
+struct span veil_cover_body(struct veil *veil, struct span data, bool is_last)
+{
+    if (!veil->covers_body)
+        return data;
+    buffer_add_span(&veil->held, data);
+    buffer_clear(&veil->out);
+    struct span text = buffer_span(&veil->held);
+    buffer_consume(&veil->held,
+                   replace(veil, text, text.length - (is_last ? 0 : undecided(veil, text)), OUTSIDE,
+                           &veil->out));
+    return buffer_span(&veil->out);
+}

@@ -1,0 +1,99 @@
+"""What a sandbox reads about itself at postern.internal."""
+import json
+
+import pytest
+import yaml
+
+from lab import wire
+from lab.network import PUBLIC
+
+POLICY = """
+allow:
+  - .a.test
+  - {host: 'https://b.test', methods: [GET], paths: [/docs/**], except_paths: [/docs/old]}
+  - tcp://db.test:5432
+deny: [{host: c.a.test, git: push}]
+packages: {pypi: {min_age: 7d, deny: ['evil>=2']}}
+limits: {download: 100B, requests_per_second: 50}
+"""
+
+
+def page(box, name, **options):
+    request = wire.request(f"http://postern.internal/{name}.json", "x")
+    head, body = wire.read_response(box.send(request, **options))
+    assert head.headers["content-type"] == "application/json"
+    return json.loads(body)
+
+
+def test_the_policy_is_told_with_what_is_left_of_the_limits(lab):
+    box = lab.sandbox("--name", "agent", policy=POLICY)
+    body = box.get("http://a.test/")[1]
+    told = page(box, "policy")
+    assert (told["sandbox"], told["mode"], told["secrets"]) == ("agent", "enforce", [])
+    assert told["allow"][:2] == [{"host": ".a.test", "ports": ["80", "443"]},
+                                 {"host": "db.test", "ports": ["5432"], "scheme": "tcp"}]
+    assert {"host": "b.test", "ports": ["443"], "scheme": "https", "methods": ["GET"],
+            "paths": ["/docs/**"], "except_paths": ["/docs/old"]} in told["allow"]
+    assert told["deny"] == [{"host": "c.a.test", "git": "push"}]
+    assert told["packages"] == [{"ecosystem": "pypi", "min_age": "7d", "deny": ["evil>=2"]}]
+    assert told["limits"] == [{"name": "requests_per_second", "limit": 50},
+                              {"name": "download", "limit": 100, "left": 100 - len(body)}]
+    assert yaml.safe_load(box.get("http://postern.internal/policy")[1]) == told
+    assert json.loads(box.get("http://postern.internal/policy",
+                              fields="Accept: application/json\r\n")[1]) == told
+    while box.get("http://a.test/")[0].status == 200:
+        pass
+    assert page(box, "policy")["limits"][1]["left"] == 0
+
+
+@pytest.mark.parametrize("flags", ["", "--noproxy '*'", "--proxytunnel"])
+@pytest.mark.parametrize("policy", ["", "{mode: observe, deny: [postern.internal]}"])
+def test_it_is_there_for_any_client_under_any_policy_and_nothing_leaves(lab, flags, policy):
+    result = lab.run(f"curl -sf {flags} http://postern.internal/ http://postern.internal/policy; "
+                     f"curl -s {flags} https://postern.internal/ || echo no TLS", policy=policy)
+    assert "/denials: " in result.out and "\nallow: []\n" in result.out and "no TLS" in result.out
+    assert [record["path"] for record in result.log.find(event="page")] == ["/", "/policy"]
+    assert not lab.dns.asked and not lab.web.connections
+
+
+def test_it_can_only_be_read(lab):
+    box = lab.sandbox()
+    connection = box.send(wire.request("http://postern.internal/policy", "x", "HEAD") +
+                          wire.request("http://postern.internal/other", "x") +
+                          wire.request("http://postern.internal/policy", "x", "DELETE"))
+    assert wire.read_head(connection).status == 200
+    assert [wire.read_response(connection)[0].status for _ in range(2)] == [404, 400]
+
+
+def test_refusals_are_listed_with_their_fixes_newest_first(lab):
+    result = lab.run(f"""for i in 1 2; do curl -s -o /dev/null 'http://x.test/a?key=private'; done
+        getent hosts y.test; curl -s --noproxy '*' {PUBLIC}:2222
+        until curl -s postern.internal/denials | grep -q 2222; do :; done
+        curl -s postern.internal/denials""", policy=POLICY)
+    denials = {denial["what"]: denial for denial in yaml.safe_load(result.out)["denials"]}
+    assert list(denials)[0] == f"tcp to {PUBLIC}:2222" and "private" not in result.out
+    assert denials["the look-up of y.test"]["fix"] == "add --allow y.test"
+    assert denials["GET http://x.test/a"]["count"] == 2
+
+
+def test_a_client_sees_only_its_own_and_cannot_crowd_out_anothers(lab):
+    lab.write("own.yaml", "allow: [theirs.test]")
+    server = lab.server("--workers", "2", policy="""
+        allow: [mine.test]
+        clients: [{name: a, from: 127.0.0.1}, {name: b, from: 127.0.0.2, policy: own.yaml}]""")
+    for number in range(8):
+        server.get(f"http://a{number}.test/")
+    for number in range(1100):
+        server.get(f"http://b{number}.test/", source="127.0.0.2")
+    assert [denial["what"] for denial in page(server, "denials")["denials"]] == [
+        f"GET http://a{number}.test/" for number in range(7, -1, -1)]
+    assert len(page(server, "denials", source="127.0.0.2")["denials"]) == 50
+    assert "theirs" not in str(page(server, "policy"))
+    assert "mine" not in str(page(server, "policy", source="127.0.0.2"))
+    assert server.get("http://postern.internal/policy", source="127.0.0.3").status == 403
+
+
+def test_a_huge_policy_is_cut_and_says_so(lab):
+    box = lab.sandbox(policy=json.dumps({"allow": [f"h{n}.test" for n in range(1500)]}))
+    rules = page(box, "policy")["allow"]
+    assert len(rules) == 1001 and rules[-1] == {"more": 500}

@@ -1,0 +1,214 @@
+"""A secret's value appears only on the way to its hosts."""
+import base64
+import gzip
+import json
+import re
+
+import pytest
+
+from lab import packages, pki, wire
+from lab.registries import NPM
+
+VALUE = "ghp_lab+Value/0123456789"
+POLICY = """
+allow: ['*', {host: '*', ports: [1024-65535]}]
+secrets: [{name: TOKEN, from_env: REAL, hosts: [api.test, '*.api.test']}]
+"""
+
+
+def run(lab, script, policy=POLICY, **options):
+    result = lab.run(script, policy=policy, env={"REAL": VALUE, "TOKEN": VALUE}, **options)
+    assert VALUE not in result.out + result.err + json.dumps(result.log)
+    return result
+
+
+def sandbox(lab):
+    """Returns it, and its placeholder."""
+    box = lab.sandbox(policy=POLICY, env={"REAL": VALUE})
+    page = json.loads(box.get("http://postern.internal/policy.json")[1])
+    return box, page["secrets"][0]["placeholder"]
+
+
+def basic(login):
+    return "Basic " + base64.b64encode(login.encode()).decode()
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_curl_sends_the_value_to_its_hosts_and_nowhere_else(lab, version):
+    urls = ["https://api.test/", "https://v2.api.test:8443/", "https://other.test/",
+            "https://notapi.test/", "http://api.test/"]
+    result = run(lab, f'echo "$TOKEN"; curl -s {version} -H "Authorization: Bearer $TOKEN" '
+                      f'-d "$TOKEN" --url-query "a=$TOKEN" {" ".join(urls)}')
+    placeholder = result.out.split()[0]
+    assert re.fullmatch("postern_[0-9a-f]{32}", placeholder)
+    assert [seen.headers["Authorization"][7:] for seen in lab.web.seen] == (
+        [VALUE] * 2 + [placeholder] * 3)
+    assert {(seen.target, seen.body.decode()) for seen in lab.web.seen} == {
+        (f"/?a={placeholder}", placeholder)}
+    assert len(result.log.find(event="end", secrets="TOKEN")) == 2
+    assert result.log.one(event="tunnel", host="other.test")
+    assert run(lab, "echo $TOKEN").out.strip() != placeholder
+
+
+def test_git_clones_and_pushes_with_it(lab):
+    packages.git(lab.web.repositories, "private")
+
+    def guard(seen):
+        if seen.headers["Authorization"] != basic(f"me:{VALUE}"):
+            return 401, {"WWW-Authenticate": 'Basic realm="git"'}, b""
+        path, _, query = seen.target.partition("?")
+        return lab.web.git(seen, path.removeprefix("/git"), query)
+
+    lab.web.site = guard
+    script = """git clone -q "https://me:$TOKEN@api.test/git/private" && cd private &&
+        git push -q origin HEAD:refs/heads/new && cat README .git/config"""
+    result = run(lab, script)
+    assert result.status == 0 and "hello from the lab" in result.out, result.err
+    assert (lab.web.repositories / "private/.git/refs/heads/new").exists()
+    assert lab.execute("rm -rf private; " + script, env={"TOKEN": "postern_0"}).status != 0
+
+
+@pytest.mark.parametrize("root", [False, True])
+def test_the_value_is_in_no_variable_file_or_process(lab, root):
+    lab.write("token.txt", VALUE + "\r\n")
+    policy = POLICY.replace("secrets: [",
+                            "secrets: [{name: OTHER, from_file: token.txt, hosts: b.test}, ")
+    script = ("env; cat token.txt /proc/*/environ /proc/*/cmdline /proc/*/cwd/token.txt; "
+              "head -c 1 /proc/1/mem; curl -s postern.internal/policy -u \"a:$OTHER\" https://b.test")
+    result = run(lab, script, policy, root=root)
+    assert "REAL=" not in result.out and "OTHER=postern_" in result.out
+    assert lab.web.seen[0].headers["Authorization"] == basic(f"a:{VALUE}")
+    assert VALUE in lab.execute("cat token.txt /proc/self/environ", env={"REAL": VALUE}).out
+
+
+def test_a_host_is_not_thereby_allowed_and_an_impostor_gets_nothing(lab):
+    curl = 'curl -s -H "X-Key: $TOKEN" https://api.test/'
+    assert run(lab, curl, POLICY.replace("'*'", "b.test")).log.one(verdict="deny")
+    lab.write("other.pem", pki.Authority(lab.home, "another root").pem)
+    result = lab.run(curl, policy=POLICY, env={"REAL": VALUE, "SSL_CERT_FILE": "other.pem"})
+    assert result.log.one(event="end")["reason"] == "origin-tls" and not lab.web.seen
+
+
+@pytest.mark.parametrize("version", ["--http1.0", "--http1.1", "--http2"])
+def test_an_echo_is_turned_back(lab, version):
+    def echo(seen):
+        text = f"{seen.headers['X-Key']} {seen.headers['Authorization']}"
+        if "gzip" in seen.headers.get("Accept-Encoding", ""):
+            return 200, {"Content-Encoding": "gzip"}, gzip.compress(text.encode())
+        return 200, {"X-Echo": text}, (text * 5000).encode()
+
+    lab.web.site = echo
+    result = run(lab, f'echo "$TOKEN"; curl -si {version} --compressed -H "X-Key: $TOKEN" '
+                      '-u "me:$TOKEN" https://api.test/')
+    placeholder = result.out.split()[0]
+    text = f"{placeholder} {basic(f'me:{placeholder}')}"
+    assert result.status == 0 and f": {text}\n" in result.out
+    assert result.out.endswith("\n\n" + text * 5000)
+
+
+def test_an_echo_is_found_in_any_part_and_across_any_split(lab):
+    def echo(connection):
+        wire.read_head(connection)
+        connection.sendall(f"HTTP/1.1 103 Hints\r\nLink: {VALUE}\r\n\r\nHTTP/1.1 200 {VALUE}\r\n"
+                           "Transfer-Encoding: chunked\r\n\r\n".encode())
+        for byte in f"g{VALUE}{VALUE[:-1]}-{VALUE}":
+            connection.sendall(f"1\r\n{byte}\r\n".encode())
+        connection.sendall(f"0\r\nX-Last: {VALUE}\r\n\r\n".encode())
+
+    result = run(lab, f"echo $TOKEN; curl -si --http1.1 --suppress-connect-headers "
+                      f"https://api.test:{lab.origin(echo, tls=True).port}/")
+    placeholder = result.out.split()[0]
+    assert result.out.count(placeholder) == 6
+    assert f"\n\ng{placeholder}{VALUE[:-1]}-{placeholder}" in result.out
+
+
+def test_events_are_not_delayed_and_what_is_held_back_says_nothing_of_the_value(lab):
+    def stream(connection):
+        guess = wire.read_head(connection).headers["x-guess"]
+        connection.sendall(f"HTTP/1.1 200 OK\r\n\r\ndata: 1\n\n{'.' * 40}{guess}".encode())
+        connection.recv(1)
+
+    box, _ = sandbox(lab)
+    port, seen = lab.origin(stream, tls=True).port, []
+    for guess in VALUE[:5], "wrong":
+        connection = box.tls(box.tunnel("api.test", port), "api.test")
+        connection.sendall(wire.request("/", f"api.test:{port}", fields=f"X-Guess: {guess}\r\n"))
+        wire.read_head(connection)
+        seen.append(connection.recv(1000))
+    assert seen[0] == seen[1] and seen[0].startswith(b"data: 1\n\n")
+
+
+def test_a_head_cannot_be_blown_up(lab):
+    box, placeholder = sandbox(lab)
+    connection = box.tls(box.tunnel("api.test", 443), "api.test")
+    connection.sendall(wire.request("/", "api.test", fields=f"X-Key: {placeholder * 20}\r\n"))
+    assert wire.read_head(connection).status == 200
+    assert lab.web.seen[0].headers["X-Key"] == VALUE * 16 + placeholder * 4
+
+
+def test_a_registry_gets_it_and_the_target_of_its_redirect_does_not(lab, registries):
+    release = registries.publish("npm", "greeting", "1.0.0")
+    registries.put(release.url, (302, {"Location": "https://cdn.test/a"}, b""))
+    registries.put("https://cdn.test/a", release.content)
+    result = run(lab, f'curl -sfo file -H "Authorization: $TOKEN" {release.url}', json.dumps({
+        "packages": {"npm": {"registry": NPM}},
+        "secrets": [{"name": "TOKEN", "from_env": "REAL", "hosts": "npm.test"}]}))
+    assert result.status == 0 and (lab.home / "file").read_bytes() == release.content
+    assert [seen.headers["Authorization"] for seen in lab.web.seen] == [VALUE, VALUE, None]
+
+
+def test_a_gateways_client_keeps_its_placeholder_and_has_only_its_own_secrets(lab):
+    lab.write("own.yaml", "allow: [api.test]\ninspect: all")
+    lab.write("token.txt", VALUE)
+    policy = POLICY.replace("from_env: REAL", "from_file: token.txt") + (
+        "clients: [{name: b, from: 127.0.0.2, policy: own.yaml}, {name: a, from: 127.0.0.1}]")
+    server = lab.server(policy=policy)
+    page = wire.read_response(server.send(wire.request("http://postern.internal/policy", "x")))[1]
+    placeholder = re.search(r"postern_\w+", page.decode())[0]
+    server.stop()
+    server.start()
+    lab.write("token.txt", "a rotated value")
+    assert server.reload(policy).status == 0
+    for source in "127.0.0.1", "127.0.0.2":
+        connection = server.tls(server.tunnel("api.test", 443, source=source), "api.test")
+        connection.sendall(wire.request("/", "api.test", fields=f"X-Key: {placeholder}\r\n"))
+        assert wire.read_head(connection).status == 200
+    assert [seen.headers["X-Key"] for seen in lab.web.seen] == ["a rotated value", placeholder]
+
+
+def test_a_named_sandbox_gets_a_placeholder_that_outlasts_a_restart(lab, real_root):
+    lab.write("token.txt", VALUE)
+    lab.write("own.yaml", POLICY.replace("from_env: REAL", "from_file: token.txt"))
+    keeper = lab.keeper()
+    assert lab.execute("postern sandbox create box --policy own.yaml", root=True).status == 0
+    variables = lab.execute("postern sandbox env box", root=True).out
+    keeper.stop()
+    keeper.start()
+    result = lab.execute(["postern", "sandbox", "exec", "box", "--", "sh", "-c",
+                          'echo $TOKEN; cat token.txt; curl -sH "X-Key: $TOKEN" https://api.test'],
+                         root=True, env={"TOKEN": VALUE})
+    assert result.status == 0, result.err
+    assert result.out.split()[0] in variables and VALUE not in result.out + variables
+    assert lab.web.seen[0].headers["X-Key"] == VALUE
+    assert lab.execute("postern sandbox remove box", root=True).status == 0
+
+
+@pytest.mark.parametrize("secret, words", [
+    ("{name: A, from_env: REAL}", 'needs "name", "hosts"'),
+    ("{name: A, from_env: REAL, hosts: []}", 'needs "name", "hosts"'),
+    ("{name: A, from_env: REAL, from_file: a, hosts: a.test}", "either"),
+    ("{name: A, value: hunter2, hosts: a.test}", 'unknown key "value"'),
+    ("{name: A=B, from_env: REAL, hosts: a.test}", "a variable's name"),
+    ("{name: TOKEN, from_env: REAL, hosts: a.test}", "no other secret"),
+    ("{name: A, from_env: UNSET, hosts: a.test}", "UNSET is not set"),
+    ("{name: A, from_env: SHORT, hosts: a.test}", "8 bytes or more"),
+    ("{name: A, from_env: LINES, hosts: a.test}", "a control character"),
+    ("{name: A, from_env: REAL, hosts: '*'}", "anyone can get a name"),
+    ("{name: A, from_env: REAL, hosts: '*.github.io'}", "anyone can get a name"),
+    ("{name: A, from_env: REAL, hosts: 'https://a.test'}", "is not a host"),
+])
+def test_a_bad_secret_is_an_error_that_shows_no_value(lab, secret, words):
+    result = lab.run("echo ran", env={"REAL": VALUE, "SHORT": "hunter2", "LINES": "hunter2\r\nA: b"},
+                     policy=f"secrets:\n- {{name: TOKEN, from_env: REAL, hosts: b.test}}\n- {secret}")
+    assert (result.status, result.out) == (125, "") and "policy.yaml:3:" in result.err
+    assert words in result.err and "hunter2" not in result.err
