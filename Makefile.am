@@ -11,12 +11,16 @@ endif
 
 bin_PROGRAMS = postern
 postern_SOURCES = \
-	cli/ca.c cli/check.c cli/commands.h cli/complete.c cli/flags.c cli/flags.h cli/help.c \
-	cli/help.h cli/main.c cli/presets.c cli/probe.c cli/reload.c cli/request.c cli/request.h \
-	cli/run.c cli/sandbox.c cli/sandbox_help.c cli/sandbox_help.h cli/sandbox_output.c \
-	cli/sandbox_output.h cli/serve.c cli/squid.c \
+	cli/ca.c cli/check.c cli/check.h cli/commands.h cli/complete.c cli/flags.c cli/flags.h \
+	cli/help.c cli/help.h cli/main.c cli/presets.c cli/probe.c cli/reload.c cli/replay.c \
+	cli/request.c cli/request.h cli/run.c cli/sandbox.c cli/sandbox_help.c cli/sandbox_help.h \
+	cli/sandbox_output.c cli/sandbox_output.h cli/serve.c cli/squid.c \
 	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
 	cli/cni/settings.c cli/cni/settings.h \
+	cli/log/command.c cli/log/findings.c cli/log/findings.h cli/log/known.c cli/log/known.h \
+	cli/log/learn.c cli/log/learn.h cli/log/needs.c cli/log/needs.h cli/log/packages.c \
+	cli/log/page.c cli/log/query.h cli/log/recall.c cli/log/recall.h cli/log/report.c \
+	cli/log/sbom.c cli/log/show.c cli/log/suggest.c cli/log/text.c cli/log/text.h cli/log/verify.c \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
 	cli/oci/runtime.c
 
@@ -26,14 +30,15 @@ libpostern_a_SOURCES = \
 	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
 	base/channel.c base/channel.h base/cursor.c base/cursor.h base/date.c base/date.h base/door.c \
 	base/door.h base/error.c base/error.h base/json.c base/json.h base/machine.c base/machine.h \
-	base/members.c base/members.h base/memory.c base/memory.h base/privileges.c base/privileges.h \
-	base/quantity.c base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h \
-	base/span.c base/span.h base/spelling.c base/spelling.h base/system.c base/system.h \
-	base/table.c base/table.h \
+	base/members.c base/members.h base/memory.c base/memory.h base/period.c base/period.h \
+	base/privileges.c base/privileges.h base/quantity.c base/quantity.h base/reason.c \
+	base/reason.h base/sha256.c base/sha256.h base/span.c base/span.h base/spelling.c \
+	base/spelling.h base/system.c base/system.h base/table.c base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
-	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/path.c \
-	rules/path.h rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/secret.c \
-	rules/secret.h rules/sources.c rules/special.c rules/special.h rules/url.c rules/url.h \
+	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/outline.c \
+	rules/outline.h rules/path.c rules/path.h rules/policy.c rules/policy.h rules/regex.c \
+	rules/regex.h rules/secret.c rules/secret.h rules/sources.c rules/special.c rules/special.h \
+	rules/url.c rules/url.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/catalog.c \
 	rules/packages/catalog.h rules/packages/conda.c rules/packages/crates.c \
 	rules/packages/ecosystem.c rules/packages/ecosystem.h rules/packages/go.c \
@@ -46,9 +51,14 @@ libpostern_a_SOURCES = \
 	rules/squid/refine.c \
 	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
 	rules/yaml/load.c rules/yaml/packages.c rules/yaml/peers.c rules/yaml/presets.c \
-	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c \
+	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/write.c \
+	rules/yaml/write.h \
 	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
 	audit/record.c audit/record.h audit/writer.c audit/writer.h \
+	audit/read/entry.c audit/read/entry.h audit/read/reader.c audit/read/reader.h \
+	audit/read/roll.c audit/read/roll.h audit/read/selection.c audit/read/selection.h \
+	audit/read/source.c audit/read/source.h audit/read/summary.c audit/read/summary.h \
+	audit/read/timeline.c audit/read/timeline.h audit/read/verifier.c audit/read/verifier.h \
 	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
 	proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h proxy/gate.c proxy/gate.h \
 	proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h proxy/lobby.c proxy/lobby.h \
@@ -141,8 +151,10 @@ endif
 
 dist_doc_DATA = README.md \
 	docs/audit-log.md docs/completion.md docs/control.md docs/development.md docs/dify.md \
-	docs/kubernetes.md docs/packages.md docs/policy.md docs/probe.md docs/run.md docs/runtimes.md \
-	docs/sandboxes.md docs/secrets.md docs/security.md docs/serve.md docs/squid.md
+	docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md docs/policy.md docs/probe.md \
+	docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md docs/security.md docs/serve.md \
+	docs/squid.md
+dist_doc_DATA += docs/report.png
 EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
 	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in

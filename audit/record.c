@@ -1,9 +1,11 @@
 #include "audit/record.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/system.h"
 
 /* Enough to see what was tried, without letting refused requests fill the disk quickly. */
@@ -31,6 +33,14 @@ const char *record_new_instance(char text[INSTANCE_TEXT])
 const char *event_name(enum event_kind event)
 {
     return EVENTS[event];
+}
+
+bool event_find(const char *name, enum event_kind *event)
+{
+    for (*event = 0; *event < COUNT(EVENTS); ++*event)
+        if (strcmp(EVENTS[*event], name) == 0)
+            return true;
+    return false;
 }
 
 const char *verdict_name(enum verdict verdict)

@@ -21,6 +21,7 @@ enum event_kind {
     EVENT_CLOSE,
     EVENT_GRANT,
     EVENT_EXPIRE,
+    EVENT_COUNT
 };
 
 enum verdict {
@@ -77,6 +78,7 @@ enum {
 
 const char *record_new_instance(char text[INSTANCE_TEXT]);
 const char *event_name(enum event_kind event);
+bool event_find(const char *name, enum event_kind *event);
 const char *verdict_name(enum verdict verdict);
 
 /* Appends a line that lacks only `seq`, `prev` and the closing brace: the chain adds those. */

@@ -1,5 +1,9 @@
 #include "base/quantity.h"
 
+#include <stdio.h>
+
+#include "base/memory.h"
+
 struct unit {
     const char *name;
     uint64_t size;
@@ -53,4 +57,19 @@ bool quantity_parse_size(struct span text, uint64_t *bytes)
     };
 
     return parse(text, units, INT64_MAX, bytes);
+}
+
+const char *quantity_format_size(uint64_t bytes, char text[SIZE_TEXT])
+{
+    static const char *const units[] = {"kB", "MB", "GB", "TB"};
+    double size = (double)bytes / 1000;
+    size_t unit = 0;
+
+    for (; size >= 1000 && unit + 1 < COUNT(units); unit++)
+        size /= 1000;
+    if (bytes < 1000)
+        snprintf(text, SIZE_TEXT, "%u B", (unsigned)bytes);
+    else
+        snprintf(text, SIZE_TEXT, "%.1f %s", size, units[unit]);
+    return text;
 }

@@ -85,12 +85,21 @@ bool span_contains_nocase(struct span span, const char *text)
     return false;
 }
 
+/* A window at a time, so that a byte which is absent does not cost the whole span at each call. */
 size_t span_find(struct span span, const char *set)
 {
-    for (; *set && span.length; set++) {
-        const char *found = memchr(span.data, *set, span.length);
-        if (found)
-            span.length = (size_t)(found - span.data);
+    enum {
+        WINDOW = 512
+    };
+
+    for (size_t start = 0; start < span.length; start += WINDOW) {
+        size_t whole = span.length - start < WINDOW ? span.length - start : WINDOW, length = whole;
+        for (const char *byte = set; *byte && length; byte++) {
+            const char *found = memchr(span.data + start, *byte, length);
+            length = found ? (size_t)(found - span.data) - start : length;
+        }
+        if (length < whole)
+            return start + length;
     }
     return span.length;
 }

@@ -1,5 +1,8 @@
+#include "cli/check.h"
+
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "cli/commands.h"
@@ -8,10 +11,6 @@
 #include "proxy/sandbox.h"
 #include "rules/packages/stock.h"
 #include "rules/squid/config.h"
-
-enum {
-    EXIT_DENIED = 1
-};
 
 static const char HELP[] =
     "Usage: postern check [POLICY | --squid-conf FILE] [FLAGS] [URL...]\n\n"
@@ -23,10 +22,14 @@ static const char HELP[] =
     "  --client NAME         judge by the policy of this one of the policy's clients\n"
     "  --source IP           for squid.conf: the client's address (default: 127.0.0.1)\n"
     "  --port PORT           for squid.conf: the http_port asked (default: the first)\n"
-    "  --json                print a JSON object for each URL\n\n"
-    "Exit status: 0 if the policy is valid and allows every URL; 1 if it denies one; 2 for a bad\n"
-    "policy or bad usage.\n\n"
-    "Example: postern check --policy policy.yaml --method POST https://api.example.com/v1/x\n";
+    "  --replay LOG          in place of URLs: show which verdicts in this audit log would\n"
+    "                        change. LOG is a file, a directory, or - for standard input\n"
+    "  --json                print a JSON object for each URL or change\n\n"
+    "Exit status: 0 if the policy is valid and allows every URL; 1 if it denies one, or what\n"
+    "passed in LOG; 2 for a bad policy or bad usage.\n\n"
+    "Examples:\n"
+    "  postern check --policy policy.yaml --method POST https://api.example.com/v1/x\n"
+    "  postern check --policy new.yaml --replay audit.jsonl\n";
 
 enum {
     METHOD,
@@ -35,7 +38,8 @@ enum {
     JSON,
     SQUID_CONF,
     SOURCE,
-    PORT
+    PORT,
+    REPLAY
 };
 static const struct flag FLAGS[] = {
     [METHOD] = {"--method", FLAG_ONCE},
@@ -45,6 +49,7 @@ static const struct flag FLAGS[] = {
     [SQUID_CONF] = {"--squid-conf", FLAG_ONCE},
     [SOURCE] = {"--source", FLAG_ONCE},
     [PORT] = {"--port", FLAG_ONCE},
+    [REPLAY] = {"--replay", FLAG_REPEATED},
     {NULL},
 };
 
@@ -57,6 +62,8 @@ struct check {
     struct circumstances more;
     bool as_json;
     struct words urls;
+    struct reading logs;
+    bool has_method;
 };
 
 static void write_text(struct buffer *line, struct span url, const struct decision *decision,
@@ -125,6 +132,16 @@ static void judge_package(const struct policy *policy, const struct facts *facts
                                       .fix = ruling.fix};
 }
 
+struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena)
+{
+    struct decision decision =
+        policy->squid ? decide_as_squid(policy, facts) : engine_decide(policy, facts);
+
+    if (decision.answer != ANSWER_DENY && facts->method.length)
+        judge_package(policy, facts, arena, &decision);
+    return decision;
+}
+
 /* Prints the verdict. True if the URL passes. */
 static bool check_url(const struct check *check, struct span text)
 {
@@ -142,11 +159,8 @@ static bool check_url(const struct check *check, struct span text)
             facts.address = url.host.address.family ? &url.host.address : &check->address;
         if (!url.path.length && check->policy->squid)
             url.path = span_of("/");
-        decision = check->policy->squid ? decide_as_squid(check->policy, &facts)
-                                        : engine_decide(check->policy, &facts);
+        decision = check_decide(check->policy, &facts, &arena);
     }
-    if (decision.answer != ANSWER_DENY && facts.method.length)
-        judge_package(check->policy, &facts, &arena, &decision);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
     (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation);
@@ -163,6 +177,7 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
     switch (flag) {
     case METHOD:
         check->method = value;
+        check->has_method = true;
         return (http_is_token(value) && value.length <= HTTP_MAX_METHOD) ||
                error_set(error, "--method %s: expected a method such as GET", flags->value);
     case ADDRESS:
@@ -180,6 +195,9 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
     case PORT:
         return port_parse(value, &check->more.listener) ||
                error_set(error, "--port %s: expected a number from 1 to 65535", flags->value);
+    case REPLAY:
+        *ARENA_PUSH(flags->arena, check->logs.paths, check->logs.path_count) = flags->value;
+        return true;
     case JSON:
         check->as_json = true;
         return true;
@@ -219,6 +237,19 @@ static bool fill_in_circumstances(struct check *check, struct error *error)
     return true;
 }
 
+static int check_logs(struct check *check, struct error *error)
+{
+    if (check->urls.count || check->has_method || check->address.family) {
+        error_set(error, "--replay takes requests from the log, so it takes no URL, --method or "
+                         "--address; for several logs, repeat it or name their directory");
+        return EXIT_USAGE;
+    }
+    check->logs.shows_progress = isatty(STDERR_FILENO);
+    return replay_log(
+        &(struct replay){check->logs, check->policy, &check->machine, check->more, check->as_json},
+        error);
+}
+
 static int check_with(struct flags *flags, struct check *check, struct error *error)
 {
     int status = EXIT_SUCCESS;
@@ -235,6 +266,8 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
     if (!(check->policy = flags_load_policy(flags, true, error)) || !choose_client(check, error) ||
         !fill_in_circumstances(check, error) || !machine_read(&check->machine, error))
         return EXIT_USAGE;
+    if (check->logs.path_count)
+        return check_logs(check, error);
     size_t rules = check->policy->rule_count - check->policy->observe;
     if (!check->urls.count && !check->as_json)
         printf("the policy is valid and has %zu rule%s\n", rules, rules == 1 ? "" : "s");

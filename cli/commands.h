@@ -10,6 +10,7 @@ int command_serve(char **arguments);
 int command_ca(char **arguments);
 int command_reload(char **arguments);
 int command_check(char **arguments);
+int command_log(char **arguments);
 int command_presets(char **arguments);
 int command_probe(char **arguments);
 int command_sandbox(char **arguments);

@@ -101,7 +101,7 @@ int flags_next(struct flags *flags, struct error *error)
 {
     while (*flags->rest) {
         const char *word = flags->value = *flags->rest++;
-        if (flags->only_operands || word[0] != '-')
+        if (flags->only_operands || word[0] != '-' || !word[1])
             return FLAGS_OPERAND;
         if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
             return FLAGS_HELP;

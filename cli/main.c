@@ -21,6 +21,7 @@ static const struct {
     {"sandbox", command_sandbox, "make, enter, list and remove the sandboxes of a running server"},
     {"ca", command_ca, "print the certificate that a server's clients must trust"},
     {"check", command_check, "validate a policy, and say what it decides for URLs"},
+    {"log", command_log, "show, sum up and verify the audit log; list packages; suggest rules"},
     {"presets", command_presets, "list the named sets of rules, or show one"},
     {"probe", command_probe, "show what a command can and cannot reach through the fence"},
     {"oci-runtime", command_oci_runtime, "stand in for runc, and fence every container"},

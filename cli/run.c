@@ -7,10 +7,10 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/log/learn.h"
 #include "netns/launch.h"
 
 enum {
-
     DNS_PORT = 53
 };
 
@@ -22,6 +22,8 @@ static const char HELP[] =
     "  --name NAME           the sandbox's name in the log (default: the command's)\n"
     "  --audit FILE          append the log to FILE (default: a new file in\n"
     "                        $XDG_STATE_HOME/postern)\n"
+    "  --learn FILE          let the command reach any public host, and write the policy that it\n"
+    "                        needs to FILE, which must not exist\n"
     "  --quiet               print no refusals, warnings or summary\n"
     "  --user USER[:GROUP]   run the command as this user (for root)\n"
     "  --publish [ADDR:]PORT[:PORT]\n"
@@ -31,11 +33,14 @@ static const char HELP[] =
     "  --share-socket PATH   leave this Unix socket of the host reachable\n\n"
     "Exit status: the command's (128+N for a signal); 125 if postern failed; 126 if the command\n"
     "cannot be run; 127 if it is not found.\n\n"
-    "Example: postern run --allow preset:pypi -- pip install requests\n";
+    "Examples:\n"
+    "  postern run --allow preset:pypi -- pip install requests\n"
+    "  postern run --learn policy.yaml -- make test\n";
 
 enum {
     NAME,
     AUDIT,
+    LEARN,
     QUIET,
     USER,
     PUBLISH,
@@ -45,6 +50,7 @@ enum {
 static const struct flag FLAGS[] = {
     [NAME] = {"--name", FLAG_ONCE},
     [AUDIT] = {"--audit", FLAG_ONCE},
+    [LEARN] = {"--learn", FLAG_ONCE},
     [QUIET] = {"--quiet", FLAG_SWITCH},
     [USER] = {"--user", FLAG_ONCE},
     [PUBLISH] = {"--publish", FLAG_REPEATED},
@@ -155,22 +161,28 @@ static void print_warnings(const struct run_options *options)
 {
     if (geteuid() == 0 && !options->user)
         say("warning: the command runs as root and can change the host's files; use --user USER");
-    if (options->policy->observe)
+    if (options->review)
+        say("warning: learning in observe mode, so the command can reach any public host");
+    else if (options->policy->observe)
         say("warning: observe mode lets through what no rule allows");
 }
 
-static int run_with(struct flags *flags, struct run_options *options, struct error *error)
+static int run_with(struct flags *flags, struct run_options *options, struct lesson *lesson,
+                    struct error *error)
 {
     for (int flag; (flag = flags_next(flags, error)) != FLAGS_OPERAND;) {
         if (flag == FLAGS_HELP) {
             printf(HELP, POLICY_HELP);
             return EXIT_SUCCESS;
         }
-        if (!take_flag(options, flags, flag, error))
+        if (flag == LEARN)
+            lesson->path = flags->value;
+        else if (!take_flag(options, flags, flag, error))
             return -1;
     }
     options->command = flags->rest - 1;
     if (!check_for_loops(options, error) ||
+        (lesson->path && !learn_prepare(lesson, flags, options, error)) ||
         !(options->policy = flags_load_policy(flags, !options->is_quiet, error)))
         return -1;
     if (options->policy->guest_count) {
@@ -187,12 +199,14 @@ int command_run(char **arguments)
     struct arena arena = {0};
     struct flags flags = {arguments, FLAGS, &arena};
     struct run_options options = {0};
+    struct lesson lesson = {0};
     struct error error;
-    int status = run_with(&flags, &options, &error);
+    int status = run_with(&flags, &options, &lesson, &error);
 
     if (status < 0)
         say("%s", error.text);
     policy_release(options.policy);
+    learn_free(&lesson);
     arena_free(&arena);
     return status < 0 ? EXIT_POSTERN_FAILED : status;
 }

@@ -1,5 +1,7 @@
 #include "manager/notices.h"
 
+#include "base/quantity.h"
+
 void notices_report(void *context, enum verdict verdict, const struct explanation *explanation)
 {
     static const char *const openings[] = {[VERDICT_ALLOW] = "could not complete ",
@@ -27,20 +29,6 @@ void notices_report(void *context, enum verdict verdict, const struct explanatio
     buffer_free(&key);
 }
 
-static void add_size(struct buffer *out, uint64_t bytes)
-{
-    static const char *const units[] = {"kB", "MB", "GB", "TB"};
-    double size = (double)bytes / 1000;
-    size_t unit = 0;
-
-    for (; size >= 1000 && unit + 1 < COUNT(units); unit++)
-        size /= 1000;
-    if (bytes < 1000)
-        buffer_format(out, "%u B", (unsigned)bytes);
-    else
-        buffer_format(out, "%.1f %s", size, units[unit]);
-}
-
 void notices_sum_up(const struct notices *notices, const struct totals *totals, const char *log,
                     const char *head)
 {
@@ -48,9 +36,8 @@ void notices_sum_up(const struct notices *notices, const struct totals *totals, 
 
     buffer_format(&line, "%llu allowed, %llu refused, ", (unsigned long long)totals->allowed,
                   (unsigned long long)totals->refused);
-    add_size(&line, totals->bytes_up);
-    buffer_add_text(&line, " up, ");
-    add_size(&line, totals->bytes_down);
+    buffer_format(&line, "%s up, %s", quantity_format_size(totals->bytes_up, (char[SIZE_TEXT]){0}),
+                  quantity_format_size(totals->bytes_down, (char[SIZE_TEXT]){0}));
     buffer_format(&line, " down; log %s, head %s", log, head);
     notices->print(notices->context, buffer_text(&line));
     buffer_free(&line);

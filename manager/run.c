@@ -167,6 +167,10 @@ int run_command(const struct run_options *options, struct error *error)
     if (log_open(&run.log, options->audit, run.identity.instance, error) && publish(&run, error) &&
         make_plan(&run, error))
         status = supervise(&run, error);
+    if (status >= 0 && options->review &&
+        !options->review(options->reviewer,
+                         &(struct run_review){run.log.fd, run.identity.instance, status}, error))
+        status = -1;
     doors_close(&run.doors);
     authority_free(run.authority);
     roots_free(&run.roots);

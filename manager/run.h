@@ -9,6 +9,13 @@ struct publication {
     uint16_t inside;
 };
 
+/* A run that has ended, and whose log is whole. */
+struct run_review {
+    int log_fd; /* for appending */
+    const char *instance;
+    int status;
+};
+
 struct run_options {
     struct policy *policy;
     char **command;
@@ -20,6 +27,10 @@ struct run_options {
     uint16_t *host_ports;
     size_t host_port_count;
     struct paths shared_sockets;
+
+    /* May be NULL. It is called after Ctrl-C too. */
+    bool (*review)(void *reviewer, const struct run_review *run, struct error *error);
+    void *reviewer;
 };
 
 /* Returns the command's status, or -1 with the error set. */

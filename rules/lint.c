@@ -50,7 +50,8 @@ static bool is_raw(const struct rule *rule)
 
 static bool check_enforceable(const struct rule *raw, const struct rule *other, struct error *error)
 {
-    if (!is_raw(raw) || !rule_needs_request(other) || !has_ports_of(other, raw, false))
+    if (!is_raw(raw) || other->action == ACTION_OBSERVE || !rule_needs_request(other) ||
+        !has_ports_of(other, raw, false))
         return true;
     return error_set(error,
                      "%s: a tcp:// rule lets anything through, so the paths or methods at %s "

@@ -15,7 +15,8 @@ struct policy_flag {
         FLAG_DENY,
         FLAG_ALLOW_ADDRESS,
         FLAG_INSPECT_ALL,
-        FLAG_GRANT /* of `sandbox allow` */
+        FLAG_GRANT, /* of `sandbox allow` */
+        FLAG_LEARN  /* observe mode; with a HOST:PORT, which is then inspected */
     } kind;
     const char *value;
 };

@@ -23,6 +23,8 @@ void entry_compile_registry(struct compiler *compiler, const struct node *node, 
                             const struct url *base, bool allow_private, const char *ecosystem);
 /* Adds the rule with which observe mode ends. */
 void entry_compile_observer(struct compiler *compiler, const struct node *node);
+/* Adds one like it for the node's HOST:PORT, which waits for the request. */
+bool entry_compile_watcher(struct compiler *compiler, const struct node *node);
 /* Returns NULL, or what is wrong. */
 const char *entry_parse_host(struct span text, struct arena *arena, struct host_pattern *pattern);
 

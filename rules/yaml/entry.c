@@ -33,6 +33,7 @@ struct entry {
     struct words methods, paths, except_paths;
     enum git_access git;
     bool allow_private;
+    bool awaits_request; /* and then matches every one */
 };
 
 static bool add_path(struct compiler *compiler, const struct node *node, struct span pattern,
@@ -248,8 +249,8 @@ static void add_rule(struct compiler *compiler, const struct entry *entry, const
     if (allows && entry->scheme != SCHEME_TCP)
         *next++ = (struct condition){
             IF_SCHEME, .schemes = entry->scheme ? entry->scheme : SCHEME_HTTP | SCHEME_HTTPS};
-    if (entry->methods.count)
-        *next++ = (struct condition){IF_METHOD, .words = entry->methods};
+    if (entry->methods.count || entry->awaits_request)
+        *next++ = (struct condition){IF_METHOD, entry->awaits_request, .words = entry->methods};
     if (entry->paths.count)
         *next++ = (struct condition){IF_PATH, .words = entry->paths};
     if (entry->except_paths.count)
@@ -337,4 +338,14 @@ void entry_compile_observer(struct compiler *compiler, const struct node *node)
         .action = ACTION_OBSERVE, .text = "mode: observe", .host = {.match = HOST_ANY, .name = ""}};
 
     add_rule(compiler, &entry, node);
+}
+
+bool entry_compile_watcher(struct compiler *compiler, const struct node *node)
+{
+    struct entry entry = {.action = ACTION_OBSERVE, .awaits_request = true};
+
+    if (!read_target(compiler, node, &entry))
+        return false;
+    add_rule(compiler, &entry, node);
+    return true;
 }

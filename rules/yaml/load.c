@@ -102,8 +102,8 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
 
 static const char *spell_flag(struct arena *arena, const struct policy_flag *flag)
 {
-    static const char *const names[] = {"--allow", "--deny", "--allow-address", "--inspect-all",
-                                        "sandbox allow"};
+    static const char *const names[] = {"--allow",       "--deny",        "--allow-address",
+                                        "--inspect-all", "sandbox allow", "--learn"};
 
     return flag->value ? arena_format(arena, "%s %s", names[flag->kind], flag->value)
                        : names[flag->kind];
@@ -118,6 +118,13 @@ static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
     if (flag->kind == FLAG_INSPECT_ALL) {
         compiler->policy->inspect_all = true;
         return true;
+    }
+    if (flag->kind == FLAG_LEARN) {
+        text.source = "--learn";
+        compiler->policy->observe = true;
+        if (!flag->value)
+            entry_compile_observer(compiler, node);
+        return !flag->value || entry_compile_watcher(compiler, node);
     }
     if (flag->kind == FLAG_ALLOW_ADDRESS)
         return settings_read_ranges(compiler, node, &compiler->policy->opened);
@@ -136,7 +143,7 @@ static int rank(const struct rule *rule)
 {
     if (rule->action == ACTION_ALLOW)
         return rule_needs_request(rule) ? 2 : 1;
-    return rule->action == ACTION_DENY ? 0 : 3;
+    return rule->action == ACTION_DENY ? 0 : rule_needs_request(rule) ? 3 : 4;
 }
 
 /* Folds what went into a policy into its digest: the digest so far, a NUL, and the addition. */
@@ -156,7 +163,7 @@ static bool finish(struct compiler *compiler)
         return false;
     if (buffer_length(&compiler->others))
         extend_fingerprint(compiler->policy, buffer_text(&compiler->others));
-    for (int turn = 0; turn <= 3; turn++)
+    for (int turn = 0; turn <= 4; turn++)
         for (size_t i = 0; i < compiler->rule_count; i++)
             if (rank(&compiler->rules[i]) == turn)
                 policy_add(compiler->policy, &compiler->rules[i]);

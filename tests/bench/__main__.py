@@ -2,9 +2,9 @@ import sys
 
 from lab.lab import Lab
 
-from . import packages, sandboxes
+from . import log, packages, sandboxes
 
-BENCHMARKS = {"sandboxes": sandboxes.measure, "packages": packages.measure}
+BENCHMARKS = {"sandboxes": sandboxes.measure, "packages": packages.measure, "log": log.measure}
 
 
 def main(names: list[str]) -> int:

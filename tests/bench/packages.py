@@ -28,7 +28,8 @@ def huge_document() -> bytes:
         versions[f"1.{number}.0"] = {
             "version": f"1.{number}.0", "dependencies": dict(needs),
             "dist": {"tarball": f"{NPM}huge/-/huge-1.{number}.0.tgz",
-                     "shasum": chance.randbytes(20).hex(), "signature": chance.randbytes(450).hex()}}
+                     "shasum": chance.randbytes(20).hex(),
+                     "signature": chance.randbytes(450).hex()}}
     times = {version: days_ago(1 if version.endswith("99.0") else 99) for version in versions}
     return json.dumps({"name": "huge", "versions": versions, "time": times}).encode()
 

@@ -110,7 +110,8 @@ def test_a_refusal_reaches_the_person(shop):
 
 @each(["pip", "uv", "npm", "pnpm", "yarn", "cargo", "go", "mvn", "apt"])
 def test_a_name_that_is_not_allowed_is_explained(shop):
-    result = shop.install(shop.old.version, allow=["other*"] + ["*plexus*"] * (shop.client == "mvn"))
+    result = shop.install(shop.old.version, allow=["other*"]
+                          + ["*plexus*"] * (shop.client == "mvn"))
     assert result.status != 0 and not shop.was_fetched(shop.old)
     assert f"packages.{shop.ecosystem}.allow (" in result.out
     assert result.log.find(event="request", verdict="deny", reason="package")

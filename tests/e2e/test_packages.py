@@ -50,7 +50,8 @@ def document(box, url, accept="application/json"):
 
 
 @each_catalog
-def test_a_hidden_version_is_not_served_even_without_a_look_at_the_index(lab, registries, ecosystem):
+def test_a_hidden_version_is_not_served_even_without_a_look_at_the_index(lab, registries,
+                                                                         ecosystem):
     old, young = (registries.publish(ecosystem, "greeting", *release)
                   for release in (("1.0.0", 8), ("1.1.0", 6)))
     box = gate(lab, ecosystem, min_age="7d")
@@ -196,7 +197,8 @@ def test_pypi_is_served_in_the_form_asked_for_whatever_the_registry_speaks(lab, 
     for registries.speaks_json in True, False:
         box = gate(lab, "pypi", deny=["greeting>1.0"])
         files = document(box, INDEXES["pypi"], PYPI_JSON)["files"]
-        assert [(file["url"], file["hashes"]["sha256"], bool(file["yanked"])) for file in files] == [
+        assert [(file["url"], file["hashes"]["sha256"], bool(file["yanked"]))
+                for file in files] == [
             (old.url, sha256(old.content), False), (young.url, sha256(young.content), True)]
         assert ("upload-time" in files[0]) == registries.speaks_json
         links = fetch(box, INDEXES["pypi"])[1].decode().split("<a ")[1:]
@@ -306,7 +308,8 @@ def test_a_mirrors_login_goes_nowhere_else(lab, registries):
 def test_age_holds_through_a_mirror_and_a_wrong_login_is_named(lab, registries):
     young = registries.publish("pypi", "greeting", "1.0", 1)
     mirror = {"url": "https://mirror.test/pypi.org/simple/"}
-    head, _ = fetch(gate(lab, "pypi", min_age="7d", mirror={**mirror, "auth": {"from_env": "LOGIN"}}),
+    head, _ = fetch(gate(lab, "pypi", min_age="7d",
+                         mirror={**mirror, "auth": {"from_env": "LOGIN"}}),
                     young.url)
     assert head.status == 403 and "becomes eligible" in head.line
     head, _ = fetch(gate(lab, "pypi", mirror=mirror), young.url)
@@ -458,7 +461,8 @@ def test_a_conda_token_hides_no_package_and_is_not_logged(lab, registries):
 
 def test_a_clients_own_rules_hold_on_the_servers_registry(lab, registries):
     evil = registries.publish("npm", "evil", "1.0.0")
-    lab.write("own.yaml", policy("npm", {"allow": ["*"]}, registry="https://own.test", deny=["evil"]))
+    lab.write("own.yaml",
+              policy("npm", {"allow": ["*"]}, registry="https://own.test", deny=["evil"]))
     server = lab.server(policy=policy(
         "npm", {"clients": [{"name": "ci", "from": ["127.0.0.1"], "policy": "own.yaml"}]}))
     assert fetch(server, evil.url)[0].status == 403

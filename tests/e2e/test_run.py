@@ -28,7 +28,7 @@ def test_the_status_is_the_commands(lab, command, status):
 
 @pytest.mark.parametrize("flags, complaint", [
     (["--alow", "a.test"], 'unknown flag "--alow"; did you mean "--allow"?'),
-    (["--learn", "x"], 'unknown flag "--learn"'),
+    (["--lean", "x"], 'unknown flag "--lean"'),
     (["--allow", "a.test:0"], "the port must be a number from 1 to 65535"),
     (["--allow"], "--allow needs a value"),
     (["--policy", "absent.yaml"], "cannot read the policy absent.yaml: No such file"),

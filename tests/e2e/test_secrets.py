@@ -182,7 +182,7 @@ def test_a_named_sandbox_gets_a_placeholder_that_outlasts_a_restart(lab, real_ro
     keeper = lab.keeper()
     assert lab.execute("postern sandbox create box --policy own.yaml", root=True).status == 0
     variables = lab.execute("postern sandbox env box", root=True).out
-    keeper.stop()
+    keeper.halt()
     keeper.start()
     result = lab.execute(["postern", "sandbox", "exec", "box", "--", "sh", "-c",
                           'echo $TOKEN; cat token.txt; curl -sH "X-Key: $TOKEN" https://api.test'],
@@ -208,7 +208,8 @@ def test_a_named_sandbox_gets_a_placeholder_that_outlasts_a_restart(lab, real_ro
     ("{name: A, from_env: REAL, hosts: 'https://a.test'}", "is not a host"),
 ])
 def test_a_bad_secret_is_an_error_that_shows_no_value(lab, secret, words):
-    result = lab.run("echo ran", env={"REAL": VALUE, "SHORT": "hunter2", "LINES": "hunter2\r\nA: b"},
+    result = lab.run("echo ran",
+                     env={"REAL": VALUE, "SHORT": "hunter2", "LINES": "hunter2\r\nA: b"},
                      policy=f"secrets:\n- {{name: TOKEN, from_env: REAL, hosts: b.test}}\n- {secret}")
     assert (result.status, result.out) == (125, "") and "policy.yaml:3:" in result.err
     assert words in result.err and "hunter2" not in result.err

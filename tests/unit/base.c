@@ -1,8 +1,12 @@
 #include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
 
 #include "base/address.h"
 #include "base/cursor.h"
+#include "base/date.h"
 #include "base/json.h"
+#include "base/period.h"
 #include "base/table.h"
 #include "tests/unit/unit.h"
 
@@ -98,6 +102,45 @@ TEST(ranges_end_where_they_should)
     assert_non_null(range_parse(span_of("10.0.0.0/"), &range));
 }
 
+/* It is noon on Tuesday, two days after the clocks have gone from UTC+1 to UTC+2. */
+TEST(times_are_read_as_people_type_them)
+{
+    static const char *const good[][3] = {
+        {"now", "03-31T10:00", "03-31T10:00"},
+        {"2h", "03-31T08:00", "03-31T08:00"},
+        {"90 minutes ago", "03-31T08:30", "03-31T08:30"},
+        {"1 week", "03-24T10:00", "03-24T10:00"},
+        {"today", "03-30T22:00", "03-31T22:00"},
+        {"Tuesday", "03-30T22:00", "03-31T22:00"},
+        {"last tuesday", "03-23T23:00", "03-24T23:00"},
+        {"wed", "03-24T23:00", "03-25T23:00"},
+        {"sunday", "03-28T23:00", "03-29T22:00"},
+        {"yesterday 9:05", "03-30T07:05", "03-30T07:05"},
+        {"14:30:00", "03-31T12:30", "03-31T12:30"},
+        {"2026-01-31", "01-30T23:00", "01-31T23:00"},
+        {"2026-01-31 08:00", "01-31T07:00", "01-31T07:00"},
+        {"2026-01-31T08:00:00-05:00", "01-31T13:00", "01-31T13:00"},
+    };
+    static const char *const bad[] = {"",      "2",        "last",       "24:00",    "9:5",
+                                      "2 fig", "monday x", "2026-02-31", "2026-1-1", "-2h"};
+    struct period period;
+    char text[DATE_TEXT];
+    int64_t now;
+
+    setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
+    tzset();
+    assert_true(date_parse(span_of("2026-03-31T12:00"), true, &now));
+    for (size_t i = 0; i < COUNT(good); i++) {
+        assert_true(period_parse(span_of(good[i][0]), now, &period));
+        assert_span((struct span){date_format(period.first, text) + 5, 11}, good[i][1]);
+        assert_span((struct span){date_format(period.end, text) + 5, 11}, good[i][2]);
+    }
+    for (size_t i = 0; i < COUNT(bad); i++)
+        assert_false(period_parse(span_of(bad[i]), now, &period));
+    unsetenv("TZ");
+    tzset();
+}
+
 int test_base(void)
 {
     const struct CMUnitTest tests[] = {
@@ -107,6 +150,7 @@ int test_base(void)
         cmocka_unit_test(a_table_keeps_what_it_is_given),
         cmocka_unit_test(json_is_ascii_whatever_the_bytes),
         cmocka_unit_test(ranges_end_where_they_should),
+        cmocka_unit_test(times_are_read_as_people_type_them),
     };
 
     return cmocka_run_group_tests_name("base", tests, NULL, NULL);

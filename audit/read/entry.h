@@ -1,0 +1,45 @@
+/*
+ * A record as it is read back. Its texts are never NULL, and are printable ASCII whatever the line
+ * held: an escape for any other character stays an escape. So they are inert on a terminal.
+ */
+#pragma once
+
+#include "audit/record.h"
+
+struct entry {
+    struct span line; /* without its newline */
+    const char *file;
+    uint64_t line_number;
+
+    int64_t time;  /* milliseconds since 1970 */
+    bool is_known; /* false for an event of a later postern, and `event` then means nothing */
+    enum event_kind event;
+    enum verdict verdict;
+    enum reason reason; /* none, if it is a later postern's */
+
+    const char *time_text, *event_text, *verdict_text, *reason_text;
+    const char *sandbox, *instance, *prev, *rule, *detail, *source, *host, *address, *protocol;
+    const char *type, *method, *path, *purl, *sha256, *mode, *command;
+    struct span labels; /* a JSON object, or empty */
+    uint64_t version, seq, id, port, status, bytes_up, bytes_down, ms;
+    uint64_t count; /* at least 1 */
+};
+
+/* Returns NULL, or what is wrong. The entry points into `line` and `texts`, which is reused. */
+const char *entry_parse(struct span line, struct buffer *texts, struct entry *entry);
+
+static inline bool entry_is(const struct entry *entry, enum event_kind event)
+{
+    return entry->is_known && entry->event == event;
+}
+
+/* A decision on a request or a tunnel. */
+bool entry_is_contact(const struct entry *entry);
+/* A sandbox's query, and not postern's own look-up. */
+bool entry_is_query(const struct entry *entry);
+/* A denial, or what observe mode let pass, that is worth a person's time. */
+bool entry_is_refusal(const struct entry *entry);
+/* Appends HOST or HOST:PORT, as in a URL. */
+void entry_add_authority(const struct entry *entry, struct buffer *out);
+/* Appends what it is about, such as "GET https://example.com/a". */
+void entry_add_subject(const struct entry *entry, struct buffer *out);

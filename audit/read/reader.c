@@ -1,0 +1,373 @@
+/*
+ * Reading goes in rounds. A round queues the files that have something new, and merges them. Only
+ * a reader that follows has more than one.
+ */
+#include "audit/read/reader.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "audit/read/source.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "base/table.h"
+
+enum {
+    MAX_KEPT_OPEN = 256,
+    FOLLOW_PAUSE = 200, /* milliseconds, as are the next two */
+    PROGRESS_DELAY = 500,
+    PROGRESS_PERIOD = 100,
+    PROGRESS_LINES = 4096,
+};
+
+struct file {
+    struct source source;
+    int64_t first_time;
+    uint64_t first_seq;
+    size_t number;
+    off_t seen_size;
+    bool is_kept_open, has_stopped;
+    struct file *successor; /* has its name now */
+    STAILQ_ENTRY(file) link;
+};
+
+struct reader {
+    const struct reading *reading;
+    struct arena arena;
+    STAILQ_HEAD(, file) files;
+    struct table by_path, first_found;
+    size_t file_count, kept_open;
+
+    struct file **queue;
+    size_t queued, started;
+    struct file *merged[READER_MAX_MERGED], *current;
+    size_t merged_count;
+
+    uint64_t lines, skipped;
+    off_t total_bytes, finished_bytes;
+    int64_t next_progress; /* 0 for never */
+    bool has_drawn, has_failed;
+    struct error error;
+};
+
+void reader_make_room(struct reader *reader)
+{
+    if (reader->has_drawn)
+        fputs("\r\033[K", stderr);
+    reader->has_drawn = false;
+}
+
+static void draw_progress(struct reader *reader)
+{
+    off_t done = reader->finished_bytes;
+
+    if (++reader->lines % PROGRESS_LINES || !reader->next_progress ||
+        system_now() < reader->next_progress)
+        return;
+    for (size_t i = 0; i < reader->merged_count; i++)
+        done += source_position(&reader->merged[i]->source);
+    fprintf(stderr, "\r\033[Kpostern: read %llu lines", (unsigned long long)reader->lines);
+    if (done <= reader->total_bytes && reader->total_bytes)
+        fprintf(stderr, ", %d%%", (int)(100.0 * (double)done / (double)reader->total_bytes));
+    reader->has_drawn = true;
+    reader->next_progress = system_now() + PROGRESS_PERIOD;
+}
+
+static bool is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* Later on, a file that is closed may be gone, and have left its number to another. */
+static bool has_other_name(struct reader *reader, const struct stat *status)
+{
+    const uint64_t numbers[] = {status->st_dev, status->st_ino};
+    struct span key = {(const char *)numbers, sizeof(numbers)};
+    const struct file *file;
+
+    if (!reader->queue) {
+        bool is_known = table_get(&reader->first_found, key);
+        if (!is_known)
+            table_put(&reader->first_found, key, reader);
+        return is_known;
+    }
+    STAILQ_FOREACH (file, &reader->files, link)
+        if (file->source.fd >= 0 && is_same(&file->source.status, status))
+            return true;
+    return false;
+}
+
+static void add_file(struct reader *reader, const char *path, const struct stat *status)
+{
+    struct file *known = table_get(&reader->by_path, span_of(path));
+
+    if (known && is_same(&known->source.status, status)) {
+        known->source.status = *status;
+        return;
+    }
+    if (has_other_name(reader, status))
+        return;
+    struct file *file = arena_new(&reader->arena, sizeof(*file));
+    *file = (struct file){{arena_text(&reader->arena, path), -1, *status},
+                          .number = reader->file_count++};
+    if (known)
+        known->successor = file;
+    table_remove(&reader->by_path, span_of(path));
+    table_put(&reader->by_path, span_of(path), file);
+    STAILQ_INSERT_TAIL(&reader->files, file, link);
+}
+
+/* What rotation has put aside is read once: when it turns up later, it is a copy of what we had. */
+static bool add_directory(struct reader *reader, const char *path)
+{
+    DIR *directory = opendir(path);
+    char whole[PATH_MAX];
+    struct stat status;
+
+    if (!directory)
+        return error_system(&reader->error, "read the directory %s", path);
+    for (const struct dirent *item; (item = readdir(directory));) {
+        bool is_log = (reader->queue ? span_ends : span_contains)(span_of(item->d_name), ".jsonl");
+        if (is_log &&
+            snprintf(whole, sizeof(whole), "%s%s%s", path, span_ends(span_of(path), "/") ? "" : "/",
+                     item->d_name) < PATH_MAX &&
+            stat(whole, &status) == 0 && S_ISREG(status.st_mode))
+            add_file(reader, whole, &status);
+    }
+    closedir(directory);
+    return true;
+}
+
+static bool find_files(struct reader *reader)
+{
+    for (size_t i = 0; i < reader->reading->path_count; i++) {
+        const char *path = reader->reading->paths[i];
+        struct stat status = {0};
+
+        if (strcmp(path, "-") == 0) {
+            if (!reader->queue)
+                add_file(reader, path, &status);
+        } else if (stat(path, &status) != 0) {
+            if (!reader->queue)
+                return error_system(&reader->error, "read the log %s", path);
+        } else if (!S_ISDIR(status.st_mode)) {
+            add_file(reader, path, &status);
+        } else if (!add_directory(reader, path)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Under another name, a file that is still being written can be read only by its descriptor. */
+static void put_aside(struct reader *reader, struct file *file)
+{
+    bool is_finished = file->has_stopped || file->source.unzipper ||
+                       !S_ISREG(file->source.status.st_mode) ||
+                       (file->successor && file->successor->source.status.st_size);
+
+    source_pause(&file->source);
+    reader->kept_open -= file->is_kept_open;
+    file->is_kept_open =
+        reader->reading->follows && !is_finished && reader->kept_open < MAX_KEPT_OPEN;
+    reader->kept_open += file->is_kept_open;
+    if (!file->is_kept_open)
+        system_close(&file->source.fd);
+}
+
+static bool find_first_record(struct reader *reader, struct file *file)
+{
+    enum line_kind kind = LINE_BAD;
+
+    if (!source_resume(&file->source, &reader->error))
+        return false;
+    for (int i = 0; kind == LINE_BAD && i < READER_MAX_COMPLAINTS; i++)
+        kind = source_next(&file->source, false, &reader->error);
+    if (kind == LINE_ENTRY) {
+        file->first_time = file->source.entry.time;
+        file->first_seq = file->source.entry.seq;
+    }
+    put_aside(reader, file);
+    file->source.offset = 0;
+    file->source.line_number = 0;
+    return kind != LINE_FAILED;
+}
+
+static int compare_files(const void *first, const void *second)
+{
+    const struct file *a = *(struct file *const *)first, *b = *(struct file *const *)second;
+
+    if (a->first_time != b->first_time)
+        return a->first_time < b->first_time ? -1 : 1;
+    if (a->first_seq != b->first_seq)
+        return a->first_seq < b->first_seq ? -1 : 1;
+    return a->number < b->number ? -1 : 1;
+}
+
+static bool has_news(struct file *file)
+{
+    struct source *source = &file->source;
+
+    if (source->fd >= 0)
+        fstat(source->fd, &source->status);
+    if (file->successor)
+        return source->fd >= 0;
+    return S_ISREG(source->status.st_mode) &&
+           (source->status.st_size != file->seen_size || !source->status.st_size);
+}
+
+static bool begin_round(struct reader *reader)
+{
+    bool is_first = !reader->queue;
+    struct file *file;
+
+    if (!find_files(reader))
+        return false;
+    reader->queue = memory_resize(reader->queue, reader->file_count, sizeof(struct file *));
+    reader->queued = reader->started = 0;
+    STAILQ_FOREACH (file, &reader->files, link) {
+        if (is_first && S_ISREG(file->source.status.st_mode) && !find_first_record(reader, file))
+            return false;
+        if (!is_first)
+            file->first_time = 0, file->first_seq = 0;
+        if (is_first || has_news(file))
+            reader->queue[reader->queued++] = file;
+        reader->total_bytes += is_first ? file->source.status.st_size : 0;
+    }
+    qsort(reader->queue, reader->queued, sizeof(struct file *), compare_files);
+    return true;
+}
+
+static void complain(struct reader *reader)
+{
+    if (++reader->skipped > READER_MAX_COMPLAINTS || reader->reading->is_silent)
+        return;
+    reader_make_room(reader);
+    say("%s", reader->error.text);
+}
+
+/* Gets a merged file's next record, or takes the file out of the merge. */
+static void advance(struct reader *reader, struct file *file)
+{
+    enum line_kind kind;
+
+    while ((kind = source_next(&file->source, reader->reading->follows, &reader->error)) ==
+           LINE_BAD)
+        complain(reader);
+    reader->has_failed |= kind == LINE_FAILED;
+    if (kind == LINE_ENTRY) {
+        file->has_stopped = entry_is(&file->source.entry, EVENT_STOP);
+        draw_progress(reader);
+        return;
+    }
+    size_t place = 0;
+    while (reader->merged[place] != file)
+        place++;
+    memmove(&reader->merged[place], &reader->merged[place + 1],
+            (--reader->merged_count - place) * sizeof(struct file *));
+    file->seen_size = file->source.status.st_size;
+    reader->finished_bytes += file->seen_size;
+    put_aside(reader, file);
+}
+
+static struct file *find_earliest(const struct reader *reader)
+{
+    struct file *earliest = NULL;
+
+    for (size_t i = 0; i < reader->merged_count; i++)
+        if (!earliest || reader->merged[i]->source.entry.time < earliest->source.entry.time)
+            earliest = reader->merged[i];
+    return earliest;
+}
+
+/* The file whose record is next in this round, or NULL. */
+static struct file *choose(struct reader *reader)
+{
+    size_t most = reader->reading->keeps_file_order ? 1 : READER_MAX_MERGED;
+
+    while (!reader->has_failed) {
+        struct file *earliest = find_earliest(reader);
+        if (reader->started == reader->queued || reader->merged_count == most ||
+            (earliest && reader->queue[reader->started]->first_time >= earliest->source.entry.time))
+            return earliest;
+        struct file *file = reader->queue[reader->started++];
+        if (source_resume(&file->source, &reader->error))
+            advance(reader, reader->merged[reader->merged_count++] = file);
+        else
+            reader->has_failed = !reader->reading->follows || reader->error.code != ENOENT;
+    }
+    return NULL;
+}
+
+static bool could_grow(const struct reader *reader)
+{
+    const struct file *file;
+    size_t pipes = 0;
+
+    STAILQ_FOREACH (file, &reader->files, link)
+        pipes += !S_ISREG(file->source.status.st_mode) || strcmp(file->source.path, "-") == 0;
+    return reader->reading->follows && pipes < reader->reading->path_count;
+}
+
+struct entry *reader_next(struct reader *reader)
+{
+    if (reader->current)
+        advance(reader, reader->current);
+    while (!(reader->current = choose(reader))) {
+        reader_make_room(reader);
+        reader->next_progress = 0;
+        if (reader->has_failed || !could_grow(reader))
+            return NULL;
+        poll(NULL, 0, FOLLOW_PAUSE);
+        reader->has_failed = !begin_round(reader);
+    }
+    return &reader->current->source.entry;
+}
+
+struct reader *reader_open(const struct reading *reading, struct error *error)
+{
+    struct reader *reader = memory_new(sizeof(*reader));
+
+    reader->reading = reading;
+    reader->next_progress = reading->shows_progress ? system_now() + PROGRESS_DELAY : 0;
+    STAILQ_INIT(&reader->files);
+    if (begin_round(reader) &&
+        (reader->file_count || reading->follows ||
+         error_set(&reader->error, "there is no log in %s; name its file", reading->paths[0])))
+        return reader;
+    reader->has_failed = true;
+    reader_close(reader, error);
+    return NULL;
+}
+
+uint64_t reader_skipped(const struct reader *reader)
+{
+    return reader->skipped;
+}
+
+bool reader_close(struct reader *reader, struct error *error)
+{
+    bool has_failed = reader->has_failed;
+    struct file *file;
+
+    reader_make_room(reader);
+    if (reader->skipped > READER_MAX_COMPLAINTS && !reader->reading->is_silent)
+        say("skipped %llu lines in all", (unsigned long long)reader->skipped);
+    if (has_failed)
+        *error = reader->error;
+    STAILQ_FOREACH (file, &reader->files, link) {
+        source_pause(&file->source);
+        system_close(&file->source.fd);
+    }
+    table_free(&reader->by_path, NULL);
+    table_free(&reader->first_found, NULL);
+    arena_free(&reader->arena);
+    free(reader->queue);
+    free(reader);
+    return !has_failed;
+}

@@ -1,0 +1,206 @@
+#include "audit/read/summary.h"
+
+#include <string.h>
+
+void summary_init(struct summary *summary)
+{
+    *summary = (struct summary){.sandboxes = {sizeof(struct traffic), SUMMARY_MAX_SANDBOXES},
+                                .hosts = {sizeof(struct traffic), SUMMARY_MAX_HOSTS},
+                                .refusals = {sizeof(struct refusal), SUMMARY_MAX_REFUSALS},
+                                .packages = {sizeof(struct package), SUMMARY_MAX_PACKAGES},
+                                .blind_spots = {sizeof(struct blind_spot), SUMMARY_MAX_HOSTS}};
+}
+
+/* The texts end with NULL. */
+static struct span make_key(struct summary *summary, uint64_t number, const char *const *texts)
+{
+    buffer_clear(&summary->key);
+    buffer_add(&summary->key, &number, sizeof(number));
+    for (; *texts; texts++)
+        buffer_add(&summary->key, *texts, strlen(*texts) + 1);
+    return buffer_span(&summary->key);
+}
+
+static struct traffic *find_traffic(struct roll *roll, const char *name)
+{
+    bool is_new;
+    struct traffic *traffic = name[0] ? roll_row(roll, span_of(name), &is_new) : NULL;
+
+    if (traffic && is_new)
+        traffic->name = roll_text(roll, span_of(name));
+    return traffic;
+}
+
+static void count_traffic(struct traffic *traffic, const struct entry *entry)
+{
+    if (!traffic)
+        return;
+    if (entry->verdict == VERDICT_DENY)
+        traffic->refused += entry->count;
+    else if (entry_is_contact(entry))
+        *(entry->event == EVENT_TUNNEL ? &traffic->tunnels : &traffic->requests) += entry->count;
+    traffic->observed += entry->verdict == VERDICT_WOULD_DENY ? entry->count : 0;
+    traffic->bytes_up += entry->bytes_up;
+    traffic->bytes_down += entry->bytes_down;
+}
+
+static void keep_refusal(struct roll *roll, const struct entry *entry, struct entry *kept)
+{
+    const char **texts[] = {&kept->sandbox, &kept->reason_text, &kept->rule,     &kept->detail,
+                            &kept->host,    &kept->address,     &kept->protocol, &kept->type,
+                            &kept->method,  &kept->path,        &kept->purl};
+
+    *kept = *entry;
+    kept->line = kept->labels = (struct span){0};
+    kept->file = kept->time_text = kept->event_text = kept->verdict_text = kept->instance = "";
+    kept->prev = kept->source = kept->sha256 = kept->mode = kept->command = "";
+    for (size_t i = 0; i < COUNT(texts); i++)
+        *texts[i] = roll_text(roll, span_of(*texts[i]));
+}
+
+/* A path tells refusals apart only where it can have been the cause. */
+static void add_refusal(struct summary *summary, const struct entry *entry)
+{
+    bool by_path = entry->verdict == VERDICT_DENY &&
+                   (entry->reason != REASON_NO_RULE || strcmp(entry->protocol, "https") == 0);
+    const char *texts[] = {entry->host,
+                           entry->reason_text,
+                           entry->verdict_text,
+                           entry->rule,
+                           entry_is(entry, EVENT_PACKET) ? entry->protocol : "",
+                           by_path ? entry->method : "",
+                           by_path ? entry->path : "",
+                           NULL};
+    bool is_new;
+    struct refusal *refusal =
+        roll_row(&summary->refusals, make_key(summary, entry->port, texts), &is_new);
+
+    if (!refusal)
+        return;
+    if (is_new)
+        keep_refusal(&summary->refusals, entry, &refusal->first);
+    refusal->count += entry->count;
+    refusal->last_time = entry->time;
+}
+
+static void add_package(struct summary *summary, const struct entry *entry)
+{
+    const char *texts[] = {entry->purl, entry->sha256, entry->host, NULL};
+    const char *why = entry->detail[0] ? entry->detail : "it was refused";
+    struct roll *roll = &summary->packages;
+    bool is_new;
+    struct package *package = roll_row(roll, make_key(summary, entry->verdict, texts), &is_new);
+
+    if (!package)
+        return;
+    if (is_new)
+        *package =
+            (struct package){roll_text(roll, span_of(entry->purl)),
+                             roll_text(roll, span_of(entry->sha256)),
+                             roll_text(roll, span_of(entry->host)),
+                             roll_text(roll, span_of(entry->sandbox)),
+                             entry->verdict == VERDICT_DENY ? roll_text(roll, span_of(why)) : "",
+                             .first_time = entry->time};
+    package->has_more_sandboxes |= strcmp(package->sandbox, entry->sandbox) != 0;
+    package->count += entry->count;
+}
+
+static void add_tunnel(struct summary *summary, const struct entry *entry)
+{
+    const char *texts[] = {entry->host, NULL};
+    struct roll *roll = &summary->blind_spots;
+    bool is_new;
+    struct blind_spot *spot = roll_row(roll, make_key(summary, entry->port, texts), &is_new);
+
+    if (!spot)
+        return;
+    if (is_new)
+        *spot = (struct blind_spot){roll_text(roll, span_of(entry->host)), (uint16_t)entry->port};
+    spot->tunnels += entry->count;
+}
+
+bool summary_add(void *context, const struct entry *entry)
+{
+    struct summary *summary = context;
+    bool is_refusal = entry_is_refusal(entry);
+    bool has_passed = entry_is_contact(entry) && entry->verdict != VERDICT_DENY;
+
+    if (!summary->records++ || entry->time < summary->first_time)
+        summary->first_time = entry->time;
+    if (entry->time > summary->last_time)
+        summary->last_time = entry->time;
+    summary->lost += entry_is(entry, EVENT_LOST) ? entry->count : 0;
+    if (entry_is(entry, EVENT_PACKAGE) && entry->purl[0])
+        add_package(summary, entry);
+    if (has_passed && entry->event == EVENT_TUNNEL && entry->reason != REASON_PUBLISH)
+        add_tunnel(summary, entry);
+    if (is_refusal)
+        add_refusal(summary, entry);
+    if (!is_refusal && !has_passed && !entry_is(entry, EVENT_END))
+        return true;
+
+    struct slot *slot = timeline_slot(&summary->timeline, entry->time);
+    slot->verdicts[entry->verdict] += entry->count;
+    slot->bytes += entry->bytes_up + entry->bytes_down;
+    count_traffic(&summary->total, entry);
+    count_traffic(find_traffic(&summary->sandboxes, entry->sandbox), entry);
+    if (entry->verdict != VERDICT_DENY) /* so that refused names cannot crowd out the others */
+        count_traffic(find_traffic(&summary->hosts, entry->host), entry);
+    return true;
+}
+
+static int compare_traffic(const void *first, const void *second)
+{
+    const struct traffic *a = first, *b = second;
+    int order = larger_first(a->requests + a->tunnels, b->requests + b->tunnels);
+
+    order = order ? order : larger_first(a->bytes_up + a->bytes_down, b->bytes_up + b->bytes_down);
+    return order ? order : strcmp(a->name, b->name);
+}
+
+static int compare_refusals(const void *first, const void *second)
+{
+    const struct refusal *a = first, *b = second;
+    int order = larger_first(a->count, b->count);
+
+    order = order ? order : strcmp(a->first.host, b->first.host);
+    return order ? order : larger_first(b->first.seq, a->first.seq);
+}
+
+static int compare_packages(const void *first, const void *second)
+{
+    const struct package *a = first, *b = second;
+    int order = larger_first(!a->why[0], !b->why[0]);
+
+    order = order ? order : strcmp(a->purl, b->purl);
+    order = order ? order : strcmp(a->sha256, b->sha256);
+    return order ? order : strcmp(a->host, b->host);
+}
+
+static int compare_blind_spots(const void *first, const void *second)
+{
+    const struct blind_spot *a = first, *b = second;
+    int order = larger_first(a->tunnels, b->tunnels);
+
+    order = order ? order : strcmp(a->host, b->host);
+    return order ? order : a->port - b->port;
+}
+
+void summary_sort(struct summary *summary)
+{
+    roll_sort(&summary->sandboxes, compare_traffic);
+    roll_sort(&summary->hosts, compare_traffic);
+    roll_sort(&summary->refusals, compare_refusals);
+    roll_sort(&summary->packages, compare_packages);
+    roll_sort(&summary->blind_spots, compare_blind_spots);
+}
+
+void summary_free(struct summary *summary)
+{
+    roll_free(&summary->sandboxes);
+    roll_free(&summary->hosts);
+    roll_free(&summary->refusals);
+    roll_free(&summary->packages);
+    roll_free(&summary->blind_spots);
+    buffer_free(&summary->key);
+}

@@ -1,0 +1,24 @@
+/* Counts over time, in a fixed number of slots that widen as the log goes on. */
+#pragma once
+
+#include "audit/record.h"
+
+enum {
+    TIMELINE_SLOTS = 120
+};
+
+struct slot {
+    uint64_t verdicts[VERDICT_WOULD_DENY + 1];
+    uint64_t bytes;
+};
+
+/* A zeroed one is empty and ready. Slots begin at round local times. */
+struct timeline {
+    int64_t start, step; /* milliseconds */
+    int64_t zone;        /* local time's offset */
+    struct slot slots[TIMELINE_SLOTS];
+    size_t count;
+};
+
+/* `time` is not before 1970. The slot is valid until the next call. */
+struct slot *timeline_slot(struct timeline *timeline, int64_t time);

@@ -1,0 +1,145 @@
+#include "audit/read/verifier.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+void verifier_begin(struct verifier *verifier)
+{
+    TAILQ_INIT(&verifier->chains);
+}
+
+static void take_out(struct verifier *verifier, struct checked_chain *chain)
+{
+    table_remove(&verifier->by_head, span_of(chain->head));
+    TAILQ_REMOVE(&verifier->chains, chain, link);
+}
+
+static void end_chain(struct verifier *verifier, struct checked_chain *chain)
+{
+    verifier->on_end(verifier->context, chain);
+    free(chain);
+}
+
+static void give_up(struct verifier *verifier, struct checked_chain *chain)
+{
+    take_out(verifier, chain);
+    end_chain(verifier, chain);
+}
+
+static struct checked_chain *new_chain(struct verifier *verifier, const struct entry *entry)
+{
+    struct checked_chain *chain = memory_new(sizeof(*chain));
+
+    if (verifier->by_head.count == VERIFIER_MAX_CHAINS)
+        give_up(verifier, TAILQ_FIRST(&verifier->chains));
+    snprintf(chain->sandbox, sizeof(chain->sandbox), "%s", entry->sandbox);
+    snprintf(chain->instance, sizeof(chain->instance), "%s", entry->instance);
+    chain->first_seq = entry->seq;
+    return chain;
+}
+
+/*
+ * The chain that a record which follows none most likely belongs to. A named sandbox's records do
+ * not have their chain's instance, and then it is the one that grew last.
+ */
+static struct checked_chain *guess_chain(struct verifier *verifier, const struct entry *entry)
+{
+    struct checked_chain *chain;
+
+    TAILQ_FOREACH (chain, &verifier->chains, link)
+        if (strcmp(chain->instance, entry->instance) == 0)
+            return chain;
+    chain = TAILQ_LAST(&verifier->chains, checked_chains);
+    return chain && (!verifier->takes_partial || chain->seq + 1 == entry->seq ||
+                     strcmp(chain->sandbox, entry->sandbox) == 0 || entry->line_number > 1)
+               ? chain
+               : NULL;
+}
+
+/* `chain` may be NULL. */
+static void describe_break(const struct checked_chain *chain, const struct entry *entry,
+                           struct error *why)
+{
+    unsigned long long seq = entry->seq, last = chain ? chain->seq : 0;
+
+    if (!chain)
+        error_set(why,
+                  "record %llu follows none that is here; name the earlier files too, or "
+                  "use --partial if they are gone",
+                  seq);
+    else if (seq == last + 1)
+        error_set(why, "record %llu does not have the hash of record %llu, so one was changed", seq,
+                  last);
+    else if (seq == last + 2)
+        error_set(why, "record %llu is missing", last + 1);
+    else if (seq > last)
+        error_set(why, "records %llu to %llu are missing", last + 1, seq - 1);
+    else
+        error_set(why, "record %llu comes after record %llu, so it was moved or repeated", seq,
+                  last);
+}
+
+static bool is_beginning(const struct entry *entry)
+{
+    return entry->seq == 1 && strlen(entry->prev) == SHA256_TEXT - 1 &&
+           strspn(entry->prev, "0") == SHA256_TEXT - 1;
+}
+
+/* The chain that the record goes into, taken out of the verifier. `why` stays empty if it fits. */
+static struct checked_chain *place(struct verifier *verifier, const struct entry *entry,
+                                   struct error *why)
+{
+    if (entry_is(entry, EVENT_START)) {
+        if (!is_beginning(entry))
+            error_set(why, "this start record does not begin a chain");
+        return new_chain(verifier, entry);
+    }
+    struct checked_chain *chain = table_get(&verifier->by_head, span_of(entry->prev));
+    if (!chain || chain->seq + 1 != entry->seq) {
+        chain = chain ? chain : guess_chain(verifier, entry);
+        if (chain || !verifier->takes_partial || entry->line_number > 1)
+            describe_break(chain, entry, why);
+    }
+    if (chain)
+        take_out(verifier, chain);
+    return chain ? chain : new_chain(verifier, entry);
+}
+
+void verifier_add(struct verifier *verifier, const struct entry *entry)
+{
+    struct error why;
+
+    why.text[0] = '\0';
+    struct checked_chain *chain = place(verifier, entry, &why);
+    sha256_text(entry->line, chain->head);
+    struct checked_chain *twin = table_get(&verifier->by_head, span_of(chain->head));
+    if (twin) {
+        give_up(verifier, twin);
+        error_set(&why, "record %llu is repeated", (unsigned long long)entry->seq);
+    }
+    if (why.text[0]) {
+        chain->breaks++;
+        verifier->on_break(verifier->context, entry, why.text);
+    }
+    chain->seq = entry->seq;
+    chain->records++;
+    chain->losses += entry_is(entry, EVENT_LOST);
+    chain->has_stopped = entry_is(entry, EVENT_STOP);
+    if (chain->has_stopped) {
+        end_chain(verifier, chain);
+        return;
+    }
+    table_put(&verifier->by_head, span_of(chain->head), chain);
+    TAILQ_INSERT_TAIL(&verifier->chains, chain, link);
+}
+
+void verifier_finish(struct verifier *verifier)
+{
+    while (!TAILQ_EMPTY(&verifier->chains))
+        give_up(verifier, TAILQ_FIRST(&verifier->chains));
+    table_free(&verifier->by_head, NULL);
+}

@@ -1,0 +1,36 @@
+/* Checks the hash chains of a log. Several may be interleaved, and each may span files. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "audit/read/entry.h"
+#include "base/sha256.h"
+#include "base/table.h"
+
+enum {
+    VERIFIER_MAX_CHAINS = 4096 /* without a `stop` at once; the one that rested longest gives way */
+};
+
+struct checked_chain {
+    char sandbox[MAX_NAME + 1], instance[MAX_NAME + 1];
+    char head[SHA256_TEXT];
+    uint64_t first_seq, seq, records, breaks, losses;
+    bool has_stopped;
+    TAILQ_ENTRY(checked_chain) link;
+};
+
+struct verifier {
+    bool takes_partial; /* a chain may begin in a file that is not there */
+    void (*on_break)(void *context, const struct entry *entry, const char *why);
+    void (*on_end)(void *context, const struct checked_chain *chain);
+    void *context;
+
+    struct table by_head;
+    TAILQ_HEAD(checked_chains, checked_chain) chains; /* the one that grew last is last */
+};
+
+/* After the first four members have been set. */
+void verifier_begin(struct verifier *verifier);
+void verifier_add(struct verifier *verifier, const struct entry *entry);
+/* Ends the chains that have no `stop`, and frees all memory. */
+void verifier_finish(struct verifier *verifier);

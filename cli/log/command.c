@@ -1,0 +1,329 @@
+/* `postern log`: its verbs and their flags. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "audit/file.h"
+#include "base/json.h"
+#include "base/period.h"
+#include "base/spelling.h"
+#include "base/system.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/log/query.h"
+#include "manager/state.h"
+#include "rules/yaml/compiler.h"
+
+static const char FILES_HELP[] =
+    "FILE is a log, which may be compressed with gzip; a directory of logs; or - for standard\n"
+    "input. The default is $XDG_STATE_HOME/postern, and for root also " STATE_FOR_ROOT ".\n";
+
+static const char FILTERS_HELP[] =
+    "FILTERS:\n"
+    "  --sandbox NAME        only this sandbox, client or instance\n"
+    "  --since TIME          2h, today, yesterday, tuesday, 14:30, 2026-12-22, or RFC 3339\n"
+    "  --until TIME          the same; a day is included\n"
+    "  --on DAY              short for --since DAY --until DAY\n"
+    "  --verdict VERDICT     allow, deny or would-deny\n"
+    "  --host HOST           example.com, '*.example.com', .example.com, or an address\n"
+    "  --label KEY=VALUE     only named sandboxes with this label\n";
+
+enum {
+    SANDBOX,
+    SINCE,
+    UNTIL,
+    ON,
+    VERDICT,
+    HOST,
+    LABEL,
+    EVENT, /* from here on, not every verb that filters has it */
+    FOLLOW,
+    JSON,
+    HTML,
+    ALL,
+    CYCLONEDX,
+    HEAD,
+    PARTIAL,
+    FILTERS = (1 << EVENT) - 1
+};
+static const struct flag FLAGS[] = {
+    [SANDBOX] = {"--sandbox", FLAG_REPEATED},   [SINCE] = {"--since", FLAG_ONCE},
+    [UNTIL] = {"--until", FLAG_ONCE},           [ON] = {"--on", FLAG_ONCE},
+    [VERDICT] = {"--verdict", FLAG_REPEATED},   [HOST] = {"--host", FLAG_REPEATED},
+    [LABEL] = {"--label", FLAG_REPEATED},       [EVENT] = {"--event", FLAG_REPEATED},
+    [FOLLOW] = {"--follow", FLAG_SWITCH},       [JSON] = {"--json", FLAG_SWITCH},
+    [HTML] = {"--html", FLAG_SWITCH},           [ALL] = {"--all", FLAG_SWITCH},
+    [CYCLONEDX] = {"--cyclonedx", FLAG_SWITCH}, [HEAD] = {"--head", FLAG_REPEATED},
+    [PARTIAL] = {"--partial", FLAG_SWITCH},     {NULL},
+};
+
+#define REGISTRIES_HELP                                                    \
+    "  --policy FILE         a policy, for the registries that it names\n" \
+    "  --allow RULE          as for run, such as preset:npm\n"             \
+    "  --deny RULE           as for run\n"                                 \
+    "  --allow-address CIDR  as for run\n"                                 \
+    "  --inspect-all         as for run\n"
+
+static const struct verb {
+    const char *name;
+    int (*function)(struct query *query, struct error *error);
+    unsigned flags;
+    bool takes_policy;
+    const char *summary, *flags_help, *examples;
+} VERBS[] = {
+    {"show", log_show, FILTERS | 1 << EVENT | 1 << FOLLOW | 1 << JSON, false,
+     "print the records, in the order of time",
+     "  --event EVENT         only request, tunnel, dns, packet, package, end, or another event\n"
+     "  --follow              wait for more, also across rotation and in new runs\n"
+     "  --json                print the lines as they are in the log\n",
+     "  postern log show --sandbox agent --on tuesday\n"
+     "  postern log show --verdict deny --since now --follow\n"},
+    {"report", log_report, FILTERS | 1 << JSON | 1 << HTML | 1 << ALL, true,
+     "sum up the hosts, the refusals with their fixes, and the packages",
+     "  --all                 print whole lists, and not only their first rows\n"
+     "  --html                print one self-contained page, with a timeline\n"
+     "  --json                print one JSON object\n" REGISTRIES_HELP,
+     "  postern log report --sandbox agent --on tuesday\n"
+     "  postern log report --since 7d --html >report.html\n"},
+    {"packages", log_packages, FILTERS | 1 << JSON | 1 << CYCLONEDX, true,
+     "list the packages that were downloaded, and say where others could pass unseen",
+     "  --cyclonedx           print a CycloneDX 1.5 SBOM, in JSON\n"
+     "  --json                print one JSON object\n" REGISTRIES_HELP,
+     "  postern log packages --sandbox build --since yesterday\n"
+     "  postern log packages --cyclonedx audit.jsonl >sbom.cdx.json\n"},
+    {"suggest", log_suggest, FILTERS | 1 << JSON, false,
+     "turn the refusals into rules to paste into a policy",
+     "  --json                print one JSON object\n",
+     "  postern log suggest --sandbox agent --since 1h\n"},
+    {"verify", log_verify, 1 << HEAD | 1 << PARTIAL | 1 << JSON, false,
+     "check the hash chains; exit with 1 if one is broken",
+     "  --head HASH           a chain must end with this head, which run or serve printed\n"
+     "  --partial             a chain may begin in a file that rotation has removed\n"
+     "  --json                print a JSON object for each finding\n",
+     "  postern log verify --head \"$(cat head.txt)\" audit.jsonl*\n"},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: postern log VERB [FLAGS] [FILE...]\n\nReads the audit log.\n\n", out);
+    for (size_t i = 0; i < COUNT(VERBS); i++)
+        fprintf(out, "  %-9s %s\n", VERBS[i].name, VERBS[i].summary);
+    fprintf(out,
+            "\n%s\nExample: postern log report --sandbox agent --on tuesday\n"
+            "\"postern log VERB --help\" lists a verb's flags.\n",
+            FILES_HELP);
+}
+
+static void print_verb_help(const struct verb *verb)
+{
+    bool filters = verb->flags & FILTERS;
+
+    printf("Usage: postern log %s %s[FLAGS] [FILE...]\n\n%c%s.\n\n%s\n%s%sFLAGS:\n%s\n"
+           "Examples:\n%s",
+           verb->name, filters ? "[FILTERS] " : "", verb->summary[0] - ('a' - 'A'),
+           verb->summary + 1, FILES_HELP, filters ? FILTERS_HELP : "", filters ? "\n" : "",
+           verb->flags_help, verb->examples);
+}
+
+static bool add_choice(struct choices *choices, struct arena *arena, const char *text)
+{
+    *ARENA_PUSH(arena, choices->items, choices->count) = text;
+    return true;
+}
+
+static bool take_time(struct filter *filter, int flag, const char *value, struct error *error)
+{
+    struct period period;
+
+    if (!period_parse(span_of(value), system_date(), &period))
+        return error_set(error, "%s %s: " EXPECTED_PERIOD, FLAGS[flag].name, value);
+    if (flag == ON && period.first == period.end)
+        return error_set(error, "--on %s: expected a day, such as tuesday or 2026-12-22", value);
+    if (flag != UNTIL && period.first > filter->since)
+        filter->since = period.first;
+    if (flag != SINCE && (!filter->until || period.end < filter->until))
+        filter->until = period.end > 0 ? period.end : -1;
+    return !filter->until || filter->since < filter->until ||
+           error_set(error, "%s %s leaves no time: the end is not after the beginning",
+                     FLAGS[flag].name, value);
+}
+
+static bool take_verdict(struct filter *filter, const char *value, struct error *error)
+{
+    const char *names[VERDICT_WOULD_DENY + 1] = {0};
+
+    for (enum verdict verdict = VERDICT_ALLOW; verdict <= VERDICT_WOULD_DENY; verdict++) {
+        names[verdict - VERDICT_ALLOW] = verdict_name(verdict);
+        if (strcmp(verdict_name(verdict), value) == 0)
+            return filter->verdicts |= 1U << verdict;
+    }
+    error_set(error, "unknown verdict \"%s\"", value);
+    return spelling_suggest(error, value, names);
+}
+
+static bool take_event(struct filter *filter, const struct flags *flags, struct error *error)
+{
+    const char *names[EVENT_COUNT + 1] = {0};
+    enum event_kind event;
+
+    if (event_find(flags->value, &event))
+        return add_choice(&filter->events, flags->arena, flags->value);
+    for (event = 0; event < EVENT_COUNT; event++)
+        names[event] = event_name(event);
+    error_set(error, "unknown event \"%s\"", flags->value);
+    return spelling_suggest(error, flags->value, names);
+}
+
+static bool take_host(struct filter *filter, const struct flags *flags, struct error *error)
+{
+    static const char *const openings[] = {
+        [HOST_ANY] = "*", [HOST_EXACT] = "", [HOST_BELOW] = "*.", [HOST_WITHIN] = "."};
+    struct host_pattern pattern;
+    struct address address;
+    const char *problem = entry_parse_host(
+        span_of(address_parse(span_of(flags->value), &address) && address.family == AF_INET6
+                    ? arena_format(flags->arena, "[%s]", flags->value)
+                    : flags->value),
+        flags->arena, &pattern);
+
+    if (problem)
+        return error_set(error, "--host %s: %s", flags->value, problem);
+    return add_choice(&filter->hosts, flags->arena,
+                      arena_format(flags->arena, "%s%s", openings[pattern.match], pattern.name));
+}
+
+static bool take_label(struct filter *filter, const struct flags *flags, struct error *error)
+{
+    struct span value = span_of(flags->value), key;
+    struct buffer pair = {0};
+
+    if (!span_cut(&value, '=', &key) || !key.length)
+        return error_set(error, "--label %s: expected KEY=VALUE", flags->value);
+    json_add_string(&pair, key);
+    buffer_add_byte(&pair, ':');
+    json_add_string(&pair, value);
+    add_choice(&filter->labels, flags->arena, arena_span(flags->arena, buffer_span(&pair)));
+    buffer_free(&pair);
+    return true;
+}
+
+static bool take_head(struct query *query, const struct flags *flags, struct error *error)
+{
+    char *head = arena_text(flags->arena, flags->value);
+
+    for (char *digit = head; *digit; digit++)
+        *digit = ascii_lower(*digit);
+    if (strlen(head) != SHA256_TEXT - 1 || head[strspn(head, "0123456789abcdef")])
+        return error_set(error, "--head %s: expected 64 hexadecimal digits", flags->value);
+    return add_choice(&query->heads, flags->arena, head);
+}
+
+static bool take_flag(struct query *query, const struct flags *flags, int flag, struct error *error)
+{
+    bool *switches[] = {[FOLLOW] = &query->reading.follows, [JSON] = &query->as_json,
+                        [HTML] = &query->as_html,           [ALL] = &query->lists_all,
+                        [CYCLONEDX] = &query->as_cyclonedx, [PARTIAL] = &query->takes_partial};
+
+    switch (flag) {
+    case SANDBOX:
+        return add_choice(&query->filter.sandboxes, flags->arena, flags->value);
+    case SINCE:
+    case UNTIL:
+    case ON:
+        return take_time(&query->filter, flag, flags->value, error);
+    case VERDICT:
+        return take_verdict(&query->filter, flags->value, error);
+    case HOST:
+        return take_host(&query->filter, flags, error);
+    case LABEL:
+        return take_label(&query->filter, flags, error);
+    case EVENT:
+        return take_event(&query->filter, flags, error);
+    case HEAD:
+        return take_head(query, flags, error);
+    default:
+        *switches[flag] = true;
+        return !query->as_json || (!query->as_html && !query->as_cyclonedx) ||
+               error_set(error, "--json and %s are two formats; keep one",
+                         FLAGS[query->as_html ? HTML : CYCLONEDX].name);
+    }
+}
+
+static bool add_state_directories(struct reading *reading, struct arena *arena, struct error *error)
+{
+    char own[PATH_MAX];
+    bool has_server = geteuid() == 0 && access(STATE_FOR_ROOT, R_OK) == 0;
+    bool has_own = log_reserve_state_directory(own, error);
+
+    if (has_own && (!has_server || access(own, F_OK) == 0))
+        *ARENA_PUSH(arena, reading->paths, reading->path_count) = arena_text(arena, own);
+    if (has_server)
+        *ARENA_PUSH(arena, reading->paths, reading->path_count) = STATE_FOR_ROOT;
+    return reading->path_count ||
+           error_set(error, "there is no home directory to find logs in; name a log's file");
+}
+
+static int run_verb(const struct verb *verb, struct flags *flags, struct query *query,
+                    struct error *error)
+{
+    struct reading *reading = &query->reading;
+    struct flag own[COUNT(FLAGS)] = {0};
+    int meanings[COUNT(FLAGS)];
+
+    for (int flag = 0, count = 0; FLAGS[flag].name; flag++)
+        if (verb->flags & 1U << flag)
+            meanings[count] = flag, own[count++] = FLAGS[flag];
+    flags->own = own;
+    for (int flag; (flag = flags_next(flags, error)) != FLAGS_END;) {
+        if (flag == FLAGS_HELP) {
+            print_verb_help(verb);
+            return EXIT_SUCCESS;
+        }
+        if (flag == FLAGS_OPERAND)
+            *ARENA_PUSH(flags->arena, reading->paths, reading->path_count) = flags->value;
+        else if (flag == FLAGS_ERROR || !take_flag(query, flags, meanings[flag], error))
+            return -1;
+    }
+    flags->policy.skips_secrets = true;
+    if ((!reading->path_count && !add_state_directories(reading, flags->arena, error)) ||
+        !(query->policy = flags_load_policy(flags, false, error)))
+        return -1;
+    reading->shows_progress = isatty(STDERR_FILENO);
+    return verb->function(query, error);
+}
+
+static const struct verb *find_verb(const char *name, struct error *error)
+{
+    const char *names[COUNT(VERBS) + 1] = {0};
+
+    for (size_t i = 0; i < COUNT(VERBS); i++)
+        if (strcmp(names[i] = VERBS[i].name, name) == 0)
+            return &VERBS[i];
+    error_set(error, "unknown verb \"%s\"", name);
+    spelling_suggest(error, name, names);
+    return NULL;
+}
+
+int command_log(char **arguments)
+{
+    struct arena arena = {0};
+    struct query query = {0};
+    struct error error;
+    int status = -1;
+
+    if (!arguments[0] || strcmp(arguments[0], "--help") == 0 || strcmp(arguments[0], "-h") == 0) {
+        print_help(arguments[0] ? stdout : stderr);
+        return arguments[0] ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+    const struct verb *verb = find_verb(arguments[0], &error);
+    if (verb) {
+        struct flags flags = {arguments + 1, NULL, &arena, .takes_no_policy = !verb->takes_policy};
+        status = run_verb(verb, &flags, &query, &error);
+    }
+    if (status < 0)
+        say("%s", error.text);
+    policy_release(query.policy);
+    arena_free(&arena);
+    return status < 0 ? EXIT_USAGE : status;
+}

@@ -1,0 +1,50 @@
+/* A log's summary, and the ways in which its list of packages may be incomplete. */
+#pragma once
+
+#include "audit/read/summary.h"
+#include "base/members.h"
+#include "cli/log/known.h"
+#include "cli/log/query.h"
+
+struct gap {
+    const char *kind; /* for programs */
+    const char *text;
+    bool is_certain; /* a registry was used, or records are missing */
+};
+
+struct findings {
+    const struct query *query;
+    struct summary summary;
+    struct gap *gaps;
+    size_t gap_count;
+
+    struct known known;
+    const struct policy **policies; /* that name registries */
+    size_t policy_count;
+    struct table registry_hosts;
+    uint64_t files_passed[ECOSYSTEM_COUNT], files_recorded[ECOSYSTEM_COUNT];
+    struct arena arena;
+};
+
+/* It is to be freed even if this fails. */
+bool findings_gather(struct findings *findings, const struct query *query, struct error *error);
+void findings_free(struct findings *findings);
+
+/* A package URL's parts, printable whatever its escapes stand for. An absent one is empty. */
+struct purl {
+    const char *type, *group, *name, *version;
+    const char *full_name; /* as its registry writes it */
+};
+
+struct purl purl_split(const char *text, struct arena *arena);
+
+/* packages.c: at most `most` rows, and then the gaps. */
+void packages_print(struct findings *findings, size_t most);
+/* Sets "packages" and "gaps". */
+void packages_to_json(struct findings *findings, json_t *object);
+/* Prints it, and gives it up. */
+void findings_print_json(json_t *object);
+
+void sbom_print(struct findings *findings);
+/* As HTML. `empty` is a policy without rules. */
+void page_print(struct findings *findings, const struct policy *empty);

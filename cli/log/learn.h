@@ -1,0 +1,21 @@
+/* `run --learn`: observes a command, and writes the policy that it needs. */
+#pragma once
+
+#include "cli/flags.h"
+#include "cli/log/known.h"
+#include "manager/run.h"
+
+/* A zeroed one may be freed. */
+struct lesson {
+    const char *path;
+    const struct run_options *options;
+    int directory; /* that the file goes into; 0 until it is opened */
+    struct known known;
+    struct policy_sources given; /* what the operator gave, which the file repeats */
+    struct snapshot snapshot;
+};
+
+/* Before the policy is loaded: sees that the file can be made, and adds the observing rules. */
+bool learn_prepare(struct lesson *lesson, struct flags *flags, struct run_options *options,
+                   struct error *error);
+void learn_free(struct lesson *lesson);

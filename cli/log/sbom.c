@@ -1,0 +1,100 @@
+/* The packages that passed, as a CycloneDX 1.5 document in JSON. */
+#include <string.h>
+
+#include "base/date.h"
+#include "base/system.h"
+#include "cli/log/findings.h"
+
+#define SUBJECT "postern:downloads"
+
+static void add_property(json_t *object, const char *name, const char *value)
+{
+    json_array_append_new(member_list(object, "properties"),
+                          json_pack("{ss+ ss}", "name", "postern:", name, "value", value));
+}
+
+/* A random UUID, after RFC 4122. */
+static const char *make_serial_number(struct arena *arena)
+{
+    uint16_t parts[8];
+
+    system_random(parts, sizeof(parts));
+    return arena_format(arena, "urn:uuid:%04x%04x-%04x-4%03x-%04x-%04x%04x%04x", parts[0], parts[1],
+                        parts[2], parts[3] & 0xfff, (parts[4] & 0x3fff) | 0x8000, parts[5],
+                        parts[6], parts[7]);
+}
+
+static json_t *make_metadata(const struct findings *findings)
+{
+    const struct summary *summary = &findings->summary;
+    const struct traffic *only = summary->sandboxes.count == 1 ? summary->sandboxes.rows[0] : NULL;
+    const char *version = strrchr(PACKAGE_STRING, ' ');
+    char date[DATE_TEXT];
+    json_t *metadata =
+        json_pack("{ss s{s[{ss ss ss}]} s{ss ss ss}}", "timestamp",
+                  date_format(system_date(), date), "tools", "components", "type", "application",
+                  "name", "postern", "version", version ? version + 1 : "", "component", "type",
+                  "application", "bom-ref", SUBJECT, "name", only ? only->name : "sandboxes");
+
+    if (summary->records) {
+        add_property(metadata, "first-record", date_format(summary->first_time, date));
+        add_property(metadata, "last-record", date_format(summary->last_time, date));
+    }
+    for (size_t i = 0; i < findings->gap_count; i++)
+        add_property(metadata, findings->gaps[i].kind, findings->gaps[i].text);
+    return metadata;
+}
+
+static bool is_sha256(const char *text)
+{
+    return strlen(text) == SHA256_TEXT - 1 && !text[strspn(text, "0123456789abcdef")];
+}
+
+/* Several files may have one purl, so a reference has a number as well. */
+static json_t *make_component(const struct package *package, size_t number)
+{
+    struct arena scratch = {0};
+    struct purl purl = purl_split(package->purl, &scratch);
+    json_t *component = json_pack("{ss ss}", "type", "library", "bom-ref",
+                                  arena_format(&scratch, "%zu:%s", number, package->purl));
+
+    member_set_text(component, "group", purl.group[0] ? purl.group : NULL);
+    member_set_text(component, "name", purl.name);
+    member_set_text(component, "version", purl.version[0] ? purl.version : NULL);
+    member_set_text(component, "purl", package->purl);
+    if (is_sha256(package->sha256))
+        json_array_append_new(member_list(component, "hashes"),
+                              json_pack("{ss ss}", "alg", "SHA-256", "content", package->sha256));
+    add_property(component, "host", package->host);
+    add_property(component, "first-time", date_format(package->first_time, (char[DATE_TEXT]){0}));
+    add_property(component, "first-sandbox", package->sandbox);
+    arena_free(&scratch);
+    return component;
+}
+
+/* It is never "complete": a package can come from a cache, a git repository or any URL. */
+static const char *judge_completeness(const struct findings *findings)
+{
+    for (size_t i = 0; i < findings->gap_count; i++)
+        if (findings->gaps[i].is_certain)
+            return "incomplete";
+    return "unknown";
+}
+
+void sbom_print(struct findings *findings)
+{
+    json_t *sbom = json_pack("{ss ss ss si so}", "bomFormat", "CycloneDX", "specVersion", "1.5",
+                             "serialNumber", make_serial_number(&findings->arena), "version", 1,
+                             "metadata", make_metadata(findings));
+    json_t *components = member_list(sbom, "components");
+
+    ROLL_FOREACH (const struct package, package, &findings->summary.packages)
+        if (!package->why[0])
+            json_array_append_new(components, make_component(package, package_index + 1));
+    json_array_append_new(
+        member_list(sbom, "compositions"),
+        json_pack("{ss s[s]}", "aggregate", judge_completeness(findings), "assemblies", SUBJECT));
+    findings_print_json(sbom);
+    for (size_t i = 0; i < findings->gap_count; i++)
+        say("warning: %s", findings->gaps[i].text);
+}

@@ -1,0 +1,66 @@
+#include "cli/log/text.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* A longer cell pushes the rest of its row aside, and widens no other. */
+enum {
+    MAX_WIDTH = 64
+};
+
+const char *text_time_as(int64_t time, const char *format, char text[TIME_TEXT])
+{
+    struct tm parts;
+
+    text[0] = '\0';
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
+    if (localtime_r(&(time_t){time / 1000}, &parts))
+        strftime(text, TIME_TEXT, format, &parts);
+#pragma GCC diagnostic pop
+    return text;
+}
+
+const char *text_time(int64_t time, char text[TIME_TEXT])
+{
+    return text_time_as(time, "%Y-%m-%d %H:%M:%S", text);
+}
+
+void grid_add(struct grid *grid, const char *format, ...)
+{
+    va_list arguments;
+    char *row;
+
+    va_start(arguments, format);
+    if (vasprintf(&row, format, arguments) < 0)
+        abort();
+    va_end(arguments);
+    *ARENA_PUSH(&grid->arena, grid->rows, grid->count) = arena_text(&grid->arena, row);
+    size_t column = 0;
+    for (struct span rest = span_of(row), cell; rest.length; column++) {
+        span_cut(&rest, '\t', &cell);
+        assert(column < GRID_MAX_COLUMNS && grid->alignments[column]);
+        if (cell.length > grid->widths[column] && cell.length <= MAX_WIDTH)
+            grid->widths[column] = cell.length;
+    }
+    free(row);
+}
+
+void grid_print(struct grid *grid)
+{
+    for (size_t i = 0; i < grid->count; i++) {
+        size_t column = 0;
+        for (struct span rest = span_of(grid->rows[i]), cell; rest.length; column++) {
+            int width = (int)grid->widths[column];
+            span_cut(&rest, '\t', &cell);
+            if (grid->alignments[column] == 'l')
+                width = rest.length ? -width : 0;
+            printf("%s%*.*s", column ? "  " : "", width, SPAN_ARGS(cell));
+        }
+        putchar('\n');
+    }
+    arena_free(&grid->arena);
+}

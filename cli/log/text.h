@@ -1,0 +1,34 @@
+/* Text for a terminal: local times, and tables. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+enum {
+    TIME_TEXT = 32,
+    GRID_MAX_COLUMNS = 8
+};
+
+/* In local time, as strftime() has it. */
+const char *text_time_as(int64_t time, const char *format, char text[TIME_TEXT]);
+/* "2026-12-22 14:30:00" */
+const char *text_time(int64_t time, char text[TIME_TEXT]);
+
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+/* Rows that are aligned when they are printed. A zeroed grid is empty and ready. */
+struct grid {
+    const char *alignments; /* "l" or "r" for each column */
+    struct arena arena;
+    const char **rows;
+    size_t count;
+    size_t widths[GRID_MAX_COLUMNS];
+};
+
+/* The cells are separated by tabs. */
+void grid_add(struct grid *grid, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Prints and frees it. */
+void grid_print(struct grid *grid);

@@ -1,0 +1,110 @@
+"""`postern log report`, and its page in Chromium."""
+import html
+import json
+import re
+import shutil
+
+import pytest
+
+from lab.ledger import NOON, Ledger
+
+HOSTILE = "</td><script>document.title='run'</script><img src=//evil.test/ onerror=\"x()\">'&lt;"
+# The page has no script and may run none, so a frame round it looks at what Chromium made of it.
+FRAME = """<!DOCTYPE html><iframe src="report.html" width="%d" height="900"></iframe><pre></pre>
+<script>onload = () => {
+    const page = frames[0].document, all = (what) => [...page.querySelectorAll(what)];
+    const size = (element) => element.getBoundingClientRect();
+    const visible = () => all("#by-requests tr").filter((row) => row.checkVisibility()).length;
+    const folded = visible();
+    page.querySelector("#by-requests summary").click();
+    document.querySelector("pre").textContent = JSON.stringify({
+        title: page.title, text: page.body.innerText, rows: [folded, visible()],
+        tags: [...new Set(all("body *").map((element) => element.localName))],
+        loaded: frames[0].performance.getEntriesByType("resource").length,
+        overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+        first: ["#by-requests td", "#by-bytes td"].map((what) => all(what)[0].innerText),
+        bars: all(".chart i").map((bar) => [bar.className, Math.round(size(bar).height)]),
+    });
+};</script>"""
+
+
+def sample():
+    ledger = Ledger("agent", pace=0.001)
+    for _ in range(3):
+        ledger.request("busy.test", down=10)
+    ledger.tunnel("big.test", up=1500, down=2000000)
+    for number in range(6):
+        ledger.request(f"h{number}.test")
+    ledger.time += 3600
+    ledger.tunnel("evil.test", "deny", protocol="tcp", count=5)
+    return ledger.package("pkg:pypi/requests@2.32.3")
+
+
+def report(lab, text, *flags):
+    result = lab.execute(["postern", "log", "report", *flags, "-"], input=text, env={"TZ": "UTC"})
+    assert result.status == 0, result.err
+    return result.out
+
+
+def test_one_command_says_what_a_sandbox_contacted_and_downloaded_on_a_day(lab):
+    others = Ledger("other").request("x.test").take() + Ledger("agent", NOON + 86400).request(
+        "z.test").take()
+    out = report(lab, sample().take() + others, "--sandbox", "agent", "--on", "2026-12-22")
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    for line in ["10 allowed, 5 refused, 1.5 kB up, 2.0 MB down", "busy.test 3 0 0 B 30 B",
+                 "big.test 0 1 1.5 kB 2.0 MB", "5 a connection to evil.test:443: no rule allows it",
+                 "to allow it, add --allow evil.test"]:
+        assert line in lines
+    assert "requests  2.32.3" in out and "x.test" not in out and "z.test" not in out
+    assert report(lab, others, "--sandbox", "nobody") == "No record matches.\n"
+
+
+def test_a_real_run_s_report_agrees_with_its_summary_and_its_fixes(lab):
+    run = lab.execute("""postern run --allow https://a.test/ok --deny d.test -- \
+        curl -s https://a.test/ok https://a.test/no https://b.test/ http://d.test/""")
+    out = lab.execute("postern log report").out
+    assert re.search(r"\d+ allowed, .* down", run.err)[0] in out
+    fixes = re.findall(r"to allow it, .*", run.err)
+    assert len(fixes) == 3 and sorted(re.findall(r"to allow it, .*", out)) == sorted(fixes)
+
+
+def test_totals_stay_exact_when_the_lists_are_full(lab):
+    ledger = Ledger(pace=0.001)
+    for number in range(5100):
+        ledger.request(f"h{number}.test", verdict="deny")
+    text = ledger.request("a.test", down=9).take()
+    found = json.loads(report(lab, text, "--json"))
+    assert (found["total"]["refused"], len(found["refusals"]), found["lists_are_whole"]) == (
+        5100, 5000, False)
+    assert [(host["name"], host["bytes_down"]) for host in found["hosts"]] == [("a.test", 9)]
+    assert "and 4980 more" in report(lab, text) and "100 records count only" in report(lab, text)
+
+
+def test_the_timeline_keeps_every_count_as_it_widens(lab):
+    ages = [0, 1, -500, 70000, -9000000, 400000000]
+    text = "".join(Ledger(time=NOON + age).request("a.test").take() for age in ages)
+    counts = re.findall(r": (\d+) allowed", report(lab, text, "--html"))
+    assert sum(map(int, counts)) == len(ages) and len(counts) <= 120
+
+
+@pytest.mark.parametrize("width", [1200, 380])
+def test_the_page_in_chromium(lab, width):
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    ledger = sample().request("a.test", "/" + HOSTILE, "deny", reason="deny-rule", rule=HOSTILE)
+    ledger.package(f"pkg:npm/%3Cb%3Ebold@{HOSTILE.replace('/', '')}", HOSTILE, sha256=HOSTILE)
+    ledger.tunnel(HOSTILE, sandbox=HOSTILE)
+    lab.write("report.html", report(lab, ledger.take(), "--html"))
+    lab.write("frame.html", FRAME % width)
+    result = lab.run("""chromium --headless --disable-gpu --no-first-run --user-data-dir=profile \\
+        --disable-background-networking --disable-component-update \\
+        --allow-file-access-from-files --dump-dom frame.html""")
+    seen = json.loads(html.unescape(re.search(r"<pre>(.+)</pre>", result.out, re.S)[1]))
+
+    assert (seen["title"], seen["loaded"], seen["overflows"]) == ("postern report", 0, False)
+    assert not {"script", "img", "b", "a"} & set(seen["tags"])
+    assert not result.log.find(host="evil.test")
+    assert seen["text"].count(HOSTILE) >= 5 and "<b>bold" in seen["text"]
+    assert "--allow evil.test" in seen["text"] and "2.32.3" in seen["text"]
+    assert (seen["first"], seen["rows"]) == (["busy.test", "big.test"], [6, 9])
+    assert seen["bars"] == [["allow", 118], ["allow", 12], ["deny", 71]]
