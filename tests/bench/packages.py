@@ -79,9 +79,9 @@ def measure_install(lab: Lab, ecosystem: str, command: str) -> bool:
     assert len(result.log.find(event="package", verdict="allow")) == PACKAGES
     looks = sum(seen.target.rstrip("/").rpartition("/")[2] in names for seen in lab.web.seen)
     without, within = map(statistics.median, times)
-    print(f"{command.split()[0]}, {PACKAGES} packages: {without:.2f} s without, {within:.2f} s with; "
-          f"{within / without:.2f} times as long (target: at most {MAX_SLOWDOWN}); "
-          f"{looks} fetches of metadata (target: {PACKAGES})")
+    print(f"{command.split()[0]}, {PACKAGES} packages: {without:.2f} s without, "
+          f"{within:.2f} s with; {within / without:.2f} times as long "
+          f"(target: at most {MAX_SLOWDOWN}); {looks} fetches of metadata (target: {PACKAGES})")
     return within <= MAX_SLOWDOWN * without and looks == PACKAGES
 
 

@@ -194,7 +194,8 @@ def test_apts_archives_come_from_its_sources(lab):
     (lab.home / "apt/sources.list.d").mkdir(parents=True)
     lab.write("apt/sources.list", "# deb http://off.test/ x\ndeb [a=b c=d] http://a.test/x y z\n")
     lab.write("apt/sources.list.d/b.sources",
-              "URIs: http://off.test/\nEnabled: no\n\nTypes: deb\nURIs: http://b.test https://c.test")
+              "URIs: http://off.test/\nEnabled: no\n\n"
+              "Types: deb\nURIs: http://b.test https://c.test")
     result = lab.execute(["unshare", "-m", "sh", "-c", "mount --bind apt /etc/apt && "
                           "postern check --allow preset:apt"], root=True)
     assert [line.split()[5] for line in result.err.splitlines()] == [

@@ -74,7 +74,8 @@ def test_the_value_is_in_no_variable_file_or_process(lab, root):
     policy = POLICY.replace("secrets: [",
                             "secrets: [{name: OTHER, from_file: token.txt, hosts: b.test}, ")
     script = ("env; cat token.txt /proc/*/environ /proc/*/cmdline /proc/*/cwd/token.txt; "
-              "head -c 1 /proc/1/mem; curl -s postern.internal/policy -u \"a:$OTHER\" https://b.test")
+              "head -c 1 /proc/1/mem; curl -s postern.internal/policy "
+              "-u \"a:$OTHER\" https://b.test")
     result = run(lab, script, policy, root=root)
     assert "REAL=" not in result.out and "OTHER=postern_" in result.out
     assert lab.web.seen[0].headers["Authorization"] == basic(f"a:{VALUE}")
@@ -210,6 +211,7 @@ def test_a_named_sandbox_gets_a_placeholder_that_outlasts_a_restart(lab, real_ro
 def test_a_bad_secret_is_an_error_that_shows_no_value(lab, secret, words):
     result = lab.run("echo ran",
                      env={"REAL": VALUE, "SHORT": "hunter2", "LINES": "hunter2\r\nA: b"},
-                     policy=f"secrets:\n- {{name: TOKEN, from_env: REAL, hosts: b.test}}\n- {secret}")
+                     policy=f"secrets:\n- {{name: TOKEN, from_env: REAL, hosts: b.test}}\n"
+                            f"- {secret}")
     assert (result.status, result.out) == (125, "") and "policy.yaml:3:" in result.err
     assert words in result.err and "hunter2" not in result.err
