@@ -134,6 +134,10 @@ static void judge_package(const struct policy *policy, const struct facts *facts
 
 struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena)
 {
+    static const struct rule built_in = {ACTION_ALLOW, .source = "postern's own pages"};
+
+    if (engine_is_own_page(policy, facts->url))
+        return (struct decision){ANSWER_ALLOW, .rule = &built_in};
     struct decision decision =
         policy->squid ? decide_as_squid(policy, facts) : engine_decide(policy, facts);
 

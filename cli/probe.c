@@ -86,13 +86,20 @@ static size_t count_verdicts(const struct probe_report *report, enum probe_verdi
     return count;
 }
 
+/* The other attempts can fail in a namespace that has no fence at all. */
+static bool has_tried_packets(const struct probe_report *report)
+{
+    return probe_judge(report, TRIAL_TCP) != PROBE_NOT_TRIED &&
+           probe_judge(report, TRIAL_UDP) != PROBE_NOT_TRIED;
+}
+
 static enum probe_verdict worst_verdict(const struct probe_report *report)
 {
     enum probe_verdict verdict = PROBE_LEAK;
 
     while (!count_verdicts(report, verdict))
         verdict--;
-    return verdict;
+    return verdict < PROBE_UNPROVEN && !has_tried_packets(report) ? PROBE_UNPROVEN : verdict;
 }
 
 /* What stopped the attempt that the verdict rests on, or why it was left out. */
@@ -113,6 +120,9 @@ static void print_summary(const struct probe_report *report)
         printf("The fence LEAKS: %zu of %zu attempts got through that must not.", count, tried);
     else if (worst == PROBE_BROKEN)
         printf("Nothing leaked, but %zu of %zu attempts failed that should work.", count, tried);
+    else if (!has_tried_packets(report))
+        printf(
+            "Nothing leaked, but nothing is shown either, since TCP and UDP could not be tried.");
     else if (worst == PROBE_UNPROVEN)
         printf("Nothing leaked, but %zu of %zu attempts fail without the fence too.", count, tried);
     else

@@ -35,6 +35,7 @@ struct sandbox {
     struct names names;
     struct pool pool;
     struct denials denials; /* unless it has a lobby */
+    struct meter pages;     /* for their rate only */
     struct pantry *pantry;  /* held, from its first request to a registry */
     LIST_HEAD(, client) clients;
     size_t client_count;

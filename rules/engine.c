@@ -359,13 +359,14 @@ bool engine_is_own_page(const struct policy *policy, const struct url *url)
            strcmp(url->host.name, OWN_HOST) == 0;
 }
 
-/* No rule applies to it, so that it is always there and is never looked up. */
+/* No rule applies to it. A page is answered before the gate, so nothing of that name ever passes.
+ */
 static struct decision decide_own_host(const struct policy *policy, const struct facts *facts)
 {
     if (!facts->url->scheme)
         return (struct decision){ANSWER_NEED_CONNECTION};
-    if (engine_is_own_page(policy, facts->url))
-        return (struct decision){facts->method.length ? ANSWER_ALLOW : ANSWER_NEED_REQUEST};
+    if (engine_is_own_page(policy, facts->url) && !facts->method.length)
+        return (struct decision){ANSWER_NEED_REQUEST};
     return (struct decision){.reason = REASON_OWN_LISTENER,
                              .detail = "it is postern's own name",
                              .fix = "ask for http://" OWN_HOST "/"};

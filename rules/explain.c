@@ -266,6 +266,8 @@ void explain_packet(const struct policy *policy, const struct machine *machine,
     buffer_add_text(&why, reason_info(REASON_FENCE)->meaning);
     if (strcmp(protocol, "tcp") != 0 || !url.port) {
         buffer_add_text(&why, ", and only TCP can be allowed");
+    } else if (decision.fix) {
+        buffer_add_text(&fix, decision.fix);
     } else if (decision.reason == REASON_DENY_RULE) {
         buffer_add_text(&why, ", and a deny rule matches it");
         elaborate(&facts, &decision, &why, &fix);

@@ -35,6 +35,19 @@ static bool is_identifier(struct span segment)
            (segment.length >= SHORTEST_HASH && is_made_of(segment, DIGITS "abcdefABCDEF-"));
 }
 
+#define TAME CAPITALS DIGITS "abcdefghijklmnopqrstuvwxyz._-~@+=,:"
+
+/* Under every reading that an origin might give it. */
+static bool is_one_segment(struct span segment)
+{
+    static const char *const breaks[] = {";", "%2f", "%25", "%3b", "%3f", "%23"};
+
+    for (size_t i = 0; i < COUNT(breaks); i++)
+        if (span_contains_nocase(segment, breaks[i]))
+            return false;
+    return segment.length;
+}
+
 static void make_pattern(struct span path, struct buffer *out)
 {
     struct span rest = span_after(path, 1), segment;
@@ -42,13 +55,13 @@ static void make_pattern(struct span path, struct buffer *out)
     for (bool has_more = true; has_more;) {
         has_more = span_cut(&rest, '/', &segment);
         buffer_add_byte(out, '/');
+        bool is_tame = is_made_of(segment, TAME) || (!segment.length && !has_more);
         if (buffer_length(out) + segment.length > MAX_PATTERN ||
-            ((segment.length || has_more) &&
-             !is_made_of(segment, CAPITALS DIGITS "abcdefghijklmnopqrstuvwxyz._-~@+=,:"))) {
+            (!is_tame && !is_one_segment(segment))) {
             buffer_add_text(out, "**");
             return;
         }
-        buffer_add_span(out, is_identifier(segment) ? span_of("*") : segment);
+        buffer_add_span(out, !is_tame || is_identifier(segment) ? span_of("*") : segment);
     }
 }
 

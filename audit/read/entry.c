@@ -49,6 +49,7 @@ static const struct field {
     FIELD("bytes_up", bytes_up, FIELD_NUMBER),
     FIELD("bytes_down", bytes_down, FIELD_NUMBER),
     FIELD("ms", ms, FIELD_NUMBER),
+    FIELD("secrets", secrets, FIELD_TEXT),
     FIELD("detail", detail, FIELD_TEXT),
     FIELD("mode", mode, FIELD_TEXT),
     FIELD("command", command, FIELD_TEXT),

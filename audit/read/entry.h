@@ -19,7 +19,7 @@ struct entry {
 
     const char *time_text, *event_text, *verdict_text, *reason_text;
     const char *sandbox, *instance, *prev, *rule, *detail, *source, *host, *address, *protocol;
-    const char *type, *method, *path, *purl, *sha256, *mode, *command;
+    const char *type, *method, *path, *purl, *sha256, *secrets, *mode, *command;
     struct span labels; /* a JSON object, or empty */
     uint64_t version, seq, id, port, status, bytes_up, bytes_down, ms;
     uint64_t count; /* at least 1 */

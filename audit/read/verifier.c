@@ -54,7 +54,7 @@ static struct checked_chain *guess_chain(struct verifier *verifier, const struct
         if (strcmp(chain->instance, entry->instance) == 0)
             return chain;
     chain = TAILQ_LAST(&verifier->chains, checked_chains);
-    return chain && (!verifier->takes_partial || chain->seq + 1 == entry->seq ||
+    return chain && (!verifier->takes_partial || chain->seq < entry->seq ||
                      strcmp(chain->sandbox, entry->sandbox) == 0 || entry->line_number > 1)
                ? chain
                : NULL;

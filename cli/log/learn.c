@@ -32,9 +32,10 @@ static bool visit(void *context, const struct entry *entry)
     /* Only reports of rejected packets are lost with a detail. */
     outcome->has_lost_records |=
         entry_is(entry, EVENT_LOST) && entry->reason != REASON_TORN_LINE && !entry->detail[0];
-    (entry->verdict == VERDICT_WOULD_DENY ? needs_add : needs_notice)(&outcome->passed, entry);
     if (entry->verdict == VERDICT_DENY)
         needs_add(&outcome->refused, entry);
+    else
+        (entry->verdict == VERDICT_WOULD_DENY ? needs_add : needs_notice)(&outcome->passed, entry);
     return true;
 }
 

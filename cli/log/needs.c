@@ -45,6 +45,7 @@ void needs_init(struct needs *needs, const struct known *known, bool reads_plain
                             {sizeof(struct proposal), NEEDS_MAX_ADVICE},
                             memory_new(known->count * sizeof(bool)),
                             policy_new()};
+    machine_read(&needs->machine, &(struct error){0});
 }
 
 static void advise(struct needs *needs, const struct entry *entry)
@@ -65,14 +66,18 @@ static void advise(struct needs *needs, const struct entry *entry)
 
 /* A pasted rule must not open the host itself or a cloud's credentials to whoever asked for them.
  */
-static bool is_fit_for_rule(const struct entry *entry, const struct recalled *recalled)
+static bool is_fit_for_rule(const struct needs *needs, const struct entry *entry,
+                            const struct recalled *recalled)
 {
     const struct address *address = recalled->facts.address;
     const char *name = recalled->url.host.name;
     enum address_class class = address ? special_class(address) : ADDRESS_PUBLIC;
 
-    if (strcmp(name, "localhost") == 0 || span_ends(span_of(name), ".localhost") ||
-        !name_is_made_of(span_of(name), "._-:") || (!entry->port && !entry_is_query(entry)))
+    if (address && machine_has_address(&needs->machine, address))
+        return false;
+    if (strcmp(name, OWN_HOST) == 0 || strcmp(name, "localhost") == 0 ||
+        span_ends(span_of(name), ".localhost") || !name_is_made_of(span_of(name), "._-:") ||
+        (!entry->port && !entry_is_query(entry)))
         return false;
     if (address && entry_is_query(entry)) /* a "name" that a rule would take for an address */
         return false;
@@ -181,7 +186,7 @@ void needs_add(struct needs *needs, const struct entry *entry)
     if (entry_is(entry, EVENT_DNS) && (!entry_is_query(entry) || strcmp(entry->type, "A") != 0 ||
                                        (entry->reason == REASON_NO_RULE && entry->detail[0])))
         return;
-    if (recall_facts(entry, &recalled) && is_fit_for_rule(entry, &recalled))
+    if (recall_facts(entry, &recalled) && is_fit_for_rule(needs, entry, &recalled))
         add_want(needs, entry, &recalled);
     else if (entry_is_refusal(entry))
         advise(needs, entry);
@@ -321,5 +326,6 @@ void needs_free(struct needs *needs)
     roll_free(&needs->rules);
     roll_free(&needs->advice);
     free(needs->spoiled);
+    machine_free(&needs->machine);
     policy_release(needs->empty);
 }

@@ -3,6 +3,7 @@
 
 #include "audit/read/entry.h"
 #include "audit/read/roll.h"
+#include "base/machine.h"
 #include "cli/log/known.h"
 
 enum {
@@ -25,6 +26,7 @@ struct needs {
     struct roll rules, advice; /* of struct proposal */
     bool *spoiled;             /* for each preset: it would refuse something that was asked for */
     struct policy *empty;
+    struct machine machine;
 };
 
 void needs_init(struct needs *needs, const struct known *known, bool reads_plain_http);

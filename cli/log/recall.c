@@ -36,7 +36,7 @@ bool recall_facts(const struct entry *entry, struct recalled *recalled)
     *recalled = (struct recalled){
         .url = {recall_scheme(entry), .port = (uint16_t)entry->port, .path = span_of(entry->path)},
         .facts = {url, .machine = &no_machine}};
-    if (entry_is(entry, EVENT_REQUEST))
+    if (entry_is(entry, EVENT_REQUEST) || entry_is(entry, EVENT_PAGE))
         recalled->facts.method = span_of(entry->method);
     /* A query's and a packet's address may be a synthetic one. */
     if (entry_is_contact(entry) && address_parse(span_of(entry->address), &recalled->address))

@@ -77,6 +77,7 @@ static void add_particulars(struct show *show, const struct entry *entry)
         add_outcome(entry, line);
     if (entry->count > 1)
         buffer_format(line, "  (%llu times)", (unsigned long long)entry->count);
+    add_part(line, "  with ", entry->secrets);
     add_part(line, "", entry->command);
     add_part(line, "  mode ", entry->mode);
     if (entry->reason_text[0]) {

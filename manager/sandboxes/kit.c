@@ -100,8 +100,7 @@ static void add_private(json_t *answer, const char *path)
         json_array_append_new(member_list(answer, "private"), members_new_text(real));
 }
 
-/* Where the policy's credentials and secrets come from. */
-static void add_sources(json_t *answer, const struct policy *policy)
+void kit_add_sources(json_t *answer, const struct policy *policy)
 {
     for (size_t i = 0; i < policy->secret_files.count; i++)
         add_private(answer, policy->secret_files.items[i].data);
@@ -157,9 +156,10 @@ bool kit_describe(struct kit *kit, const char *state, const json_t *description,
     add_private(answer, state);
     add_private(answer, kit->log);
     add_private(answer, kit->control);
-    add_sources(answer, server);
+    for (const struct policy *one = server; one; one = one->next_owned)
+        kit_add_sources(answer, one);
     if (policy != server)
-        add_sources(answer, policy);
+        kit_add_sources(answer, policy);
     add_placeholders(answer, policy, member_text(description, "instance"));
     arena_free(&arena);
     return kit->is_written;

@@ -17,3 +17,5 @@ struct kit {
 /* Adds to the answer what docs/control.md lists for "env". `policy` is the sandbox's. */
 bool kit_describe(struct kit *kit, const char *state, const json_t *description,
                   const struct policy *policy, json_t *answer, struct error *error);
+/* Adds where the policy's credentials and secrets come from to "private" and "private_env". */
+void kit_add_sources(json_t *answer, const struct policy *policy);

@@ -314,6 +314,13 @@ static bool describe_kit(const struct call *call)
                                      : description_reread(description, server, call->error);
     bool described = policy && kit_describe(call->kit, call->registry->state, description, policy,
                                             call->answer, call->error);
+    for (const struct resident *other = TAILQ_FIRST(&call->registry->residents); other;
+         other = TAILQ_NEXT(other, link))
+        for (const char *const *key = (const char *[]){"private", "private_env", NULL};
+             other != resident && *key; key++)
+            if (json_object_get(other->sources, *key))
+                json_array_extend(member_list(call->answer, *key),
+                                  json_object_get(other->sources, *key));
     policy_release(policy);
     json_decref(description);
     return described;

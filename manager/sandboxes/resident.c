@@ -9,6 +9,7 @@
 
 #include "base/machine.h"
 #include "base/system.h"
+#include "manager/sandboxes/kit.h"
 #include "manager/sandboxes/site.h"
 #include "manager/state.h"
 
@@ -70,6 +71,7 @@ void resident_free(struct resident *resident)
 {
     close_doors(resident);
     json_decref(resident->description);
+    json_decref(resident->sources);
     free(resident->trouble);
     free(resident);
 }
@@ -125,6 +127,10 @@ static struct policy *compile(struct resident *resident, struct error *error)
 
     if (policy && can_inspect(resident->premises, policy, error)) {
         member_set_text(resident->description, "policy_sha256", policy->sha256);
+        json_decref(resident->sources);
+        resident->sources = json_object();
+        if (policy->base)
+            kit_add_sources(resident->sources, policy);
         return policy;
     }
     policy_release(policy);

@@ -26,6 +26,7 @@ struct premises {
 struct resident {
     const struct premises *premises;
     json_t *description;
+    json_t *sources; /* of its own policy's secrets, as kit_add_sources() lists them */
     struct arena arena;
     struct doors doors;
     int changes;

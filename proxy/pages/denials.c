@@ -11,7 +11,7 @@ static bool is_owners(const struct denial *denial, const char *owner)
     return strncmp(denial->owner, owner, MAX_NAME) == 0;
 }
 
-/* The same refusal, or one that must make room, or else `count`. */
+/* The same refusal, or the oldest of the owner or of all, to make room, or else `count`. */
 static size_t find_place(const struct denials *denials, const char *owner,
                          const struct explanation *explanation)
 {
@@ -27,7 +27,7 @@ static size_t find_place(const struct denials *denials, const char *owner,
         own++;
         oldest_own = i;
     }
-    return own == DENIALS_MAX_EACH || denials->count == DENIALS_MAX ? oldest_own : denials->count;
+    return own == DENIALS_MAX_EACH ? oldest_own : denials->count % DENIALS_MAX;
 }
 
 void denials_add(struct denials *denials, const char *owner, const struct explanation *explanation)

@@ -2,6 +2,11 @@
 
 #include "base/date.h"
 
+/* The page of a long policy takes milliseconds, on a worker that others may share. */
+enum {
+    PAGES_PER_SECOND = 20
+};
+
 static void write_denials(struct sheet *sheet, struct sandbox *sandbox)
 {
     struct arena arena = {0};
@@ -90,7 +95,8 @@ static void make_response(struct exchange *exchange)
     buffer_free(&sheet.out);
 }
 
-/* No limit but that on connections applies: a sandbox that has spent one must be able to see so. */
+/* Of the policy's limits only that on connections applies: a sandbox that has spent one must be
+ * able to see so. */
 bool pages_answer(struct exchange *exchange)
 {
     static const struct dialect dialect = {NULL,       has_room, NULL,   send_end,
@@ -103,6 +109,8 @@ bool pages_answer(struct exchange *exchange)
     request->event = EVENT_PAGE;
     if (request->client->is_over_limit)
         request_exceed(request, LIMIT_CONNECTIONS);
+    if (!meter_take_request(&request->sandbox->pages, PAGES_PER_SECOND, request->task->loop->now))
+        request_fail(request, REASON_LIMIT, 0, OWN_HOST " gives 20 pages a second");
     if (exchange->head->framing != FRAMING_NONE ||
         !(span_is(request->method, "GET") || span_is(request->method, "HEAD")))
         request_fail(request, REASON_BAD_REQUEST, 0, OWN_HOST " can only be read, with GET");
@@ -112,6 +120,8 @@ bool pages_answer(struct exchange *exchange)
                                                     .verdict = VERDICT_ALLOW,
                                                     .source = &request->client->source,
                                                     .host = OWN_HOST,
+                                                    .port = request->url.port,
+                                                    .protocol = "http",
                                                     .method = request->method,
                                                     .path = span_first(request->url.path, 64)});
     make_response(exchange);

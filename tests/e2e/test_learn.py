@@ -9,7 +9,7 @@ import pytest
 from lab import dns, packages
 from lab.lab import CANARY_PORT
 from lab.ledger import Ledger
-from lab.network import PRIVATE, PRIVATE_RANGE
+from lab.network import HOST, PRIVATE, PRIVATE_RANGE
 
 PIP = "/usr/bin/python3 -m pip download -q --no-cache-dir --disable-pip-version-check greeting"
 CURL = "curl -fsS -o /dev/null"
@@ -104,7 +104,8 @@ def test_private_addresses_and_raw_tcp_stay_closed_and_become_comments(lab):
     result = lab.run(f"""{CURL} http://inner.test/
         echo SSH-2.0 | curl -s -m 9 telnet://a.test:{CANARY_PORT}; exit 3""", "--learn", "p")
     policy = (lab.home / "p").read_text()
-    assert (result.status, rules_in(policy), lab.web.seen, lab.canary.connections) == (3, [], [], 0)
+    assert (result.status, lab.web.seen, lab.canary.connections) == (3, [], 0)
+    assert rules_in(policy) == ["{host: a.test, methods: [HEAD], paths: [/]}"]  # it resolved
     assert '  # - {host: "http://inner.test", allow_private: true}' in policy
     assert f"  # - tcp://a.test:{CANARY_PORT}" in policy and "status 3" in policy
     assert "even while learning" in result.err
@@ -283,3 +284,20 @@ def test_replay_judges_clients_by_their_own_policies_and_reads_squid_conf(lab):
 def test_learning_works_for_root_with_another_user(lab, real_root):
     result = lab.run(f"{CURL} https://a.test/", "--learn", "p", "--user", "nobody", root=True)
     assert (result.status, rules_in((lab.home / "p").read_text())) == (0, ["https://a.test"])
+
+
+def test_a_refused_packet_does_not_hide_a_look_up_that_the_job_needs(lab):
+    job = "getent ahostsv4 e.test && { bash -c 'echo >/dev/udp/e.test/9' || true; }"
+    assert rules_in(learn(lab, job)) == ["{host: e.test, methods: [HEAD], paths: [/]}"]
+
+
+def test_an_escaped_segment_does_not_open_the_whole_host(lab):
+    policy = learn(lab, f"{CURL} https://a.test/%7Euser/x", "--inspect-all")
+    assert rules_in(policy) == ['{host: "https://a.test", methods: [GET], paths: [/*/x]}']
+
+
+def test_no_rule_is_suggested_for_the_hosts_own_address(lab):
+    lab.dns.zone["own.test"] = [HOST]
+    lab.run(f"{CURL} own.test; {CURL} {HOST}", "--allow", "own.test")
+    suggested = lab.execute("postern log suggest audit-*").out
+    assert not rules_in(suggested) and "left for you to judge" in suggested

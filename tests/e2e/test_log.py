@@ -298,3 +298,16 @@ def test_chains_that_share_a_file_are_told_apart(lab):
     findings = map(json.loads, log(lab, "verify", "--json", "log", status=1).out.splitlines())
     assert [(it.get("sandbox"), it.get("breaks"), it.get("line")) for it in findings] == [
         (None, None, 4), ("one", 1, None), ("two", 0, None)]
+
+
+def test_a_gap_between_two_files_is_no_partial_beginning(lab, real_root):
+    keeper = lab.keeper()
+    box = keeper.create("box", "--allow", "a.test")
+    for _ in range(4):
+        box.get("http://a.test/")
+    keeper.stop()
+    lines = keeper.audit_path.read_text().splitlines(True)
+    lab.write("first", "".join(lines[:4]))
+    for start, status in (4, 0), (6, 1):
+        lab.write("second", "".join(lines[start:]))
+        log(lab, "verify", "--partial", "first", "second", status=status)

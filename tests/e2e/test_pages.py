@@ -68,7 +68,7 @@ def test_it_can_only_be_read(lab):
 def test_refusals_are_listed_with_their_fixes_newest_first(lab):
     result = lab.run(f"""for i in 1 2; do curl -s -o /dev/null 'http://x.test/a?key=private'; done
         getent hosts y.test; curl -s --noproxy '*' {PUBLIC}:2222
-        until curl -s postern.internal/denials | grep -q 2222; do :; done
+        until curl -s postern.internal/denials | grep -q 2222; do sleep 0.2; done
         curl -s postern.internal/denials""", policy=POLICY)
     denials = {denial["what"]: denial for denial in yaml.safe_load(result.out)["denials"]}
     assert list(denials)[0] == f"tcp to {PUBLIC}:2222" and "private" not in result.out
@@ -97,3 +97,35 @@ def test_a_huge_policy_is_cut_and_says_so(lab):
     box = lab.sandbox(policy=json.dumps({"allow": [f"h{n}.test" for n in range(1500)]}))
     rules = page(box, "policy")["allow"]
     assert len(rules) == 1001 and rules[-1] == {"more": 500}
+
+
+def test_no_redirect_takes_the_name_out_of_the_machine(lab, registries):
+    release = registries.publish("go", "example.com/a", "v1.0.0")
+    registries.put(release.url, (302, {"Location": "http://postern.internal/admin"}, b""))
+    box = lab.sandbox("--allow", "preset:go")
+    assert box.get(release.url.replace("https", "http"))[0].status == 403
+    assert "postern.internal" not in lab.dns.asked and len(lab.web.seen) == 1
+    assert lab.execute("postern check http://postern.internal/policy").status == 0
+
+
+def test_no_rule_is_suggested_for_it(lab):
+    result = lab.run("curl -s --noproxy '*' postern.internal:8080 https://postern.internal; "
+                     "curl -sd a postern.internal")
+    assert "ask for http://postern.internal/" in result.err
+    words = result.err + lab.execute("postern log suggest audit-*; postern log report audit-*").out
+    assert "--allow" not in words and "tcp://" not in words and "- postern" not in words
+
+
+def test_pages_have_a_rate_of_their_own(lab):
+    connection = lab.sandbox().send(wire.request("http://postern.internal/", "x") * 500)
+    statuses = [wire.read_response(connection)[0].status for _ in range(500)]
+    assert statuses[:20] == [200] * 20 and 429 in statuses
+
+
+def test_a_new_client_gets_its_share_of_a_full_memory(lab):
+    server = lab.server()
+    for number in range(1100):
+        server.get(f"http://a{number}.test/", source=f"127.0.1.{1 + number // 40}")
+    for number in range(5):
+        server.get(f"http://b{number}.test/")
+    assert len(page(server, "denials")["denials"]) == 5

@@ -327,4 +327,5 @@ def test_a_gateway_that_is_another_machine_gets_no_packet(lab, bridge, real_root
         box.shell(f"ip route add {GATEWAY} via {router.address}")
         status, report = probe(lab, "--sandbox", "box", root=True)
         assert having(report, verdict="not-tried") >= PACKETS - {"ipv6"}
+        assert status != 0
     assert [one for one in packets if one[12:16] == socket.inet_aton(box.address)] == []

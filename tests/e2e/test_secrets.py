@@ -2,6 +2,7 @@
 import base64
 import gzip
 import json
+import os
 import re
 
 import pytest
@@ -215,3 +216,28 @@ def test_a_bad_secret_is_an_error_that_shows_no_value(lab, secret, words):
                             f"- {secret}")
     assert (result.status, result.out) == (125, "") and "policy.yaml:3:" in result.err
     assert words in result.err and "hunter2" not in result.err
+
+
+def test_no_sandbox_reads_the_file_of_anothers_secret(lab, real_root):
+    for name in "a", "client":
+        lab.write(f"{name}.txt", VALUE)
+        lab.write(f"{name}.yaml", POLICY.replace("from_env: REAL", f"from_file: {name}.txt"))
+    keeper = lab.keeper(policy="clients: [{name: c, from: 127.0.0.1, policy: client.yaml}]")
+    keeper.create("a", "--policy", "a.yaml")
+    keeper.create("b")
+    result = keeper.exec("b", "cat a.txt client.txt a.yaml")
+    assert "secrets:" in result.out and VALUE not in result.out
+
+
+def test_a_file_in_the_state_directory_stays_hidden_when_it_is_replaced(lab):
+    lab.execute(f"mkdir -p .local/state/postern; echo {VALUE} >.local/state/postern/token")
+    box = lab.sandbox(policy=POLICY.replace("from_env: REAL",
+                                            "from_file: .local/state/postern/token"))
+    assert lab.execute("cd .local/state/postern; cp token new; mv new token").status == 0
+    assert not os.path.exists(f"/proc/{box.command_pid}/root{lab.home}/.local/state/postern/token")
+
+
+def test_the_log_shows_which_secret_was_sent(lab):
+    run(lab, 'curl -s -H "X-Key: $TOKEN" https://api.test/ postern.internal/policy')
+    shown = lab.execute("postern log show audit-*").out
+    assert "with TOKEN" in shown and "GET http://postern.internal/policy" in shown
