@@ -149,6 +149,10 @@ unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests
 endif
 
+EXTRA_PROGRAMS = bench-load bench-decide
+bench_load_SOURCES = tests/bench/load.c
+bench_decide_SOURCES = tests/bench/decide.c
+
 dist_doc_DATA = README.md \
 	docs/audit-log.md docs/completion.md docs/control.md docs/development.md docs/dify.md \
 	docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md docs/policy.md docs/probe.md \

@@ -2,9 +2,11 @@ import sys
 
 from lab.lab import Lab
 
-from . import log, packages, sandboxes
+from . import log, packages, proxies, sandboxes, scaling
 
-BENCHMARKS = {"sandboxes": sandboxes.measure, "packages": packages.measure, "log": log.measure}
+BENCHMARKS = {"proxies": proxies.measure, "start": scaling.measure_start,
+              "rules": scaling.measure_rules, "connections": scaling.measure_connections,
+              "sandboxes": sandboxes.measure, "packages": packages.measure, "log": log.measure}
 
 
 def main(names: list[str]) -> int:

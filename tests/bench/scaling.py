@@ -1,0 +1,67 @@
+"""What a start costs, and how costs grow with rules and with connections."""
+import pathlib
+import statistics
+import subprocess
+import time
+
+from lab.lab import SYSTEM_BUNDLE, Lab
+from lab.sandbox import status_of
+
+from . import contenders, proxies
+from .contenders import BUILD
+
+MAX_START, MAX_RULES_SLOWDOWN = 5, 1.5
+NOISE = 1.2  # what "no faster than the load" is allowed
+
+
+def measure_start(lab: Lab) -> bool:
+    """With as many roots as a real machine has."""
+    with open(SYSTEM_BUNDLE, "a") as bundle:
+        for path in pathlib.Path("/usr/share/ca-certificates/mozilla").glob("*.crt"):
+            bundle.write(path.read_text())
+    commands = ["bwrap --unshare-net --ro-bind / / true",
+                "postern run --quiet --allow https://a.test/docs/** -- true"]
+    timer = """import os, sys, time
+for command in sys.argv[1:] * 100:
+    start, words = time.perf_counter(), command.split()
+    assert os.waitpid(os.posix_spawnp(words[0], words, os.environ), 0)[1] == 0
+    print((time.perf_counter() - start) * 1000)"""
+    result = lab.execute(["/usr/bin/python3", "-c", timer, *commands])
+    assert result.status == 0, result.err
+    theirs, ours = (statistics.median(map(float, result.out.split()[first::2])) for first in (0, 1))
+    print(f"postern run: {ours:.1f} ms; bwrap: {theirs:.1f} ms; {ours / theirs:.1f} times as long "
+          f"(target: at most {MAX_START})")
+    return ours <= MAX_START * theirs
+
+
+def measure_rules(lab: Lab) -> bool:
+    times = [float(subprocess.check_output([str(BUILD / "plain/bench-decide"), count]))
+             for count in ["10", "100000"] * 3]
+    few, many = statistics.median(times[::2]), statistics.median(times[1::2])
+    print(f"a decision: {few:.0f} ns with 10 rules, {many:.0f} ns with 100,000; "
+          f"{many / few:.2f} times as long (target: at most {MAX_RULES_SLOWDOWN})")
+    return many <= MAX_RULES_SLOWDOWN * few
+
+
+def measure_connections(lab: Lab) -> bool:
+    """Every connection is busy. Each figure is from a new server."""
+    proxies.prepare(lab)
+    costs: dict[int, list[tuple[float, float]]] = {500: [], 5000: []}
+    for count in list(costs) * 3:
+        postern = contenders.start_postern(lab)
+        workload = proxies.WORKLOADS[0]._replace(connections=count)
+        before = sum(int(status_of(pid)["VmHWM"].split()[0]) for pid in postern.pids())
+        microseconds = 1e6 / proxies.run(postern, workload, 6).per_cpu_second
+        peak = sum(int(status_of(pid)["VmHWM"].split()[0]) for pid in postern.pids())
+        costs[count].append((microseconds, (peak - before) / count))
+        for _ in postern.processes:
+            lab.sandboxes.pop().finish()
+        proxies.empty_logs(lab)
+        time.sleep(1)
+    few, many = ([statistics.median(column) for column in zip(*rows)] for rows in costs.values())
+    for count, (microseconds, kib) in zip(costs, (few, many)):
+        print(f"{count} busy connections: {microseconds:.1f} µs of CPU a request, and a peak of "
+              f"{kib:.1f} KiB a connection")
+    print(f"from the first to the second: {many[0] / few[0]:.2f} and {many[1] / few[1]:.2f} times "
+          f"as much (target: 1, and at most {NOISE} for noise)")
+    return all(large <= NOISE * small for small, large in zip(few, many))
