@@ -52,17 +52,18 @@ const char *verdict_name(enum verdict verdict)
 
 static void begin_line(struct buffer *out)
 {
-    static _Thread_local time_t known_second;
-    static _Thread_local char known_text[sizeof("2000-01-01T00:00:00")];
-    struct timespec now;
+    static _Thread_local int64_t known_time;
+    static _Thread_local char known_text[64];
+    int64_t now = system_date();
     struct tm parts;
 
-    clock_gettime(CLOCK_REALTIME, &now);
-    if ((now.tv_sec != known_second || !known_text[0]) && gmtime_r(&now.tv_sec, &parts)) {
-        strftime(known_text, sizeof(known_text), "%Y-%m-%dT%H:%M:%S", &parts);
-        known_second = now.tv_sec;
+    if (now != known_time && gmtime_r(&(time_t){now / 1000}, &parts)) {
+        size_t length = strftime(known_text, sizeof(known_text),
+                                 "{\"v\":1,\"time\":\"%Y-%m-%dT%H:%M:%S", &parts);
+        snprintf(known_text + length, sizeof(known_text) - length, ".%03dZ\"", (int)(now % 1000));
+        known_time = now;
     }
-    buffer_format(out, "{\"v\":1,\"time\":\"%s.%03ldZ\"", known_text, now.tv_nsec / 1000000);
+    buffer_add_text(out, known_text);
 }
 
 static void add_addresses(const struct record *record, struct buffer *out)

@@ -32,9 +32,23 @@ struct address address_loopback(int family)
     return (struct address){AF_INET6, {[15] = 1}};
 }
 
+static void format_ipv4(const uint8_t *bytes, char *text)
+{
+    for (size_t i = 0; i < 4; i++) {
+        if (bytes[i] >= 100)
+            *text++ = (char)('0' + bytes[i] / 100);
+        if (bytes[i] >= 10)
+            *text++ = (char)('0' + bytes[i] / 10 % 10);
+        *text++ = (char)('0' + bytes[i] % 10);
+        *text++ = i < 3 ? '.' : '\0';
+    }
+}
+
 const char *address_format(const struct address *address, char text[ADDRESS_TEXT])
 {
-    if (!inet_ntop(address->family, address->bytes, text, ADDRESS_TEXT))
+    if (address->family == AF_INET) /* inet_ntop() takes as long as the rest of a record */
+        format_ipv4(address->bytes, text);
+    else if (!inet_ntop(address->family, address->bytes, text, ADDRESS_TEXT))
         text[0] = '\0';
     return text;
 }

@@ -12,12 +12,10 @@ enum {
     SMALLEST_CAPACITY = 1000
 };
 
-char *buffer_reserve(struct buffer *buffer, size_t count)
+void buffer_make_room(struct buffer *buffer, size_t count)
 {
     size_t length = buffer_length(buffer);
 
-    if (buffer->data && buffer->capacity - buffer->end >= count)
-        return buffer->data + buffer->end;
     if (buffer->data && buffer->start) {
         memmove(buffer->data, buffer->data + buffer->start, length);
         buffer->start = 0;
@@ -28,37 +26,12 @@ char *buffer_reserve(struct buffer *buffer, size_t count)
         buffer->capacity = capacity < SMALLEST_CAPACITY ? SMALLEST_CAPACITY : capacity;
         buffer->data = memory_resize(buffer->data, buffer->capacity, 1);
     }
-    return buffer->data + buffer->end;
 }
 
 void buffer_commit(struct buffer *buffer, size_t count)
 {
     assert(count <= buffer->capacity - buffer->end);
     buffer->end += count;
-}
-
-void buffer_add(struct buffer *buffer, const void *data, size_t length)
-{
-    if (!length)
-        return;
-    memcpy(buffer_reserve(buffer, length), data, length);
-    buffer->end += length;
-}
-
-void buffer_add_span(struct buffer *buffer, struct span span)
-{
-    buffer_add(buffer, span.data, span.length);
-}
-
-void buffer_add_text(struct buffer *buffer, const char *text)
-{
-    buffer_add(buffer, text, strlen(text));
-}
-
-void buffer_add_byte(struct buffer *buffer, char byte)
-{
-    *buffer_reserve(buffer, 1) = byte;
-    buffer->end++;
 }
 
 void buffer_add_decimal(struct buffer *buffer, uint64_t number)
@@ -111,6 +84,18 @@ const char *buffer_text(struct buffer *buffer)
 {
     *buffer_reserve(buffer, 1) = '\0';
     return buffer->data + buffer->start;
+}
+
+void buffer_move(struct buffer *to, struct buffer *from)
+{
+    if (buffer_length(to)) {
+        buffer_add_span(to, buffer_span(from));
+        buffer_free(from);
+        return;
+    }
+    buffer_free(to);
+    *to = *from;
+    *from = (struct buffer){0};
 }
 
 void buffer_consume(struct buffer *buffer, size_t count)

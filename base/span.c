@@ -2,23 +2,6 @@
 
 #include <string.h>
 
-struct span span_of(const char *text)
-{
-    return (struct span){text, text ? strlen(text) : 0};
-}
-
-struct span span_first(struct span span, size_t count)
-{
-    return (struct span){span.data, count < span.length ? count : span.length};
-}
-
-struct span span_after(struct span span, size_t count)
-{
-    if (count > span.length)
-        count = span.length;
-    return count ? (struct span){span.data + count, span.length - count} : span;
-}
-
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t';
@@ -33,11 +16,6 @@ struct span span_trim(struct span span)
     return span;
 }
 
-bool span_same(struct span a, struct span b)
-{
-    return a.length == b.length && (!a.length || memcmp(a.data, b.data, a.length) == 0);
-}
-
 bool span_same_nocase(struct span a, struct span b)
 {
     if (a.length != b.length)
@@ -48,26 +26,9 @@ bool span_same_nocase(struct span a, struct span b)
     return true;
 }
 
-bool span_is(struct span span, const char *text)
-{
-    return span_same(span, span_of(text));
-}
-
 bool span_is_nocase(struct span span, const char *text)
 {
     return span_same_nocase(span, span_of(text));
-}
-
-bool span_starts(struct span span, const char *text)
-{
-    return span_is(span_first(span, strlen(text)), text);
-}
-
-bool span_ends(struct span span, const char *text)
-{
-    size_t length = strlen(text);
-
-    return span.length >= length && span_is(span_after(span, span.length - length), text);
 }
 
 bool span_contains(struct span span, const char *text)

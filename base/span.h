@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 struct span {
     const char *data;
@@ -13,19 +14,51 @@ struct span {
 /* The two arguments of "%.*s". */
 #define SPAN_ARGS(span) (int)(span).length, (span).data ? (span).data : ""
 
-struct span span_of(const char *text);
+static inline struct span span_of(const char *text)
+{
+    return (struct span){text, text ? strlen(text) : 0};
+}
+
 /* Both clamp to the span's length. */
-struct span span_first(struct span span, size_t count);
-struct span span_after(struct span span, size_t count);
+static inline struct span span_first(struct span span, size_t count)
+{
+    return (struct span){span.data, count < span.length ? count : span.length};
+}
+
+static inline struct span span_after(struct span span, size_t count)
+{
+    if (count > span.length)
+        count = span.length;
+    return count ? (struct span){span.data + count, span.length - count} : span;
+}
+
 /* Without spaces and tabs at either end. */
 struct span span_trim(struct span span);
 
-bool span_same(struct span a, struct span b);
+static inline bool span_same(struct span a, struct span b)
+{
+    return a.length == b.length && (!a.length || memcmp(a.data, b.data, a.length) == 0);
+}
+
 bool span_same_nocase(struct span a, struct span b);
-bool span_is(struct span span, const char *text);
+static inline bool span_is(struct span span, const char *text)
+{
+    return span_same(span, span_of(text));
+}
+
 bool span_is_nocase(struct span span, const char *text);
-bool span_starts(struct span span, const char *text);
-bool span_ends(struct span span, const char *text);
+static inline bool span_starts(struct span span, const char *text)
+{
+    return span_is(span_first(span, strlen(text)), text);
+}
+
+static inline bool span_ends(struct span span, const char *text)
+{
+    size_t length = strlen(text);
+
+    return span.length >= length && span_is(span_after(span, span.length - length), text);
+}
+
 bool span_contains(struct span span, const char *text);
 bool span_contains_nocase(struct span span, const char *text);
 /* The index of the first byte that is in `set`, or the span's length. */

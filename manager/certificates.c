@@ -1,5 +1,6 @@
 #include "manager/certificates.h"
 
+#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,8 +38,13 @@ static bool next_certificate(struct span *pem, struct span *base64)
 
 void certificates_copy(struct span pem, struct buffer *out)
 {
-    for (struct span base64; next_certificate(&pem, &base64);)
-        buffer_format(out, "%s%.*s%s\n", BEGIN, SPAN_ARGS(base64), END);
+    buffer_reserve(out, pem.length);
+    for (struct span base64; next_certificate(&pem, &base64);) {
+        buffer_add_text(out, BEGIN);
+        buffer_add_span(out, base64);
+        buffer_add_text(out, END);
+        buffer_add_byte(out, '\n');
+    }
 }
 
 /* Java rejects a whole store for one bad entry, so each must at least look like DER. */
@@ -71,43 +77,35 @@ static uint32_t copy_entries(struct span store, struct buffer *entries)
     return count;
 }
 
-/* The format's check sum: SHA-1 of the password in UTF-16, a fixed phrase, and the store. */
-static void seal(struct span store, struct buffer *out)
-{
-    static const char secret[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
-    unsigned char digest[JKS_DIGEST_SIZE] = {0};
-    struct buffer all = {0};
-
-    buffer_add(&all, secret, sizeof(secret) - 1);
-    buffer_add_span(&all, store);
-    EVP_Digest(all.data, buffer_length(&all), digest, NULL, EVP_sha1(), NULL);
-    buffer_add_span(out, store);
-    buffer_add(out, digest, sizeof(digest));
-    buffer_free(&all);
-}
+/* The format's check sum is the SHA-1 of this and the store: a password in UTF-16, and a phrase. */
+static const char JKS_SECRET[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
 
 void certificates_to_java(struct span pem, struct span existing, struct buffer *out)
 {
-    struct buffer entries = {0}, store = {0}, der = {0};
-    uint32_t count = copy_entries(existing, &entries);
+    struct buffer der = {0};
+    unsigned char digest[JKS_DIGEST_SIZE] = {0};
 
+    buffer_reserve(out, existing.length + pem.length);
+    buffer_add(out, JKS_SECRET, sizeof(JKS_SECRET) - 1);
+    buffer_add_number(out, JKS_MAGIC, 4);
+    buffer_add_number(out, JKS_VERSION, 4);
+    size_t count_place = buffer_length(out);
+    buffer_add_number(out, 0, 4);
+    uint32_t count = copy_entries(existing, out);
     for (struct span base64; next_certificate(&pem, &base64); buffer_clear(&der)) {
         char alias[sizeof("postern-4294967295")];
         if (!base64_decode(base64, &der) || !is_der(buffer_span(&der)))
             continue;
         snprintf(alias, sizeof(alias), "postern-%u", count++);
-        buffer_add_number(&entries, JKS_TRUSTED_ENTRY, 4);
-        add_sized(&entries, 2, span_of(alias));
-        buffer_add_number(&entries, 0, 8); /* its date */
-        add_sized(&entries, 2, span_of("X.509"));
-        add_sized(&entries, 4, buffer_span(&der));
+        buffer_add_number(out, JKS_TRUSTED_ENTRY, 4);
+        add_sized(out, 2, span_of(alias));
+        buffer_add_number(out, 0, 8); /* its date */
+        add_sized(out, 2, span_of("X.509"));
+        add_sized(out, 4, buffer_span(&der));
     }
-    buffer_add_number(&store, JKS_MAGIC, 4);
-    buffer_add_number(&store, JKS_VERSION, 4);
-    buffer_add_number(&store, count, 4);
-    buffer_add_span(&store, buffer_span(&entries));
-    seal(buffer_span(&store), out);
-    buffer_free(&entries);
-    buffer_free(&store);
+    memcpy(out->data + count_place, &(uint32_t){htonl(count)}, 4);
+    EVP_Digest(out->data, buffer_length(out), digest, NULL, EVP_sha1(), NULL);
+    buffer_add(out, digest, sizeof(digest));
+    buffer_consume(out, sizeof(JKS_SECRET) - 1);
     buffer_free(&der);
 }

@@ -4,6 +4,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+enum {
+    END_DELAY = 20
+}; /* milliseconds */
+
 static void collect(void *context)
 {
     struct journal *journal = context;
@@ -36,20 +40,28 @@ bool journal_init(struct journal *journal, struct loop *loop, struct commons *co
     *journal = (struct journal){.commons = commons, .filling = journal->pages};
     journal->pages[0].batch.done_fd = journal->pages[1].batch.done_fd = done_fd;
     task_init(&journal->task, loop, collect, journal);
+    timer_init(&journal->patience, &journal->task);
     watch_init(&journal->done, &journal->task, done_fd, EV_READ);
     watch_arm(&journal->done);
     return true;
+}
+
+static void submit_all(struct journal *journal)
+{
+    journal->is_urgent = true;
+    journal_submit(journal);
 }
 
 void journal_free(struct journal *journal)
 {
     int done_fd = journal->pages[0].batch.done_fd;
 
-    for (journal_submit(journal); journal->writing; journal_submit(journal)) {
+    for (submit_all(journal); journal->writing; submit_all(journal)) {
         poll(&(struct pollfd){.fd = done_fd, .events = POLLIN}, 1, -1);
         collect(journal);
     }
     watch_stop(&journal->done);
+    timer_stop(&journal->patience);
     task_cancel(&journal->task);
     close(done_fd);
 }
@@ -61,6 +73,7 @@ static bool is_full(const struct journal *journal)
 
 void journal_add(struct journal *journal, const struct record *record)
 {
+    journal->is_urgent |= record->event != EVENT_END;
     if (is_full(journal))
         journal->dropped++;
     else
@@ -81,6 +94,7 @@ void journal_add_counts(struct journal *journal, struct flood *flood)
     bool full = is_full(journal);
     struct buffer dropped = {0};
 
+    journal->is_urgent = true;
     flood_flush(flood, full ? &dropped : &journal->filling->batch.lines);
     for (struct span rest = buffer_span(&dropped), line; span_cut(&rest, '\n', &line);)
         journal->dropped++;
@@ -114,7 +128,8 @@ static void hand_over(struct journal *journal)
                                        .count = journal->dropped},
                       &page->batch.lines);
     journal->dropped = 0;
-    journal->has_asides = false;
+    journal->has_asides = journal->is_urgent = false;
+    timer_stop(&journal->patience);
     journal->writing = page;
     journal->filling = &journal->pages[page == journal->pages];
     writer_submit(journal->commons->writer, &page->batch);
@@ -122,8 +137,13 @@ static void hand_over(struct journal *journal)
 
 void journal_submit(struct journal *journal)
 {
-    if (!journal->writing && (buffer_length(&journal->filling->batch.lines) || journal->has_asides))
+    if (journal->writing ||
+        (!buffer_length(&journal->filling->batch.lines) && !journal->has_asides))
+        return;
+    if (journal->is_urgent || timer_expired(&journal->patience))
         hand_over(journal);
+    else if (!journal->patience.deadline)
+        timer_set(&journal->patience, END_DELAY);
 }
 
 void journal_retry(struct journal *journal)

@@ -1,6 +1,8 @@
 /*
  * A worker's end of the audit log. Records gather while the previous batch is being written, and
- * go to the writer together. Whoever must not act before its record is written holds a receipt.
+ * go to the writer together. The record of an end waits a moment for others, since
+ * waking the writer costs more than writing it. Whoever must not act before its record is written
+ * holds a receipt.
  */
 #pragma once
 
@@ -37,7 +39,9 @@ struct journal {
         LIST_HEAD(, receipt) receipts;
     } pages[2], *filling, *writing;
     uint64_t dropped;
-    bool has_asides; /* in the page that is filling */
+    bool is_urgent;        /* the page that is filling has more than ends */
+    struct timer patience; /* for one that has only those */
+    bool has_asides;       /* in the page that is filling */
 };
 
 bool journal_init(struct journal *journal, struct loop *loop, struct commons *commons,

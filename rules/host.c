@@ -139,7 +139,7 @@ const char *host_format(const struct host *host, uint16_t port, char text[AUTHOR
 {
     int length = host->address.family == AF_INET6
                      ? snprintf(text, AUTHORITY_TEXT, "[%.*s]", ADDRESS_TEXT, host->name)
-                     : snprintf(text, AUTHORITY_TEXT, "%s", host->name);
+                     : (int)(stpcpy(text, host->name) - text);
 
     if (port)
         snprintf(text + length, AUTHORITY_TEXT - (size_t)length, ":%u", port);

@@ -23,7 +23,7 @@ static bool has_room(struct exchange *exchange)
 
 static void send_data(struct exchange *exchange, struct span data)
 {
-    write_body(&stream_of(exchange)->out, exchange->head->framing, data);
+    write_body_to(stream_of(exchange), exchange->head->framing, data);
 }
 
 static void send_end(struct exchange *exchange, const struct fields *trailers)

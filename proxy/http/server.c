@@ -235,7 +235,7 @@ static enum step download(struct server *server)
                 return switch_protocols(server);
             break;
         case PART_DATA:
-            write_body(&stream->out, server->framing, data);
+            write_body_to(stream, server->framing, data);
             break;
         case PART_END:
             write_body_end(&stream->out, server->framing, &exchange->body.trailers);

@@ -98,6 +98,14 @@ void write_body(struct buffer *out, enum framing framing, struct span data)
         buffer_add_text(out, "\r\n");
 }
 
+void write_body_to(struct stream *stream, enum framing framing, struct span data)
+{
+    if (framing == FRAMING_CHUNKED)
+        write_body(&stream->out, framing, data);
+    else
+        stream_add(stream, data);
+}
+
 void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers)
 {
     if (framing != FRAMING_CHUNKED)

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "proxy/http/message.h"
+#include "proxy/io/stream.h"
 #include "rules/policy.h"
 
 /* The target and Host come from `url`, which is what was judged. With a `parent`, which may be
@@ -13,6 +14,7 @@ void write_request_head(struct buffer *out, const struct head *head, const struc
 void write_response_head(struct buffer *out, const struct head *head, enum framing framing,
                          bool closes);
 void write_body(struct buffer *out, enum framing framing, struct span data);
+void write_body_to(struct stream *stream, enum framing framing, struct span data);
 void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers);
 
 /* Max-Forwards, where it applies: a valid one on TRACE or OPTIONS. */

@@ -7,6 +7,7 @@
 
 enum {
     PIPE_SIZE = 256 * 1024,
+    BULK = 8 * 1024,
     MAX_DISCARDED = 16 * 1024 * 1024
 };
 
@@ -60,15 +61,15 @@ static enum io drain(struct flow *flow, struct pipes *pipes)
         pipe_move(&pipes->spare, &flow->pipe);
         pipes->held--;
     }
-    buffer_add_span(&flow->to->out, buffer_span(&flow->from->in));
-    buffer_free(&flow->from->in);
+    buffer_move(&flow->to->out, &flow->from->in);
     return stream_flush(flow->to);
 }
 
 static enum io read_more(struct flow *flow, struct pipes *pipes)
 {
-    /* Copying is the fallback when there are no descriptors left for a pipe. */
-    if (flow->from->tls || flow->to->tls || pipes->held >= pipes->most || !pipe_open(&pipes->spare))
+    /* A pipe pays only for bulk, and there may be no descriptors left for one. */
+    if (!flow->is_bulk || flow->from->tls || flow->to->tls || pipes->held >= pipes->most ||
+        !pipe_open(&pipes->spare))
         return stream_fill(flow->from);
     enum io state = stream_splice_in(flow->from, pipes->spare.write_fd, PIPE_SIZE, &flow->in_pipe);
     if (flow->in_pipe) {
@@ -110,6 +111,7 @@ static void step_flow(struct relay *relay, struct flow *flow)
             if (reading == IO_WAIT)
                 return;
             flow->source = reading;
+            flow->is_bulk = flow->in_pipe + buffer_length(&flow->from->in) >= BULK;
             flow->is_paid = false;
         }
     }

@@ -119,22 +119,24 @@ static enum io after_write(struct stream *stream, ssize_t result, size_t wanted,
     return IO_WAIT;
 }
 
-static enum io transmit(struct stream *stream, struct buffer *buffer)
+/* Returns how much has gone. */
+static size_t send_some(struct stream *stream, struct span data)
 {
-    struct span data = buffer_span(buffer);
-    enum io state = before_write(stream);
     size_t count = 0;
 
-    if (!data.length)
-        return stream->write_failed ? IO_FAILED : IO_OK;
-    if (state != IO_OK)
-        return state;
-    state = after_write(stream, send(stream->fd, data.data, data.length, MSG_NOSIGNAL), data.length,
-                        &count);
-    buffer_consume(buffer, count);
-    if (state != IO_WAIT)
-        buffer_free(buffer);
-    return state;
+    if (data.length && before_write(stream) == IO_OK)
+        after_write(stream, send(stream->fd, data.data, data.length, MSG_NOSIGNAL), data.length,
+                    &count);
+    return count;
+}
+
+static enum io transmit(struct stream *stream, struct buffer *buffer)
+{
+    buffer_consume(buffer, send_some(stream, buffer_span(buffer)));
+    if (buffer_length(buffer) && !stream->write_failed)
+        return IO_WAIT;
+    buffer_free(buffer);
+    return stream->write_failed ? IO_FAILED : IO_OK;
 }
 
 enum io stream_splice_in(struct stream *stream, int pipe, size_t limit, size_t *count)
@@ -323,22 +325,36 @@ enum io stream_fill(struct stream *stream)
     return state;
 }
 
-enum io stream_flush(struct stream *stream)
+static void seal(struct stream *stream, struct span clear)
 {
-    struct span clear = buffer_span(&stream->out);
     size_t count = 0;
 
+    if (!clear.length || stream->write_failed)
+        return;
+    buffer_reserve(&stream->sealed, clear.length + clear.length / 64 + 64);
+    if (!SSL_write_ex(stream->tls, clear.data, clear.length, &count)) {
+        tls_outcome(stream, 0);
+        stream->write_failed = true;
+    }
+}
+
+enum io stream_flush(struct stream *stream)
+{
     if (!stream->tls)
         return transmit(stream, &stream->out);
-    if (clear.length && !stream->write_failed) {
-        buffer_reserve(&stream->sealed, clear.length + clear.length / 64 + 64);
-        if (!SSL_write_ex(stream->tls, clear.data, clear.length, &count)) {
-            tls_outcome(stream, 0);
-            stream->write_failed = true;
-        }
-    }
+    seal(stream, buffer_span(&stream->out));
     buffer_free(&stream->out);
     return transmit(stream, &stream->sealed);
+}
+
+void stream_add(struct stream *stream, struct span data)
+{
+    if (data.length < TLS_RECORD_SIZE || buffer_length(&stream->out))
+        buffer_add_span(&stream->out, data);
+    else if (stream->tls)
+        seal(stream, data);
+    else
+        buffer_add_span(&stream->out, span_after(data, send_some(stream, data)));
 }
 
 static size_t backlog(const struct stream *stream)

@@ -51,6 +51,8 @@ void stream_reset_on_free(struct stream *stream);
 
 /* Adds to `in`, which invalidates spans into it. */
 enum io stream_fill(struct stream *stream);
+/* As if it were added to `out`, but much at once is sealed or sent without that copy. */
+void stream_add(struct stream *stream, struct span data);
 /* Sends `out`. IO_OK once all of it has gone. */
 enum io stream_flush(struct stream *stream);
 /* Whether more may be added to `out`. If not, the task is woken later, unless writing has failed.

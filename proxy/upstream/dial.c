@@ -98,6 +98,7 @@ enum io dial_step(struct dial *dial, struct upstream *winner, const char **probl
         dial->running--;
         getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
         if (!error) {
+            watch_arm(&attempt->readable); /* nothing can be there yet */
             *winner = (struct upstream){attempt, dial->plan.addresses[i]};
             return IO_OK;
         }

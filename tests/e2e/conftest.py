@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("lab")
@@ -8,6 +10,8 @@ from lab.registries import Registries  # noqa: E402
 
 @pytest.fixture(scope="session")
 def whole_lab():
+    # A shell has its background jobs ignore this, and what we start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return Lab()
 
 

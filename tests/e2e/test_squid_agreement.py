@@ -9,6 +9,7 @@ import pytest
 from lab import dify, network, wire
 from lab.network import HOST, PRIVATE, PUBLIC, PUBLIC2, PUBLIC6
 from lab.outcomes import Case, outcome
+from lab.sandbox import wait_for
 from lab.squid import Squid
 
 pytestmark = pytest.mark.slow
@@ -60,6 +61,7 @@ def compare(lab):
         squid = Squid(lab, "rival", f"include {lab.home}/squid.conf\naccess_log none\n", 3128,
                       has_peer=any("cache_peer " in text for text in files.values()))
         try:
+            wait_for(lambda: all(map(squid.is_listening, {case.listener for case in cases})))
             expected = [observe(case, bumps) for case in cases]
         finally:
             squid.stop()

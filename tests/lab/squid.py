@@ -55,8 +55,7 @@ class Squid:
                  *lab.as_user, root / "usr/sbin/squid", "-N", "-f", self.home / "conf"],
                 stderr=errors, **{**lab.options({"LD_LIBRARY_PATH": libraries}), "cwd": self.home})
         lab.sandboxes.append(self)
-        others = re.findall(r"^\s*http_port (?:127\.0\.0\.1:)?(\d+)(?!\S)", config, re.M)
-        wait_for(lambda: all(map(self.is_listening, [port, *map(int, others)])), "Squid")
+        wait_for(lambda: self.is_listening(port), "Squid")
         # It listens before it has looked up and probed its cache_peer, and until then goes without.
         wait_for(lambda: not has_peer or re.search(r"TCP connection to \S+ succeeded",
                                                    (self.home / "cache.log").read_text()),
