@@ -1,6 +1,8 @@
-AM_CPPFLAGS = -D_GNU_SOURCE -DCARES_NO_DEPRECATED -DPKGDATADIR='"$(pkgdatadir)"' $(DEPS_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -DCARES_NO_DEPRECATED -DPKGDATADIR='"$(pkgdatadir)"' $(DEPS_CFLAGS) \
+	$(HARDEN_CPPFLAGS)
 AM_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes \
-	-Wmissing-prototypes -Wvla -Wno-missing-field-initializers -fstack-protector-strong -UNDEBUG
+	-Wmissing-prototypes -Wvla -Wno-missing-field-initializers -UNDEBUG $(HARDEN_CFLAGS)
+AM_LDFLAGS = $(HARDEN_LDFLAGS)
 LDADD = libpostern.a $(DEPS_LIBS)
 if WERROR
 AM_CFLAGS += -Werror
@@ -134,6 +136,19 @@ zshcompletiondir = $(datadir)/zsh/site-functions
 dist_zshcompletion_DATA = deploy/completion/_postern
 dist_pkgdata_DATA = deploy/schema/policy.schema.json
 
+man_MANS = postern-policy.5
+if NATIVE
+man_MANS += postern.1
+endif
+CLEANFILES += $(man_MANS)
+make_page = $(AM_V_GEN)$(AWK) -v version='$(VERSION)' -v docdir='$(docdir)' \
+	-v program=./postern$(EXEEXT) -f $(srcdir)/deploy/man/roff.awk
+postern.1: postern$(EXEEXT) deploy/man/roff.awk deploy/man/commands.awk Makefile
+	$(make_page) -f $(srcdir)/deploy/man/commands.awk >$@
+postern-policy.5: docs/policy.md deploy/man/roff.awk deploy/man/policy.awk Makefile
+	$(make_page) -f $(srcdir)/deploy/man/policy.awk $(srcdir)/docs/policy.md >$@
+.DELETE_ON_ERROR:
+
 install-exec-hook:
 	cd $(DESTDIR)$(bindir) && rm -f postern-runtime && $(LN_S) postern postern-runtime
 uninstall-hook:
@@ -153,12 +168,18 @@ EXTRA_PROGRAMS = bench-load bench-decide
 bench_load_SOURCES = tests/bench/load.c
 bench_decide_SOURCES = tests/bench/decide.c
 
-dist_doc_DATA = README.md \
-	docs/audit-log.md docs/completion.md docs/control.md docs/development.md docs/dify.md \
-	docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md docs/policy.md docs/probe.md \
-	docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md docs/security.md docs/serve.md \
-	docs/squid.md
-dist_doc_DATA += docs/report.png
-EXTRA_DIST = deploy/apparmor/postern.in deploy/container deploy/dify deploy/kubernetes \
-	deploy/podman/postern.json.in deploy/systemd/postern.service.in \
+nobase_dist_doc_DATA = README.md \
+	docs/agent.md docs/architecture.md docs/audit-log.md docs/control.md docs/development.md \
+	docs/dify.md docs/install.md docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md \
+	docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md \
+	docs/security.md docs/serve.md docs/squid.md
+nobase_dist_doc_DATA += CONTRIBUTING.md SECURITY.md docs/report.png
+EXTRA_DIST = .ci/run .clang-format .clang-tidy .dockerignore .flake8 dev tests \
+	deploy/apparmor/postern.in deploy/container deploy/debian deploy/dify deploy/kubernetes \
+	deploy/man deploy/podman/postern.json.in deploy/systemd/postern.service.in \
 	deploy/systemd/postern-sandboxes.service.in
+
+# tests/ is taken whole, with whatever was built in it.
+dist-hook:
+	find $(distdir)/tests \( -name '*.o' -o -name .deps -o -name .dirstamp -o -name __pycache__ \) \
+		-prune -exec rm -rf {} +

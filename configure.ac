@@ -2,13 +2,14 @@ AC_PREREQ([2.69])
 AC_INIT([postern], [0.1.0])
 AC_CONFIG_SRCDIR([cli/main.c])
 AC_CONFIG_AUX_DIR([build-aux])
-AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_PROG_LN_S
+AC_PROG_AWK
 AC_SYS_LARGEFILE
 
 AC_CHECK_FUNC([close_range], [], [AC_MSG_ERROR([postern needs Linux and glibc 2.34 or later])])
@@ -22,6 +23,46 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as er
 AM_CONDITIONAL([WERROR], [test "$enable_werror" = yes])
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
 AM_CONDITIONAL([SANITIZERS], [test "$enable_sanitizers" = yes])
+
+# postern(1) is made by running postern.
+AM_CONDITIONAL([NATIVE], [test "$cross_compiling" != yes])
+
+# HARDEN(VARIABLE, FLAGS, [PROLOGUE]) adds FLAGS to VARIABLE if a program builds with them and
+# without a warning. The user's own flags come last, here as in the build.
+AC_DEFUN([HARDEN], [
+    AC_MSG_CHECKING([whether to use $2])
+    users_cflags=$CFLAGS
+    CFLAGS="-Werror $HARDEN_CFLAGS $2 $CFLAGS"
+    AC_LINK_IFELSE([AC_LANG_SOURCE([[$3
+int main(void) { return 0; }]])], [$1="$$1 $2"; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
+    CFLAGS=$users_cflags])
+
+AC_ARG_ENABLE([hardening],
+              [AS_HELP_STRING([--disable-hardening], [leave hardening to CFLAGS and LDFLAGS])])
+AS_IF([test "$enable_hardening" != no], [
+    HARDEN([HARDEN_CFLAGS], [-fstack-protector-strong])
+    HARDEN([HARDEN_CFLAGS], [-fstack-clash-protection])
+    HARDEN([HARDEN_CFLAGS], [-fcf-protection=full])
+    HARDEN([HARDEN_CFLAGS], [-mbranch-protection=standard])
+    HARDEN([HARDEN_CFLAGS], [-fPIE])
+    HARDEN([HARDEN_LDFLAGS], [-pie])
+    HARDEN([HARDEN_LDFLAGS], [[-Wl,-z,relro,-z,now]])
+    HARDEN([HARDEN_LDFLAGS], [[-Wl,-z,noexecstack]])
+    # Fortified calls need the optimiser, and hide accesses from the sanitizers. A level that the
+    # user has set stays.
+    AS_CASE(["${enable_sanitizers:-no} $CC $CPPFLAGS $CFLAGS"],
+            [*-fsanitize=* | *_FORTIFY_SOURCE*], [],
+            [no\ *], [for level in 3 2; do
+        HARDEN([HARDEN_CPPFLAGS], [-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$level], [
+#include <string.h>
+#if __USE_FORTIFY_LEVEL != _FORTIFY_SOURCE
+#error this level has no effect
+#endif])
+        test -z "$HARDEN_CPPFLAGS" || break
+    done])])
+AC_SUBST([HARDEN_CPPFLAGS])
+AC_SUBST([HARDEN_CFLAGS])
+AC_SUBST([HARDEN_LDFLAGS])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -220,7 +220,7 @@ def test_presets_are_listed(lab):
 
 
 def test_the_manuals_policies_load(lab):
-    policies = [policy for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    policies = [policy for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
                 for policy in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.S)
                 if not policy.startswith(("services:", "apiVersion:"))]
     assert len(policies) >= 2

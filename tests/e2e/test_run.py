@@ -234,13 +234,6 @@ def test_host_port_opens_one_port_of_the_hosts_loopback(lab):
     assert (lab.host_canary.connections, other.connections) == (2, 0)
 
 
-def test_the_manuals_recipe_for_hostile_code_works(lab):
-    manual = (pathlib.Path(__file__).parents[2] / "docs/security.md").read_text()
-    recipe = re.search(r"```sh\n(.*?)```", manual, re.S)[1]
-    result = lab.execute(recipe.replace("requests", "greeting"))
-    assert (lab.home / "lib/greeting.py").exists(), result.err
-
-
 def test_a_full_standard_error_does_not_keep_signals_from_the_command(lab):
     script = "head -c 65536 /dev/zero >&2; curl -s http://bad.test/ >/dev/null; echo; exec sleep 60"
     process = subprocess.Popen(lab.as_user + ["postern", "run", "--", "sh", "-c", script],

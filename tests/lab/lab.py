@@ -22,11 +22,11 @@ JAVA_STORE = "/etc/ssl/certs/java/cacerts"
 
 
 class Lab:
-    def __init__(self):
+    def __init__(self, postern=None):
         self.internet = network.build()
         self.host = open("/proc/self/ns/net")
         self.root = pathlib.Path(os.environ["POSTERN_LAB"])
-        self.postern = str(next(self.root.glob("installed/**/bin/postern")))
+        self.postern = postern or str(next(self.root.glob("installed/**/bin/postern")))
         self.numbers = itertools.count()
         # Without real root there is one id only, and a user namespace makes it an ordinary one.
         self.has_users = int(pathlib.Path("/proc/self/uid_map").read_text().split()[2]) > USER

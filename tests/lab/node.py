@@ -27,15 +27,20 @@ def confine(root):
         network.shell(f"mkdir -p {root}/own{path}; mount --bind {root}/own{path} {path}")
 
 
+def overlay(root, name, trees=()):
+    """From now on /NAME has the trees' files too, and changes to it stay in the lab."""
+    lower = ":".join(str(tree / name) for tree in [*trees, pathlib.Path("/")]
+                     if (tree / name).is_dir())
+    network.shell(f"mkdir {root}/{name}-changes {root}/{name}-work; mount -t overlay -o "
+                  f"lowerdir={lower},upperdir={root}/{name}-changes,"
+                  f"workdir={root}/{name}-work overlay /{name}")
+
+
 def install(root):
     """Lays postern and the unpacked packages over /usr and /etc."""
     trees = [root / "installed", PROJECT / "build/runtimes", PROJECT / "build/heavy"]
     for name in ("usr", "etc"):
-        lower = ":".join(str(tree / name) for tree in [*trees, pathlib.Path("/")]
-                         if (tree / name).is_dir())
-        network.shell(f"mkdir {root}/{name}-changes {root}/{name}-work; mount -t overlay -o "
-                      f"lowerdir={lower},upperdir={root}/{name}-changes,"
-                      f"workdir={root}/{name}-work overlay /{name}")
+        overlay(root, name, trees)
     for name in ("iptables", "ip6tables", "iptables-save", "iptables-restore"):
         if not os.path.exists(f"/usr/sbin/{name}"):
             network.shell(f"ln -sf xtables-nft-multi /usr/sbin/{name}")
@@ -67,6 +72,7 @@ def make_tree(tree):
         (tree / name).mkdir(parents=True)
     for link, target in (("lib", "usr/lib"), ("lib64", "usr/lib64"), ("var/run", "../run")):
         (tree / link).symlink_to(target)
+    (tree / "tmp").chmod(0o1777)
     shutil.copy("/usr/bin/busybox", tree / "bin")
     for name in subprocess.check_output(["/usr/bin/busybox", "--list"], text=True).split():
         if name != "busybox":

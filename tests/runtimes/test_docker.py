@@ -4,7 +4,7 @@ import pathlib
 
 import pytest
 
-from lab import network, node, origins
+from lab import lockdown, network, node, origins
 from lab.bridge import REACH
 from lab.lab import CANARY_PORT
 from lab.sandbox import wait_for
@@ -106,6 +106,10 @@ def test_dockers_resolver_carries_nothing_out(lab, keeper):
 def test_one_flag_fences_a_container(lab, keeper, flags):
     assert lab.do(f"docker run --rm --runtime postern {flags} agent probe").split() == lab.FENCED
     wait_for(lambda: not keeper.list())
+
+
+def test_each_limit_of_the_locked_down_container_holds(lab, keeper):
+    lockdown.check(lab, "docker run --runtime postern --rm")
 
 
 def test_a_second_runtime_has_a_policy_of_its_own(lab, keeper):

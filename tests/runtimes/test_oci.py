@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from lab import network
+from lab import lockdown, network
 from lab.sandbox import wait_for
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["runc", "crun"])
@@ -116,6 +116,10 @@ def test_podman_keeps_the_wrapper_for_later_starts(lab, keeper, podman):
     for _ in range(2):
         assert lab.do("podman start -a kept").split() == lab.FENCED
     lab.do("podman rm kept")
+
+
+def test_each_limit_of_the_locked_down_container_holds(lab, keeper, podman):
+    lockdown.check(lab)
 
 
 def test_the_recipe_for_bubblewrap(lab, keeper):

@@ -1,0 +1,27 @@
+# What both man pages need. The variables `version` and `docdir` come from the Makefile.
+
+function escape(text,    result, i, c) {
+    for (i = 1; i <= length(text); i++) {
+        c = substr(text, i, 1)
+        result = result (c in GLYPHS ? GLYPHS[c] : c)
+    }
+    return (text ~ /^\./ ? "\\&" : "") result
+}
+
+function open_page(name, section, summary) {
+    GLYPHS["\\"] = "\\e"
+    GLYPHS["-"] = "\\-"
+    GLYPHS["'"] = "\\(aq"
+    GLYPHS["\""] = "\\(dq"
+    GLYPHS["`"] = "\\(ga"
+    GLYPHS["^"] = "\\(ha"
+    GLYPHS["~"] = "\\(ti"
+    print ".nr HY 0"
+    print ".TH " toupper(name) " " section " \"\" \"postern " version "\""
+    print ".nh\n.ad l\n.SH NAME\n" name " \\- " summary
+}
+
+function close_page(other) {
+    print ".SH SEE ALSO\n.BR " other "\n.PP\nThe whole manual is in"
+    print ".IR \"" escape(docdir "/docs") "\" ."
+}
