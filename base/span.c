@@ -105,3 +105,20 @@ bool span_is_name(struct span span)
     }
     return span.length && span.length <= MAX_NAME;
 }
+
+struct span span_take_last(struct span *text, char separator)
+{
+    const char *place = text->length ? memrchr(text->data, separator, text->length) : NULL;
+    struct span last = place ? span_after(*text, (size_t)(place + 1 - text->data)) : *text;
+
+    text->length -= last.length + (place != NULL);
+    return last;
+}
+
+bool span_take_suffix(struct span *text, const char *const *suffixes)
+{
+    while (*suffixes && !span_ends(*text, *suffixes))
+        suffixes++;
+    text->length -= *suffixes ? strlen(*suffixes) : 0;
+    return *suffixes;
+}

@@ -68,6 +68,10 @@ size_t span_find(struct span span, const char *set);
 bool span_cut(struct span *rest, char separator, struct span *first);
 /* Takes `text` off the front, if it is there. */
 bool span_take(struct span *span, const char *text);
+/* Takes what follows the last `separator` off the text; all of it, if there is none. */
+struct span span_take_last(struct span *text, char separator);
+/* Takes the first of the suffixes that it has off the end. They end with NULL. */
+bool span_take_suffix(struct span *text, const char *const *suffixes);
 /* Decimal digits only, and at most `limit`. */
 bool span_to_number(struct span span, uint64_t limit, uint64_t *number);
 

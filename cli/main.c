@@ -38,7 +38,7 @@ static void print_help(FILE *out)
     for (size_t i = 0; i < COUNT(COMMANDS); i++)
         fprintf(out, "  %-12s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
     fputs("\n  --version    print the version\n\n"
-          "Example: postern run --allow preset:pypi -- pip install requests\n"
+          "Example: postern run --allow preset:pypi -- pip install --target lib requests\n"
           "\"postern COMMAND --help\" lists a command's flags.\n",
           out);
 }

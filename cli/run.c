@@ -34,7 +34,7 @@ static const char HELP[] =
     "Exit status: the command's (128+N for a signal); 125 if postern failed; 126 if the command\n"
     "cannot be run; 127 if it is not found.\n\n"
     "Examples:\n"
-    "  postern run --allow preset:pypi -- pip install requests\n"
+    "  postern run --allow preset:pypi -- pip install --target lib requests\n"
     "  postern run --learn policy.yaml -- make test\n";
 
 enum {

@@ -16,7 +16,7 @@ const char SANDBOX_HELP[] =
     "  allow     grant one rule, for a time or for good\n"
     "  remove    close a sandbox for good\n\n"
     "Example: postern sandbox create agent --allow preset:pypi\n"
-    "         postern sandbox exec agent -- pip install requests\n"
+    "         postern sandbox exec agent -- pip install --target lib requests\n"
     "\"postern sandbox VERB --help\" lists a verb's flags.\n";
 
 static const struct page {
@@ -38,7 +38,7 @@ static const struct page {
     {"exec", "NAME [FLAGS] -- COMMAND...",
      "Runs a command there, as \"postern run\" would, and exits as that does. It takes root.\n",
      "  --user USER[:GROUP]   run the command as this user\n",
-     "postern sandbox exec agent --user nobody -- pip install requests\n"},
+     "postern sandbox exec agent --user nobody -- pip install --target lib requests\n"},
     {"env", "NAME [FLAGS]", "Prints the variables and mounts that a runtime should pass in.\n",
      "  --format env|json|podman|nspawn\n"
      "                        as a file of variables (the default), as JSON, or as flags\n",

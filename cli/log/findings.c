@@ -197,7 +197,7 @@ struct purl purl_split(const char *text, struct arena *arena)
 
     span_take(&rest, "pkg:");
     span_cut(&rest, '/', &type);
-    struct span version = name_take_last(&rest, '/');
+    struct span version = span_take_last(&rest, '/');
     span_cut(&version, '@', &name);
     struct purl purl = {decode(type, arena), decode(rest, arena), decode(name, arena),
                         decode(version, arena)};

@@ -32,7 +32,7 @@ static struct span split(const char *version, struct span *revision)
 {
     struct span text = span_of(strchr(version, ':') ? strchr(version, ':') + 1 : version);
 
-    *revision = span_contains(text, "-") ? name_take_last(&text, '-') : span_of("");
+    *revision = span_contains(text, "-") ? span_take_last(&text, '-') : span_of("");
     return text;
 }
 
@@ -68,9 +68,9 @@ static bool take_source_suffix(struct span *file)
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
-    struct span file = name_take_last(&path, '/'), name, version, architecture = span_of("source");
+    struct span file = span_take_last(&path, '/'), name, version, architecture = span_of("source");
 
-    if (name_take_suffix(&file, (const char *[]){".deb", ".udeb", ".ddeb", NULL})) {
+    if (span_take_suffix(&file, (const char *[]){".deb", ".udeb", ".ddeb", NULL})) {
         span_cut(&file, '_', &name);
         span_cut(&file, '_', &version);
         span_cut(&file, '_', &architecture);

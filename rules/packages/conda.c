@@ -83,7 +83,7 @@ static bool parse_range(struct span text, struct arena *arena, struct version_ra
         range->bounds[0].relation |= PREFIX;
     for (struct bound *bound = range->bounds; bound < range->bounds + range->count; bound++) {
         struct span version = span_of(bound->version);
-        if (name_take_suffix(&version, (const char *[]){".*", "*", NULL}))
+        if (span_take_suffix(&version, (const char *[]){".*", "*", NULL}))
             *bound = (struct bound){bound->relation | PREFIX, arena_span(arena, version),
                                     bound->begins_alternative};
     }
@@ -93,20 +93,20 @@ static bool parse_range(struct span text, struct arena *arena, struct version_ra
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
-    struct span file = name_take_last(&path, '/'), subdirectory = name_take_last(&path, '/');
+    struct span file = span_take_last(&path, '/'), subdirectory = span_take_last(&path, '/');
     const char *type = span_ends(file, ".conda") ? "conda" : "tar.bz2";
 
-    if (!name_take_suffix(&file, (const char *[]){".conda", ".tar.bz2", NULL})) {
+    if (!span_take_suffix(&file, (const char *[]){".conda", ".tar.bz2", NULL})) {
         route->kind =
             span_contains(file, ".json") || span_ends(file, ".zst") || span_ends(file, ".jlap")
                 ? ROUTE_OTHER
                 : ROUTE_UNKNOWN;
         return;
     }
-    struct span build = name_take_last(&file, '-'), version = name_take_last(&file, '-');
+    struct span build = span_take_last(&file, '-'), version = span_take_last(&file, '-');
     if (!path.length)
         path = span_first(registry->base.path, registry->base.path.length - 1);
-    struct span channel = name_take_last(&path, '/');
+    struct span channel = span_take_last(&path, '/');
     if (name_is_made_of(file, "._-") && name_is_made_of(version, "._+!") &&
         name_is_made_of(build, "._") && name_is_made_of(subdirectory, "_-"))
         *route = (struct route){

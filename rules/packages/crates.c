@@ -30,13 +30,13 @@ static const char *index_path(const char *name, struct arena *arena)
 /* NAME/VERSION/download or NAME/NAME-VERSION.crate, at any depth. */
 static bool route_file(struct span path, struct arena *arena, struct route *route)
 {
-    struct span last = name_take_last(&path, '/');
-    struct span version = span_is(last, "download") ? name_take_last(&path, '/') : last;
-    const char *name = arena_span(arena, name_take_last(&path, '/'));
+    struct span last = span_take_last(&path, '/');
+    struct span version = span_is(last, "download") ? span_take_last(&path, '/') : last;
+    const char *name = arena_span(arena, span_take_last(&path, '/'));
 
     if (!span_is(last, "download") &&
         !(span_take(&version, name) && span_take(&version, "-") &&
-          name_take_suffix(&version, (const char *[]){".crate", NULL})))
+          span_take_suffix(&version, (const char *[]){".crate", NULL})))
         return false;
     const char *key = arena_span(arena, version);
     if (!name_is_made_of(span_of(name), "-_") || !name_is_made_of(version, ".-+") ||
@@ -50,7 +50,7 @@ static void route_path(const struct registry *registry, struct span path, struct
                        struct route *route)
 {
     const char *last =
-        arena_span(arena, name_take_last(&(struct span){path.data, path.length}, '/'));
+        arena_span(arena, span_take_last(&(struct span){path.data, path.length}, '/'));
 
     if (route_file(path, arena, route))
         return;

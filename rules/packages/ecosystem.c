@@ -60,23 +60,6 @@ bool name_is_made_of(struct span text, const char *also)
     return text.length && text.length <= VERSION_MAX_TEXT;
 }
 
-struct span name_take_last(struct span *text, char separator)
-{
-    const char *place = text->length ? memrchr(text->data, separator, text->length) : NULL;
-    struct span last = place ? span_after(*text, (size_t)(place + 1 - text->data)) : *text;
-
-    text->length -= last.length + (place != NULL);
-    return last;
-}
-
-bool name_take_suffix(struct span *text, const char *const *suffixes)
-{
-    while (*suffixes && !span_ends(*text, *suffixes))
-        suffixes++;
-    text->length -= *suffixes ? strlen(*suffixes) : 0;
-    return *suffixes;
-}
-
 /* Never a relative path: the working directory may be the sandbox's to write. */
 struct span discovery_read(struct discovery *discovery, const char *path)
 {
@@ -98,7 +81,7 @@ void discovery_add(struct discovery *discovery, struct span url, const char *pla
     if (url_cut_scheme(&url, &scheme) || (scheme != SCHEME_HTTP && scheme != SCHEME_HTTPS))
         return;
     struct span authority = span_first(url, span_find(url, "/"));
-    struct span path = span_after(url, authority.length), host = name_take_last(&authority, '@');
+    struct span path = span_after(url, authority.length), host = span_take_last(&authority, '@');
     const char *text =
         arena_format(discovery->arena, "%s://%.*s%.*s%s", scheme_name(scheme), SPAN_ARGS(host),
                      SPAN_ARGS(path), span_ends(path, "/") ? "" : "/");

@@ -129,9 +129,6 @@ const char *ecosystem_purl(const struct ecosystem *ecosystem, const struct route
 void name_lower(char *name);
 /* Not empty, and of letters, digits and `also` only. */
 bool name_is_made_of(struct span text, const char *also);
-/* Takes what follows the last `separator` off the text; all of it, if there is none. */
-struct span name_take_last(struct span *text, char separator);
-bool name_take_suffix(struct span *text, const char *const *suffixes);
 /* The file's content in the discovery's arena; empty if it cannot be read. "~/" is the home. */
 struct span discovery_read(struct discovery *discovery, const char *path);
 void discovery_add(struct discovery *discovery, struct span url, const char *place);

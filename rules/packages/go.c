@@ -35,13 +35,13 @@ static void route_path(const struct registry *registry, struct span path, struct
         route->kind = ROUTE_OTHER;
         return;
     }
-    if (!span_cut(&path, '@', &module) || !name_take_suffix(&module, (const char *[]){"/", NULL}) ||
+    if (!span_cut(&path, '@', &module) || !span_take_suffix(&module, (const char *[]){"/", NULL}) ||
         !name_is_made_of(module, "./-_~!+"))
         return;
     if (span_is(path, "latest") || span_is(path, "v/list") ||
         (span_starts(path, "v/") && (span_ends(path, ".info") || span_ends(path, ".mod"))))
         *route = (struct route){ROUTE_OTHER, unescape(module, arena)};
-    else if (span_take(&path, "v/") && name_take_suffix(&path, (const char *[]){".zip", NULL}) &&
+    else if (span_take(&path, "v/") && span_take_suffix(&path, (const char *[]){".zip", NULL}) &&
              name_is_made_of(path, ".-+!"))
         *route = (struct route){ROUTE_FILE, unescape(module, arena), unescape(path, arena)};
 }

@@ -99,12 +99,12 @@ static void route_path(const struct registry *registry, struct span path, struct
 {
     static const char *const descriptions[] = {".pom",    ".module", ".sha1", ".md5",
                                                ".sha256", ".sha512", ".asc",  NULL};
-    struct span file = name_take_last(&path, '/'), version = name_take_last(&path, '/'),
-                artifact = name_take_last(&path, '/');
+    struct span file = span_take_last(&path, '/'), version = span_take_last(&path, '/'),
+                artifact = span_take_last(&path, '/');
 
     (void)registry;
     struct span summed = file;
-    name_take_suffix(&summed, descriptions + 2);
+    span_take_suffix(&summed, descriptions + 2);
     if (span_is(summed, "maven-metadata.xml") ||
         (span_is(version, ".meta") && span_is(summed, "prefixes.txt"))) {
         route->kind = ROUTE_OTHER;
@@ -118,10 +118,10 @@ static void route_path(const struct registry *registry, struct span path, struct
     for (char *slash = name; (slash = strchr(slash, '/'));)
         *slash = '.';
     *route = (struct route){ROUTE_OTHER, name};
-    if (name_take_suffix(&file, descriptions))
+    if (span_take_suffix(&file, descriptions))
         return;
 
-    struct span type = name_take_last(&file, '.');
+    struct span type = span_take_last(&file, '.');
     *route = (struct route){ROUTE_FILE, name, arena_span(arena, version)};
     bool has_classifier =
         span_take(&file, route->version) && span_take(&file, "-") && name_is_made_of(file, "._-");

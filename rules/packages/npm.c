@@ -47,7 +47,7 @@ static bool take_tarball(struct span path, const char *name, struct span *versio
 
     *version = path;
     return span_take(version, "-/") && (span_take(version, name) || span_take(version, bare)) &&
-           span_take(version, "-") && name_take_suffix(version, (const char *[]){".tgz", NULL});
+           span_take(version, "-") && span_take_suffix(version, (const char *[]){".tgz", NULL});
 }
 
 /* What is not here, such as the list of a login's tokens, is no part of installing. */

@@ -32,7 +32,7 @@ static void normalize(char *name)
 static void adapt(struct registry *registry, size_t position)
 {
     struct span path = span_first(registry->base.path, registry->base.path.length - 1);
-    struct span last = name_take_last(&path, '/');
+    struct span last = span_take_last(&path, '/');
 
     registry->index = span_ends(last, "simple") ? last.data : position ? NULL : "";
     if (span_ends(last, "simple"))
@@ -43,10 +43,10 @@ static void adapt(struct registry *registry, size_t position)
  * wins. */
 static bool split_file_name(struct span file, struct arena *arena, struct route *route)
 {
-    bool is_built = name_take_suffix(&file, (const char *[]){".whl", ".egg", NULL});
+    bool is_built = span_take_suffix(&file, (const char *[]){".whl", ".egg", NULL});
 
     route->version = NULL;
-    if (!is_built && !name_take_suffix(&file, ARCHIVES))
+    if (!is_built && !span_take_suffix(&file, ARCHIVES))
         return false;
     for (size_t i = 1;
          i + 1 < file.length && !(route->version && (is_built || PEP440.is_valid(route->version)));
@@ -64,7 +64,7 @@ static bool split_file_name(struct span file, struct arena *arena, struct route 
 static void route_file(struct span file, struct arena *arena, struct route *route)
 {
     struct route found = {
-        name_take_suffix(&file, (const char *[]){".metadata", NULL}) ? ROUTE_SIDECAR : ROUTE_FILE};
+        span_take_suffix(&file, (const char *[]){".metadata", NULL}) ? ROUTE_SIDECAR : ROUTE_FILE};
 
     found.suffix = found.kind == ROUTE_SIDECAR ? ".metadata" : NULL;
     found.key = arena_span(arena, file);
@@ -77,11 +77,11 @@ static void route_path(const struct registry *registry, struct span path, struct
 {
     struct span rest = path, name;
 
-    route_file(name_take_last(&(struct span){path.data, path.length}, '/'), arena, route);
+    route_file(span_take_last(&(struct span){path.data, path.length}, '/'), arena, route);
     if (route->kind || !registry->index)
         return;
     bool is_api = (span_take(&rest, "pypi/") &&
-                   name_take_suffix(&rest, (const char *[]){"/json", "/json/", NULL})) ||
+                   span_take_suffix(&rest, (const char *[]){"/json", "/json/", NULL})) ||
                   (rest = path, span_take(&rest, "integrity/") && span_ends(rest, "/provenance"));
     if (!is_api && (rest = path, !span_take(&rest, registry->index)))
         return;
@@ -148,7 +148,7 @@ static void end_release(struct catalog *catalog, struct release *release)
     struct route route = {0};
 
     url = span_first(url, span_find(url, "?"));
-    url_unescape(name_take_last(&url, '/'), &file);
+    url_unescape(span_take_last(&url, '/'), &file);
     if (split_file_name(buffer_span(&file), &scratch, &route)) {
         release->version = catalog_keep(catalog, span_of(route.version));
         catalog_file(catalog, release, buffer_span(&file));
@@ -291,10 +291,10 @@ static const char *public_url(const struct view_of_catalog *view, const struct r
         hashed[76] == '/')
         return arena_format(arena, "%s%.76s%s", view->file_registry->text, hashed + 1,
                             release->key);
-    name_take_last(&tags, '-');
-    name_take_last(&tags, '-');
+    span_take_last(&tags, '-');
+    span_take_last(&tags, '-');
     struct span python =
-        span_ends(span_of(release->key), ".whl") ? name_take_last(&tags, '-') : span_of("source");
+        span_ends(span_of(release->key), ".whl") ? span_take_last(&tags, '-') : span_of("source");
     return arena_format(arena, "%spackages/%.*s/%c/%s/%s", view->file_registry->text,
                         SPAN_ARGS(python), view->catalog->name[0], view->catalog->name,
                         release->key);
@@ -463,7 +463,7 @@ static const char *read_lockfile(struct span text, struct locking *locking)
     for (struct span line; text.length && !problem; locking->line++) {
         span_cut(&text, '\n', &line);
         line = span_trim(span_first(line, span_find(line, "#\r")));
-        bool continues = name_take_suffix(&line, (const char *[]){"\\", NULL}) && text.length;
+        bool continues = span_take_suffix(&line, (const char *[]){"\\", NULL}) && text.length;
         buffer_format(&joined, "%.*s ", SPAN_ARGS(line));
         if (continues)
             continue;

@@ -312,7 +312,7 @@ struct ruling stock_judge_release(const struct stock *own, const char *spelled, 
 
 static bool is_below_listed(const struct stock *stock, struct span name, struct arena *arena)
 {
-    for (name_take_last(&name, '/'); name.length; name_take_last(&name, '/'))
+    for (span_take_last(&name, '/'); name.length; span_take_last(&name, '/'))
         if (is_listed(stock, arena_span(arena, name), NULL))
             return true;
     return false;

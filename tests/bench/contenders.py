@@ -91,8 +91,8 @@ def start_origin(lab: Lab) -> Contender:
                 server {{ listen 80 backlog=8192; listen 443 ssl backlog=8192; root {lab.home};
                     ssl_protocols TLSv1.3; ssl_certificate {certificate(lab)};
                     ssl_certificate_key {certificate(lab)}; }} }}""", 443)
-    return Contender("direct", [], {"plain": (80, ""), "tunnel": (443, "tls"),
-                                   "inspected": (443, "tls")}, ORIGIN)
+    doors = {"plain": (80, ""), "tunnel": (443, "tls"), "inspected": (443, "tls")}
+    return Contender("direct", [], doors, ORIGIN)
 
 
 def forward_doors(port: int, inspecting_port: int = 0) -> dict[str, tuple[int, str]]:
@@ -141,7 +141,7 @@ def start_tinyproxy(lab: Lab) -> Contender:
 
 def start_haproxy(lab: Lab) -> Contender:
     """A reverse proxy to a fixed backend, with no rules and no look-ups: the ceiling."""
-    return Contender("HAProxy", [start_peer(lab, "haproxy -db -f", f"""
+    pid = start_peer(lab, "haproxy -db -f", f"""
         global
             nbthread 1
             maxconn 2000
@@ -167,5 +167,6 @@ def start_haproxy(lab: Lab) -> Contender:
             option httplog
             http-reuse always
             bind 127.0.0.1:3033 ssl crt {certificate(lab)}
-            server origin {ORIGIN}:443 ssl ca-file {SYSTEM_BUNDLE} verifyhost {HOST}""", 3033)],
-        {"plain": (3031, ""), "tunnel": (3032, "tls"), "inspected": (3033, "tls")})
+            server origin {ORIGIN}:443 ssl ca-file {SYSTEM_BUNDLE} verifyhost {HOST}""", 3033)
+    return Contender("HAProxy", [pid],
+                     {"plain": (3031, ""), "tunnel": (3032, "tls"), "inspected": (3033, "tls")})

@@ -78,7 +78,7 @@ def measure_install(lab: Lab, ecosystem: str, command: str) -> bool:
         assert result.status == 0, result.err
     assert len(result.log.find(event="package", verdict="allow")) == PACKAGES
     looks = sum(seen.target.rstrip("/").rpartition("/")[2] in names for seen in lab.web.seen)
-    without, within = map(statistics.median, times)
+    without, within = (statistics.median(some) for some in times)
     print(f"{command.split()[0]}, {PACKAGES} packages: {without:.2f} s without, "
           f"{within:.2f} s with; {within / without:.2f} times as long "
           f"(target: at most {MAX_SLOWDOWN}); {looks} fetches of metadata (target: {PACKAGES})")

@@ -76,7 +76,8 @@ def compare(lab: Lab, field: list[Contender], workload: Workload) -> dict[str, f
                 result = run(contender, workload, SECONDS if turn else 0.3)
                 rounds[contender.name] += [result] if turn else []
         empty_logs(lab)
-    medians = {name: Round(*map(statistics.median, zip(*all))) for name, all in rounds.items()}
+    medians = {name: Round(*(statistics.median(column) for column in zip(*rows)))
+               for name, rows in rounds.items()}
     direct = medians.pop("direct")
     unit = "GB" if workload.path == "/large" else "requests"
     print(f"\n{workload.name}, {workload.connections} connections\n"
