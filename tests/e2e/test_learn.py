@@ -109,7 +109,7 @@ def test_private_addresses_and_raw_tcp_stay_closed_and_become_comments(lab):
     assert '  # - {host: "http://inner.test", allow_private: true}' in policy
     assert f"  # - tcp://a.test:{CANARY_PORT}" in policy and "status 3" in policy
     assert "even while learning" in result.err
-    assert "valid and has 0 rules" in lab.execute("postern check --policy p").out
+    assert "valid and has 1 rule" in lab.execute("postern check --policy p").out
 
 
 def test_what_was_given_is_kept(lab):
