@@ -160,6 +160,7 @@ int main(int count, char **words)
         .samples = samples};
     if (load.tls) {
         SSL_CTX_set_min_proto_version(load.tls, TLS1_3_VERSION);
+        SSL_CTX_set1_groups_list(load.tls, "P-256");
         SSL_CTX_set_read_ahead(load.tls, 1);
         SSL_CTX_set_default_read_buffer_len(load.tls, ROOM);
     }
