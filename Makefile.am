@@ -76,8 +76,8 @@ libpostern_a_SOURCES = \
 	proxy/http/target.h proxy/http/write.c proxy/http/write.h \
 	proxy/http2/call.c proxy/http2/call.h proxy/http2/common.c proxy/http2/common.h \
 	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
-	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
-	proxy/io/stream.h \
+	proxy/io/loop.c proxy/io/loop.h proxy/io/pace.c proxy/io/pace.h proxy/io/relay.c \
+	proxy/io/relay.h proxy/io/stream.c proxy/io/stream.h \
 	proxy/packages/clerk.c proxy/packages/clerk.h proxy/packages/desk.h proxy/packages/file.c \
 	proxy/packages/index.c proxy/packages/legs.c proxy/packages/pantry.c proxy/packages/pantry.h \
 	proxy/packages/spool.c proxy/packages/spool.h \

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/netlink.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -85,6 +86,13 @@ static bool add_if(scmp_filter_ctx filter, uint32_t action, int call, struct scm
     return seccomp_rule_add(filter, action, call, 1, test) == 0;
 }
 
+/* For the calling thread alone. */
+static bool may_choose_policy(scmp_filter_ctx filter, uint32_t policy)
+{
+    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sched_setscheduler), 2, INT_IS(0, 0),
+                            INT_IS(1, policy)) == 0;
+}
+
 bool privileges_confine_proxy(struct error *error)
 {
     const uint32_t allow = SCMP_ACT_ALLOW;
@@ -105,6 +113,7 @@ bool privileges_confine_proxy(struct error *error)
             add_if(filter, allow, SCMP_SYS(mmap), BITS_ARE(2, PROT_EXEC, 0)) &&
             add_if(filter, allow, SCMP_SYS(mmap2), BITS_ARE(2, PROT_EXEC, 0)) &&
             add_if(filter, allow, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0)) &&
+            may_choose_policy(filter, SCHED_OTHER) && may_choose_policy(filter, SCHED_BATCH) &&
             add_if(filter, allow, SCMP_SYS(tgkill), INT_IS(0, (uint32_t)getpid()));
     return load(filter, whole, error);
 }

@@ -68,7 +68,8 @@ size_t span_find(struct span span, const char *set)
 bool span_cut(struct span *rest, char separator, struct span *first)
 {
     struct span whole = *rest;
-    size_t index = span_find(whole, (char[]){separator, '\0'});
+    const char *found = whole.length ? memchr(whole.data, separator, whole.length) : NULL;
+    size_t index = found ? (size_t)(found - whole.data) : whole.length;
 
     *first = span_first(whole, index);
     *rest = span_after(whole, index + 1);

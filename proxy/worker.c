@@ -42,6 +42,7 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     worker->tls = (struct tls_context){.authority = commons->authority, .roots = commons->roots};
     worker->pipes.most = commons->max_pipes_each;
     pipe_init(&worker->pipes.spare);
+    pace_init(&worker->pace);
 
     task_init(&worker->address_task, &worker->loop, reread_addresses, worker);
     timer_init(&worker->address_retry, &worker->address_task);
@@ -60,6 +61,7 @@ void worker_turn(struct worker *worker)
 {
     journal_submit(&worker->journal);
     loop_turn(&worker->loop);
+    pace_count_turn(&worker->pace, worker->loop.now);
 }
 
 void worker_free(struct worker *worker)

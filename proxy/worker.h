@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/machine.h"
+#include "proxy/io/pace.h"
 #include "proxy/io/relay.h"
 #include "proxy/journal.h"
 #include "proxy/tls/context.h"
@@ -10,6 +11,7 @@
 struct worker {
     struct commons *commons; /* borrowed */
     struct loop loop;
+    struct pace pace;
     struct journal journal;
     struct resolver *resolver;
     struct tls_context tls;
