@@ -27,8 +27,9 @@ static uint64_t link_lines(struct chain *chain, struct span lines, char head[SHA
         size_t start = buffer_length(text);
         buffer_add_span(text, line);
         json_add_number(text, "seq", chain->seq + ++count);
-        json_add_text(text, "prev", head);
-        buffer_add_byte(text, '}');
+        buffer_add_text(text, ",\"prev\":\"");
+        buffer_add(text, head, SHA256_TEXT - 1);
+        buffer_add_text(text, "\"}");
         sha256_text(span_after(buffer_span(text), start), head);
         buffer_add_byte(text, '\n');
     }

@@ -58,26 +58,3 @@ void json_add_string(struct buffer *out, struct span text)
     }
     buffer_add_byte(out, '"');
 }
-
-void json_add_key(struct buffer *out, const char *key)
-{
-    if (!span_ends(buffer_span(out), "{"))
-        buffer_add_byte(out, ',');
-    buffer_add_byte(out, '"');
-    buffer_add_text(out, key);
-    buffer_add_text(out, "\":");
-}
-
-void json_add_text(struct buffer *out, const char *key, const char *text)
-{
-    if (!text)
-        return;
-    json_add_key(out, key);
-    json_add_string(out, span_of(text));
-}
-
-void json_add_number(struct buffer *out, const char *key, uint64_t number)
-{
-    json_add_key(out, key);
-    buffer_add_decimal(out, number);
-}

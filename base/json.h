@@ -6,8 +6,27 @@
 /* Bytes that are not UTF-8 become U+FFFD. */
 void json_add_string(struct buffer *out, struct span text);
 
-/* Members of an open object, with a comma where one is due. */
-void json_add_key(struct buffer *out, const char *key);
+/* Members of an open object, with a comma where one is due. Inline, since keys are constants. */
+static inline void json_add_key(struct buffer *out, const char *key)
+{
+    if (!span_ends(buffer_span(out), "{"))
+        buffer_add_byte(out, ',');
+    buffer_add_byte(out, '"');
+    buffer_add_text(out, key);
+    buffer_add_text(out, "\":");
+}
+
 /* Adds nothing if `text` is NULL. */
-void json_add_text(struct buffer *out, const char *key, const char *text);
-void json_add_number(struct buffer *out, const char *key, uint64_t number);
+static inline void json_add_text(struct buffer *out, const char *key, const char *text)
+{
+    if (!text)
+        return;
+    json_add_key(out, key);
+    json_add_string(out, span_of(text));
+}
+
+static inline void json_add_number(struct buffer *out, const char *key, uint64_t number)
+{
+    json_add_key(out, key);
+    buffer_add_decimal(out, number);
+}

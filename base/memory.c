@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum {
+    MOST_CACHED = 1024, /* by a thread in glibc, for malloc() but not for calloc() */
     FIRST_BLOCK = 960,
     LARGEST_BLOCK = 64 * 1024
 };
@@ -28,7 +29,11 @@ static void *checked(void *memory)
 
 void *memory_new(size_t size)
 {
-    return checked(calloc(1, size ? size : 1));
+    if (size > MOST_CACHED)
+        return checked(calloc(1, size));
+    void *memory = checked(malloc(size ? size : 1));
+    explicit_bzero(memory, size); /* with memset(), compilers would make this a calloc() again */
+    return memory;
 }
 
 void *memory_resize(void *memory, size_t count, size_t size)

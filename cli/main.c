@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <openssl/crypto.h>
+
 #include "base/memory.h"
 #include "base/spelling.h"
 #include "base/system.h"
@@ -91,6 +93,7 @@ int main(int count, char **arguments)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && !system_silence(fd))
             abort();
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); /* its clean-up would only delay the exit */
     const char *implied = count ? implied_command(arguments) : NULL;
     if (count < 2 && !implied) {
         print_help(stderr);

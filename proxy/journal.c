@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 enum {
-    END_DELAY = 20
-}; /* milliseconds */
+    END_DELAY = 20,        /* milliseconds */
+    KEPT_PAGE = 64 * 1024, /* a larger one is freed once it has been written */
+};
 
 static void collect(void *context)
 {
@@ -24,7 +25,9 @@ static void collect(void *context)
         receipt->state = written ? RECEIPT_WRITTEN : RECEIPT_FAILED;
         task_wake(receipt->task);
     }
-    buffer_free(&page->batch.lines);
+    if (page->batch.lines.capacity > KEPT_PAGE)
+        buffer_free(&page->batch.lines);
+    buffer_clear(&page->batch.lines);
     for (size_t i = 0; i < WRITER_ASIDES; i++)
         buffer_free(&page->batch.asides[i]);
     journal->writing = NULL;
@@ -60,6 +63,8 @@ void journal_free(struct journal *journal)
         poll(&(struct pollfd){.fd = done_fd, .events = POLLIN}, 1, -1);
         collect(journal);
     }
+    buffer_free(&journal->pages[0].batch.lines);
+    buffer_free(&journal->pages[1].batch.lines);
     watch_stop(&journal->done);
     timer_stop(&journal->patience);
     task_cancel(&journal->task);

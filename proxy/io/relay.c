@@ -7,7 +7,6 @@
 
 enum {
     PIPE_SIZE = 256 * 1024,
-    BULK = 8 * 1024,
     MAX_DISCARDED = 16 * 1024 * 1024
 };
 
@@ -68,7 +67,7 @@ static enum io drain(struct flow *flow, struct pipes *pipes)
 static enum io read_more(struct flow *flow, struct pipes *pipes)
 {
     /* A pipe pays only for bulk, and there may be no descriptors left for one. */
-    if (!flow->is_bulk || flow->from->tls || flow->to->tls || pipes->held >= pipes->most ||
+    if (!flow->from->is_bulk || flow->from->tls || flow->to->tls || pipes->held >= pipes->most ||
         !pipe_open(&pipes->spare))
         return stream_fill(flow->from);
     enum io state = stream_splice_in(flow->from, pipes->spare.write_fd, PIPE_SIZE, &flow->in_pipe);
@@ -111,7 +110,6 @@ static void step_flow(struct relay *relay, struct flow *flow)
             if (reading == IO_WAIT)
                 return;
             flow->source = reading;
-            flow->is_bulk = flow->in_pipe + buffer_length(&flow->from->in) >= BULK;
             flow->is_paid = false;
         }
     }

@@ -25,7 +25,6 @@ struct flow {
     struct pipe pipe;
     size_t in_pipe, discarded;
     bool is_paid;   /* what is in the pipe */
-    bool is_bulk;   /* the last read was large */
     enum io source; /* IO_OK until `from` has ended */
     enum {
         FLOW_OPEN,

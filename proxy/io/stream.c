@@ -17,6 +17,7 @@
 
 enum {
     TLS_RECORD_SIZE = 16 * 1024,
+    BULK = 8 * 1024,
     MAX_SEALED = 1024 * 1024, /* more than we ever queue: a peer is provoking alerts, unread */
 };
 
@@ -76,6 +77,7 @@ static enum io after_read(struct stream *stream, ssize_t result, size_t *count)
 {
     *count = result > 0 ? (size_t)result : 0;
     stream->received += *count;
+    stream->is_bulk = *count >= BULK;
     if (result > 0 || (result < 0 && errno == EAGAIN)) {
         watch_arm(&stream->readable);
         return result > 0 ? IO_OK : IO_WAIT;
@@ -305,14 +307,19 @@ static enum io fill_tls(struct stream *stream)
 
 static enum io fill_plain(struct stream *stream)
 {
+    static _Thread_local char scratch[STREAM_READ_SIZE];
     enum io state = before_read(stream);
     size_t count = 0;
 
     if (state != IO_OK)
         return state;
-    state =
-        receive(stream, buffer_reserve(&stream->in, STREAM_READ_SIZE), STREAM_READ_SIZE, &count);
-    buffer_commit(&stream->in, count);
+    /* Most reads are short, and a copy of them costs less than a large buffer for each stream. */
+    char *room = stream->is_bulk ? buffer_reserve(&stream->in, sizeof(scratch)) : scratch;
+    state = receive(stream, room, sizeof(scratch), &count);
+    if (room == scratch)
+        buffer_add(&stream->in, scratch, count);
+    else
+        buffer_commit(&stream->in, count);
     return state;
 }
 

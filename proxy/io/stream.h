@@ -34,6 +34,7 @@ struct stream {
     struct watch readable, writable;
     enum io read_state; /* of the socket: IO_OK until it has ended or failed */
     bool write_failed, was_reset, finished;
+    bool is_bulk; /* the last read was large */
 
     SSL *tls;
     enum io tls_state;

@@ -35,8 +35,22 @@ static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *
     return added;
 }
 
-/* What a CA and a leaf have in common. */
-static bool fill_in(X509 *certificate, X509 *issuer, const char *name, EVP_PKEY *key, int days)
+/* X509_set_pubkey() would set up all of OpenSSL's encoders and decoders, at each `run`. */
+static bool set_own_key(X509 *certificate, EVP_PKEY *key)
+{
+    unsigned char *point = NULL;
+    size_t length = EVP_PKEY_get1_encoded_public_key(key, &point);
+
+    if (length && X509_PUBKEY_set0_param(X509_get_X509_PUBKEY(certificate),
+                                         OBJ_nid2obj(NID_X9_62_id_ecPublicKey), V_ASN1_OBJECT,
+                                         OBJ_nid2obj(NID_X9_62_prime256v1), point, (int)length))
+        return true;
+    OPENSSL_free(point);
+    return false;
+}
+
+/* What a CA and a leaf have in common. It has its key already. */
+static bool fill_in(X509 *certificate, X509 *issuer, const char *name, int days)
 {
     unsigned char serial[16];
 
@@ -49,7 +63,6 @@ static bool fill_in(X509 *certificate, X509 *issuer, const char *name, EVP_PKEY 
            add_name_part(certificate, "O", "postern") &&
            (strlen(name) > MAX_COMMON_NAME || add_name_part(certificate, "CN", name)) &&
            X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
-           X509_set_pubkey(certificate, key) &&
            add_extension(certificate, issuer, NID_subject_key_identifier, "hash");
 }
 
@@ -59,9 +72,8 @@ struct authority *authority_new(const char *name, struct error *error)
     X509 *own = authority->certificate = X509_new();
 
     authority->key = EVP_EC_gen("P-256");
-    authority->leaf_key = EVP_EC_gen("P-256");
-    if (own && authority->key && authority->leaf_key &&
-        fill_in(own, own, name, authority->key, AUTHORITY_DAYS) &&
+    if (own && authority->key && set_own_key(own, authority->key) &&
+        fill_in(own, own, name, AUTHORITY_DAYS) &&
         add_extension(own, own, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
         add_extension(own, own, NID_key_usage, "critical,keyCertSign,cRLSign") &&
         X509_sign(own, authority->key, EVP_sha256()))
@@ -89,10 +101,7 @@ static const char *read_authority(struct authority *authority, BIO *certificates
         for (X509 *next = X509_dup(own); next;
              next = PEM_read_bio_X509(certificates, NULL, NULL, ""))
             sk_X509_push(authority->chain, next);
-    authority->leaf_key = EVP_EC_gen("P-256");
-
-    X509 *trial =
-        authority->leaf_key ? authority_sign(authority, &(struct host){"trial.invalid"}) : NULL;
+    X509 *trial = authority_sign(authority, &(struct host){"trial.invalid"}, authority->key);
     const char *problem = trial ? NULL : "it cannot sign; it needs a subject key identifier";
     X509_free(trial);
     return problem;
@@ -121,7 +130,6 @@ void authority_free(struct authority *authority)
     if (!authority)
         return;
     EVP_PKEY_free(authority->key);
-    EVP_PKEY_free(authority->leaf_key);
     X509_free(authority->certificate);
     sk_X509_pop_free(authority->chain, X509_free);
     free(authority);
@@ -155,7 +163,7 @@ void authority_add_key_pem(const struct authority *authority, struct buffer *out
         memory && PEM_write_bio_PrivateKey(memory, authority->key, NULL, NULL, 0, NULL, NULL), out);
 }
 
-X509 *authority_sign(const struct authority *authority, const struct host *host)
+X509 *authority_sign(const struct authority *authority, const struct host *host, EVP_PKEY *key)
 {
     X509 *issuer = authority->certificate;
     X509 *leaf = X509_new();
@@ -163,7 +171,8 @@ X509 *authority_sign(const struct authority *authority, const struct host *host)
 
     /* A host in normal form has no comma, so it cannot add a name to this list. */
     snprintf(names, sizeof(names), "%s:%s", host->address.family ? "IP" : "DNS", host->name);
-    if (leaf && fill_in(leaf, issuer, host->name, authority->leaf_key, AUTHORITY_LEAF_DAYS) &&
+    if (leaf && X509_set_pubkey(leaf, key) &&
+        fill_in(leaf, issuer, host->name, AUTHORITY_LEAF_DAYS) &&
         add_extension(leaf, issuer, NID_basic_constraints, "critical,CA:FALSE") &&
         add_extension(leaf, issuer, NID_key_usage, "critical,digitalSignature") &&
         add_extension(leaf, issuer, NID_ext_key_usage, "serverAuth") &&

@@ -15,7 +15,6 @@ struct authority {
     EVP_PKEY *key;
     X509 *certificate;
     STACK_OF(X509) * chain; /* sent after each leaf: for an intermediate CA; else NULL */
-    EVP_PKEY *leaf_key;     /* one for all hosts */
 };
 
 /* `name` sets this CA apart from others in a trust store. NULL on an error. */
@@ -28,4 +27,4 @@ void authority_free(struct authority *authority);
 void authority_add_pem(const struct authority *authority, struct buffer *out);
 void authority_add_key_pem(const struct authority *authority, struct buffer *out);
 /* The caller owns the certificate. NULL on an error. */
-X509 *authority_sign(const struct authority *authority, const struct host *host);
+X509 *authority_sign(const struct authority *authority, const struct host *host, EVP_PKEY *key);

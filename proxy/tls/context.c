@@ -97,13 +97,15 @@ static X509 *leaf_for(struct tls_context *context, const struct host *host)
 {
     time_t now = time(NULL);
 
+    if (!context->leaf_key && !(context->leaf_key = EVP_EC_gen("P-256")))
+        return NULL;
     if (context->leaves.count >= TLS_MAX_CACHED_LEAVES || now < context->leaves_since ||
         now - context->leaves_since > LEAF_RENEWAL_SECONDS) {
         table_free(&context->leaves, free_leaf);
         context->leaves_since = now;
     }
     X509 *leaf = table_get(&context->leaves, span_of(host->name));
-    if (!leaf && (leaf = authority_sign(context->authority, host)))
+    if (!leaf && (leaf = authority_sign(context->authority, host, context->leaf_key)))
         table_put(&context->leaves, span_of(host->name), leaf);
     return leaf;
 }
@@ -120,8 +122,7 @@ SSL *tls_accept_as(struct tls_context *context, const struct host *host)
     X509 *leaf = context->authority ? leaf_for(context, host) : NULL;
     SSL *tls = leaf && toward_clients(context) ? SSL_new(context->toward_clients) : NULL;
 
-    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->authority->leaf_key,
-                                      context->authority->chain, 1))
+    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->leaf_key, context->authority->chain, 1))
         return give_up(tls);
     SSL_set_accept_state(tls);
     return tls;
@@ -160,6 +161,7 @@ void tls_context_extend_roots(struct tls_context *context, struct span pem)
 void tls_context_free(struct tls_context *context)
 {
     buffer_free(&context->extra_roots);
+    EVP_PKEY_free(context->leaf_key);
     SSL_CTX_free(context->toward_clients);
     SSL_CTX_free(context->toward_origins);
     table_free(&context->leaves, free_leaf);

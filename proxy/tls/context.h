@@ -15,6 +15,7 @@ struct tls_context {
     struct buffer extra_roots;
 
     SSL_CTX *toward_clients, *toward_origins;
+    EVP_PKEY *leaf_key; /* one for all hosts */
     struct table leaves;
     time_t leaves_since;
 };
