@@ -6,7 +6,7 @@
 #include "rules/url.h"
 
 enum {
-    POOL_MAX_IDLE = 128,
+    POOL_MAX_IDLE = 512,
     POOL_IDLE_TIMEOUT = 30000
 };
 

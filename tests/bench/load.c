@@ -22,6 +22,7 @@
 
 enum {
     ROOM = 256 * 1024,
+    EACH_SOURCE = 500, /* connections: postern gives no single client more than half its room */
     MAX_SAMPLES = 1 << 22
 };
 
@@ -31,7 +32,7 @@ struct load {
     SSL_CTX *tls; /* NULL for none */
     bool connects, is_fresh;
     double end;
-    atomic_size_t count, bytes;
+    atomic_size_t threads, count, bytes;
     float *samples;
 };
 
@@ -39,6 +40,7 @@ struct link {
     int fd;
     SSL *tls;
     char *room;
+    uint32_t source; /* which loopback address it comes from; 0 for the usual one */
 };
 
 static double now(void)
@@ -86,9 +88,13 @@ static long ask(struct link *link, const char *request)
 
 static void open_link(const struct load *load, struct link *link)
 {
+    struct sockaddr_in source = {AF_INET, 0, {htonl(INADDR_LOOPBACK + link->source)}};
+
     link->fd = socket(AF_INET, SOCK_STREAM, 0);
     setsockopt(link->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){30}, sizeof(struct timeval));
+    if (link->source && bind(link->fd, (const struct sockaddr *)&source, sizeof(source)) != 0)
+        err(1, "bind");
     if (connect(link->fd, (const struct sockaddr *)&load->server, sizeof(load->server)) != 0)
         err(1, "connect");
     if (load->connects &&
@@ -105,13 +111,13 @@ static void close_link(struct link *link)
         SSL_shutdown(link->tls);
     SSL_free(link->tls);
     close(link->fd);
-    *link = (struct link){-1, NULL, link->room};
+    *link = (struct link){-1, NULL, link->room, link->source};
 }
 
 static void *work(void *context)
 {
     struct load *load = context;
-    struct link link = {-1, NULL, malloc(ROOM)};
+    struct link link = {-1, NULL, malloc(ROOM), (uint32_t)(load->threads++ / EACH_SOURCE)};
 
     for (double began; link.room && (began = now()) < load->end;) {
         long size = link.fd < 0 ? -1 : ask(&link, load->request);

@@ -44,14 +44,14 @@ def measure_rules(lab: Lab) -> bool:
 
 
 def measure_connections(lab: Lab) -> bool:
-    """Every connection is busy. Each figure is from a new server."""
+    """Every connection is busy, for about as many requests. Each figure is from a new server."""
     proxies.prepare(lab)
     costs: dict[int, list[tuple[float, float]]] = {500: [], 5000: []}
     for count in list(costs) * 3:
         postern = contenders.start_postern(lab)
         workload = proxies.WORKLOADS[0]._replace(connections=count)
         before = sum(int(status_of(pid)["VmHWM"].split()[0]) for pid in postern.pids())
-        microseconds = 1e6 / proxies.run(postern, workload, 6).per_cpu_second
+        microseconds = 1e6 / proxies.run(postern, workload, count / 500).per_cpu_second
         peak = sum(int(status_of(pid)["VmHWM"].split()[0]) for pid in postern.pids())
         costs[count].append((microseconds, (peak - before) / count))
         for _ in postern.processes:
