@@ -12,7 +12,7 @@ struct span {
 };
 
 /* The two arguments of "%.*s". */
-#define SPAN_ARGS(span) (int)(span).length, (span).data ? (span).data : ""
+#define SPAN_ARGS(span) (int)(span).length, (span).length ? (span).data : ""
 
 static inline struct span span_of(const char *text)
 {

@@ -385,6 +385,7 @@ def test_a_guest_on_a_veth_may_do_as_it_likes_and_reaches_only_the_proxy(lab):
         with pytest.raises(ConnectionRefusedError):
             box.connect(address, CANARY_PORT)
         box.socket(address, socket.SOCK_DGRAM).sendto(b"x", (address, CANARY_PORT))
+    keeper.await_record(event="packet", host=targets[-1], protocol="udp")
     keeper.halt(signal.SIGKILL)
     keeper.start()
     assert keeper.exec("guest", fetch).status == 0

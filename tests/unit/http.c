@@ -78,7 +78,7 @@ TEST(a_damaged_request_is_refused_or_written_so_that_it_parses_again)
 
     for (int round = 0; round < 20000; round++) {
         struct buffer input = {0}, whole = {0}, dripped = {0}, again = {0};
-        buffer_add_text(&input, REQUEST);
+        buffer_add(&input, REQUEST, sizeof(REQUEST) - 1);
         for (uint32_t count = 1 + chance(3); count; count--)
             input.data[chance(sizeof(REQUEST) - 1)] = damage[chance(sizeof(damage) - 1)];
         bool parsed = rewrite(buffer_span(&input), 9999, &whole);

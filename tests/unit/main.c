@@ -28,7 +28,7 @@ void add_random_pieces(struct buffer *out, const char *const *pieces, uint32_t m
 
 int main(void)
 {
-    return test_base() + test_names() + test_engine() + test_http() + test_wire() + test_audit() +
-               test_regex() + test_packages() >
+    return test_base() + test_names() + test_engine() + test_http() + test_pace() + test_wire() +
+               test_audit() + test_regex() + test_packages() >
            0;
 }

@@ -25,6 +25,7 @@ int test_base(void);
 int test_names(void);
 int test_engine(void);
 int test_http(void);
+int test_pace(void);
 int test_wire(void);
 int test_audit(void);
 int test_regex(void);
