@@ -173,7 +173,8 @@ nobase_dist_doc_DATA = README.md \
 	docs/dify.md docs/install.md docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md \
 	docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md \
 	docs/security.md docs/serve.md docs/squid.md
-nobase_dist_doc_DATA += CONTRIBUTING.md SECURITY.md docs/report.png
+nobase_dist_doc_DATA += CONTRIBUTING.md SECURITY.md docs/report.png docs/performance.md \
+	docs/performance.svg
 EXTRA_DIST = .ci/run .clang-format .clang-tidy .dockerignore .flake8 dev tests \
 	deploy/apparmor/postern.in deploy/container deploy/debian deploy/dify deploy/kubernetes \
 	deploy/man deploy/podman/postern.json.in deploy/systemd/postern.service.in \
