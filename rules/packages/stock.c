@@ -292,7 +292,7 @@ struct ruling stock_judge_release(const struct stock *own, const char *spelled, 
 {
     char name[2 * VERSION_MAX_TEXT + 2] = "";
 
-    strncat(name, spelled, sizeof(name) - 1);
+    memcpy(name, spelled, strnlen(spelled, sizeof(name) - 1));
     if (own->ecosystem->normalize)
         own->ecosystem->normalize(name);
     struct ruling ruling = judge_name(own, name, version, arena);

@@ -27,15 +27,16 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
 {
     struct arena *arena = &compiler->policy->arena;
     struct readings readings;
+    struct span url = span_of(text);
 
-    text += span_starts(span_of(text), "sparse+") ? strlen("sparse+") : 0;
-    if (strchr(text, '@'))
+    span_take(&url, "sparse+");
+    if (span_contains(url, "@"))
         return node_error(
             node, compiler->error,
             "credentials do not go in the URL; a mirror's go under \"auth\" or \"token\"");
     registry->index = "";
     const char *problem = url_parse(
-        span_of(arena_format(arena, "%s%s", text, span_ends(span_of(text), "/") ? "" : "/")),
+        span_of(arena_format(arena, "%.*s%s", SPAN_ARGS(url), span_ends(url, "/") ? "" : "/")),
         &registry->base);
     if (!problem && (registry->base.scheme == SCHEME_TCP || registry->base.query.length ||
                      span_find(registry->base.path, "*") < registry->base.path.length))
