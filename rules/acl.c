@@ -235,7 +235,8 @@ enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, b
 {
     enum truth result = YES;
 
-    for (const struct acl_term *term = line->terms; term < line->terms + line->count; term++) {
+    for (size_t i = 0; i < line->count; i++) {
+        const struct acl_term *term = &line->terms[i];
         enum truth truth = test(term->acl, query, closes != term->negated);
         if (truth == UNKNOWN)
             result = UNKNOWN;

@@ -53,7 +53,7 @@ static void keep_refusal(struct roll *roll, const struct entry *entry, struct en
     *kept = *entry;
     kept->line = kept->labels = (struct span){0};
     kept->file = kept->time_text = kept->event_text = kept->verdict_text = kept->instance = "";
-    kept->prev = kept->source = kept->sha256 = kept->mode = kept->command = "";
+    kept->prev = kept->source = kept->sha256 = kept->secrets = kept->mode = kept->command = "";
     for (size_t i = 0; i < COUNT(texts); i++)
         *texts[i] = roll_text(roll, span_of(*texts[i]));
 }

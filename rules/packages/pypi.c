@@ -1,5 +1,4 @@
-/* The simple API of PEP 503, 691 and 700. Either form is read, and written anew in the form asked
- * for. */
+/* The simple API of PEP 503, 691 and 700. Either form is read, and written in the one asked for. */
 #include <string.h>
 
 #include "base/json.h"
@@ -12,9 +11,10 @@ static const char *const ARCHIVES[] = {".tar.gz", ".zip", ".tar.bz2", ".tar.xz",
 
 /* What is passed on of a file. Each may be NULL. */
 struct details {
-    const char *requires_python, *yank_reason, *size, *provenance;
+    const char *requires_python, *yank_reason, *provenance;
     const char *hash_name, *hash, *metadata_sha256;
-    bool has_metadata;
+    uint64_t size;
+    bool has_size, has_metadata;
 };
 
 static void normalize(char *name)
@@ -173,8 +173,8 @@ static void take_member(struct catalog *catalog, struct span key, enum token tok
         *kept = catalog_keep(catalog, text);
     if (span_is(key, "url") && token == TOKEN_TEXT)
         take_url(catalog, release, text);
-    if (span_is(key, "size") && span_to_number(text, INT64_MAX, &(uint64_t){0}))
-        details->size = catalog_keep(catalog, text);
+    if (span_is(key, "size"))
+        details->has_size = span_to_number(text, INT64_MAX, &details->size);
     release->is_yanked |= span_is(key, "yanked") && is_true;
     details->has_metadata |= span_ends(key, "-metadata") && is_true && !span_is(text, "false");
     if (span_ends(key, "-metadata") && span_take(&text, "sha256="))
@@ -316,8 +316,8 @@ static void write_json_file(struct buffer *out, const struct release *release, c
     json_add_text(out, "requires-python", details->requires_python);
     json_add_text(out, "upload-time", release->date);
     json_add_text(out, "provenance", url == release->url ? details->provenance : NULL);
-    if (details->size)
-        buffer_format(out, ",\"size\":%s", details->size);
+    if (details->has_size)
+        json_add_number(out, "size", details->size);
     if (details->has_metadata) {
         buffer_add_text(out, details->metadata_sha256 ? ",\"core-metadata\":{"
                                                       : ",\"core-metadata\":true");
@@ -387,8 +387,7 @@ static void write_versions(const struct catalog *catalog, struct buffer *out)
     table_free(&seen, NULL);
 }
 
-/* A resolver passes over a yanked file unless it is pinned, and then it meets the file's refusal.
- */
+/* A resolver passes over a yanked file unless it is pinned, and then meets the file's refusal. */
 static bool edit(const struct view_of_catalog *view, struct edition *edition)
 {
     const struct catalog *catalog = view->catalog;

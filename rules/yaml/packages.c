@@ -41,7 +41,12 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
     if (!problem && (registry->base.scheme == SCHEME_TCP || registry->base.query.length ||
                      span_find(registry->base.path, "*") < registry->base.path.length))
         problem = "expected one such as https://packages.example.com/path/";
-    if (problem || (problem = path_read_pattern(registry->base.path, compiler->scratch, &readings)))
+    /* This is the pattern of its rule. */
+    if (!problem)
+        problem = path_read_pattern(
+            span_of(arena_format(compiler->scratch, "%.*s**", SPAN_ARGS(registry->base.path))),
+            compiler->scratch, &readings);
+    if (problem)
         return node_error(node, compiler->error, "\"%s\" is not a registry's URL: %s", text,
                           problem);
     if (ecosystem->adapt)

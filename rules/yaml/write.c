@@ -13,6 +13,32 @@ static bool is_tame(struct span text, bool in_flow)
     return text.length && !span_is_nocase(text, "null");
 }
 
+/* If the text begins with a character that YAML refuses or takes for a line's end, takes it off. */
+static bool take_unprintable(struct span *text, unsigned *character)
+{
+    static const struct {
+        const char *bytes;
+        unsigned character;
+    } wide[] = {{"\xe2\x80\xa8", 0x2028},
+                {"\xe2\x80\xa9", 0x2029},
+                {"\xef\xbf\xbe", 0xfffe},
+                {"\xef\xbf\xbf", 0xffff}};
+    bool is_two_bytes = text->length > 1 && span_starts(*text, "\xc2");
+
+    *character = (uint8_t)text->data[is_two_bytes];
+    if (is_two_bytes ? *character >= 0x80 && *character < 0xa0
+                     : *character < ' ' || *character == 0x7f) {
+        *text = span_after(*text, 1 + is_two_bytes);
+        return true;
+    }
+    for (size_t i = 0; i < COUNT(wide); i++) {
+        *character = wide[i].character;
+        if (span_take(text, wide[i].bytes))
+            return true;
+    }
+    return false;
+}
+
 void yaml_add_text(struct buffer *out, const char *text, bool in_flow)
 {
     if (is_tame(span_of(text), in_flow)) {
@@ -20,12 +46,15 @@ void yaml_add_text(struct buffer *out, const char *text, bool in_flow)
         return;
     }
     buffer_add_byte(out, '"');
-    for (; *text; text++) {
-        buffer_add(out, "\\", *text == '"' || *text == '\\');
-        if ((unsigned char)*text < ' ' || *text == '\x7f')
-            buffer_format(out, "\\x%02x", (unsigned)*text);
-        else
-            buffer_add_byte(out, *text);
+    for (struct span rest = span_of(text); rest.length;) {
+        unsigned character;
+        if (take_unprintable(&rest, &character)) {
+            buffer_format(out, character <= 0xff ? "\\x%02x" : "\\u%04x", character);
+            continue;
+        }
+        buffer_add(out, "\\", rest.data[0] == '"' || rest.data[0] == '\\');
+        buffer_add(out, rest.data, 1);
+        rest = span_after(rest, 1);
     }
     buffer_add_byte(out, '"');
 }
