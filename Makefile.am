@@ -154,17 +154,24 @@ install-exec-hook:
 uninstall-hook:
 	rm -f $(DESTDIR)$(bindir)/postern-runtime
 
+fuzz_targets = \
+	tests/fuzz/control.c tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/http.c tests/fuzz/inquiry.c \
+	tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/metadata.c tests/fuzz/policy.c \
+	tests/fuzz/url.c tests/fuzz/wire.c
+
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
 	tests/unit/audit.c tests/unit/base.c tests/unit/engine.c tests/unit/http.c tests/unit/main.c \
 	tests/unit/names.c tests/unit/pace.c tests/unit/packages.c tests/unit/regex.c \
-	tests/unit/unit.h tests/unit/wire.c
+	tests/unit/unit.h tests/unit/wire.c tests/unit/corpus.c $(fuzz_targets)
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests
 endif
 
-EXTRA_PROGRAMS = bench-load bench-decide
+EXTRA_PROGRAMS = fuzzer bench-load bench-decide
+fuzzer_SOURCES = tests/fuzz/main.c $(fuzz_targets)
+fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer
 bench_load_SOURCES = tests/bench/load.c
 bench_decide_SOURCES = tests/bench/decide.c
 

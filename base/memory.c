@@ -6,6 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Under AddressSanitizer, an arena poisons what it has not handed out, and keeps items apart. */
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define GAP 1
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
+#define GAP 0
+#endif
+
 enum {
     MOST_CACHED = 1024, /* by a thread in glibc, for malloc() but not for calloc() */
     FIRST_BLOCK = 960,
@@ -51,6 +64,7 @@ static struct arena_block *add_block(struct arena *arena, size_t needed)
         size = needed;
     struct arena_block *block = checked(malloc(sizeof(*block) + size));
     *block = (struct arena_block){.next = arena->blocks, .size = size};
+    ASAN_POISON_MEMORY_REGION(block->data, size);
     arena->blocks = block;
     return block;
 }
@@ -58,12 +72,14 @@ static struct arena_block *add_block(struct arena *arena, size_t needed)
 void *arena_new(struct arena *arena, size_t size)
 {
     struct arena_block *block = arena->blocks;
+    size_t room = (size + GAP + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
 
-    size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-    if (!block || block->size - block->used < size)
-        block = add_block(arena, size);
-    block->used += size;
-    return memset(block->data + block->used - size, 0, size);
+    if (!block || block->size - block->used < room)
+        block = add_block(arena, room);
+    char *item = block->data + block->used;
+    block->used += room;
+    ASAN_UNPOISON_MEMORY_REGION(item, size);
+    return memset(item, 0, size);
 }
 
 char *arena_copy(struct arena *arena, const void *data, size_t length)

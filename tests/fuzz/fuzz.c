@@ -1,0 +1,85 @@
+#include "tests/fuzz/fuzz.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    LARGEST_PIECE = 7
+};
+
+const struct target TARGETS[] = {
+    {"request", fuzz_request},   {"response", fuzz_response}, {"hello", fuzz_hello},
+    {"dns", fuzz_dns},           {"packet", fuzz_packet},     {"url", fuzz_url},
+    {"policy", fuzz_policy},     {"squid", fuzz_squid},       {"metadata", fuzz_metadata},
+    {"lockfile", fuzz_lockfile}, {"control", fuzz_control},   {"log", fuzz_log},
+};
+
+bool fuzz_run(const struct target *target, struct span input)
+{
+    static char *variables[] = {"HOME=/home/a", "PATH=/bin", "LOGIN=user:password", "TZ=UTC", NULL};
+    char **own = environ, *copy = memory_new(input.length);
+
+    if (input.length)
+        memcpy(copy, input.data, input.length);
+    environ = variables;
+    bool accepted = target->run((struct span){copy, input.length});
+    environ = own;
+    free(copy);
+    return accepted;
+}
+
+bool fuzz_is_printable(struct span text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] < ' ' || text.data[i] > '~')
+            return false;
+    return true;
+}
+
+void fuzz_require_normal(const struct host *host)
+{
+    char text[AUTHORITY_TEXT];
+    struct host again;
+
+    REQUIRE(fuzz_is_printable(span_of(host->name)));
+    REQUIRE(!host_parse(span_of(host_format(host, 0, text)), &again));
+    REQUIRE(host_equal(host, &again) && address_equal(&host->address, &again.address));
+}
+
+size_t fuzz_piece_size(struct span input)
+{
+    return 1 + input.length % LARGEST_PIECE;
+}
+
+/* As rules/sources.c keeps it. */
+static void add_entry(struct buffer *files, char kind, struct span path, struct span content,
+                      bool is_terminated)
+{
+    buffer_add_byte(files, kind);
+    buffer_add_number(files, path.length, 4);
+    buffer_add_span(files, path);
+    buffer_add_number(files, content.length + is_terminated, 4);
+    buffer_add_span(files, content);
+    buffer_add(files, "", is_terminated);
+}
+
+void fuzz_add_file(struct snapshot *snapshot, struct span path, struct span content)
+{
+    snapshot->is_complete = true;
+    add_entry(&snapshot->files, 'f', path, content, false);
+    add_entry(&snapshot->files, 'g', path, path, true);
+}
+
+void fuzz_add_files(struct snapshot *snapshot, const char *first, struct span input)
+{
+    static const char mark[] = "\n==> ";
+    struct span path = span_of(first);
+
+    for (const char *next; (next = memmem(input.data, input.length, mark, strlen(mark)));) {
+        size_t length = (size_t)(next - input.data);
+        fuzz_add_file(snapshot, path, span_first(input, length + 1));
+        input = span_after(input, length + strlen(mark));
+        span_cut(&input, '\n', &path);
+    }
+    fuzz_add_file(snapshot, path, input);
+}

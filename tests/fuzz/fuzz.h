@@ -1,0 +1,53 @@
+/*
+ * The fuzz targets, and what they share. libFuzzer drives them through main.c, and the unit tests
+ * through tests/unit/corpus.c. A target returns whether its parser accepted the input.
+ */
+#pragma once
+
+#include "rules/engine.h"
+#include "rules/load.h"
+
+struct target {
+    const char *name; /* also that of its folder in corpus/ */
+    bool (*run)(struct span input);
+};
+
+enum {
+    TARGET_COUNT = 12
+};
+extern const struct target TARGETS[TARGET_COUNT];
+
+bool fuzz_request(struct span input);
+bool fuzz_response(struct span input);
+bool fuzz_hello(struct span input);
+bool fuzz_dns(struct span input);
+bool fuzz_packet(struct span input);
+bool fuzz_url(struct span input);
+bool fuzz_policy(struct span input);
+bool fuzz_squid(struct span input);
+bool fuzz_metadata(struct span input);
+bool fuzz_lockfile(struct span input);
+bool fuzz_control(struct span input);
+bool fuzz_log(struct span input);
+
+/* Runs it on a block of exactly the input's size, and with an environment that is always the same.
+ */
+bool fuzz_run(const struct target *target, struct span input);
+
+/* The driver defines it. */
+_Noreturn void fuzz_fail(const char *file, int line, const char *claim);
+#define REQUIRE(claim) ((claim) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #claim))
+
+bool fuzz_is_printable(struct span text);
+/* Fails unless the host is its own normal form. */
+void fuzz_require_normal(const struct host *host);
+/* The size of the pieces to feed it in. It is small, and follows from the input. */
+size_t fuzz_piece_size(struct span input);
+
+/* Adds a file, which a pattern that is its path finds too. Loaders then never look at the disk. */
+void fuzz_add_file(struct snapshot *snapshot, struct span path, struct span content);
+/* Adds the input as the file `first`, up to a line "==> PATH", which begins another. */
+void fuzz_add_files(struct snapshot *snapshot, const char *first, struct span input);
+
+/* inquiry.c: puts lines of "METHOD URL [ADDRESS]" to the policy, and checks its answers. */
+void fuzz_inquire(const struct policy *policy, struct span requests);

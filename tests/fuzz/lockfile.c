@@ -1,0 +1,112 @@
+/* A lockfile of any kind, or an advisory. What the one locks passes, and what the other lists not.
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/members.h"
+#include "base/system.h"
+#include "rules/packages/stock.h"
+#include "tests/fuzz/fuzz.h"
+
+static bool passes(const struct stock *stock, const struct locked *locked, struct arena *arena)
+{
+    return !stock_judge_release(stock, locked->name, locked->version,
+                                &(struct release){.digest = locked->digest}, 0, arena)
+                .why;
+}
+
+static bool check_lockfile(size_t index, struct span input, struct arena *arena)
+{
+    const struct ecosystem *ecosystem = ECOSYSTEMS[index];
+    struct snapshot snapshot = {0};
+    struct locking locking = {arena};
+    struct error error;
+
+    fuzz_add_file(&snapshot, span_of("lock"), input);
+    struct policy *policy = policy_compile(
+        &(struct policy_sources){"main", .snapshot = &snapshot},
+        span_of(arena_format(arena, "packages: {%s: {registry: 'https://a.test', lock: lock}}",
+                             ecosystem->name)),
+        &error);
+    buffer_free(&snapshot.files);
+    if (!policy)
+        return false;
+    /* The loader takes a byte-order mark off first. */
+    if (!(input.data[0] & 0x80))
+        REQUIRE(!ecosystem->read_lockfile(input, &locking));
+    for (size_t i = 0; i < locking.count; i++) {
+        REQUIRE(locking.entries[i].digest.length);
+        REQUIRE(strlen(locking.entries[i].name) > VERSION_MAX_TEXT ||
+                passes(policy->stocks[index], &locking.entries[i], arena));
+    }
+    policy_release(policy);
+    return true;
+}
+
+static void check_affected(const struct policy *policy, const json_t *affected, struct arena *arena)
+{
+    const json_t *package = json_object_get(affected, "package");
+    const char *name = member_text(package, "name");
+
+    for (size_t i = 0; i < ECOSYSTEM_COUNT && name_is_made_of(span_of(name), "._-/:@"); i++) {
+        if (!policy->stocks[i] ||
+            !span_is(span_of(member_text(package, "ecosystem")), ECOSYSTEMS[i]->osv_name))
+            continue;
+        JSON_FOREACH (item, json_object_get(affected, "versions")) {
+            const char *version = json_string_value(item);
+            if (name_is_made_of(span_of(version), "._-+!"))
+                REQUIRE(!passes(policy->stocks[i], &(struct locked){name, version}, arena));
+        }
+        passes(policy->stocks[i], &(struct locked){name, "1.5.0"}, arena);
+    }
+}
+
+/* Advisories are read from a folder, so there is one for as long as the policy loads. */
+static struct policy *load_advisory(struct span input, struct arena *arena)
+{
+    char folder[] = "/tmp/postern-fuzz.XXXXXX";
+    struct error error;
+
+    REQUIRE(mkdtemp(folder));
+    const char *path = arena_format(arena, "%s/record.json", folder);
+    REQUIRE(system_write_file(path, O_CREAT | O_EXCL, input));
+    struct policy *policy = policy_compile(
+        &(struct policy_sources){"main"},
+        span_of(arena_format(arena,
+                             "packages: {advisories: %s, pypi: {}, crates: {}, go: {}, maven: {}, "
+                             "npm: {registry: 'https://a.test'}}",
+                             folder)),
+        &error);
+    REQUIRE(unlink(path) == 0 && rmdir(folder) == 0);
+    return policy;
+}
+
+static bool check_advisory(struct span input, struct arena *arena)
+{
+    struct policy *policy = load_advisory(input, arena);
+    struct error error;
+
+    if (!policy)
+        return false;
+    json_t *record = members_parse(input, "it", &error);
+    REQUIRE(record);
+    if (!json_object_get(record, "withdrawn"))
+        JSON_FOREACH (affected, json_object_get(record, "affected"))
+            check_affected(policy, affected, arena);
+    json_decref(record);
+    policy_release(policy);
+    return true;
+}
+
+bool fuzz_lockfile(struct span input)
+{
+    struct arena arena = {0};
+    bool accepted = span_contains(input, "\"id\"") && check_advisory(input, &arena);
+
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        if (ECOSYSTEMS[i]->read_lockfile)
+            accepted |= check_lockfile(i, input, &arena);
+    arena_free(&arena);
+    return accepted;
+}

@@ -1,0 +1,164 @@
+/*
+ * A line "ECOSYSTEM MEDIA-TYPE PATH [RANGE]", and the registry's document. Any split of it gives
+ * the same edition, which is JSON if the document was, and offers no version that is refused.
+ */
+#include <jansson.h>
+
+#include "rules/packages/ecosystem.h"
+#include "tests/fuzz/fuzz.h"
+
+static const struct registry REGISTRY = {
+    {SCHEME_HTTPS, {"a.test"}, 443, .path = {"/", 1}}, "https://a.test/", "", .is_built_in = true};
+
+struct sample {
+    const struct ecosystem *ecosystem;
+    struct span media_type, document;
+    struct route route;
+};
+
+/* NULL if it is refused. */
+static struct catalog *read_catalog(const struct sample *sample, size_t piece_size)
+{
+    struct catalog *catalog = catalog_new("a", "https://a.test/simple/a/", sample->media_type);
+
+    for (struct span rest = sample->document;; rest = span_after(rest, piece_size)) {
+        if (sample->ecosystem->read(catalog, span_first(rest, piece_size)))
+            break;
+        if (!rest.length)
+            return catalog;
+    }
+    catalog_free(catalog);
+    return NULL;
+}
+
+static bool is_refused(const struct release *release)
+{
+    return release->version && strchr(release->version, '2');
+}
+
+/* Returns the edition's media type, or NULL if there is none. */
+static const char *edit(const struct sample *sample, const struct catalog *catalog,
+                        struct view_of_catalog view, struct buffer *out)
+{
+    struct edition edition = {0};
+    const char **refusals = arena_new(&edition.arena, catalog->count * sizeof(*refusals));
+
+    for (size_t i = 0; i < catalog->count; i++)
+        refusals[i] = is_refused(catalog->releases[i]) ? "it has a <2>" : NULL;
+    view.catalog = catalog;
+    view.route = &sample->route;
+    view.refusals = refusals;
+    bool exists = sample->ecosystem->edit(&view, &edition);
+    uint64_t length = edition_finish(&edition);
+    for (size_t i = 0; i < edition.count; i++) {
+        struct extent extent = edition.pieces[i].extent;
+        struct span from = edition.pieces[i].is_new ? buffer_span(&edition.text) : sample->document;
+        REQUIRE(extent.start < extent.end && extent.end <= from.length);
+        buffer_add(out, from.data + extent.start, extent.end - extent.start);
+    }
+    REQUIRE(buffer_length(out) == length);
+    edition_free(&edition);
+    return exists ? edition.media_type : NULL;
+}
+
+static bool is_json(struct span text)
+{
+    json_t *value = json_loadb(text.data, text.length, 0, NULL);
+    bool is_sound = value;
+
+    json_decref(value);
+    return is_sound;
+}
+
+static void check_edition(const struct sample *sample, const char *media_type, struct span text)
+{
+    if (strstr(media_type, "json") && (sample->ecosystem == &PYPI || is_json(sample->document)))
+        REQUIRE(is_json(text));
+    if (sample->route.key)
+        return;
+    struct catalog *catalog =
+        read_catalog(&(struct sample){sample->ecosystem, span_of(media_type), text}, SIZE_MAX);
+    REQUIRE(catalog);
+    for (size_t i = 0; i < catalog->count; i++)
+        REQUIRE(!is_refused(catalog->releases[i]) || catalog->releases[i]->is_yanked);
+    catalog_free(catalog);
+}
+
+static bool check_document(const struct sample *sample)
+{
+    const struct view_of_catalog views[] = {
+        {.accept = span_of("application/vnd.pypi.simple.v1+json")},
+        {.index_registry = &REGISTRY, .file_registry = &REGISTRY}};
+    struct catalog *whole = read_catalog(sample, SIZE_MAX);
+    struct catalog *split = read_catalog(sample, fuzz_piece_size(sample->document));
+    bool accepted = whole;
+
+    REQUIRE(!whole == !split);
+    for (size_t i = 0; whole && i < COUNT(views); i++) {
+        struct buffer one = {0}, other = {0};
+        const char *media_type = edit(sample, whole, views[i], &one);
+        edit(sample, split, views[i], &other);
+        REQUIRE(span_same(buffer_span(&one), buffer_span(&other)));
+        if (media_type)
+            check_edition(sample, media_type, buffer_span(&one));
+        buffer_free(&one);
+        buffer_free(&other);
+    }
+    catalog_free(whole);
+    catalog_free(split);
+    return accepted;
+}
+
+/* What a range allows, it denies too; and the order of versions goes one way. */
+static void check_range(const struct versioning *versioning, const char *text, const char *version,
+                        struct arena *arena)
+{
+    struct version_range range = {0};
+
+    if (!versioning->parse_range(span_of(text), arena, &range))
+        return;
+    for (size_t i = 0; i < range.count; i++) {
+        const char *bound = range.bounds[i].version;
+        if (!versioning->is_valid(bound))
+            return;
+        REQUIRE((versioning->compare(version, bound) < 0) ==
+                (versioning->compare(bound, version) > 0));
+    }
+    bool is_denied = versions_contain(versioning, &range, version, true);
+    REQUIRE(is_denied || !versions_contain(versioning, &range, version, false));
+}
+
+static void check_route(const struct sample *sample, const char *range, struct arena *arena)
+{
+    const struct ecosystem *ecosystem = sample->ecosystem;
+    const struct route *route = &sample->route;
+
+    REQUIRE(route->kind != ROUTE_FILE || (route->name && route->version));
+    if (!route->name)
+        return;
+    const char *name = ecosystem_normalize(ecosystem, span_of(route->name), arena);
+    REQUIRE(strcmp(name, ecosystem_normalize(ecosystem, span_of(name), arena)) == 0);
+    REQUIRE(fuzz_is_printable(span_of(ecosystem_purl(ecosystem, route, arena))));
+    if (route->version)
+        check_range(ecosystem->versioning, range, route->version, arena);
+}
+
+bool fuzz_metadata(struct span input)
+{
+    struct sample sample = {.document = input};
+    struct arena arena = {0};
+    struct span line, name, path;
+
+    span_cut(&sample.document, '\n', &line);
+    span_cut(&line, ' ', &name);
+    span_cut(&line, ' ', &sample.media_type);
+    span_cut(&line, ' ', &path);
+    if (ecosystem_find(name) == ECOSYSTEM_COUNT)
+        return false;
+    sample.ecosystem = ECOSYSTEMS[ecosystem_find(name)];
+    sample.ecosystem->route(&REGISTRY, span_of(arena_span(&arena, path)), &arena, &sample.route);
+    check_route(&sample, arena_span(&arena, line), &arena);
+    bool accepted = sample.route.kind == ROUTE_INDEX ? check_document(&sample) : sample.route.kind;
+    arena_free(&arena);
+    return accepted;
+}
