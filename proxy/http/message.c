@@ -1,6 +1,7 @@
 #include "proxy/http/message.h"
 
 #include <string.h>
+#include <time.h>
 
 /* Each is compared with every field, so there cannot be many. */
 enum {
@@ -33,11 +34,13 @@ enum field_kind field_classify(struct span name)
         KNOWN("connection", FIELD_CONNECTION),
         KNOWN("upgrade", FIELD_UPGRADE),
         KNOWN("via", FIELD_VIA),
+        KNOWN("date", FIELD_DATE),
         KNOWN("max-forwards", FIELD_MAX_FORWARDS),
         KNOWN("proxy-status", FIELD_PROXY_STATUS),
         KNOWN("proxy-connection", FIELD_HOP_BY_HOP),
         KNOWN("proxy-authorization", FIELD_PROXY_AUTHORIZATION),
         KNOWN("proxy-authenticate", FIELD_HOP_BY_HOP),
+        KNOWN("proxy-authentication-info", FIELD_HOP_BY_HOP),
         KNOWN("keep-alive", FIELD_HOP_BY_HOP),
         KNOWN("te", FIELD_HOP_BY_HOP),
         KNOWN("http2-settings", FIELD_HOP_BY_HOP),
@@ -169,6 +172,17 @@ static const char *check_framing(struct head *head, enum framing otherwise)
     head->has_length = lengths;
     head->framing = codings ? FRAMING_CHUNKED : lengths ? FRAMING_LENGTH : otherwise;
     return NULL;
+}
+
+void head_add_date(struct head *response, struct arena *arena)
+{
+    char text[sizeof("Sun, 06 Nov 1994 08:49:37 GMT")];
+    struct tm parts;
+
+    if (response->status >= 200 && !fields_find(&response->fields, FIELD_DATE, NULL) &&
+        gmtime_r(&(time_t){time(NULL)}, &parts) &&
+        strftime(text, sizeof(text), "%a, %d %b %Y %H:%M:%S GMT", &parts))
+        fields_add(&response->fields, arena, "Date", arena_text(arena, text));
 }
 
 bool head_accepts_json(const struct head *head)

@@ -17,6 +17,7 @@ enum {
 enum field_kind {
     FIELD_OTHER,
     FIELD_VIA,
+    FIELD_DATE,
     FIELD_MAX_FORWARDS,
     FIELD_PROXY_STATUS,
 
@@ -33,6 +34,7 @@ enum field_kind {
 struct field {
     enum field_kind kind;
     struct span name, value;
+    bool is_unindexed; /* HTTP/2 must never put it in a compression table */
 };
 
 struct fields {
@@ -92,6 +94,8 @@ void fields_mark_hop_by_hop(struct fields *fields, const struct head *head);
  */
 bool head_has_unusual_body(const struct head *head);
 
+/* Gives a final response the present time as its Date, unless it has one. */
+void head_add_date(struct head *response, struct arena *arena);
 bool head_accepts_json(const struct head *head);
 /* What we add to Via. */
 const char *head_via(const struct head *head);

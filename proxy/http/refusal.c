@@ -132,6 +132,7 @@ void refusal_write(struct buffer *out, struct request *request, const struct hea
     struct span body;
 
     refusal_make(request, head, &response, &body);
+    head_add_date(&response, &request->arena);
     write_response_head(out, &response, response.framing, closes);
     buffer_add_span(out, body);
     request->status = response.status;

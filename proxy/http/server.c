@@ -191,8 +191,9 @@ static bool watch_client(struct server *server)
 
 static void answer(struct server *server)
 {
-    const struct head *response = &server->exchange.response;
+    struct head *response = &server->exchange.response;
 
+    head_add_date(response, &server->request->arena);
     server->framing = response->framing;
     /* HTTP/2 can say that there is no body without giving a length, and a veil drops the length. */
     if (server->framing <= FRAMING_LENGTH && !response->has_length &&

@@ -81,11 +81,12 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
     return session_provide(session, id, &call->down, call->trailers_down, out, room, flags);
 }
 
-static void answer(struct call *call, const struct head *response)
+static void answer(struct call *call, struct head *response)
 {
     nghttp2_data_provider body = {.read_callback = provide};
     struct outgoing fields = {0};
 
+    head_add_date(response, &call->request->arena);
     outgoing_add(&fields, ":status", span_of(arena_format(&fields.arena, "%d", response->status)));
     outgoing_add_fields(&fields, &response->fields, FIELD_HOST);
     outgoing_end_head(&fields, response);

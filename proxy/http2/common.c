@@ -25,7 +25,7 @@ static void take_pseudo_field(struct collector *collector, struct span name, str
 }
 
 int collector_add(struct collector *collector, struct arena *arena, struct span name,
-                  struct span value)
+                  struct span value, uint8_t flags)
 {
     struct fields *fields = &collector->head.fields;
 
@@ -44,8 +44,11 @@ int collector_add(struct collector *collector, struct arena *arena, struct span 
     else if (!http_is_token(name))
         collector->flaw = (struct flaw){400, "a field's name is not a token"};
     else
-        *ARENA_PUSH(arena, fields->items, fields->count) = (struct field){
-            field_classify(name), {arena_span(arena, name), name.length}, span_trim(value)};
+        *ARENA_PUSH(arena, fields->items, fields->count) =
+            (struct field){field_classify(name),
+                           {arena_span(arena, name), name.length},
+                           span_trim(value),
+                           flags & NGHTTP2_NV_FLAG_NO_INDEX};
     return 0;
 }
 
@@ -64,6 +67,7 @@ static void join_cookies(struct fields *fields, struct arena *arena)
             field->kind = FIELD_HOP_BY_HOP;
         else
             first = field;
+        first->is_unindexed |= field->is_unindexed;
     }
     if (first)
         first->value = span_of(arena_format(arena, "%s", buffer_text(&all)));
@@ -109,15 +113,15 @@ struct flaw collector_end_response(struct collector *collector, struct span meth
     return flaw;
 }
 
-static void add(struct outgoing *outgoing, struct span name, struct span value)
+static void add(struct outgoing *outgoing, struct span name, struct span value, uint8_t flags)
 {
     *ARENA_PUSH(&outgoing->arena, outgoing->items, outgoing->count) =
-        (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length};
+        (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length, flags};
 }
 
 void outgoing_add(struct outgoing *outgoing, const char *name, struct span value)
 {
-    add(outgoing, span_of(name), value);
+    add(outgoing, span_of(name), value, NGHTTP2_NV_FLAG_NONE);
 }
 
 void outgoing_add_fields(struct outgoing *outgoing, const struct fields *fields,
@@ -125,7 +129,8 @@ void outgoing_add_fields(struct outgoing *outgoing, const struct fields *fields,
 {
     for (size_t i = 0; i < fields->count; i++)
         if (field_is_forwarded(&fields->items[i]) && fields->items[i].kind != except)
-            add(outgoing, fields->items[i].name, fields->items[i].value);
+            add(outgoing, fields->items[i].name, fields->items[i].value,
+                fields->items[i].is_unindexed ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE);
 }
 
 void outgoing_end_head(struct outgoing *outgoing, const struct head *head)
@@ -207,9 +212,7 @@ nghttp2_option *session_new_options(void)
     nghttp2_option_set_no_closed_streams(options, 1);
     /* It counts more for each field than we do, and would hold back a head that we accepted. */
     nghttp2_option_set_max_send_header_block_length(options, 2 * HTTP_MAX_HEAD);
-#if NGHTTP2_VERSION_NUM >= 0x013200
     /* We trim values, as for HTTP/1. */
     nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
-#endif
     return options;
 }

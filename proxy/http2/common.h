@@ -16,7 +16,7 @@ struct collector {
 
 /* Returns 0, or an error for nghttp2 if the peer goes on far beyond the limit. */
 int collector_add(struct collector *collector, struct arena *arena, struct span name,
-                  struct span value);
+                  struct span value, uint8_t flags);
 /* Each makes the head what HTTP/1 would have given. `ends` says that no body follows. */
 struct flaw collector_end_request(struct collector *collector, struct arena *arena, bool ends);
 struct flaw collector_end_response(struct collector *collector, struct span method, bool ends);

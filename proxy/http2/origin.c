@@ -17,7 +17,13 @@
 enum {
     SMALL_WINDOW = 256 * 1024,
     WIDE_WINDOW = 1 << 30,
-    MAX_STREAM_ID = 1 << 30
+    MAX_STREAM_ID = 1 << 30,
+    MAX_INTERIMS = 16 /* that wait for the client; any more are dropped */
+};
+
+struct interim {
+    struct head head;
+    struct arena arena;
 };
 
 /* One request and its response. */
@@ -28,10 +34,12 @@ struct trip {
     const struct fields *trailers_up; /* set once the request's body has ended */
 
     struct collector block;
-    struct arena block_arena, interim_arena, arena;
-    struct head interim, response;
+    struct arena block_arena, arena;
+    struct interim *interims; /* room for MAX_INTERIMS, or NULL */
+    size_t interim_count, interims_passed;
+    struct head response;
     struct fields trailers;
-    bool has_interim, has_response, has_sent_end, has_ended, is_closed;
+    bool has_response, has_sent_end, has_ended, is_closed;
     uint32_t error;
     const char *flaw;
 };
@@ -42,13 +50,21 @@ struct http2_origin {
     bool is_broken, said_goodbye;
 };
 
+static void clear_interims(struct trip *trip)
+{
+    while (trip->interim_count)
+        arena_free(&trip->interims[--trip->interim_count].arena);
+    trip->interims_passed = 0;
+}
+
 static void end_trip(struct trip *trip)
 {
     buffer_free(&trip->up);
     buffer_free(&trip->down);
     buffer_free(&trip->taken);
     arena_free(&trip->block_arena);
-    arena_free(&trip->interim_arena);
+    clear_interims(trip);
+    free(trip->interims);
     arena_free(&trip->arena);
     *trip = (struct trip){0};
 }
@@ -67,10 +83,10 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
 {
     struct trip *trip = trip_for(context, frame->hd.stream_id);
 
-    (void)session, (void)flags;
+    (void)session;
     return trip ? collector_add(&trip->block, &trip->block_arena,
                                 (struct span){(const char *)name, name_length},
-                                (struct span){(const char *)value, value_length})
+                                (struct span){(const char *)value, value_length}, flags)
                 : 0;
 }
 
@@ -95,10 +111,12 @@ static void end_block(struct trip *trip, bool ends)
         trip->response = trip->block.head;
         trip->has_response = true;
         keep_block(trip, &trip->arena);
-    } else if (!trip->has_interim) { /* of several that come at once, the first is enough */
-        trip->interim = trip->block.head;
-        trip->has_interim = true;
-        keep_block(trip, &trip->interim_arena);
+    } else if (trip->interim_count < MAX_INTERIMS) {
+        if (!trip->interims)
+            trip->interims = memory_new(MAX_INTERIMS * sizeof(*trip->interims));
+        struct interim *interim = &trip->interims[trip->interim_count++];
+        interim->head = trip->block.head;
+        keep_block(trip, &interim->arena);
     } else {
         arena_free(&trip->block_arena);
     }
@@ -355,14 +373,14 @@ static enum part on_reset(struct exchange *exchange, uint32_t error)
 
 static enum part next_part(struct exchange *exchange, struct trip *trip, struct span *data)
 {
-    exchange->may_retry &= !trip->has_interim && !trip->has_response;
+    exchange->may_retry &= !trip->interim_count && !trip->has_response;
     if (trip->flaw)
         return exchange_fail(exchange, REASON_BAD_RESPONSE, trip->flaw);
-    if (trip->has_interim) {
-        trip->has_interim = false;
-        exchange->response = trip->interim;
+    if (trip->interims_passed < trip->interim_count) {
+        exchange->response = trip->interims[trip->interims_passed++].head;
         return PART_INTERIM;
     }
+    clear_interims(trip);
     if (trip->has_response && exchange->state == AWAITING_HEAD) {
         exchange->response = trip->response;
         return PART_HEAD;

@@ -56,11 +56,11 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
 {
     struct call *call = call_of(session, frame->hd.stream_id);
 
-    (void)flags, (void)context;
+    (void)context;
     return call ? collector_add(call->has_head ? &call->trailers : &call->head,
                                 &call->request->arena,
                                 (struct span){(const char *)name, name_length},
-                                (struct span){(const char *)value, value_length})
+                                (struct span){(const char *)value, value_length}, flags)
                 : 0;
 }
 
@@ -211,7 +211,7 @@ static enum step step_server(struct client *client)
         return STEP_DONE;
     if (state != IO_WAIT) {
         abandon_calls(server);
-        return TAILQ_EMPTY(&server->calls) ? STEP_DONE : STEP_WAIT;
+        return TAILQ_EMPTY(&server->calls) ? client_close(client, true) : STEP_WAIT;
     }
     if (is_stuck(server))
         return client_abort(client);

@@ -1,6 +1,9 @@
 """HTTP/1 through the proxy, byte by byte: what is refused, and what the origin gets."""
+import email.utils
 import json
+import re
 import socket
+import time
 import types
 
 import pytest
@@ -82,7 +85,10 @@ def test_a_malformed_chunk_ends_the_request_without_a_last_chunk(lab, body):
 
 
 def relay(lab, request, response, until=b"\r\n\r\n"):
-    """One exchange with a scripted origin: what it got, what the client got, and the `end`."""
+    """One exchange with a scripted origin: what it got, what the client got, and the `end`.
+
+    A Date that postern has to add is checked, and left out.
+    """
     got = []
 
     def serve(connection):
@@ -95,6 +101,9 @@ def relay(lab, request, response, until=b"\r\n\r\n"):
     connection = box.send(request.replace(b"ORIGIN", port))
     connection.shutdown(socket.SHUT_WR)
     answer = wire.read_all(connection)
+    if b"Date: " not in response:
+        answer, dates = re.subn(rb"Date: \w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT\r\n", b"", answer)
+        assert dates == 1
     return got[0].replace(port, b"ORIGIN"), answer, box.stop().end(event="request")
 
 
@@ -157,7 +166,9 @@ def test_chunks_are_framed_anew_and_trailers_stay_trailers(lab):
     (b"GET", b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n"
              b"Connection: keep-alive, Transfer-Encoding\r\n\r\n0\r\n\r\n",
      b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n" + VIA + b"0\r\n\r\n"),
-], ids=range(7))
+    (b"GET", b"HTTP/1.1 204 None\r\nDate: then\r\nProxy-Authentication-Info: a=b\r\n\r\n",
+     b"HTTP/1.1 204 None\r\nDate: then\r\n" + VIA),
+], ids=range(8))
 def test_a_response_is_framed_as_the_rules_say(lab, method, response, relayed):
     _, answer, end = relay(lab, GET.replace(b"GET", method), response)
     assert answer == relayed and "reason" not in end
@@ -207,6 +218,14 @@ def test_a_refusal_explains_itself_in_every_part(lab):
     assert head.headers["content-type"] == "application/problem+json"
     assert (problem["status"], problem["reason"]) == (403, "deny-rule")
     assert problem["rule"] == f"{lab.home}/policy.yaml:2" and problem["fix"]
+
+
+def test_posterns_own_answers_are_dated(lab):
+    box = lab.sandbox(env={"TZ": "EAST-9"})
+    before = int(time.time()) - 1
+    for url in "http://a.test/", "http://postern.internal/policy":
+        date = email.utils.parsedate_to_datetime(box.get(url)[0].headers["date"])
+        assert before <= date.timestamp() <= time.time()
 
 
 def test_pipelined_requests_are_each_judged_and_answered_in_order(lab):

@@ -5,6 +5,7 @@ import re
 import threading
 import time
 
+import hpack
 import pytest
 
 from lab import http2, wire
@@ -228,6 +229,36 @@ def test_interim_responses_to_a_client_that_does_not_read_hold_the_origin_back(l
     assert len(sent) < 2500
 
 
+@pytest.mark.parametrize("hints, passed", [(2, ["103", "103", "100"]), (40, ["103"] * 16)])
+def test_interim_responses_that_come_at_once_are_passed_on_up_to_a_limit(lab, hints, passed):
+    def answer(peer, number):
+        for status in ["103"] * hints + ["100", "200"]:
+            peer.h2.send_headers(number, [(":status", status)], end_stream=status == "200")
+
+    origin = http2.origin(lab, answer)
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)
+    heads = [dict(head) for head in peer.result(peer.ask("/"))["heads"]]
+    assert [head[":status"] for head in heads] == [*passed, "200"]
+    assert [head[":status"] for head in heads if "date" in head] == ["200"]
+
+
+def test_a_field_that_must_never_be_indexed_stays_so(lab):
+    def unindexed(head):
+        return [field[0] for field in head if not field.indexable]
+
+    def answer(peer, number):
+        got.extend(unindexed(peer.streams[number]["heads"][0]))
+        peer.h2.send_headers(number, [(":status", "200"), *fields[:2]], end_stream=True)
+
+    got = []
+    fields = [("open", "a"), hpack.NeverIndexedHeaderTuple("key", "b"), ("cookie", "c=" + "c" * 30),
+              hpack.NeverIndexedHeaderTuple("cookie", "d=1")]
+    origin = http2.origin(lab, answer)
+    peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)
+    assert unindexed(peer.result(peer.ask("/", fields=fields))["heads"][0]) == ["key"]
+    assert got == ["key", "cookie"]
+
+
 def test_a_client_may_write_a_two_way_stream_before_it_reads(lab):
     def answer(peer, number):
         peer.h2.send_headers(number, [(":status", "200")])
@@ -270,6 +301,15 @@ def test_a_refusal_that_is_not_taken_does_not_linger(lab):
     peer.h2.update_settings({4: 0})  # INITIAL_WINDOW_SIZE
     result = peer.result(peer.ask("/shut", method="PUT", end=False))
     assert dict(result["heads"][0])[":status"] == "403" and result["reset"]
+
+
+def test_a_clients_close_notify_is_answered(lab):
+    peer = connect(lab.sandbox("--allow", "https://a.test/**"))
+    assert peer.status(peer.ask("/")) == 200
+    peer.h2.ping(b"12345678")  # its answer is the last that postern has to send
+    peer.flush()
+    peer.pump()
+    assert peer.socket.unwrap().recv(1) == b""
 
 
 def test_h2load(lab):
