@@ -122,14 +122,21 @@ static void close_channel(struct channel *channel)
 static int open_channel(struct channel *channel, bool search, struct buffer *servers)
 {
     int64_t now = channel->task.loop->now;
-    struct ares_options options = {.sock_state_cb = on_socket_state,
+    struct ares_options options = {.flags = ARES_FLAG_NOALIASES | (search ? 0 : ARES_FLAG_NOSEARCH),
+                                   .sock_state_cb = on_socket_state,
                                    .sock_state_cb_data = channel,
                                    .timeout = TRY_TIMEOUT,
                                    .tries = TRIES};
-    /* ares_getaddrinfo() ignores ARES_FLAG_NOSEARCH; only an empty list of domains stops it. */
-    int given = ARES_OPT_SOCK_STATE_CB | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
+    /*
+     * An older c-ares ignores ARES_FLAG_NOSEARCH, and obeys an empty list of domains. A newer one
+     * obeys the flag, and fills an empty list with the domain of the host's name.
+     */
+    int given = ARES_OPT_FLAGS | ARES_OPT_SOCK_STATE_CB | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
                 (search ? 0 : ARES_OPT_DOMAINS);
 
+#ifdef ARES_OPT_QUERY_CACHE
+    given |= ARES_OPT_QUERY_CACHE; /* for 0 seconds: its own cache would outlast MAX_TTL */
+#endif
     if (!channel->pending && now - channel->opened > CHANNEL_LIFE)
         close_channel(channel);
     if (channel->ares)

@@ -1,4 +1,5 @@
 """Look-ups, address checks, dialling and the pool of connections to origins."""
+import socket
 import time
 
 import pytest
@@ -119,6 +120,19 @@ def test_search_domains_apply_only_to_a_dotless_name_that_a_rule_spells_out(lab)
     box = lab.sandbox("--allow", "api", "--allow", "*")
     assert [box.get(f"http://{name}/")[0].status for name in ("api", "gone.test", "db")] == [
         200, 502, 502]
+    assert set(lab.dns.asked) - {"db"} == {"api.corp.test", "gone.test"}
+
+
+def test_neither_the_hosts_own_domain_nor_an_alias_changes_the_name_that_is_looked_up(lab):
+    lab.dns.zone["gone.test"] = []
+    socket.sethostname("lab.own.test")
+    try:
+        box = lab.sandbox("--allow", "api", "--allow", "*",
+                          env={"HOSTALIASES": lab.write("aliases", "api a.test\ndb b.test\n")})
+        for name in "api", "gone.test", "db":
+            box.get(f"http://{name}/")
+    finally:
+        socket.sethostname("lab")
     assert set(lab.dns.asked) - {"db"} == {"api.corp.test", "gone.test"}
 
 
