@@ -1,5 +1,6 @@
 #include "cli/oci/config.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,75 @@
 #include "manager/control.h"
 #include "manager/environment.h"
 #include "netns/workload.h"
+
+#define WIDE_MARK "\"postern:uint64:"
+
+enum {
+    MAX_DOCUMENT = 64 * 1024 * 1024
+};
+
+/* A string with its quotes, a number or a word, or one other character. */
+static struct span take_token(struct span *text)
+{
+    size_t end = span_find(*text, "\"{}[],: \t\r\n");
+
+    if (text->data[0] == '"')
+        for (end = 1; end < text->length && text->data[end++] != '"';)
+            end += text->data[end - 1] == '\\';
+    struct span token = span_first(*text, end ? end : 1);
+    *text = span_after(*text, token.length);
+    return token;
+}
+
+static bool is_wide(struct span token)
+{
+    uint64_t number;
+
+    return span_to_number(token, UINT64_MAX, &number) && number > INT64_MAX;
+}
+
+json_t *oci_read(int fd, const char *what, struct error *error)
+{
+    struct buffer text = {0}, marked = {0};
+    bool is_read =
+        (fd >= 0 && system_read(fd, MAX_DOCUMENT, &text)) || error_system(error, "read %s", what);
+
+    for (struct span rest = buffer_span(&text); is_read && rest.length;) {
+        struct span token = take_token(&rest);
+        if (is_wide(token))
+            buffer_format(&marked, WIDE_MARK "%.*s\"", SPAN_ARGS(token));
+        else
+            buffer_add_span(&marked, token);
+    }
+    json_t *document = is_read ? members_parse(buffer_span(&marked), what, error) : NULL;
+    buffer_free(&text);
+    buffer_free(&marked);
+    return document;
+}
+
+json_t *oci_read_file(const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    json_t *document = oci_read(fd, path, error);
+
+    system_close(&fd);
+    return document;
+}
+
+void oci_write(const json_t *document, struct buffer *out)
+{
+    char *text = json_dumps(document, JSON_INDENT(2));
+
+    if (!text)
+        abort();
+    for (struct span rest = span_of(text); rest.length;) {
+        struct span token = take_token(&rest);
+        struct span digits = span_after(span_first(token, token.length - 1), strlen(WIDE_MARK));
+        buffer_add_span(out, span_starts(token, WIDE_MARK) && is_wide(digits) ? digits : token);
+    }
+    buffer_add_byte(out, '\n');
+    free(text);
+}
 
 json_t *oci_capabilities(const json_t *process)
 {

@@ -50,7 +50,7 @@ static bool describe_container(json_t *request, const json_t *state, struct erro
     if (namespace_is_hosts((uint64_t)member_number(request, "inode")))
         return error_set(error, "the container is in the host's network, which cannot be fenced");
     snprintf(path, sizeof(path), "%s/config.json", bundle);
-    json_t *config = members_read_file(path, error);
+    json_t *config = oci_read_file(path, error);
     if (!config)
         return false;
     json_object_set_new(request, "capabilities",
@@ -92,14 +92,16 @@ static bool fence(const struct oci_options *options, const json_t *state, struct
 
 static bool take_input(const struct oci_options *options, struct error *error)
 {
-    json_t *input = members_read(STDIN_FILENO, "standard input", error);
+    json_t *input = oci_read(STDIN_FILENO, "standard input", error);
     bool is_config = json_object_get(input, "process") && !json_object_get(input, "id");
     bool done = input && (is_config ? oci_prepare_config(input, ".", options, error)
                                     : fence(options, input, error));
 
     if (done && is_config) {
-        json_dumpf(input, stdout, JSON_INDENT(2));
-        putchar('\n');
+        struct buffer text = {0};
+        oci_write(input, &text);
+        fputs(buffer_text(&text), stdout);
+        buffer_free(&text);
     }
     json_decref(input);
     return done;

@@ -11,6 +11,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/oci/config.h"
+#include "netns/workload.h"
 
 static const char HELP[] =
     "Usage: postern oci-runtime [POLICY FLAGS --] RUNC-ARGUMENTS...\n"
@@ -25,6 +26,24 @@ static const char HELP[] =
 static const char *const FLAGS_WITH_VALUES[] = {"--root",           "--log",  "--log-format",
                                                 "--log-level",      "--criu", "--rootless",
                                                 "--cgroup-manager", NULL};
+static const char *const EXEC_FLAGS_WITH_VALUES[] = {"--additional-gids",
+                                                     "--apparmor",
+                                                     "--cgroup",
+                                                     "--console-socket",
+                                                     "--cwd",
+                                                     "--env",
+                                                     "--internal-pid-file",
+                                                     "--pid-file",
+                                                     "--pidfd-socket",
+                                                     "--preserve-fds",
+                                                     "--process-label",
+                                                     "--user",
+                                                     "-e",
+                                                     "-g",
+                                                     "-u",
+                                                     NULL};
+static const char *const EXEC_SWITCHES[] = {
+    "--detach", "--help", "--ignore-paused", "--no-new-privs", "--tty", "-d", "-h", "-t", NULL};
 static const char *const STARTING[] = {"create", "run", "restore", NULL};
 static const char *const HARMLESS[] = {
     "checkpoint", "delete", "events", "features", "help",  "kill",   "list", "pause",
@@ -77,16 +96,50 @@ static bool check_spelling(char **words, struct error *error)
 static bool prepare_file(const char *path, const char *bundle, const struct oci_options *options,
                          struct error *error)
 {
-    json_t *value = members_read_file(path, error);
+    json_t *value = oci_read_file(path, error);
     struct stat status = {.st_mode = 0600};
+    struct buffer text = {0};
 
     stat(path, &status);
-    bool prepared = value &&
-                    (bundle ? oci_prepare_config(value, bundle, options, error)
-                            : oci_prepare_process(value, options, error)) &&
-                    members_write_file(path, value, status.st_mode & 0777, error);
+    bool prepared = value && (bundle ? oci_prepare_config(value, bundle, options, error)
+                                     : oci_prepare_process(value, options, error));
+    if (prepared) {
+        oci_write(value, &text);
+        prepared = system_replace_file(path, buffer_span(&text), status.st_mode & 0777, false) ||
+                   error_system(error, "write %s", path);
+    }
+    buffer_free(&text);
     json_decref(value);
     return prepared;
+}
+
+/* The flags end at the container's id. Without a file, the process is a copy of the first one. */
+static bool prepare_exec(char **words, const struct oci_options *options, struct error *error)
+{
+    struct powers powers = {0};
+    const char *process = NULL;
+
+    for (; *words && words[0][0] == '-' && strcmp(*words, "--") != 0; words++) {
+        struct span name = span_first(span_of(*words), span_find(span_of(*words), "="));
+        const char *value = words[0][name.length] ? *words + name.length + 1 : NULL;
+        bool is_process = span_is(name, "--process") || strcmp(*words, "-p") == 0;
+        bool is_capability = span_is(name, "--cap") || strcmp(*words, "-c") == 0;
+        bool may_be_either = !span_starts(name, "--") ||
+                             strncmp("--process", name.data, name.length) == 0 ||
+                             strncmp("--cap", name.data, name.length) == 0;
+
+        if (is_process || is_capability || is_among(*words, EXEC_FLAGS_WITH_VALUES))
+            value = value || !words[1] ? value : *++words;
+        else if (!is_among(*words, EXEC_SWITCHES) && (!value || may_be_either))
+            return error_set(error, "cannot follow \"%s\"; write the whole flag, as --FLAG=VALUE",
+                             *words);
+        if (is_process)
+            process = value;
+        if (is_capability && value)
+            powers_add(&powers, value);
+    }
+    return powers_check(&powers, true, error) &&
+           (!process || prepare_file(process, NULL, options, error));
 }
 
 static bool prepare(const struct oci_options *options, struct error *error)
@@ -96,12 +149,8 @@ static bool prepare(const struct oci_options *options, struct error *error)
 
     if (!*verb || is_among(*verb, HARMLESS))
         return true;
-    /* Without a file, the process is a copy of the container's first. */
-    if (strcmp(*verb, "exec") == 0) {
-        const char *process =
-            verb[1] && verb[1][0] == '-' ? find_value(verb, "--process", NULL) : NULL;
-        return !process || prepare_file(process, NULL, options, error);
-    }
+    if (strcmp(*verb, "exec") == 0)
+        return prepare_exec(verb + 1, options, error);
     if (!is_among(*verb, STARTING))
         return error_set(error,
                          "cannot tell whether \"%s\" starts a container; if it is a flag's value, "

@@ -81,6 +81,43 @@ def test_the_wrapper_refuses_a_command_line_that_it_cannot_follow(lab, keeper, w
     assert result.status == 1 and "cannot" in result.err and not result.out
 
 
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_numbers_of_64_bits_are_kept(lab, keeper, wrapped):
+    limits = [{"type": "RLIMIT_FSIZE", "hard": 2**64 - 1, "soft": 2**64 - 1}]
+    text = f'\\" {2**64 - 1} \\'
+
+    def change(config):
+        config["process"]["rlimits"] = limits
+        config["annotations"] = {"text": text}
+        add_hook(config)
+
+    write_config(lab, change, "ulimit -f")
+    assert lab.do("postern oci-runtime -- run job" if wrapped else "runc run job") == "unlimited\n"
+    config = json.loads(lab.do("postern oci-hook <config.json"))
+    assert (config["process"]["rlimits"], config["annotations"]) == (limits, {"text": text})
+
+
+@RUNTIMES
+def test_exec_is_checked_however_its_flags_are_spelled(lab, keeper, runtime):
+    wrapper = f"postern oci-runtime --runtime {runtime} --"
+    write_config(lab, command="sleep 100")
+    lab.do(f"{wrapper} run -d job </dev/null >/dev/null 2>&1")
+    lab.write("process.json", json.dumps({"args": ["echo", "started"], "cwd": "/", "capabilities": {
+        "bounding": ["CAP_NET_ADMIN"]}}))
+    try:
+        for words, error in [
+                ("--process process.json job", "CAP_NET_ADMIN"),
+                ("--cwd / -p process.json job", "CAP_NET_ADMIN"),
+                ("-c CAP_NET_ADMIN job echo started", "CAP_NET_ADMIN"),
+                ("--cap=CAP_NET_RAW job echo started", "CAP_NET_RAW"),
+                ("--proc=process.json job", "cannot follow"), ("-pprocess.json job", "cannot")]:
+            result = lab.attempt(f"{wrapper} exec {words}")
+            assert (result.status, result.out) == (1, "") and error in result.err, words
+        assert lab.do(f"{wrapper} exec -u 0 job echo x --process y -c") == "x --process y -c\n"
+    finally:
+        lab.do(f"{runtime} delete -f job")
+
+
 def test_preparing_twice_is_preparing_once(lab, keeper):
     write_config(lab, lambda config: config["process"]["env"].append("ALL_PROXY=socks://x"))
     once = lab.do("postern oci-hook --allow 'https://a.test/**' <config.json | tee once.json")
