@@ -30,6 +30,8 @@ enum code {
     CODE_DECODING = 6,
     CODE_CONFIGURATION = 7,
     CODE_TRY_LATER = 11,
+    CODE_CANNOT_ADD = 50,
+    CODE_UNAVAILABLE = 51, /* and the pods that are running may have no network */
     CODE_REFUSED = 100
 };
 
@@ -130,6 +132,8 @@ static enum code fence(struct call *call)
                          ? describe(call, request)
                          : CODE_VARIABLES;
 
+    if (code == CODE_VARIABLES)
+        error_append(&call->error, "; check CNI_NETNS");
     if (!code)
         code = ask(call, json_incref(request), NULL);
     json_decref(request);
@@ -181,6 +185,13 @@ static enum code check(struct call *call)
     }
     json_decref(sandbox);
     return code;
+}
+
+static enum code report_status(struct call *call)
+{
+    if (!cni_check_settings(call->settings, &call->error))
+        return CODE_CANNOT_ADD;
+    return ask(call, json_pack("{s:s}", "command", "list"), NULL) ? CODE_UNAVAILABLE : CODE_NONE;
 }
 
 /* It never fails, or the pod could not be deleted. A sandbox goes with its namespace anyway. */
@@ -251,9 +262,10 @@ static enum code obey(struct call *call, struct span command)
         print_reply(call, json_pack("{s:o}", "supportedVersions", list_versions()));
     if (span_is(command, "DEL") && call->container && call->container[0])
         delete (call);
-    if (span_is(command, "VERSION") || span_is(command, "DEL") || span_is(command, "GC") ||
-        span_is(command, "STATUS"))
+    if (span_is(command, "VERSION") || span_is(command, "DEL") || span_is(command, "GC"))
         return CODE_NONE;
+    if (span_is(command, "STATUS"))
+        return call->config ? report_status(call) : CODE_DECODING;
     if (!span_is(command, "ADD") && !span_is(command, "CHECK")) {
         error_set(&call->error, "CNI_COMMAND must be ADD, DEL, CHECK, GC, STATUS or VERSION");
         return CODE_VARIABLES;

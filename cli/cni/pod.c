@@ -6,6 +6,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include "base/system.h"
 #include "proxy/http/parse.h"
@@ -50,8 +51,12 @@ static bool converse(int fd, const struct host *host, const char *ca_file, struc
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
     SSL *tls = context && SSL_CTX_load_verify_file(context, ca_file) ? SSL_new(context) : NULL;
 
-    if (tls)
+    /* As Kubernetes' own clients do: the cluster's CA need not be a root, and CN names no host. */
+    if (tls) {
         SSL_set_verify(tls, SSL_VERIFY_PEER, NULL);
+        X509_VERIFY_PARAM_set_flags(SSL_get0_param(tls), X509_V_FLAG_PARTIAL_CHAIN);
+        SSL_set_hostflags(tls, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+    }
     bool sent = tls && SSL_set_fd(tls, fd) && SSL_set1_host(tls, host->name) &&
                 (host->address.family || SSL_set_tlsext_host_name(tls, host->name)) &&
                 SSL_connect(tls) == 1 &&

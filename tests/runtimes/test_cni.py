@@ -5,8 +5,9 @@ import socket
 import subprocess
 
 import pytest
+from cryptography import x509
 
-from lab import network, origins
+from lab import network, origins, pki
 from lab.lab import CANARY_PORT
 from lab.sandbox import wait_for
 
@@ -14,9 +15,9 @@ POD = "IgnoreUnknown=1;K8S_POD_NAMESPACE=agents;K8S_POD_NAME=worker;K8S_POD_UID=
 CONTAINER = "0123456789abcdef" * 4
 
 
-def call(lab, command, config, program="postern", arguments=POD):
+def call(lab, command, config, program="postern", arguments=POD, namespace="/run/netns/cni-1"):
     result = lab.execute([program], root=True, input=json.dumps(config), env={
-        "CNI_COMMAND": command, "CNI_CONTAINERID": CONTAINER, "CNI_NETNS": "/run/netns/cni-1",
+        "CNI_COMMAND": command, "CNI_CONTAINERID": CONTAINER, "CNI_NETNS": namespace,
         "CNI_IFNAME": "eth0", "CNI_ARGS": arguments, "CNI_PATH": "/usr/lib/cni"})
     return result.status, json.loads(result.out or "null")
 
@@ -80,6 +81,27 @@ def test_without_the_server_only_exempt_pods_start_and_any_can_be_deleted(lab, c
     assert call(lab, "ADD", config)[1]["code"] == 11
     assert call(lab, "ADD", config, arguments="K8S_POD_NAMESPACE=kube-system")[0] == 0
     assert call(lab, "DEL", config) == (0, None)
+
+
+def test_status_says_whether_a_pod_could_be_added(lab, keeper):
+    config = {"cniVersion": "1.1.0", "name": "pods", "type": "postern"}
+    assert call(lab, "STATUS", config) == (0, None)
+    assert call(lab, "STATUS", {**config, "settings": {"exmpt": []}})[1]["code"] == 50
+    keeper.halt()
+    status, reply = call(lab, "STATUS", config)
+    assert (status, reply["code"]) == (1, 51) and "is it running" in reply["msg"]
+
+
+def test_a_bad_variable_is_named(lab, config):
+    status, reply = call(lab, "ADD", config, namespace="")
+    assert (status, reply["code"]) == (1, 4) and "CNI_NETNS" in reply["msg"]
+
+
+def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
+    _, config["settings"] = api
+    lab.write("ca.crt", pki.Authority(lab.home, "above").sign(
+        lab.authority.name, lab.authority.key, 7, [(x509.BasicConstraints(True, None), True)]))
+    assert call(lab, "ADD", config) == (0, config["prevResult"])
 
 
 @pytest.mark.parametrize("change, code", [
