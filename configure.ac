@@ -12,10 +12,22 @@ AC_PROG_LN_S
 AC_PROG_AWK
 AC_SYS_LARGEFILE
 
+# docs/install.md says what sets each of these versions.
 AC_CHECK_FUNC([close_range], [], [AC_MSG_ERROR([postern needs Linux and glibc 2.34 or later])])
-PKG_CHECK_MODULES([DEPS], [libevent_core >= 2.1 libssl >= 3.0 libcrypto >= 3.0 libnftnl libmnl
-                           yaml-0.1 libcares >= 1.16 libidn2 libpsl libseccomp >= 2.5 jansson >= 2.14
-                           libnghttp2 >= 1.43 yajl >= 2.1 zlib])
+AC_CHECK_DECL([NF_NETDEV_EGRESS], [],
+              [AC_MSG_ERROR([postern needs the headers of Linux 5.16 or later])],
+              [#include <linux/netfilter.h>])
+PKG_CHECK_MODULES([DEPS], [libssl >= 3.0 libcrypto >= 3.0 libcares >= 1.18.1 libnghttp2 >= 1.50
+                           jansson >= 2.14 libnftnl >= 1.1.6 libpsl >= 0.20.1 libseccomp >= 2.5
+                           libevent_core >= 2.1 libidn2 >= 2.0 libmnl >= 1.0.3 yaml-0.1 >= 0.1.4
+                           yajl >= 2.1 zlib >= 1.2.4])
+# Distributions add the limit to older versions.
+users_cppflags=$CPPFLAGS
+CPPFLAGS="$DEPS_CFLAGS $CPPFLAGS"
+AC_CHECK_DECL([nghttp2_option_set_max_continuations], [],
+              [AC_MSG_WARN([this nghttp2 lacks the fix for CVE-2024-28182; update it])],
+              [#include <nghttp2/nghttp2.h>])
+CPPFLAGS=$users_cppflags
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 

@@ -1,6 +1,8 @@
 /* postern's commands. Each gets the arguments after its name, and returns the exit status. */
 #pragma once
 
+#include "base/error.h"
+
 enum {
     EXIT_USAGE = 2
 };
@@ -24,3 +26,5 @@ int command_complete(char **arguments);
 
 /* Runs the command of this name. */
 int command_dispatch(const char *name, char **arguments);
+/* For the commands that start a proxy or a sandbox. */
+bool command_require_kernel(struct error *error);

@@ -1,7 +1,9 @@
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <openssl/crypto.h>
@@ -43,6 +45,21 @@ static void print_help(FILE *out)
           "Example: postern run --allow preset:pypi -- pip install --target lib requests\n"
           "\"postern COMMAND --help\" lists a command's flags.\n",
           out);
+}
+
+/* It goes by the newest call that we need, since distributions add calls to older versions. */
+bool command_require_kernel(struct error *error)
+{
+    struct utsname system = {0};
+
+    if (close_range(UINT_MAX, UINT_MAX, 0) == 0)
+        return true;
+    error_system(error, "call close_range");
+    uname(&system);
+    return error_append(error,
+                        "; postern needs Linux 5.9 or later (this is %s), and a container's "
+                        "seccomp profile must allow that call",
+                        system.release);
 }
 
 int command_dispatch(const char *name, char **arguments)

@@ -192,7 +192,8 @@ static int probe(const char *sandbox, const char *control, bool as_json)
     struct probe_report report = {0};
     struct error error;
     bool finished =
-        sandbox ? probe_sandbox(sandbox, control, &report, &error) : probe_run(&report, &error);
+        command_require_kernel(&error) &&
+        (sandbox ? probe_sandbox(sandbox, control, &report, &error) : probe_run(&report, &error));
     enum probe_verdict worst = worst_verdict(&report);
 
     if (!finished) {

@@ -181,7 +181,7 @@ static int run_with(struct flags *flags, struct run_options *options, struct les
             return -1;
     }
     options->command = flags->rest - 1;
-    if (!check_for_loops(options, error) ||
+    if (!check_for_loops(options, error) || !command_require_kernel(error) ||
         (lesson->path && !learn_prepare(lesson, flags, options, error)) ||
         !(options->policy = flags_load_policy(flags, !options->is_quiet, error)))
         return -1;

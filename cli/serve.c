@@ -106,7 +106,7 @@ static int serve_with(struct flags *flags, struct error *error)
             return EXIT_USAGE;
     }
     options.sources = flags->policy;
-    return statuses[serve(&options, error)];
+    return command_require_kernel(error) ? statuses[serve(&options, error)] : EXIT_FAILURE;
 }
 
 int command_serve(char **arguments)

@@ -108,7 +108,8 @@ int command_squid(char **arguments)
     }
     bool done = action          ? act(action, &options.sources, &error)
                 : only_prepares ? parse(&options.sources, false, &error)
-                                : (stays || go_to_background(&options, &error)) &&
+                                : command_require_kernel(&error) &&
+                                      (stays || go_to_background(&options, &error)) &&
                                       serve(&options, &error) == SERVE_STOPPED;
     if (!done)
         say("%s", error.text);

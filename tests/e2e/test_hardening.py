@@ -1,8 +1,11 @@
-"""What configure's default flags leave in the program."""
+"""What configure demands, and what its default flags leave in the program."""
+import pathlib
 import platform
 import re
 
 import pytest
+
+SOURCE = pathlib.Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -25,3 +28,13 @@ def test_calls_are_fortified_unless_sanitized_or_unoptimised(lab, elf):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64 instructions")
 def test_its_functions_have_landing_pads(lab):
     assert "endbr64" in lab.execute(["objdump", "--disassemble=main", lab.postern]).out
+
+
+def test_configure_names_each_library_that_is_older_than_the_manual_says(lab):
+    table = (SOURCE / "docs/install.md").read_text().partition("| library | oldest |")[2]
+    oldest = dict(re.findall(r"^\| [^|]*`([\w.-]+)`[^|]*\| ([\d.]+) \|", table, re.M))
+    assert {*oldest.items(), ("libcrypto", oldest["libssl"])} == set(
+        re.findall(r"([\w.-]+) >= ([\d.]+)", (SOURCE / "configure.ac").read_text()))
+    lab.write("libcares.pc", "Name: c-ares\nDescription: old\nVersion: 1.18.0\n")
+    result = lab.execute([SOURCE / "configure"], root=True, env={"PKG_CONFIG_PATH": str(lab.home)})
+    assert result.status == 1 and re.search(r"libcares.*1\.18\.0", result.err)

@@ -1,4 +1,5 @@
 """The command's life: its status, signals, user and descriptors, and what is left afterwards."""
+import errno
 import os
 import pathlib
 import re
@@ -249,3 +250,36 @@ def test_user_leaves_roots_directories_behind_and_other_variables_alone(lab, rea
     result = lab.run('echo "$XDG_RUNTIME_DIR,$home"', "--user", "nobody", root=True,
                      env={"XDG_RUNTIME_DIR": "/run/user/0", "home": "kept"})
     assert result.out == ",kept\n"
+
+
+# Runs a command for which a system call fails: always, or if its third argument is `option`.
+OLD_KERNEL = """
+import ctypes, os, sys
+call, error, option, *command = sys.argv[1:]
+seccomp = ctypes.CDLL("libseccomp.so.2")
+seccomp.seccomp_init.restype = ctypes.c_void_p
+rules = ctypes.c_void_p(seccomp.seccomp_init(0x7fff0000))
+equals = (ctypes.c_uint64 * 3)(2 | 4 << 32, int(option or 0), 0)
+number = seccomp.seccomp_syscall_resolve_name(call.encode())
+assert not seccomp.seccomp_rule_add_array(rules, 0x50000 | int(error), number, bool(option), equals)
+assert not seccomp.seccomp_load(rules)
+os.execvp(command[0], command)
+"""
+
+
+@pytest.mark.parametrize("words, status", [
+    ("run -- echo started", 125), ("serve", 1), ("squid -f squid.conf", 1), ("probe", 2)])
+def test_a_kernel_before_5_9_is_named(lab, words, status):
+    lab.write("squid.conf", "http_port 3128\n")
+    old = [PYTHON, "-c", OLD_KERNEL, "close_range", str(errno.ENOSYS), "", "postern"]
+    result = lab.execute(old + words.split())
+    assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
+    assert f"needs Linux 5.9 or later (this is {os.uname().release})" in result.err
+
+
+def test_a_kernel_before_5_14_runs_commands_and_has_no_named_sandboxes(lab):
+    old = [PYTHON, "-c", OLD_KERNEL, "getsockopt", str(errno.ENOPROTOOPT), "71"]  # SO_NETNS_COOKIE
+    result = lab.execute([*old, *"postern run --allow a.test -- curl -s http://a.test/".split()])
+    assert result.out == "hello from a.test\n"
+    result = lab.keeper(prefix=old).attempt("create", "box")
+    assert result.status == 1 and "need Linux 5.14" in result.err
