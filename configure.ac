@@ -21,6 +21,9 @@ PKG_CHECK_MODULES([DEPS], [libssl >= 3.0 libcrypto >= 3.0 libcares >= 1.18.1 lib
                            jansson >= 2.14 libnftnl >= 1.1.6 libpsl >= 0.20.1 libseccomp >= 2.5
                            libevent_core >= 2.1 libidn2 >= 2.0 libmnl >= 1.0.3 yaml-0.1 >= 0.1.4
                            yajl >= 2.1 zlib >= 1.2.4])
+# These obey neither of the two ways to turn search domains off.
+PKG_CHECK_EXISTS([libcares > 1.20.1], [PKG_CHECK_EXISTS([libcares < 1.23], [
+    AC_MSG_ERROR([c-ares 1.21 and 1.22 may look up another name than they are given; use a later one])])])
 # Distributions add the limit to older versions.
 users_cppflags=$CPPFLAGS
 CPPFLAGS="$DEPS_CFLAGS $CPPFLAGS"

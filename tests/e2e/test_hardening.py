@@ -30,11 +30,16 @@ def test_its_functions_have_landing_pads(lab):
     assert "endbr64" in lab.execute(["objdump", "--disassemble=main", lab.postern]).out
 
 
-def test_configure_names_each_library_that_is_older_than_the_manual_says(lab):
+def test_configure_demands_the_versions_that_the_manual_gives():
     table = (SOURCE / "docs/install.md").read_text().partition("| library | oldest |")[2]
     oldest = dict(re.findall(r"^\| [^|]*`([\w.-]+)`[^|]*\| ([\d.]+) \|", table, re.M))
     assert {*oldest.items(), ("libcrypto", oldest["libssl"])} == set(
         re.findall(r"([\w.-]+) >= ([\d.]+)", (SOURCE / "configure.ac").read_text()))
-    lab.write("libcares.pc", "Name: c-ares\nDescription: old\nVersion: 1.18.0\n")
+
+
+@pytest.mark.parametrize("version, complaint", [
+    ("1.18.0", r"libcares.*1\.18\.0"), ("1.22.1", r"c-ares 1\.21 and 1\.22")])
+def test_configure_names_a_library_that_will_not_do(lab, version, complaint):
+    lab.write("libcares.pc", f"Name: c-ares\nDescription: old\nVersion: {version}\n")
     result = lab.execute([SOURCE / "configure"], root=True, env={"PKG_CONFIG_PATH": str(lab.home)})
-    assert result.status == 1 and re.search(r"libcares.*1\.18\.0", result.err)
+    assert result.status == 1 and re.search(complaint, result.err)
