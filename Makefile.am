@@ -164,7 +164,8 @@ check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
 	tests/unit/audit.c tests/unit/base.c tests/unit/engine.c tests/unit/http.c tests/unit/main.c \
 	tests/unit/names.c tests/unit/pace.c tests/unit/packages.c tests/unit/regex.c \
-	tests/unit/unit.h tests/unit/wire.c tests/unit/corpus.c $(fuzz_targets)
+	tests/unit/unit.h tests/unit/wire.c tests/unit/corpus.c tests/unit/loaders.c \
+	$(fuzz_targets)
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests
 endif

@@ -29,6 +29,6 @@ void add_random_pieces(struct buffer *out, const char *const *pieces, uint32_t m
 int main(void)
 {
     return test_base() + test_names() + test_engine() + test_http() + test_pace() + test_wire() +
-               test_audit() + test_regex() + test_packages() + test_corpus() >
+               test_audit() + test_regex() + test_packages() + test_loaders() + test_corpus() >
            0;
 }

@@ -45,6 +45,38 @@ TEST(each_ecosystem_has_its_own_order)
     assert_rising(&CONDA, "1.1dev1 1.1a1 1.1.0rc1 1.1=1.1.0 1.1.0post1 1.2 1.10 1!0");
 }
 
+TEST(a_range_in_doubt_denies_and_does_not_allow)
+{
+    static const struct {
+        const struct ecosystem *ecosystem;
+        const char *range, *version;
+        bool allows, denies;
+    } cases[] = {
+        {&NPM, "*", "3.0.0", true, true},
+        {&NPM, "^1.2.3", "1.3.0-beta", false, true},
+        {&NPM, "^1.2.3-alpha", "1.2.3-beta", true, true},
+        {&NPM, "^1.2.3-alpha", "1.2.4-beta", false, true},
+        {&NPM, "1.2 - 2", "3.0.0", false, false},
+        {&PYPI, "===1.0", "1.0", true, true},
+        {&PYPI, "===1.0", "1.0.0", false, false},
+        {&PYPI, ">=1", "nightly", false, true},
+        {&PYPI, "<2", "2rc1", false, true},
+        {&MAVEN, "1.0", "1.0.0", true, true},
+        {&MAVEN, "(,1.0],[1.2,)", "1.1", false, false},
+    };
+    struct arena arena = {0};
+
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const struct versioning *versioning = cases[i].ecosystem->versioning;
+        struct version_range range = {0};
+        assert_true(versioning->parse_range(span_of(cases[i].range), &arena, &range));
+        if (versions_contain(versioning, &range, cases[i].version, false) != cases[i].allows ||
+            versions_contain(versioning, &range, cases[i].version, true) != cases[i].denies)
+            fail_msg("%s against %s", cases[i].version, cases[i].range);
+    }
+    arena_free(&arena);
+}
+
 /* Lines such as "1.0 < 1.1". Returns how many there were. */
 static size_t check_vectors(const char *name, const struct versioning *versioning)
 {
@@ -168,6 +200,7 @@ int test_packages(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_ecosystem_has_its_own_order),
+        cmocka_unit_test(a_range_in_doubt_denies_and_does_not_allow),
         cmocka_unit_test(versions_are_ordered_as_in_the_public_vectors),
         cmocka_unit_test(every_order_is_consistent_on_any_text),
         cmocka_unit_test(any_split_of_a_catalog_gives_the_same_edition),

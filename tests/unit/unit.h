@@ -30,4 +30,5 @@ int test_wire(void);
 int test_audit(void);
 int test_regex(void);
 int test_packages(void);
+int test_loaders(void);
 int test_corpus(void);
