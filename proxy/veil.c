@@ -52,12 +52,13 @@ struct veil *veil_new(struct request *request)
     if (!secrets_have_host(policy, &request->url.host))
         return NULL;
     struct veil *veil = memory_new(sizeof(*veil));
-    for (const struct secret *secret = policy->secrets;
-         secret < policy->secrets + policy->secret_count; secret++)
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
         if (secret_is_for(secret, &request->url.host))
             add_swap(veil, secret->value,
                      span_of(sandbox_placeholder(request->sandbox, secret, placeholder)),
                      secret->name);
+    }
     return veil;
 }
 
@@ -174,7 +175,8 @@ const struct head *veil_lift(struct veil *veil, struct request *request, const s
 
 void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *arena)
 {
-    for (struct field *field = fields->items; field < fields->items + fields->count; field++) {
+    for (size_t i = 0; i < fields->count; i++) {
+        struct field *field = &fields->items[i];
         field->name = replace_all(veil, field->name, OUTSIDE, arena);
         field->value = replace_all(veil, field->value, OUTSIDE, arena);
     }
@@ -183,13 +185,14 @@ void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *a
 /* gRPC's messages have lengths of their own, and none may wait for the next. */
 static bool is_readable(const struct head *response)
 {
-    for (const struct field *field = response->fields.items;
-         field < response->fields.items + response->fields.count; field++)
+    for (size_t i = 0; i < response->fields.count; i++) {
+        const struct field *field = &response->fields.items[i];
         if ((span_is_nocase(field->name, "Content-Encoding") && field->value.length &&
              !span_is_nocase(field->value, "identity")) ||
             (span_is_nocase(field->name, "Content-Type") && response->is_http2 &&
              span_starts(field->value, "application/grpc")))
             return false;
+    }
     return response->framing != FRAMING_NONE;
 }
 

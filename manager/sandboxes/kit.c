@@ -113,8 +113,8 @@ static void add_placeholders(json_t *answer, const struct policy *policy, const 
 {
     char text[PLACEHOLDER_TEXT];
 
-    for (const struct secret *secret = policy->secrets;
-         secret < policy->secrets + policy->secret_count; secret++) {
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
         member_set_text(member_object(answer, "env"), secret->name,
                         secret_placeholder(secret, instance, text));
         member_set_text(member_object(answer, "placeholders"), secret->name, text);

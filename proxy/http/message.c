@@ -127,9 +127,11 @@ bool fields_list_has(const struct fields *fields, enum field_kind kind, struct s
 void fields_mark_hop_by_hop(struct fields *fields, const struct head *head)
 {
     for (struct members options = {&head->fields, FIELD_CONNECTION}; next_member(&options);)
-        for (struct field *field = fields->items; field < fields->items + fields->count; field++)
+        for (size_t i = 0; i < fields->count; i++) {
+            struct field *field = &fields->items[i];
             if (field->kind < FIELD_HOST && span_same_nocase(field->name, options.current))
                 field->kind = FIELD_HOP_BY_HOP;
+        }
 }
 
 static const char *check_connection(struct head *head)

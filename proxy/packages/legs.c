@@ -220,11 +220,12 @@ enum part leg_relay_head(struct clerk *clerk)
     if (clerk->is_at_mirror && clerk->leg.response.status > 304)
         return clerk_answer(clerk, clerk->leg.response.status);
     *response = clerk->leg.response;
-    for (struct field *field = response->fields.items;
-         field < response->fields.items + response->fields.count; field++)
+    for (size_t i = 0; i < response->fields.count; i++) {
+        struct field *field = &response->fields.items[i];
         if ((is_foreign && span_is_nocase(field->name, "Set-Cookie")) ||
             (clerk->claim.route.kind == ROUTE_FILE && span_is_nocase(field->name, "Accept-Ranges")))
             field->kind = FIELD_HOP_BY_HOP;
+    }
     return PART_HEAD;
 }
 

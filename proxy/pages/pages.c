@@ -15,7 +15,8 @@ static void write_denials(struct sheet *sheet, struct sandbox *sandbox)
         denials_copy(sandbox_denials(sandbox), sandbox->identity->sandbox, &arena, &denials);
 
     sheet_begin_list(sheet, "denials");
-    for (const struct denial *denial = denials; denial < denials + count; denial++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct denial *denial = &denials[i];
         sheet_begin_item(sheet);
         sheet_add_text(sheet, "what", denial->explanation.subject);
         sheet_add_text(sheet, "why", denial->explanation.why);

@@ -63,9 +63,11 @@ static void write_rules(struct sheet *sheet, const struct policy *policy, enum a
     size_t count = 0;
 
     sheet_begin_list(sheet, action == ACTION_ALLOW ? "allow" : "deny");
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
         if (rule->action == action && count++ < MAX_SHOWN)
             write_rule(sheet, rule, arena);
+    }
     if (count > MAX_SHOWN) {
         sheet_begin_item(sheet);
         sheet_add_number(sheet, "more", count - MAX_SHOWN);
@@ -91,8 +93,8 @@ static void write_secrets(struct sheet *sheet, const struct sandbox *sandbox, st
     const struct policy *policy = sandbox->policy;
 
     sheet_begin_list(sheet, "secrets");
-    for (const struct secret *secret = policy->secrets;
-         secret < policy->secrets + policy->secret_count; secret++) {
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
         sheet_begin_item(sheet);
         sheet_add_text(sheet, "name", secret->name);
         sheet_add_text(sheet, "placeholder",
