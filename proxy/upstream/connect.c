@@ -131,8 +131,12 @@ static enum io tunnel_through_parent(struct connector *connector, struct request
     stream_flush(stream);
     for (; state == IO_OK; state = stream_fill(stream)) {
         /* As for HEAD, no body is looked for: what follows a 2xx is the tunnel. */
-        enum parse_result result =
-            parse_response(&detour->scanner, &stream->in, &request->arena, span_of("HEAD"), &head);
+        enum parse_result result;
+        do {
+            struct arena arena = {0};
+            result = parse_response(&detour->scanner, &stream->in, &arena, span_of("HEAD"), &head);
+            arena_free(&arena);
+        } while (result == PARSE_COMPLETE && head.status < 200 && head.status != 101);
         if (result == PARSE_FLAWED)
             return fail(request, REASON_PARENT_ERROR, detour->scanner.flaw.text);
         if (result == PARSE_COMPLETE)

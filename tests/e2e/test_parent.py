@@ -96,6 +96,16 @@ def test_a_parent_that_fails_gives_502_and_nothing_goes_round_it(lab, squid, url
     assert box.stop().end(event="request")["reason"] == "parent-error"
 
 
+def test_a_parents_interim_responses_are_passed_over(lab):
+    def serve(connection):
+        wire.read_head(connection)
+        connection.sendall(b"HTTP/1.1 102 Wait\r\n\r\n" * 2 + b"HTTP/1.1 200 OK\r\n\r\nthrough")
+
+    box = lab.sandbox("--allow", "tcp://a.test:7",
+                      policy=f"upstream: {{proxy: 'http://{PUBLIC}:{lab.origin(serve).port}'}}")
+    assert wire.read_all(box.tunnel("a.test", 7)) == b"through"
+
+
 def test_the_parent_cannot_be_asked_to_echo_its_credentials(lab):
     box = lab.sandbox(policy=RULES + UPSTREAM.format(PRIVATE, ""), env=LOGIN)
     assert "could echo" in box.get("http://a.test/", "TRACE", "Max-Forwards: 1\r\n")[0].line
