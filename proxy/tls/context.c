@@ -137,7 +137,8 @@ SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool o
         SSL_set_alpn_protos(tls, (const unsigned char *)offers.data, (unsigned)offers.length) != 0)
         return give_up(tls);
     X509_VERIFY_PARAM *checks = SSL_get0_param(tls);
-    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     bool named = host->address.family ? X509_VERIFY_PARAM_set1_ip(checks, host->address.bytes,
                                                                   address_size(&host->address))
                                       : X509_VERIFY_PARAM_set1_host(checks, host->name, 0) &&

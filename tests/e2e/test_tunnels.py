@@ -175,12 +175,13 @@ def test_a_connection_that_asks_for_nothing_is_logged_and_goes_nowhere(lab, door
 
 @pytest.mark.parametrize("fault, complaint", [
     ("unknown", "unable to get local issuer"), ("expired", "has expired"),
-    ("other name", "hostname mismatch"), ("not TLS", "wrong version")])
+    ("other name", "hostname mismatch"), ("common name", "hostname mismatch"),
+    ("not TLS", "wrong version")])
 def test_an_inspected_origin_must_prove_its_name(lab, fault, complaint):
     got = []
     authority = pki.Authority(lab.root, "other") if fault == "unknown" else lab.authority
     context = authority.context("z.test" if fault == "other name" else "a.test",
-                                -1 if fault == "expired" else 1)
+                                -1 if fault == "expired" else 1, fault == "common name")
 
     def serve(connection):
         if fault == "not TLS":

@@ -34,7 +34,7 @@ class Authority:
         return builder.sign(self.key, hashes.SHA256()).public_bytes(PEM)
 
     @functools.lru_cache(maxsize=None)
-    def context(self, host, days=7):
+    def context(self, host, days=7, only_common_name=False):
         """For a server called `host`."""
         try:
             name = x509.IPAddress(ipaddress.ip_address(host))
@@ -42,9 +42,13 @@ class Authority:
             name = x509.DNSName(host)
         key = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "lab origin")])
+        extensions = [(x509.SubjectAlternativeName([name]), False)]
+        if only_common_name:
+            subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
+            extensions = []
         path = self.files[host, days] = self.directory / f"{uuid.uuid4()}.pem"
         path.write_bytes(
-            self.sign(subject, key, days, [(x509.SubjectAlternativeName([name]), False)])
+            self.sign(subject, key, days, extensions)
             + key.private_bytes(PEM, serialization.PrivateFormat.PKCS8,
                                 serialization.NoEncryption()))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
