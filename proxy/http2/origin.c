@@ -208,6 +208,13 @@ static struct http2_origin *origin_new(void)
     return origin;
 }
 
+void http2_origin_leave(struct http2_origin *origin, struct stream *stream)
+{
+    if (!origin->is_broken && (!origin->trip.id || origin->trip.is_closed) &&
+        nghttp2_session_terminate_session(origin->session, NGHTTP2_NO_ERROR) == 0)
+        session_drain(origin->session, stream);
+}
+
 void http2_origin_free(struct http2_origin *origin)
 {
     if (!origin)

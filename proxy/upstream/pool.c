@@ -20,6 +20,14 @@ struct idle {
 
 void upstream_free(struct upstream upstream)
 {
+    struct stream *stream = upstream.stream;
+
+    /* It takes its leave if that needs no waiting, and sends nothing that was held back. */
+    if (stream && stream->tls && !buffer_length(&stream->out) && !buffer_length(&stream->sealed)) {
+        if (upstream.http2)
+            http2_origin_leave(upstream.http2, stream);
+        stream_finish(stream, true);
+    }
     http2_origin_free(upstream.http2);
     stream_free(upstream.stream);
 }

@@ -134,6 +134,22 @@ def test_an_origin_connection_that_has_said_goodbye_is_not_used_again(lab):
     assert [peer.status(peer.ask("/")) for _ in range(3)] == [200] * 3 and origin.connections == 3
 
 
+def test_an_idle_origin_connection_ends_with_goaway(lab):
+    def answer(peer, number):
+        echo(peer, number)
+        peer.flush()
+        last.append(wire.read_all(peer.socket))
+        peer.is_closed = True
+
+    last = []
+    origin = http2.origin(lab, answer)
+    box = lab.sandbox("--allow", f"https://a.test:{origin.port}/**")
+    peer = connect(box, origin.port)
+    assert peer.status(peer.ask("/")) == 200
+    box.stop()
+    assert wait_for(lambda: last)[0].endswith(b"\0\0\x08\x07" + bytes(13))
+
+
 def test_a_stream_that_is_not_read_holds_back_its_origin_and_no_other_stream(lab):
     progress = []
 

@@ -108,6 +108,22 @@ def test_look_ups_and_connections_are_reused(lab, scheme):
     assert [record["event"] for record in box.stop()[1:4]] == ["dns", "request", "end"]
 
 
+@pytest.mark.parametrize("fields", ["", "Connection: close\r\n"])
+def test_an_origin_gets_close_notify(lab, fields):
+    endings = []
+
+    def serve(connection):
+        wire.read_head(connection)
+        connection.sendall(wire.response(fields=fields))
+        endings.append(connection.unwrap())
+
+    url = f"https://a.test:{lab.origin(serve, tls=True).port}"
+    box = lab.sandbox("--allow", url)
+    assert box.get(url)[0].status == 200
+    box.stop()
+    wait_for(lambda: endings)
+
+
 def test_a_denied_request_causes_no_look_up(lab):
     box = lab.sandbox("--allow", "https://.ok.test/open")
     secure = box.tls(box.tunnel("data.ok.test", 443), "data.ok.test")
