@@ -160,7 +160,8 @@ const struct head *veil_lift(struct veil *veil, struct request *request, const s
          field < head->fields.items + head->fields.count; field++)
         *ARENA_PUSH(&veil->arena, fields->items, fields->count) = (struct field){
             field->kind, field->name,
-            field_is_forwarded(field) ? lift_value(veil, field->value) : field->value};
+            field_is_forwarded(field) ? lift_value(veil, field->value) : field->value,
+            field->is_unindexed};
     if (!veil->replacements)
         return head;
 

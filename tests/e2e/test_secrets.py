@@ -5,9 +5,10 @@ import json
 import os
 import re
 
+import hpack
 import pytest
 
-from lab import packages, pki, wire
+from lab import http2, packages, pki, wire
 from lab.registries import NPM
 
 VALUE = "ghp_lab+Value/0123456789"
@@ -241,3 +242,17 @@ def test_the_log_shows_which_secret_was_sent(lab):
     run(lab, 'curl -s -H "X-Key: $TOKEN" https://api.test/ postern.internal/policy')
     shown = lab.execute("postern log show audit-*").out
     assert "with TOKEN" in shown and "GET http://postern.internal/policy" in shown
+
+
+def test_a_field_that_must_never_be_indexed_stays_so_with_the_value_in_it(lab):
+    def answer(peer, number):
+        got.extend(field for field in peer.streams[number]["heads"][0] if not field.indexable)
+        peer.h2.send_headers(number, [(":status", "200")], end_stream=True)
+
+    got = []
+    port = http2.origin(lab, answer).port
+    box = lab.sandbox(policy=POLICY.replace("[api.test", "[a.test"), env={"REAL": VALUE})
+    secret, = json.loads(box.get("http://postern.internal/policy.json")[1])["secrets"]
+    peer = http2.Peer(box.tls(box.tunnel("a.test", port), "a.test", ["h2"]))
+    number = peer.ask("/", fields=[hpack.NeverIndexedHeaderTuple("key", secret["placeholder"])])
+    assert peer.status(number) == 200 and got == [("key", VALUE)]
