@@ -20,7 +20,8 @@ struct init {
     int to_command; /* until it has started */
 };
 
-bool launch_failure(const struct message *message, struct error *error)
+/* Sets the error from a message that is not the one expected, or from none. */
+static bool launch_failure(const struct message *message, struct error *error)
 {
     if (!message || message->kind != LAUNCH_FAILED)
         return error_set(error, "a process died while the sandbox was being set up");

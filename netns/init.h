@@ -41,6 +41,4 @@ bool launch_expect(int channel, enum launch_message kind, struct error *error);
 /* The same for any number of LAUNCH_DOOR, and then LAUNCH_READY. */
 bool launch_collect_doors(int channel, struct arena *arena, struct doors *doors,
                           struct error *error);
-/* Sets the error from a message that is not the one expected, or from none. */
-bool launch_failure(const struct message *message, struct error *error);
 _Noreturn void launch_give_up(int channel, const struct error *error);

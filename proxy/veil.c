@@ -156,12 +156,13 @@ const struct head *veil_lift(struct veil *veil, struct request *request, const s
         return head;
     veil->head = *head;
     *fields = (struct fields){0};
-    for (const struct field *field = head->fields.items;
-         field < head->fields.items + head->fields.count; field++)
+    for (size_t i = 0; i < head->fields.count; i++) {
+        const struct field *field = &head->fields.items[i];
         *ARENA_PUSH(&veil->arena, fields->items, fields->count) = (struct field){
             field->kind, field->name,
             field_is_forwarded(field) ? lift_value(veil, field->value) : field->value,
             field->is_unindexed};
+    }
     if (!veil->replacements)
         return head;
 

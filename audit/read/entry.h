@@ -39,7 +39,5 @@ bool entry_is_contact(const struct entry *entry);
 bool entry_is_query(const struct entry *entry);
 /* A denial, or what observe mode let pass, that is worth a person's time. */
 bool entry_is_refusal(const struct entry *entry);
-/* Appends HOST or HOST:PORT, as in a URL. */
-void entry_add_authority(const struct entry *entry, struct buffer *out);
 /* Appends what it is about, such as "GET https://example.com/a". */
 void entry_add_subject(const struct entry *entry, struct buffer *out);

@@ -116,7 +116,8 @@ static bool next_member(struct members *members)
     return true;
 }
 
-bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member)
+/* Whether the comma-separated lists in such fields have this member. */
+static bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member)
 {
     for (struct members members = {fields, kind}; next_member(&members);)
         if (span_same_nocase(members.current, member))

@@ -83,8 +83,6 @@ size_t fields_find(const struct fields *fields, enum field_kind kind, struct spa
 bool fields_join(const struct fields *fields, const char *name, struct buffer *out);
 /* Both texts are borrowed. */
 void fields_add(struct fields *fields, struct arena *arena, const char *name, const char *value);
-/* Whether the comma-separated lists in such fields have this member. */
-bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member);
 /* Marks as hop-by-hop those of `fields` that the head's Connection names. */
 void fields_mark_hop_by_hop(struct fields *fields, const struct head *head);
 

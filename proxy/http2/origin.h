@@ -7,7 +7,7 @@ struct http2_origin;
 
 /* Between exchanges: answers what the origin sends unasked. False if it cannot be used again. */
 bool http2_origin_idle(struct http2_origin *origin, struct stream *stream);
-/* NULL is fine. */
 /* Queues a GOAWAY, unless an exchange is under way. */
 void http2_origin_leave(struct http2_origin *origin, struct stream *stream);
+/* NULL is fine. */
 void http2_origin_free(struct http2_origin *origin);

@@ -124,6 +124,27 @@ def test_an_origin_gets_close_notify(lab, fields):
     wait_for(lambda: endings)
 
 
+def test_a_websocket_that_breaks_gets_no_close_notify(lab):
+    upgrade, endings = "Connection: upgrade\r\nUpgrade: websocket\r\n", []
+
+    def serve(connection):
+        wire.read_head(connection)
+        connection.sendall(f"HTTP/1.1 101 Go\r\n{upgrade}\r\n".encode())
+        connection.suppress_ragged_eofs = False
+        try:
+            endings.append(connection.recv(1))
+        except OSError as error:
+            endings.append(error)
+
+    port = lab.origin(serve, tls=True).port
+    box = lab.sandbox("--allow", f"https://a.test:{port}/chat")
+    secure = box.tls(box.tunnel("a.test", port), "a.test")
+    secure.sendall(wire.request("/chat", f"a.test:{port}", "GET", upgrade))
+    assert wire.read_head(secure).status == 101
+    wire.reset(secure)
+    assert isinstance(wait_for(lambda: endings)[0], OSError)
+
+
 def test_a_denied_request_causes_no_look_up(lab):
     box = lab.sandbox("--allow", "https://.ok.test/open")
     secure = box.tls(box.tunnel("data.ok.test", 443), "data.ok.test")
