@@ -288,12 +288,6 @@ static void add_authority(const struct entry *entry, uint64_t port, struct buffe
     }
 }
 
-/* Appends HOST or HOST:PORT, as in a URL. */
-static void add_authority(const struct entry *entry, struct buffer *out)
-{
-    add_authority(entry, entry->port, out);
-}
-
 void entry_add_subject(const struct entry *entry, struct buffer *out)
 {
     const char *first = entry->method[0] ? entry->method
@@ -308,7 +302,7 @@ void entry_add_subject(const struct entry *entry, struct buffer *out)
     buffer_add_text(out, first);
     buffer_add(out, " ", first[0] != '\0');
     if (!entry->method[0] || (!is_https && strcmp(entry->protocol, "http") != 0)) {
-        add_authority(entry, out);
+        add_authority(entry, entry->port, out);
         return;
     }
     buffer_add_text(out, is_https ? "https://" : "http://");
