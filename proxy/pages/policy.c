@@ -100,8 +100,8 @@ static void write_secrets(struct sheet *sheet, const struct sandbox *sandbox, st
         sheet_add_text(sheet, "placeholder",
                        sandbox_placeholder(sandbox, secret, (char[PLACEHOLDER_TEXT]){0}));
         sheet_begin_words(sheet, "hosts");
-        for (size_t i = 0; i < secret->host_count; i++)
-            sheet_add_word(sheet, span_of(spell_host(&secret->hosts[i], arena)));
+        for (size_t j = 0; j < secret->host_count; j++)
+            sheet_add_word(sheet, span_of(spell_host(&secret->hosts[j], arena)));
     }
 }
 
