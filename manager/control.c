@@ -86,17 +86,21 @@ static void set_patience(int fd, time_t seconds)
 }
 
 /* NULL unless the line is JSON. */
-static json_t *receive(int fd, size_t limit)
+static json_t *receive(int fd, size_t limit, struct error *error)
 {
     struct buffer text = {0};
     ssize_t count = 1;
 
-    while (count > 0 && buffer_length(&text) < limit && !span_ends(buffer_span(&text), "\n")) {
+    while (count > 0 && buffer_length(&text) <= limit && !span_ends(buffer_span(&text), "\n")) {
         count = recv(fd, buffer_reserve(&text, READ_SIZE), READ_SIZE, 0);
         buffer_commit(&text, count > 0 ? (size_t)count : 0);
     }
-    json_t *value =
-        json_loadb(buffer_span(&text).data, buffer_length(&text), JSON_REJECT_DUPLICATES, NULL);
+    struct span line = buffer_span(&text);
+    json_t *value = NULL;
+    if (line.length > limit)
+        error_set(error, "a line may have up to %zu MiB", limit >> 20);
+    else
+        value = json_loadb(line.data, line.length, JSON_REJECT_DUPLICATES, NULL);
     buffer_free(&text);
     return value;
 }
@@ -133,7 +137,7 @@ void control_answer(int listener, control_handler *handler, void *context)
     if (fd < 0)
         return;
     set_patience(fd, SERVER_PATIENCE);
-    json_t *request = check_peer(fd, &error) ? receive(fd, MAX_REQUEST) : NULL;
+    json_t *request = check_peer(fd, &error) ? receive(fd, MAX_REQUEST, &error) : NULL;
     json_t *answer = json_pack("{s:b}", "ok", true);
     if (!member_text(request, "command") || !handler(context, request, answer, &error)) {
         json_object_clear(answer);
@@ -181,7 +185,7 @@ json_t *control_ask(const char *path, json_t *request, struct error *error)
     }
     set_patience(fd, CLIENT_PATIENCE);
     transmit(fd, request);
-    json_t *answer = receive(fd, MAX_ANSWER);
+    json_t *answer = receive(fd, MAX_ANSWER, error);
     close(fd);
     if (member_is_on(answer, "ok"))
         return answer;
