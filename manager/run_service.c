@@ -27,7 +27,9 @@ static void on_stop(void *context)
 static void serve_until_stopped(struct sandbox *sandbox, int channel)
 {
     struct stopper stopper;
+    struct trimmer trimmer;
 
+    trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons);
     task_init(&stopper.task, &sandbox->worker->loop, on_stop, &stopper);
     timer_init(&stopper.last_words, &stopper.task);
     watch_init(&stopper.channel, &stopper.task, channel, EV_READ);
@@ -36,6 +38,7 @@ static void serve_until_stopped(struct sandbox *sandbox, int channel)
         worker_turn(sandbox->worker);
     watch_stop(&stopper.channel);
     timer_stop(&stopper.last_words);
+    trimmer_stop(&trimmer);
 }
 
 bool run_service(struct service *service, const void *job, struct error *error)

@@ -32,6 +32,7 @@ struct foreman {
     struct task task;
     struct watch channel;
     struct timer tick;
+    struct trimmer trimmer;
 };
 
 static void log_reload(struct foreman *foreman)
@@ -135,6 +136,7 @@ static bool begin(struct foreman *foreman, struct error *error)
     timer_init(&foreman->tick, &foreman->task);
     watch_init(&foreman->channel, &foreman->task, service->channel, EV_READ);
     task_wake(&foreman->task);
+    trimmer_start(&foreman->trimmer, &foreman->loop, service->commons);
     crew_start(foreman->crew);
     return true;
 }
@@ -157,6 +159,7 @@ bool serve_service(struct service *service, const void *job, struct error *error
         metrics_free(foreman.metrics);
     watch_stop(&foreman.channel);
     timer_stop(&foreman.tick);
+    trimmer_stop(&foreman.trimmer);
     journal_free(&foreman.journal);
     loop_free(&foreman.loop);
     service_close(service);
