@@ -1,0 +1,1 @@
+"""A bounded soak of `postern serve` under faults. docs/soak.md has the method."""
