@@ -86,7 +86,7 @@ void walk_begin(struct walk *walk, bool takes_many_values)
     yajl_config(walk->parser, yajl_dont_validate_strings, 1);
 }
 
-const char *walk_feed(struct walk *walk, struct span data)
+static const char *parse(struct walk *walk, struct span data)
 {
     yajl_status status =
         data.length ? yajl_parse(walk->parser, (const unsigned char *)data.data, data.length)
@@ -100,11 +100,29 @@ const char *walk_feed(struct walk *walk, struct span data)
     return walk->problem;
 }
 
+/* yajl reads an unfinished token anew with each piece, so the pieces must grow as it does. */
+const char *walk_feed(struct walk *walk, struct span data)
+{
+    uint64_t unfinished = walk->fed - walk->end;
+
+    if (!buffer_length(&walk->held) && data.length >= unfinished)
+        return parse(walk, data);
+    buffer_add_span(&walk->held, data);
+    struct span held = buffer_span(&walk->held);
+    if (data.length && held.length < unfinished && unfinished + held.length <= WALK_MAX_TOKEN)
+        return walk->problem;
+    if (held.length)
+        parse(walk, held);
+    buffer_free(&walk->held);
+    return data.length ? walk->problem : parse(walk, data);
+}
+
 void walk_free(struct walk *walk)
 {
     if (walk->parser)
         yajl_free(walk->parser);
     walk->parser = NULL;
+    buffer_free(&walk->held);
     for (size_t i = 0; i < WALK_KEPT_DEPTH; i++)
         buffer_free(&walk->keys[i]);
 }

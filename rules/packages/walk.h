@@ -28,6 +28,7 @@ struct walk {
 
     struct yajl_handle_t *parser;
     uint64_t fed;
+    struct buffer held; /* not yet fed */
 };
 
 /* The walk must be zeroed but for its first two members, and must not move. */
