@@ -45,21 +45,28 @@ static bool charge(struct exchange *exchange, enum limit limit, uint64_t bytes, 
 
 static bool is_reusable(struct exchange *exchange)
 {
-    return exchange->state == ENDED && !exchange->is_local && exchange->has_sent_all &&
-           !exchange->is_half_closed && !exchange->response.closes &&
+    return !exchange->is_half_closed && !exchange->response.closes &&
            exchange->pool_epoch == exchange->request->sandbox->pool.epoch &&
            exchange->dialect->flush(exchange) == IO_OK;
 }
 
+static void release_upstream(struct exchange *exchange)
+{
+    struct request *request = exchange->request;
+    struct upstream *upstream = &exchange->connector.upstream;
+
+    upstream->peer = request->parent ? request->parent->number : 0;
+    if (is_reusable(exchange))
+        pool_put(&request->sandbox->pool, &request->url, *upstream);
+    else
+        upstream_close(*upstream);
+    *upstream = (struct upstream){0};
+}
+
 void exchange_clear(struct exchange *exchange)
 {
-    if (is_reusable(exchange)) {
-        const struct parent *parent = exchange->request->parent;
-        exchange->connector.upstream.peer = parent ? parent->number : 0;
-        pool_put(&exchange->request->sandbox->pool, &exchange->request->url,
-                 exchange->connector.upstream);
-        exchange->connector.upstream = (struct upstream){0};
-    }
+    if (exchange->state == ENDED && !exchange->is_local && exchange->has_sent_all)
+        release_upstream(exchange);
     clerk_free(exchange->clerk);
     veil_free(exchange->veil);
     connector_clear(&exchange->connector);

@@ -20,6 +20,13 @@ struct decision gate_preview(const struct request *request, enum scheme scheme)
     return decide_as(request, scheme, request->lookup.count ? request->lookup.addresses : NULL);
 }
 
+bool gate_denies(const struct request *request, const struct url *url, struct span method)
+{
+    struct facts facts = {url, method, .machine = &request->sandbox->worker->machine};
+
+    return engine_decide(request->sandbox->policy, &facts).answer == ANSWER_DENY;
+}
+
 static struct decision decide(const struct request *request, const struct address *address)
 {
     return decide_as(request, request->url.scheme, address);

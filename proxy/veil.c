@@ -158,10 +158,11 @@ const struct head *veil_lift(struct veil *veil, struct request *request, const s
     *fields = (struct fields){0};
     for (size_t i = 0; i < head->fields.count; i++) {
         const struct field *field = &head->fields.items[i];
+        size_t before = veil->replacements;
+        struct span value =
+            field_is_forwarded(field) ? lift_value(veil, field->value) : field->value;
         *ARENA_PUSH(&veil->arena, fields->items, fields->count) = (struct field){
-            field->kind, field->name,
-            field_is_forwarded(field) ? lift_value(veil, field->value) : field->value,
-            field->is_unindexed};
+            field->kind, field->name, value, field->is_unindexed || veil->replacements > before};
     }
     if (!veil->replacements)
         return head;

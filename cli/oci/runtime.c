@@ -138,7 +138,9 @@ static bool prepare_exec(char **words, const struct oci_options *options, struct
         if (is_capability && value)
             powers_add(&powers, value);
     }
-    return powers_check(&powers, true, error) &&
+    if (powers.is_raw && !powers.overriding)
+        return error_set(error, "a fenced container has no CAP_NET_RAW; leave out that --cap");
+    return powers_check(&powers, false, error) &&
            (!process || prepare_file(process, NULL, options, error));
 }
 

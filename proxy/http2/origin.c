@@ -18,7 +18,7 @@ enum {
     SMALL_WINDOW = 256 * 1024,
     WIDE_WINDOW = 1 << 30,
     MAX_STREAM_ID = 1 << 30,
-    MAX_INTERIMS = 16 /* that wait for the client; any more are dropped */
+    MAX_INTERIMS = 16 /* wait for the client, in the room of one head; more are dropped */
 };
 
 struct interim {
@@ -36,7 +36,7 @@ struct trip {
     struct collector block;
     struct arena block_arena, arena;
     struct interim *interims; /* room for MAX_INTERIMS, or NULL */
-    size_t interim_count, interims_passed;
+    size_t interim_count, interims_passed, interim_bytes;
     struct head response;
     struct fields trailers;
     bool has_response, has_sent_end, has_ended, is_closed;
@@ -54,7 +54,7 @@ static void clear_interims(struct trip *trip)
 {
     while (trip->interim_count)
         arena_free(&trip->interims[--trip->interim_count].arena);
-    trip->interims_passed = 0;
+    trip->interims_passed = trip->interim_bytes = 0;
 }
 
 static void end_trip(struct trip *trip)
@@ -111,11 +111,13 @@ static void end_block(struct trip *trip, bool ends)
         trip->response = trip->block.head;
         trip->has_response = true;
         keep_block(trip, &trip->arena);
-    } else if (trip->interim_count < MAX_INTERIMS) {
+    } else if (trip->interim_count < MAX_INTERIMS &&
+               trip->interim_bytes + trip->block.head.size <= HTTP_MAX_HEAD) {
         if (!trip->interims)
             trip->interims = memory_new(MAX_INTERIMS * sizeof(*trip->interims));
         struct interim *interim = &trip->interims[trip->interim_count++];
         interim->head = trip->block.head;
+        trip->interim_bytes += interim->head.size;
         keep_block(trip, &interim->arena);
     } else {
         arena_free(&trip->block_arena);

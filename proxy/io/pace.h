@@ -23,6 +23,7 @@ struct pace {
     unsigned turns, busy_windows;
 };
 
+/* Before the process is confined. */
 void pace_init(struct pace *pace);
 /* On the worker's thread, once a turn. */
 void pace_count_turn(struct pace *pace, int64_t now);

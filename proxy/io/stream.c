@@ -55,7 +55,6 @@ void stream_free(struct stream *stream)
 void stream_reset_on_free(struct stream *stream)
 {
     setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-    stream->write_failed = true; /* not even a close_notify may precede it */
 }
 
 bool stream_is_delivering(const struct stream *stream)

@@ -216,16 +216,15 @@ static void reconsider(struct clerk *clerk)
 {
     struct request *request = clerk->request;
     struct policy *policy = request->sandbox->policy;
-    struct facts facts = {&clerk->asked, clerk->outer->head->method,
-                          .machine = &request->sandbox->worker->machine};
+    struct span method = clerk->outer->head->method;
     struct claim claim = stocks_claim(policy, &clerk->asked, &request->arena);
     bool is_alike = claim.stock && claim.stock->ecosystem == clerk->claim.stock->ecosystem;
 
     clerk->judge = is_alike ? claim.judge : clerk->claim.judge;
     policy_release(clerk->latest);
     clerk->latest = policy_hold(policy);
-    if (engine_decide(policy, &facts).answer == ANSWER_DENY || !file_is_still_allowed(clerk) ||
-        (claim.stock && stock_judge_request(&claim, facts.method, &request->arena).why))
+    if (gate_denies(request, &clerk->asked, method) || !file_is_still_allowed(clerk) ||
+        (claim.stock && stock_judge_request(&claim, method, &request->arena).why))
         request_fail(request, REASON_REVOKED, 0, NULL);
 }
 

@@ -20,13 +20,12 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 
     if (!context)
         return NULL;
-    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    /* The system's configuration chooses ciphers and groups, and may ask for more than this. */
+    if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
+        SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    /* AES-128 first, as browsers and Go have it: it takes a fifth less than AES-256. */
-    SSL_CTX_set_ciphersuites(
-        context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     return context;
 }
 
@@ -55,8 +54,6 @@ static SSL_CTX *toward_clients(struct tls_context *context)
     if (!context->toward_clients && (context->toward_clients = new_context(TLS_server_method()))) {
         SSL_CTX_set_alpn_select_cb(context->toward_clients, choose_protocol, NULL);
         SSL_CTX_set_num_tickets(context->toward_clients, 1);
-        SSL_CTX_set_options(context->toward_clients,
-                            SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
     }
     return context->toward_clients;
 }

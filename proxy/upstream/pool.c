@@ -20,16 +20,20 @@ struct idle {
 
 void upstream_free(struct upstream upstream)
 {
+    http2_origin_free(upstream.http2);
+    stream_free(upstream.stream);
+}
+
+void upstream_close(struct upstream upstream)
+{
     struct stream *stream = upstream.stream;
 
-    /* It takes its leave if that needs no waiting, and sends nothing that was held back. */
     if (stream && stream->tls && !buffer_length(&stream->out) && !buffer_length(&stream->sealed)) {
         if (upstream.http2)
             http2_origin_leave(upstream.http2, stream);
         stream_finish(stream, true);
     }
-    http2_origin_free(upstream.http2);
-    stream_free(upstream.stream);
+    upstream_free(upstream);
 }
 
 static struct upstream release(struct idle *idle)
@@ -58,7 +62,7 @@ static void check(void *context)
     struct idle *idle = context;
 
     if (timer_expired(&idle->timer) || !is_quiet(idle->upstream))
-        upstream_free(release(idle));
+        upstream_close(release(idle));
 }
 
 void pool_init(struct pool *pool, struct loop *loop, struct commons *commons)
@@ -72,14 +76,14 @@ void pool_clear(struct pool *pool)
     pool->epoch = ++pool->commons->last_epoch;
     for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
         next = TAILQ_NEXT(idle, link);
-        upstream_free(release(idle));
+        upstream_close(release(idle));
     }
 }
 
 void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream)
 {
     if (!is_quiet(upstream)) {
-        upstream_free(upstream);
+        upstream_close(upstream);
         return;
     }
     struct idle *idle = memory_new(sizeof(*idle));
@@ -92,7 +96,7 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
     bool is_over_budget = ++pool->commons->idle > pool->commons->max_idle;
     if (++pool->count > POOL_MAX_IDLE || is_over_budget)
-        upstream_free(release(TAILQ_LAST(&pool->idle, idle_list)));
+        upstream_close(release(TAILQ_LAST(&pool->idle, idle_list)));
 }
 
 static bool suits(const struct idle *idle, const struct pool_need *need)

@@ -27,6 +27,8 @@ struct upstream {
 };
 
 void upstream_free(struct upstream upstream);
+/* After a whole exchange: first says goodbye, unless that means waiting or something is unsent. */
+void upstream_close(struct upstream upstream);
 
 void pool_init(struct pool *pool, struct loop *loop, struct commons *commons);
 /* Closes every connection. The pool stays usable. */

@@ -36,6 +36,12 @@ class Contender:
         clocks = [(~pid << 3) | 2 for pid in self.pids()]  # as clock_getcpuclockid() makes them
         return sum(map(time.clock_gettime, clocks))
 
+    def schedule_as_batch(self) -> None:
+        """What a busy postern asks for by itself."""
+        for pid in self.pids():
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                os.sched_setscheduler(int(thread), os.SCHED_BATCH, os.sched_param(0))
+
     def kib(self) -> int:
         return proportional_kib(self.pids())
 
@@ -145,6 +151,7 @@ def start_haproxy(lab: Lab) -> Contender:
         global
             nbthread 1
             maxconn 2000
+            maxpipes 64
             log stdout format raw local0
         defaults
             log global
@@ -160,6 +167,7 @@ def start_haproxy(lab: Lab) -> Contender:
         listen tunnel
             mode tcp
             option tcplog
+            option splice-auto
             bind 127.0.0.1:3032
             server origin {ORIGIN}:443
         listen inspected

@@ -8,7 +8,7 @@
 #include "rules/load.h"
 
 enum {
-    URLS = 64, /* spread over the whole policy; a quarter of them are denied */
+    URLS = 1000, /* spread over the whole policy; a quarter of them are denied */
     DECISIONS = 2000000
 };
 
@@ -35,7 +35,7 @@ int main(int count, char **words)
     struct address address = {AF_INET, {192, 31, 196, 10}};
     struct machine machine = {0};
     struct arena arena = {0};
-    struct url urls[URLS];
+    static struct url urls[URLS];
 
     if (rules < 3)
         errx(2, "see tests/bench/decide.c");

@@ -125,6 +125,8 @@ def prepare(lab: Lab) -> Contender:
 def measure(lab: Lab) -> bool:
     field = [prepare(lab), contenders.start_postern(lab), contenders.start_squid(lab),
              contenders.start_tinyproxy(lab), contenders.start_haproxy(lab)]
+    for contender in field if os.environ.get("BATCH") else []:
+        contender.schedule_as_batch()
     idle = {contender.name: idle_kib(contender, IDLE_TUNNELS) for contender in field[1:]}
     print("KiB for an idle tunnel:", *(f"{name} {kib:.1f};" for name, kib in idle.items()),
           f"(target: at most {MAX_IDLE_KIB})")

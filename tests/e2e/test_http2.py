@@ -245,11 +245,13 @@ def test_interim_responses_to_a_client_that_does_not_read_hold_the_origin_back(l
     assert len(sent) < 2500
 
 
-@pytest.mark.parametrize("hints, passed", [(2, ["103", "103", "100"]), (40, ["103"] * 16)])
-def test_interim_responses_that_come_at_once_are_passed_on_up_to_a_limit(lab, hints, passed):
+@pytest.mark.parametrize("hints, size, passed", [
+    (2, 1, ["103", "103", "100"]), (40, 1, ["103"] * 16), (16, 4000, ["103"] * 3 + ["100"])])
+def test_interim_responses_that_come_at_once_are_passed_on_up_to_a_limit(lab, hints, size, passed):
     def answer(peer, number):
         for status in ["103"] * hints + ["100", "200"]:
-            peer.h2.send_headers(number, [(":status", status)], end_stream=status == "200")
+            links = [("link", "a" * size)] * (5 if status == "103" else 0)
+            peer.h2.send_headers(number, [(":status", status), *links], end_stream=status == "200")
 
     origin = http2.origin(lab, answer)
     peer = connect(lab.sandbox("--allow", f"https://a.test:{origin.port}/**"), origin.port)

@@ -244,7 +244,7 @@ def test_the_log_shows_which_secret_was_sent(lab):
     assert "with TOKEN" in shown and "GET http://postern.internal/policy" in shown
 
 
-def test_a_field_that_must_never_be_indexed_stays_so_with_the_value_in_it(lab):
+def test_a_field_with_the_value_is_never_indexed(lab):
     def answer(peer, number):
         got.extend(field for field in peer.streams[number]["heads"][0] if not field.indexable)
         peer.h2.send_headers(number, [(":status", "200")], end_stream=True)
@@ -254,5 +254,6 @@ def test_a_field_that_must_never_be_indexed_stays_so_with_the_value_in_it(lab):
     box = lab.sandbox(policy=POLICY.replace("[api.test", "[a.test"), env={"REAL": VALUE})
     secret, = json.loads(box.get("http://postern.internal/policy.json")[1])["secrets"]
     peer = http2.Peer(box.tls(box.tunnel("a.test", port), "a.test", ["h2"]))
-    number = peer.ask("/", fields=[hpack.NeverIndexedHeaderTuple("key", secret["placeholder"])])
-    assert peer.status(number) == 200 and got == [("key", VALUE)]
+    number = peer.ask("/", fields=[("key", secret["placeholder"]), ("open", "a"),
+                                   hpack.NeverIndexedHeaderTuple("marked", "b")])
+    assert peer.status(number) == 200 and got == [("key", VALUE), ("marked", "b")]

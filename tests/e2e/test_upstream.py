@@ -1,5 +1,6 @@
 """Look-ups, address checks, dialling and the pool of connections to origins."""
 import socket
+import ssl
 import time
 
 import pytest
@@ -115,34 +116,56 @@ def test_an_origin_gets_close_notify(lab, fields):
     def serve(connection):
         wire.read_head(connection)
         connection.sendall(wire.response(fields=fields))
-        endings.append(connection.unwrap())
+        endings.append(socket.socket.recv(connection, 99))  # beneath TLS
 
     url = f"https://a.test:{lab.origin(serve, tls=True).port}"
     box = lab.sandbox("--allow", url)
     assert box.get(url)[0].status == 200
     box.stop()
-    wait_for(lambda: endings)
+    assert len(wait_for(lambda: endings)[0]) == 24  # a sealed alert
 
 
-def test_a_websocket_that_breaks_gets_no_close_notify(lab):
-    upgrade, endings = "Connection: upgrade\r\nUpgrade: websocket\r\n", []
+@pytest.mark.parametrize("method, fields, answer", [
+    ("GET", "Connection: upgrade\r\nUpgrade: websocket\r\n", 101),
+    ("PUT", "Content-Length: 9\r\n", 100)])
+def test_a_transfer_that_breaks_gets_no_close_notify(lab, method, fields, answer):
+    endings = []
 
     def serve(connection):
         wire.read_head(connection)
-        connection.sendall(f"HTTP/1.1 101 Go\r\n{upgrade}\r\n".encode())
-        connection.suppress_ragged_eofs = False
+        connection.sendall(f"HTTP/1.1 {answer} Go\r\n{fields * (answer == 101)}\r\n".encode())
         try:
-            endings.append(connection.recv(1))
-        except OSError as error:
-            endings.append(error)
+            endings.append(socket.socket.recv(connection, 99))  # beneath TLS
+        except ConnectionResetError:
+            endings.append(b"")
 
     port = lab.origin(serve, tls=True).port
     box = lab.sandbox("--allow", f"https://a.test:{port}/chat")
     secure = box.tls(box.tunnel("a.test", port), "a.test")
-    secure.sendall(wire.request("/chat", f"a.test:{port}", "GET", upgrade))
-    assert wire.read_head(secure).status == 101
+    secure.sendall(wire.request("/chat", f"a.test:{port}", method, fields))
+    assert wire.read_head(secure).status == answer
     wire.reset(secure)
-    assert isinstance(wait_for(lambda: endings)[0], OSError)
+    assert wait_for(lambda: endings) == [b""]
+
+
+def test_the_systems_tls_settings_hold_on_both_sides(lab):
+    suite, seen = "TLS_CHACHA20_POLY1305_SHA256", []
+    settings = lab.write("openssl.cnf", "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
+                         f"[c]\nMinProtocol = TLSv1.3\nCiphersuites = {suite}\n")
+
+    def serve(connection):
+        seen.append(connection.cipher()[0])
+        wire.read_head(connection)
+        connection.sendall(wire.response())
+
+    port = lab.origin(serve, tls=True).port
+    box = lab.sandbox("--allow", f"https://a.test:{port}/x", env={"OPENSSL_CONF": settings})
+    secure = box.tls(box.tunnel("a.test", port), "a.test")
+    secure.sendall(wire.request("/x", f"a.test:{port}"))
+    assert wire.read_head(secure).status == 200 and [secure.cipher()[0]] == seen == [suite]
+    box.context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with pytest.raises(ssl.SSLError, match="PROTOCOL_VERSION"):
+        box.tls(box.tunnel("a.test", port), "a.test")
 
 
 def test_a_denied_request_causes_no_look_up(lab):
