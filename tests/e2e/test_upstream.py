@@ -150,7 +150,7 @@ def test_a_transfer_that_breaks_gets_no_close_notify(lab, method, fields, answer
 
 def test_the_systems_tls_settings_hold_on_both_sides(lab):
     suite, seen = "TLS_CHACHA20_POLY1305_SHA256", []
-    settings = lab.write("openssl.cnf", "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
+    settings = lab.write("tls.cnf", "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
                          f"[c]\nMinProtocol = TLSv1.3\nCiphersuites = {suite}\n")
 
     def serve(connection):
