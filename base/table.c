@@ -1,3 +1,4 @@
+/* Open addressing, at most half full. A key that is absent costs one line of the cache. */
 #include "base/table.h"
 
 #include <stdlib.h>
@@ -7,23 +8,21 @@
 #include "base/system.h"
 
 enum {
-    FIRST_BUCKETS = 16
+    FIRST_SLOTS = 16
 };
 
 struct table_entry {
-    struct table_entry *next;
     void *value;
     size_t length;
     char key[];
 };
 
-static struct span key_of(const struct table_entry *entry)
-{
-    return (struct span){entry->key, entry->length};
-}
+struct table_slot {
+    uint64_t hash;
+    struct table_entry *entry; /* NULL if it is free */
+};
 
-/* The link that points to the key's entry, or the empty link where it would go. */
-static struct table_entry **find(const struct table *table, struct span key)
+static uint64_t hash_of(const struct table *table, struct span key)
 {
     uint64_t hash = table->seed;
 
@@ -31,74 +30,96 @@ static struct table_entry **find(const struct table *table, struct span key)
         hash = (hash ^ (uint8_t)key.data[i]) * 0x9e3779b97f4a7c15;
         hash ^= hash >> 32;
     }
-    struct table_entry **link = &table->buckets[hash & (table->bucket_count - 1)];
-    while (*link && !span_same(key_of(*link), key))
-        link = &(*link)->next;
-    return link;
+    return hash;
+}
+
+static struct table_slot *slot_at(const struct table *table, uint64_t place)
+{
+    return &table->slots[place & (table->slot_count - 1)];
+}
+
+/* NULL if the key is absent. */
+static struct table_slot *find(const struct table *table, struct span key)
+{
+    uint64_t hash = hash_of(table, key);
+    struct table_slot *slot;
+
+    for (uint64_t place = hash; table->count && (slot = slot_at(table, place))->entry; place++)
+        if (slot->hash == hash &&
+            span_same((struct span){slot->entry->key, slot->entry->length}, key))
+            return slot;
+    return NULL;
+}
+
+static void settle(struct table *table, struct table_slot slot)
+{
+    uint64_t place = slot.hash;
+
+    while (slot_at(table, place)->entry)
+        place++;
+    *slot_at(table, place) = slot;
 }
 
 static void grow(struct table *table)
 {
     struct table old = *table;
 
-    table->bucket_count = old.bucket_count ? old.bucket_count * 2 : FIRST_BUCKETS;
-    table->buckets = memory_new(table->bucket_count * sizeof(struct table_entry *));
-    system_random(&table->seed, sizeof(table->seed));
-    for (size_t i = 0; i < old.bucket_count; i++) {
-        while (old.buckets[i]) {
-            struct table_entry *entry = old.buckets[i];
-            old.buckets[i] = entry->next;
-            entry->next = NULL;
-            *find(table, key_of(entry)) = entry;
-        }
-    }
-    free(old.buckets);
+    if (!old.slot_count)
+        system_random(&table->seed, sizeof(table->seed));
+    table->slot_count = old.slot_count ? old.slot_count * 2 : FIRST_SLOTS;
+    table->slots = memory_new(table->slot_count * sizeof(*table->slots));
+    for (size_t i = 0; i < old.slot_count; i++)
+        if (old.slots[i].entry)
+            settle(table, old.slots[i]);
+    free(old.slots);
 }
 
 void *table_get(const struct table *table, struct span key)
 {
-    struct table_entry *entry = table->count ? *find(table, key) : NULL;
+    const struct table_slot *slot = find(table, key);
 
-    return entry ? entry->value : NULL;
+    return slot ? slot->entry->value : NULL;
 }
 
 void table_put(struct table *table, struct span key, void *value)
 {
     struct table_entry *entry = memory_new(sizeof(*entry) + key.length);
 
-    if (table->count == table->bucket_count)
+    if (2 * table->count == table->slot_count)
         grow(table);
     entry->value = value;
     entry->length = key.length;
     if (key.length)
         memcpy(entry->key, key.data, key.length);
-    *find(table, key) = entry;
+    settle(table, (struct table_slot){hash_of(table, key), entry});
     table->count++;
 }
 
 void table_remove(struct table *table, struct span key)
 {
-    struct table_entry **link = table->count ? find(table, key) : NULL;
-    struct table_entry *entry = link ? *link : NULL;
+    struct table_slot *slot = find(table, key);
 
-    if (!entry)
+    if (!slot)
         return;
-    *link = entry->next;
+    free(slot->entry);
+    slot->entry = NULL;
     table->count--;
-    free(entry);
+    /* Those that follow may have passed over it. */
+    for (size_t place = (size_t)(slot - table->slots); (slot = slot_at(table, ++place))->entry;) {
+        struct table_slot moved = *slot;
+        slot->entry = NULL;
+        settle(table, moved);
+    }
 }
 
 void table_free(struct table *table, void (*free_value)(void *))
 {
-    for (size_t i = 0; i < table->bucket_count; i++) {
-        while (table->buckets[i]) {
-            struct table_entry *entry = table->buckets[i];
-            table->buckets[i] = entry->next;
-            if (free_value)
-                free_value(entry->value);
-            free(entry);
-        }
+    for (size_t i = 0; i < table->slot_count; i++) {
+        struct table_entry *entry = table->slots[i].entry;
+        if (entry && free_value)
+            free_value(entry->value);
+        free(entry);
     }
-    free(table->buckets);
+    free(table->slots);
     *table = (struct table){0};
 }

@@ -4,8 +4,8 @@
 #include "base/span.h"
 
 struct table {
-    struct table_entry **buckets;
-    size_t bucket_count, count;
+    struct table_slot *slots;
+    size_t slot_count, count;
     uint64_t seed; /* random, because peers choose keys */
 };
 

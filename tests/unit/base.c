@@ -67,6 +67,25 @@ TEST(a_table_keeps_what_it_is_given)
     table_free(&table, NULL);
 }
 
+TEST(a_table_finds_its_keys_whichever_others_have_gone)
+{
+    bool is_there[64] = {false};
+    struct table table = {0};
+
+    for (int round = 0; round < 5000; round++) {
+        char key = (char)chance(COUNT(is_there));
+        bool *place = &is_there[(size_t)key];
+        if ((*place = !*place))
+            table_put(&table, (struct span){&key, 1}, place);
+        else
+            table_remove(&table, (struct span){&key, 1});
+        for (size_t i = 0; i < COUNT(is_there); i++)
+            assert_ptr_equal(table_get(&table, (struct span){&(char){(char)i}, 1}),
+                             is_there[i] ? &is_there[i] : NULL);
+    }
+    table_free(&table, NULL);
+}
+
 TEST(json_is_ascii_whatever_the_bytes)
 {
     struct buffer out = {0};
@@ -148,6 +167,7 @@ int test_base(void)
         cmocka_unit_test(a_cursor_stays_failed),
         cmocka_unit_test(a_buffer_is_a_queue),
         cmocka_unit_test(a_table_keeps_what_it_is_given),
+        cmocka_unit_test(a_table_finds_its_keys_whichever_others_have_gone),
         cmocka_unit_test(json_is_ascii_whatever_the_bytes),
         cmocka_unit_test(ranges_end_where_they_should),
         cmocka_unit_test(times_are_read_as_people_type_them),
