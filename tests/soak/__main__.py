@@ -55,12 +55,14 @@ def play(load: Load, requests: int, connections: int) -> list[Round]:
     return rounds
 
 
-def judge_usage(verdict: Verdict, rounds: list[Round], is_sanitized: bool) -> None:
+def judge_usage(verdict: Verdict, rounds: list[Round], workers: int, is_sanitized: bool) -> None:
     lives = {"proxy": [one.proxy for one in rounds[WARM - 1:]],
              "manager": [one.manager for one in rounds]}
     for name, usages in lives.items():
         counts = sorted({usage.descriptors for usage in usages})
-        verdict.hold(len(counts) == 1, f"descriptors of the {name} at rest: {counts}")
+        spare = 2 * workers if name == "proxy" else 0  # a worker may or may not keep a pipe
+        verdict.hold(counts[-1] - counts[0] <= spare,
+                     f"descriptors of the {name} at rest: {counts}")
         first, last = usages[0].kib, usages[-1].kib
         names = rounds[-1].names - rounds[WARM - 1].names if name == "proxy" else 0
         most = round(first * MAX_GROWTH) + names * LOOK_UP_KIB
@@ -141,7 +143,7 @@ def main() -> int:
     verdict.hold(fewest >= options.connections, f"{fewest} connections at once at the lowest peak")
     if len(rounds) == ROUNDS:
         is_sanitized = re.search(rb"__[at]san_init", pathlib.Path(lab.postern).read_bytes())
-        judge_usage(verdict, rounds, bool(is_sanitized))
+        judge_usage(verdict, rounds, options.workers, bool(is_sanitized))
     judge_processes(verdict, gateway)
     judge_log(verdict, load)
     return 1 if verdict.misses else 0

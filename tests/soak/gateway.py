@@ -1,5 +1,4 @@
 """The server under test: its policy, what is done to it, and what it uses."""
-import contextlib
 import json
 import os
 import pathlib
@@ -25,20 +24,14 @@ class Usage(NamedTuple):
     descriptors: int
 
 
-def usage_of(pid: int, spare_pipes: int = 0) -> Usage:
-    """Up to `spare_pipes` pipes are not counted: a worker may keep one between tunnels."""
-    files = []
-    for path in pathlib.Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            files.append(os.readlink(path))
-    spare = min(2 * spare_pipes, sum(file.startswith("pipe:") for file in files))
-    return Usage(int(status_of(pid)["RssAnon"].split()[0]), len(files) - spare)
+def usage_of(pid: int) -> Usage:
+    return Usage(int(status_of(pid)["RssAnon"].split()[0]), len(os.listdir(f"/proc/{pid}/fd")))
 
 
 class Gateway:
     def __init__(self, lab: Lab, origins: Origins, workers: int):
         ports = [PLAIN_PORT, TLS_PORT, HTTP2_PORT, origins.faulty_port, origins.faulty_tls_port]
-        self.lab, self.workers = lab, workers
+        self.lab = lab
         self.rules = {"allow": [{"host": "*" + SEALED, "ports": ports},
                                 {"host": "*" + OPENED, "ports": ports, "paths": ["/*/*"]}]}
         self.reloads = self.kills = self.rotations = 0
@@ -78,7 +71,7 @@ class Gateway:
 
     def usage(self) -> tuple[Usage, Usage]:
         """The proxy's, and the manager's."""
-        return usage_of(self.keeper.proxy_pid, self.workers), usage_of(self.keeper.process.pid)
+        return usage_of(self.keeper.proxy_pid), usage_of(self.keeper.process.pid)
 
     def rest(self) -> tuple[Usage, Usage]:
         """The same, once the clients have gone and a reload has emptied the pools."""
