@@ -31,11 +31,12 @@ noinst_LIBRARIES = libpostern.a
 libpostern_a_SOURCES = \
 	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
 	base/channel.c base/channel.h base/cursor.c base/cursor.h base/date.c base/date.h base/door.c \
-	base/door.h base/error.c base/error.h base/json.c base/json.h base/machine.c base/machine.h \
-	base/members.c base/members.h base/memory.c base/memory.h base/period.c base/period.h \
-	base/privileges.c base/privileges.h base/quantity.c base/quantity.h base/reason.c \
-	base/reason.h base/sha256.c base/sha256.h base/span.c base/span.h base/spelling.c \
-	base/spelling.h base/system.c base/system.h base/table.c base/table.h \
+	base/door.h base/error.c base/error.h base/json.c base/json.h base/lasting.c base/lasting.h \
+	base/machine.c base/machine.h base/members.c base/members.h base/memory.c base/memory.h \
+	base/period.c base/period.h base/privileges.c base/privileges.h base/quantity.c \
+	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
+	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
+	base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
 	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/outline.c \
 	rules/outline.h rules/path.c rules/path.h rules/policy.c rules/policy.h rules/regex.c \
@@ -66,8 +67,8 @@ libpostern_a_SOURCES = \
 	proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h proxy/lobby.c proxy/lobby.h \
 	proxy/lodger.c proxy/lodger.h proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h \
 	proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h proxy/request.c \
-	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/tunnel.c proxy/tunnel.h proxy/veil.c \
-	proxy/veil.h proxy/worker.c proxy/worker.h \
+	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c \
+	proxy/tunnel.h proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \

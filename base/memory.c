@@ -7,10 +7,7 @@
 #include <string.h>
 
 /* Under AddressSanitizer, an arena poisons what it has not handed out, and keeps items apart. */
-#ifndef __has_feature
-#define __has_feature(name) 0
-#endif
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#if MEMORY_IS_SANITIZED
 #include <sanitizer/asan_interface.h>
 #define GAP 1
 #else

@@ -5,6 +5,15 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#define MEMORY_IS_SANITIZED 1
+#else
+#define MEMORY_IS_SANITIZED 0
+#endif
+
 /* Zeroed memory. */
 void *memory_new(size_t size) __attribute__((malloc, returns_nonnull));
 void *memory_resize(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lasting.h"
 #include "base/memory.h"
 #include "base/system.h"
 
@@ -83,7 +84,8 @@ void *table_get(const struct table *table, struct span key)
 
 void table_put(struct table *table, struct span key, void *value)
 {
-    struct table_entry *entry = memory_new(sizeof(*entry) + key.length);
+    size_t size = sizeof(struct table_entry) + key.length;
+    struct table_entry *entry = table->is_lasting ? lasting_new(size) : memory_new(size);
 
     if (2 * table->count == table->slot_count)
         grow(table);
@@ -95,13 +97,18 @@ void table_put(struct table *table, struct span key, void *value)
     table->count++;
 }
 
+static void free_entry(const struct table *table, struct table_entry *entry)
+{
+    (table->is_lasting ? lasting_free : free)(entry);
+}
+
 void table_remove(struct table *table, struct span key)
 {
     struct table_slot *slot = find(table, key);
 
     if (!slot)
         return;
-    free(slot->entry);
+    free_entry(table, slot->entry);
     slot->entry = NULL;
     table->count--;
     /* Those that follow may have passed over it. */
@@ -118,8 +125,8 @@ void table_free(struct table *table, void (*free_value)(void *))
         struct table_entry *entry = table->slots[i].entry;
         if (entry && free_value)
             free_value(entry->value);
-        free(entry);
+        free_entry(table, entry);
     }
     free(table->slots);
-    *table = (struct table){0};
+    *table = (struct table){.is_lasting = table->is_lasting};
 }

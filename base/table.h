@@ -6,7 +6,8 @@
 struct table {
     struct table_slot *slots;
     size_t slot_count, count;
-    uint64_t seed; /* random, because peers choose keys */
+    uint64_t seed;   /* random, because peers choose keys */
+    bool is_lasting; /* its keys are in the memory of base/lasting.h; set it while it is empty */
 };
 
 /* NULL if the key is absent. */

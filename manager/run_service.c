@@ -4,6 +4,7 @@
 
 #include "manager/notices.h"
 #include "proxy/doorman.h"
+#include "proxy/trimmer.h"
 
 /* Milliseconds for what the command sent just before it ended. */
 enum {
@@ -29,7 +30,7 @@ static void serve_until_stopped(struct sandbox *sandbox, int channel)
     struct stopper stopper;
     struct trimmer trimmer;
 
-    trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons);
+    trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons, NULL);
     task_init(&stopper.task, &sandbox->worker->loop, on_stop, &stopper);
     timer_init(&stopper.last_words, &stopper.task);
     watch_init(&stopper.channel, &stopper.task, channel, EV_READ);

@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "manager/sandboxes/lodging.h"
 #include "proxy/journal.h"
+#include "proxy/trimmer.h"
 
 /* Milliseconds between looks at a failing log, and at whether draining is over. */
 enum {
@@ -136,7 +137,7 @@ static bool begin(struct foreman *foreman, struct error *error)
     timer_init(&foreman->tick, &foreman->task);
     watch_init(&foreman->channel, &foreman->task, service->channel, EV_READ);
     task_wake(&foreman->task);
-    trimmer_start(&foreman->trimmer, &foreman->loop, service->commons);
+    trimmer_start(&foreman->trimmer, &foreman->loop, service->commons, foreman->crew);
     crew_start(foreman->crew);
     return true;
 }
@@ -153,13 +154,13 @@ bool serve_service(struct service *service, const void *job, struct error *error
         journal_submit(&foreman.journal);
         loop_turn(&foreman.loop);
     }
+    trimmer_stop(&foreman.trimmer);
     lodging_free(foreman.lodging);
     crew_free(foreman.crew);
     if (foreman.metrics)
         metrics_free(foreman.metrics);
     watch_stop(&foreman.channel);
     timer_stop(&foreman.tick);
-    trimmer_stop(&foreman.trimmer);
     journal_free(&foreman.journal);
     loop_free(&foreman.loop);
     service_close(service);

@@ -14,8 +14,6 @@
 enum {
     WORKER_DESCRIPTORS = 24, /* for its loop, resolver and pipes */
     KEPT_HEAP = 16 * 1024 * 1024,
-    TRIM_TICK = 500, /* milliseconds */
-    LONGEST_UNTRIMMED = 30000,
 };
 
 static bool isolate(const struct proxy_plan *plan, int channel, struct error *error)
@@ -112,37 +110,6 @@ bool service_confine(struct service *service, struct error *error)
         return false;
     channel_tell(service->channel, PROXY_READY, 0);
     return true;
-}
-
-/* Seldom under a steady load, which would only take the pages again. */
-static void trim(void *context)
-{
-    struct trimmer *trimmer = context;
-    size_t connections = trimmer->commons->clients + trimmer->commons->idle;
-    int64_t now = trimmer->task.loop->now;
-
-    if (2 * connections < trimmer->peak || now - trimmer->last_trim > LONGEST_UNTRIMMED) {
-        malloc_trim(0);
-        trimmer->last_trim = now;
-        trimmer->peak = 0;
-    }
-    if (connections > trimmer->peak)
-        trimmer->peak = connections;
-    timer_set(&trimmer->tick, TRIM_TICK);
-}
-
-void trimmer_start(struct trimmer *trimmer, struct loop *loop, const struct commons *commons)
-{
-    *trimmer = (struct trimmer){commons, .last_trim = loop->now};
-    task_init(&trimmer->task, loop, trim, trimmer);
-    timer_init(&trimmer->tick, &trimmer->task);
-    timer_set(&trimmer->tick, TRIM_TICK);
-}
-
-void trimmer_stop(struct trimmer *trimmer)
-{
-    timer_stop(&trimmer->tick);
-    task_cancel(&trimmer->task);
 }
 
 void service_say(void *service, const char *line)

@@ -12,24 +12,12 @@ struct service {
     struct chain chain;
 };
 
-/* Gives freed memory back to the system. The allocator alone keeps all that a peak has taken. */
-struct trimmer {
-    const struct commons *commons;
-    size_t peak; /* connections, since the last trim */
-    int64_t last_trim;
-    struct task task;
-    struct timer tick;
-};
-
 _Noreturn void service_main(const struct proxy_plan *plan, int channel);
 
 /* Once every thread and loop exists, and before any reads traffic. It tells the manager so. */
 bool service_confine(struct service *service, struct error *error);
 /* Once the workers are gone. Writes the `stop` record. */
 void service_close(struct service *service);
-
-void trimmer_start(struct trimmer *trimmer, struct loop *loop, const struct commons *commons);
-void trimmer_stop(struct trimmer *trimmer);
 
 /* Has the manager print a line. */
 void service_say(void *service, const char *line);

@@ -1,13 +1,23 @@
 #include "proxy/io/loop.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
+#include "base/lasting.h"
 #include "base/system.h"
+
+/* libevent keeps a few bytes for each descriptor number that a loop has ever watched. */
+static void lend_memory(void)
+{
+    event_set_mem_functions(lasting_new, lasting_resize, lasting_free);
+}
 
 bool loop_init(struct loop *loop, struct error *error)
 {
-    struct event_config *config = event_config_new();
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+    pthread_once(&once, lend_memory);
+    struct event_config *config = event_config_new();
     *loop = (struct loop){.now = system_now()};
     TAILQ_INIT(&loop->ready);
     if (config) {

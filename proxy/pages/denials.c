@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lasting.h"
 #include "base/system.h"
 
 static bool is_owners(const struct denial *denial, const char *owner)
@@ -36,7 +37,7 @@ void denials_add(struct denials *denials, const char *owner, const struct explan
     size_t place = find_place(denials, owner, explanation);
     if (place == denials->count) {
         denials->items = memory_resize(denials->items, ++denials->count, sizeof(struct denial *));
-        denials->items[place] = memory_new(sizeof(struct denial));
+        denials->items[place] = lasting_new(sizeof(struct denial));
     }
     struct denial *denial = denials->items[place];
     bool is_repeated =
@@ -67,7 +68,7 @@ size_t denials_copy(struct denials *denials, const char *owner, struct arena *ar
 void denials_free(struct denials *denials)
 {
     while (denials->count)
-        free(denials->items[--denials->count]);
+        lasting_free(denials->items[--denials->count]);
     free(denials->items);
     denials->items = NULL;
 }

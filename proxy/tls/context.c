@@ -90,6 +90,11 @@ static void free_leaf(void *leaf)
     X509_free(leaf);
 }
 
+void tls_context_forget_leaves(struct tls_context *context)
+{
+    table_free(&context->leaves, free_leaf);
+}
+
 static X509 *leaf_for(struct tls_context *context, const struct host *host)
 {
     time_t now = time(NULL);
@@ -98,7 +103,7 @@ static X509 *leaf_for(struct tls_context *context, const struct host *host)
         return NULL;
     if (context->leaves.count >= TLS_MAX_CACHED_LEAVES || now < context->leaves_since ||
         now - context->leaves_since > LEAF_RENEWAL_SECONDS) {
-        table_free(&context->leaves, free_leaf);
+        tls_context_forget_leaves(context);
         context->leaves_since = now;
     }
     X509 *leaf = table_get(&context->leaves, span_of(host->name));
@@ -162,5 +167,5 @@ void tls_context_free(struct tls_context *context)
     EVP_PKEY_free(context->leaf_key);
     SSL_CTX_free(context->toward_clients);
     SSL_CTX_free(context->toward_origins);
-    table_free(&context->leaves, free_leaf);
+    tls_context_forget_leaves(context);
 }

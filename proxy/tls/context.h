@@ -29,4 +29,6 @@ SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool o
 
 /* Replaces the roots that are trusted besides the system's. */
 void tls_context_extend_roots(struct tls_context *context, struct span pem);
+/* Empties the cache. A connection keeps the certificate that it has. */
+void tls_context_forget_leaves(struct tls_context *context);
 void tls_context_free(struct tls_context *context);

@@ -7,6 +7,7 @@
 #include <ares.h>
 
 #include "base/buffer.h"
+#include "base/lasting.h"
 #include "base/memory.h"
 #include "base/table.h"
 
@@ -227,7 +228,7 @@ static void forget(struct resolver *resolver, struct entry *entry)
 {
     TAILQ_REMOVE(&resolver->answered, entry, link);
     table_remove(&resolver->entries, span_of(entry->key));
-    free(entry);
+    lasting_free(entry);
 }
 
 static void make_key(char key[1 + HOST_MAX_NAME + 1], const struct host *host, bool search)
@@ -280,7 +281,7 @@ void resolver_ask(struct resolver *resolver, const struct host *host, bool searc
     if (resolver->entries.count >= MAX_CACHED)
         forget(resolver, TAILQ_FIRST(&resolver->answered));
 
-    struct entry *entry = memory_new(sizeof(*entry));
+    struct entry *entry = lasting_new(sizeof(*entry));
     entry->resolver = resolver;
     entry->channel = channel;
     memcpy(entry->asker, own_name, sizeof(own_name));
@@ -304,6 +305,7 @@ struct resolver *resolver_new(struct loop *loop)
     struct resolver *resolver = memory_new(sizeof(*resolver));
 
     resolver->loop = loop;
+    resolver->entries.is_lasting = true;
     TAILQ_INIT(&resolver->answered);
     for (size_t i = 0; i < COUNT(resolver->channels); i++) {
         struct channel *channel = &resolver->channels[i];
@@ -334,7 +336,7 @@ void resolver_free(struct resolver *resolver)
         timer_stop(&resolver->channels[i].timer);
         task_cancel(&resolver->channels[i].task);
     }
-    table_free(&resolver->entries, free);
+    table_free(&resolver->entries, lasting_free);
     table_free(&resolver->askers, free);
     buffer_free(&resolver->servers);
     free(resolver);

@@ -17,8 +17,8 @@ from .origins import Origins
 # certificates by the end of the round WARM.
 ROUNDS, WARM = 5, 3
 MAX_GROWTH = 1.1
-# Each tunnel has a new name, so the cache of look-ups is still filling. An entry can hold a page.
-LOOK_UP_KIB = 4
+# Each tunnel has a new name, so the cache of look-ups is still filling.
+LOOK_UP_KIB = 2
 MAX_KEPT = 0.25  # of the memory at a peak
 EXPECTED_ENDS = {"client-closed", "origin-closed", "bad-response", "timeout", "revoked"}
 

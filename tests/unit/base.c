@@ -6,6 +6,7 @@
 #include "base/cursor.h"
 #include "base/date.h"
 #include "base/json.h"
+#include "base/lasting.h"
 #include "base/period.h"
 #include "base/table.h"
 #include "tests/unit/unit.h"
@@ -46,6 +47,32 @@ TEST(a_buffer_is_a_queue)
         buffer_consume(&buffer, taken.length);
     }
     buffer_free(&buffer);
+}
+
+TEST(lasting_memory_is_zeroed_and_keeps_its_bytes_when_resized)
+{
+    struct {
+        char *data;
+        size_t size;
+    } things[64] = {0};
+
+    for (int round = 0; round < 5000; round++) {
+        size_t i = chance(COUNT(things)), size = chance(3000), kept = 0;
+        if (chance(2)) {
+            things[i].data = lasting_resize(things[i].data, size);
+            kept = size < things[i].size ? size : things[i].size;
+        } else {
+            lasting_free(things[i].data);
+            things[i].data = lasting_new(size);
+        }
+        assert_int_equal((uintptr_t)things[i].data % _Alignof(max_align_t), 0);
+        for (size_t at = 0; at < size; at++)
+            assert_int_equal(things[i].data[at], at < kept ? i + 1 : 0);
+        memset(things[i].data, (int)i + 1, size);
+        things[i].size = size;
+    }
+    for (size_t i = 0; i < COUNT(things); i++)
+        lasting_free(things[i].data);
 }
 
 TEST(a_table_keeps_what_it_is_given)
