@@ -193,6 +193,7 @@ int test_base(void)
         cmocka_unit_test(numbers_are_digits_only_and_never_overflow),
         cmocka_unit_test(a_cursor_stays_failed),
         cmocka_unit_test(a_buffer_is_a_queue),
+        cmocka_unit_test(lasting_memory_is_zeroed_and_keeps_its_bytes_when_resized),
         cmocka_unit_test(a_table_keeps_what_it_is_given),
         cmocka_unit_test(a_table_finds_its_keys_whichever_others_have_gone),
         cmocka_unit_test(json_is_ascii_whatever_the_bytes),
