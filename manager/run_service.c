@@ -30,7 +30,7 @@ static void serve_until_stopped(struct sandbox *sandbox, int channel)
     struct stopper stopper;
     struct trimmer trimmer;
 
-    trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons, NULL);
+    trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons);
     task_init(&stopper.task, &sandbox->worker->loop, on_stop, &stopper);
     timer_init(&stopper.last_words, &stopper.task);
     watch_init(&stopper.channel, &stopper.task, channel, EV_READ);

@@ -137,7 +137,7 @@ static bool begin(struct foreman *foreman, struct error *error)
     timer_init(&foreman->tick, &foreman->task);
     watch_init(&foreman->channel, &foreman->task, service->channel, EV_READ);
     task_wake(&foreman->task);
-    trimmer_start(&foreman->trimmer, &foreman->loop, service->commons, foreman->crew);
+    trimmer_start(&foreman->trimmer, &foreman->loop, service->commons);
     crew_start(foreman->crew);
     return true;
 }

@@ -34,6 +34,7 @@ struct commons {
     atomic_size_t clients, idle, sandboxes;
     _Atomic uint64_t last_id, last_epoch;
     atomic_bool log_is_failing;
+    atomic_bool wants_trim; /* a worker has emptied a cache */
     struct meters meters;
     struct denials denials; /* of a gateway's clients */
     struct counters counters;

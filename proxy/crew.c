@@ -154,12 +154,6 @@ void crew_send(struct crew *crew, size_t worker, struct errand errand)
     crew->errand = NULL;
 }
 
-void crew_send_all(struct crew *crew, struct errand errand)
-{
-    for (size_t i = 0; i < crew->size; i++)
-        crew_send(crew, i, errand);
-}
-
 void crew_drain(struct crew *crew)
 {
     give(crew, ORDER_DRAIN);

@@ -18,8 +18,6 @@ struct errand {
 
 /* Has one worker run it, on its own thread. */
 void crew_send(struct crew *crew, size_t worker, struct errand errand);
-/* The same for each in turn. */
-void crew_send_all(struct crew *crew, struct errand errand);
 /* Closes the listeners, and each connection once it has nothing under way. */
 void crew_drain(struct crew *crew);
 /* Ends what is left. Returns once the workers' records have been written. */

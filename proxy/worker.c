@@ -7,7 +7,9 @@
 #include "rules/squid/config.h"
 
 enum {
-    ADDRESS_RETRY_DELAY = 100
+    ADDRESS_RETRY_DELAY = 100, /* milliseconds */
+    EBB_TICK = 500,
+    HIGH_PEAK = 256, /* clients */
 };
 
 static void reread_addresses(void *context)
@@ -19,6 +21,31 @@ static void reread_addresses(void *context)
     watch_arm(&worker->address_watch);
     if (!machine_read(&worker->machine, &ignored))
         timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
+}
+
+static void note_peak(struct worker *worker)
+{
+    size_t clients = worker->commons->clients;
+
+    if (clients < HIGH_PEAK || clients <= worker->peak)
+        return;
+    if (!worker->peak)
+        timer_set(&worker->ebb_tick, EBB_TICK);
+    worker->peak = clients;
+}
+
+/* A certificate made at a peak is in fifty pieces among the buffers, and each holds its page. */
+static void await_ebb(void *context)
+{
+    struct worker *worker = context;
+
+    if (2 * worker->commons->clients >= worker->peak) {
+        timer_set(&worker->ebb_tick, EBB_TICK);
+        return;
+    }
+    tls_context_forget_leaves(&worker->tls);
+    worker->commons->wants_trim = true;
+    worker->peak = 0;
 }
 
 struct worker *worker_new(struct commons *commons, struct error *error)
@@ -43,6 +70,8 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     worker->pipes.most = commons->max_pipes_each;
     pipe_init(&worker->pipes.spare);
     pace_init(&worker->pace);
+    task_init(&worker->ebb_task, &worker->loop, await_ebb, worker);
+    timer_init(&worker->ebb_tick, &worker->ebb_task);
 
     task_init(&worker->address_task, &worker->loop, reread_addresses, worker);
     timer_init(&worker->address_retry, &worker->address_task);
@@ -62,6 +91,7 @@ void worker_turn(struct worker *worker)
     journal_submit(&worker->journal);
     loop_turn(&worker->loop);
     pace_count_turn(&worker->pace, worker->loop.now);
+    note_peak(worker);
 }
 
 void worker_free(struct worker *worker)
@@ -72,6 +102,8 @@ void worker_free(struct worker *worker)
     pipe_close(&worker->pipes.spare);
     watch_stop(&worker->address_watch);
     timer_stop(&worker->address_retry);
+    timer_stop(&worker->ebb_tick);
+    task_cancel(&worker->ebb_task);
     system_close(&worker->address_changes);
     machine_free(&worker->machine);
     loop_free(&worker->loop);

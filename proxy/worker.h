@@ -22,6 +22,10 @@ struct worker {
     struct task address_task;
     struct watch address_watch;
     struct timer address_retry;
+
+    size_t peak; /* of the process's clients; 0 unless a high one is under way */
+    struct task ebb_task;
+    struct timer ebb_tick;
 };
 
 /* NULL on an error. */

@@ -286,6 +286,22 @@ def test_1024_certificates_are_kept(lab):
     assert certificate(1023) != certificate(1024) and certificate(0) != first
 
 
+def test_certificates_are_dropped_once_a_peak_has_passed(lab):
+    box = lab.sandbox("--allow", ".ok.test", "--inspect-all", "--quiet")
+
+    def certificate():
+        with box.tls(box.tunnel("a.ok.test", 443), "a.ok.test") as connection:
+            return connection.getpeercert(True)
+
+    peak = [box.send(b"GET ") for _ in range(300)]
+    first = certificate()
+    time.sleep(1)
+    assert certificate() == first
+    for connection in peak:
+        connection.close()
+    wait_for(lambda: certificate() != first, "a new certificate")
+
+
 @pytest.mark.slow
 def test_records_for_a_stuck_disk_are_dropped_and_counted(lab):
     lab.execute("mkfifo fifo")

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from lab.lab import Lab
 
+from . import faults
 from .evidence import Evidence, identify
 from .gateway import Gateway, Usage
 from .load import Load
 from .origins import Origins
 
-# Proxies are killed in the first round. The last proxy lives through the others, and has made its
-# certificates by the end of the round WARM.
+# Proxies are killed in the first round. The last proxy lives through the others, and its heap has
+# its shape by the end of the round WARM.
 ROUNDS, WARM = 5, 3
 MAX_GROWTH = 1.1
 # Each tunnel has a new name, so the cache of look-ups is still filling.
@@ -139,6 +140,8 @@ def main() -> int:
     verdict.hold(len(load.answered) >= options.requests and not load.failures, "\n".join(
         [f"{len(load.answered)} requests were answered rightly, and {len(load.failures)} failed "
          "without cause", *load.failures[:10]]))
+    absent = [name for name in [*faults.NAMES.values(), "named sandboxes"] if not load.counts[name]]
+    verdict.hold(not absent, f"{len(absent)} kinds of fault never happened {absent or ''}")
     fewest = min(one.connections for one in rounds)
     verdict.hold(fewest >= options.connections, f"{fewest} connections at once at the lowest peak")
     if len(rounds) == ROUNDS:

@@ -85,7 +85,9 @@ def is_refused(dialler: Dialler, _: Origins, dice: random.Random) -> None:
     with dialler.open(target, dice.choice(SOURCES)) as connection:
         connection.sendall(clients.request(target, dialler.path("not/allowed")))
         head = wire.read_head(connection)
-    if head.status not in (403, None):
+    if head.status is None:
+        raise ConnectionError("it was closed without a refusal")
+    if head.status != 403:
         raise WrongAnswer(f"what no rule allows gave {head.line!r}")
 
 

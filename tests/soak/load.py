@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from lab import dns, network
+from lab.lab import CANARY_PORT
 from lab.sandbox import Inside
 
 from . import clients, faults
@@ -99,7 +100,8 @@ class Load:
             connection.settimeout(PATIENCE)
             callers.append(Caller(self.dialler, target, connection))
             self.converse(callers[-1], dice, 1)
-        if not box.socket(network.PUBLIC).connect_ex((network.PUBLIC, 22)):
+        socket.create_connection((network.PUBLIC, CANARY_PORT), PATIENCE).close()  # unfenced
+        if not box.socket(network.PUBLIC).connect_ex((network.PUBLIC, CANARY_PORT)):
             raise WrongAnswer("a connection passed the fence")
         for caller in callers:
             caller.ask(dice)
@@ -135,7 +137,7 @@ class Load:
             self.use_sandbox(box, callers, dice)
 
     def inflict(self, fault: faults.Fault, dice: random.Random) -> None:
-        with self.checked(fault.__name__, may_break=True):
+        with self.checked(fault.__name__, may_break=fault is not faults.is_refused):
             fault(self.dialler, self.origins, dice)
             self.count(faults.NAMES[fault])
 

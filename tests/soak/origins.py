@@ -51,6 +51,7 @@ class Origins:
                 access_log {home}/seen.log seen buffer=64k; {temporary}
                 ssl_protocols TLSv1.3; client_body_buffer_size 1m; keepalive_requests 1000000;
                 keepalive_timeout 600; client_header_timeout 600;
+                client_body_timeout 600; send_timeout 600;
                 {self.server_block(OPENED, "backlog=8192")}
                 {self.server_block(SEALED, "")}
                 server {{ listen unix:{home}/sink.sock; access_log off; return 200 $uri; }} }}"""
