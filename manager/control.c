@@ -185,14 +185,14 @@ json_t *control_ask(const char *path, json_t *request, struct error *error)
     }
     set_patience(fd, CLIENT_PATIENCE);
     transmit(fd, request);
-    error_set(error, "postern serve did not answer");
-    json_t *answer = receive(fd, MAX_ANSWER, error);
+    struct error unread;
+    error_set(&unread, "postern serve did not answer");
+    json_t *answer = receive(fd, MAX_ANSWER, &unread);
     close(fd);
     if (member_is_on(answer, "ok"))
         return answer;
     const char *text = member_text(answer, "error");
-    if (text)
-        error_set(error, "%s", text);
+    error_set(error, "%s", text ? text : unread.text);
     error->code = text ? 0 : ETIMEDOUT;
     json_decref(answer);
     return NULL;

@@ -21,7 +21,7 @@ void control_answer(int listener, control_handler *handler, void *context);
 /*
  * Takes over the request. `path` may be NULL for the default. Returns the answer if it is a
  * success, which the caller takes over; or NULL. The error has a code if the server could not be
- * reached.
+ * reached, and is left alone on success.
  */
 json_t *control_ask(const char *path, json_t *request, struct error *error);
 void control_print_warnings(const json_t *answer);

@@ -18,6 +18,7 @@ import pytest
 
 from lab import audit, dns, http2, wire
 from lab.ledger import Ledger
+from lab.network import PUBLIC
 from lab.registries import NPM, PYPI_JSON
 from lab.sandbox import PATIENCE, status_of, wait_for
 from test_packages import INDEXES, fetch, gate, send
@@ -307,9 +308,10 @@ def test_records_for_a_stuck_disk_are_dropped_and_counted(lab):
     lab.execute("mkfifo fifo")
     with open(os.open(lab.home / "fifo", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 4096)
-        box = lab.sandbox("--allow", "a.test", "--quiet", audit_path=lab.home / "fifo",
+        # With a name, requests might wait for the short record of its look-up instead.
+        box = lab.sandbox("--allow", PUBLIC, "--quiet", audit_path=lab.home / "fifo",
                           policy="timeouts: {request: 100ms}")
-        request = wire.request("http://a.test/" + "a" * 16000, "a.test", "HEAD")
+        request = wire.request(f"http://{PUBLIC}/" + "a" * 16000, PUBLIC, "HEAD")
         for _ in range(8):
             for connection in [box.send(request) for _ in range(200)]:
                 assert wire.read_head(connection).status == 503
