@@ -2,10 +2,13 @@
  * A connection that one of a sandbox's doors accepted. It goes through phases, each a state machine
  * of its own:
  *
- *   proxy door    -> http/server -> (CONNECT) tunnel
- *   capture door  -> tunnel
- *   tunnel        -> http/server (plain or inspected), http2/server (inspected), or passage (TLS or
- * tcp://) http/server   -> passage (WebSocket) forwarded port -> passage any           -> closing
+ *   proxy door     -> http/server
+ *   capture door   -> tunnel
+ *   forwarded port -> passage
+ *   http/server    -> tunnel (CONNECT), or passage (WebSocket)
+ *   tunnel         -> http/server (plain or inspected), http2/server (inspected),
+ *                     or passage (TLS or tcp://)
+ *   any            -> closing
  */
 #pragma once
 
@@ -52,7 +55,8 @@ struct phase {
     void (*free)(void *state); /* may be NULL */
 };
 
-/* Takes over `fd`. The sandbox owns the client, which must be given a phase before the loop turns.
+/*
+ * Takes over `fd`. The sandbox owns the client, which must be given a phase before the loop turns.
  */
 struct client *client_new(struct sandbox *sandbox, int fd);
 /* Its requests must follow by request_move(). */

@@ -40,7 +40,8 @@ struct commons {
     struct counters counters;
 };
 
-/* Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
+/*
+ * Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
  */
 void commons_set_budget(struct commons *commons, size_t descriptors, size_t workers);
 /* Counts a decision or an end. */

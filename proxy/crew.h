@@ -4,7 +4,8 @@
 #include "proxy/worker.h"
 #include "rules/policy.h"
 
-/* Takes over the listeners. The threads are running, but wait for crew_start(). NULL on an error.
+/*
+ * Takes over the listeners. The threads are running, but wait for crew_start(). NULL on an error.
  */
 struct crew *crew_new(struct commons *commons, size_t size, struct policy *policy,
                       const int *listeners, size_t listener_count, struct error *error);

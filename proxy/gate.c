@@ -297,9 +297,7 @@ void gate_reconsider(struct request *request)
         return;
     if (!request->id && !request->client->is_revoked) {
         /* Nothing has been logged or sent for it, so it simply starts over. */
-        lookup_cancel(&request->lookup);
-        receipt_cancel(&request->receipt);
-        timer_stop(&request->timer);
+        request_stop_waiting(request);
         request->lookup.count = 0;
         request->parent = NULL;
         request->all_addresses = NULL;

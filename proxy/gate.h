@@ -33,6 +33,7 @@ struct decision gate_preview(const struct request *request, enum scheme scheme);
 /* Whether the rules, as they now are, deny another URL that the request was made for. */
 bool gate_denies(const struct request *request, const struct url *url, struct span method);
 
-/* After the sandbox's policy has changed: fails the request unless the new one allows it as it is.
+/*
+ * After the sandbox's policy has changed: fails the request unless the new one allows it as it is.
  */
 void gate_reconsider(struct request *request);

@@ -14,7 +14,8 @@ struct ledger {
     uint64_t up, down; /* as last written */
 };
 
-/* Takes over `fd`, and reads it into the names and the meter, which are new. Later names go to it.
+/*
+ * Takes over `fd`, and reads it into the names and the meter, which are new. Later names go to it.
  */
 bool ledger_open(struct ledger *ledger, int fd, struct names *names, struct meter *meter);
 void ledger_save(struct ledger *ledger, const struct meter *meter);

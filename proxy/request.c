@@ -110,7 +110,7 @@ void request_log_allowed(struct request *request, bool awaited)
         explain_request(request, &request->decision, &facts);
 }
 
-static void stop_waiting(struct request *request)
+void request_stop_waiting(struct request *request)
 {
     lookup_cancel(&request->lookup);
     receipt_cancel(&request->receipt);
@@ -120,7 +120,7 @@ static void stop_waiting(struct request *request)
 static void set_failure(struct request *request, const struct decision *decision,
                         const struct facts *facts)
 {
-    stop_waiting(request);
+    request_stop_waiting(request);
     request->stage = STAGE_FAILED;
     request->failure.reason = decision->reason;
     request->failure.status = reason_info(decision->reason)->status;
@@ -220,7 +220,7 @@ void request_aim(struct request *request, const struct url *url, struct span met
     request->is_complete = true;
     if (request->id)
         log_end(request);
-    stop_waiting(request);
+    request_stop_waiting(request);
     request->url = *url;
     request->method = method;
     request->stand_in = stand_in;
@@ -253,7 +253,7 @@ void request_free(struct request *request)
 
 void request_discard(struct request *request)
 {
-    stop_waiting(request);
+    request_stop_waiting(request);
     LIST_REMOVE(request, link);
     arena_free(&request->arena);
     free(request);

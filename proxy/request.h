@@ -80,6 +80,8 @@ void request_move(struct request *request, struct sandbox *sandbox);
 /* Logs the end of what it was, if that was allowed, and starts it anew before the gate. */
 void request_aim(struct request *request, const struct url *url, struct span method,
                  const struct rule *stand_in, const char *purpose);
+/* Cancels its look-up, its receipt and its timer. */
+void request_stop_waiting(struct request *request);
 /* Logs its end. NULL is fine. */
 void request_free(struct request *request);
 /* Frees a tunnel without a record, because the requests inside it will each have one. */
@@ -101,7 +103,8 @@ void request_deny(struct request *request, const struct address *address);
 void request_fail(struct request *request, enum reason reason, int status, const char *detail);
 void request_time_out(struct request *request, enum timeout timeout);
 void request_exceed(struct request *request, enum limit limit);
-/* Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
+/*
+ * Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
  */
 bool request_charge(struct request *request, enum limit limit, uint64_t bytes);
 /* Logs a tunnel that has closed without a request in it. */

@@ -108,7 +108,8 @@ struct denials *sandbox_denials(struct sandbox *sandbox)
     return sandbox->lobby ? &sandbox->worker->commons->denials : &sandbox->denials;
 }
 
-/* Nobody hands a gateway's client a new one when the proxy restarts, so its own must never change.
+/*
+ * Nobody hands a gateway's client a new one when the proxy restarts, so its own must never change.
  */
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT])

@@ -168,9 +168,7 @@ const struct head *veil_lift(struct veil *veil, struct request *request, const s
         return head;
 
     /* An echo in a compressed body could not be found. */
-    for (struct field *field = fields->items; field < fields->items + fields->count; field++)
-        if (span_is_nocase(field->name, "Accept-Encoding"))
-            field->kind = FIELD_HOP_BY_HOP;
+    fields_withhold(fields, "Accept-Encoding");
     fields_add(fields, &veil->arena, "Accept-Encoding", "identity");
     note_use(veil, request);
     return &veil->head;

@@ -30,6 +30,7 @@ struct body {
 };
 
 void body_init(struct body *body, const struct head *head, struct arena *arena);
-/* `*data` points into `in`, and has been consumed from it. A body that runs until close never ends.
+/*
+ * `*data` points into `in`, and has been consumed from it. A body that runs until close never ends.
  */
 enum body_step body_next(struct body *body, struct buffer *in, struct span *data);

@@ -18,6 +18,11 @@ bool http_is_token(struct span text)
     return text.length > 0;
 }
 
+bool http_is_method(struct span text)
+{
+    return text.length <= HTTP_MAX_METHOD && http_is_token(text);
+}
+
 enum field_kind field_classify(struct span name)
 {
 #define KNOWN(text, kind)          \
@@ -82,6 +87,22 @@ bool fields_join(const struct fields *fields, const char *name, struct buffer *o
         if (span_is_nocase(fields->items[i].name, name))
             buffer_format(out, "%s%.*s", count++ ? ", " : "", SPAN_ARGS(fields->items[i].value));
     return count;
+}
+
+bool fields_mention(const struct fields *fields, const char *name, const char *text)
+{
+    for (size_t i = 0; i < fields->count; i++)
+        if (span_is_nocase(fields->items[i].name, name) &&
+            span_contains_nocase(fields->items[i].value, text))
+            return true;
+    return false;
+}
+
+void fields_withhold(struct fields *fields, const char *name)
+{
+    for (size_t i = 0; i < fields->count; i++)
+        if (span_is_nocase(fields->items[i].name, name))
+            fields->items[i].kind = FIELD_HOP_BY_HOP;
 }
 
 void fields_add(struct fields *fields, struct arena *arena, const char *name, const char *value)
@@ -190,11 +211,7 @@ void head_add_date(struct head *response, struct arena *arena)
 
 bool head_accepts_json(const struct head *head)
 {
-    for (size_t i = 0; i < head->fields.count; i++)
-        if (span_is_nocase(head->fields.items[i].name, "accept") &&
-            span_contains_nocase(head->fields.items[i].value, "json"))
-            return true;
-    return false;
+    return fields_mention(&head->fields, "Accept", "json");
 }
 
 const char *head_via(const struct head *head)

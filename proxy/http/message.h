@@ -73,6 +73,7 @@ struct flaw {
 };
 
 bool http_is_token(struct span text);
+bool http_is_method(struct span text);
 enum field_kind field_classify(struct span name);
 
 bool field_is_forwarded(const struct field *field);
@@ -81,6 +82,10 @@ bool field_is_forwarded(const struct field *field);
 size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last);
 /* Appends the values of all with this name, with commas between them. False if there are none. */
 bool fields_join(const struct fields *fields, const char *name, struct buffer *out);
+/* Whether a field of that name has the text in its value, in any case. */
+bool fields_mention(const struct fields *fields, const char *name, const char *text);
+/* Those of that name are not forwarded. */
+void fields_withhold(struct fields *fields, const char *name);
 /* Both texts are borrowed. */
 void fields_add(struct fields *fields, struct arena *arena, const char *name, const char *value);
 /* Marks as hop-by-hop those of `fields` that the head's Connection names. */

@@ -101,17 +101,12 @@ static bool parse_version(struct span text, struct head *head)
     return head->is_old || span_is(text, "HTTP/1.1");
 }
 
-static bool is_method(struct span text)
-{
-    return text.length <= HTTP_MAX_METHOD && http_is_token(text);
-}
-
 static struct flaw parse_request_line(struct span line, struct head *head)
 {
     struct span method, target;
 
-    if (!span_cut(&line, ' ', &method) || !span_cut(&line, ' ', &target) || !is_method(method) ||
-        !target.length)
+    if (!span_cut(&line, ' ', &method) || !span_cut(&line, ' ', &target) ||
+        !http_is_method(method) || !target.length)
         return (struct flaw){400, "the request line is not METHOD TARGET HTTP/1.1"};
     head->method = method;
     head->target = target;
@@ -192,7 +187,7 @@ enum parse_result parse_looks_like_request(struct span first_bytes)
     struct span rest = line;
     bool has_method = span_cut(&rest, ' ', &method);
 
-    if ((has_method || method.length) && !is_method(method))
+    if ((has_method || method.length) && !http_is_method(method))
         return PARSE_FLAWED;
     if (whole)
         return span_contains(rest, " HTTP/1.") ? PARSE_COMPLETE : PARSE_FLAWED;

@@ -6,8 +6,10 @@
 #include "proxy/io/stream.h"
 #include "rules/policy.h"
 
-/* The target and Host come from `url`, which is what was judged. With a `parent`, which may be
- * NULL, the target is the whole URL. */
+/*
+ * The target and Host come from `url`, which is what was judged. With a `parent`, which may be
+ * NULL, the target is the whole URL.
+ */
 void write_request_head(struct buffer *out, const struct head *head, const struct url *url,
                         const struct parent *parent);
 /* `framing` is how the body will be sent on, which may differ from how it arrives. */

@@ -79,7 +79,7 @@ struct flaw collector_end_request(struct collector *collector, struct arena *are
     struct head *head = &collector->head;
     struct span host = {0};
 
-    if (head->method.length > HTTP_MAX_METHOD || !http_is_token(head->method)) {
+    if (!http_is_method(head->method)) {
         head->method = head->target = (struct span){0};
         return (struct flaw){400, "the method is not a token"};
     }

@@ -6,6 +6,11 @@
 #include "proxy/http/message.h"
 #include "proxy/io/stream.h"
 
+static inline bool frame_is_message(const nghttp2_frame *frame)
+{
+    return frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
+}
+
 /* Gathers one block of fields, under the limits and the syntax of HTTP/1. A zeroed one is ready. */
 struct collector {
     struct head head; /* with the pseudo-fields that it has a place for */

@@ -134,7 +134,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     ((struct http2_origin *)context)->said_goodbye |= frame->hd.type == NGHTTP2_GOAWAY;
     if (trip && frame->hd.type == NGHTTP2_HEADERS)
         end_block(trip, ends);
-    if (trip && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
+    if (trip && frame_is_message(frame))
         trip->has_ended = ends;
     return 0;
 }
@@ -144,7 +144,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     struct trip *trip = trip_for(context, frame->hd.stream_id);
 
     (void)session;
-    if (trip && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
+    if (trip && frame_is_message(frame))
         trip->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     return 0;
 }
@@ -250,15 +250,6 @@ bool http2_origin_idle(struct http2_origin *origin, struct stream *stream)
            nghttp2_session_get_next_stream_id(origin->session) < MAX_STREAM_ID;
 }
 
-static bool accepts_trailers(const struct head *head)
-{
-    for (size_t i = 0; i < head->fields.count; i++)
-        if (span_is_nocase(head->fields.items[i].name, "te") &&
-            span_contains_nocase(head->fields.items[i].value, "trailers"))
-            return true;
-    return false;
-}
-
 static void send_head(struct exchange *exchange)
 {
     struct upstream *upstream = &exchange->connector.upstream;
@@ -282,7 +273,7 @@ static void send_head(struct exchange *exchange)
         outgoing_add(
             &fields, "max-forwards",
             span_of(arena_format(&fields.arena, "%llu", (unsigned long long)forwards - 1)));
-    if (accepts_trailers(head)) /* gRPC insists on it */
+    if (fields_mention(&head->fields, "TE", "trailers")) /* gRPC insists on it */
         outgoing_add(&fields, "te", span_of("trailers"));
     outgoing_end_head(&fields, head);
 

@@ -32,11 +32,6 @@ static struct call *call_of(nghttp2_session *session, int32_t id)
     return nghttp2_session_get_stream_user_data(session, id);
 }
 
-static bool is_message(const nghttp2_frame *frame)
-{
-    return frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
-}
-
 static int on_begin_fields(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     struct server *server = context;
@@ -66,7 +61,7 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct call *call = is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
+    struct call *call = frame_is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
 
     (void)context;
     if (!call)
@@ -80,7 +75,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct call *call = is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
+    struct call *call = frame_is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
 
     (void)context;
     if (call) {
@@ -135,8 +130,7 @@ static bool run_calls(struct server *server)
     struct stream *stream = server->client->stream;
 
     for (bool moved = true; moved;) {
-        uint64_t before =
-            stream->sent + buffer_length(&stream->out) + buffer_length(&stream->sealed);
+        uint64_t before = stream->sent + stream_backlog(stream);
         moved = false;
         for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
             next = TAILQ_NEXT(call, link);
@@ -147,8 +141,7 @@ static bool run_calls(struct server *server)
         if (!session_drain(server->session, stream))
             return false;
         /* What was sent may have closed a stream, or emptied a call. */
-        moved |=
-            before != stream->sent + buffer_length(&stream->out) + buffer_length(&stream->sealed);
+        moved |= before != stream->sent + stream_backlog(stream);
     }
     return true;
 }

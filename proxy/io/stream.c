@@ -82,7 +82,8 @@ static enum io after_read(struct stream *stream, ssize_t result, size_t *count)
         watch_arm(&stream->readable);
         return result > 0 ? IO_OK : IO_WAIT;
     }
-    /* A failed write uses up the socket's error, and what is left to read looks like a clean end.
+    /*
+     * A failed write uses up the socket's error, and what is left to read looks like a clean end.
      */
     if (result < 0)
         stream->problem = strerror(errno);
@@ -364,16 +365,16 @@ void stream_add(struct stream *stream, struct span data)
         buffer_add_span(&stream->out, span_after(data, send_some(stream, data)));
 }
 
-static size_t backlog(const struct stream *stream)
+size_t stream_backlog(const struct stream *stream)
 {
     return buffer_length(&stream->out) + buffer_length(&stream->sealed);
 }
 
 bool stream_has_room(struct stream *stream)
 {
-    if (backlog(stream) >= STREAM_MAX_BACKLOG)
+    if (stream_backlog(stream) >= STREAM_MAX_BACKLOG)
         stream_flush(stream);
-    return !stream->write_failed && backlog(stream) < STREAM_MAX_BACKLOG;
+    return !stream->write_failed && stream_backlog(stream) < STREAM_MAX_BACKLOG;
 }
 
 enum io stream_finish(struct stream *stream, bool clean)

@@ -56,9 +56,12 @@ enum io stream_fill(struct stream *stream);
 void stream_add(struct stream *stream, struct span data);
 /* Sends `out`. IO_OK once all of it has gone. */
 enum io stream_flush(struct stream *stream);
-/* Whether more may be added to `out`. If not, the task is woken later, unless writing has failed.
+/*
+ * Whether more may be added to `out`. If not, the task is woken later, unless writing has failed.
  */
 bool stream_has_room(struct stream *stream);
+/* The bytes that wait to be sent. */
+size_t stream_backlog(const struct stream *stream);
 /* Flushes, and ends this direction. Unless `clean`, TLS gets no close_notify. */
 enum io stream_finish(struct stream *stream, bool clean);
 

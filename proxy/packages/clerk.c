@@ -22,7 +22,7 @@ struct span clerk_field(const struct clerk *clerk, const struct head *head, cons
 enum part clerk_go(struct clerk *clerk, enum part (*step)(struct clerk *, struct span *))
 {
     clerk->step = step;
-    return PART_INTERIM; /* here: go on at once */
+    return PART_AGAIN;
 }
 
 enum part clerk_yield(struct clerk *clerk)
@@ -231,7 +231,7 @@ static void reconsider(struct clerk *clerk)
 static enum part receive(struct exchange *exchange, struct span *data)
 {
     struct clerk *clerk = exchange->clerk;
-    enum part part = PART_INTERIM;
+    enum part part = PART_AGAIN;
 
     buffer_consume(&clerk->out, clerk->sent);
     clerk->sent = 0;
@@ -240,7 +240,7 @@ static enum part receive(struct exchange *exchange, struct span *data)
     if (clerk->pause.deadline && !timer_expired(&clerk->pause))
         return PART_WAIT;
     timer_stop(&clerk->pause);
-    while (part == PART_INTERIM)
+    while (part == PART_AGAIN)
         part = clerk->request->stage == STAGE_FAILED ? PART_FAILED : clerk->step(clerk, data);
     return part;
 }

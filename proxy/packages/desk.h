@@ -12,6 +12,9 @@ enum {
     DIGEST_KINDS = 4
 };
 
+/* From a step: go on at once. A leg's own interim responses are thereby passed over. */
+#define PART_AGAIN PART_INTERIM
+
 struct clerk {
     struct exchange *outer;
     struct request *request;   /* whose arena has all the texts here */

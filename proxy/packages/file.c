@@ -8,7 +8,8 @@
 #include "proxy/packages/desk.h"
 
 enum {
-    /* A file up to this size is checked before its head is sent, so that a refusal can have words.
+    /*
+     * A file up to this size is checked before its head is sent, so that a refusal can have words.
      */
     HELD_AT_FIRST = 256 * 1024,
     HELD_BACK = 4096,
@@ -79,7 +80,7 @@ static bool end_hashing(struct clerk *clerk)
     return !detail;
 }
 
-/* Returns PART_INTERIM if it has got further. */
+/* Returns PART_AGAIN if it has got further. */
 static enum part take_more(struct clerk *clerk)
 {
     struct span data = {0};
@@ -92,7 +93,7 @@ static enum part take_more(struct clerk *clerk)
         buffer_add_span(&clerk->out, data);
     if (part == PART_END && !(clerk->is_whole = end_hashing(clerk)))
         return PART_FAILED;
-    return part == PART_DATA || part == PART_END ? PART_INTERIM : part;
+    return part == PART_DATA || part == PART_END ? PART_AGAIN : part;
 }
 
 static enum part pass_body(struct clerk *clerk, struct span *data)

@@ -221,7 +221,7 @@ static enum part read_body(struct clerk *clerk, struct span *data)
     (void)data;
     if (!clerk->unread.length && !clerk->has_more_output) {
         enum part part = leg_receive(clerk, &clerk->unread);
-        return part == PART_END ? take_catalog(clerk) : part == PART_DATA ? PART_INTERIM : part;
+        return part == PART_END ? take_catalog(clerk) : part == PART_DATA ? PART_AGAIN : part;
     }
     if (++clerk->slices % SLICES_PER_TURN == 0)
         return clerk_yield(clerk);
@@ -236,7 +236,7 @@ static enum part read_body(struct clerk *clerk, struct span *data)
         (clerk->catalog->length > MAX_DOCUMENT || clerk->pantry->busy > PANTRY_MAX_BUSY))
         problem =
             "it is over 1 GiB, or the sandbox's metadata takes over 512 MiB of memory at once";
-    return problem ? fail_to_read(clerk, problem) : PART_INTERIM;
+    return problem ? fail_to_read(clerk, problem) : PART_AGAIN;
 }
 
 static enum part read_head(struct clerk *clerk, struct span *data)

@@ -67,8 +67,10 @@ static void make_head(struct clerk *clerk, const struct url *url)
         fields_add(&head->fields, arena, "Authorization", authorization);
 }
 
-/* A private address is open where the operator has named the host, unless another host has sent us
- * there. */
+/*
+ * A private address is open where the operator has named the host, unless another host has sent us
+ * there.
+ */
 static const struct rule *choose_stand_in(const struct clerk *clerk, const struct url *url)
 {
     const struct stock *stock = clerk->claim.stock;
@@ -208,7 +210,7 @@ enum part leg_receive(struct clerk *clerk, struct span *data)
         return exchange_fail(leg, REASON_BAD_RESPONSE,
                              "it redirects more than five times, or from HTTPS to HTTP");
     aim(clerk, target, arena_format(&request->arena, "a redirect from %s", request->url.host.name));
-    return PART_INTERIM;
+    return PART_AGAIN;
 }
 
 enum part leg_relay_head(struct clerk *clerk)
@@ -220,12 +222,10 @@ enum part leg_relay_head(struct clerk *clerk)
     if (clerk->is_at_mirror && clerk->leg.response.status > 304)
         return clerk_answer(clerk, clerk->leg.response.status);
     *response = clerk->leg.response;
-    for (size_t i = 0; i < response->fields.count; i++) {
-        struct field *field = &response->fields.items[i];
-        if ((is_foreign && span_is_nocase(field->name, "Set-Cookie")) ||
-            (clerk->claim.route.kind == ROUTE_FILE && span_is_nocase(field->name, "Accept-Ranges")))
-            field->kind = FIELD_HOP_BY_HOP;
-    }
+    if (is_foreign)
+        fields_withhold(&response->fields, "Set-Cookie");
+    if (clerk->claim.route.kind == ROUTE_FILE)
+        fields_withhold(&response->fields, "Accept-Ranges");
     return PART_HEAD;
 }
 

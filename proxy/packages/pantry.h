@@ -1,4 +1,5 @@
-/* The catalogs that one sandbox has read, by their URLs, so that no file needs a look of its own.
+/*
+ * The catalogs that one sandbox has read, by their URLs, so that no file needs a look of its own.
  */
 #pragma once
 
@@ -28,7 +29,8 @@ struct pantry *pantry_hold(struct pantry *pantry);
 /* NULL is fine. */
 void pantry_release(struct pantry *pantry);
 
-/* Valid until the pantry is next changed; NULL if there is none. `*when` is when it was asked for.
+/*
+ * Valid until the pantry is next changed; NULL if there is none. `*when` is when it was asked for.
  */
 const struct catalog *pantry_find(const struct pantry *pantry, const char *url, int64_t *when);
 /* False if nobody is fetching it. Otherwise the task is woken when that ends. */

@@ -1,5 +1,7 @@
-/* Keeps a document that has streamed past, so that parts of it can be sent on. A long one is
- * packed. */
+/*
+ * Keeps a document that has streamed past, so that parts of it can be sent on. A long one is
+ * packed.
+ */
 #pragma once
 
 #include "base/buffer.h"

@@ -96,8 +96,10 @@ static void make_response(struct exchange *exchange)
     buffer_free(&sheet.out);
 }
 
-/* Of the policy's limits only that on connections applies: a sandbox that has spent one must be
- * able to see so. */
+/*
+ * Of the policy's limits only that on connections applies: a sandbox that has spent one must be
+ * able to see so.
+ */
 bool pages_answer(struct exchange *exchange)
 {
     static const struct dialect dialect = {NULL,       has_room, NULL,   send_end,

@@ -45,9 +45,7 @@ static void set_forwarded_for(const struct squid *squid, struct request *request
     buffer_add_text(&value, squid->forwarded_for == FORWARDED_OFF
                                 ? "unknown"
                                 : address_format(&request->client->source, source));
-    for (size_t i = 0; i < head->fields.count; i++)
-        if (span_is_nocase(head->fields.items[i].name, FORWARDED_FOR))
-            head->fields.items[i].kind = FIELD_HOP_BY_HOP;
+    fields_withhold(&head->fields, FORWARDED_FOR);
     if (squid->forwarded_for != FORWARDED_DELETE)
         fields_add(&head->fields, &request->arena, FORWARDED_FOR,
                    arena_text(&request->arena, buffer_text(&value)));

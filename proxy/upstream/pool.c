@@ -28,7 +28,7 @@ void upstream_close(struct upstream upstream)
 {
     struct stream *stream = upstream.stream;
 
-    if (stream && stream->tls && !buffer_length(&stream->out) && !buffer_length(&stream->sealed)) {
+    if (stream && stream->tls && !stream_backlog(stream)) {
         if (upstream.http2)
             http2_origin_leave(upstream.http2, stream);
         stream_finish(stream, true);
