@@ -91,11 +91,11 @@ libpostern_a_SOURCES = \
 	proxy/upstream/pool.c proxy/upstream/pool.h proxy/upstream/resolver.c \
 	proxy/upstream/resolver.h \
 	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
-	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/namespace.c netns/namespace.h \
-	netns/netlink.c netns/netlink.h netns/network.c netns/network.h netns/nftables.c \
-	netns/nftables.h netns/replica.c netns/replica.h netns/sever.c netns/sever.h netns/survey.c \
-	netns/survey.h netns/tamper.c netns/tamper.h netns/users.c netns/users.h netns/view.c \
-	netns/view.h netns/workload.c netns/workload.h \
+	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h \
+	netns/namespace.c netns/namespace.h netns/netlink.c netns/netlink.h netns/network.c \
+	netns/network.h netns/nftables.c netns/nftables.h netns/replica.c netns/replica.h \
+	netns/sever.c netns/sever.h netns/survey.c netns/survey.h netns/tamper.c netns/tamper.h \
+	netns/users.c netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
 	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
 	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
 	manager/environment.h manager/exec.c manager/exec.h manager/naming.c manager/naming.h \

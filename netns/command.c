@@ -7,6 +7,7 @@
 #include "base/privileges.h"
 #include "base/system.h"
 #include "netns/init.h"
+#include "netns/messages.h"
 
 static bool become(const struct account *account, struct error *error)
 {

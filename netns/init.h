@@ -1,27 +1,7 @@
-/* The sandbox's first process, and the closed list of what it and the caller say to each other. */
+/* The sandbox's first process, and its child that becomes the command. */
 #pragma once
 
-#include "base/channel.h"
 #include "netns/launch.h"
-
-enum launch_message {
-    /* To init. */
-    LAUNCH_MAPPED,       /* its ids are in place */
-    LAUNCH_START,        /* value: hand the terminal over first */
-    LAUNCH_SIGNAL,       /* value: the signal, for the command */
-    LAUNCH_SIGNAL_GROUP, /* the same, for its process group */
-    LAUNCH_RESUME,       /* value: hand the terminal over first */
-    LAUNCH_YIELD,        /* value: the signal that told the caller's group it lacks the terminal */
-
-    /* From init. */
-    LAUNCH_DOOR, /* value: its kind; detail: its port; with the descriptor */
-    LAUNCH_READY,
-    LAUNCH_FAILED,      /* value: errno; with the text */
-    LAUNCH_STOPPED,     /* value: the signal; detail: the sandbox has the terminal */
-    LAUNCH_KILLED,      /* value: the signal that the command died of */
-    LAUNCH_INTERRUPTED, /* value: the signal that the terminal sent to the sandbox */
-    LAUNCH_YIELDED,     /* the sandbox has the terminal, and the caller may take it */
-};
 
 /* What the caller had, for the command to inherit. */
 struct inheritance {
@@ -35,10 +15,3 @@ _Noreturn void init_main(const struct launch_plan *plan, const struct inheritanc
 /* The command's side of its set-up. It speaks to init as init does to the caller. */
 _Noreturn void command_main(const struct launch_plan *plan, const struct inheritance *inheritance,
                             int channel);
-
-/* False, with the error set, unless the next message is of this kind. */
-bool launch_expect(int channel, enum launch_message kind, struct error *error);
-/* The same for any number of LAUNCH_DOOR, and then LAUNCH_READY. */
-bool launch_collect_doors(int channel, struct arena *arena, struct doors *doors,
-                          struct error *error);
-_Noreturn void launch_give_up(int channel, const struct error *error);

@@ -2,10 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "base/system.h"
-#include "netns/init.h"
+#include "netns/messages.h"
 
 void job_open(struct job *job)
 {

@@ -10,6 +10,7 @@
 #include "base/system.h"
 #include "netns/init.h"
 #include "netns/job.h"
+#include "netns/messages.h"
 #include "netns/users.h"
 
 struct launch {

@@ -10,13 +10,14 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/system.h"
-#include "netns/init.h"
+#include "netns/messages.h"
 
 int namespace_open(const char *path, struct error *error)
 {

@@ -9,8 +9,8 @@
 
 #include "base/privileges.h"
 #include "base/system.h"
-#include "netns/init.h"
 #include "netns/links.h"
+#include "netns/messages.h"
 #include "netns/namespace.h"
 #include "netns/users.h"
 
