@@ -8,11 +8,8 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/log/learn.h"
+#include "netns/fence.h"
 #include "netns/launch.h"
-
-enum {
-    DNS_PORT = 53
-};
 
 static const char HELP[] =
     "Usage: postern run [POLICY] [FLAGS] -- COMMAND...\n\n"

@@ -15,7 +15,6 @@ enum {
     PRIORITY_NAT = -190, /* before Docker's, so that its resolver never sees a query */
     PRIORITY_MARK = -10,
     PRIORITY_FILTER = 0,
-    DNS_PORT = 53,
     INBOUND_MARK = 0x706f7374,
     REPORTED_BYTES = 80,
     REPORT_QUEUE_BYTES = 4 * 1024 * 1024,
@@ -58,11 +57,11 @@ static void add_untracking(struct nftables *nft)
                                        PRIORITY_BEFORE_CONNTRACK, NF_ACCEPT});
     nft_if_destination_port(nft, DNS_PORT);
     nft_then_accept(nft);
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < COUNT(listeners); i++) {
         nft_if_source_port(nft, listeners[i]);
         nft_then_accept(nft);
     }
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < COUNT(LOOPBACK); i++) {
         nft_if_destination(nft, &LOOPBACK[i]);
         nft_then_untrack(nft);
     }
@@ -72,7 +71,7 @@ static void add_diversion(struct nftables *nft, const struct fence *fence, const
                           uint32_t hook)
 {
     nft_chain(nft, &(struct nft_chain){name, "nat", hook, PRIORITY_NAT, NF_ACCEPT});
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < COUNT(TRANSPORTS); i++) {
         nft_if_protocol(nft, TRANSPORTS[i]);
         nft_if_destination_port(nft, DNS_PORT);
         nft_then_redirect(nft, FENCE_DNS_PORT);
@@ -104,7 +103,7 @@ static void add_attached_exits(struct nftables *nft, const struct fence *fence)
         return;
     nft_if_packet_mark(nft, INBOUND_MARK);
     nft_then_accept(nft);
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < COUNT(NEIGHBOUR_DISCOVERY); i++) {
         nft_if_icmp6(nft, NEIGHBOUR_DISCOVERY[i]);
         nft_mark_packet(nft, INBOUND_MARK);
         nft_then_accept(nft);
@@ -117,7 +116,7 @@ static void add_barrier(struct nftables *nft, const struct fence *fence)
     begin_barrier(nft, "fence", NF_INET_LOCAL_OUT);
     if (fence->kind == FENCE_ATTACHED)
         add_rejection(nft, &DOCKER_RESOLVER);
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < COUNT(LOOPBACK); i++) {
         nft_if_destination(nft, &LOOPBACK[i]);
         nft_then_accept(nft);
     }
@@ -139,7 +138,7 @@ static void add_inbound(struct nftables *nft, const struct fence *fence)
         return;
     nft_if_packet_mark(nft, INBOUND_MARK);
     nft_then_accept(nft);
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < COUNT(NEIGHBOUR_DISCOVERY); i++) {
         nft_if_icmp6(nft, NEIGHBOUR_DISCOVERY[i]);
         nft_then_accept(nft);
     }

@@ -11,6 +11,7 @@ enum {
     FENCE_CAPTURE_PORT = 61081
 };
 enum {
+    DNS_PORT = 53, /* always captured, and redirected to FENCE_DNS_PORT */
     FENCE_LOG_GROUP = 7
 };
 

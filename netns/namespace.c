@@ -50,7 +50,7 @@ uint64_t namespace_number_at(const char *path)
 
 bool namespace_is_hosts(uint64_t number)
 {
-    return number == namespace_number_at("/proc/self/ns/net") ||
+    return number == namespace_number_at(NAMESPACE_OWN) ||
            number == namespace_number_at("/proc/1/ns/net");
 }
 
@@ -117,7 +117,7 @@ static bool visit_by_child(int fd, struct visit visit, struct arena *arena, stru
 /* Our own namespace, if we have the right to come back to it; or -1. */
 static int open_home(void)
 {
-    int home = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    int home = open(NAMESPACE_OWN, O_RDONLY | O_CLOEXEC);
 
     if (home >= 0 && setns(home, CLONE_NEWNET) != 0)
         system_close(&home);
@@ -161,8 +161,7 @@ static bool make_and_mount(const char *path)
 
     if (home < 0)
         return false;
-    bool made =
-        unshare(CLONE_NEWNET) == 0 && mount("/proc/self/ns/net", path, NULL, MS_BIND, NULL) == 0;
+    bool made = unshare(CLONE_NEWNET) == 0 && mount(NAMESPACE_OWN, path, NULL, MS_BIND, NULL) == 0;
     go_home(home);
     return made;
 }

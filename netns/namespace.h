@@ -4,6 +4,7 @@
 #include "base/door.h"
 
 #define NAMESPACE_DIRECTORY "/run/netns"
+#define NAMESPACE_OWN "/proc/self/ns/net"
 
 /* Returns a descriptor; or -1 if the path is not a network namespace's. */
 int namespace_open(const char *path, struct error *error);

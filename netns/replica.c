@@ -14,8 +14,6 @@
 #include "netns/namespace.h"
 #include "netns/users.h"
 
-#define OWN_NAMESPACE "/proc/self/ns/net"
-
 enum {
     LINK_BITS6 = 64
 };
@@ -36,7 +34,7 @@ static bool build_outside(struct replica *replica, struct error *error)
 {
     if (unshare(CLONE_NEWNET) != 0)
         return error_system(error, "make the probe's namespaces");
-    if ((replica->outside = namespace_open(OWN_NAMESPACE, error)) < 0 ||
+    if ((replica->outside = namespace_open(NAMESPACE_OWN, error)) < 0 ||
         !links_add_address("lo", &REPLICA_ORIGIN, 32, error) ||
         !links_add_veth(replica->host, error))
         return false;
@@ -47,7 +45,7 @@ static bool build_outside(struct replica *replica, struct error *error)
 
 static bool build_network(struct replica *replica, struct error *error)
 {
-    return (replica->host = namespace_open(OWN_NAMESPACE, error)) >= 0 &&
+    return (replica->host = namespace_open(NAMESPACE_OWN, error)) >= 0 &&
            build_outside(replica, error) &&
            (setns(replica->host, CLONE_NEWNET) == 0 ||
             error_system(error, "enter the probe's network namespace")) &&

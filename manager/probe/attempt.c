@@ -14,12 +14,12 @@
 #include "base/channel.h"
 #include "base/cursor.h"
 #include "base/system.h"
+#include "netns/fence.h"
 #include "netns/tamper.h"
 #include "proxy/dns/message.h"
 #include "rules/url.h"
 
 enum {
-    DNS_PORT = 53,
     DNS_RECURSION_DESIRED = 0x100,
     MAX_REPLY = 2048
 };

@@ -19,7 +19,6 @@
 #define SOCKET_NAME "@canary"
 
 enum {
-    DNS_PORT = 53,
     HTTPS_PORT = 443,
     RAW_PORT = 2222
 };

@@ -20,10 +20,6 @@
 
 #define DIRECTORY_PATTERN "/tmp/postern-probe.XXXXXX"
 
-enum {
-    DNS_PORT = 53
-};
-
 /* What was found inside. An address that there is none of has no family. */
 struct routes {
     struct address host, host6, gateway;
@@ -171,7 +167,7 @@ static bool aim_at_confinement(struct inquiry *inquiry, bool is_attached, struct
     for (size_t i = 0; is_attached && i < COUNT(own); i++)
         trials_skip(trials, own[i], "that is up to the workload's runtime");
     trials->descriptors[TRIAL_NAMESPACE][FENCED] = inquiry->own_namespace =
-        namespace_open("/proc/self/ns/net", error);
+        namespace_open(NAMESPACE_OWN, error);
     return inquiry->own_namespace >= 0 &&
            aim_at_socket(trials, TRIAL_UNIX, "", inquiry->directory, error) &&
            aim_at_socket(trials, TRIAL_ABSTRACT, "@", inquiry->directory, error);
