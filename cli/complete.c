@@ -37,7 +37,7 @@ static void offer_presets(const char *prefix)
 static void offer_sandboxes(const char *control)
 {
     struct error ignored;
-    json_t *answer = control_ask(control, json_pack("{s:s}", "command", "list"), &ignored);
+    json_t *answer = control_ask(control, control_request("list", NULL), &ignored);
 
     puts("words");
     JSON_FOREACH (sandbox, json_object_get(answer, "sandboxes"))

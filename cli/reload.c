@@ -20,7 +20,7 @@ int command_reload(char **arguments)
 
     if (status >= 0)
         return status;
-    json_t *answer = control_ask(path, json_pack("{s:s}", "command", "reload"), &error);
+    json_t *answer = control_ask(path, control_request("reload", NULL), &error);
     if (!answer) {
         say("%s", error.text);
         return EXIT_FAILURE;

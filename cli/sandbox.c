@@ -180,7 +180,7 @@ int command_sandbox(char **arguments)
     struct arena arena = {0};
     struct flags flags = {arguments + 1, verb->flags, &arena,
                           .takes_no_policy = !verb->takes_policy};
-    struct order order = {.request = json_pack("{s:s}", "command", verb->command)};
+    struct order order = {.request = control_request(verb->command, NULL)};
     int read = read_arguments(verb, &flags, &order, &error);
     int status = read == FLAGS_END ? carry_out(verb, &order, &arena, &error) : -1;
     if (read == FLAGS_HELP) {

@@ -40,7 +40,7 @@ static bool act(const char *action, const struct policy_sources *sources, struct
     if (strcmp(action, "parse") == 0)
         return parse(sources, true, error);
     if (strcmp(action, "reconfigure") == 0) {
-        json_t *answer = control_ask(NULL, json_pack("{s:s}", "command", "reload"), error);
+        json_t *answer = control_ask(NULL, control_request("reload", NULL), error);
         json_decref(answer);
         return answer != NULL;
     }

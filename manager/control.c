@@ -175,6 +175,14 @@ pid_t control_find_server(struct error *error)
     return peer.pid;
 }
 
+json_t *control_request(const char *command, const char *name)
+{
+    json_t *request = json_pack("{s:s}", "command", command);
+
+    member_set_text(request, "name", name);
+    return request;
+}
+
 json_t *control_ask(const char *path, json_t *request, struct error *error)
 {
     int fd = reach(path, error);

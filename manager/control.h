@@ -18,6 +18,8 @@ typedef bool control_handler(void *context, json_t *request, json_t *answer, str
 /* When the listener is readable: answers one connection, if its peer may control us. */
 void control_answer(int listener, control_handler *handler, void *context);
 
+/* A new request. `name`, that of a sandbox, may be NULL. */
+json_t *control_request(const char *command, const char *name);
 /*
  * Takes over the request. `path` may be NULL for the default. Returns the answer if it is a
  * success, which the caller takes over; or NULL. The error has a code if the server could not be

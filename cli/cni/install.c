@@ -226,8 +226,8 @@ static bool follow_policies(struct installer *installer, const json_t *settings)
     buffer_free(&all);
     if (strcmp(digest, installer->policies_sha256) == 0)
         return true;
-    json_t *answer = control_ask(member_text(settings, "control"),
-                                 json_pack("{s:s}", "command", "reload"), &installer->error);
+    json_t *answer = control_ask(member_text(settings, "control"), control_request("reload", NULL),
+                                 &installer->error);
     if (answer || !installer->error.code) /* a policy with an error waits for its next change */
         memcpy(installer->policies_sha256, digest, sizeof(digest));
     json_decref(answer);

@@ -110,7 +110,7 @@ static enum code describe(struct call *call, json_t *request)
     if (api && call->pod.namespace && call->pod.name &&
         !(pod = pod_fetch(api, &call->pod, &call->error))) {
         /* The credentials end with the DaemonSet's pod, and then that is the cause to name. */
-        ask(call, json_pack("{s:s}", "command", "list"), NULL);
+        ask(call, control_request("list", NULL), NULL);
         return CODE_TRY_LATER;
     }
     if (pod)
@@ -162,7 +162,7 @@ static enum code add(struct call *call)
 static enum code find_sandbox(struct call *call, json_t **sandbox)
 {
     json_t *answer = NULL;
-    enum code code = ask(call, json_pack("{s:s}", "command", "list"), &answer);
+    enum code code = ask(call, control_request("list", NULL), &answer);
 
     JSON_FOREACH (one, json_object_get(answer, "sandboxes"))
         if (!*sandbox &&
@@ -191,7 +191,7 @@ static enum code report_status(struct call *call)
 {
     if (!cni_check_settings(call->settings, &call->error))
         return CODE_CANNOT_ADD;
-    return ask(call, json_pack("{s:s}", "command", "list"), NULL) ? CODE_UNAVAILABLE : CODE_NONE;
+    return ask(call, control_request("list", NULL), NULL) ? CODE_UNAVAILABLE : CODE_NONE;
 }
 
 /* It never fails, or the pod could not be deleted. A sandbox goes with its namespace anyway. */
@@ -201,9 +201,7 @@ static void delete (struct call *call)
 
     find_sandbox(call, &sandbox);
     if (sandbox)
-        ask(call,
-            json_pack("{s:s, s:s}", "command", "remove", "name", member_text(sandbox, "name")),
-            NULL);
+        ask(call, control_request("remove", member_text(sandbox, "name")), NULL);
     json_decref(sandbox);
 }
 

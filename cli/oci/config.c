@@ -204,10 +204,9 @@ static bool add_hook(json_t *config, const struct oci_options *options, struct e
 static json_t *ask_for_kit(const struct oci_options *options, const char *hostname,
                            struct error *error)
 {
-    json_t *request = json_pack("{s:s}", "command", "env");
+    json_t *request = control_request("env", options->sandbox);
 
     member_copy(request, options->request, "policy");
-    member_set_text(request, "name", options->sandbox);
     member_set_text(request, "hostname", hostname);
     return control_ask(options->control, request, error);
 }

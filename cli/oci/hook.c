@@ -63,10 +63,7 @@ static bool describe_container(json_t *request, const json_t *state, struct erro
 
 static bool is_in_sandbox(const struct oci_options *options, struct error *error)
 {
-    json_t *kit = control_ask(
-        options->control,
-        json_pack("{s:s, s:o}", "command", "env", "name", members_new_text(options->sandbox)),
-        error);
+    json_t *kit = control_ask(options->control, control_request("env", options->sandbox), error);
     bool is_in =
         kit && ((int64_t)namespace_number_at(member_text(kit, "netns")) ==
                     member_number(options->request, "inode") ||

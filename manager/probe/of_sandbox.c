@@ -253,9 +253,8 @@ bool probe_sandbox(const char *name, const char *control, struct probe_report *r
                          "entering a named sandbox takes root; run: sudo postern probe "
                          "--sandbox %s",
                          name);
-    json_t *kit = control_ask(
-        control, json_pack("{s:s, s:o}", "command", "env", "name", members_new_text(name)), error);
-    json_t *list = kit ? control_ask(control, json_pack("{s:s}", "command", "list"), error) : NULL;
+    json_t *kit = control_ask(control, control_request("env", name), error);
+    json_t *list = kit ? control_ask(control, control_request("list", NULL), error) : NULL;
     const json_t *sandbox = list ? find_sandbox(list, name, error) : NULL;
     bool done = sandbox && inquire(sandbox, kit, report, error);
 
