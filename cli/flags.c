@@ -97,13 +97,18 @@ static bool take_value(struct flags *flags, int index, const char *attached, str
     return (flags->value && flags->value[0]) || error_set(error, "%s needs a value", flag->name);
 }
 
+bool flags_is_help(const char *word)
+{
+    return span_is(span_of(word), "--help") || span_is(span_of(word), "-h");
+}
+
 int flags_next(struct flags *flags, struct error *error)
 {
     while (*flags->rest) {
         const char *word = flags->value = *flags->rest++;
         if (flags->only_operands || word[0] != '-' || !word[1])
             return FLAGS_OPERAND;
-        if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+        if (flags_is_help(word))
             return FLAGS_HELP;
         flags->only_operands = strcmp(word, "--") == 0;
         if (flags->only_operands && flags->ends_at_dashes)
@@ -132,7 +137,7 @@ bool flags_begin_here(const struct flags *flags)
     struct span word = span_of(*flags->rest);
     struct error ignored;
 
-    return span_is(word, "--") || span_is(word, "--help") || span_is(word, "-h") ||
+    return span_is(word, "--") || flags_is_help(word.data) ||
            find_flag(flags, arena_copy(flags->arena, word.data, span_find(word, "=")), &ignored) >=
                0;
 }

@@ -38,6 +38,8 @@ extern const char POLICY_HELP[], SANDBOX_POLICY_HELP[];
 int flags_next(struct flags *flags, struct error *error);
 /* Sets the error for an unknown flag, with a guess among `names`, which ends with NULL. */
 bool flags_refuse(const char *word, const char *const *names, struct error *error);
+/* `word` may be NULL. */
+bool flags_is_help(const char *word);
 /* Whether the next word is one of the flags, "--help" or "--". */
 bool flags_begin_here(const struct flags *flags);
 /* Loads the policy, and prints its warnings if `warns`. NULL on an error. */

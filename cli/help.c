@@ -108,14 +108,9 @@ static int refuse_word(const char *kind, const char *word, const char *const *ch
     return EXIT_USAGE;
 }
 
-static bool asks_for_help(const char *word)
-{
-    return span_is(span_of(word), "--help") || span_is(span_of(word), "-h");
-}
-
 int help_without_verb(const char *word, const char *const *verbs, const char *text)
 {
-    if (word && !asks_for_help(word))
+    if (word && !flags_is_help(word))
         return refuse_word("verb", word, verbs);
     fputs(text, word ? stdout : stderr);
     return word ? EXIT_SUCCESS : EXIT_USAGE;
@@ -130,7 +125,7 @@ int command_help(char **arguments)
     while (arguments[count])
         count++;
     struct help help = help_find(&arguments, count, &arena);
-    if (!arguments[0] || asks_for_help(arguments[0])) {
+    if (!arguments[0] || flags_is_help(arguments[0])) {
         fputs(help.text, stdout);
     } else {
         const char **words = arena_new(&arena, (help.entry_count + 1) * sizeof(char *));

@@ -67,7 +67,7 @@ int command_dispatch(const char *name, char **arguments)
     const char *names[COUNT(COMMANDS) + 1] = {0};
     struct error error;
 
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+    if (flags_is_help(name)) {
         print_help(stdout);
         return EXIT_SUCCESS;
     }

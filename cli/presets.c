@@ -42,7 +42,7 @@ int command_presets(char **arguments)
             printf("%-12s %s\n", preset->name, preset->summary);
         return EXIT_SUCCESS;
     }
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+    if (flags_is_help(name)) {
         fputs(HELP, stdout);
         return EXIT_SUCCESS;
     }

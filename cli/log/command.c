@@ -312,7 +312,7 @@ int command_log(char **arguments)
     struct error error;
     int status = -1;
 
-    if (!arguments[0] || strcmp(arguments[0], "--help") == 0 || strcmp(arguments[0], "-h") == 0) {
+    if (!arguments[0] || flags_is_help(arguments[0])) {
         print_help(arguments[0] ? stdout : stderr);
         return arguments[0] ? EXIT_SUCCESS : EXIT_USAGE;
     }
