@@ -21,8 +21,9 @@ postern_SOURCES = \
 	cli/cni/settings.c cli/cni/settings.h \
 	cli/log/command.c cli/log/findings.c cli/log/findings.h cli/log/known.c cli/log/known.h \
 	cli/log/learn.c cli/log/learn.h cli/log/needs.c cli/log/needs.h cli/log/packages.c \
-	cli/log/page.c cli/log/query.h cli/log/recall.c cli/log/recall.h cli/log/report.c \
-	cli/log/sbom.c cli/log/show.c cli/log/suggest.c cli/log/text.c cli/log/text.h cli/log/verify.c \
+	cli/log/page.c cli/log/purl.c cli/log/purl.h cli/log/query.h cli/log/recall.c cli/log/recall.h \
+	cli/log/report.c cli/log/sbom.c cli/log/show.c cli/log/suggest.c cli/log/text.c cli/log/text.h \
+	cli/log/verify.c \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
 	cli/oci/runtime.c
 

@@ -1,6 +1,5 @@
 #include "cli/log/findings.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "cli/log/recall.h"
@@ -170,40 +169,4 @@ void findings_free(struct findings *findings)
     known_free(&findings->known);
     table_free(&findings->registry_hosts, NULL);
     arena_free(&findings->arena);
-}
-
-void findings_print_json(json_t *object)
-{
-    json_dumpf(object, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-    putchar('\n');
-    json_decref(object);
-}
-
-static const char *decode(struct span text, struct arena *arena)
-{
-    struct buffer plain = {0}, printable = {0};
-
-    url_unescape(text, &plain);
-    buffer_add_escaped(&printable, buffer_span(&plain), "");
-    const char *kept = arena_span(arena, buffer_span(&printable));
-    buffer_free(&plain);
-    buffer_free(&printable);
-    return kept;
-}
-
-struct purl purl_split(const char *text, struct arena *arena)
-{
-    struct span rest = span_first(span_of(text), strcspn(text, "?#")), type, name;
-
-    span_take(&rest, "pkg:");
-    span_cut(&rest, '/', &type);
-    struct span version = span_take_last(&rest, '/');
-    span_cut(&version, '@', &name);
-    struct purl purl = {decode(type, arena), decode(rest, arena), decode(name, arena),
-                        decode(version, arena)};
-    purl.full_name = !purl.group[0] || span_is(type, "deb")
-                         ? purl.name
-                         : arena_format(arena, "%s%c%s", purl.group,
-                                        span_is(type, "maven") ? ':' : '/', purl.name);
-    return purl;
 }

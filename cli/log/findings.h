@@ -30,20 +30,10 @@ struct findings {
 bool findings_gather(struct findings *findings, const struct query *query, struct error *error);
 void findings_free(struct findings *findings);
 
-/* A package URL's parts, printable whatever its escapes stand for. An absent one is empty. */
-struct purl {
-    const char *type, *group, *name, *version;
-    const char *full_name; /* as its registry writes it */
-};
-
-struct purl purl_split(const char *text, struct arena *arena);
-
 /* packages.c: at most `most` rows, and then the gaps. */
 void packages_print(struct findings *findings, size_t most);
 /* Sets "packages" and "gaps". */
 void packages_to_json(struct findings *findings, json_t *object);
-/* Prints it, and gives it up. */
-void findings_print_json(json_t *object);
 
 void sbom_print(struct findings *findings);
 /* As HTML. `empty` is a policy without rules. */

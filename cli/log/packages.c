@@ -4,6 +4,7 @@
 
 #include "base/date.h"
 #include "cli/log/findings.h"
+#include "cli/log/purl.h"
 #include "cli/log/text.h"
 
 static void print_list(struct findings *findings, bool refused, size_t most)
@@ -82,7 +83,7 @@ int log_packages(struct query *query, struct error *error)
     } else if (was_read && query->as_json) {
         json_t *object = json_object();
         packages_to_json(&findings, object);
-        findings_print_json(object);
+        text_print_json(object);
     } else if (was_read) {
         packages_print(&findings, SIZE_MAX);
     }

@@ -3,6 +3,7 @@
 
 #include "base/quantity.h"
 #include "cli/log/findings.h"
+#include "cli/log/purl.h"
 #include "cli/log/recall.h"
 #include "cli/log/text.h"
 

@@ -144,7 +144,7 @@ static void print_json(struct findings *findings, const struct policy *empty)
     ROLL_FOREACH (const struct refusal, refusal, &summary->refusals)
         json_array_append_new(refusals, refusal_to_json(refusal, empty));
     packages_to_json(findings, report);
-    findings_print_json(report);
+    text_print_json(report);
 }
 
 int log_report(struct query *query, struct error *error)

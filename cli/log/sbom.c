@@ -4,6 +4,8 @@
 #include "base/date.h"
 #include "base/system.h"
 #include "cli/log/findings.h"
+#include "cli/log/purl.h"
+#include "cli/log/text.h"
 
 #define SUBJECT "postern:downloads"
 
@@ -94,7 +96,7 @@ void sbom_print(struct findings *findings)
     json_array_append_new(
         member_list(sbom, "compositions"),
         json_pack("{ss s[s]}", "aggregate", judge_completeness(findings), "assemblies", SUBJECT));
-    findings_print_json(sbom);
+    text_print_json(sbom);
     for (size_t i = 0; i < findings->gap_count; i++)
         say("warning: %s", findings->gaps[i].text);
 }

@@ -2,8 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/log/findings.h"
 #include "cli/log/needs.h"
+#include "cli/log/query.h"
+#include "cli/log/text.h"
 
 static bool visit(void *needs, const struct entry *entry)
 {
@@ -47,8 +48,8 @@ int log_suggest(struct query *query, struct error *error)
     bool was_read = selection_visit(&query->reading, &query->filter, visit, &needs, NULL, error);
     needs_finish(&needs);
     if (was_read && query->as_json)
-        findings_print_json(json_pack("{so so}", "allow", list_proposals(&needs.rules), "others",
-                                      list_proposals(&needs.advice)));
+        text_print_json(json_pack("{so so}", "allow", list_proposals(&needs.rules), "others",
+                                  list_proposals(&needs.advice)));
     else if (was_read)
         print_yaml(&needs);
     if (!needs_are_whole(&needs))

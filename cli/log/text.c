@@ -29,6 +29,13 @@ const char *text_time(int64_t time, char text[TIME_TEXT])
     return text_time_as(time, "%Y-%m-%d %H:%M:%S", text);
 }
 
+void text_print_json(json_t *object)
+{
+    json_dumpf(object, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    putchar('\n');
+    json_decref(object);
+}
+
 void grid_add(struct grid *grid, const char *format, ...)
 {
     va_list arguments;

@@ -1,7 +1,8 @@
-/* Text for a terminal: local times, and tables. */
+/* Text for a terminal: local times, JSON and tables. */
 #pragma once
 
 #include "base/buffer.h"
+#include "base/members.h"
 #include "base/memory.h"
 
 enum {
@@ -13,6 +14,9 @@ enum {
 const char *text_time_as(int64_t time, const char *format, char text[TIME_TEXT]);
 /* "2026-12-22 14:30:00" */
 const char *text_time(int64_t time, char text[TIME_TEXT]);
+
+/* Takes over the object. */
+void text_print_json(json_t *object);
 
 static inline const char *plural(uint64_t count)
 {
