@@ -20,7 +20,7 @@ int command_ca(char **arguments)
     char directory[PATH_MAX];
     struct buffer pem = {0};
     struct error error;
-    int status = flags_read_only(arguments, "--state", &state, HELP);
+    int status = flags_read_single(arguments, "--state", &state, HELP);
 
     if (status >= 0)
         return status;

@@ -153,7 +153,7 @@ struct policy *flags_load_policy(const struct flags *flags, bool warns, struct e
     return policy;
 }
 
-int flags_read_only(char **arguments, const char *name, const char **value, const char *help)
+int flags_read_single(char **arguments, const char *name, const char **value, const char *help)
 {
     const struct flag own[] = {{name, FLAG_ONCE}, {NULL}};
     struct arena arena = {0};

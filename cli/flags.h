@@ -46,4 +46,4 @@ bool flags_begin_here(const struct flags *flags);
 struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error);
 
 /* For a command with one flag and no policy. Returns -1 to go on, or the status to exit with. */
-int flags_read_only(char **arguments, const char *name, const char **value, const char *help);
+int flags_read_single(char **arguments, const char *name, const char **value, const char *help);

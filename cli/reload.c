@@ -16,7 +16,7 @@ int command_reload(char **arguments)
 {
     const char *path = NULL;
     struct error error;
-    int status = flags_read_only(arguments, "--control", &path, HELP);
+    int status = flags_read_single(arguments, "--control", &path, HELP);
 
     if (status >= 0)
         return status;

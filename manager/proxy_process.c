@@ -61,7 +61,7 @@ bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, s
     return false;
 }
 
-bool proxy_listen(struct proxy_process *process)
+bool proxy_print_line(struct proxy_process *process)
 {
     struct message message;
 
@@ -77,7 +77,7 @@ bool proxy_stop(struct proxy_process *process, struct error *error)
     int status = 0;
 
     shutdown(process->channel, SHUT_WR);
-    while ((in_time = speaks_in_time(process)) && proxy_listen(process))
+    while ((in_time = speaks_in_time(process)) && proxy_print_line(process))
         ;
     if (!in_time)
         kill(process->pid, SIGKILL);

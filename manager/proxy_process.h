@@ -56,7 +56,7 @@ struct proxy_process {
 /* Returns once it is confined and its `start` record has been written. It dies with us. */
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error);
 /* When its channel is readable: prints what it has to say. False if it has gone. */
-bool proxy_listen(struct proxy_process *process);
+bool proxy_print_line(struct proxy_process *process);
 /* Sends the message, with a descriptor of `content` unless that is NULL, and awaits PROXY_READY. */
 bool proxy_ask(struct proxy_process *process, const struct message *message,
                const struct span *content, struct error *error);

@@ -147,7 +147,8 @@ static int supervise(struct run *run, struct error *error)
     launch_start(launch);
     /* A standard error that nobody reads must not keep signals from the command. */
     while (!launch_wait(launch, (struct pollfd){proxy.channel, POLLIN}) &&
-           !launch_wait(launch, (struct pollfd){STDERR_FILENO, POLLOUT}) && proxy_listen(&proxy))
+           !launch_wait(launch, (struct pollfd){STDERR_FILENO, POLLOUT}) &&
+           proxy_print_line(&proxy))
         ;
     run->ending = launch_end(launch);
     if (run->ending.status < 0)

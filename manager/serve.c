@@ -347,7 +347,7 @@ static bool supervise(struct server *server, struct error *error)
         int patience = registry_patience(&server->registry);
         poll(waits, COUNT(waits), patience < TICK ? patience : TICK);
         follow_rotation(server);
-        if (waits[1].revents && !proxy_listen(&server->proxy)) {
+        if (waits[1].revents && !proxy_print_line(&server->proxy)) {
             if (server->is_draining)
                 break;
             if (proxy_stop(&server->proxy, error))

@@ -21,5 +21,5 @@ void service_close(struct service *service);
 
 /* Has the manager print a line. */
 void service_say(void *service, const char *line);
-/* A `start` or `reload` record. */
+/* A record of an event that puts the policy into force. */
 struct record service_policy_record(enum event_kind event, const struct policy *policy);

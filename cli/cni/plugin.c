@@ -195,7 +195,7 @@ static enum code report_status(struct call *call)
 }
 
 /* It never fails, or the pod could not be deleted. A sandbox goes with its namespace anyway. */
-static void delete (struct call *call)
+static void remove_sandbox(struct call *call)
 {
     json_t *sandbox = NULL;
 
@@ -259,7 +259,7 @@ static enum code obey(struct call *call, struct span command)
     if (span_is(command, "VERSION"))
         print_reply(call, json_pack("{s:o}", "supportedVersions", list_versions()));
     if (span_is(command, "DEL") && call->container && call->container[0])
-        delete (call);
+        remove_sandbox(call);
     if (span_is(command, "VERSION") || span_is(command, "DEL") || span_is(command, "GC"))
         return CODE_NONE;
     if (span_is(command, "STATUS"))

@@ -17,6 +17,11 @@ enum {
 
 static const char RESPONSE[] = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
+static bool is_stream(enum canary_kind kind)
+{
+    return kind == CANARY_STREAM || kind == CANARY_HTTPS;
+}
+
 static void add(struct canaries *canaries, enum canary_kind kind, int fd)
 {
     assert(canaries->count < MAX_CANARIES);
@@ -45,7 +50,7 @@ bool canaries_plant(struct canaries *canaries, enum canary_kind kind, struct end
         return false;
     int fd = kind == CANARY_ICMP
                  ? listen_for_icmp(place)
-                 : endpoint_listen(place, kind <= CANARY_HTTPS ? SOCK_STREAM : SOCK_DGRAM);
+                 : endpoint_listen(place, is_stream(kind) ? SOCK_STREAM : SOCK_DGRAM);
     if (fd < 0)
         return error_system(error, "plant a canary on %s", endpoint_format(place, text));
     if (kind != CANARY_ICMP && getsockname(fd, &bound.any, &(socklen_t){sizeof(bound)}) == 0)
@@ -138,8 +143,8 @@ static size_t answer_datagram(const struct canaries *canaries, const struct cana
 static bool hears(struct canaries *canaries, const struct canary *canary, const char *token)
 {
     char heard[MAX_HEARD];
-    size_t length = canary->kind <= CANARY_HTTPS ? answer_stream(canaries, canary, heard)
-                                                 : answer_datagram(canaries, canary, token, heard);
+    size_t length = is_stream(canary->kind) ? answer_stream(canaries, canary, heard)
+                                            : answer_datagram(canaries, canary, token, heard);
 
     return span_contains((struct span){heard, length}, token);
 }

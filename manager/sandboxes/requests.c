@@ -296,6 +296,22 @@ static bool list(const struct call *call)
     return true;
 }
 
+/* A command must not read the secrets of other sandboxes either. `own` may be NULL. */
+static void add_others_sources(const struct call *call, const struct resident *own)
+{
+    static const char *const keys[] = {"private", "private_env"};
+    const struct resident *other;
+
+    TAILQ_FOREACH (other, &call->registry->residents, link) {
+        for (size_t i = 0; other != own && i < COUNT(keys); i++) {
+            json_t *sources = json_object_get(other->sources, keys[i]);
+
+            if (sources)
+                json_array_extend(member_list(call->answer, keys[i]), sources);
+        }
+    }
+}
+
 /* Without a name, it is for a sandbox with the request's policy that is about to be attached. */
 static bool describe_kit(const struct call *call)
 {
@@ -314,13 +330,7 @@ static bool describe_kit(const struct call *call)
                                      : description_reread(description, server, call->error);
     bool described = policy && kit_describe(call->kit, call->registry->state, description, policy,
                                             call->answer, call->error);
-    for (const struct resident *other = TAILQ_FIRST(&call->registry->residents); other;
-         other = TAILQ_NEXT(other, link))
-        for (const char *const *key = (const char *[]){"private", "private_env", NULL};
-             other != resident && *key; key++)
-            if (json_object_get(other->sources, *key))
-                json_array_extend(member_list(call->answer, *key),
-                                  json_object_get(other->sources, *key));
+    add_others_sources(call, resident);
     policy_release(policy);
     json_decref(description);
     return described;
