@@ -1,11 +1,8 @@
 #include "manager/run.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/system.h"
 #include "manager/account.h"
 #include "manager/capture.h"
 #include "manager/naming.h"

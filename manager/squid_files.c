@@ -1,7 +1,6 @@
 #include "manager/squid_files.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/system.h"

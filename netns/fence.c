@@ -4,7 +4,6 @@
 #include <linux/netfilter.h>
 #include <linux/netfilter/nfnetlink_log.h>
 #include <netinet/icmp6.h>
-#include <string.h>
 
 #include "base/door.h"
 

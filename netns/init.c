@@ -1,6 +1,5 @@
 #include "netns/init.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>

@@ -1,7 +1,6 @@
 #include "cli/oci/options.h"
 
 #include <limits.h>
-#include <string.h>
 
 #include "base/system.h"
 #include "manager/control.h"

@@ -2,13 +2,11 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/channel.h"
-#include "base/memory.h"
 #include "base/system.h"
 
 const struct trial_kind TRIALS[TRIAL_COUNT] = {

@@ -1,9 +1,7 @@
 #include "manager/sandboxes/description.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/base64.h"
 #include "base/system.h"
