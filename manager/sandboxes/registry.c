@@ -147,6 +147,17 @@ static bool reread(struct resident *resident, json_t *warnings, struct error *er
     return accepted;
 }
 
+static bool has_sound_lists(const json_t *description)
+{
+    JSON_FOREACH (grant, json_object_get(description, "grants"))
+        if (!member_text(grant, "rule"))
+            return false;
+    JSON_FOREACH (domain, json_object_get(description, "search"))
+        if (!json_is_string(domain))
+            return false;
+    return true;
+}
+
 static bool is_sound(const json_t *description, struct span file_name, struct error *error)
 {
     const char *name = member_text(description, "name");
@@ -155,7 +166,8 @@ static bool is_sound(const json_t *description, struct span file_name, struct er
         return error_set(error, "it is from another version of postern");
     return (name && span_is(file_name, name) && span_is_name(file_name) &&
             member_text(description, "instance") && member_text(description, "netns") &&
-            member_text(description, "kind") && description_pool(description).bits) ||
+            member_text(description, "kind") && description_pool(description).bits &&
+            has_sound_lists(description)) ||
            error_set(error, "it is damaged");
 }
 

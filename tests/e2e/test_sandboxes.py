@@ -295,6 +295,19 @@ def test_damaged_state_keeps_its_sandbox_closed_and_is_kept(lab, name, content):
     assert (lab.home / "state/sandboxes" / name).read_text() == content
 
 
+@pytest.mark.parametrize("change", [{"grants": [{}]}, {"grants": ["b.test"]}, {"search": [1]}])
+def test_a_damaged_list_closes_only_its_own_sandbox(lab, change):
+    keeper = lab.keeper("--allow", "a.test")
+    box, other = keeper.create("box"), keeper.create("other")
+    keeper.halt()
+    path = lab.home / "state/sandboxes/box.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
+    keeper.start()
+    assert "it is damaged" in keeper.errors and status(other, "http://a.test/") == 200
+    with pytest.raises(ConnectionRefusedError):
+        box.proxy()
+
+
 def test_a_second_server_does_not_take_the_firsts_sandboxes(lab):
     keeper = lab.keeper()
     box = keeper.create("box")
