@@ -65,10 +65,15 @@ struct scanner {
     char *texts; /* has room for the whole line */
 };
 
-static bool take(struct scanner *scanner, char wanted)
+static void skip_spaces(struct scanner *scanner)
 {
     while (scanner->next < scanner->end && *scanner->next == ' ')
         scanner->next++;
+}
+
+static bool take(struct scanner *scanner, char wanted)
+{
+    skip_spaces(scanner);
     if (scanner->next == scanner->end || *scanner->next != wanted)
         return false;
     scanner->next++;
@@ -130,7 +135,7 @@ static bool take_string(struct scanner *scanner, struct span *text)
 /* A number, true, false or null. */
 static struct span take_word(struct scanner *scanner)
 {
-    take(scanner, ' ');
+    skip_spaces(scanner);
     const char *first = scanner->next;
     while (scanner->next < scanner->end &&
            (ascii_is_alnum(*scanner->next) || *scanner->next == '-' || *scanner->next == '.'))
@@ -218,7 +223,10 @@ static bool take_members(struct scanner *scanner, struct entry *entry)
         if (!(field ? take_value(scanner, field, entry) : skip_value(scanner, 0)))
             return false;
     } while (take(scanner, ','));
-    return take(scanner, '}') && !take(scanner, ' ') && scanner->next == scanner->end;
+    if (!take(scanner, '}'))
+        return false;
+    skip_spaces(scanner);
+    return scanner->next == scanner->end;
 }
 
 static void interpret(struct entry *entry)

@@ -43,6 +43,7 @@ struct reader {
     struct table by_path, first_found;
     size_t file_count, kept_open;
 
+    bool is_first_round;
     struct file **queue;
     size_t queued, started;
     struct file *merged[READER_MAX_MERGED], *current;
@@ -90,7 +91,7 @@ static bool has_other_name(struct reader *reader, const struct stat *status)
     struct span key = {(const char *)numbers, sizeof(numbers)};
     const struct file *file;
 
-    if (!reader->queue) {
+    if (reader->is_first_round) {
         bool is_known = table_get(&reader->first_found, key);
         if (!is_known)
             table_put(&reader->first_found, key, reader);
@@ -132,7 +133,8 @@ static bool add_directory(struct reader *reader, const char *path)
     if (!directory)
         return error_system(&reader->error, "read the directory %s", path);
     for (const struct dirent *item; (item = readdir(directory));) {
-        bool is_log = (reader->queue ? span_ends : span_contains)(span_of(item->d_name), ".jsonl");
+        bool is_log =
+            (reader->is_first_round ? span_contains : span_ends)(span_of(item->d_name), ".jsonl");
         if (is_log &&
             snprintf(whole, sizeof(whole), "%s%s%s", path, span_ends(span_of(path), "/") ? "" : "/",
                      item->d_name) < PATH_MAX &&
@@ -150,10 +152,10 @@ static bool find_files(struct reader *reader)
         struct stat status = {0};
 
         if (strcmp(path, "-") == 0) {
-            if (!reader->queue)
+            if (reader->is_first_round)
                 add_file(reader, path, &status);
         } else if (stat(path, &status) != 0) {
-            if (!reader->queue)
+            if (reader->is_first_round)
                 return error_system(&reader->error, "read the log %s", path);
         } else if (!S_ISDIR(status.st_mode)) {
             add_file(reader, path, &status);
@@ -193,8 +195,7 @@ static bool find_first_record(struct reader *reader, struct file *file)
         file->first_seq = file->source.entry.seq;
     }
     put_aside(reader, file);
-    file->source.offset = 0;
-    file->source.line_number = 0;
+    source_rewind(&file->source);
     return kind != LINE_FAILED;
 }
 
@@ -223,7 +224,6 @@ static bool has_news(struct file *file)
 
 static bool begin_round(struct reader *reader)
 {
-    bool is_first = !reader->queue;
     struct file *file;
 
     if (!find_files(reader))
@@ -231,14 +231,18 @@ static bool begin_round(struct reader *reader)
     reader->queue = memory_resize(reader->queue, reader->file_count, sizeof(struct file *));
     reader->queued = reader->started = 0;
     STAILQ_FOREACH (file, &reader->files, link) {
-        if (is_first && S_ISREG(file->source.status.st_mode) && !find_first_record(reader, file))
-            return false;
-        if (!is_first)
-            file->first_time = 0, file->first_seq = 0;
-        if (is_first || has_news(file))
+        if (reader->is_first_round) {
+            if (S_ISREG(file->source.status.st_mode) && !find_first_record(reader, file))
+                return false;
+            reader->total_bytes += file->source.status.st_size;
+        } else {
+            file->first_time = 0;
+            file->first_seq = 0;
+        }
+        if (reader->is_first_round || has_news(file))
             reader->queue[reader->queued++] = file;
-        reader->total_bytes += is_first ? file->source.status.st_size : 0;
     }
+    reader->is_first_round = false;
     qsort(reader->queue, reader->queued, sizeof(struct file *), compare_files);
     return true;
 }
@@ -334,6 +338,7 @@ struct reader *reader_open(const struct reading *reading, struct error *error)
     struct reader *reader = memory_new(sizeof(*reader));
 
     reader->reading = reading;
+    reader->is_first_round = true;
     reader->next_progress = reading->shows_progress ? system_now() + PROGRESS_DELAY : 0;
     STAILQ_INIT(&reader->files);
     if (begin_round(reader) &&

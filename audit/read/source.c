@@ -19,6 +19,12 @@ static bool is_compressed(int fd)
     return pread(fd, magic, 2, 0) == 2 && magic[0] == 0x1f && magic[1] == 0x8b;
 }
 
+void source_rewind(struct source *source)
+{
+    source->offset = 0;
+    source->line_number = 0;
+}
+
 bool source_resume(struct source *source, struct error *error)
 {
     ino_t known = source->status.st_ino;
@@ -33,7 +39,7 @@ bool source_resume(struct source *source, struct error *error)
     if (!S_ISREG(source->status.st_mode))
         return true;
     if (source->status.st_ino != known || source->status.st_size < source->offset)
-        source->offset = 0, source->line_number = 0;
+        source_rewind(source);
     if (lseek(source->fd, source->offset, SEEK_SET) < 0)
         return error_system(error, "read the log %s", source->path);
     return source->offset || !is_compressed(source->fd) ||

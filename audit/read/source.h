@@ -34,6 +34,8 @@ enum line_kind {
 
 /* Opens it if it is closed, and goes on where it left off; from the start, if it has shrunk. */
 bool source_resume(struct source *source, struct error *error);
+/* The next source_resume() begins at the first line. */
+void source_rewind(struct source *source);
 /* With `may_grow`, a last line without its newline is left for later. */
 enum line_kind source_next(struct source *source, bool may_grow, struct error *error);
 /* How far into the file it has got. */
