@@ -93,11 +93,6 @@ static bool ends_mid_line(const struct log_file *file, off_t size)
     return torn;
 }
 
-static bool is_same(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* A command must have no way to a regular file but the one name that is masked. */
 static bool adopt_regular(struct log_file *file, const struct stat *status, struct error *error)
 {
@@ -112,7 +107,7 @@ static bool adopt_regular(struct log_file *file, const struct stat *status, stru
                          "could change it; use another file",
                          file->path);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fstat(fd, &other) == 0 && is_same(status, &other))
+        if (fstat(fd, &other) == 0 && system_is_same_file(status, &other))
             return error_set(error,
                              "the audit log %s is also a standard stream, by which the command "
                              "could change it; use another file",
@@ -187,7 +182,8 @@ bool log_is_in_place(const struct log_file *file)
     struct stat own, found;
 
     return file->directory < 0 || fstat(file->fd, &own) != 0 ||
-           (stat(file->given ? file->given : file->path, &found) == 0 && is_same(&own, &found));
+           (stat(file->given ? file->given : file->path, &found) == 0 &&
+            system_is_same_file(&own, &found));
 }
 
 bool log_check_in_place(const struct log_file *file, const char *instance, struct error *error)

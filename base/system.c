@@ -61,6 +61,11 @@ const char *system_absolute_path(const char *path, char absolute[PATH_MAX])
     return absolute;
 }
 
+bool system_is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 bool system_read(int fd, size_t limit, struct buffer *out)
 {
     size_t total = 0;

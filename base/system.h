@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
@@ -14,6 +15,7 @@ bool system_close_others(const int *keep, size_t count);
 bool system_silence(int fd);
 /* With the working directory in front, if it is relative. Links are left as they are. */
 const char *system_absolute_path(const char *path, char absolute[PATH_MAX]);
+bool system_is_same_file(const struct stat *a, const struct stat *b);
 
 /* The following return false and set errno on failure. */
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "rules/special.h"
+
 static int compare_addresses(const struct address *a, const struct address *b)
 {
     return a->family != b->family ? a->family - b->family
@@ -50,10 +52,9 @@ static bool has_exactly(const struct acl *acl, const struct address *address)
 /* ::ffff:a.b.c.d leads to a.b.c.d, so it is that. As an IPv6 address it counts only for closing. */
 static bool has_address(const struct acl *acl, const struct address *address, bool closes)
 {
-    static const struct range mapped = {{AF_INET6, {[10] = 0xff, 0xff}}, 96};
     struct address ipv4 = address_from_bytes(AF_INET, address->bytes + 12);
 
-    if (range_contains(&mapped, address))
+    if (special_is_mapped(address))
         return has_exactly(acl, &ipv4) || (closes && has_exactly(acl, address));
     return has_exactly(acl, address);
 }
@@ -108,14 +109,6 @@ static bool test_host(const struct acl *acl, const struct facts *facts, bool clo
     return has_name(acl, host_format(&facts->url->host, 0, name)) ||
            (closes && acl->subject == ACL_HOST && facts->url->host.address.family &&
             !acl->never_looks_up && has_name(acl, "none"));
-}
-
-static bool has_word(const struct acl *acl, struct span word, bool ignore_case)
-{
-    for (size_t i = 0; i < acl->words.count; i++)
-        if ((ignore_case ? span_same_nocase : span_same)(acl->words.items[i], word))
-            return true;
-    return false;
 }
 
 void acl_write_url(const struct facts *facts, bool with_query, struct buffer *out)
@@ -205,10 +198,12 @@ static enum truth test_values(const struct acl *acl, struct acl_query *query, bo
     case ACL_STEP:
         return ports_contain(&acl->numbers, (uint16_t)query->step);
     case ACL_METHOD:
-        return has_word(acl, facts->method.length ? facts->method : span_of("CONNECT"), closes);
+        return words_contain(&acl->words, facts->method.length ? facts->method : span_of("CONNECT"),
+                             closes);
     case ACL_PROTOCOL:
-        return has_word(
-            acl, span_of(facts->method.length ? scheme_name(facts->url->scheme) : "NONE"), true);
+        return words_contain(
+            &acl->words, span_of(facts->method.length ? scheme_name(facts->url->scheme) : "NONE"),
+            true);
     case ACL_HOST:
     case ACL_SERVER_NAME:
         return test_host(acl, facts, closes);

@@ -75,14 +75,6 @@ static bool host_matches(const struct inquiry *inquiry, const struct host_patter
             address_equal(&pattern->address, &inquiry->embedded));
 }
 
-static bool method_matches(struct span method, const struct words *methods, bool loosely)
-{
-    for (size_t i = 0; i < methods->count; i++)
-        if ((loosely ? span_same_nocase : span_same)(methods->items[i], method))
-            return true;
-    return false;
-}
-
 static struct span current_path(struct inquiry *inquiry)
 {
     if (!inquiry->path_was_read) {
@@ -164,7 +156,7 @@ static bool holds(struct inquiry *inquiry, const struct rule *rule,
     case IF_SCHEME:
         return condition->schemes & facts->url->scheme;
     case IF_METHOD:
-        return method_matches(facts->method, &condition->words, loosely);
+        return words_contain(&condition->words, facts->method, loosely);
     case IF_PATH:
         return any_path_matches(current_path(inquiry), &condition->words, loosely);
     case IF_GIT:

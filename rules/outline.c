@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "rules/path.h"
+#include "rules/policy.h"
 #include "rules/yaml/write.h"
 
 enum {
-    MAX_METHOD = 32,
     MAX_PATTERN = 200,
     SHORTEST_HASH = 12
 };
@@ -24,7 +24,7 @@ static bool is_made_of(struct span text, const char *set)
 
 bool outline_can_name(struct span method)
 {
-    return is_made_of(method, CAPITALS DIGITS "-") && method.length <= MAX_METHOD &&
+    return is_made_of(method, CAPITALS DIGITS "-") && method.length <= RULE_MAX_METHOD &&
            !span_is(method, "CONNECT");
 }
 

@@ -4,20 +4,12 @@
 #include <string.h>
 
 #include "base/buffer.h"
-
-/* The byte that an escape at the start of `text` stands for, or -1. */
-static int escape_at(struct span text)
-{
-    if (text.length < 3 || text.data[0] != '%' || ascii_hex(text.data[1]) < 0 ||
-        ascii_hex(text.data[2]) < 0)
-        return -1;
-    return ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2]);
-}
+#include "rules/url.h"
 
 static void decode(struct span path, const char *kept, struct buffer *out)
 {
     while (path.length) {
-        int byte = escape_at(path);
+        int byte = url_escape_at(path);
         if (byte < 0)
             buffer_add_byte(out, path.data[0]);
         else if (byte && strchr(kept, byte))
@@ -145,7 +137,7 @@ const char *path_read(struct span path, struct arena *arena, struct readings *re
         return find_hazard(path);
     }
     for (size_t i = 0; i < path.length; i++)
-        if (path.data[i] == '%' && escape_at(span_after(path, i)) < 0)
+        if (path.data[i] == '%' && url_escape_at(span_after(path, i)) < 0)
             return "it has a percent sign without two hexadecimal digits";
 
     struct buffer next = {0};

@@ -155,6 +155,11 @@ void policy_release(struct policy *policy)
     }
 }
 
+const struct policy *policy_server(const struct policy *policy)
+{
+    return policy->owner ? policy->owner : policy->base;
+}
+
 bool policy_names_host(const struct policy *policy, const char *name)
 {
     struct rule_walk walk;
@@ -245,6 +250,14 @@ bool host_pattern_matches(const struct host_pattern *pattern, const char *name)
         return pattern->match != HOST_BELOW;
     return pattern->match != HOST_EXACT && span_ends(text, pattern->name) &&
            span_ends(span_first(text, text.length - strlen(pattern->name)), ".");
+}
+
+bool words_contain(const struct words *words, struct span word, bool ignore_case)
+{
+    for (size_t i = 0; i < words->count; i++)
+        if ((ignore_case ? span_same_nocase : span_same)(words->items[i], word))
+            return true;
+    return false;
 }
 
 bool ports_contain(const struct ports *ports, uint16_t port)

@@ -77,6 +77,10 @@ enum action {
     ACTION_OBSERVE, /* observe mode's last rule: passes what no other rule allows */
 };
 
+enum {
+    RULE_MAX_METHOD = 32
+};
+
 struct rule {
     enum action action;
     struct condition *conditions; /* the first is the host */
@@ -191,6 +195,8 @@ void policy_note(struct policy *policy, const char *message);
 struct policy *policy_hold(struct policy *policy);
 void policy_release(struct policy *policy);
 
+/* The server's policy, if this is a client's or a named sandbox's; or NULL. */
+const struct policy *policy_server(const struct policy *policy);
 /* Whether an allow rule has a pattern for the name other than "*". */
 bool policy_names_host(const struct policy *policy, const char *name);
 /* The parent proxy for this host, or NULL. */
@@ -208,6 +214,7 @@ bool ranges_contain(const struct ranges *ranges, const struct address *address);
 const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind);
 bool rule_needs_request(const struct rule *rule);
 bool host_pattern_matches(const struct host_pattern *pattern, const char *name);
+bool words_contain(const struct words *words, struct span word, bool ignore_case);
 bool ports_contain(const struct ports *ports, uint16_t port);
 void ports_add(struct ports *ports, struct arena *arena, uint16_t port);
 /* PORT or FIRST-LAST. */

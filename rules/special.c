@@ -79,6 +79,13 @@ enum address_class special_class(const struct address *address)
     return ADDRESS_RESERVED;
 }
 
+bool special_is_mapped(const struct address *address)
+{
+    static const struct range mapped = V6(96, [10] = 0xff, 0xff);
+
+    return range_contains(&mapped, address);
+}
+
 bool special_embedded(const struct address *address, struct address *ipv4)
 {
     if (address->family != AF_INET6 || address_is_loopback(address) ||

@@ -12,5 +12,7 @@ enum address_class {
 };
 
 enum address_class special_class(const struct address *address);
+/* Whether it is ::ffff:a.b.c.d. */
+bool special_is_mapped(const struct address *address);
 /* The IPv4 address that a packet to this IPv6 address may end up at, if there is one. */
 bool special_embedded(const struct address *address, struct address *ipv4);

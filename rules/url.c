@@ -70,17 +70,20 @@ uint16_t url_unusual_port(const struct url *url)
     return url->port == scheme_default_port(url->scheme) ? 0 : url->port;
 }
 
+int url_escape_at(struct span text)
+{
+    if (text.length < 3 || text.data[0] != '%' || ascii_hex(text.data[1]) < 0 ||
+        ascii_hex(text.data[2]) < 0)
+        return -1;
+    return ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2]);
+}
+
 void url_unescape(struct span text, struct buffer *out)
 {
     while (text.length) {
-        bool is_escape = text.length > 2 && text.data[0] == '%' && ascii_hex(text.data[1]) >= 0 &&
-                         ascii_hex(text.data[2]) >= 0 && !span_starts(text, "%00");
-        buffer_add_number(out,
-                          (uint8_t)(is_escape
-                                        ? ascii_hex(text.data[1]) * 16 + ascii_hex(text.data[2])
-                                        : text.data[0]),
-                          1);
-        text = span_after(text, is_escape ? 3 : 1);
+        int byte = url_escape_at(text);
+        buffer_add_byte(out, (char)(byte > 0 ? byte : text.data[0]));
+        text = span_after(text, byte > 0 ? 3 : 1);
     }
 }
 

@@ -35,7 +35,9 @@ const char *url_parse_path(struct span text, struct url *url);
 
 /* The port, or 0 if the scheme implies it. */
 uint16_t url_unusual_port(const struct url *url);
-/* Decodes each %XX once. */
+/* The byte that a %XX at the start of `text` stands for, or -1. */
+int url_escape_at(struct span text);
+/* Decodes each %XX once, but leaves %00. */
 void url_unescape(struct span text, struct buffer *out);
 /* Appends what a reference, which has no fragment, means on the page at `base`, which has no query.
  */

@@ -79,11 +79,6 @@ static void draw_progress(struct reader *reader)
     reader->next_progress = system_now() + PROGRESS_PERIOD;
 }
 
-static bool is_same(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* Later on, a file that is closed may be gone, and have left its number to another. */
 static bool has_other_name(struct reader *reader, const struct stat *status)
 {
@@ -98,7 +93,7 @@ static bool has_other_name(struct reader *reader, const struct stat *status)
         return is_known;
     }
     STAILQ_FOREACH (file, &reader->files, link)
-        if (file->source.fd >= 0 && is_same(&file->source.status, status))
+        if (file->source.fd >= 0 && system_is_same_file(&file->source.status, status))
             return true;
     return false;
 }
@@ -107,7 +102,7 @@ static void add_file(struct reader *reader, const char *path, const struct stat 
 {
     struct file *known = table_get(&reader->by_path, span_of(path));
 
-    if (known && is_same(&known->source.status, status)) {
+    if (known && system_is_same_file(&known->source.status, status)) {
         known->source.status = *status;
         return;
     }

@@ -85,9 +85,8 @@ void discovery_add(struct discovery *discovery, struct span url, const char *pla
     const char *text =
         arena_format(discovery->arena, "%s://%.*s%.*s%s", scheme_name(scheme), SPAN_ARGS(host),
                      SPAN_ARGS(path), span_ends(path, "/") ? "" : "/");
-    for (size_t i = 0; i < discovery->urls.count; i++)
-        if (span_is(discovery->urls.items[i], text))
-            return;
+    if (words_contain(&discovery->urls, span_of(text), false))
+        return;
     *ARENA_PUSH(discovery->arena, discovery->urls.items, discovery->urls.count) = span_of(text);
     *ARENA_PUSH(discovery->arena, discovery->places.items, discovery->places.count) =
         span_of(place);

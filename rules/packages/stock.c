@@ -16,7 +16,7 @@ static bool is_at(const struct registry *registry, const struct url *url)
 
 const struct stock *stock_of(const struct policy *policy, size_t index)
 {
-    const struct policy *server = policy->owner ? policy->owner : policy->base;
+    const struct policy *server = policy_server(policy);
 
     return policy->stocks[index] ? policy->stocks[index] : server ? server->stocks[index] : NULL;
 }

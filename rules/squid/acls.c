@@ -1,6 +1,7 @@
 /* `acl` lines, and the lists of their names that other directives have. */
 #include <string.h>
 
+#include "rules/special.h"
 #include "rules/squid/parser.h"
 
 enum {
@@ -73,14 +74,12 @@ static bool parse_mask(struct span text, const struct address *address, uint64_t
 /* ::ffff:a.b.c.d is a.b.c.d. But Dify lists all of ::ffff:0:0/96, and does not mean all of IPv4. */
 static struct interval unmap(struct interval interval)
 {
-    static const struct range mapped = {{AF_INET6, {[10] = 0xff, 0xff}}, 96};
     struct interval plain = {address_from_bytes(AF_INET, interval.first.bytes + 12),
                              address_from_bytes(AF_INET, interval.last.bytes + 12)};
     bool is_whole = address_is_unspecified(&plain.first) &&
                     memcmp(plain.last.bytes, "\xff\xff\xff\xff", 4) == 0;
 
-    return range_contains(&mapped, &interval.first) && range_contains(&mapped, &interval.last) &&
-                   !is_whole
+    return special_is_mapped(&interval.first) && special_is_mapped(&interval.last) && !is_whole
                ? plain
                : interval;
 }
@@ -147,8 +146,7 @@ static void add_word(struct parser *parser, struct acl *acl, struct span text)
     char *word = arena_text(parser->arena, text.data);
 
     for (char *c = word; *c; c++)
-        if (*c >= 'a' && *c <= 'z')
-            *c -= 'a' - 'A';
+        *c = ascii_upper(*c);
     *ARENA_PUSH(parser->arena, acl->words.items, acl->words.count) = span_of(word);
 }
 

@@ -93,9 +93,7 @@ bool ignored_accept(struct parser *parser, const char *const *known)
         return near ? error_append(parser->error, "did you mean \"%s\"?", near)
                     : error_append(parser->error, "remove it, if you can do without");
     }
-    for (size_t i = 0; i < ignored->count; i++)
-        if (span_is(ignored->items[i], parser->directive))
-            return true;
-    *ARENA_PUSH(&parser->scratch, ignored->items, ignored->count) = span_of(parser->directive);
+    if (!words_contain(ignored, span_of(parser->directive), false))
+        *ARENA_PUSH(&parser->scratch, ignored->items, ignored->count) = span_of(parser->directive);
     return true;
 }

@@ -6,10 +6,6 @@
 #include "rules/yaml/compiler.h"
 #include "rules/yaml/presets.h"
 
-enum {
-    MAX_METHOD = 32
-};
-
 enum key {
     KEY_HOST,
     KEY_PORTS,
@@ -141,9 +137,8 @@ static bool read_methods(struct compiler *compiler, const struct node *list, str
         char *method = arena_text(arena, item->text);
         size_t length = 0;
         for (; ascii_is_alnum(method[length]) || method[length] == '-'; length++)
-            if (method[length] >= 'a')
-                method[length] -= 'a' - 'A';
-        if (!length || method[length] || length > MAX_METHOD || strcmp(method, "CONNECT") == 0)
+            method[length] = ascii_upper(method[length]);
+        if (!length || method[length] || length > RULE_MAX_METHOD || strcmp(method, "CONNECT") == 0)
             return node_error(item, compiler->error,
                               "\"%s\" is not a method that a rule can name; write a list such as "
                               "[GET, HEAD]",

@@ -79,7 +79,7 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
     if (!root || !check_version(compiler, root) ||
         !node_read_map(root, KEYS, values, compiler->error))
         return false;
-    for (size_t key = KEY_DNS; (policy->owner || policy->base) && key < KEY_END; key++)
+    for (size_t key = KEY_DNS; policy_server(policy) && key < KEY_END; key++)
         if (values[key])
             return node_error(values[key], compiler->error,
                               "\"%s\" is for the whole server; move it to the server's policy",

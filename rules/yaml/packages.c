@@ -324,7 +324,7 @@ static struct rule make_stand_in(struct compiler *compiler, const struct stock *
 static struct stock *new_stock(struct compiler *compiler, const struct node *node, size_t index)
 {
     struct policy *policy = compiler->policy;
-    const struct policy *server = policy->owner ? policy->owner : policy->base;
+    const struct policy *server = policy_server(policy);
     struct stock *stock = arena_new(&policy->arena, sizeof(*stock));
 
     *stock = (struct stock){ECOSYSTEMS[index], server ? server->stocks[index] : NULL,
