@@ -252,6 +252,12 @@ bool node_read_text(const struct node *node, const char *what, struct error *err
                       what);
 }
 
+bool node_check_filled(const struct node *list, struct error *error)
+{
+    return !list || node_first_item(list) ||
+           node_error(list, error, "this list is empty; fill it in, or remove the key");
+}
+
 const struct node *node_first_item(const struct node *list)
 {
     if (!list || list->kind == NODE_EMPTY)

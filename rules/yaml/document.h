@@ -50,6 +50,8 @@ bool node_read_map(const struct node *map, const char *const *keys, const struct
 bool node_read_choice(const struct node *node, const char *const *choices, size_t *index,
                       struct error *error);
 bool node_read_text(const struct node *node, const char *what, struct error *error);
+/* For where an empty list must not pass for a key that was left out. `list` may be NULL. */
+bool node_check_filled(const struct node *list, struct error *error);
 
 /* Goes through a list, or through a single value as if it were a list of one. NULL is empty. */
 const struct node *node_first_item(const struct node *list);

@@ -106,13 +106,6 @@ static bool read_target(struct compiler *compiler, const struct node *node, stru
     return !path.length || add_path(compiler, node, path, &entry->paths);
 }
 
-/* An empty list would match nothing, while leaving the key out matches everything. */
-static bool check_list(struct compiler *compiler, const struct node *list)
-{
-    return !list || node_first_item(list) ||
-           node_error(list, compiler->error, "this list is empty; fill it in, or remove the key");
-}
-
 static bool read_ports(struct compiler *compiler, const struct node *list, struct ports *ports)
 {
     if (list && ports->count)
@@ -124,7 +117,7 @@ static bool read_ports(struct compiler *compiler, const struct node *list, struc
                 item, compiler->error,
                 "a port must be a number from 1 to 65535, or a range such as 8000-8999");
     }
-    return check_list(compiler, list);
+    return node_check_filled(list, compiler->error);
 }
 
 static bool read_methods(struct compiler *compiler, const struct node *list, struct words *methods)
@@ -145,7 +138,7 @@ static bool read_methods(struct compiler *compiler, const struct node *list, str
                               item->text);
         *ARENA_PUSH(arena, methods->items, methods->count) = span_of(method);
     }
-    return check_list(compiler, list);
+    return node_check_filled(list, compiler->error);
 }
 
 static bool read_paths(struct compiler *compiler, const struct node *list, struct words *paths)
@@ -156,7 +149,7 @@ static bool read_paths(struct compiler *compiler, const struct node *list, struc
         if (!node_read_text(item, "a path", compiler->error) ||
             !add_path(compiler, item, span_of(item->text), paths))
             return false;
-    return check_list(compiler, list);
+    return node_check_filled(list, compiler->error);
 }
 
 static bool read_options(struct compiler *compiler, const struct node *const *values,

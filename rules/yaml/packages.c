@@ -106,9 +106,7 @@ static bool find_registries(struct compiler *compiler, const struct node *node,
             !add_registry(compiler, item, stock, item->text, false))
             return false;
     if (list)
-        return stock->registry_count ||
-               node_error(list, compiler->error,
-                          "this list is empty; fill it in, or remove the key");
+        return node_check_filled(list, compiler->error);
     if (stock->above) {
         stock->registries = stock->above->registries;
         stock->registry_count = stock->above->registry_count;
@@ -265,8 +263,7 @@ static bool read_locks(struct compiler *compiler, const struct node *list, struc
         if (!add_lockfile(compiler, item, path, text, stock))
             return false;
     }
-    return !list || stock->lock_source ||
-           node_error(list, compiler->error, "this list is empty; fill it in, or remove the key");
+    return node_check_filled(list, compiler->error);
 }
 
 static bool read_advisories(struct compiler *compiler, const struct node *list, struct stock *stock)

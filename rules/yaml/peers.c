@@ -145,6 +145,5 @@ bool peers_read_clients(struct compiler *compiler, const struct node *list)
         *ARENA_PUSH(&policy->arena, policy->guests, policy->guest_count) = guest;
     }
     /* Without the key anyone is served, so an empty list must not mean the same. */
-    return !list || policy->guest_count ||
-           node_error(list, compiler->error, "this list is empty; fill it in, or remove the key");
+    return node_check_filled(list, compiler->error);
 }
