@@ -3,38 +3,51 @@
 
 #include "rules/packages/ecosystem.h"
 
-enum {
-    RELEASE_RANK = 5,
-    OTHER_RANK = 7,
-    NUMBER_RANK = 8
+enum rank {
+    RANK_ALPHA,
+    RANK_BETA,
+    RANK_MILESTONE,
+    RANK_CANDIDATE,
+    RANK_SNAPSHOT,
+    RANK_RELEASE,
+    RANK_SERVICE_PACK,
+    RANK_OTHER_WORD,
+    RANK_NUMBER
 };
 
 /* A number, or a word. Past its end, a version has as many zeros or empty words as are needed. */
 struct item {
-    int rank;
+    enum rank rank;
     struct span text;
 };
 
 static struct item take_item(struct span *version)
 {
-    static const char *const words[] = {"0alpha", "0a",     "1beta",    "1b",        "2milestone",
-                                        "2m",     "3rc",    "3cr",      "4snapshot", "5",
-                                        "5ga",    "5final", "5release", "6sp"};
+    static const struct {
+        const char *word;
+        enum rank rank;
+    } known[] = {{"alpha", RANK_ALPHA},         {"a", RANK_ALPHA},
+                 {"beta", RANK_BETA},           {"b", RANK_BETA},
+                 {"milestone", RANK_MILESTONE}, {"m", RANK_MILESTONE},
+                 {"rc", RANK_CANDIDATE},        {"cr", RANK_CANDIDATE},
+                 {"snapshot", RANK_SNAPSHOT},   {"", RANK_RELEASE},
+                 {"ga", RANK_RELEASE},          {"final", RANK_RELEASE},
+                 {"release", RANK_RELEASE},     {"sp", RANK_SERVICE_PACK}};
     size_t length = 0;
 
     if (!span_take(version, "."))
         span_take(version, "-");
     if (version->length && ascii_is_digit(version->data[0]))
-        return (struct item){NUMBER_RANK, versions_take_digits(version)};
+        return (struct item){RANK_NUMBER, versions_take_digits(version)};
     while (length < version->length && !ascii_is_digit(version->data[length]) &&
            !strchr(".-", version->data[length]))
         length++;
     struct span word = span_first(*version, length);
     *version = span_after(*version, length);
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (span_is_nocase(word, words[i] + 1))
-            return (struct item){words[i][0] - '0'};
-    return (struct item){OTHER_RANK, word};
+    for (size_t i = 0; i < COUNT(known); i++)
+        if (span_is_nocase(word, known[i].word))
+            return (struct item){known[i].rank};
+    return (struct item){RANK_OTHER_WORD, word};
 }
 
 static int compare(const char *a, const char *b)
@@ -45,15 +58,15 @@ static int compare(const char *a, const char *b)
         struct span before[] = {rests[0], rests[1]};
         struct item items[] = {take_item(&rests[0]), take_item(&rests[1])};
         /* A zero against a word is skipped, so that 1.0-rc1 is 1-rc1. */
-        size_t zero = items[1].rank == NUMBER_RANK && !items[1].text.length;
-        if (items[zero].rank == NUMBER_RANK && !items[zero].text.length &&
-            items[!zero].rank != NUMBER_RANK) {
+        size_t zero = items[1].rank == RANK_NUMBER && !items[1].text.length;
+        if (items[zero].rank == RANK_NUMBER && !items[zero].text.length &&
+            items[!zero].rank != RANK_NUMBER) {
             rests[!zero] = before[!zero];
             continue;
         }
         int order = items[0].rank != items[1].rank
-                        ? items[0].rank - items[1].rank
-                        : (items[0].rank == NUMBER_RANK
+                        ? (int)items[0].rank - (int)items[1].rank
+                        : (items[0].rank == RANK_NUMBER
                                ? versions_compare_digits
                                : versions_compare_text)(items[0].text, items[1].text);
         if (order)
@@ -97,14 +110,13 @@ static bool parse_range(struct span text, struct arena *arena, struct version_ra
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
-    static const char *const descriptions[] = {".pom",    ".module", ".sha1", ".md5",
-                                               ".sha256", ".sha512", ".asc",  NULL};
+    static const char *const proofs[] = {".sha1", ".md5", ".sha256", ".sha512", ".asc", NULL};
     struct span file = span_take_last(&path, '/'), version = span_take_last(&path, '/'),
                 artifact = span_take_last(&path, '/');
 
     (void)registry;
     struct span summed = file;
-    span_take_suffix(&summed, descriptions + 2);
+    span_take_suffix(&summed, proofs);
     if (span_is(summed, "maven-metadata.xml") ||
         (span_is(version, ".meta") && span_is(summed, "prefixes.txt"))) {
         route->kind = ROUTE_OTHER;
@@ -118,7 +130,7 @@ static void route_path(const struct registry *registry, struct span path, struct
     for (char *slash = name; (slash = strchr(slash, '/'));)
         *slash = '.';
     *route = (struct route){ROUTE_OTHER, name};
-    if (span_take_suffix(&file, descriptions))
+    if (span_ends(file, ".pom") || span_ends(file, ".module") || span_take_suffix(&file, proofs))
         return;
 
     struct span type = span_take_last(&file, '.');

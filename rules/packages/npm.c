@@ -40,13 +40,19 @@ static bool take_name(struct span *path, struct arena *arena, struct route *rout
            name_is_made_of(name, "._-~!'()") && !span_is(name, "-");
 }
 
+static const char *without_scope(const char *name)
+{
+    const char *slash = strchr(name, '/');
+
+    return slash ? slash + 1 : name;
+}
+
 /* NAME/-/NAME-VERSION.tgz, where some registries repeat the scope. */
 static bool take_tarball(struct span path, const char *name, struct span *version)
 {
-    const char *bare = strchr(name, '/') ? strchr(name, '/') + 1 : name;
-
     *version = path;
-    return span_take(version, "-/") && (span_take(version, name) || span_take(version, bare)) &&
+    return span_take(version, "-/") &&
+           (span_take(version, name) || span_take(version, without_scope(name))) &&
            span_take(version, "-") && span_take_suffix(version, (const char *[]){".tgz", NULL});
 }
 
@@ -70,14 +76,14 @@ static void route_service(struct span path, struct route *route)
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
-    bool is_download =
-        span_take(&path, "download/@"); /* GitHub's: download/@SCOPE/NAME/VERSION/HASH */
+    /* GitHub's: download/@SCOPE/NAME/VERSION/HASH */
+    bool is_download = span_starts(path, "download/@");
     struct route found = {ROUTE_INDEX};
     struct span version;
 
     (void)registry;
     if (is_download)
-        path = (struct span){path.data - 1, path.length + 1};
+        span_take(&path, "download/");
     if (span_take(&path, "-/")) {
         route_service(path, route);
         return;
@@ -105,9 +111,9 @@ static const char *index_path(const char *name, struct arena *arena)
 /* Only the full document has dates. */
 static const char *accept_type(struct span asked, bool needs_dates)
 {
-    return !needs_dates && (!asked.length || span_contains(asked, SHORT_TYPE)) ? SHORT_TYPE
-               "; q=1.0, application/json; q=0.8, */*"
-                                                                               : "application/json";
+    if (needs_dates || (asked.length && !span_contains(asked, SHORT_TYPE)))
+        return "application/json";
+    return SHORT_TYPE "; q=1.0, application/json; q=0.8, */*";
 }
 
 static void take_section(struct walk *walk, struct layout *layout, enum token token)
@@ -120,7 +126,10 @@ static void take_section(struct walk *walk, struct layout *layout, enum token to
             continue;
         if (section->end || (token != TOKEN_OBJECT && token != TOKEN_END))
             walk->problem = "its versions, tags or times are repeated, or are not an object";
-        *(token == TOKEN_END ? &section->end : &section->start) = walk->end - (token != TOKEN_END);
+        if (token == TOKEN_END)
+            section->end = walk->end;
+        else
+            section->start = walk->end - 1;
     }
 }
 
@@ -232,8 +241,7 @@ static void write_key(struct edition *edition, bool *is_first, const char *key)
 static void write_version(const struct view_of_catalog *view, const struct release *release,
                           struct edition *edition)
 {
-    const char *name = view->catalog->name,
-               *bare = strchr(name, '/') ? strchr(name, '/') + 1 : name;
+    const char *name = view->catalog->name;
     bool moves = view->index_registry && release->url;
 
     edition_copy(edition, release->whole.start,
@@ -242,8 +250,8 @@ static void write_version(const struct view_of_catalog *view, const struct relea
         return;
     buffer_add_byte(&edition->text, ':');
     json_add_string(&edition->text, span_of(arena_format(&edition->arena, "%s%s/-/%s-%s.tgz",
-                                                         view->index_registry->text, name, bare,
-                                                         release->version)));
+                                                         view->index_registry->text, name,
+                                                         without_scope(name), release->version)));
     edition_copy(edition, release->editable.end, release->whole.end);
 }
 

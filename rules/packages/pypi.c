@@ -187,7 +187,7 @@ static void take_token(struct walk *walk, enum token token, struct span text)
     struct span key = buffer_span(&walk->keys[2]);
 
     if (walk_is_at(walk, "files") && token == TOKEN_LIST)
-        catalog->more = catalog;
+        catalog->more = catalog; /* any pointer, to say that the list was there */
     if (walk_is_at(walk, "files/*") && token == TOKEN_OBJECT)
         catalog->current = add_release(catalog);
     if (!catalog->current)
@@ -205,18 +205,21 @@ static void take_token(struct walk *walk, enum token token, struct span text)
     }
 }
 
-static void decode_entities(struct span text, struct buffer *out)
+/* Takes one byte off the text, or an entity that stands for one. */
+static char take_character(struct span *text)
 {
-    static const char *const entities[] = {"&&amp;", "<&lt;",   ">&gt;",  "\"&quot;", "\"&#34;",
-                                           "'&#39;", "'&#x27;", "+&#43;", "=&#61;",   NULL};
+    static const struct {
+        const char *entity;
+        char character;
+    } known[] = {{"&amp;", '&'},  {"&lt;", '<'},    {"&gt;", '>'},  {"&quot;", '"'}, {"&#34;", '"'},
+                 {"&#39;", '\''}, {"&#x27;", '\''}, {"&#43;", '+'}, {"&#61;", '='}};
+    char first = text->data[0];
 
-    while (text.length) {
-        const char *const *entity = text.data[0] == '&' ? entities : &entities[COUNT(entities) - 1];
-        while (*entity && !span_take(&text, *entity + 1))
-            entity++;
-        buffer_add(out, *entity ? *entity : text.data, 1);
-        text = span_after(text, !*entity);
-    }
+    for (size_t i = 0; first == '&' && i < COUNT(known); i++)
+        if (span_take(text, known[i].entity))
+            return known[i].character;
+    *text = span_after(*text, 1);
+    return first;
 }
 
 /* After "<a ": reads the attributes as if they were members in JSON. */
@@ -233,7 +236,8 @@ static void take_anchor(struct catalog *catalog, struct span *html)
             raw = span_first(*html, span_find(*html, quote ? (char[]){quote, 0} : "> \t\r\n"));
             *html = span_after(*html, raw.length + (quote != 0));
         }
-        decode_entities(raw, &value);
+        while (raw.length)
+            buffer_add_byte(&value, take_character(&raw));
         if (span_is_nocase(name, "href") || span_take(&name, "data-"))
             take_member(catalog, span_is_nocase(name, "href") ? span_of("url") : name, TOKEN_TEXT,
                         buffer_span(&value));

@@ -1,6 +1,7 @@
 #include "rules/packages/stock.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/date.h"
@@ -81,14 +82,20 @@ static void find_route(struct claim *claim, struct span whole, struct span path,
     buffer_free(&plain);
 }
 
-/* The longest base wins. Where several ecosystems share one, it is the one that knows the path
- * best. */
+/* How well an ecosystem knows a path: best if it takes it for a file. */
+static int certainty(enum route_kind kind)
+{
+    return kind == ROUTE_FILE ? INT_MAX : (int)kind;
+}
+
+/* The longest base wins, and among ecosystems that share one, the most certain. */
 static bool is_better(const struct claim *claim, const struct claim *best)
 {
-    if (!best->stock || claim->registry->base.path.length != best->registry->base.path.length)
-        return !best->stock || claim->registry->base.path.length > best->registry->base.path.length;
-    return (claim->route.kind == ROUTE_FILE) * 4 + claim->route.kind >
-           (best->route.kind == ROUTE_FILE) * 4 + best->route.kind;
+    if (!best->stock)
+        return true;
+    if (claim->registry->base.path.length != best->registry->base.path.length)
+        return claim->registry->base.path.length > best->registry->base.path.length;
+    return certainty(claim->route.kind) > certainty(best->route.kind);
 }
 
 struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena)
