@@ -271,7 +271,8 @@ static void read_expression(struct parser *parser)
                 *++group = (struct group){start};
         } else if (group > groups && take(parser, ")")) {
             end_alternative(parser, group);
-            read_repetitions(parser, group--->start);
+            read_repetitions(parser, group->start);
+            group--;
         } else {
             read_atom(parser);
             if (!parser->problem && parser->steps[start].operation != ASSERT)

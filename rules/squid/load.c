@@ -101,10 +101,14 @@ static bool read_ssl_bump(struct parser *parser)
     return add_clause(parser, &parser->squid->bumping);
 }
 
-static bool read_directness(struct parser *parser)
+static bool read_always_direct(struct parser *parser)
 {
-    return add_clause(parser, parser->directive[0] == 'a' ? &parser->squid->always_direct
-                                                          : &parser->squid->never_direct);
+    return add_clause(parser, &parser->squid->always_direct);
+}
+
+static bool read_never_direct(struct parser *parser)
+{
+    return add_clause(parser, &parser->squid->never_direct);
 }
 
 static bool read_peer_access(struct parser *parser)
@@ -231,8 +235,8 @@ static const struct directive {
     {"ssl_bump", read_ssl_bump},
     {"cache_peer", ports_read_peer},
     {"cache_peer_access", read_peer_access},
-    {"always_direct", read_directness},
-    {"never_direct", read_directness},
+    {"always_direct", read_always_direct},
+    {"never_direct", read_never_direct},
     {"prefer_direct", read_switch},
     {"nonhierarchical_direct", read_switch},
     {"http_upgrade_request_protocols", read_upgrades},
