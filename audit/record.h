@@ -66,7 +66,7 @@ struct record {
     const char *timeout;
     const char *secrets; /* their names */
 
-    /* on `start` */
+    /* where a policy comes into force; `command` only on `start` */
     const char *policy_sha256, *mode, *command;
 
     uint64_t count;

@@ -1,9 +1,9 @@
 #include "base/sha256.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include <openssl/evp.h>
-#include <pthread.h>
 
 static EVP_MD *algorithm; /* fetched once, since fetching costs more than hashing a record */
 

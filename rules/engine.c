@@ -351,8 +351,7 @@ bool engine_is_own_page(const struct policy *policy, const struct url *url)
            strcmp(url->host.name, OWN_HOST) == 0;
 }
 
-/* No rule applies to it. A page is answered before the gate, so nothing of that name ever passes.
- */
+/* No rule applies to it. A page is answered before the gate, so nothing of that name passes. */
 static struct decision decide_own_host(const struct policy *policy, const struct facts *facts)
 {
     if (!facts->url->scheme)

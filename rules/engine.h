@@ -33,7 +33,7 @@ struct decision {
 
     /* For explanations. */
     const char *detail;
-    const char *subject, *fix; /* for a package; the first may be NULL */
+    const char *subject, *fix; /* in place of the usual words, or NULL; a fix needs `detail` */
     bool is_squids;
     enum barrier barrier;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */

@@ -14,8 +14,7 @@ struct circumstances {
     const struct address *addresses;
     size_t address_count;
 
-    /* Appends the values of the fields with this name, joined by commas. False if there are none.
-     */
+    /* Appends the values of all fields of this name, joined by commas. False if there is none. */
     bool (*read_field)(const void *fields, const char *name, struct buffer *out);
     const void *fields;
 };
@@ -26,8 +25,8 @@ struct facts {
     const struct address *address; /* NULL until the name has been resolved */
     const struct machine *machine;
     struct circumstances more;
-    const struct rule
-        *stand_in; /* for every allow rule, where we ask on a client's behalf; or NULL */
+    /* Stands for every allow rule, where we ask on a client's behalf; or NULL. */
+    const struct rule *stand_in;
 };
 
 enum truth {

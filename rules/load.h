@@ -50,7 +50,7 @@ struct policy *policy_compile(const struct policy_sources *sources, struct span 
 struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
                                 struct error *error);
 
-/* For loaders. Both fill the empty `out`, or set errno. */
+/* For loaders. All three fill the empty `out`, or set errno. */
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out);
 /* The paths that match a shell's pattern, in order, each with a NUL after it. */
 bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out);

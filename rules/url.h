@@ -39,6 +39,5 @@ uint16_t url_unusual_port(const struct url *url);
 int url_escape_at(struct span text);
 /* Decodes each %XX once, but leaves %00. */
 void url_unescape(struct span text, struct buffer *out);
-/* Appends what a reference, which has no fragment, means on the page at `base`, which has no query.
- */
+/* Appends what a reference without a fragment means on the page at `base`, which has no query. */
 void url_resolve(const char *base, struct span reference, struct buffer *out);

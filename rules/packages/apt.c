@@ -1,5 +1,4 @@
-/* Debian's archives. Their indexes are signed, so they pass as they are, and only files are judged.
- */
+/* Debian's archives. Their indexes are signed, so they pass as they are; only files are judged. */
 #include <string.h>
 
 #include "rules/packages/ecosystem.h"

@@ -5,8 +5,7 @@
 
 #include "base/base64.h"
 
-/* What a text costs beside its bytes: padding, and its place in a list that doubles or in a table.
- */
+/* What a text costs beside its bytes: padding, and its place in a doubling list or in a table. */
 enum {
     OVERHEAD = 48
 };

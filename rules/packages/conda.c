@@ -1,12 +1,10 @@
 /* conda's channels. Their indexes pass as they are, and only files are judged. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "rules/packages/ecosystem.h"
 #include "rules/yaml/document.h"
 
-/* "dev" comes before other words, words before numbers, and "post" after all. A missing run is 0.
- */
+/* "dev" comes before other words, words before numbers, and "post" last. A missing run is 0. */
 static int take_run(struct span *part, struct span *run)
 {
     size_t length = 0;

@@ -7,10 +7,9 @@
 
 /* A URL that paths are appended to. */
 struct registry {
-    struct url base;  /* its path ends with a slash */
-    const char *text; /* the same, spelled out */
-    const char
-        *index; /* what follows that for the index, such as "simple/"; NULL if it has only files */
+    struct url base;   /* its path ends with a slash */
+    const char *text;  /* the same, spelled out */
+    const char *index; /* what follows that, such as "simple/"; NULL if it has only files */
     bool is_built_in, is_mirrored;
 };
 
@@ -89,8 +88,8 @@ struct ecosystem {
     /* How its clients come to show a refusal. */
     bool refuses_in_json;
     const char *notice_field; /* that they print; may be NULL */
-    const char *const
-        *silent_agents; /* that say nothing of a refused index, but do of a file; may be NULL */
+    /* Those that say nothing of a refused index, but do of a file; may be NULL. */
+    const char *const *silent_agents;
     bool probes_longer_names; /* they ask for modules that may not exist, and need a 404 */
 
     /* The rest is NULL unless it has catalogs. */

@@ -1,7 +1,4 @@
-/* The Go module proxy. Its dates are the author's, and its checksums are the go command's to check.
- */
-#include <string.h>
-
+/* The Go module proxy. Its dates are the author's, and the go command checks its checksums. */
 #include "rules/packages/ecosystem.h"
 
 /* A mirror serves the checksum database below its own path, where the go command looks first. */

@@ -1,6 +1,4 @@
-/* Python's versions and specifiers. Those from before PEP 440 come first, in setuptools' old order.
- */
-#include <stdio.h>
+/* Python's versions and specifiers. Those before PEP 440 come first, in setuptools' old order. */
 #include <string.h>
 
 #include "base/buffer.h"
@@ -208,8 +206,7 @@ static bool is_prerelease(const char *text)
     return parse(text, &version) && (version.pre.kind || version.dev.kind);
 }
 
-/* To an installer, <2 leaves out 2rc1 and >2 leaves out 2.post1. A denial goes by the order alone.
- */
+/* To an installer, <2 leaves out 2rc1 and >2 leaves out 2.post1. A denial goes by order alone. */
 static bool satisfies(const char *text, const struct bound *bound, bool closes)
 {
     struct version version, limit;

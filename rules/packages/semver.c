@@ -1,7 +1,5 @@
 /* Semantic versions, with the ranges of npm and of Cargo. Go has the order, and no ranges of its
  * own. */
-#include <string.h>
-
 #include "rules/packages/versions.h"
 
 struct semver {

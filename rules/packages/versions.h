@@ -37,8 +37,8 @@ struct versioning {
     /* The next two may be NULL. `closes`: a match refuses, so what is in doubt matches. */
     bool (*satisfies)(const char *version, const struct bound *bound, bool closes);
     bool (*is_prerelease)(const char *version);
-    /* As in npm and Cargo: to be allowed, a pre-release needs a bound that is one of its release.
-     */
+    /* As in npm and Cargo: to be allowed, a pre-release needs a bound that is a pre-release of the
+     * same release. */
     bool shuns_prereleases;
 };
 
@@ -51,8 +51,7 @@ void versions_add(struct version_range *range, struct arena *arena, unsigned rel
                   const char *version);
 /* Takes <, <=, <<, =, ==, !=, >=, > or >> off the front. 0 if there is none. */
 unsigned versions_take_relation(struct span *text);
-/* Bounds with commas or spaces between them, and | between alternatives. A bare version is itself.
- */
+/* Commas or spaces between bounds, and | between alternatives. A bare version is itself. */
 bool versions_parse_plain(struct span text, struct arena *arena, struct version_range *range);
 
 /* Takes the digits off the front, and returns them without their leading zeros. */

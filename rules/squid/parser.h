@@ -46,16 +46,14 @@ bool reader_fail(struct parser *parser, const char *format, ...)
 
 /* load.c */
 bool load_directive(struct parser *parser);
-/* ignored.c: for a directive that has no function. It is an error unless it cannot bear on access.
- */
+/* ignored.c: for a directive without a function. It is an error unless it cannot bear on access. */
 bool ignored_accept(struct parser *parser, const char *const *known);
 
 /* acls.c */
 bool acls_define(struct parser *parser);
 /* Reads the rest of the line as [!]NAME..., after `first` unless that is NULL. */
 bool acls_read_line(struct parser *parser, const char *first, struct acl_line *line);
-/* Once all are defined: that it has no cycle and a bounded cost, and at_step only if `has_steps`.
- */
+/* Once all are defined: no cycle, a bounded cost, and at_step only if `has_steps`. */
 bool acls_check(const struct acl_line *line, bool has_steps, const char *place,
                 struct error *error);
 

@@ -27,8 +27,7 @@ struct node {
     unsigned line, column; /* from 1; 0 for a flag */
 };
 
-/* Returns the root, which lives in `arena`, or NULL. Without `positions`, only `source` is cited.
- */
+/* The root, which lives in `arena`, or NULL. Without `positions`, only `source` is cited. */
 struct node *document_parse(struct span text, const char *source, bool positions,
                             struct arena *arena, struct error *error);
 

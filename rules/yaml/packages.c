@@ -1,5 +1,4 @@
 /* The key `packages`, and the presets that are short for it. */
-#include <string.h>
 
 #include "base/quantity.h"
 #include "rules/packages/stock.h"

@@ -1,11 +1,9 @@
 /* The keys about who stands before and behind the proxy: `clients` and `upstream`. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "rules/yaml/compiler.h"
 
 enum {
-
     MAX_CLIENTS = 4096
 };
 

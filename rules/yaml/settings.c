@@ -4,7 +4,6 @@
 #include "rules/yaml/compiler.h"
 
 enum {
-
     MAX_COUNT = 1000000
 };
 
