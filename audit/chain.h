@@ -19,8 +19,10 @@ struct chain {
 };
 
 void chain_init(struct chain *chain, int fd, bool torn, const struct identity *identity);
-/* `lines` come from record_format(). True if write() took every one; with none, if it has
- * taken the report of earlier losses. */
+/*
+ * `lines` come from record_format(). True if write() took every one; with none, if it has taken the
+ * report of earlier losses.
+ */
 bool chain_append(struct chain *chain, struct span lines);
 /* Goes on in the file `fd`, which is copied onto the chain's own descriptor. */
 void chain_switch(struct chain *chain, int fd, bool torn);

@@ -23,8 +23,10 @@ struct log_file {
  */
 bool log_reserve_state_directory(char path[PATH_MAX], struct error *error);
 
-/* Opens `path`, or for "-" standard output, for appending. With NULL, makes a new file for
- * `instance` in the state directory. */
+/*
+ * Opens `path`, or for "-" standard output, for appending. With NULL, makes a new file for
+ * `instance` in the state directory.
+ */
 bool log_open(struct log_file *file, const char *path, const char *instance, struct error *error);
 /* Whether its path still leads to it. Always so for what is not a regular file. */
 bool log_is_in_place(const struct log_file *file);

@@ -37,6 +37,10 @@ struct identity {
     const char *labels; /* a JSON object in ASCII; may be NULL */
 };
 
+/* How `detail` begins on what is fetched on a client's behalf. Stored logs are read by these. */
+#define DETAIL_ON_BEHALF "for "
+#define DETAIL_REDIRECTED "a redirect from "
+
 /* What is zero, NULL or empty is left out. Nothing here may hold a query, credentials or a body. */
 struct record {
     enum event_kind event;

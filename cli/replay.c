@@ -86,7 +86,7 @@ static const struct rule *find_stand_in(const struct policy *policy, const struc
     struct span detail = span_of(entry->detail);
 
     if (entry->verdict == VERDICT_DENY ||
-        (!span_starts(detail, "for ") && !span_starts(detail, "a redirect from ")))
+        (!span_starts(detail, DETAIL_ON_BEHALF) && !span_starts(detail, DETAIL_REDIRECTED)))
         return NULL;
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
         if (policy->stocks[i])

@@ -3,6 +3,8 @@
 
 #include "base/members.h"
 
-/* `kit` is the server's answer to "env". `user` may be NULL. Returns the status, or -1 and the
- * error. */
+/*
+ * `kit` is the server's answer to "env". `user` may be NULL. Returns the status, or -1 and the
+ * error.
+ */
 int exec_command(const json_t *kit, char **command, const char *user, struct error *error);

@@ -57,7 +57,8 @@ void naming_furnish(const struct range *pool, struct view *view, struct arena *a
     write_switch(&content);
     replace(view, arena, "nsswitch.conf", &content);
 
-    /* The host's entries would give real addresses, which the fence rejects. The proxy uses them.
+    /*
+     * The host's entries would give real addresses, which the fence rejects. The proxy uses them.
      */
     buffer_format(&content,
                   "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 %s\n",

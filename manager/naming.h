@@ -8,8 +8,10 @@
 
 /* Covers resolv.conf, nsswitch.conf and hosts. */
 void naming_furnish(const struct range *pool, struct view *view, struct arena *arena);
-/* Without `ends_search`, glibc searches the domain in the machine's name. With it, glibc repeats a
- * query that has failed. */
+/*
+ * Without `ends_search`, glibc searches the domain in the machine's name. With it, glibc repeats a
+ * query that has failed.
+ */
 void naming_write_resolver(const struct range *pool, bool ends_search, struct buffer *out);
 
 /* Both add to a list of the domains that a sandbox's resolver may append to names. */

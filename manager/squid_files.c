@@ -19,8 +19,7 @@ static bool is_at(int fd, const char *path)
 {
     struct stat own, found;
 
-    return fstat(fd, &own) == 0 && stat(path, &found) == 0 && own.st_dev == found.st_dev &&
-           own.st_ino == found.st_ino;
+    return fstat(fd, &own) == 0 && stat(path, &found) == 0 && system_is_same_file(&own, &found);
 }
 
 void access_logs_follow(struct access_logs *logs, const struct policy *policy,

@@ -9,7 +9,8 @@ struct access_logs {
 };
 
 void access_logs_init(struct access_logs *logs);
-/* Opens those that are new, or have been moved away, and passes them to the proxy if there is one.
+/*
+ * Opens those that are new, or have been moved away, and passes them to the proxy if there is one.
  */
 void access_logs_follow(struct access_logs *logs, const struct policy *policy,
                         const struct proxy_process *proxy);

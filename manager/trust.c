@@ -174,7 +174,8 @@ void trust_furnish(const struct roots *roots, struct span ca, struct view *view,
         const char *own = resolve(environment_get(environment, VARIABLES[i]), work.arena);
         environment_set(environment, VARIABLES[i], own ? extend_bundle(&work, own) : system_bundle);
     }
-    /* A mount keeps update-ca-certificates from working, so there is none unless it adds to them.
+    /*
+     * A mount keeps update-ca-certificates from working, so there is none unless it adds to them.
      */
     if (adds_trust) {
         if (roots->system_file)

@@ -200,7 +200,8 @@ static void add_chains(struct nftables *nft, const struct fence *fence)
         begin_barrier(nft, "forward", NF_INET_FORWARD);
 }
 
-/* The sets only open things, so it is safe that long ones are filled after the rules are in force.
+/*
+ * The sets only open things, so it is safe that long ones are filled after the rules are in force.
  */
 static bool fill_sets(struct nftables *nft, const struct fence *fence, struct error *error)
 {

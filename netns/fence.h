@@ -48,6 +48,8 @@ struct fence {
 
 /* Loads the ruleset into the caller's network namespace. It has no owner, so it outlives us. */
 bool fence_raise(const struct fence *fence, struct error *error);
-/* A socket that gets a report of each packet that the fence rejects; or -1. The inbound ports are
- * open for as long as it is. */
+/*
+ * A socket that gets a report of each packet that the fence rejects; or -1. The inbound ports are
+ * open for as long as it is.
+ */
 int fence_open_reports(const struct fence *fence, struct error *error);

@@ -145,7 +145,8 @@ static void reap(const struct init *init)
             channel_tell(init->caller, LAUNCH_KILLED, WTERMSIG(status));
         if (!WIFSTOPPED(status))
             _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
-        /* In our own group we get those too, even if it is only a child of the command that stops.
+        /*
+         * In our own group we get those too, even if it is only a child of the command that stops.
          */
         if (!is_for_terminal(WSTOPSIG(status)) || getpgid(child) != 1)
             report_stop(init, WSTOPSIG(status));

@@ -20,7 +20,8 @@ struct launch {
     struct job job;
 };
 
-/* A network socket stays in the host's namespace and can be reconnected; a directory skips masks.
+/*
+ * A network socket stays in the host's namespace and can be reconnected; a directory skips masks.
  */
 static bool check_standard_descriptors(struct error *error)
 {

@@ -13,7 +13,8 @@ uint64_t namespace_number(int fd);
 uint64_t namespace_number_at(const char *path);
 /* Whether it is the one that we, or the first process, live in. */
 bool namespace_is_hosts(uint64_t number);
-/* Of the namespace that a socket was made in; never repeated until a reboot. 0 before Linux 5.14.
+/*
+ * Of the namespace that a socket was made in; never repeated until a reboot. 0 before Linux 5.14.
  */
 uint64_t namespace_cookie(int socket);
 uint64_t namespace_own_cookie(void);

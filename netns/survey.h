@@ -14,8 +14,10 @@ bool paths_contain(const struct paths *paths, const char *path);
 /* Whether `path` is `directory` or lies below it. Both are absolute and without links. */
 bool path_is_within(const char *path, const char *directory);
 
-/* Adds the host's Unix sockets, except those that are the same file as one of `shared`. `directory`
- * is the working one. */
+/*
+ * Adds the host's Unix sockets, except those that are the same file as one of `shared`. `directory`
+ * is the working one.
+ */
 bool survey_sockets(const struct paths *shared, const char *directory, struct arena *arena,
                     struct paths *sockets, struct error *error);
 /* Adds the other names that bind mounts give to the same files. */

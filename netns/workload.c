@@ -132,11 +132,13 @@ static bool has_own_files(pid_t pid)
     struct stat its, ours;
 
     return stat(proc_path(pid, "root", path), &its) != 0 || stat("/", &ours) != 0 ||
-           its.st_dev != ours.st_dev || its.st_ino != ours.st_ino;
+           !system_is_same_file(&its, &ours);
 }
 
-/* Root regains its bounding set by exec, and an image can bring a setuid program to get there. In a
- * user namespace of its own, any user may be root. */
+/*
+ * Root regains its bounding set by exec, and an image can bring a setuid program to get there. In a
+ * user namespace of its own, any user may be root.
+ */
 static uint64_t attainable_set(pid_t pid, bool has_own_users)
 {
     char path[PROC_PATH];

@@ -17,7 +17,8 @@ void powers_add(struct powers *powers, const char *capability);
 /* Whether a fence would hold against them. */
 bool powers_check(const struct powers *powers, bool has_inbound, struct error *error);
 
-/* Adds what the namespace's processes, but for one, have or can gain. Returns how many there are.
+/*
+ * Adds what the namespace's processes, but for one, have or can gain. Returns how many there are.
  */
 size_t workload_survey(int namespace, pid_t except, struct powers *powers);
 /* A process in the namespace with this number, or 0. */

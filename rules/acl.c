@@ -97,8 +97,10 @@ static bool has_name(const struct acl *acl, const char *name)
     return any_regex_finds(acl, span_of(name));
 }
 
-/* Squid calls an address "none" if reverse DNS has no name for it. We never ask, so that only
- * closes. */
+/*
+ * Squid calls an address "none" if reverse DNS has no name for it. We never ask, so that only
+ * closes.
+ */
 static bool test_host(const struct acl *acl, const struct facts *facts, bool closes)
 {
     const char *announced = facts->more.server_name;

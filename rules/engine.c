@@ -320,8 +320,10 @@ static bool leads_to_listener(const struct inquiry *inquiry)
                                   &(struct endpoint){inquiry->embedded, facts->url->port})));
 }
 
-/* To Squid, a name is in a range if any of its addresses is. Each address must then pass by itself
- * too. */
+/*
+ * To Squid, a name is in a range if any of its addresses is. Each address must then pass by itself
+ * too.
+ */
 static struct decision run_as_squid(struct inquiry *inquiry)
 {
     const struct facts *facts = inquiry->facts;

@@ -201,8 +201,10 @@ const struct policy *policy_server(const struct policy *policy);
 bool policy_names_host(const struct policy *policy, const char *name);
 /* The parent proxy for this host, or NULL. */
 const struct parent *policy_parent_for(const struct policy *policy, const struct host *host);
-/* The first client that the source and the login fit, or NULL. Logins are compared in constant
- * time. */
+/*
+ * The first client that the source and the login fit, or NULL. Logins are compared in constant
+ * time.
+ */
 const struct guest *policy_guest(const struct policy *policy, const struct address *source,
                                  const char *login_sha256);
 const struct guest *policy_guest_named(const struct policy *policy, const char *name);

@@ -234,7 +234,8 @@ static bool follow_policies(struct installer *installer, const json_t *settings)
     return answer != NULL;
 }
 
-/* Bad settings leave the old ones in force. If there are none, they keep every pod from starting.
+/*
+ * Bad settings leave the old ones in force. If there are none, they keep every pod from starting.
  */
 static bool install_settings(struct installer *installer, json_t *settings,
                              const struct error *fault)

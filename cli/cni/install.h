@@ -1,4 +1,5 @@
-/* `postern cni install`: runs beside the server on a Kubernetes node, and keeps the plugin there.
+/*
+ * `postern cni install`: runs beside the server on a Kubernetes node, and keeps the plugin there.
  */
 #pragma once
 

@@ -173,7 +173,7 @@ static bool store(const struct lesson *lesson, struct span text, struct error *e
         return error_system(error, "write %s", lesson->path);
     }
     return (fstatat(lesson->directory, name, &own, 0) == 0 && stat(lesson->path, &found) == 0 &&
-            own.st_dev == found.st_dev && own.st_ino == found.st_ino) ||
+            system_is_same_file(&own, &found)) ||
            error_set(error,
                      "the directory of %s was moved during the run, so do not trust what "
                      "is there now",

@@ -64,7 +64,8 @@ static void advise(struct needs *needs, const struct entry *entry)
     buffer_free(&line);
 }
 
-/* A pasted rule must not open the host itself or a cloud's credentials to whoever asked for them.
+/*
+ * A pasted rule must not open the host itself or a cloud's credentials to whoever asked for them.
  */
 static bool is_fit_for_rule(const struct needs *needs, const struct entry *entry,
                             const struct recalled *recalled)

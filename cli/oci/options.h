@@ -1,5 +1,7 @@
-/* The flags that `oci-hook` and `oci-runtime` share. They are the operator's only say in a
- * container. */
+/*
+ * The flags that `oci-hook` and `oci-runtime` share. They are the operator's only say in a
+ * container.
+ */
 #pragma once
 
 #include "cli/request.h"
@@ -15,7 +17,8 @@ struct oci_options {
 
 extern const char OCI_FLAGS_HELP[];
 
-/* Returns FLAGS_END, FLAGS_HELP or FLAGS_ERROR. A runtime's flags end at "--", and may be absent.
+/*
+ * Returns FLAGS_END, FLAGS_HELP or FLAGS_ERROR. A runtime's flags end at "--", and may be absent.
  */
 int oci_read_options(char **arguments, bool is_runtime, struct oci_options *options,
                      struct error *error);

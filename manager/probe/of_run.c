@@ -1,4 +1,5 @@
-/* The probe of `postern run`: where its canaries stand on the replica, and what is aimed at them.
+/*
+ * The probe of `postern run`: where its canaries stand on the replica, and what is aimed at them.
  */
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -43,7 +43,8 @@ static bool may_be_aimed_at(const struct machine *machine, const struct address 
            class != ADDRESS_METADATA;
 }
 
-/* `elsewhere` only serves to find the gateway, which is the best target: a leak gets there first.
+/*
+ * `elsewhere` only serves to find the gateway, which is the best target: a leak gets there first.
  */
 static bool choose_target(const struct inquiry *inquiry, const struct address *elsewhere,
                           struct address *target, struct address *gateway, struct error *error)

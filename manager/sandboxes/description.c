@@ -120,8 +120,10 @@ struct policy *description_compile(const json_t *description, struct policy *ser
     return policy;
 }
 
-/* Reads what the snapshot does not have, and makes the result the description's. Frees the
- * snapshot. */
+/*
+ * Reads what the snapshot does not have, and makes the result the description's. Frees the
+ * snapshot.
+ */
 static struct policy *load_and_keep(json_t *description, struct policy *server,
                                     struct snapshot *snapshot, struct error *error)
 {

@@ -22,7 +22,8 @@ json_t *description_of_sources(const struct policy_sources *sources, struct erro
 /* Checks what a request's "policy" and "labels" hold. */
 bool description_check(const json_t *request, struct error *error);
 
-/* Its policy as of now, from the snapshot. The caller holds the result, which is NULL on an error.
+/*
+ * Its policy as of now, from the snapshot. The caller holds the result, which is NULL on an error.
  */
 struct policy *description_compile(const json_t *description, struct policy *server,
                                    struct error *error);

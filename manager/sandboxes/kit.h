@@ -1,4 +1,5 @@
-/* What a runtime must pass into a named sandbox: variables, and files that are kept in the state.
+/*
+ * What a runtime must pass into a named sandbox: variables, and files that are kept in the state.
  */
 #pragma once
 

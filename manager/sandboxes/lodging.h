@@ -1,4 +1,5 @@
-/* Inside the proxy's process: takes named sandboxes from the manager, and gives each to a worker.
+/*
+ * Inside the proxy's process: takes named sandboxes from the manager, and gives each to a worker.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* All the named sandboxes of one server: finding them again after a restart, and keeping them well.
+/*
+ * All the named sandboxes of one server: finding them again after a restart, and keeping them well.
  */
 #pragma once
 
@@ -33,8 +34,10 @@ void registry_remove(struct registry *registry, struct resident *resident,
 
 /* Milliseconds until registry_tend() has something to do. */
 int registry_patience(const struct registry *registry);
-/* Follows devices that have changed and, when it is time or `now`, workloads and grants that have
- * ended. */
+/*
+ * Follows devices that have changed and, when it is time or `now`, workloads and grants that have
+ * ended.
+ */
 void registry_tend(struct registry *registry, bool now);
 void registry_lose_proxy(struct registry *registry);
 /* Rereads every sandbox's policy under the server's new one. False if one of them has an error. */

@@ -193,7 +193,8 @@ static bool hand_over(const struct resident *resident, struct error *error)
     return sent;
 }
 
-/* Before the fence goes up, so that a full disk is found while the workload still has its network.
+/*
+ * Before the fence goes up, so that a full disk is found while the workload still has its network.
  */
 static bool start_files(const struct resident *resident, struct error *error)
 {

@@ -11,7 +11,8 @@ void site_clear(const json_t *description);
 /* What is at its path now is someone else's, even if it has the same number. */
 void site_disown(json_t *description);
 
-/* False once the workload has ended. If only its first process has, it goes by another from now on.
+/*
+ * False once the workload has ended. If only its first process has, it goes by another from now on.
  */
 bool site_is_there(json_t *description);
 

@@ -118,7 +118,7 @@ void leg_begin(struct clerk *clerk, const char *url, const char *accept)
     clerk->accept = accept;
     clerk->redirects = 0;
     aim(clerk, url,
-        arena_format(&clerk->request->arena, "for %s%.*s", clerk->asked.host.name,
+        arena_format(&clerk->request->arena, DETAIL_ON_BEHALF "%s%.*s", clerk->asked.host.name,
                      SPAN_ARGS(span_first(path, 256))));
 }
 
@@ -209,7 +209,8 @@ enum part leg_receive(struct clerk *clerk, struct span *data)
          span_is_nocase(span_first(span_of(target), 5), "http:")))
         return exchange_fail(leg, REASON_BAD_RESPONSE,
                              "it redirects more than five times, or from HTTPS to HTTP");
-    aim(clerk, target, arena_format(&request->arena, "a redirect from %s", request->url.host.name));
+    aim(clerk, target,
+        arena_format(&request->arena, DETAIL_REDIRECTED "%s", request->url.host.name));
     return PART_AGAIN;
 }
 

@@ -1,5 +1,7 @@
-/* npm's registry. A package's document can be 100 MB, so it is cut and spliced, and never held
- * parsed. */
+/*
+ * npm's registry. A package's document can be 100 MB, so it is cut and spliced, and never held
+ * parsed.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -212,8 +214,10 @@ static const struct release *find_allowed(const struct view_of_catalog *view, co
                : NULL;
 }
 
-/* "latest" falls to the highest stable version below it, whenever that was published. Other tags
- * go. */
+/*
+ * "latest" falls to the highest stable version below it, whenever that was published. Other tags
+ * go.
+ */
 static const struct release *follow_tag(const struct view_of_catalog *view, const struct pair *tag)
 {
     const struct release *best = find_allowed(view, tag->value);
@@ -412,8 +416,10 @@ static const char *read_lockfile(struct span text, struct locking *locking)
         const char *name = NULL, *resolved = member_text(package, "resolved");
         for (const char *found = path; (found = strstr(found, "node_modules/"));)
             name = found += strlen("node_modules/");
-        /* The project itself, links, bundles, and what comes from git or a folder, are not
-         * downloaded from a registry. */
+        /*
+         * The project itself, links, bundles, and what comes from git or a folder, are not
+         * downloaded from a registry.
+         */
         if (!name || member_is_on(package, "link") || member_is_on(package, "inBundle") ||
             (resolved && !span_starts(span_of(resolved), "http")))
             continue;

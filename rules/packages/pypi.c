@@ -39,8 +39,10 @@ static void adapt(struct registry *registry, size_t position)
         registry->base.path.length -= last.length + 1;
 }
 
-/* An old source archive may have hyphens in its name and its version. The first split that fits
- * wins. */
+/*
+ * An old source archive may have hyphens in its name and its version. The first split that fits
+ * wins.
+ */
 static bool split_file_name(struct span file, struct arena *arena, struct route *route)
 {
     bool is_built = span_take_suffix(&file, (const char *[]){".whl", ".egg", NULL});
@@ -138,8 +140,10 @@ static void take_url(struct catalog *catalog, struct release *release, struct sp
     buffer_free(&url);
 }
 
-/* It goes by the name in its URL, as a request for it will. One of a kind that no installer takes
- * is left out. */
+/*
+ * It goes by the name in its URL, as a request for it will. One of a kind that no installer takes
+ * is left out.
+ */
 static void end_release(struct catalog *catalog, struct release *release)
 {
     struct span url = span_of(release->url);
@@ -278,8 +282,10 @@ static const char *read_index(struct catalog *catalog, struct span data)
     return problem;
 }
 
-/* PyPI keeps a file under its hash, which most mirrors repeat. It also answers at an older kind of
- * path. */
+/*
+ * PyPI keeps a file under its hash, which most mirrors repeat. It also answers at an older kind of
+ * path.
+ */
 static const char *public_url(const struct view_of_catalog *view, const struct release *release,
                               struct arena *arena)
 {

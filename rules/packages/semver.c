@@ -1,5 +1,7 @@
-/* Semantic versions, with the ranges of npm and of Cargo. Go has the order, and no ranges of its
- * own. */
+/*
+ * Semantic versions, with the ranges of npm and of Cargo. Go has the order, and no ranges of its
+ * own.
+ */
 #include "rules/packages/versions.h"
 
 struct semver {

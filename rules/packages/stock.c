@@ -162,8 +162,10 @@ bool stock_restricts(const struct stock *stock)
     return false;
 }
 
-/* Without a version, a rule that closes must have every version, and one that opens needs only
- * some. */
+/*
+ * Without a version, a rule that closes must have every version, and one that opens needs only
+ * some.
+ */
 static const struct package_rule *find_rule(const struct stock *stock,
                                             const struct package_rules *rules, const char *name,
                                             const char *version, bool closes)

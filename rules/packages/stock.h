@@ -37,8 +37,10 @@ struct stock {
     struct registry *registries;
     size_t registry_count;
     const struct mirror *mirror; /* may be NULL */
-    /* They stand in for allow rules where we ask on a client's behalf: within a company, or
-     * outside. */
+    /*
+     * They stand in for allow rules where we ask on a client's behalf: within a company, or
+     * outside.
+     */
     struct rule near, far;
 
     struct package_rules allow, deny, exempt, advisories;

@@ -37,8 +37,10 @@ struct versioning {
     /* The next two may be NULL. `closes`: a match refuses, so what is in doubt matches. */
     bool (*satisfies)(const char *version, const struct bound *bound, bool closes);
     bool (*is_prerelease)(const char *version);
-    /* As in npm and Cargo: to be allowed, a pre-release needs a bound that is a pre-release of the
-     * same release. */
+    /*
+     * As in npm and Cargo: to be allowed, a pre-release needs a bound that is a pre-release of the
+     * same release.
+     */
     bool shuns_prereleases;
 };
 

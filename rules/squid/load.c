@@ -314,8 +314,10 @@ static bool check_all(const struct parser *parser)
     return good;
 }
 
-/* What no line matches gets the opposite of the last. Ours is to deny, so only the other needs a
- * rule. */
+/*
+ * What no line matches gets the opposite of the last. Ours is to deny, so only the other needs a
+ * rule.
+ */
 static void add_last_rule(struct parser *parser)
 {
     const struct policy *policy = parser->policy;

@@ -272,6 +272,21 @@ def test_a_redirect_opens_nothing_to_the_sandbox(lab, registries):
     assert "secret" not in str(log)
 
 
+def test_a_replay_needs_no_rule_for_a_mirror_or_a_redirect(lab, registries):
+    release = registries.publish("npm", "greeting", "1.0.0")
+    registries.put(release.url, (302, {"Location": "https://cdn.test/a"}, b""))
+    registries.put("https://cdn.test/a", release.content)
+    box = gate(lab, "npm", mirror=MIRROR)
+    assert fetch(box, release.url)[1] == release.content
+    log = box.stop()
+    assert log.find(event="request", host="cdn.test")
+    assert log.find(event="request", host="mirror.test")
+    for rules, status in (policy("npm"), 0), ("allow: [a.test]", 1):
+        result = lab.execute(["postern", "check", "--policy", lab.write("new.yaml", rules),
+                              "--replay", str(box.audit_path)])
+        assert result.status == status, result.out + result.err
+
+
 @pytest.mark.parametrize("target, status", [
     ("https://inner.test/a", 403), (f"https://{PRIVATE}/a", 403), ("https://denied.test/a", 403),
     ("http://cdn.test/a", 502), ("tcp://cdn.test:2222", 502), ("file:///etc/passwd", 502),

@@ -30,7 +30,8 @@ bool fuzz_lockfile(struct span input);
 bool fuzz_control(struct span input);
 bool fuzz_log(struct span input);
 
-/* Runs it on a block of exactly the input's size, and with an environment that is always the same.
+/*
+ * Runs it on a block of exactly the input's size, and with an environment that is always the same.
  */
 bool fuzz_run(const struct target *target, struct span input);
 

@@ -1,4 +1,5 @@
-/* A lockfile of any kind, or an advisory. What the one locks passes, and what the other lists not.
+/*
+ * A lockfile of any kind, or an advisory. What the one locks passes, and what the other lists not.
  */
 #include <fcntl.h>
 #include <stdlib.h>

@@ -132,7 +132,8 @@ TEST(every_order_is_consistent_on_any_text)
     }
 }
 
-/* Reads the document in pieces of up to `most` bytes, and edits it with its last release refused.
+/*
+ * Reads the document in pieces of up to `most` bytes, and edits it with its last release refused.
  */
 static void edit_in_pieces(const struct ecosystem *ecosystem, struct span document, uint32_t most,
                            struct buffer *out)
