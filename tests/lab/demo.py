@@ -32,8 +32,8 @@ def heading(text: str) -> None:
 
 
 def describe(record: dict[str, Any]) -> str:
-    where = f"{record['host']}:{record['port']}{record.get('path', '')}"
-    what = record.get("method", record["protocol"])
+    where = record.get("purl", f"{record['host']}:{record['port']}{record.get('path', '')}")
+    what = record.get("method", record.get("protocol", ""))
     return (f"{record['verdict']:6}{record['event']:8}{what:4}{where:68} "
             f"{record.get('reason', record.get('rule'))}")
 
@@ -51,8 +51,7 @@ def play(lab: Lab, command: str, should_succeed: bool) -> bool:
     return bool(result.status != 0 and unfenced.status == 0)
 
 
-def main() -> int:
-    lab = Lab()
+def tour(lab: Lab) -> int:
     lab.write("policy.yaml", POLICY)
     print("All of this runs as an ordinary user in a sealed lab, with its own DNS and origins.")
     heading("policy.yaml")
@@ -75,4 +74,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(tour(Lab()))
