@@ -169,22 +169,27 @@ void system_random(void *bytes, size_t count)
         abort();
 }
 
-static int64_t read_clock(clockid_t clock)
+static int64_t read_nanoseconds(clockid_t clock)
 {
     struct timespec now;
 
     clock_gettime(clock, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)now.tv_sec * 1000 * NANOSECONDS_PER_MILLISECOND + now.tv_nsec;
 }
 
 int64_t system_now(void)
 {
-    return read_clock(CLOCK_MONOTONIC);
+    return system_nanoseconds() / NANOSECONDS_PER_MILLISECOND;
+}
+
+int64_t system_nanoseconds(void)
+{
+    return read_nanoseconds(CLOCK_MONOTONIC);
 }
 
 int64_t system_date(void)
 {
-    return read_clock(CLOCK_REALTIME);
+    return read_nanoseconds(CLOCK_REALTIME) / NANOSECONDS_PER_MILLISECOND;
 }
 
 size_t system_claim_descriptors(void)

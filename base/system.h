@@ -36,6 +36,11 @@ size_t system_write(int fd, struct span data);
 void system_random(void *bytes, size_t count);
 /* Milliseconds on a clock that never steps. */
 int64_t system_now(void);
+enum {
+    NANOSECONDS_PER_MILLISECOND = 1000000
+};
+/* The same clock, in nanoseconds. */
+int64_t system_nanoseconds(void);
 /* Milliseconds since 1970. */
 int64_t system_date(void);
 /* Raises the limit on descriptors as far as it goes, and returns it. */

@@ -10,10 +10,13 @@ enum {
 static void run(void *context)
 {
     struct client *client = context;
-    enum step step = STEP_AGAIN;
+    enum step step;
 
-    while (step == STEP_AGAIN)
+    do
         step = client->phase->step(client);
+    while (step == STEP_AGAIN && !task_must_yield(&client->task));
+    if (step == STEP_AGAIN)
+        task_wake(&client->task);
     if (step == STEP_DONE)
         client_free(client);
 }
@@ -23,6 +26,7 @@ static void join(struct client *client, struct sandbox *sandbox)
     uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
 
     client->sandbox = sandbox;
+    task_set_group(&client->task, &sandbox->tasks);
     client->is_over_limit = ++sandbox->meter->connections > limit && limit;
     LIST_INSERT_HEAD(&sandbox->clients, client, link);
     sandbox->client_count++;
@@ -43,8 +47,8 @@ struct client *client_new(struct sandbox *sandbox, int fd)
 {
     struct client *client = memory_new(sizeof(*client));
 
-    join(client, sandbox);
     task_init(&client->task, &sandbox->worker->loop, run, client);
+    join(client, sandbox);
     timer_init(&client->timer, &client->task);
     client->stream = stream_new(fd, &client->task);
     task_wake(&client->task);

@@ -16,7 +16,8 @@ enum {
     ACCEPTS_PER_TURN = 32,
     LAST_PACKET_TURNS = 64,      /* enough for a full queue, and an end to a flood that goes on */
     SHARED_ACCEPTS_PER_TURN = 2, /* few, so that a burst spreads over the workers */
-    PAUSE_TIME = 50,             /* milliseconds without accepting, when there is no room */
+    CONTENDED_ACCEPTS_PER_TURN = 128, /* many, so that nobody queues behind another's burst */
+    PAUSE_TIME = 50,                  /* milliseconds without accepting, when there is no room */
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's */
     ORIGINAL_DESTINATION = 80,
 };
@@ -108,6 +109,14 @@ static bool accept_clients(struct doorman *doorman, int most)
     return true;
 }
 
+static int accepts_per_turn(const struct doorman *doorman)
+{
+    if (!doorman->lobby)
+        return ACCEPTS_PER_TURN;
+    return loop_is_contended(&doorman->worker->loop) ? CONTENDED_ACCEPTS_PER_TURN
+                                                     : SHARED_ACCEPTS_PER_TURN;
+}
+
 static void attend(void *context)
 {
     struct doorman *doorman = context;
@@ -118,8 +127,7 @@ static void attend(void *context)
         /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
         if (packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
             timer_set(&doorman->pause, PAUSE_TIME);
-    } else if (!accept_clients(doorman,
-                               doorman->lobby ? SHARED_ACCEPTS_PER_TURN : ACCEPTS_PER_TURN)) {
+    } else if (!accept_clients(doorman, accepts_per_turn(doorman))) {
         watch_stop(&doorman->watch);
         timer_set(&doorman->pause, PAUSE_TIME);
         return;
@@ -134,6 +142,8 @@ static struct doorman *start(struct doorman model)
 
     *doorman = model;
     task_init(&doorman->task, &doorman->worker->loop, attend, doorman);
+    if (doorman->sandbox)
+        task_set_group(&doorman->task, &doorman->sandbox->tasks);
     timer_init(&doorman->pause, &doorman->task);
     watch_init(&doorman->watch, &doorman->task, fd, EV_READ);
     /* Accepted sockets inherit it. On the doors that are not TCP it fails, which is fine. */

@@ -19,13 +19,14 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
     struct sandbox *sandbox = memory_new(sizeof(*sandbox));
 
     sandbox->worker = worker;
+    task_group_init(&sandbox->tasks);
     sandbox->identity = identity;
     sandbox->policy = policy_hold(policy);
     sandbox->names.pool = policy->pool;
     sandbox->meter = meter;
     sandbox->socket_source = -1;
     pthread_mutex_init(&sandbox->denials.lock, NULL);
-    pool_init(&sandbox->pool, &worker->loop, worker->commons);
+    pool_init(&sandbox->pool, &worker->loop, &sandbox->tasks, worker->commons);
     task_init(&sandbox->flood_task, &worker->loop, end_flood_period, sandbox);
     timer_init(&sandbox->flood_timer, &sandbox->flood_task);
     return sandbox;

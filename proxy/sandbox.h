@@ -23,6 +23,7 @@ struct totals {
 
 struct sandbox {
     struct worker *worker;
+    struct task_group tasks;
     const struct identity *identity; /* borrowed */
     struct policy *policy;           /* held */
     struct observer observer;        /* `notify` may be NULL */

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 
+#include "base/system.h"
 #include "proxy/http2/call.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
     CONNECTION_WINDOW = (MAX_STREAMS + 1) * STREAM_WINDOW,
     MAX_RESETS = 1000, /* in one period, whichever side sends them */
     RESET_PERIOD = 10000,
+    BUSY_STEP = 30 * 1000, /* nanoseconds; a call that has nothing to do takes far less */
 };
 
 struct server {
@@ -124,6 +126,39 @@ static void end_call(struct server *server, struct call *call)
         client_set_timeout(server->client, TIMEOUT_KEEPALIVE);
 }
 
+/* Makes `call` the first to be stepped next time. */
+static void resume_at(struct server *server, struct call *call)
+{
+    for (struct call *first; (first = TAILQ_FIRST(&server->calls)) != call;) {
+        TAILQ_REMOVE(&server->calls, first, link);
+        TAILQ_INSERT_TAIL(&server->calls, first, link);
+    }
+    task_wake(&server->client->task);
+}
+
+/*
+ * Steps each call once. False if it stopped early, to give other connections their time. It stops
+ * only after a step that did real work, so a round in which nothing happens always ends.
+ */
+static bool step_calls(struct server *server, bool *moved)
+{
+    int64_t before = system_nanoseconds();
+
+    for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        *moved |= call_step(call);
+        if (call_is_over(call))
+            end_call(server, call);
+        int64_t after = system_nanoseconds();
+        if (next && after - before > BUSY_STEP && task_must_yield(&server->client->task)) {
+            resume_at(server, next);
+            return false;
+        }
+        before = after;
+    }
+    return true;
+}
+
 /* Goes round the calls and the session until nothing moves. False if the session has failed. */
 static bool run_calls(struct server *server)
 {
@@ -132,16 +167,11 @@ static bool run_calls(struct server *server)
     for (bool moved = true; moved;) {
         uint64_t before = stream->sent + stream_backlog(stream);
         moved = false;
-        for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
-            next = TAILQ_NEXT(call, link);
-            moved |= call_step(call);
-            if (call_is_over(call))
-                end_call(server, call);
-        }
+        bool is_whole_round = step_calls(server, &moved);
         if (!session_drain(server->session, stream))
             return false;
         /* What was sent may have closed a stream, or emptied a call. */
-        moved |= before != stream->sent + stream_backlog(stream);
+        moved = is_whole_round && (moved || before != stream->sent + stream_backlog(stream));
     }
     return true;
 }

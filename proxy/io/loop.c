@@ -6,6 +6,19 @@
 #include "base/lasting.h"
 #include "base/system.h"
 
+/* Nanoseconds. */
+enum {
+    QUANTUM = 250 * 1000,         /* that a group runs before the next one does */
+    LONGEST_RUN = 500 * 1000,     /* of a task that can yield */
+    CONTENDED_TURN = 1000 * 1000, /* between polls, while sandboxes compete */
+    LONGEST_TURN = 10000 * 1000,  /* between polls otherwise; polling often costs throughput */
+};
+
+enum {
+    CONTENTION_MEMORY = 1000, /* milliseconds */
+    MAX_REPEATS = 4,
+};
+
 /* libevent keeps a few bytes for each descriptor number that a loop has ever watched. */
 static void lend_memory(void)
 {
@@ -19,7 +32,8 @@ bool loop_init(struct loop *loop, struct error *error)
     pthread_once(&once, lend_memory);
     struct event_config *config = event_config_new();
     *loop = (struct loop){.now = system_now()};
-    TAILQ_INIT(&loop->ready);
+    task_group_init(&loop->ungrouped);
+    TAILQ_INIT(&loop->groups);
     if (config) {
         event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV | EVENT_BASE_FLAG_NOLOCK);
         loop->base = event_base_new_with_config(config);
@@ -28,14 +42,56 @@ bool loop_init(struct loop *loop, struct error *error)
     return loop->base || error_system(error, "make an event loop");
 }
 
+bool loop_is_contended(const struct loop *loop)
+{
+    return loop->now < loop->contended_until;
+}
+
+/* NULL if no group has a task that is ready. */
+static struct task_group *next_group(struct loop *loop)
+{
+    struct task_group *group;
+
+    while ((group = TAILQ_FIRST(&loop->groups)) && group->credit <= 0) {
+        group->credit += QUANTUM;
+        TAILQ_REMOVE(&loop->groups, group, link);
+        TAILQ_INSERT_TAIL(&loop->groups, group, link);
+    }
+    if (group && group != loop->last_group) {
+        loop->contended_until = loop->last_group ? loop->now + CONTENTION_MEMORY : 0;
+        loop->last_group = group;
+    }
+    return group;
+}
+
+static void run_first(struct loop *loop, struct task_group *group)
+{
+    struct task *task = TAILQ_FIRST(&group->ready);
+    int64_t began = loop->task_began;
+
+    task_cancel(task);
+    task->run(task->context);
+    loop->task_began = system_nanoseconds();
+    group->credit -= loop->task_began - began;
+}
+
 void loop_turn(struct loop *loop)
 {
-    if (event_base_loop(loop->base, TAILQ_EMPTY(&loop->ready) ? EVLOOP_ONCE : EVLOOP_NONBLOCK) < 0)
+    bool is_idle = TAILQ_EMPTY(&loop->ungrouped.ready) && TAILQ_EMPTY(&loop->groups);
+
+    if (event_base_loop(loop->base, EVLOOP_ONCE | (is_idle ? 0 : EVLOOP_NONBLOCK)) < 0)
         abort();
-    loop->now = system_now();
-    for (struct task *task; (task = TAILQ_FIRST(&loop->ready));) {
-        task_cancel(task);
-        task->run(task->context);
+    loop->task_began = system_nanoseconds();
+    loop->now = loop->task_began / NANOSECONDS_PER_MILLISECOND;
+    for (int64_t began = loop->task_began;;) {
+        while (!TAILQ_EMPTY(&loop->ungrouped.ready))
+            run_first(loop, &loop->ungrouped);
+        struct task_group *group = next_group(loop);
+        if (!group)
+            return;
+        run_first(loop, group);
+        if (loop->task_began - began > (loop_is_contended(loop) ? CONTENDED_TURN : LONGEST_TURN))
+            return;
     }
 }
 
@@ -47,21 +103,58 @@ void loop_free(struct loop *loop)
 
 void task_init(struct task *task, struct loop *loop, void (*run)(void *), void *context)
 {
-    *task = (struct task){.loop = loop, .run = run, .context = context};
+    *task = (struct task){.loop = loop, .group = &loop->ungrouped, .run = run, .context = context};
+}
+
+/* Whether the task's group is to be in the loop's list only because of this task. */
+static bool is_alone_in_group(const struct task *task)
+{
+    return task->group != &task->loop->ungrouped && TAILQ_FIRST(&task->group->ready) == task &&
+           !TAILQ_NEXT(task, link);
 }
 
 void task_wake(struct task *task)
 {
-    if (!task->is_ready)
-        TAILQ_INSERT_TAIL(&task->loop->ready, task, link);
+    struct task_group *group = task->group;
+
+    if (task->is_ready)
+        return;
     task->is_ready = true;
+    TAILQ_INSERT_TAIL(&group->ready, task, link);
+    /* A group that has credit left, as a quiet one does, runs before the busy ones. */
+    if (is_alone_in_group(task))
+        TAILQ_INSERT_HEAD(&task->loop->groups, group, link);
 }
 
 void task_cancel(struct task *task)
 {
-    if (task->is_ready)
-        TAILQ_REMOVE(&task->loop->ready, task, link);
+    if (!task->is_ready)
+        return;
+    if (is_alone_in_group(task))
+        TAILQ_REMOVE(&task->loop->groups, task->group, link);
+    TAILQ_REMOVE(&task->group->ready, task, link);
     task->is_ready = false;
+}
+
+void task_group_init(struct task_group *group)
+{
+    *group = (struct task_group){.credit = QUANTUM};
+    TAILQ_INIT(&group->ready);
+}
+
+void task_set_group(struct task *task, struct task_group *group)
+{
+    bool was_ready = task->is_ready;
+
+    task_cancel(task);
+    task->group = group;
+    if (was_ready)
+        task_wake(task);
+}
+
+bool task_must_yield(const struct task *task)
+{
+    return system_nanoseconds() - task->loop->task_began > LONGEST_RUN;
 }
 
 static void on_watch(evutil_socket_t fd, short what, void *context)
@@ -69,6 +162,9 @@ static void on_watch(evutil_socket_t fd, short what, void *context)
     struct watch *watch = context;
 
     (void)fd;
+    /* Its task has yet to run. Firing again a few times costs less than going off and on. */
+    if (watch->fired && watch->task->is_ready && ++watch->repeats < MAX_REPEATS)
+        return;
     /*
      * A socket is nearly always writable, so that watch fires once. A read watch stays on, which
      * saves two system calls a message, until its user stops reading.
@@ -89,6 +185,7 @@ void watch_init(struct watch *watch, struct task *task, int fd, short what)
 void watch_arm(struct watch *watch)
 {
     watch->fired = false;
+    watch->repeats = 0;
     if (!watch->is_on)
         watch->is_on = event_add(&watch->event, NULL) == 0;
 }

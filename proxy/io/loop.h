@@ -5,6 +5,10 @@
  * returns. Sockets, timers, look-ups and the log never call into their user. They only note what
  * happened and wake its task, which then polls them. So no code is re-entered, and cancelling
  * anything is just freeing it.
+ *
+ * Each sandbox's tasks form a group, and the groups share the thread by deficit round robin. So a
+ * sandbox with thousands of busy connections gets no more time than one with a single request.
+ * Tasks that belong to no sandbox run first.
  */
 #pragma once
 
@@ -15,14 +19,25 @@
 
 #include "base/error.h"
 
+struct task_group {
+    TAILQ_HEAD(, task) ready;
+    int64_t credit; /* nanoseconds that it may still run before others have had their time */
+    TAILQ_ENTRY(task_group) link;
+};
+
 struct loop {
     struct event_base *base;
-    TAILQ_HEAD(, task) ready;
-    int64_t now; /* milliseconds, as of this turn */
+    struct task_group ungrouped;
+    TAILQ_HEAD(, task_group) groups;     /* those with a task that is ready, but not `ungrouped` */
+    int64_t now;                         /* milliseconds, as of this turn */
+    int64_t task_began;                  /* nanoseconds */
+    const struct task_group *last_group; /* only compared, since it may be gone */
+    int64_t contended_until;             /* milliseconds */
 };
 
 struct task {
     struct loop *loop;
+    struct task_group *group;
     void (*run)(void *context);
     void *context;
     bool is_ready;
@@ -30,20 +45,29 @@ struct task {
 };
 
 bool loop_init(struct loop *loop, struct error *error);
-/* Waits until something happens, and runs tasks until none is ready. */
+/* Waits until something happens, and runs tasks until none is ready or it is time to poll again. */
 void loop_turn(struct loop *loop);
+/* Whether more than one group has run in the last second. */
+bool loop_is_contended(const struct loop *loop);
 void loop_free(struct loop *loop);
 
 void task_init(struct task *task, struct loop *loop, void (*run)(void *), void *context);
 void task_wake(struct task *task);
 void task_cancel(struct task *task);
 
+void task_group_init(struct task_group *group);
+/* The group must outlast the task. */
+void task_set_group(struct task *task, struct task_group *group);
+/* Whether the running task has had its time. If it has more to do, it wakes itself and returns. */
+bool task_must_yield(const struct task *task);
+
 /* Wakes a task whenever a descriptor is ready. Level-triggered; it starts off. */
 struct watch {
     struct event event;
     struct task *task;
     bool is_on;
-    bool fired; /* its user clears this; while it stays set, the watch turns itself off */
+    bool fired;      /* its user clears this; while it stays set, the watch turns itself off */
+    uint8_t repeats; /* how often it has fired again while its task waited to run */
 };
 
 /* `what` is EV_READ or EV_WRITE. */

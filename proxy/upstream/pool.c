@@ -65,9 +65,11 @@ static void check(void *context)
         upstream_close(release(idle));
 }
 
-void pool_init(struct pool *pool, struct loop *loop, struct commons *commons)
+void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
+               struct commons *commons)
 {
-    *pool = (struct pool){loop, commons, .epoch = ++commons->last_epoch};
+    *pool = (struct pool){
+        .loop = loop, .tasks = tasks, .commons = commons, .epoch = ++commons->last_epoch};
     TAILQ_INIT(&pool->idle);
 }
 
@@ -90,6 +92,7 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     *idle =
         (struct idle){pool, upstream, origin->scheme, origin->host, origin->port, pool->loop->now};
     task_init(&idle->task, pool->loop, check, idle);
+    task_set_group(&idle->task, pool->tasks);
     timer_init(&idle->timer, &idle->task);
     timer_set(&idle->timer, POOL_IDLE_TIMEOUT);
     stream_move(upstream.stream, &idle->task);

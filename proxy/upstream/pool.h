@@ -12,6 +12,7 @@ enum {
 
 struct pool {
     struct loop *loop;
+    struct task_group *tasks;         /* the sandbox's */
     struct commons *commons;          /* whose budget it draws on */
     TAILQ_HEAD(idle_list, idle) idle; /* newest first */
     size_t count;
@@ -30,7 +31,8 @@ void upstream_free(struct upstream upstream);
 /* After a whole exchange: first says goodbye, unless that means waiting or something is unsent. */
 void upstream_close(struct upstream upstream);
 
-void pool_init(struct pool *pool, struct loop *loop, struct commons *commons);
+void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
+               struct commons *commons);
 /* Closes every connection. The pool stays usable. */
 void pool_clear(struct pool *pool);
 
