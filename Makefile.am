@@ -34,10 +34,10 @@ libpostern_a_SOURCES = \
 	base/channel.c base/channel.h base/cursor.c base/cursor.h base/date.c base/date.h base/door.c \
 	base/door.h base/error.c base/error.h base/json.c base/json.h base/lasting.c base/lasting.h \
 	base/machine.c base/machine.h base/members.c base/members.h base/memory.c base/memory.h \
-	base/period.c base/period.h base/privileges.c base/privileges.h base/quantity.c \
-	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
-	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
-	base/table.h \
+	base/memory_limit.c base/memory_limit.h base/period.c base/period.h base/privileges.c \
+	base/privileges.h base/quantity.c base/quantity.h base/reason.c base/reason.h base/sha256.c \
+	base/sha256.h base/span.c base/span.h base/spelling.c base/spelling.h base/system.c \
+	base/system.h base/table.c base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
 	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/outline.c \
 	rules/outline.h rules/path.c rules/path.h rules/policy.c rules/policy.h rules/regex.c \
@@ -63,13 +63,14 @@ libpostern_a_SOURCES = \
 	audit/read/roll.c audit/read/roll.h audit/read/selection.c audit/read/selection.h \
 	audit/read/source.c audit/read/source.h audit/read/summary.c audit/read/summary.h \
 	audit/read/timeline.c audit/read/timeline.h audit/read/verifier.c audit/read/verifier.h \
-	proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h proxy/crew.c proxy/crew.h \
-	proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h proxy/gate.c proxy/gate.h \
-	proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h proxy/lobby.c proxy/lobby.h \
-	proxy/lodger.c proxy/lodger.h proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h \
-	proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h proxy/request.c \
-	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c \
-	proxy/tunnel.h proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
+	proxy/budget.c proxy/budget.h proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h \
+	proxy/crew.c proxy/crew.h proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h \
+	proxy/gate.c proxy/gate.h proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h \
+	proxy/lobby.c proxy/lobby.h proxy/lodger.c proxy/lodger.h proxy/meter.c proxy/meter.h \
+	proxy/metrics.c proxy/metrics.h proxy/packets.c proxy/packets.h proxy/passage.c \
+	proxy/passage.h proxy/reclaim.c proxy/reclaim.h proxy/request.c proxy/request.h \
+	proxy/sandbox.c proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h \
+	proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \
@@ -78,8 +79,9 @@ libpostern_a_SOURCES = \
 	proxy/http/target.h proxy/http/write.c proxy/http/write.h \
 	proxy/http2/call.c proxy/http2/call.h proxy/http2/common.c proxy/http2/common.h \
 	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
-	proxy/io/loop.c proxy/io/loop.h proxy/io/pace.c proxy/io/pace.h proxy/io/relay.c \
-	proxy/io/relay.h proxy/io/stream.c proxy/io/stream.h \
+	proxy/io/library_memory.c proxy/io/library_memory.h proxy/io/loop.c proxy/io/loop.h \
+	proxy/io/pace.c proxy/io/pace.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
+	proxy/io/stream.h \
 	proxy/packages/clerk.c proxy/packages/clerk.h proxy/packages/desk.h proxy/packages/file.c \
 	proxy/packages/index.c proxy/packages/legs.c proxy/packages/pantry.c proxy/packages/pantry.h \
 	proxy/packages/spool.c proxy/packages/spool.h \

@@ -25,6 +25,7 @@ enum {
 struct arena_block {
     struct arena_block *next;
     size_t size, used;
+    size_t total; /* the size of this block and of all that follow it in the list */
     alignas(max_align_t) char data[];
 };
 
@@ -51,6 +52,11 @@ void *memory_resize(void *memory, size_t count, size_t size)
     return checked(reallocarray(memory, count ? count : 1, size));
 }
 
+size_t arena_memory(const struct arena *arena)
+{
+    return arena->blocks ? arena->blocks->total : 0;
+}
+
 static struct arena_block *add_block(struct arena *arena, size_t needed)
 {
     size_t size = arena->blocks ? arena->blocks->size * 2 : FIRST_BLOCK;
@@ -60,7 +66,8 @@ static struct arena_block *add_block(struct arena *arena, size_t needed)
     if (size < needed)
         size = needed;
     struct arena_block *block = checked(malloc(sizeof(*block) + size));
-    *block = (struct arena_block){.next = arena->blocks, .size = size};
+    *block = (struct arena_block){
+        .next = arena->blocks, .size = size, .total = arena_memory(arena) + sizeof(*block) + size};
     ASAN_POISON_MEMORY_REGION(block->data, size);
     arena->blocks = block;
     return block;

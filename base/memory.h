@@ -33,6 +33,8 @@ char *arena_format(struct arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* Returns an array of `count` items with room for one more. Start with NULL and 0. */
 void *arena_grow(struct arena *arena, void *items, size_t count, size_t size);
+/* The bytes that it has allocated. */
+size_t arena_memory(const struct arena *arena);
 void arena_free(struct arena *arena);
 
 /* Appends a zeroed item to an array in an arena, and gives its address. */

@@ -9,7 +9,8 @@
 #include "base/system.h"
 
 enum {
-    FIRST_SLOTS = 16
+    FIRST_SLOTS = 16,
+    MALLOC_OVERHEAD = 16 /* for each entry */
 };
 
 struct table_entry {
@@ -95,6 +96,7 @@ void table_put(struct table *table, struct span key, void *value)
         memcpy(entry->key, key.data, key.length);
     settle(table, (struct table_slot){hash_of(table, key), entry});
     table->count++;
+    table->key_bytes += key.length;
 }
 
 static void free_entry(const struct table *table, struct table_entry *entry)
@@ -108,6 +110,7 @@ void table_remove(struct table *table, struct span key)
 
     if (!slot)
         return;
+    table->key_bytes -= key.length;
     free_entry(table, slot->entry);
     slot->entry = NULL;
     table->count--;
@@ -117,6 +120,12 @@ void table_remove(struct table *table, struct span key)
         slot->entry = NULL;
         settle(table, moved);
     }
+}
+
+size_t table_memory(const struct table *table)
+{
+    return table->slot_count * sizeof(struct table_slot) + table->key_bytes +
+           table->count * (sizeof(struct table_entry) + MALLOC_OVERHEAD);
 }
 
 void table_free(struct table *table, void (*free_value)(void *))

@@ -5,7 +5,7 @@
 
 struct table {
     struct table_slot *slots;
-    size_t slot_count, count;
+    size_t slot_count, count, key_bytes;
     uint64_t seed;   /* random, because peers choose keys */
     bool is_lasting; /* its keys are in the memory of base/lasting.h; set it while it is empty */
 };
@@ -15,5 +15,7 @@ void *table_get(const struct table *table, struct span key);
 /* The key must be absent, and the value not NULL. */
 void table_put(struct table *table, struct span key, void *value);
 void table_remove(struct table *table, struct span key);
+/* The bytes that it has allocated. */
+size_t table_memory(const struct table *table);
 /* Empties the table. `free_value` may be NULL. */
 void table_free(struct table *table, void (*free_value)(void *));

@@ -13,6 +13,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "proxy/io/library_memory.h"
 
 static const struct {
     const char *name;
@@ -110,6 +111,7 @@ int main(int count, char **arguments)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && !system_silence(fd))
             abort();
+    library_memory_count_openssl();
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); /* its clean-up would only delay the exit */
     const char *implied = count ? implied_command(arguments) : NULL;
     if (count < 2 && !implied) {

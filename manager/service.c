@@ -93,6 +93,7 @@ void service_main(const struct proxy_plan *plan, int channel)
 
     service.descriptors = claim_descriptors(plan);
     commons_set_budget(service.commons, service.descriptors, plan->workers);
+    commons_set_memory_budget(service.commons);
     if (!isolate(plan, channel, &error) || !open_log(&service, &error) ||
         !plan->work(&service, plan->job, &error)) {
         channel_tell_text(channel, PROXY_FAILED, 0, error.text);

@@ -2,14 +2,35 @@
 
 #include <stdlib.h>
 
+#include "proxy/budget.h"
+
 enum {
     LINGER_TIME = 2000,
     TURNED_AWAY_TIME = 2000
 };
 
-static void run(void *context)
+bool client_measure(struct client *client)
 {
-    struct client *client = context;
+    struct sandbox *sandbox = client->sandbox;
+    size_t before = client->memory;
+
+    budget_charge(sandbox, &client->memory,
+                  sizeof(*client) + stream_memory(client->stream) +
+                      (client->phase->memory ? client->phase->memory(client->state) : 0));
+    sandbox_measure(sandbox);
+    enum pressure pressure = client->memory > before ? budget_pressure(sandbox) : PRESSURE_NONE;
+    if (pressure >= PRESSURE_REFUSE)
+        reclaimer_wake(&sandbox->worker->reclaimer);
+    return pressure < PRESSURE_RESET;
+}
+
+static enum step begin_shedding(struct client *client)
+{
+    return client->phase->shed ? client->phase->shed(client) : client_abort(client);
+}
+
+static enum step run_steps(struct client *client)
+{
     enum step step;
 
     do
@@ -17,8 +38,32 @@ static void run(void *context)
     while (step == STEP_AGAIN && !task_must_yield(&client->task));
     if (step == STEP_AGAIN)
         task_wake(&client->task);
+    return step;
+}
+
+static void run(void *context)
+{
+    struct client *client = context;
+    enum step step = run_steps(client);
+
+    if (step != STEP_DONE && !client_measure(client)) {
+        begin_shedding(client);
+        stream_flush(client->stream);
+        step = client_abort(client);
+    }
     if (step == STEP_DONE)
         client_free(client);
+}
+
+void client_shed(struct client *client)
+{
+    if (begin_shedding(client) == STEP_DONE) {
+        client_free(client);
+        return;
+    }
+    buffer_free(&client->stream->in);
+    client_measure(client);
+    task_wake(&client->task);
 }
 
 static void join(struct client *client, struct sandbox *sandbox)
@@ -38,6 +83,7 @@ static void leave(struct client *client)
     struct sandbox *sandbox = client->sandbox;
 
     LIST_REMOVE(client, link);
+    budget_charge(sandbox, &client->memory, 0);
     sandbox->meter->connections--;
     sandbox->client_count--;
     sandbox->worker->commons->clients--;

@@ -34,6 +34,7 @@ struct client {
 
     int64_t linger_limit;
     size_t stream_count;
+    size_t memory; /* that is charged for it */
 
     /* Who it is, on a shared listener. */
     struct address source;
@@ -52,7 +53,12 @@ struct client {
 
 struct phase {
     enum step (*step)(struct client *client);
-    void (*free)(void *state); /* may be NULL */
+    /* The rest may be NULL. */
+    void (*free)(void *state);
+    /* The bytes that the state holds. */
+    size_t (*memory)(const void *state);
+    /* Fails its requests for want of memory, says so if the protocol can, and begins to close. */
+    enum step (*shed)(struct client *client);
 };
 
 /*
@@ -70,6 +76,13 @@ void client_seat(struct client *client, struct waiting_room *room);
 bool client_add_stream(struct client *client);
 void client_drop_stream(struct client *client);
 void client_free(struct client *client);
+/*
+ * Charges what it holds now. False if it has grown although its sandbox is far over its limit. This
+ * is done after each run; a phase in which one read can take much memory calls it sooner.
+ */
+bool client_measure(struct client *client);
+/* Ends it to free memory. It may be freed at once. Not for the client's own task to call. */
+void client_shed(struct client *client);
 
 /* These free the current phase's state, so their caller must return their result at once. */
 

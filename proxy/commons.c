@@ -1,6 +1,9 @@
 #include "proxy/commons.h"
 
-/* With their buffers full, this many take a few gigabytes. */
+#include <malloc.h>
+
+#include "base/memory_limit.h"
+
 enum {
     MAX_CLIENTS = 32768
 };
@@ -15,6 +18,15 @@ void commons_set_budget(struct commons *commons, size_t descriptors, size_t work
     commons->max_waiting_each = commons->max_clients / 4 / workers;
     commons->max_idle = descriptors / 8;
     commons->max_pipes_each = descriptors / 16 / workers;
+}
+
+/* The other half is for the program, its policies and caches, sockets, and malloc()'s slack. */
+void commons_set_memory_budget(struct commons *commons)
+{
+    commons->max_memory = memory_limit_find() / 2;
+    /* Each thread's arena would keep its own peak mapped. */
+    if (memory_limit_counts_mappings())
+        mallopt(M_ARENA_MAX, 1);
 }
 
 void commons_count(struct commons *commons, const struct record *record)

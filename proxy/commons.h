@@ -31,7 +31,8 @@ struct commons {
     size_t listener_count;
 
     atomic_size_t max_clients, max_idle, max_pipes_each, max_waiting_each; /* the budget */
-    atomic_size_t clients, idle, sandboxes;
+    size_t max_memory;
+    atomic_size_t clients, idle, sandboxes, memory;
     _Atomic uint64_t last_id, last_epoch;
     atomic_bool log_is_failing;
     atomic_bool wants_trim; /* a worker has emptied a cache */
@@ -44,5 +45,7 @@ struct commons {
  * Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
  */
 void commons_set_budget(struct commons *commons, size_t descriptors, size_t workers);
+/* Gives peers half of the memory that the process may use. Before it is confined or has threads. */
+void commons_set_memory_budget(struct commons *commons);
 /* Counts a decision or an end. */
 void commons_count(struct commons *commons, const struct record *record);

@@ -132,6 +132,8 @@ static void attend(void *context)
         timer_set(&doorman->pause, PAUSE_TIME);
         return;
     }
+    if (doorman->sandbox)
+        sandbox_measure(doorman->sandbox);
     watch_arm(&doorman->watch);
 }
 

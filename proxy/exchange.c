@@ -63,6 +63,12 @@ static void release_upstream(struct exchange *exchange)
     *upstream = (struct upstream){0};
 }
 
+size_t exchange_memory(const struct exchange *exchange)
+{
+    return arena_memory(&exchange->arena) + upstream_memory(exchange->connector.upstream) +
+           veil_memory(exchange->veil) + clerk_memory(exchange->clerk);
+}
+
 void exchange_clear(struct exchange *exchange)
 {
     if (exchange->state == ENDED && !exchange->is_local && exchange->has_sent_all)

@@ -54,6 +54,8 @@ struct exchange {
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head);
 /* For a clerk's own exchange, which goes to the origin whatever that is. */
 void exchange_init_leg(struct exchange *exchange, struct request *request, const struct head *head);
+/* The bytes that it holds, without its request. A zeroed exchange is fine. */
+size_t exchange_memory(const struct exchange *exchange);
 /* Pools the connection if it can be used again. A zeroed exchange is fine. */
 void exchange_clear(struct exchange *exchange);
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proxy/budget.h"
 #include "rules/squid/config.h"
 
 static struct decision decide_as(const struct request *request, enum scheme scheme,
@@ -67,6 +68,8 @@ static bool is_within_limits(struct request *request, bool counts)
 
     if (request->client->is_over_limit)
         request_exceed(request, LIMIT_CONNECTIONS);
+    else if (budget_pressure(request->sandbox) >= PRESSURE_REFUSE)
+        request_exceed(request, LIMIT_MEMORY);
     else if (!quota_has_room(&meter->up, limits[LIMIT_UPLOAD], request->declared_bytes + 1))
         request_exceed(request, LIMIT_UPLOAD);
     else if (!quota_has_room(&meter->down, limits[LIMIT_DOWNLOAD], 1))

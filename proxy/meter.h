@@ -16,7 +16,7 @@ struct quota {
 };
 
 struct meter {
-    atomic_size_t connections;
+    atomic_size_t connections, memory;
     struct quota up, down;
     _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
     size_t holders;             /* under the lock */

@@ -97,6 +97,10 @@ static void write_state(struct buffer *out, const struct metrics *metrics)
     sample(out, "client_connections", commons->clients);
     describe(out, "client_connections_max", "gauge", "At this many, accepting pauses.");
     sample(out, "client_connections_max", commons->max_clients);
+    describe(out, "memory_bytes", "gauge", "Memory that is charged to sandboxes and clients.");
+    sample(out, "memory_bytes", commons->memory);
+    describe(out, "memory_bytes_max", "gauge", "The budget that they share.");
+    sample(out, "memory_bytes_max", commons->max_memory);
     describe(out, "sandboxes", "gauge", "Named sandboxes that are being served.");
     sample(out, "sandboxes", commons->sandboxes);
     describe(out, "idle_origin_connections", "gauge", "Pooled connections to origins.");

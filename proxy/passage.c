@@ -120,6 +120,24 @@ static enum step step_passage(struct client *client)
     return passage->is_relaying ? relay(client, passage) : open_passage(client, passage);
 }
 
+static size_t passage_memory(const void *state)
+{
+    const struct passage *passage = state;
+
+    return sizeof(*passage) + request_memory(passage->request) +
+           upstream_memory(passage->connector.upstream) + passage->relay.up.in_pipe +
+           passage->relay.down.in_pipe;
+}
+
+static enum step shed_passage(struct client *client)
+{
+    struct passage *passage = client->state;
+
+    request_exceed(passage->request, LIMIT_MEMORY);
+    return passage->is_relaying ? reset_both(client, passage)
+                                : passage_refuse(client, passage->request, passage->manner);
+}
+
 static void free_passage(void *state)
 {
     struct passage *passage = state;
@@ -133,7 +151,8 @@ static void free_passage(void *state)
 
 enum step passage_enter(struct client *client, struct request *request, enum manner manner)
 {
-    static const struct phase passing = {step_passage, free_passage};
+    static const struct phase passing = {
+        .step = step_passage, .free = free_passage, .memory = passage_memory, .shed = shed_passage};
     struct passage *passage = memory_new(sizeof(*passage));
 
     passage->request = request;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proxy/budget.h"
 #include "proxy/squid/access_log.h"
 #include "rules/packages/stock.h"
 
@@ -171,11 +172,14 @@ void request_time_out(struct request *request, enum timeout timeout)
 void request_exceed(struct request *request, enum limit limit)
 {
     uint64_t value = request->sandbox->policy->limits[limit];
+    const char *detail = "the client has too many connections";
 
-    request_fail(request, REASON_LIMIT, 0,
-                 value ? arena_format(&request->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
-                                      (unsigned long long)value)
-                       : "the client has too many connections");
+    if (limit == LIMIT_MEMORY)
+        detail = budget_describe(request->sandbox, &request->arena);
+    else if (value)
+        detail = arena_format(&request->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
+                              (unsigned long long)value);
+    request_fail(request, REASON_LIMIT, 0, detail);
 }
 
 bool request_charge(struct request *request, enum limit limit, uint64_t bytes)
@@ -235,6 +239,11 @@ void request_aim(struct request *request, const struct url *url, struct span met
     request->dialled = (struct address){0};
     request->status = 0;
     request->is_complete = false;
+}
+
+size_t request_memory(const struct request *request)
+{
+    return request ? sizeof(*request) + arena_memory(&request->arena) : 0;
 }
 
 void request_free(struct request *request)

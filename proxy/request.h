@@ -82,6 +82,8 @@ void request_aim(struct request *request, const struct url *url, struct span met
                  const struct rule *stand_in, const char *purpose);
 /* Cancels its look-up, its receipt and its timer. */
 void request_stop_waiting(struct request *request);
+/* The bytes that it holds. NULL is fine. */
+size_t request_memory(const struct request *request);
 /* Logs its end. NULL is fine. */
 void request_free(struct request *request);
 /* Frees a tunnel without a record, because the requests inside it will each have one. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proxy/budget.h"
 #include "proxy/gate.h"
 #include "proxy/packages/pantry.h"
 
@@ -19,6 +20,7 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
     struct sandbox *sandbox = memory_new(sizeof(*sandbox));
 
     sandbox->worker = worker;
+    LIST_INSERT_HEAD(&worker->sandboxes, sandbox, link);
     task_group_init(&sandbox->tasks);
     sandbox->identity = identity;
     sandbox->policy = policy_hold(policy);
@@ -64,11 +66,23 @@ struct totals sandbox_free(struct sandbox *sandbox)
     names_free(&sandbox->names);
     denials_free(&sandbox->denials);
     pantry_release(sandbox->pantry);
+    budget_charge(sandbox, &sandbox->memory, 0);
+    LIST_REMOVE(sandbox, link);
     policy_release(sandbox->policy);
 
     struct totals totals = sandbox->totals;
     free(sandbox);
     return totals;
+}
+
+void sandbox_measure(struct sandbox *sandbox)
+{
+    budget_charge(sandbox, &sandbox->memory,
+                  sizeof(*sandbox) + sandbox->pool.memory +
+                      (sandbox->pantry ? sandbox->pantry->kept : 0) +
+                      arena_memory(&sandbox->names.arena) + table_memory(&sandbox->names.by_name) +
+                      arena_memory(&sandbox->flood.arena) + table_memory(&sandbox->flood.by_facts) +
+                      sandbox->denials.count * sizeof(struct denial));
 }
 
 bool sandbox_has_its_share(const struct sandbox *sandbox)

@@ -23,7 +23,9 @@ struct totals {
 
 struct sandbox {
     struct worker *worker;
+    LIST_ENTRY(sandbox) link; /* among the worker's */
     struct task_group tasks;
+    size_t memory;                   /* that is charged for what it holds besides its connections */
     const struct identity *identity; /* borrowed */
     struct policy *policy;           /* held */
     struct observer observer;        /* `notify` may be NULL */
@@ -58,6 +60,8 @@ void sandbox_drain(struct sandbox *sandbox);
 /* Ends its connections, and logs how they ended. Returns the final totals. */
 struct totals sandbox_free(struct sandbox *sandbox);
 
+/* Brings its charge for all but its connections up to date. */
+void sandbox_measure(struct sandbox *sandbox);
 /* Whatever its limit, nobody gets more connections than are then left for everyone else. */
 bool sandbox_has_its_share(const struct sandbox *sandbox);
 

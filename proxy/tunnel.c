@@ -262,6 +262,22 @@ static enum step step_tunnel(struct client *client)
     return steps[tunnel->state](tunnel);
 }
 
+static size_t tunnel_memory(const void *state)
+{
+    const struct tunnel *tunnel = state;
+
+    return sizeof(*tunnel) + request_memory(tunnel->request);
+}
+
+static enum step shed_tunnel(struct client *client)
+{
+    struct tunnel *tunnel = client->state;
+
+    request_exceed(tunnel->request, LIMIT_MEMORY);
+    return tunnel->state <= VETTING ? passage_refuse(client, tunnel->request, tunnel->manner)
+                                    : client_abort(client);
+}
+
 static void free_tunnel(void *state)
 {
     struct tunnel *tunnel = state;
@@ -274,7 +290,8 @@ static void free_tunnel(void *state)
 
 static enum step enter(struct client *client, struct request *request, enum manner manner)
 {
-    static const struct phase tunnelling = {step_tunnel, free_tunnel};
+    static const struct phase tunnelling = {
+        .step = step_tunnel, .free = free_tunnel, .memory = tunnel_memory, .shed = shed_tunnel};
     struct tunnel *tunnel = memory_new(sizeof(*tunnel));
 
     *tunnel = (struct tunnel){client, request, manner};

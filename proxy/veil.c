@@ -62,6 +62,13 @@ struct veil *veil_new(struct request *request)
     return veil;
 }
 
+size_t veil_memory(const struct veil *veil)
+{
+    return veil ? sizeof(*veil) + arena_memory(&veil->arena) + veil->held.capacity +
+                      veil->out.capacity
+                : 0;
+}
+
 void veil_free(struct veil *veil)
 {
     if (!veil)

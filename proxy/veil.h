@@ -9,7 +9,8 @@
 
 /* NULL unless the request's host has a secret. It copies what it needs of the policy. */
 struct veil *veil_new(struct request *request);
-/* NULL is fine. */
+/* For both, NULL is fine. */
+size_t veil_memory(const struct veil *veil);
 void veil_free(struct veil *veil);
 
 /* The head to send in place of this one. It lives in the veil. */

@@ -70,6 +70,7 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     worker->pipes.most = commons->max_pipes_each;
     pipe_init(&worker->pipes.spare);
     pace_init(&worker->pace);
+    reclaimer_start(&worker->reclaimer, worker);
     task_init(&worker->ebb_task, &worker->loop, await_ebb, worker);
     timer_init(&worker->ebb_tick, &worker->ebb_task);
 
@@ -92,10 +93,12 @@ void worker_turn(struct worker *worker)
     loop_turn(&worker->loop);
     pace_count_turn(&worker->pace, worker->loop.now);
     note_peak(worker);
+    reclaimer_watch(&worker->reclaimer);
 }
 
 void worker_free(struct worker *worker)
 {
+    reclaimer_stop(&worker->reclaimer);
     journal_free(&worker->journal);
     resolver_free(worker->resolver);
     tls_context_free(&worker->tls);

@@ -5,6 +5,7 @@
 #include "proxy/io/pace.h"
 #include "proxy/io/relay.h"
 #include "proxy/journal.h"
+#include "proxy/reclaim.h"
 #include "proxy/tls/context.h"
 #include "rules/policy.h"
 
@@ -16,6 +17,9 @@ struct worker {
     struct resolver *resolver;
     struct tls_context tls;
     struct pipes pipes;
+    LIST_HEAD(, sandbox) sandboxes;
+    size_t memory; /* that is charged to them */
+    struct reclaimer reclaimer;
 
     struct machine machine;
     int address_changes;

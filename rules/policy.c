@@ -21,8 +21,8 @@ const char *const TIMEOUT_NAMES[] = {
     [TIMEOUT_DRAIN] = "drain",     [TIMEOUT_COUNT] = NULL,
 };
 
-const char *const LIMIT_NAMES[] = {"connections", "requests_per_second", "upload", "download",
-                                   NULL};
+const char *const LIMIT_NAMES[] = {
+    "connections", "requests_per_second", "upload", "download", "memory", NULL};
 
 /* The numbers of the rules under one key of the index, in order. */
 struct shelf {

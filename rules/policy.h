@@ -111,6 +111,7 @@ enum limit {
     LIMIT_REQUESTS,
     LIMIT_UPLOAD,
     LIMIT_DOWNLOAD,
+    LIMIT_MEMORY,
     LIMIT_COUNT
 };
 

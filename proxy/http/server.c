@@ -283,6 +283,24 @@ static enum step step_server(struct client *client)
     return server->exchange.request ? carry_exchange(server) : await_head(server);
 }
 
+static size_t server_memory(const void *state)
+{
+    const struct server *server = state;
+
+    return sizeof(*server) + request_memory(server->request) + exchange_memory(&server->exchange);
+}
+
+static enum step shed_server(struct client *client)
+{
+    struct server *server = client->state;
+
+    if (!server->request)
+        return client_close(client, true);
+    request_exceed(server->request, LIMIT_MEMORY);
+    server->has_served = server->closes = true;
+    return refuse(server);
+}
+
 static void free_server(void *state)
 {
     struct server *server = state;
@@ -295,7 +313,8 @@ static void free_server(void *state)
 
 enum step http_server_enter(struct client *client, const struct url *tunnel)
 {
-    static const struct phase serving = {step_server, free_server};
+    static const struct phase serving = {
+        .step = step_server, .free = free_server, .memory = server_memory, .shed = shed_server};
     struct server *server = memory_new(sizeof(*server));
 
     server->client = client;

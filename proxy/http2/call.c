@@ -223,3 +223,18 @@ bool call_is_over(struct call *call)
         return true;
     return call->exchange.state == ENDED && !is_uploading(call);
 }
+
+size_t call_memory(const struct call *call)
+{
+    return sizeof(*call) + call->up.capacity + request_memory(call->request) +
+           exchange_memory(&call->exchange);
+}
+
+void call_shed(struct call *call)
+{
+    if (call->has_head && !call->has_begun)
+        read_head(call);
+    request_exceed(call->request, LIMIT_MEMORY);
+    if (!call->is_closed)
+        refuse(call);
+}

@@ -32,4 +32,7 @@ struct call *call_new(struct client *client, nghttp2_session *session, int32_t i
 /* True if it has given the session something new to send. */
 bool call_step(struct call *call);
 bool call_is_over(struct call *call);
+size_t call_memory(const struct call *call);
+/* Fails it for want of memory, and gives the session its refusal or its reset to send. */
+void call_shed(struct call *call);
 void call_free(struct call *call);

@@ -13,6 +13,7 @@
 #include "proxy/exchange.h"
 #include "proxy/http/write.h"
 #include "proxy/http2/common.h"
+#include "proxy/io/library_memory.h"
 
 enum {
     SMALL_WINDOW = 256 * 1024,
@@ -46,6 +47,7 @@ struct trip {
 
 struct http2_origin {
     nghttp2_session *session;
+    ssize_t session_memory;
     struct trip trip;
     bool is_broken, said_goodbye;
 };
@@ -195,13 +197,14 @@ static struct http2_origin *origin_new(void)
     struct http2_origin *origin = memory_new(sizeof(*origin));
     nghttp2_session_callbacks *callbacks = session_new_callbacks();
     nghttp2_option *options = session_new_options();
+    nghttp2_mem allocator = library_memory_for_nghttp2(&origin->session_memory);
 
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
-    if (nghttp2_session_client_new2(&origin->session, callbacks, origin, options) != 0)
+    if (nghttp2_session_client_new3(&origin->session, callbacks, origin, options, &allocator) != 0)
         abort();
     nghttp2_session_callbacks_del(callbacks);
     nghttp2_option_del(options);
@@ -215,6 +218,20 @@ void http2_origin_leave(struct http2_origin *origin, struct stream *stream)
     if (!origin->is_broken && (!origin->trip.id || origin->trip.is_closed) &&
         nghttp2_session_terminate_session(origin->session, NGHTTP2_NO_ERROR) == 0)
         session_drain(origin->session, stream);
+}
+
+size_t http2_origin_memory(const struct http2_origin *origin)
+{
+    if (!origin)
+        return 0;
+    const struct trip *trip = &origin->trip;
+    size_t bytes = sizeof(*origin) + (size_t)origin->session_memory + trip->up.capacity +
+                   trip->down.capacity + trip->taken.capacity + arena_memory(&trip->block_arena) +
+                   arena_memory(&trip->arena);
+
+    for (size_t i = 0; i < trip->interim_count; i++)
+        bytes += sizeof(struct interim) + arena_memory(&trip->interims[i].arena);
+    return bytes;
 }
 
 void http2_origin_free(struct http2_origin *origin)

@@ -9,5 +9,6 @@ struct http2_origin;
 bool http2_origin_idle(struct http2_origin *origin, struct stream *stream);
 /* Queues a GOAWAY, unless an exchange is under way. */
 void http2_origin_leave(struct http2_origin *origin, struct stream *stream);
-/* NULL is fine. */
+/* For both, NULL is fine. */
+size_t http2_origin_memory(const struct http2_origin *origin);
 void http2_origin_free(struct http2_origin *origin);

@@ -7,7 +7,9 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "proxy/budget.h"
 #include "proxy/http2/call.h"
+#include "proxy/io/library_memory.h"
 
 enum {
     MAX_STREAMS = 100,
@@ -16,6 +18,7 @@ enum {
     CONNECTION_WINDOW = (MAX_STREAMS + 1) * STREAM_WINDOW,
     MAX_RESETS = 1000, /* in one period, whichever side sends them */
     RESET_PERIOD = 10000,
+    MAX_UNMEASURED = 256 * 1024,
     BUSY_STEP = 30 * 1000, /* nanoseconds; a call that has nothing to do takes far less */
 };
 
@@ -23,6 +26,9 @@ struct server {
     struct client *client;
     struct url tunnel;
     nghttp2_session *session;
+    ssize_t session_memory;
+    size_t unmeasured; /* bytes of fields since the client was last measured */
+    bool is_over_budget;
     TAILQ_HEAD(, call) calls;
     bool has_served, is_leaving;
     size_t resets;
@@ -51,9 +57,17 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                     size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
                     void *context)
 {
+    struct server *server = context;
     struct call *call = call_of(session, frame->hd.stream_id);
 
-    (void)context;
+    /* HPACK can turn one read into tens of megabytes. */
+    server->unmeasured += name_length + value_length + sizeof(struct field);
+    if (server->unmeasured > MAX_UNMEASURED) {
+        server->unmeasured = 0;
+        server->is_over_budget = !client_measure(server->client);
+    }
+    if (server->is_over_budget)
+        return NGHTTP2_ERR_CALLBACK_FAILURE;
     return call ? collector_add(call->has_head ? &call->trailers : &call->head,
                                 &call->request->arena,
                                 (struct span){(const char *)name, name_length},
@@ -212,6 +226,47 @@ static void abandon_calls(struct server *server)
     }
 }
 
+static size_t server_memory(const void *state)
+{
+    const struct server *server = state;
+    size_t bytes = sizeof(*server) + (size_t)server->session_memory;
+    const struct call *call;
+
+    TAILQ_FOREACH (call, &server->calls, link)
+        bytes += call_memory(call);
+    return bytes;
+}
+
+/* A client whose windows are shut gets no refusal's body, so the GOAWAY has the words too. */
+static enum step shed_server(struct client *client)
+{
+    struct server *server = client->state;
+    struct arena arena = {0};
+    const char *why = budget_describe(client->sandbox, &arena);
+    struct call *call;
+
+    TAILQ_FOREACH (call, &server->calls, link)
+        call_shed(call);
+    session_drain(server->session, client->stream);
+    nghttp2_submit_goaway(server->session, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(server->session),
+                          NGHTTP2_ENHANCE_YOUR_CALM, (const uint8_t *)why, strlen(why));
+    session_drain(server->session, client->stream);
+    arena_free(&arena);
+    return client_close(client, true);
+}
+
+/* After a callback has failed, the session can send nothing more. */
+static enum step abort_session(struct server *server)
+{
+    struct call *call;
+
+    TAILQ_FOREACH (call, &server->calls, link)
+        if (server->is_over_budget)
+            request_exceed(call->request, LIMIT_MEMORY);
+    return client_abort(server->client);
+}
+
 static enum step step_server(struct client *client)
 {
     struct server *server = client->state;
@@ -228,7 +283,7 @@ static enum step step_server(struct client *client)
     while (state == IO_OK) {
         state = stream_has_room(stream) ? stream_fill(stream) : IO_WAIT;
         if (!session_feed(server->session, stream) || !run_calls(server))
-            return client_abort(client);
+            return abort_session(server);
     }
     if (stream_flush(stream) == IO_FAILED || state == IO_FAILED)
         return STEP_DONE;
@@ -263,6 +318,7 @@ static void open_session(struct server *server)
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_MAX_HEAD}};
     nghttp2_session_callbacks *callbacks = session_new_callbacks();
     nghttp2_option *options = session_new_options();
+    nghttp2_mem allocator = library_memory_for_nghttp2(&server->session_memory);
 
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_fields);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
@@ -270,7 +326,7 @@ static void open_session(struct server *server)
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
-    if (nghttp2_session_server_new2(&server->session, callbacks, server, options) != 0)
+    if (nghttp2_session_server_new3(&server->session, callbacks, server, options, &allocator) != 0)
         abort();
     nghttp2_session_callbacks_del(callbacks);
     nghttp2_option_del(options);
@@ -282,7 +338,8 @@ static void open_session(struct server *server)
 
 enum step http2_server_enter(struct client *client, const struct url *tunnel)
 {
-    static const struct phase serving = {step_server, free_server};
+    static const struct phase serving = {
+        .step = step_server, .free = free_server, .memory = server_memory, .shed = shed_server};
     struct server *server = memory_new(sizeof(*server));
 
     server->client = client;

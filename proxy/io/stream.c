@@ -14,9 +14,11 @@
 #include <openssl/ssl.h>
 
 #include "base/memory.h"
+#include "proxy/io/library_memory.h"
 
 enum {
     TLS_RECORD_SIZE = 16 * 1024,
+    NEW_TLS_MEMORY = 12 * 1024, /* about what SSL_new() allocates */
     BULK = 8 * 1024,
     MAX_SEALED = 1024 * 1024, /* more than we ever queue: a peer is provoking alerts, unread */
 };
@@ -35,6 +37,14 @@ struct stream *stream_new(int fd, struct task *task)
 void stream_move(struct stream *stream, struct task *task)
 {
     stream->readable.task = stream->writable.task = task;
+}
+
+size_t stream_memory(const struct stream *stream)
+{
+    return stream ? sizeof(*stream) + stream->in.capacity + stream->out.capacity +
+                        stream->unread.capacity + stream->sealed.capacity +
+                        (stream->tls_memory > 0 ? (size_t)stream->tls_memory : 0)
+                  : 0;
 }
 
 void stream_free(struct stream *stream)
@@ -92,10 +102,17 @@ static enum io after_read(struct stream *stream, ssize_t result, size_t *count)
     return stream->read_state;
 }
 
+static size_t read_size(const struct stream *stream)
+{
+    return stream->readable.task->group->is_short_of_memory ? STREAM_SMALL_READ_SIZE
+                                                            : STREAM_READ_SIZE;
+}
+
 static enum io receive(struct stream *stream, char *data, size_t size, size_t *count)
 {
     enum io state = before_read(stream);
 
+    size = size < read_size(stream) ? size : read_size(stream);
     return state == IO_OK ? after_read(stream, recv(stream->fd, data, size, 0), count) : state;
 }
 
@@ -233,10 +250,22 @@ void stream_start_tls(struct stream *stream, SSL *tls)
     BIO_set_data(bio, stream);
     SSL_set_bio(tls, bio, bio);
     SSL_set_read_ahead(tls, 1);
-    SSL_set_default_read_buffer_len(tls, STREAM_READ_SIZE);
     stream->tls = tls;
+    stream->tls_memory = NEW_TLS_MEMORY;
     stream->unread = stream->in;
     stream->in = (struct buffer){0};
+}
+
+/* Calls to OpenSSL stand between these two, so that what it allocates or frees is counted. */
+static void begin_tls_call(struct stream *stream)
+{
+    SSL_set_default_read_buffer_len(stream->tls, read_size(stream));
+    stream->tls_memory -= library_memory_of_openssl();
+}
+
+static void end_tls_call(struct stream *stream)
+{
+    stream->tls_memory += library_memory_of_openssl();
 }
 
 /* What a TLS call that did not succeed means. It leaves OpenSSL's error queue empty. */
@@ -264,7 +293,9 @@ static enum io tls_outcome(struct stream *stream, int result)
 
 enum io stream_handshake(struct stream *stream)
 {
+    begin_tls_call(stream);
     int result = SSL_do_handshake(stream->tls);
+    end_tls_call(stream);
     enum io state = result == 1 ? IO_OK : tls_outcome(stream, result);
 
     if (transmit(stream, &stream->sealed) == IO_FAILED)
@@ -288,6 +319,7 @@ static enum io fill_tls(struct stream *stream)
 {
     size_t total = 0, count = 0;
 
+    begin_tls_call(stream);
     while (stream->tls_state == IO_OK && total < STREAM_READ_SIZE) {
         if (before_read(stream) == IO_WAIT && !buffer_length(&stream->unread) &&
             !SSL_has_pending(stream->tls))
@@ -301,6 +333,7 @@ static enum io fill_tls(struct stream *stream)
         buffer_commit(&stream->in, count);
         total += count;
     }
+    end_tls_call(stream);
     if (total)
         return IO_OK;
     return stream->tls_state == IO_OK ? IO_WAIT : stream->tls_state;
@@ -340,10 +373,12 @@ static void seal(struct stream *stream, struct span clear)
     if (!clear.length || stream->write_failed)
         return;
     buffer_reserve(&stream->sealed, clear.length + clear.length / 64 + 64);
+    begin_tls_call(stream);
     if (!SSL_write_ex(stream->tls, clear.data, clear.length, &count)) {
         tls_outcome(stream, 0);
         stream->write_failed = true;
     }
+    end_tls_call(stream);
 }
 
 enum io stream_flush(struct stream *stream)

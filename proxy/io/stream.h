@@ -14,7 +14,8 @@
 
 enum {
     STREAM_READ_SIZE = 64 * 1024,
-    STREAM_MAX_BACKLOG = 32 * 1024, /* with more than this unsent, stream_has_room() says no */
+    STREAM_SMALL_READ_SIZE = 4 * 1024, /* while its sandbox is short of memory */
+    STREAM_MAX_BACKLOG = 32 * 1024,    /* with more than this unsent, stream_has_room() says no */
 };
 
 enum io {
@@ -38,6 +39,7 @@ struct stream {
 
     SSL *tls;
     enum io tls_state;
+    ssize_t tls_memory;   /* what OpenSSL holds for it */
     struct buffer unread; /* TLS bytes that were read before TLS began */
     struct buffer sealed; /* TLS bytes to send */
 };
@@ -45,6 +47,8 @@ struct stream {
 /* Takes over `fd`, a non-blocking socket. */
 struct stream *stream_new(int fd, struct task *task);
 void stream_move(struct stream *stream, struct task *task);
+/* The bytes that it holds. NULL is fine. */
+size_t stream_memory(const struct stream *stream);
 /* NULL is fine. Whatever is unsent is dropped. */
 void stream_free(struct stream *stream);
 /* Makes stream_free() send a reset, so that the peer cannot take the end for a clean one. */

@@ -192,6 +192,13 @@ struct clerk *clerk_new(struct exchange *exchange)
     return clerk;
 }
 
+size_t clerk_memory(const struct clerk *clerk)
+{
+    return clerk ? sizeof(*clerk) + clerk->out.capacity + exchange_memory(&clerk->leg) +
+                       index_memory(clerk)
+                 : 0;
+}
+
 void clerk_free(struct clerk *clerk)
 {
     if (!clerk)

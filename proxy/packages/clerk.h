@@ -14,7 +14,8 @@
 
 /* NULL unless the request is for a registry. The exchange then speaks CLERK_DIALECT. */
 struct clerk *clerk_new(struct exchange *exchange);
-/* NULL is fine. */
+/* For both, NULL is fine. */
+size_t clerk_memory(const struct clerk *clerk);
 void clerk_free(struct clerk *clerk);
 
 extern const struct dialect CLERK_DIALECT;

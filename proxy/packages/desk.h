@@ -50,7 +50,6 @@ struct clerk {
     struct span unread;
     bool has_more_output, has_whole_stream;
     struct spool spool;
-    size_t busy;
     struct edition edition;
     size_t next_piece;
 
@@ -92,6 +91,7 @@ enum part index_send(struct clerk *clerk, struct span *data);
 /* Adds the newest allowed version to a ruling. */
 struct ruling index_add_advice(struct clerk *clerk, const struct catalog *catalog,
                                struct ruling ruling);
+size_t index_memory(const struct clerk *clerk);
 void index_free(struct clerk *clerk);
 
 /* file.c. The catalog is NULL if the registry has none for it. */

@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "base/system.h"
+#include "proxy/budget.h"
 #include "proxy/packages/desk.h"
 
 enum {
@@ -12,6 +13,8 @@ enum {
     MAX_CATALOG_AGE = 3600 * 1000, /* for a file that it lists */
     SLICE = 64 * 1024,             /* bytes that are handled at a time */
     SLICES_PER_TURN = 8,
+    MEMORY_PAUSE = 20,           /* milliseconds */
+    INFLATER_MEMORY = 40 * 1024, /* zlib's window and tables */
     GZIP_WINDOW = 16 + MAX_WBITS
 };
 
@@ -126,12 +129,6 @@ static enum part edit(struct clerk *clerk, const struct catalog *catalog, struct
     return clerk_publish(clerk, survey.refused ? make_notice(clerk, &survey) : NULL);
 }
 
-static void set_busy(struct clerk *clerk, size_t bytes)
-{
-    clerk->pantry->busy += bytes - clerk->busy;
-    clerk->busy = bytes;
-}
-
 enum part index_send(struct clerk *clerk, struct span *data)
 {
     struct edition *edition = &clerk->edition;
@@ -158,6 +155,8 @@ static void stop_fetching(struct clerk *clerk, struct catalog *catalog)
     if (clerk->is_fetching)
         pantry_end(clerk->pantry, clerk->catalog_key, catalog, clerk->request->task->loop->now);
     clerk->is_fetching = false;
+    if (clerk->pantry->first_reader == clerk)
+        clerk->pantry->first_reader = NULL;
 }
 
 static enum part fail_to_read(struct clerk *clerk, const char *problem)
@@ -181,7 +180,6 @@ static enum part take_catalog(struct clerk *clerk)
     exchange_clear(&clerk->leg);
     enum part part = clerk->claim.route.kind == ROUTE_INDEX ? edit(clerk, catalog, &scratch)
                                                             : file_begin(clerk, catalog);
-    set_busy(clerk, clerk->spool.bytes + buffer_length(&clerk->edition.text));
     arena_free(&scratch);
     return part;
 }
@@ -212,6 +210,16 @@ static const char *take_slice(struct clerk *clerk, char *room, struct span *slic
                : "its gzip is damaged";
 }
 
+/* While memory is short, one index at a time is read on, so that it can be finished and freed. */
+static bool must_wait_for_memory(struct clerk *clerk)
+{
+    if (budget_pressure(clerk->request->sandbox) < PRESSURE_SLOW)
+        return false;
+    if (!clerk->pantry->first_reader)
+        clerk->pantry->first_reader = clerk;
+    return clerk->pantry->first_reader != clerk;
+}
+
 static enum part read_body(struct clerk *clerk, struct span *data)
 {
     const struct ecosystem *ecosystem = clerk->claim.stock->ecosystem;
@@ -219,6 +227,10 @@ static enum part read_body(struct clerk *clerk, struct span *data)
     char room[SLICE];
 
     (void)data;
+    if (must_wait_for_memory(clerk)) {
+        timer_set(&clerk->pause, MEMORY_PAUSE);
+        return PART_WAIT;
+    }
     if (!clerk->unread.length && !clerk->has_more_output) {
         enum part part = leg_receive(clerk, &clerk->unread);
         return part == PART_END ? take_catalog(clerk) : part == PART_DATA ? PART_AGAIN : part;
@@ -230,12 +242,8 @@ static enum part read_body(struct clerk *clerk, struct span *data)
         problem = ecosystem->read(clerk->catalog, slice);
     if (ecosystem->edits_in_place && clerk->claim.route.kind == ROUTE_INDEX)
         spool_add(&clerk->spool, slice);
-    set_busy(clerk, clerk->spool.bytes + buffer_length(&clerk->spool.tail) + clerk->catalog->bytes +
-                        buffer_length(&clerk->catalog->text));
-    if (!problem &&
-        (clerk->catalog->length > MAX_DOCUMENT || clerk->pantry->busy > PANTRY_MAX_BUSY))
-        problem =
-            "it is over 1 GiB, or the sandbox's metadata takes over 512 MiB of memory at once";
+    if (!problem && clerk->catalog->length > MAX_DOCUMENT)
+        problem = "it is over 1 GiB";
     return problem ? fail_to_read(clerk, problem) : PART_AGAIN;
 }
 
@@ -309,6 +317,13 @@ enum part index_begin(struct clerk *clerk)
     return clerk_go(clerk, find_catalog);
 }
 
+size_t index_memory(const struct clerk *clerk)
+{
+    return catalog_memory(clerk->catalog) + spool_memory(&clerk->spool) +
+           arena_memory(&clerk->edition.arena) + clerk->edition.text.capacity +
+           (clerk->inflater ? INFLATER_MEMORY : 0);
+}
+
 void index_free(struct clerk *clerk)
 {
     waiter_cancel(&clerk->waiter);
@@ -319,5 +334,4 @@ void index_free(struct clerk *clerk)
     free(clerk->inflater);
     spool_free(&clerk->spool);
     edition_free(&clerk->edition);
-    set_busy(clerk, 0);
 }

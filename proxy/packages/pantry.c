@@ -28,7 +28,7 @@ struct pantry *pantry_hold(struct pantry *pantry)
 
 static void empty(struct pantry *pantry, struct stored *stored)
 {
-    pantry->kept -= stored->catalog ? stored->catalog->bytes : 0;
+    pantry->kept -= catalog_memory(stored->catalog);
     catalog_free(stored->catalog);
     stored->catalog = NULL;
 }
@@ -41,7 +41,7 @@ static void forget(struct pantry *pantry, struct stored *stored)
     free(stored);
 }
 
-/* The newest stays, however large. */
+/* `newest` stays, however large. It may be NULL. */
 static void shrink(struct pantry *pantry, size_t most, const struct stored *newest)
 {
     for (struct stored *stored = TAILQ_FIRST(&pantry->stored), *next; stored && pantry->kept > most;
@@ -50,6 +50,12 @@ static void shrink(struct pantry *pantry, size_t most, const struct stored *newe
         if (!stored->fetchers && stored != newest)
             forget(pantry, stored);
     }
+}
+
+void pantry_give_back(struct pantry *pantry, size_t bytes, bool newest_too)
+{
+    shrink(pantry, bytes < pantry->kept ? pantry->kept - bytes : 0,
+           newest_too ? NULL : TAILQ_LAST(&pantry->stored, stored_list));
 }
 
 void pantry_release(struct pantry *pantry)
@@ -114,7 +120,7 @@ void pantry_end(struct pantry *pantry, const char *url, struct catalog *catalog,
         empty(pantry, stored);
         stored->catalog = catalog;
         stored->when = when;
-        pantry->kept += catalog->bytes;
+        pantry->kept += catalog_memory(catalog);
         TAILQ_REMOVE(&pantry->stored, stored, link);
         TAILQ_INSERT_TAIL(&pantry->stored, stored, link);
         shrink(pantry, PANTRY_MAX_KEPT, stored);

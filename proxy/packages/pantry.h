@@ -7,8 +7,7 @@
 #include "rules/packages/catalog.h"
 
 enum {
-    PANTRY_MAX_KEPT = 32 * 1024 * 1024,  /* beyond this, the oldest catalogs go */
-    PANTRY_MAX_BUSY = 512 * 1024 * 1024, /* for the documents that are being read or sent */
+    PANTRY_MAX_KEPT = 32 * 1024 * 1024 /* beyond this, the oldest catalogs go */
 };
 
 /* A task's place among those that wait for a catalog. A zeroed one waits for nothing. */
@@ -20,14 +19,17 @@ struct waiter {
 struct pantry {
     size_t holders;
     struct table by_url;
-    TAILQ_HEAD(, stored) stored; /* oldest first */
-    size_t kept, busy;
+    TAILQ_HEAD(stored_list, stored) stored; /* oldest first */
+    size_t kept;
+    const void *first_reader; /* who goes on reading while memory is short; or NULL */
 };
 
 struct pantry *pantry_new(void);
 struct pantry *pantry_hold(struct pantry *pantry);
 /* NULL is fine. */
 void pantry_release(struct pantry *pantry);
+/* Frees the oldest catalogs, for about this many bytes. */
+void pantry_give_back(struct pantry *pantry, size_t bytes, bool newest_too);
 
 /*
  * Valid until the pantry is next changed; NULL if there is none. `*when` is when it was asked for.

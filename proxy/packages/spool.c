@@ -16,7 +16,6 @@ static void pack_tail(struct spool *spool)
         abort();
     *ARENA_PUSH(&spool->arena, spool->blocks, spool->count) =
         (struct span){arena_copy(&spool->arena, packed.data, length), length};
-    spool->bytes += length;
     buffer_consume(&spool->tail, SPOOL_BLOCK);
     buffer_free(&packed);
 }
@@ -45,6 +44,11 @@ struct span spool_read(struct spool *spool, uint64_t offset)
         spool->open_index = index;
     }
     return span_after(buffer_span(&spool->open), offset % SPOOL_BLOCK);
+}
+
+size_t spool_memory(const struct spool *spool)
+{
+    return arena_memory(&spool->arena) + spool->tail.capacity + spool->open.capacity;
 }
 
 void spool_free(struct spool *spool)

@@ -15,7 +15,7 @@ enum {
 struct spool {
     struct arena arena;
     struct span *blocks; /* packed; each was SPOOL_BLOCK bytes */
-    size_t count, bytes;
+    size_t count;
     struct buffer tail;
     struct buffer open; /* one block, unpacked */
     size_t open_index;
@@ -24,4 +24,5 @@ struct spool {
 void spool_add(struct spool *spool, struct span data);
 /* What it has from this offset on, as far as one block goes. Valid until the next call. */
 struct span spool_read(struct spool *spool, uint64_t offset);
+size_t spool_memory(const struct spool *spool);
 void spool_free(struct spool *spool);

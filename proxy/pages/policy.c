@@ -111,7 +111,8 @@ static void write_limits(struct sheet *sheet, const struct sandbox *sandbox)
     const uint64_t *limits = sandbox->policy->limits,
                    used[LIMIT_COUNT] = {[LIMIT_CONNECTIONS] = meter->connections,
                                         [LIMIT_UPLOAD] = meter->up.used,
-                                        [LIMIT_DOWNLOAD] = meter->down.used};
+                                        [LIMIT_DOWNLOAD] = meter->down.used,
+                                        [LIMIT_MEMORY] = meter->memory};
 
     sheet_begin_list(sheet, "limits");
     for (enum limit i = 0; i < LIMIT_COUNT; i++) {

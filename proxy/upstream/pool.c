@@ -12,11 +12,17 @@ struct idle {
     struct host host;
     uint16_t port;
     int64_t since;
+    size_t memory;
 
     struct task task;
     struct timer timer;
     TAILQ_ENTRY(idle) link;
 };
+
+size_t upstream_memory(struct upstream upstream)
+{
+    return stream_memory(upstream.stream) + http2_origin_memory(upstream.http2);
+}
 
 void upstream_free(struct upstream upstream)
 {
@@ -42,6 +48,7 @@ static struct upstream release(struct idle *idle)
 
     TAILQ_REMOVE(&idle->pool->idle, idle, link);
     idle->pool->count--;
+    idle->pool->memory -= idle->memory;
     idle->pool->commons->idle--;
     timer_stop(&idle->timer);
     task_cancel(&idle->task);
@@ -57,12 +64,21 @@ static bool is_quiet(struct upstream upstream)
     return stream_fill(upstream.stream) == IO_WAIT && !buffer_length(&upstream.stream->in);
 }
 
+static void measure(struct idle *idle)
+{
+    idle->pool->memory -= idle->memory;
+    idle->memory = sizeof(*idle) + upstream_memory(idle->upstream);
+    idle->pool->memory += idle->memory;
+}
+
 static void check(void *context)
 {
     struct idle *idle = context;
 
     if (timer_expired(&idle->timer) || !is_quiet(idle->upstream))
         upstream_close(release(idle));
+    else
+        measure(idle);
 }
 
 void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
@@ -73,13 +89,19 @@ void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
     TAILQ_INIT(&pool->idle);
 }
 
+void pool_close_older(struct pool *pool, int milliseconds)
+{
+    for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
+        next = TAILQ_NEXT(idle, link);
+        if (pool->loop->now - idle->since >= milliseconds)
+            upstream_close(release(idle));
+    }
+}
+
 void pool_clear(struct pool *pool)
 {
     pool->epoch = ++pool->commons->last_epoch;
-    for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
-        next = TAILQ_NEXT(idle, link);
-        upstream_close(release(idle));
-    }
+    pool_close_older(pool, 0);
 }
 
 void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream)
@@ -97,6 +119,7 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     timer_set(&idle->timer, POOL_IDLE_TIMEOUT);
     stream_move(upstream.stream, &idle->task);
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
+    measure(idle);
     bool is_over_budget = ++pool->commons->idle > pool->commons->max_idle;
     if (++pool->count > POOL_MAX_IDLE || is_over_budget)
         upstream_close(release(TAILQ_LAST(&pool->idle, idle_list)));

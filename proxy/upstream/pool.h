@@ -15,7 +15,7 @@ struct pool {
     struct task_group *tasks;         /* the sandbox's */
     struct commons *commons;          /* whose budget it draws on */
     TAILQ_HEAD(idle_list, idle) idle; /* newest first */
-    size_t count;
+    size_t count, memory;
     uint64_t epoch; /* new at each clearing; a connection from before one must not come back */
 };
 
@@ -27,6 +27,7 @@ struct upstream {
     unsigned peer; /* in the pool: the number of the cache_peer that it goes to, or 0 */
 };
 
+size_t upstream_memory(struct upstream upstream);
 void upstream_free(struct upstream upstream);
 /* After a whole exchange: first says goodbye, unless that means waiting or something is unsent. */
 void upstream_close(struct upstream upstream);
@@ -36,6 +37,8 @@ void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
 /* Closes every connection. The pool stays usable. */
 void pool_clear(struct pool *pool);
 
+/* Closes those that have been idle for at least this long. */
+void pool_close_older(struct pool *pool, int milliseconds);
 /* Takes over the stream, which must be between messages. */
 void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream);
 

@@ -67,6 +67,13 @@ struct catalog *catalog_new(const char *name, const char *url, struct span media
     return catalog;
 }
 
+size_t catalog_memory(const struct catalog *catalog)
+{
+    return catalog ? sizeof(*catalog) + arena_memory(&catalog->arena) + catalog->text.capacity +
+                         table_memory(&catalog->by_key) + walk_memory(&catalog->walk)
+                   : 0;
+}
+
 void catalog_free(struct catalog *catalog)
 {
     if (!catalog)

@@ -55,6 +55,8 @@ struct catalog {
 };
 
 struct catalog *catalog_new(const char *name, const char *url, struct span media_type);
+/* The bytes that it holds. NULL is fine. */
+size_t catalog_memory(const struct catalog *catalog);
 void catalog_free(struct catalog *catalog);
 /* These count against the limits, and set the walk's `problem` beyond them. */
 const char *catalog_keep(struct catalog *catalog, struct span text);

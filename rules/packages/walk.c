@@ -93,6 +93,8 @@ static const char *parse(struct walk *walk, struct span data)
                     : yajl_complete_parse(walk->parser);
 
     walk->fed += data.length;
+    if (walk->fed - walk->end > walk->longest_token)
+        walk->longest_token = walk->fed - walk->end;
     if (!walk->problem && (status != yajl_status_ok || (!data.length && walk->depth)))
         walk->problem = "it is not JSON";
     if (!walk->problem && walk->fed > walk->end + WALK_MAX_TOKEN)
@@ -115,6 +117,17 @@ const char *walk_feed(struct walk *walk, struct span data)
         parse(walk, held);
     buffer_free(&walk->held);
     return data.length ? walk->problem : parse(walk, data);
+}
+
+size_t walk_memory(const struct walk *walk)
+{
+    /* yajl never shrinks its buffers for a token and for its decoded text, which grow by doubling.
+     */
+    size_t bytes = walk->held.capacity + (walk->parser ? 3 * (size_t)walk->longest_token : 0);
+
+    for (size_t i = 0; i < WALK_KEPT_DEPTH; i++)
+        bytes += walk->keys[i].capacity;
+    return bytes;
 }
 
 void walk_free(struct walk *walk)

@@ -29,12 +29,14 @@ struct walk {
     struct yajl_handle_t *parser;
     uint64_t fed;
     struct buffer held; /* not yet fed */
+    uint64_t longest_token;
 };
 
 /* The walk must be zeroed but for its first two members, and must not move. */
 void walk_begin(struct walk *walk, bool takes_many_values);
 /* Empty data ends the document. Returns NULL, or what is wrong. */
 const char *walk_feed(struct walk *walk, struct span data);
+size_t walk_memory(const struct walk *walk);
 void walk_free(struct walk *walk);
 /* Whether the value is at this path of keys, such as "versions/ * /dist" without its spaces. */
 bool walk_is_at(const struct walk *walk, const char *path);

@@ -4,7 +4,8 @@
 #include "rules/yaml/compiler.h"
 
 enum {
-    MAX_COUNT = 1000000
+    MAX_COUNT = 1000000,
+    MIN_MEMORY = 4000000
 };
 
 static bool read_range(struct compiler *compiler, const struct node *node, struct range *range)
@@ -92,7 +93,7 @@ bool settings_read_limits(struct compiler *compiler, const struct node *node)
     if (node && !node_read_map(node, LIMIT_NAMES, values, compiler->error))
         return false;
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
-        bool is_size = i == LIMIT_UPLOAD || i == LIMIT_DOWNLOAD;
+        bool is_size = i == LIMIT_UPLOAD || i == LIMIT_DOWNLOAD || i == LIMIT_MEMORY;
         uint64_t *limit = &compiler->policy->limits[i];
         if (values[i] &&
             !(is_size ? quantity_parse_size(text_of(values[i]), limit)
@@ -100,6 +101,9 @@ bool settings_read_limits(struct compiler *compiler, const struct node *node)
             return node_error(values[i], compiler->error, "expected %s",
                               is_size ? "a whole size above 0, such as 500kB, 50MB or 2GiB"
                                       : "a whole number from 1 to 1000000");
+        if (values[i] && i == LIMIT_MEMORY && *limit < MIN_MEMORY)
+            return node_error(values[i], compiler->error,
+                              "expected at least 4MB, which a few connections can need");
     }
     return true;
 }

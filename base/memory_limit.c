@@ -1,0 +1,86 @@
+#include "base/memory_limit.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+enum {
+    MAX_FILE = 64 * 1024
+};
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static uint64_t resource_limit(void)
+{
+    struct rlimit data = {.rlim_cur = RLIM_INFINITY}, mapped = data;
+
+    getrlimit(RLIMIT_DATA, &data);
+    getrlimit(RLIMIT_AS, &mapped);
+    return least(data.rlim_cur, mapped.rlim_cur);
+}
+
+/* UINT64_MAX if the file is absent, or says "max". */
+static uint64_t read_limit(const char *mount, struct span group, const char *file)
+{
+    char path[PATH_MAX];
+    struct buffer text = {0};
+    uint64_t limit;
+
+    snprintf(path, sizeof(path), "%s%.*s/%s", mount, SPAN_ARGS(group), file);
+    system_read_file(path, MAX_FILE, &text);
+    struct span line = span_first(buffer_span(&text), span_find(buffer_span(&text), "\n"));
+    bool is_limited = span_to_number(line, UINT64_MAX, &limit);
+    buffer_free(&text);
+    return is_limited ? limit : UINT64_MAX;
+}
+
+/* A limit on a group also holds for the groups below it. */
+static uint64_t inherited_limit(const char *mount, struct span group, const char *file)
+{
+    uint64_t limit = read_limit(mount, group, file);
+
+    while (group.length) {
+        span_take_last(&group, '/');
+        limit = least(limit, read_limit(mount, group, file));
+    }
+    return limit;
+}
+
+static uint64_t control_group_limit(void)
+{
+    struct buffer groups = {0};
+    uint64_t limit = UINT64_MAX;
+
+    system_read_file("/proc/self/cgroup", MAX_FILE, &groups);
+    for (struct span rest = buffer_span(&groups), line; span_cut(&rest, '\n', &line);) {
+        struct span number, controllers;
+        span_cut(&line, ':', &number);
+        span_cut(&line, ':', &controllers);
+        if (!controllers.length)
+            limit = least(limit, least(inherited_limit("/sys/fs/cgroup", line, "memory.max"),
+                                       inherited_limit("/sys/fs/cgroup", line, "memory.high")));
+        else if (span_is(controllers, "memory"))
+            limit = least(limit,
+                          inherited_limit("/sys/fs/cgroup/memory", line, "memory.limit_in_bytes"));
+    }
+    buffer_free(&groups);
+    return limit;
+}
+
+size_t memory_limit_find(void)
+{
+    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+
+    return (size_t)least(least(machine, SIZE_MAX), least(control_group_limit(), resource_limit()));
+}
+
+bool memory_limit_counts_mappings(void)
+{
+    return resource_limit() != RLIM_INFINITY;
+}

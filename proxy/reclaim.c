@@ -1,0 +1,83 @@
+#include "proxy/reclaim.h"
+
+#include "proxy/budget.h"
+#include "proxy/client.h"
+#include "proxy/packages/pantry.h"
+
+enum {
+    TICK = 100,              /* milliseconds */
+    STALE_CONNECTION = 1000, /* milliseconds in the pool */
+    NEGLIGIBLE = 256 * 1024, /* a worker that holds less does not tick */
+};
+
+static void shrink_caches(struct sandbox *sandbox)
+{
+    size_t used = sandbox->meter->memory, target = budget_limit(sandbox) / 2;
+    bool is_urgent = budget_pressure(sandbox) >= PRESSURE_REFUSE;
+
+    if (used <= target)
+        return;
+    pool_close_older(&sandbox->pool, is_urgent ? 0 : STALE_CONNECTION);
+    if (sandbox->pantry)
+        pantry_give_back(sandbox->pantry, used - target, is_urgent);
+    sandbox_measure(sandbox);
+}
+
+/* Goes a little below the limit, so that this is not needed again at once. */
+static void close_connections(struct sandbox *sandbox)
+{
+    size_t half_mean = sandbox->meter->memory / 2 / (sandbox->meter->connections + 1);
+
+    for (struct client *client = LIST_FIRST(&sandbox->clients), *next;
+         client && sandbox->meter->memory > budget_limit(sandbox) / 8 * 7; client = next) {
+        next = LIST_NEXT(client, link);
+        if (client->memory >= half_mean)
+            client_shed(client);
+    }
+}
+
+static void reclaim(void *context)
+{
+    struct reclaimer *reclaimer = context;
+    struct sandbox *sandbox;
+    size_t heaviest = 0;
+
+    timer_stop(&reclaimer->tick);
+    reclaimer->last_run = reclaimer->task.loop->now;
+    LIST_FOREACH (sandbox, &reclaimer->worker->sandboxes, link) {
+        sandbox_measure(sandbox);
+        shrink_caches(sandbox);
+        if (budget_pressure(sandbox) >= PRESSURE_CLOSE && sandbox->meter->memory > heaviest)
+            heaviest = sandbox->meter->memory;
+    }
+    /* What the heaviest give back may be enough to raise the limits of the rest. */
+    LIST_FOREACH (sandbox, &reclaimer->worker->sandboxes, link)
+        if (budget_pressure(sandbox) >= PRESSURE_CLOSE && sandbox->meter->memory >= heaviest / 2)
+            close_connections(sandbox);
+}
+
+void reclaimer_start(struct reclaimer *reclaimer, struct worker *worker)
+{
+    *reclaimer = (struct reclaimer){.worker = worker};
+    task_init(&reclaimer->task, &worker->loop, reclaim, reclaimer);
+    timer_init(&reclaimer->tick, &reclaimer->task);
+}
+
+void reclaimer_watch(struct reclaimer *reclaimer)
+{
+    if (!reclaimer->tick.deadline && reclaimer->worker->memory > NEGLIGIBLE)
+        timer_set(&reclaimer->tick, TICK);
+}
+
+/* At most once a turn, since it goes through all of a sandbox's connections. */
+void reclaimer_wake(struct reclaimer *reclaimer)
+{
+    if (reclaimer->last_run != reclaimer->task.loop->now)
+        task_wake(&reclaimer->task);
+}
+
+void reclaimer_stop(struct reclaimer *reclaimer)
+{
+    timer_stop(&reclaimer->tick);
+    task_cancel(&reclaimer->task);
+}
