@@ -58,7 +58,7 @@ libpostern_a_SOURCES = \
 	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/write.c \
 	rules/yaml/write.h \
 	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
-	audit/record.c audit/record.h audit/writer.c audit/writer.h \
+	audit/record.c audit/record.h audit/space.c audit/space.h audit/writer.c audit/writer.h \
 	audit/read/entry.c audit/read/entry.h audit/read/reader.c audit/read/reader.h \
 	audit/read/roll.c audit/read/roll.h audit/read/selection.c audit/read/selection.h \
 	audit/read/source.c audit/read/source.h audit/read/summary.c audit/read/summary.h \
@@ -66,11 +66,11 @@ libpostern_a_SOURCES = \
 	proxy/budget.c proxy/budget.h proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h \
 	proxy/crew.c proxy/crew.h proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h \
 	proxy/gate.c proxy/gate.h proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h \
-	proxy/lobby.c proxy/lobby.h proxy/lodger.c proxy/lodger.h proxy/meter.c proxy/meter.h \
-	proxy/metrics.c proxy/metrics.h proxy/packets.c proxy/packets.h proxy/passage.c \
-	proxy/passage.h proxy/reclaim.c proxy/reclaim.h proxy/request.c proxy/request.h \
-	proxy/sandbox.c proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h \
-	proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
+	proxy/lobby.c proxy/lobby.h proxy/lodger.c proxy/lodger.h proxy/log_share.c proxy/log_share.h \
+	proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h proxy/packets.c proxy/packets.h \
+	proxy/passage.c proxy/passage.h proxy/reclaim.c proxy/reclaim.h proxy/request.c \
+	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c \
+	proxy/tunnel.h proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \

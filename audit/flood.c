@@ -29,14 +29,26 @@ static struct tally *find_tally(struct flood *flood, const struct record *record
     return tally;
 }
 
-bool flood_admit(struct flood *flood, const struct record *record)
+static struct record vague_copy(const struct record *record)
 {
-    struct tally *tally = find_tally(flood, record, FLOOD_MAX_RECORDS);
-    struct record vague = {.event = record->event,
+    return (struct record){.event = record->event,
                            .identity = record->identity,
                            .verdict = record->verdict,
                            .reason = record->reason,
                            .protocol = record->protocol};
+}
+
+/* These tallies have only fields that take few values, so they need no limit. */
+void flood_count(struct flood *flood, const struct record *record)
+{
+    struct record vague = vague_copy(record);
+
+    find_tally(flood, &vague, SIZE_MAX)->counted++;
+}
+
+bool flood_admit(struct flood *flood, const struct record *record)
+{
+    struct tally *tally = find_tally(flood, record, FLOOD_MAX_RECORDS);
 
     if (tally && tally->written < FLOOD_MAX_REPEATS && flood->written < FLOOD_MAX_RECORDS) {
         tally->written++;
@@ -44,15 +56,16 @@ bool flood_admit(struct flood *flood, const struct record *record)
         return true;
     }
     if (!tally) {
-        struct record by_host = vague;
+        struct record by_host = vague_copy(record);
         by_host.host = record->host;
         by_host.addresses = record->addresses;
         by_host.address_count = record->address_count;
         tally = find_tally(flood, &by_host, FLOOD_MAX_RECORDS + MAX_HOST_TALLIES);
     }
-    if (!tally) /* These have only fields that take few values, so they need no limit. */
-        tally = find_tally(flood, &vague, SIZE_MAX);
-    tally->counted++;
+    if (tally)
+        tally->counted++;
+    else
+        flood_count(flood, record);
     return false;
 }
 

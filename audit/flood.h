@@ -25,5 +25,7 @@ struct flood {
 
 /* True if the record is to be written now. Otherwise it has been counted. */
 bool flood_admit(struct flood *flood, const struct record *record);
+/* Counts it by its event, verdict, reason and protocol alone. */
+void flood_count(struct flood *flood, const struct record *record);
 /* Ends the period: appends a line for each count, and frees all memory. */
 void flood_flush(struct flood *flood, struct buffer *lines);

@@ -12,6 +12,7 @@
 
 struct writer {
     struct chain *chain;
+    struct log_space space;
     pthread_t thread;
     sem_t running;
 
@@ -65,6 +66,7 @@ static void *write_batches(void *context)
         for (size_t i = 0; i < WRITER_ASIDES; i++)
             if (buffer_length(&batch->asides[i]))
                 write_aside(writer->asides[i].fd, buffer_span(&batch->asides[i]));
+        log_space_note_write(&writer->space, writer->chain->fd, buffer_length(&batch->lines));
         eventfd_write(done_fd, 1);
     }
     return NULL;
@@ -75,6 +77,7 @@ struct writer *writer_start(struct chain *chain, struct error *error)
     struct writer *writer = memory_new(sizeof(*writer));
 
     writer->chain = chain;
+    log_space_measure(&writer->space, chain->fd);
     writer->next_fd = -1;
     for (size_t i = 0; i < WRITER_ASIDES; i++)
         writer->asides[i] = (struct aside){-1, -1};
@@ -91,6 +94,11 @@ struct writer *writer_start(struct chain *chain, struct error *error)
     /* A thread's start-up makes system calls that a confined process may not. */
     TEMP_FAILURE_RETRY(sem_wait(&writer->running));
     return writer;
+}
+
+const struct log_space *writer_space(const struct writer *writer)
+{
+    return &writer->space;
 }
 
 void writer_submit(struct writer *writer, struct batch *batch)

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "audit/chain.h"
+#include "audit/space.h"
 #include "base/error.h"
 
 /* Other files that get lines as they are. What cannot be written there at once is dropped. */
@@ -23,6 +24,8 @@ struct batch {
 
 /* The chain is the writer's until writer_stop() returns. NULL on an error. */
 struct writer *writer_start(struct chain *chain, struct error *error);
+/* Any thread may read its atomic members. */
+const struct log_space *writer_space(const struct writer *writer);
 void writer_submit(struct writer *writer, struct batch *batch);
 /* Takes over `fd`. The next batch goes there, and the chain runs on. */
 void writer_switch(struct writer *writer, int fd, bool torn);

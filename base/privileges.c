@@ -36,6 +36,8 @@ static const int PROXY_CALLS[] = {
     /* the resolver's files */
     SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(lseek), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(uname),
+    /* the room on the log's disk */
+    SCMP_SYS(fstatfs), SCMP_SYS(fstatfs64),
     /* what a named sandbox keeps across restarts */
     SCMP_SYS(pwrite64),
     /* memory, randomness, and ending */

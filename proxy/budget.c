@@ -50,15 +50,16 @@ void budget_charge(struct sandbox *sandbox, size_t *charged, size_t bytes)
     sandbox->tasks.is_short_of_memory = budget_pressure(sandbox) >= PRESSURE_SLOW;
 }
 
-const char *budget_describe(const struct sandbox *sandbox, struct arena *arena)
+enum reason budget_reason(const struct sandbox *sandbox, struct arena *arena, const char **detail)
 {
     const struct commons *commons = sandbox->worker->commons;
     char size[SIZE_TEXT];
 
-    if (left_in_process(commons) < configured_limit(sandbox))
-        return arena_format(arena,
-                            "the sandbox holds its share of postern's %s of memory, which is half "
-                            "of what the process may use",
-                            quantity_format_size(commons->max_memory, size));
-    return arena_format(arena, "limits.memory is %zu", configured_limit(sandbox));
+    if (left_in_process(commons) >= configured_limit(sandbox)) {
+        *detail = arena_format(arena, "limits.memory is %zu", configured_limit(sandbox));
+        return REASON_LIMIT;
+    }
+    *detail = arena_format(arena, "the memory budget for all is %s",
+                           quantity_format_size(commons->max_memory, size));
+    return REASON_MEMORY_SHARE;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/reason.h"
 
 enum {
     BUDGET_DEFAULT_LIMIT = 128 * 1024 * 1024
@@ -30,5 +31,5 @@ struct sandbox;
 void budget_charge(struct sandbox *sandbox, size_t *charged, size_t bytes);
 size_t budget_limit(const struct sandbox *sandbox);
 enum pressure budget_pressure(const struct sandbox *sandbox);
-/* Which limit the sandbox has reached, for a refusal. */
-const char *budget_describe(const struct sandbox *sandbox, struct arena *arena);
+/* For a refusal: which limit the sandbox has reached. The detail is in the arena. */
+enum reason budget_reason(const struct sandbox *sandbox, struct arena *arena, const char **detail);

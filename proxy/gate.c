@@ -60,6 +60,13 @@ static void begin_resolving(struct request *request)
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_DNS]);
 }
 
+static void refuse_for_log_share(struct request *request)
+{
+    /* The writer then looks at the disk again, which may have room by now. */
+    journal_retry(&request->sandbox->worker->journal);
+    request_fail(request, REASON_LOG_SHARE, 0, NULL);
+}
+
 /* False if it has been refused. A tunnel that is inspected leaves the rate to its requests. */
 static bool is_within_limits(struct request *request, bool counts)
 {
@@ -70,6 +77,8 @@ static bool is_within_limits(struct request *request, bool counts)
         request_exceed(request, LIMIT_CONNECTIONS);
     else if (budget_pressure(request->sandbox) >= PRESSURE_REFUSE)
         request_exceed(request, LIMIT_MEMORY);
+    else if (log_share_is_spent(request->sandbox))
+        refuse_for_log_share(request);
     else if (!quota_has_room(&meter->up, limits[LIMIT_UPLOAD], request->declared_bytes + 1))
         request_exceed(request, LIMIT_UPLOAD);
     else if (!quota_has_room(&meter->down, limits[LIMIT_DOWNLOAD], 1))
@@ -119,7 +128,7 @@ static void begin_lookup(struct request *request)
     } else {
         decision_to_record(&request->decision, &record);
         sandbox_stamp(request->sandbox, &record);
-        journal_add_awaited(&worker->journal, &record, &request->receipt, request->task);
+        sandbox_log_awaited(request->sandbox, &record, &request->receipt, request->task);
         request->stage = STAGE_LOGGING_LOOKUP;
     }
 }
@@ -245,13 +254,30 @@ enum gate gate_judge(struct request *request)
     return request->stage >= STAGE_JUDGED ? GATE_OPEN : GATE_WAIT;
 }
 
+/* False while the sandbox has its share of the log's queue, or if the request has failed. */
+static bool may_be_logged(struct request *request)
+{
+    struct sandbox *sandbox = request->sandbox;
+
+    if (request->receipt.state != RECEIPT_PENDING) {
+        if (log_share_is_spent(sandbox)) {
+            refuse_for_log_share(request);
+            return false;
+        }
+        if (!log_share_must_wait(sandbox))
+            return true;
+        journal_await(&sandbox->worker->journal, &request->receipt, request->task);
+    }
+    return is_logged(request);
+}
+
 enum gate gate_pass(struct request *request)
 {
     enum gate gate = gate_judge(request);
 
     if (gate != GATE_OPEN)
         return gate;
-    if (request->stage == STAGE_JUDGED) {
+    if (request->stage == STAGE_JUDGED && may_be_logged(request)) {
         request_log_allowed(request, true);
         request->stage = STAGE_LOGGING;
     }

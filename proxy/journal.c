@@ -76,34 +76,47 @@ static bool is_full(const struct journal *journal)
     return buffer_length(&journal->filling->batch.lines) > JOURNAL_MAX_PENDING;
 }
 
-void journal_add(struct journal *journal, const struct record *record)
+size_t journal_add(struct journal *journal, const struct record *record)
 {
+    struct buffer *lines = &journal->filling->batch.lines;
+    size_t before = buffer_length(lines);
+
     journal->is_urgent |= record->event != EVENT_END;
     if (is_full(journal))
         journal->dropped++;
     else
-        record_format(record, &journal->filling->batch.lines);
+        record_format(record, lines);
+    return buffer_length(lines) - before;
 }
 
-void journal_add_awaited(struct journal *journal, const struct record *record,
-                         struct receipt *receipt, struct task *task)
+void journal_await(struct journal *journal, struct receipt *receipt, struct task *task)
 {
-    *receipt = (struct receipt){is_full(journal) ? RECEIPT_FAILED : RECEIPT_PENDING, task};
+    *receipt = (struct receipt){.state = is_full(journal) ? RECEIPT_FAILED : RECEIPT_PENDING,
+                                .task = task};
     if (receipt->state == RECEIPT_PENDING)
         LIST_INSERT_HEAD(&journal->filling->receipts, receipt, link);
-    journal_add(journal, record);
+    journal->is_urgent = true;
 }
 
-void journal_add_counts(struct journal *journal, struct flood *flood)
+size_t journal_add_awaited(struct journal *journal, const struct record *record,
+                           struct receipt *receipt, struct task *task)
 {
-    bool full = is_full(journal);
+    journal_await(journal, receipt, task);
+    return journal_add(journal, record);
+}
+
+size_t journal_add_counts(struct journal *journal, struct flood *flood)
+{
+    struct buffer *lines = &journal->filling->batch.lines;
+    size_t before = buffer_length(lines);
     struct buffer dropped = {0};
 
     journal->is_urgent = true;
-    flood_flush(flood, full ? &dropped : &journal->filling->batch.lines);
+    flood_flush(flood, is_full(journal) ? &dropped : lines);
     for (struct span rest = buffer_span(&dropped), line; span_cut(&rest, '\n', &line);)
         journal->dropped++;
     buffer_free(&dropped);
+    return buffer_length(lines) - before;
 }
 
 void journal_add_aside(struct journal *journal, size_t index, struct span line)
@@ -136,6 +149,7 @@ static void hand_over(struct journal *journal)
     journal->has_asides = journal->is_urgent = false;
     timer_stop(&journal->patience);
     journal->writing = page;
+    journal->page_number++;
     journal->filling = &journal->pages[page == journal->pages];
     writer_submit(journal->commons->writer, &page->batch);
 }

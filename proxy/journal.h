@@ -38,6 +38,7 @@ struct journal {
         struct batch batch;
         LIST_HEAD(, receipt) receipts;
     } pages[2], *filling, *writing;
+    uint64_t page_number; /* of the one that is filling */
     uint64_t dropped;
     bool is_urgent;        /* the page that is filling has more than ends */
     struct timer patience; /* for one that has only those */
@@ -49,11 +50,14 @@ bool journal_init(struct journal *journal, struct loop *loop, struct commons *co
 /* Blocks until everything has been written. */
 void journal_free(struct journal *journal);
 
-void journal_add(struct journal *journal, const struct record *record);
+/* These three return how many bytes they have queued. */
+size_t journal_add(struct journal *journal, const struct record *record);
 /* Wakes `task` once the receipt is no longer pending. */
-void journal_add_awaited(struct journal *journal, const struct record *record,
-                         struct receipt *receipt, struct task *task);
-void journal_add_counts(struct journal *journal, struct flood *flood);
+size_t journal_add_awaited(struct journal *journal, const struct record *record,
+                           struct receipt *receipt, struct task *task);
+size_t journal_add_counts(struct journal *journal, struct flood *flood);
+/* Wakes `task` once what is queued now has been written. Something must be queued. */
+void journal_await(struct journal *journal, struct receipt *receipt, struct task *task);
 /* For one of the writer's other files. */
 void journal_add_aside(struct journal *journal, size_t index, struct span line);
 void receipt_cancel(struct receipt *receipt);

@@ -42,7 +42,7 @@ static void evict(struct lobby *lobby, struct tenant *tenant)
     LIST_REMOVE(tenant, link);
     sandbox_free(tenant->sandbox);
     meters_release(&lobby->worker->commons->meters, tenant->name,
-                   meter->up.used || meter->down.used);
+                   meter->up.used || meter->down.used || meter->logged);
     free(tenant);
 }
 

@@ -19,7 +19,8 @@ struct meter {
     atomic_size_t connections, memory;
     struct quota up, down;
     _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
-    size_t holders;             /* under the lock */
+    _Atomic uint64_t logged, log_rotations; /* see proxy/log_share.h */
+    size_t holders;                         /* under the lock */
 };
 
 struct meters {

@@ -149,12 +149,11 @@ static void report_drops(struct sandbox *sandbox, int fd, uint32_t *dropped)
     if (getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof(memory)}) != 0 ||
         memory[SK_MEMINFO_DROPS] == *dropped)
         return;
-    journal_add(&sandbox->worker->journal,
-                &(struct record){.event = EVENT_LOST,
-                                 .identity = sandbox->identity,
-                                 .reason = REASON_OVERFLOW,
-                                 .detail = "reports of rejected packets",
-                                 .count = memory[SK_MEMINFO_DROPS] - *dropped});
+    sandbox_log(sandbox, &(struct record){.event = EVENT_LOST,
+                                          .identity = sandbox->identity,
+                                          .reason = REASON_OVERFLOW,
+                                          .detail = "reports of rejected packets",
+                                          .count = memory[SK_MEMINFO_DROPS] - *dropped});
     sandbox->totals.refused += memory[SK_MEMINFO_DROPS] - *dropped;
     *dropped = memory[SK_MEMINFO_DROPS];
 }

@@ -104,9 +104,9 @@ void request_log_allowed(struct request *request, bool awaited)
     request->id = record.id;
     sandbox->totals.allowed++;
     if (awaited)
-        journal_add_awaited(&sandbox->worker->journal, &record, &request->receipt, request->task);
+        sandbox_log_awaited(sandbox, &record, &request->receipt, request->task);
     else
-        journal_add(&sandbox->worker->journal, &record);
+        sandbox_log(sandbox, &record);
     if (record.verdict == VERDICT_WOULD_DENY)
         explain_request(request, &request->decision, &facts);
 }
@@ -173,13 +173,14 @@ void request_exceed(struct request *request, enum limit limit)
 {
     uint64_t value = request->sandbox->policy->limits[limit];
     const char *detail = "the client has too many connections";
+    enum reason reason = REASON_LIMIT;
 
     if (limit == LIMIT_MEMORY)
-        detail = budget_describe(request->sandbox, &request->arena);
+        reason = budget_reason(request->sandbox, &request->arena, &detail);
     else if (value)
         detail = arena_format(&request->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
                               (unsigned long long)value);
-    request_fail(request, REASON_LIMIT, 0, detail);
+    request_fail(request, reason, 0, detail);
 }
 
 bool request_charge(struct request *request, enum limit limit, uint64_t bytes)
@@ -215,7 +216,7 @@ static void log_end(struct request *request)
     commons_count(sandbox->worker->commons, &record);
     sandbox->totals.bytes_up += request->bytes_up;
     sandbox->totals.bytes_down += request->bytes_down;
-    journal_add(&sandbox->worker->journal, &record);
+    sandbox_log(sandbox, &record);
 }
 
 void request_aim(struct request *request, const struct url *url, struct span method,

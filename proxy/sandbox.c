@@ -6,12 +6,17 @@
 #include "proxy/gate.h"
 #include "proxy/packages/pantry.h"
 
+/* Milliseconds between the counts of a sandbox that has used its share of the log's disk. */
+enum {
+    SPARING_FLOOD_PERIOD = 60000
+};
+
 static void end_flood_period(void *context)
 {
     struct sandbox *sandbox = context;
 
     timer_stop(&sandbox->flood_timer);
-    journal_add_counts(&sandbox->worker->journal, &sandbox->flood);
+    log_share_charge(sandbox, journal_add_counts(&sandbox->worker->journal, &sandbox->flood));
 }
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
@@ -78,7 +83,7 @@ struct totals sandbox_free(struct sandbox *sandbox)
 void sandbox_measure(struct sandbox *sandbox)
 {
     budget_charge(sandbox, &sandbox->memory,
-                  sizeof(*sandbox) + sandbox->pool.memory +
+                  sizeof(*sandbox) + sandbox->pool.memory + log_share_queued(sandbox) +
                       (sandbox->pantry ? sandbox->pantry->kept : 0) +
                       arena_memory(&sandbox->names.arena) + table_memory(&sandbox->names.by_name) +
                       arena_memory(&sandbox->flood.arena) + table_memory(&sandbox->flood.by_facts) +
@@ -99,13 +104,31 @@ void sandbox_stamp(struct sandbox *sandbox, struct record *record)
     commons_count(sandbox->worker->commons, record);
 }
 
+void sandbox_log(struct sandbox *sandbox, const struct record *record)
+{
+    log_share_charge(sandbox, journal_add(&sandbox->worker->journal, record));
+}
+
+void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
+                         struct receipt *receipt, struct task *task)
+{
+    log_share_charge(sandbox,
+                     journal_add_awaited(&sandbox->worker->journal, record, receipt, task));
+}
+
 void sandbox_note(struct sandbox *sandbox, struct record *record)
 {
+    bool only_counts = log_share_is_spent(sandbox);
+    int period = only_counts ? SPARING_FLOOD_PERIOD : FLOOD_PERIOD;
+    int64_t deadline = sandbox->flood_timer.deadline;
+
     sandbox_stamp(sandbox, record);
-    if (!sandbox->flood_timer.deadline)
-        timer_set(&sandbox->flood_timer, FLOOD_PERIOD);
-    if (flood_admit(&sandbox->flood, record))
-        journal_add(&sandbox->worker->journal, record);
+    if (!deadline || deadline > sandbox->worker->loop.now + period)
+        timer_set(&sandbox->flood_timer, period);
+    if (only_counts)
+        flood_count(&sandbox->flood, record);
+    else if (flood_admit(&sandbox->flood, record))
+        sandbox_log(sandbox, record);
 }
 
 void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/dns/names.h"
+#include "proxy/log_share.h"
 #include "proxy/upstream/pool.h"
 #include "proxy/worker.h"
 #include "rules/explain.h"
@@ -46,6 +47,7 @@ struct sandbox {
     int socket_source; /* borrowed from its DOOR_SOCKETS; or -1 */
     bool is_draining, is_closing;
 
+    struct log_queued log_queued;
     struct flood flood;
     struct task flood_task;
     struct timer flood_timer;
@@ -67,6 +69,10 @@ bool sandbox_has_its_share(const struct sandbox *sandbox);
 
 /* Fills in the record's `identity` and `id`, and counts it. */
 void sandbox_stamp(struct sandbox *sandbox, struct record *record);
+/* As journal_add() and journal_add_awaited(), but the record is charged to the sandbox. */
+void sandbox_log(struct sandbox *sandbox, const struct record *record);
+void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
+                         struct receipt *receipt, struct task *task);
 /* Logs a decision that lets nothing out. Floods of these are coalesced. */
 void sandbox_note(struct sandbox *sandbox, struct record *record);
 void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,

@@ -193,6 +193,13 @@ static void elaborate(const struct facts *facts, const struct decision *decision
     case REASON_LIMIT:
         buffer_add_text(fix, "raise that limit in the policy");
         break;
+    case REASON_MEMORY_SHARE:
+        buffer_add_text(fix, "make fewer requests at once, or raise the memory limit of postern's "
+                             "container or service");
+        break;
+    case REASON_LOG_SHARE:
+        buffer_add_text(fix, "rotate the audit log, or free space on its disk");
+        break;
     case REASON_UNKNOWN_CLIENT:
         buffer_add_text(fix, "add the address to \"from\" under \"clients\"");
         break;

@@ -242,9 +242,10 @@ static enum step shed_server(struct client *client)
 {
     struct server *server = client->state;
     struct arena arena = {0};
-    const char *why = budget_describe(client->sandbox, &arena);
+    const char *why;
     struct call *call;
 
+    budget_reason(client->sandbox, &arena, &why);
     TAILQ_FOREACH (call, &server->calls, link)
         call_shed(call);
     session_drain(server->session, client->stream);

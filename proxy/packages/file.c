@@ -34,7 +34,7 @@ void file_log(struct clerk *clerk, struct record record)
         return;
     }
     sandbox_stamp(request->sandbox, &record);
-    journal_add(&request->sandbox->worker->journal, &record);
+    sandbox_log(request->sandbox, &record);
 }
 
 static void begin_hashing(struct clerk *clerk)

@@ -172,6 +172,8 @@ void access_log_add(const struct request *request)
                           system_date()};
     struct buffer line = {0};
 
+    if (!request->id && log_share_is_spent(request->sandbox))
+        return;
     for (size_t i = 0; i < entry.squid->log_count; i++) {
         const struct access_log *log = &entry.squid->logs[i];
         if (acl_test_line(&log->line, &(struct acl_query){&entry.facts}, false) != YES)
@@ -183,6 +185,7 @@ void access_log_add(const struct request *request)
             add_item(&entry, &log->format.items[j], &line);
         buffer_add_byte(&line, '\n');
         journal_add_aside(&request->sandbox->worker->journal, i, buffer_span(&line));
+        log_share_charge(request->sandbox, buffer_length(&line));
     }
     buffer_free(&line);
 }

@@ -36,7 +36,7 @@ static enum io find_parent(struct connector *connector, struct request *request)
             detour->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
         } else if (!resolver_join(worker->resolver, host, search, &detour->lookup, request->task)) {
             sandbox_stamp(request->sandbox, &record);
-            journal_add_awaited(&worker->journal, &record, &detour->receipt, request->task);
+            sandbox_log_awaited(request->sandbox, &record, &detour->receipt, request->task);
         }
     }
     if (detour->receipt.state == RECEIPT_FAILED)

@@ -1,0 +1,33 @@
+/*
+ * Keeps one of a server's sandboxes or clients from taking the audit log from the others.
+ *
+ * The queue: each may have only so much in the page that is filling, and then waits for the next.
+ * The disk: once it is nearly full, each may log only as much as is then left for everyone else,
+ * counted from the last rotation.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    LOG_SHARE_OF_PAGE = 512 * 1024,
+    LOG_SHARE_LOW_DISK = 1024 * 1024 * 1024, /* with more than this free, nothing is counted */
+};
+
+/* A sandbox's bytes in its worker's two pages. A zeroed one is ready. */
+struct log_queued {
+    uint64_t page_number;
+    size_t filling, writing; /* as of that number */
+};
+
+struct sandbox;
+
+/* For bytes that have just been queued. */
+void log_share_charge(struct sandbox *sandbox, size_t bytes);
+/* Its bytes that have yet to be written. */
+size_t log_share_queued(struct sandbox *sandbox);
+bool log_share_must_wait(struct sandbox *sandbox);
+/* Whether it has used its share of the disk. */
+bool log_share_is_spent(const struct sandbox *sandbox);
