@@ -136,6 +136,7 @@ void record_format_facts(const struct record *record, struct buffer *out)
         json_add_number(out, "bytes_down", record->bytes_down);
         json_add_number(out, "ms", record->ms);
     }
+    add_number(out, "bytes_sent", record->bytes_sent);
     json_add_text(out, "secrets", record->secrets);
     json_add_text(out, "timeout", record->timeout);
     json_add_text(out, "detail", record->detail);

@@ -36,7 +36,8 @@ void notices_sum_up(const struct notices *notices, const struct totals *totals, 
 
     buffer_format(&line, "%llu allowed, %llu refused, ", (unsigned long long)totals->allowed,
                   (unsigned long long)totals->refused);
-    buffer_format(&line, "%s up, %s", quantity_format_size(totals->bytes_up, (char[SIZE_TEXT]){0}),
+    buffer_format(&line, "%s up, %s",
+                  quantity_format_size(totals->bytes_sent, (char[SIZE_TEXT]){0}),
                   quantity_format_size(totals->bytes_down, (char[SIZE_TEXT]){0}));
     buffer_format(&line, " down; log %s, head %s", log, head);
     notices->print(notices->context, buffer_text(&line));

@@ -34,6 +34,8 @@ void commons_count(struct commons *commons, const struct record *record)
     struct counters *counters = &commons->counters;
     size_t bucket = 0;
 
+    if (record->bytes_sent)
+        counters->bytes_sent += record->bytes_sent;
     if (record->event < EVENT_END) {
         counters->decisions[record->event][record->verdict][record->reason]++;
         return;

@@ -14,7 +14,7 @@ enum {
 struct counters {
     _Atomic uint64_t decisions[EVENT_END][VERDICT_WOULD_DENY + 1][REASON_COUNT];
     _Atomic uint64_t ends[REASON_COUNT];
-    _Atomic uint64_t bytes_up, bytes_down;
+    _Atomic uint64_t bytes_up, bytes_down, bytes_sent;
     _Atomic uint64_t durations[DURATION_BUCKETS + 1], milliseconds;
 };
 

@@ -1,6 +1,7 @@
 #include "proxy/exchange.h"
 
 #include "proxy/gate.h"
+#include "proxy/http/write.h"
 #include "proxy/packages/clerk.h"
 #include "proxy/pages/pages.h"
 #include "proxy/squid/manners.h"
@@ -41,6 +42,12 @@ static bool charge(struct exchange *exchange, enum limit limit, uint64_t bytes, 
         return false;
     *count += bytes;
     return true;
+}
+
+/* HTTP/2 is charged as HTTP/1.1 would be, so that compression gains a sandbox nothing. */
+static bool charge_overhead(struct exchange *exchange, uint64_t bytes)
+{
+    return exchange->is_local || request_charge_overhead(exchange->request, bytes);
 }
 
 static bool is_reusable(struct exchange *exchange)
@@ -90,21 +97,11 @@ static bool can_be_repeated(const struct head *head)
     return false;
 }
 
-static uint64_t size_of(const struct fields *fields)
-{
-    uint64_t bytes = 0;
-
-    for (size_t i = 0; i < fields->count; i++)
-        bytes += fields->items[i].name.length + fields->items[i].value.length;
-    return bytes;
-}
-
 static void send_head(struct exchange *exchange)
 {
     const struct head *head = exchange->head;
 
-    if (!request_charge(exchange->request, LIMIT_UPLOAD,
-                        head->method.length + head->target.length + size_of(&head->fields)))
+    if (!charge_overhead(exchange, write_request_head_size(head, &exchange->request->url)))
         return;
     if (!exchange->veil && (exchange->veil = veil_new(exchange->request)))
         exchange->head = veil_lift(exchange->veil, exchange->request, head);
@@ -158,13 +155,17 @@ bool exchange_has_room(struct exchange *exchange)
 
 void exchange_send(struct exchange *exchange, struct span data)
 {
-    if (charge(exchange, LIMIT_UPLOAD, data.length, &exchange->request->bytes_up))
+    if (charge_overhead(exchange, write_body_size(exchange->head->framing, data.length)) &&
+        charge(exchange, LIMIT_UPLOAD, data.length, &exchange->request->bytes_up))
         exchange->dialect->send(exchange, data);
 }
 
 void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
 {
-    if (!request_charge(exchange->request, LIMIT_UPLOAD, size_of(trailers)))
+    /* In HTTP/2 a body that has a length can have trailers too. */
+    enum framing framing = trailers->count ? FRAMING_CHUNKED : exchange->head->framing;
+
+    if (!charge_overhead(exchange, write_body_end_size(framing, trailers)))
         return;
     exchange->dialect->send_end(exchange, trailers);
     exchange->has_sent_all = true;

@@ -113,7 +113,10 @@ static void begin_lookup(struct request *request)
 {
     struct worker *worker = request->sandbox->worker;
     const struct host *host = &request->url.host;
-    struct record record = {.event = EVENT_DNS, .host = host->name, .protocol = "resolver"};
+    struct record record = {.event = EVENT_DNS,
+                            .host = host->name,
+                            .protocol = "resolver",
+                            .bytes_sent = strlen(host->name)};
 
     if (!choose_route(request))
         return;
@@ -125,7 +128,7 @@ static void begin_lookup(struct request *request)
     } else if (resolver_join(worker->resolver, host, uses_search_domains(request), &request->lookup,
                              request->task)) {
         begin_resolving(request);
-    } else {
+    } else if (request_charge(request, LIMIT_UPLOAD, record.bytes_sent)) {
         decision_to_record(&request->decision, &record);
         sandbox_stamp(request->sandbox, &record);
         sandbox_log_awaited(request->sandbox, &record, &request->receipt, request->task);

@@ -78,6 +78,8 @@ static void write_ends(struct buffer *out, const struct counters *counters)
     describe(out, "bytes_total", "counter", "Bytes of the requests and tunnels that have ended.");
     sample(out, "bytes_total{direction=\"up\"}", counters->bytes_up);
     sample(out, "bytes_total{direction=\"down\"}", counters->bytes_down);
+    describe(out, "sent_bytes_total", "counter", "All bytes sent: heads and looked-up names too.");
+    sample(out, "sent_bytes_total", counters->bytes_sent);
     describe(out, "duration_seconds", "histogram", "How long they took.");
     for (size_t i = 0; i < DURATION_BUCKETS; i++)
         buffer_format(out, "postern_duration_seconds_bucket{le=\"%g\"} %" PRIu64 "\n",

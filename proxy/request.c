@@ -194,6 +194,14 @@ bool request_charge(struct request *request, enum limit limit, uint64_t bytes)
     return false;
 }
 
+bool request_charge_overhead(struct request *request, uint64_t bytes)
+{
+    if (!request_charge(request, LIMIT_UPLOAD, bytes))
+        return false;
+    request->overhead += bytes;
+    return true;
+}
+
 static void log_end(struct request *request)
 {
     struct sandbox *sandbox = request->sandbox;
@@ -209,12 +217,13 @@ static void log_end(struct request *request)
                             .status = request->status,
                             .bytes_up = request->bytes_up,
                             .bytes_down = request->bytes_down,
+                            .bytes_sent = request->bytes_up + request->overhead,
                             .ms = (uint64_t)(request->task->loop->now - request->began)};
 
     if (!record.reason && !request->is_complete)
         record.reason = sandbox->is_closing ? REASON_STOPPED : REASON_CLIENT_CLOSED;
     commons_count(sandbox->worker->commons, &record);
-    sandbox->totals.bytes_up += request->bytes_up;
+    sandbox->totals.bytes_sent += record.bytes_sent;
     sandbox->totals.bytes_down += request->bytes_down;
     sandbox_log(sandbox, &record);
 }
@@ -235,7 +244,7 @@ void request_aim(struct request *request, const struct url *url, struct span met
     request->lookup = (struct lookup){0};
     request->all_addresses = NULL;
     request->parent = NULL;
-    request->id = request->bytes_up = request->bytes_down = 0;
+    request->id = request->overhead = request->bytes_up = request->bytes_down = 0;
     request->began = request->task->loop->now;
     request->dialled = (struct address){0};
     request->status = 0;

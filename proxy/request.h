@@ -68,6 +68,7 @@ struct request {
     struct address dialled;
     int status;
     uint64_t bytes_up, bytes_down;
+    uint64_t overhead; /* what was sent besides `bytes_up`: heads, trailers, framing and names */
     bool is_complete;
     const char *secrets; /* the names of those that it was sent with; or NULL */
     struct failure failure;
@@ -109,5 +110,8 @@ void request_exceed(struct request *request, enum limit limit);
  * Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
  */
 bool request_charge(struct request *request, enum limit limit, uint64_t bytes);
+/* The same for bytes to send that are not part of `bytes_up`. */
+bool request_charge_overhead(struct request *request, uint64_t bytes);
+
 /* Logs a tunnel that has closed without a request in it. */
 void request_note_unused(struct client *client, const struct url *tunnel);

@@ -100,6 +100,7 @@ bool sandbox_has_its_share(const struct sandbox *sandbox)
 void sandbox_stamp(struct sandbox *sandbox, struct record *record)
 {
     record->identity = sandbox->identity;
+    sandbox->totals.bytes_sent += record->bytes_sent;
     record->id = ++sandbox->worker->commons->last_id;
     commons_count(sandbox->worker->commons, record);
 }

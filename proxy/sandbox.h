@@ -19,7 +19,7 @@ struct observer {
 };
 
 struct totals {
-    uint64_t allowed, refused, bytes_up, bytes_down;
+    uint64_t allowed, refused, bytes_sent, bytes_down;
 };
 
 struct sandbox {

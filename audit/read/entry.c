@@ -48,6 +48,7 @@ static const struct field {
     FIELD("status", status, FIELD_NUMBER),
     FIELD("bytes_up", bytes_up, FIELD_NUMBER),
     FIELD("bytes_down", bytes_down, FIELD_NUMBER),
+    FIELD("bytes_sent", bytes_sent, FIELD_NUMBER),
     FIELD("ms", ms, FIELD_NUMBER),
     FIELD("secrets", secrets, FIELD_TEXT),
     FIELD("detail", detail, FIELD_TEXT),
@@ -240,6 +241,8 @@ static void interpret(struct entry *entry)
         if (strcmp(entry->reason_text, reason_info(reason)->code) == 0)
             entry->reason = reason;
     entry->count += !entry->count;
+    if (entry->bytes_sent < entry->bytes_up)
+        entry->bytes_sent = entry->bytes_up;
 }
 
 const char *entry_parse(struct span line, struct buffer *texts, struct entry *entry)

@@ -22,7 +22,8 @@ struct entry {
     const char *type, *method, *path, *purl, *sha256, *secrets, *mode, *command;
     struct span labels; /* a JSON object, or empty */
     uint64_t version, seq, id, port, status, bytes_up, bytes_down, ms;
-    uint64_t count; /* at least 1 */
+    uint64_t bytes_sent; /* at least `bytes_up`, since older logs have only that */
+    uint64_t count;      /* at least 1 */
 };
 
 /* Returns NULL, or what is wrong. The entry points into `line` and `texts`, which is reused. */

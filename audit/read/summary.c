@@ -41,6 +41,7 @@ static void count_traffic(struct traffic *traffic, const struct entry *entry)
         *(entry->event == EVENT_TUNNEL ? &traffic->tunnels : &traffic->requests) += entry->count;
     traffic->observed += entry->verdict == VERDICT_WOULD_DENY ? entry->count : 0;
     traffic->bytes_up += entry->bytes_up;
+    traffic->bytes_sent += entry->bytes_sent;
     traffic->bytes_down += entry->bytes_down;
 }
 
@@ -136,12 +137,12 @@ bool summary_add(void *context, const struct entry *entry)
         add_tunnel(summary, entry);
     if (is_refusal)
         add_refusal(summary, entry);
-    if (!is_refusal && !has_passed && !entry_is(entry, EVENT_END))
+    if (!is_refusal && !has_passed && !entry_is(entry, EVENT_END) && !entry->bytes_sent)
         return true;
 
     struct slot *slot = timeline_slot(&summary->timeline, entry->time);
     slot->verdicts[entry->verdict] += entry->count;
-    slot->bytes += entry->bytes_up + entry->bytes_down;
+    slot->bytes += entry->bytes_sent + entry->bytes_down;
     count_traffic(&summary->total, entry);
     count_traffic(find_traffic(&summary->sandboxes, entry->sandbox), entry);
     if (entry->verdict != VERDICT_DENY) /* so that refused names cannot crowd out the others */
@@ -154,7 +155,8 @@ static int compare_traffic(const void *first, const void *second)
     const struct traffic *a = first, *b = second;
     int order = larger_first(a->requests + a->tunnels, b->requests + b->tunnels);
 
-    order = order ? order : larger_first(a->bytes_up + a->bytes_down, b->bytes_up + b->bytes_down);
+    order =
+        order ? order : larger_first(a->bytes_sent + a->bytes_down, b->bytes_sent + b->bytes_down);
     return order ? order : strcmp(a->name, b->name);
 }
 

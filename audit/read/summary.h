@@ -18,6 +18,7 @@ struct traffic {
     uint64_t requests, tunnels; /* that passed */
     uint64_t refused, observed; /* the second passed only in observe mode */
     uint64_t bytes_up, bytes_down;
+    uint64_t bytes_sent; /* `bytes_up`, and heads and names too */
 };
 
 /* Refusals of one destination for one cause. */

@@ -115,7 +115,7 @@ static void print_totals(const struct summary *summary)
            COUNT_TEXT(total->refused));
     printf("<div><dt>Hosts contacted<dd>%s%s</div>", COUNT_TEXT(summary->hosts.count),
            summary->hosts.turned_away ? "+" : "");
-    printf("<div><dt>Sent<dd>%s</div>", BYTES_TEXT(total->bytes_up));
+    printf("<div><dt>Sent<dd>%s</div>", BYTES_TEXT(total->bytes_sent));
     printf("<div><dt>Received<dd>%s</div>", BYTES_TEXT(total->bytes_down));
     printf("<div><dt>Packages<dd>%s</div></dl>\n", COUNT_TEXT(packages));
 }
@@ -222,7 +222,7 @@ static uint64_t contacts_of(const struct traffic *traffic)
 
 static uint64_t bytes_of(const struct traffic *traffic)
 {
-    return traffic->bytes_up + traffic->bytes_down;
+    return traffic->bytes_sent + traffic->bytes_down;
 }
 
 static void print_by_requests(const void *row, const void *busiest)
@@ -240,7 +240,7 @@ static void print_by_bytes(const void *row, const void *busiest)
 
     put_text("<td>", host->name, "");
     printf("<td><i style=\"width:%.1f%%\"></i><td class=\"n dim\">%s up<td class=n>%s down",
-           percent(bytes_of(host), bytes_of(busiest)), BYTES_TEXT(host->bytes_up),
+           percent(bytes_of(host), bytes_of(busiest)), BYTES_TEXT(host->bytes_sent),
            BYTES_TEXT(host->bytes_down));
 }
 
@@ -317,7 +317,7 @@ static void print_sandbox(const void *row, const void *context)
     put_text("<td>", sandbox->name, "");
     printf("<td class=n>%s<td class=n>%s<td class=n>%s<td class=n>%s",
            COUNT_TEXT(contacts_of(sandbox)), COUNT_TEXT(sandbox->refused),
-           BYTES_TEXT(sandbox->bytes_up), BYTES_TEXT(sandbox->bytes_down));
+           BYTES_TEXT(sandbox->bytes_sent), BYTES_TEXT(sandbox->bytes_down));
 }
 
 void page_print(struct findings *findings, const struct policy *empty)

@@ -34,7 +34,7 @@ static void print_traffic(const struct roll *roll, const char *title, bool with_
         const struct traffic *row = roll->rows[i];
         snprintf(refused, sizeof(refused), "%llu", (unsigned long long)row->refused);
         grid_add(&grid, "%s\t%llu\t%llu\t%s\t%s\t%s", row->name, (unsigned long long)row->requests,
-                 (unsigned long long)row->tunnels, quantity_format_size(row->bytes_up, up),
+                 (unsigned long long)row->tunnels, quantity_format_size(row->bytes_sent, up),
                  quantity_format_size(row->bytes_down, down), with_refusals ? refused : "");
     }
     putchar('\n');
@@ -82,7 +82,7 @@ static void print_text(struct findings *findings, const struct policy *empty)
     if (total->observed)
         printf(" (%llu only in observe mode)", (unsigned long long)total->observed);
     printf(", %llu refused, %s up, %s down\n", (unsigned long long)total->refused,
-           quantity_format_size(total->bytes_up, up),
+           quantity_format_size(total->bytes_sent, up),
            quantity_format_size(total->bytes_down, down));
     print_traffic(&summary->sandboxes, "SANDBOX", true, most);
     print_traffic(&summary->hosts, "HOST", false, most);
@@ -102,6 +102,7 @@ static json_t *traffic_to_json(const struct traffic *traffic, bool with_refusals
     if (with_refusals)
         member_set_number(object, "refused", (int64_t)traffic->refused);
     member_set_number(object, "bytes_up", (int64_t)traffic->bytes_up);
+    member_set_number(object, "bytes_sent", (int64_t)traffic->bytes_sent);
     member_set_number(object, "bytes_down", (int64_t)traffic->bytes_down);
     return object;
 }

@@ -59,7 +59,7 @@ static void add_outcome(const struct entry *entry, struct buffer *line)
         buffer_add_decimal(line, entry->status);
         buffer_add_text(line, ", ");
     }
-    buffer_add_text(line, quantity_format_size(entry->bytes_up, size));
+    buffer_add_text(line, quantity_format_size(entry->bytes_sent, size));
     buffer_add_text(line, " up, ");
     buffer_add_text(line, quantity_format_size(entry->bytes_down, size));
     buffer_add_text(line, " down, ");

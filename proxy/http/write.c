@@ -1,5 +1,7 @@
 #include "proxy/http/write.h"
 
+#include <stdio.h>
+
 bool http_max_forwards(const struct head *head, uint64_t *count)
 {
     struct span value;
@@ -113,4 +115,33 @@ void write_body_end(struct buffer *out, enum framing framing, const struct field
     buffer_add_text(out, "0\r\n");
     write_fields(out, trailers, FIELD_HOST);
     buffer_add_text(out, "\r\n");
+}
+
+static size_t size_and_free(struct buffer *written)
+{
+    size_t size = buffer_length(written);
+
+    buffer_free(written);
+    return size;
+}
+
+size_t write_request_head_size(const struct head *head, const struct url *url)
+{
+    struct buffer written = {0};
+
+    write_request_head(&written, head, url, NULL);
+    return size_and_free(&written);
+}
+
+size_t write_body_size(enum framing framing, size_t length)
+{
+    return framing == FRAMING_CHUNKED ? (size_t)snprintf(NULL, 0, "%zx\r\n\r\n", length) : 0;
+}
+
+size_t write_body_end_size(enum framing framing, const struct fields *trailers)
+{
+    struct buffer written = {0};
+
+    write_body_end(&written, framing, trailers);
+    return size_and_free(&written);
 }

@@ -19,6 +19,12 @@ void write_body(struct buffer *out, enum framing framing, struct span data);
 void write_body_to(struct stream *stream, enum framing framing, struct span data);
 void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers);
 
+/* The sizes of what the functions above write. */
+size_t write_request_head_size(const struct head *head, const struct url *url);
+/* Without the data. */
+size_t write_body_size(enum framing framing, size_t length);
+size_t write_body_end_size(enum framing framing, const struct fields *trailers);
+
 /* Max-Forwards, where it applies: a valid one on TRACE or OPTIONS. */
 bool http_max_forwards(const struct head *head, uint64_t *count);
 /* The value of Host, or of :authority. */

@@ -159,11 +159,23 @@ static enum io shake_hands(struct stream *stream, struct request *request, enum 
     return state == IO_FAILED ? fail(request, REASON_ORIGIN_TLS, stream->problem) : state;
 }
 
+/* The host's name leaves in our ClientHello, and in a CONNECT to a parent that resolves it. */
+static size_t name_bytes(const struct request *request, enum security security)
+{
+    bool is_in_connect =
+        request->parent && !request_is_forwarded(request) && !request->lookup.count;
+
+    return strlen(request->url.host.name) * ((size_t)is_in_connect + (security != NO_TLS));
+}
+
 enum io connector_step(struct connector *connector, struct request *request, enum security security)
 {
     assert(request->stage == STAGE_PASSED);
-    if (!connector->has_begun)
+    if (!connector->has_begun) {
+        if (!request_charge_overhead(request, name_bytes(request, security)))
+            return IO_FAILED;
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_CONNECT]);
+    }
     connector->has_begun = true;
 
     enum io state = connector->upstream.stream ? IO_OK : dial(connector, request);

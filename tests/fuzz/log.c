@@ -52,7 +52,7 @@ static void check_totals(const struct tally *tally)
 
     for (size_t i = 0; i < summary->timeline.count; i++)
         bytes += summary->timeline.slots[i].bytes;
-    REQUIRE(bytes == summary->total.bytes_up + summary->total.bytes_down);
+    REQUIRE(bytes == summary->total.bytes_sent + summary->total.bytes_down);
     REQUIRE(tally->chained == summary->records);
 }
 
