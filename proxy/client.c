@@ -82,6 +82,8 @@ static void leave(struct client *client)
 {
     struct sandbox *sandbox = client->sandbox;
 
+    if (client->has_pinned)
+        pool_close_pinned(&sandbox->pool, client);
     LIST_REMOVE(client, link);
     budget_charge(sandbox, &client->memory, 0);
     sandbox->meter->connections--;

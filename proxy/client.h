@@ -42,6 +42,7 @@ struct client {
     char login_sha256[SHA256_TEXT];
     struct waiting_room *room; /* NULL unless it is in one */
     TAILQ_ENTRY(client) seat;
+    bool has_pinned;    /* a connection to an origin has been pinned to it */
     bool is_identified; /* it has a request under way, or a tunnel, under that identity */
     bool is_revoked;    /* and a new policy no longer grants it */
     bool is_over_limit; /* of connections, so it gets only a refusal */

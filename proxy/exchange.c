@@ -97,6 +97,29 @@ static bool can_be_repeated(const struct head *head)
     return false;
 }
 
+/*
+ * NTLM, Negotiate and their like sign in the connection and not the request. So does any scheme
+ * that is not known to hold for one request only.
+ */
+static bool may_sign_in_connection(const struct head *head)
+{
+    static const char *const per_request[] = {"Basic", "Bearer", "Digest", "token",
+                                              "AWS4-HMAC-SHA256"};
+
+    for (size_t i = 0; i < head->fields.count; i++) {
+        const struct field *field = &head->fields.items[i];
+        if (!span_is_nocase(field->name, "Authorization"))
+            continue;
+        struct span scheme = span_first(field->value, span_find(field->value, " \t"));
+        size_t known = 0;
+        while (known < COUNT(per_request) && !span_is_nocase(scheme, per_request[known]))
+            known++;
+        if (known == COUNT(per_request))
+            return true;
+    }
+    return false;
+}
+
 static void send_head(struct exchange *exchange)
 {
     const struct head *head = exchange->head;
@@ -105,6 +128,10 @@ static void send_head(struct exchange *exchange)
         return;
     if (!exchange->veil && (exchange->veil = veil_new(exchange->request)))
         exchange->head = veil_lift(exchange->veil, exchange->request, head);
+    if (may_sign_in_connection(exchange->head)) {
+        exchange->connector.upstream.pinned_to = exchange->request->client;
+        exchange->request->client->has_pinned = true;
+    }
     exchange->dialect =
         stream_speaks_http2(exchange->connector.upstream.stream) ? &HTTP2_DIALECT : &HTTP1_DIALECT;
     exchange->state = AWAITING_HEAD;
@@ -115,12 +142,14 @@ static void try_pool(struct exchange *exchange)
 {
     struct request *request = exchange->request;
     bool repeatable = can_be_repeated(exchange->head);
-    struct pool_need need = {&request->url,
-                             request->lookup.addresses,
-                             request_is_forwarded(request) ? 0 : request->lookup.count,
-                             repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY,
-                             exchange->needs_http1,
-                             request->parent ? request->parent->number : 0};
+    struct pool_need need = {.origin = &request->url,
+                             .addresses = request->lookup.addresses,
+                             .count = request_is_forwarded(request) ? 0 : request->lookup.count,
+                             .max_idle = repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY,
+                             .only_http1 = exchange->needs_http1,
+                             .peer = request->parent ? request->parent->number : 0,
+                             .client = request->client,
+                             .has_pinned = request->client->has_pinned};
     struct upstream pooled = pool_take(&request->sandbox->pool, &need);
 
     exchange->state = CONNECTING;

@@ -98,6 +98,15 @@ void pool_close_older(struct pool *pool, int milliseconds)
     }
 }
 
+void pool_close_pinned(struct pool *pool, const struct client *client)
+{
+    for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
+        next = TAILQ_NEXT(idle, link);
+        if (idle->upstream.pinned_to == client)
+            upstream_close(release(idle));
+    }
+}
+
 void pool_clear(struct pool *pool)
 {
     pool->epoch = ++pool->commons->last_epoch;
@@ -131,7 +140,7 @@ static bool suits(const struct idle *idle, const struct pool_need *need)
 
     if (idle->port != origin->port || idle->upstream.peer != need->peer ||
         idle->scheme != origin->scheme || !host_equal(&idle->host, &origin->host) ||
-        idle->pool->loop->now - idle->since > need->max_idle ||
+        (idle->pool->loop->now - idle->since > need->max_idle && !idle->upstream.pinned_to) ||
         (need->only_http1 && idle->upstream.http2))
         return false;
     for (size_t i = 0; i < need->count; i++)
@@ -140,13 +149,23 @@ static bool suits(const struct idle *idle, const struct pool_need *need)
     return !need->count && !idle->upstream.address.family;
 }
 
-struct upstream pool_take(struct pool *pool, const struct pool_need *need)
+static struct idle *find(struct pool *pool, const struct pool_need *need,
+                         const struct client *pinned_to)
 {
     struct idle *idle;
 
     /* One whose task is ready has heard from the origin, which may be bad news. */
     TAILQ_FOREACH (idle, &pool->idle, link)
-        if (!idle->task.is_ready && suits(idle, need))
-            return release(idle);
-    return (struct upstream){0};
+        if (idle->upstream.pinned_to == pinned_to && !idle->task.is_ready && suits(idle, need))
+            return idle;
+    return NULL;
+}
+
+struct upstream pool_take(struct pool *pool, const struct pool_need *need)
+{
+    struct idle *idle = need->has_pinned ? find(pool, need, need->client) : NULL;
+
+    if (!idle)
+        idle = find(pool, need, NULL);
+    return idle ? release(idle) : (struct upstream){0};
 }

@@ -1,4 +1,7 @@
-/* A sandbox's idle connections to origins. No connection is ever shared between sandboxes. */
+/*
+ * A sandbox's idle connections to origins. No connection is ever shared between sandboxes, and one
+ * that is pinned serves only one connection of one client.
+ */
 #pragma once
 
 #include "proxy/commons.h"
@@ -9,6 +12,8 @@ enum {
     POOL_MAX_IDLE = 512,
     POOL_IDLE_TIMEOUT = 30000
 };
+
+struct client;
 
 struct pool {
     struct loop *loop;
@@ -25,6 +30,8 @@ struct upstream {
     struct address address;
     struct http2_origin *http2; /* once it has carried HTTP/2 */
     unsigned peer; /* in the pool: the number of the cache_peer that it goes to, or 0 */
+    /* Set once the origin may take the connection itself as signed in. Only compared. */
+    const struct client *pinned_to;
 };
 
 size_t upstream_memory(struct upstream upstream);
@@ -39,6 +46,7 @@ void pool_clear(struct pool *pool);
 
 /* Closes those that have been idle for at least this long. */
 void pool_close_older(struct pool *pool, int milliseconds);
+void pool_close_pinned(struct pool *pool, const struct client *client);
 /* Takes over the stream, which must be between messages. */
 void pool_put(struct pool *pool, const struct url *origin, struct upstream upstream);
 
@@ -49,6 +57,8 @@ struct pool_need {
     int max_idle; /* milliseconds */
     bool only_http1;
     unsigned peer;
+    const struct client *client;
+    bool has_pinned; /* the client may have a pinned connection, which it must then get */
 };
 
 /* The caller takes over the connection, whose stream is NULL if there is none. */
