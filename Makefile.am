@@ -73,10 +73,10 @@ libpostern_a_SOURCES = \
 	proxy/tunnel.h proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
-	proxy/http/body.c proxy/http/body.h proxy/http/message.c proxy/http/message.h \
-	proxy/http/origin.c proxy/http/parse.c proxy/http/parse.h proxy/http/refusal.c \
-	proxy/http/refusal.h proxy/http/server.c proxy/http/server.h proxy/http/target.c \
-	proxy/http/target.h proxy/http/write.c proxy/http/write.h \
+	proxy/http/body.c proxy/http/body.h proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c \
+	proxy/http/message.h proxy/http/origin.c proxy/http/parse.c proxy/http/parse.h \
+	proxy/http/refusal.c proxy/http/refusal.h proxy/http/server.c proxy/http/server.h \
+	proxy/http/target.c proxy/http/target.h proxy/http/write.c proxy/http/write.h \
 	proxy/http2/call.c proxy/http2/call.h proxy/http2/common.c proxy/http2/common.h \
 	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
 	proxy/io/library_memory.c proxy/io/library_memory.h proxy/io/loop.c proxy/io/loop.h \

@@ -258,24 +258,40 @@ static enum part check_head(struct exchange *exchange)
     return PART_HEAD;
 }
 
+/* The origin's next part or, with empty data, the veil's turn to decode more of what it has. */
+static enum part receive_for_veil(struct exchange *exchange, struct span *data)
+{
+    if (!veil_has_more(exchange->veil))
+        return exchange->dialect->receive(exchange, data);
+    *data = (struct span){0};
+    if (!task_must_yield(exchange->request->task))
+        return PART_DATA;
+    task_wake(exchange->request->task);
+    return PART_WAIT;
+}
+
 /* The origin's next part, with no secret in it. */
 static enum part receive_veiled(struct exchange *exchange, struct span *data)
 {
+    struct veil *veil = exchange->veil;
     enum part part;
 
     if (exchange->has_ended)
         return PART_END;
     do {
-        part = exchange->dialect->receive(exchange, data);
-    } while (part == PART_DATA && !(*data = veil_cover_body(exchange->veil, *data, false)).length);
+        part = receive_for_veil(exchange, data);
+    } while (part == PART_DATA && !(*data = veil_cover_body(veil, *data, false)).length &&
+             !veil_problem(veil));
     if (part == PART_HEAD || part == PART_INTERIM)
-        veil_cover_head(exchange->veil, &exchange->response, &exchange->arena);
-    if (part != PART_END)
-        return part;
-    exchange->has_ended = true;
-    veil_cover_fields(exchange->veil, &exchange->body.trailers, &exchange->arena);
-    *data = veil_cover_body(exchange->veil, (struct span){0}, true);
-    return data->length ? PART_DATA : PART_END;
+        veil_cover_head(veil, &exchange->response, &exchange->arena);
+    if (part == PART_END) {
+        exchange->has_ended = true;
+        veil_cover_fields(veil, &exchange->body.trailers, &exchange->arena);
+        *data = veil_cover_body(veil, (struct span){0}, true);
+        part = data->length ? PART_DATA : PART_END;
+    }
+    return veil_problem(veil) ? exchange_fail(exchange, REASON_BAD_RESPONSE, veil_problem(veil))
+                              : part;
 }
 
 enum part exchange_receive(struct exchange *exchange, struct span *data)

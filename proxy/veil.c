@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/base64.h"
+#include "proxy/http/gzip.h"
 #include "rules/secret.h"
 
 /* Beyond these, a head's placeholders are left as they are: each could grow to 8 KiB. */
@@ -27,7 +28,9 @@ struct veil {
     struct swap *swaps;
     size_t count, longest, replacements;
     struct head head;
-    bool covers_body;
+    bool is_grpc;
+    struct gzip_decoder *gzip; /* NULL unless the body is compressed */
+    const char *problem;
     struct buffer held, out;
 };
 
@@ -65,7 +68,7 @@ struct veil *veil_new(struct request *request)
 size_t veil_memory(const struct veil *veil)
 {
     return veil ? sizeof(*veil) + arena_memory(&veil->arena) + veil->held.capacity +
-                      veil->out.capacity
+                      veil->out.capacity + gzip_decoder_memory(veil->gzip)
                 : 0;
 }
 
@@ -73,6 +76,7 @@ void veil_free(struct veil *veil)
 {
     if (!veil)
         return;
+    gzip_decoder_free(veil->gzip);
     buffer_free(&veil->held);
     buffer_free(&veil->out);
     arena_free(&veil->arena);
@@ -158,23 +162,21 @@ static void note_use(const struct veil *veil, struct request *request)
 const struct head *veil_lift(struct veil *veil, struct request *request, const struct head *head)
 {
     struct fields *fields = &veil->head.fields;
+    bool is_verified = request->url.scheme == SCHEME_HTTPS;
 
-    if (request->url.scheme != SCHEME_HTTPS)
-        return head;
     veil->head = *head;
     *fields = (struct fields){0};
     for (size_t i = 0; i < head->fields.count; i++) {
         const struct field *field = &head->fields.items[i];
         size_t before = veil->replacements;
-        struct span value =
-            field_is_forwarded(field) ? lift_value(veil, field->value) : field->value;
+        struct span value = is_verified && field_is_forwarded(field)
+                                ? lift_value(veil, field->value)
+                                : field->value;
         *ARENA_PUSH(&veil->arena, fields->items, fields->count) = (struct field){
             field->kind, field->name, value, field->is_unindexed || veil->replacements > before};
     }
-    if (!veil->replacements)
-        return head;
-
-    /* An echo in a compressed body could not be found. */
+    /* Also without a secret, since the host may return one that it has stored. */
+    fields_withhold(fields, "grpc-accept-encoding");
     fields_withhold(fields, "Accept-Encoding");
     fields_add(fields, &veil->arena, "Accept-Encoding", "identity");
     note_use(veil, request);
@@ -190,26 +192,40 @@ void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *a
     }
 }
 
-/* gRPC's messages have lengths of their own, and none may wait for the next. */
-static bool is_readable(const struct head *response)
+static bool is_one_of(struct span text, const char *const *names)
 {
-    for (size_t i = 0; i < response->fields.count; i++) {
-        const struct field *field = &response->fields.items[i];
-        if ((span_is_nocase(field->name, "Content-Encoding") && field->value.length &&
-             !span_is_nocase(field->value, "identity")) ||
-            (span_is_nocase(field->name, "Content-Type") && response->is_http2 &&
-             span_starts(field->value, "application/grpc")))
-            return false;
+    while (*names && !span_is_nocase(text, *names))
+        names++;
+    return *names;
+}
+
+/* Servers also send labels that name no coding, and clients then read the body as it is. */
+static void choose_decoder(struct veil *veil, struct head *response)
+{
+    static const char *const plain[] = {"", "identity", "none", "binary", "utf-8", "utf8", NULL};
+    static const char *const gzip[] = {"gzip", "x-gzip", "deflate", NULL};
+    struct buffer coding = {0};
+
+    fields_join(&response->fields, "Content-Encoding", &coding);
+    if (is_one_of(buffer_span(&coding), gzip)) {
+        veil->gzip = gzip_decoder_new();
+        fields_withhold(&response->fields, "Content-Encoding");
+    } else if (!is_one_of(buffer_span(&coding), plain)) {
+        veil->problem = "it has an encoding that was not asked for, which could hide a secret";
     }
-    return response->framing != FRAMING_NONE;
+    buffer_free(&coding);
 }
 
 void veil_cover_head(struct veil *veil, struct head *response, struct arena *arena)
 {
     response->phrase = replace_all(veil, response->phrase, OUTSIDE, arena);
     veil_cover_fields(veil, &response->fields, arena);
-    veil->covers_body = is_readable(response);
-    response->has_length &= !veil->covers_body;
+    if (response->framing == FRAMING_NONE)
+        return;
+    choose_decoder(veil, response);
+    veil->is_grpc = response->is_http2 && !veil->gzip &&
+                    fields_mention(&response->fields, "Content-Type", "application/grpc");
+    response->has_length &= veil->is_grpc;
 }
 
 /*
@@ -227,15 +243,40 @@ static size_t undecided(const struct veil *veil, struct span text)
     return count;
 }
 
+/* gRPC's messages have lengths of their own and must not be delayed, so they are only searched. */
+static struct span search_messages(struct veil *veil, struct span data)
+{
+    buffer_add_span(&veil->held, data);
+    struct span text = buffer_span(&veil->held);
+    for (struct span rest = text; rest.length; rest = span_after(rest, 1))
+        if (find_swap(veil, rest, OUTSIDE))
+            veil->problem = "a gRPC message in it holds a secret";
+    buffer_consume(&veil->held, text.length - undecided(veil, text));
+    return data;
+}
+
 struct span veil_cover_body(struct veil *veil, struct span data, bool is_last)
 {
-    if (!veil->covers_body)
-        return data;
-    buffer_add_span(&veil->held, data);
+    if (veil->is_grpc)
+        return search_messages(veil, data);
+    if (!veil->gzip)
+        buffer_add_span(&veil->held, data);
+    else if (!gzip_decode(veil->gzip, data, &veil->held) || (is_last && !gzip_is_whole(veil->gzip)))
+        veil->problem = "its gzip is damaged or cut short";
     buffer_clear(&veil->out);
     struct span text = buffer_span(&veil->held);
     buffer_consume(&veil->held,
                    replace(veil, text, text.length - (is_last ? 0 : undecided(veil, text)), OUTSIDE,
                            &veil->out));
     return buffer_span(&veil->out);
+}
+
+bool veil_has_more(const struct veil *veil)
+{
+    return gzip_has_more(veil->gzip);
+}
+
+const char *veil_problem(const struct veil *veil)
+{
+    return veil->problem;
 }

@@ -21,3 +21,7 @@ void veil_cover_head(struct veil *veil, struct head *response, struct arena *are
 void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *arena);
 /* What can be passed on so far, which is valid until the next call. With `is_last`, all of it. */
 struct span veil_cover_body(struct veil *veil, struct span data, bool is_last);
+/* Whether veil_cover_body() has more to give without more data. */
+bool veil_has_more(const struct veil *veil);
+/* NULL, or why the response must go no further. */
+const char *veil_problem(const struct veil *veil);

@@ -46,9 +46,8 @@ struct clerk {
     struct catalog *catalog; /* while it is being read */
     bool is_fetching;
     struct waiter waiter;
-    struct z_stream_s *inflater;
+    struct gzip_decoder *gzip;
     struct span unread;
-    bool has_more_output, has_whole_stream;
     struct spool spool;
     struct edition edition;
     size_t next_piece;

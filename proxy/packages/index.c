@@ -1,11 +1,9 @@
 /* A clerk's work on catalogs: finding or reading one, and sending its edition. */
-#include <stdlib.h>
 #include <string.h>
-
-#include <zlib.h>
 
 #include "base/system.h"
 #include "proxy/budget.h"
+#include "proxy/http/gzip.h"
 #include "proxy/packages/desk.h"
 
 enum {
@@ -13,9 +11,7 @@ enum {
     MAX_CATALOG_AGE = 3600 * 1000, /* for a file that it lists */
     SLICE = 64 * 1024,             /* bytes that are handled at a time */
     SLICES_PER_TURN = 8,
-    MEMORY_PAUSE = 20,           /* milliseconds */
-    INFLATER_MEMORY = 40 * 1024, /* zlib's window and tables */
-    GZIP_WINDOW = 16 + MAX_WBITS
+    MEMORY_PAUSE = 20, /* milliseconds */
 };
 
 struct survey {
@@ -168,7 +164,7 @@ static enum part fail_to_read(struct clerk *clerk, const char *problem)
 static enum part take_catalog(struct clerk *clerk)
 {
     struct catalog *catalog = clerk->catalog;
-    const char *problem = clerk->inflater && !clerk->has_whole_stream
+    const char *problem = !gzip_is_whole(clerk->gzip)
                               ? "its gzip is cut short"
                               : clerk->claim.stock->ecosystem->read(catalog, span_of(""));
     struct arena scratch = {0};
@@ -185,29 +181,17 @@ static enum part take_catalog(struct clerk *clerk)
 }
 
 /* Takes a slice off what is unread. Returns NULL, or what is wrong. */
-static const char *take_slice(struct clerk *clerk, char *room, struct span *slice)
+static const char *take_slice(struct clerk *clerk, struct buffer *decoded, struct span *slice)
 {
-    z_stream *inflater = clerk->inflater;
-
-    if (!inflater) {
+    if (!clerk->gzip) {
         *slice = span_first(clerk->unread, SLICE);
         clerk->unread = span_after(clerk->unread, SLICE);
         return NULL;
     }
-    if (clerk->has_whole_stream)
-        inflateReset(inflater);
-    inflater->next_in = (Bytef *)clerk->unread.data;
-    inflater->avail_in = (uInt)clerk->unread.length;
-    inflater->next_out = (Bytef *)room;
-    inflater->avail_out = SLICE;
-    int result = inflate(inflater, Z_NO_FLUSH);
-    clerk->unread = span_after(clerk->unread, clerk->unread.length - inflater->avail_in);
-    clerk->has_whole_stream = result == Z_STREAM_END;
-    clerk->has_more_output = !inflater->avail_out && !clerk->has_whole_stream;
-    *slice = (struct span){room, SLICE - inflater->avail_out};
-    return result == Z_OK || result == Z_STREAM_END || result == Z_BUF_ERROR
-               ? NULL
-               : "its gzip is damaged";
+    bool is_sound = gzip_decode(clerk->gzip, clerk->unread, decoded);
+    clerk->unread = (struct span){0};
+    *slice = buffer_span(decoded);
+    return is_sound ? NULL : "its gzip is damaged";
 }
 
 /* While memory is short, one index at a time is read on, so that it can be finished and freed. */
@@ -224,24 +208,25 @@ static enum part read_body(struct clerk *clerk, struct span *data)
 {
     const struct ecosystem *ecosystem = clerk->claim.stock->ecosystem;
     struct span slice;
-    char room[SLICE];
+    struct buffer decoded = {0};
 
     (void)data;
     if (must_wait_for_memory(clerk)) {
         timer_set(&clerk->pause, MEMORY_PAUSE);
         return PART_WAIT;
     }
-    if (!clerk->unread.length && !clerk->has_more_output) {
+    if (!clerk->unread.length && !gzip_has_more(clerk->gzip)) {
         enum part part = leg_receive(clerk, &clerk->unread);
         return part == PART_END ? take_catalog(clerk) : part == PART_DATA ? PART_AGAIN : part;
     }
     if (++clerk->slices % SLICES_PER_TURN == 0)
         return clerk_yield(clerk);
-    const char *problem = take_slice(clerk, room, &slice);
+    const char *problem = take_slice(clerk, &decoded, &slice);
     if (!problem && slice.length)
         problem = ecosystem->read(clerk->catalog, slice);
     if (ecosystem->edits_in_place && clerk->claim.route.kind == ROUTE_INDEX)
         spool_add(&clerk->spool, slice);
+    buffer_free(&decoded);
     if (!problem && clerk->catalog->length > MAX_DOCUMENT)
         problem = "it is over 1 GiB";
     return problem ? fail_to_read(clerk, problem) : PART_AGAIN;
@@ -264,9 +249,8 @@ static enum part read_head(struct clerk *clerk, struct span *data)
     if (response->status != 200 ||
         (coding.length && !span_is_nocase(coding, "gzip") && !span_is_nocase(coding, "identity")))
         return fail_to_read(clerk, "it has a status or an encoding that was not asked for");
-    if (span_is_nocase(coding, "gzip") &&
-        inflateInit2(clerk->inflater = memory_new(sizeof(z_stream)), GZIP_WINDOW) != Z_OK)
-        abort();
+    if (span_is_nocase(coding, "gzip"))
+        clerk->gzip = gzip_decoder_new();
     clerk->catalog = catalog_new(clerk->claim.route.name, clerk->leg_url,
                                  clerk_field(clerk, response, "Content-Type"));
     return clerk_go(clerk, read_body);
@@ -321,7 +305,7 @@ size_t index_memory(const struct clerk *clerk)
 {
     return catalog_memory(clerk->catalog) + spool_memory(&clerk->spool) +
            arena_memory(&clerk->edition.arena) + clerk->edition.text.capacity +
-           (clerk->inflater ? INFLATER_MEMORY : 0);
+           gzip_decoder_memory(clerk->gzip);
 }
 
 void index_free(struct clerk *clerk)
@@ -329,9 +313,7 @@ void index_free(struct clerk *clerk)
     waiter_cancel(&clerk->waiter);
     stop_fetching(clerk, NULL);
     catalog_free(clerk->catalog);
-    if (clerk->inflater)
-        inflateEnd(clerk->inflater);
-    free(clerk->inflater);
+    gzip_decoder_free(clerk->gzip);
     spool_free(&clerk->spool);
     edition_free(&clerk->edition);
 }

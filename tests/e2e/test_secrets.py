@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import zlib
 
 import hpack
 import pytest
@@ -107,6 +108,48 @@ def test_an_echo_is_turned_back(lab, version):
     text = f"{placeholder} {basic(f'me:{placeholder}')}"
     assert result.status == 0 and f": {text}\n" in result.out
     assert result.out.endswith("\n\n" + text * 5000)
+
+
+ECHO = f"{'.' * 65530}{VALUE}{'.' * 200000}{VALUE}".encode()
+LABELLED = {"none": ECHO, "UTF-8": ECHO, "gzip": gzip.compress(ECHO),
+            "deflate": zlib.compress(ECHO),
+            "x-gzip": gzip.compress(ECHO[:65540]) + gzip.compress(ECHO[65540:])}
+
+
+@pytest.mark.parametrize("label", LABELLED)
+def test_a_stored_value_is_turned_back_whatever_its_label(lab, label):
+    lab.web.site = lambda seen: (200, {"Content-Encoding": label}, LABELLED[label])
+    result = run(lab, "echo $TOKEN; curl -sf https://api.test/")
+    placeholder, body = result.out.split()
+    assert body == ECHO.decode().replace(VALUE, placeholder)
+
+
+def test_no_request_to_its_hosts_asks_for_compression(lab):
+    run(lab, "curl -s --compressed https://api.test/ http://api.test/ https://other.test/")
+    assert [seen.headers["Accept-Encoding"] == "identity" for seen in lab.web.seen] == [
+        True, True, False]
+
+
+@pytest.mark.parametrize("label, body, complaint", [
+    ("br", ECHO, "could hide a secret"), ("gzip, gzip", ECHO, "could hide a secret"),
+    ("gzip", ECHO, "damaged"), ("gzip", gzip.compress(ECHO)[:-9], "cut short")],
+    ids=["br", "twice", "damaged", "short"])
+def test_a_body_that_cannot_be_searched_is_refused(lab, label, body, complaint):
+    lab.web.site = lambda seen: (200, {"Content-Encoding": label}, body)
+    result = run(lab, "curl -sf https://api.test/")
+    assert result.status != 0 and complaint in result.log.one(event="end")["detail"]
+
+
+def test_a_grpc_message_with_the_value_is_refused(lab):
+    def echo(peer, number):
+        peer.h2.send_headers(number, [(":status", "200"), ("content-type", "application/grpc")])
+        is_leak = dict(peer.streams[number]["heads"][0])[":path"] == "/leak"
+        peer.send(number, (VALUE if is_leak else "harmless").encode(), end=True)
+
+    url = f"https://api.test:{http2.origin(lab, echo, 'api.test').port}"
+    result = run(lab, f"curl -s {url}/; curl -s {url}/leak")
+    assert result.out == "harmless"
+    assert "holds a secret" in result.log.end(path="/leak")["detail"]
 
 
 def test_an_echo_is_found_in_any_part_and_across_any_split(lab):

@@ -82,9 +82,9 @@ class Peer:
         return int(dict(heads[0])[":status"]) if heads else None
 
 
-def origin(lab, answer):
+def origin(lab, answer, name="a.test"):
     """An origin that speaks only HTTP/2. It calls `answer(peer, number)` for each request."""
-    context = lab.authority.context("a.test", 3)
+    context = lab.authority.context(name, 3)
     context.set_alpn_protocols(["h2"])
 
     def serve(connection):
