@@ -67,10 +67,11 @@ libpostern_a_SOURCES = \
 	proxy/crew.c proxy/crew.h proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h \
 	proxy/gate.c proxy/gate.h proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h \
 	proxy/lobby.c proxy/lobby.h proxy/lodger.c proxy/lodger.h proxy/log_share.c proxy/log_share.h \
-	proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h proxy/packets.c proxy/packets.h \
-	proxy/passage.c proxy/passage.h proxy/reclaim.c proxy/reclaim.h proxy/request.c \
-	proxy/request.h proxy/sandbox.c proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c \
-	proxy/tunnel.h proxy/veil.c proxy/veil.h proxy/worker.c proxy/worker.h \
+	proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h proxy/overrides.c \
+	proxy/overrides.h proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h \
+	proxy/reclaim.c proxy/reclaim.h proxy/request.c proxy/request.h proxy/sandbox.c \
+	proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h proxy/veil.c \
+	proxy/veil.h proxy/worker.c proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c \

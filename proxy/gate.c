@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proxy/budget.h"
+#include "proxy/overrides.h"
 #include "rules/squid/config.h"
 
 static struct decision decide_as(const struct request *request, enum scheme scheme,
@@ -232,7 +233,9 @@ enum gate gate_judge(struct request *request)
             return is_within_limits(request, false) ? GATE_INSPECT : GATE_CLOSED;
         if (request->decision.answer == ANSWER_DENY)
             request_deny(request, NULL);
-        else if (is_within_limits(request, true))
+        else if (!request->sandbox->policy->squid)
+            overrides_check(request);
+        if (request->stage != STAGE_FAILED && is_within_limits(request, true))
             begin_lookup(request);
     }
     if (request->stage == STAGE_LOGGING_LOOKUP && is_logged(request)) {

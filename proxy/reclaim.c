@@ -23,17 +23,28 @@ static void shrink_caches(struct sandbox *sandbox)
     sandbox_measure(sandbox);
 }
 
-/* Goes a little below the limit, so that this is not needed again at once. */
+/* It is brought a little below its limit, so that this is not needed again at once. */
+static bool must_free_more(const struct sandbox *sandbox)
+{
+    return sandbox->meter->memory > budget_limit(sandbox) / 8 * 7;
+}
+
+/* The largest first. Small ones are spared: the rest of the memory is then on other workers. */
 static void close_connections(struct sandbox *sandbox)
 {
     size_t half_mean = sandbox->meter->memory / 2 / (sandbox->meter->connections + 1);
+    size_t largest = 0;
+    struct client *client, *next;
 
-    for (struct client *client = LIST_FIRST(&sandbox->clients), *next;
-         client && sandbox->meter->memory > budget_limit(sandbox) / 8 * 7; client = next) {
-        next = LIST_NEXT(client, link);
-        if (client->memory >= half_mean)
-            client_shed(client);
-    }
+    LIST_FOREACH (client, &sandbox->clients, link)
+        largest = client->memory > largest ? client->memory : largest;
+    for (size_t size = largest; size > half_mean && must_free_more(sandbox); size /= 2)
+        for (client = LIST_FIRST(&sandbox->clients); client && must_free_more(sandbox);
+             client = next) {
+            next = LIST_NEXT(client, link);
+            if (client->memory > size / 2 && client->memory <= size)
+                client_shed(client);
+        }
 }
 
 static void reclaim(void *context)

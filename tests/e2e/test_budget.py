@@ -1,0 +1,170 @@
+"""No client of a gateway can take its memory or its log from another."""
+import json
+import os
+import pathlib
+
+import pytest
+
+from lab import audit, floods, http2, network, wire
+from lab.registries import NPM
+from lab.sandbox import status_of, wait_for
+
+MIB = 1 << 20
+FLOODER = "127.0.0.2"
+
+
+def policy(**limits):
+    return json.dumps({"allow": [{"host": "a.test", "paths": ["/open/**"]}, "b.test"],
+                       "packages": {"npm": {"registry": NPM}}, "limits": limits})
+
+
+@pytest.fixture
+def flooder(lab):
+    made = []
+
+    def make(source=FLOODER):
+        made.append(floods.Flooder(source, lab.execute("postern ca --state state").out))
+        return made[-1]
+
+    yield make
+    for one in made:
+        one.close()
+
+
+@pytest.fixture
+def is_sanitized(lab):
+    return b"__asan_init" in pathlib.Path(lab.postern).read_bytes()
+
+
+def peak(server):
+    return int(status_of(server.proxy_pid)["VmHWM"].split()[0]) * 1024
+
+
+def serve_large_things(lab):
+    document = floods.npm_document(20000)
+    lab.web.site = lambda seen: (200, {}, bytes(MIB)) if seen.target == "/open/large" else (
+        200, {"Content-Encoding": "gzip"}, document)
+
+
+FLOODS = {"unfinished heads": lambda client: client.unfinished_heads(800),
+          "refused streams": lambda client: client.refused_streams(10),
+          "reset streams": lambda client: client.refused_streams(2, reset=True),
+          "unread downloads": lambda client: client.unread_downloads(3)}
+
+
+@pytest.mark.parametrize("flood", FLOODS.values(), ids=FLOODS)
+def test_a_flood_stays_within_its_limit(lab, flooder, is_sanitized, flood):
+    serve_large_things(lab)
+    server = lab.server(policy=policy(memory="8MiB"))
+    before = peak(server)
+    flood(flooder())
+    wait_for(lambda: server.log().find(reason="limit", detail=f"limits.memory is {8 * MIB}"))
+    assert server.get("http://b.test/").status == 200
+    assert is_sanitized or peak(server) - before < 22 * MIB  # TLS's start-up takes 8
+    assert {record["sandbox"] for record in server.log().find(reason="limit")} == {FLOODER}
+    assert server.metrics()["postern_proxy_restarts_total"] == 0
+
+
+def test_a_client_over_its_limit_is_told_so_and_recovers(lab, flooder):
+    server, client = lab.server(policy=policy(memory="4MB")), flooder()
+    client.unfinished_heads(50)
+    wait_for(lambda: server.metrics()["postern_memory_bytes"] > 3e6)
+    head = server.get("http://b.test/", source=FLOODER)
+    assert head.status == 429 and "limits.memory is 4000000" in head.line
+    client.close()
+    wait_for(lambda: server.metrics()["postern_memory_bytes"] < 1e6)
+    assert server.get("http://b.test/", source=FLOODER).status == 200
+
+
+def test_the_largest_connections_are_closed_in_words(lab, flooder):
+    server, client = lab.server("--workers", "1", policy=policy(memory="4MB")), flooder()
+    small = server.tunnel("b.test", 80, source=FLOODER)
+    heavy = http2.Peer(client.secure("a.test", 443, "h2"))
+    numbers = [heavy.ask("/open/", end=False, method="PUT", fields=[("x", "a" * 3000)] * 10)
+               for _ in range(15)]
+    wait_for(lambda: server.metrics()["postern_memory_bytes"] > 1e6)
+    client.unfinished_heads(60)
+    assert "limits.memory" in wait_for(
+        lambda: server.log().find(event="request", reason="limit"))[0]["detail"]
+    assert {heavy.status(number) for number in numbers} == {429}
+    client.close()
+    wait_for(lambda: server.metrics()["postern_memory_bytes"] < 1e6)
+    small.sendall(wire.request("/", "b.test"))
+    assert wire.read_head(small).status == 200
+
+
+def test_many_clients_share_half_of_the_process_limit(lab, flooder, is_sanitized):
+    if is_sanitized:
+        pytest.skip("ASan maps more than any limit")
+    server = lab.server("--workers", "2", policy=policy(), prefix=["prlimit", f"--data={96 * MIB}"])
+    for number in range(2, 10):
+        flooder(f"127.0.0.{number}").unfinished_heads(400)
+        assert server.get("http://b.test/").status == 200
+    metrics = server.metrics()
+    assert 24 * MIB < metrics["postern_memory_bytes"] < metrics["postern_memory_bytes_max"]
+    assert metrics["postern_memory_bytes_max"] == 48 * MIB
+    assert metrics["postern_proxy_restarts_total"] == 0
+    assert server.log().find(reason="memory-share", sandbox="127.0.0.2")
+
+
+def test_the_default_limit_needs_no_setting(lab, flooder):
+    server = lab.server(policy=policy())
+    flooder().refused_streams(30)
+    wait_for(lambda: server.log().find(detail=f"limits.memory is {128 * MIB}"))
+
+
+def test_indexes_are_read_in_turn_when_memory_is_short(lab, is_sanitized):
+    serve_large_things(lab)
+    server = lab.server("--workers", "1", policy=policy(memory="48MiB"))
+    before = peak(server)
+    lab.write("ca.pem", lab.execute("postern ca --state state").out)
+    result = lab.execute("curl -s -Z --parallel-immediate --cacert ca.pem -x 127.0.0.1:3128 "
+                         f"-w '%{{http_code}} ' -o '#1.json' '{NPM}large[1-16]'")
+    assert result.out == "200 " * 16
+    assert len(json.loads((lab.home / "16.json").read_text())["versions"]) == 20000
+    assert is_sanitized or peak(server) - before < 64 * MIB
+
+
+def test_all_charges_are_given_back(lab, flooder):
+    serve_large_things(lab)
+    server, client = lab.server(policy=policy(memory="16MiB")), flooder()
+    for flood in FLOODS.values():
+        flood(client)
+    client.close()
+    assert server.reload(policy()).status == 0
+    wait_for(lambda: server.metrics()["postern_memory_bytes"] < 20000)
+
+
+def test_the_memory_limit_has_a_floor(lab):
+    result = lab.execute(["postern", "check", "--policy", lab.write("p", policy(memory="1MB"))])
+    assert result.status == 2 and "at least 4MB" in result.err
+
+
+@pytest.fixture
+def small_disk(lab):
+    disk = lab.home / "disk"
+    disk.mkdir()
+    network.shell(f"mount -t tmpfs -o size=4m,mode=777 disk {disk}")
+    yield disk
+    network.shell(f"umount -l {disk}")
+
+
+@pytest.mark.parametrize("url, passed", [("http://a.test/open/", 200), ("http://c.test/", 403)])
+def test_a_client_cannot_fill_the_disk_of_the_log(lab, flooder, small_disk, url, passed):
+    server = lab.server("--audit", "disk/log", policy=policy())
+    (small_disk / "ballast").write_bytes(bytes(3 * MIB))
+    client = flooder()
+    statuses = client.long_paths(1500, url)
+    assert statuses[0] == passed and statuses[-1] == (429 if passed == 200 else 403)
+    head = server.get("http://b.test/", source=FLOODER)
+    assert head.status == 429 and "rotate the audit log" in head.line
+    assert server.get("http://b.test/").status == 200
+    assert (small_disk / "log").stat().st_size < 0.7 * MIB
+
+    os.rename(small_disk / "log", small_disk / "log.1")
+    assert server.reload(policy()).status == 0
+    wait_for(lambda: server.get("http://b.test/", source=FLOODER).status == 200)
+    assert server.finish() == 0
+    log = audit.parse((small_disk / "log.1").read_bytes() + (small_disk / "log").read_bytes())
+    assert log.find(event="request", host=url.split("/")[2]).total() + log.find(
+        event="request", host=None).total() >= 1500
