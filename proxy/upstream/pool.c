@@ -129,8 +129,9 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     stream_move(upstream.stream, &idle->task);
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
     measure(idle);
-    bool is_over_budget = ++pool->commons->idle > pool->commons->max_idle;
-    if (++pool->count > POOL_MAX_IDLE || is_over_budget)
+    /* No sandbox keeps more than there is then room for among all the others. */
+    if (++pool->count + ++pool->commons->idle > pool->commons->max_idle ||
+        pool->count > POOL_MAX_IDLE)
         upstream_close(release(TAILQ_LAST(&pool->idle, idle_list)));
 }
 

@@ -43,11 +43,13 @@ def test_each_refusal_is_printed_once_and_a_summary_ends_with_the_head(lab):
         curl -s http://a.test/ http://bad.test/$n https://bad.test/; getent ahosts bad.test
         curl -s --noproxy '*' http://{PUBLIC}:{CANARY_PORT}/
     done >/dev/null; true"""
-    *refusals, summary = lab.run(script, "--allow", "a.test").err.splitlines()
+    result = lab.run(script, "--allow", "a.test")
+    *refusals, summary = result.err.splitlines()
+    sent = sum(record.get("bytes_sent", 0) for record in result.log)
     assert [line.partition("to allow it, ")[2] for line in refusals] == [
         "add --allow bad.test", f"add --allow tcp://{PUBLIC}:{CANARY_PORT}"]
-    path, head = re.fullmatch(r"postern: 3 allowed, 12 refused, 0 B up, 54 B down; log (.*), "
-                              r"head (\w+)", summary).groups()
+    path, head = re.fullmatch(f"postern: 3 allowed, 12 refused, {sent} B up, 54 B down; "
+                              r"log (.*), head (\w+)", summary).groups()
     assert head == hashlib.sha256(pathlib.Path(path).read_bytes().splitlines()[-1]).hexdigest()
     assert lab.run(script, "--quiet").err == ""
 

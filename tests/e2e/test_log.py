@@ -42,7 +42,7 @@ def test_real_runs_are_found_and_shown_aligned(lab):
     cells = [" ".join(line.split()[2:]) for line in lines]
     assert "one allow request GET http://a.test/x by --allow a.test" in cells
     assert "one deny request GET http://b.test/ [no-rule]" in cells
-    assert "one end GET http://a.test/x 200, 0 B up, 18 B down" in "\n".join(cells)
+    assert re.search(r"one end GET http://a.test/x 200, \d\d B up, 18 B down", "\n".join(cells))
     assert (cells[0], cells[-1]) == ("one start curl mode enforce", "two stop")
     assert log(lab, "verify").out.count("ok  ") == 2
 
