@@ -111,11 +111,12 @@ libpostern_a_SOURCES = \
 	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c manager/probe/canary.h \
 	manager/probe/of_run.c manager/probe/of_sandbox.c manager/probe/probe.h manager/probe/trials.c \
 	manager/probe/trials.h \
-	manager/sandboxes/description.c manager/sandboxes/description.h manager/sandboxes/kit.c \
-	manager/sandboxes/kit.h manager/sandboxes/lodging.c manager/sandboxes/lodging.h \
-	manager/sandboxes/registry.c manager/sandboxes/registry.h manager/sandboxes/requests.c \
-	manager/sandboxes/requests.h manager/sandboxes/resident.c manager/sandboxes/resident.h \
-	manager/sandboxes/site.c manager/sandboxes/site.h
+	manager/sandboxes/description.c manager/sandboxes/description.h manager/sandboxes/grant.c \
+	manager/sandboxes/grant.h manager/sandboxes/kit.c manager/sandboxes/kit.h \
+	manager/sandboxes/lodging.c manager/sandboxes/lodging.h manager/sandboxes/registry.c \
+	manager/sandboxes/registry.h manager/sandboxes/requests.c manager/sandboxes/requests.h \
+	manager/sandboxes/resident.c manager/sandboxes/resident.h manager/sandboxes/site.c \
+	manager/sandboxes/site.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern

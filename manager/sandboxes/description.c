@@ -5,6 +5,7 @@
 
 #include "base/base64.h"
 #include "base/system.h"
+#include "manager/sandboxes/grant.h"
 
 enum {
     MAX_LABELS = 32,
@@ -71,12 +72,6 @@ bool description_check(const json_t *request, struct error *error)
         return error_set(error, "the policy's path %s must be absolute", file);
     return members_check(policy, POLICY_MEMBERS, error) &&
            check_labels(json_object_get(request, "labels"), error);
-}
-
-bool grant_has_expired(const json_t *grant)
-{
-    return member_number(grant, "expires_ms") &&
-           member_number(grant, "expires_ms") <= system_date();
 }
 
 static struct policy_sources find_sources(const json_t *description, struct arena *arena)

@@ -7,6 +7,7 @@
  *   inode, cookie   which namespace the workload is in, and which one the listeners are in
  *   pool            its synthetic addresses, which a reload cannot move
  *   files           in base64, the snapshot of what its policy was read from
+ *   grants          as grant.h has them
  */
 #pragma once
 
@@ -36,4 +37,3 @@ void description_policy_key(const json_t *description, char key[SHA256_TEXT]);
 
 bool description_is(const json_t *description, const char *kind);
 struct range description_pool(const json_t *description);
-bool grant_has_expired(const json_t *grant);

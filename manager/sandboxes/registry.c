@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "manager/sandboxes/grant.h"
 #include "manager/sandboxes/site.h"
 #include "netns/namespace.h"
 
@@ -150,7 +151,7 @@ static bool reread(struct resident *resident, json_t *warnings, struct error *er
 static bool has_sound_lists(const json_t *description)
 {
     JSON_FOREACH (grant, json_object_get(description, "grants"))
-        if (!member_text(grant, "rule"))
+        if (!grant_is_valid(grant))
             return false;
     JSON_FOREACH (domain, json_object_get(description, "search"))
         if (!json_is_string(domain))
@@ -171,6 +172,17 @@ static bool is_sound(const json_t *description, struct span file_name, struct er
            error_set(error, "it is damaged");
 }
 
+static void add_boot_deadlines(const struct resident *resident)
+{
+    bool has_changed = false;
+    struct error error;
+
+    JSON_FOREACH (grant, json_object_get(resident->description, "grants"))
+        has_changed |= grant_add_boot_deadline(grant);
+    if (has_changed && !resident_save(resident, &error))
+        say("warning: %s", error.text);
+}
+
 static void restore(struct registry *registry, struct span file_name, const json_t *boot)
 {
     struct buffer path = {0};
@@ -187,6 +199,8 @@ static void restore(struct registry *registry, struct span file_name, const json
         if (!json_equal(json_object_get(description, "boot"), boot))
             site_disown(description);
         struct resident *resident = if_there(registry, enrol(registry, description));
+        if (resident)
+            add_boot_deadlines(resident);
         if (resident && !reread(resident, NULL, &error))
             say("warning: %s", error.text);
     }
@@ -266,16 +280,19 @@ static void end_grants(struct registry *registry, struct resident *resident)
 
     for (size_t i = json_array_size(grants); i--;) {
         json_t *grant = json_array_get(grants, i);
-        int64_t left = member_number(grant, "expires_ms") - system_date();
-        if (!grant_has_expired(grant)) {
-            if (member_number(grant, "expires_ms") && system_now() + left < registry->next_round)
+        int64_t left = grant_time_left(grant);
+        if (left > 0) {
+            if (left < registry_patience(registry))
                 registry->next_round = system_now() + left;
             continue;
         }
-        if (!resident_update(resident, (struct news){EVENT_EXPIRE, member_text(grant, "rule")},
-                             &error))
-            report_closed(resident, &error);
+        /* Removed first, so that the proxy does not judge by a later reading of the clock. */
+        json_incref(grant);
         json_array_remove(grants, i);
+        struct news news = {.event = EVENT_EXPIRE, .rule = member_text(grant, "rule")};
+        if (!resident_update(resident, news, &error))
+            report_closed(resident, &error);
+        json_decref(grant);
         resident_save(resident, &error); /* if it stays in the file, it stays expired */
     }
 }

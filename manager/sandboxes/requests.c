@@ -8,6 +8,7 @@
 #include "base/spelling.h"
 #include "base/system.h"
 #include "manager/naming.h"
+#include "manager/sandboxes/grant.h"
 #include "manager/sandboxes/site.h"
 #include "netns/namespace.h"
 #include "netns/workload.h"
@@ -42,11 +43,15 @@ static json_t *summarize(const struct resident *resident)
 {
     static const char *const shown[] = {"name",       "instance",   "kind",          "netns",
                                         "pid",        "created_ms", "labels",        "inbound",
-                                        "links_down", "policy",     "policy_sha256", "grants"};
+                                        "links_down", "policy",     "policy_sha256"};
     json_t *summary = json_object();
 
     for (size_t i = 0; i < COUNT(shown); i++)
         member_copy(summary, resident->description, shown[i]);
+    const json_t *grants = json_object_get(resident->description, "grants");
+    json_t *shown_grants = grants ? member_list(summary, "grants") : NULL;
+    JSON_FOREACH (grant, grants)
+        json_array_append_new(shown_grants, grant_summarize(grant));
     member_set_text(summary, "state", resident->is_served ? "open" : "closed");
     member_set_text(summary, "trouble", resident->trouble);
     return summary;
@@ -259,13 +264,11 @@ static bool allow(const struct call *call)
         return error_set(call->error, "the sandbox \"%s\" is closed", resident_name(resident));
 
     /* Granting a rule again only sets its time anew. */
-    json_t *grants = json_array(), *grant = json_pack("{s:s}", "rule", rule);
+    json_t *grants = json_array();
     JSON_FOREACH (other, json_object_get(resident->description, "grants"))
         if (strcmp(member_text(other, "rule"), rule) != 0)
             json_array_append(grants, other);
-    if (time)
-        member_set_number(grant, "expires_ms", system_date() + (int64_t)milliseconds);
-    json_array_append_new(grants, grant);
+    json_array_append_new(grants, grant_new(rule, time ? (int64_t)milliseconds : GRANT_UNLIMITED));
     snprintf(detail, sizeof(detail), "for %s", time ? time : "the sandbox's life");
     bool granted =
         (json_array_size(grants) <= MAX_GRANTS ||
