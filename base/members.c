@@ -52,11 +52,18 @@ static bool refuse_key(const char *key, const struct member *known, struct error
     return spelling_suggest(error, key, keys);
 }
 
-bool members_check(json_t *object, const struct member *known, struct error *error)
+static bool check_type(const json_t *value, const struct member *member, struct error *error)
 {
     static const char *const types[] = {"a string",          "a whole number",
                                         "true or false",     "an object",
                                         "a list of strings", "a list of ports, from 1 to 65535"};
+
+    return has_type(value, member->type) ||
+           error_set(error, "\"%s\" must be %s", member->key, types[member->type]);
+}
+
+bool members_check(json_t *object, const struct member *known, struct error *error)
+{
     const char *key;
     json_t *value;
 
@@ -66,8 +73,18 @@ bool members_check(json_t *object, const struct member *known, struct error *err
             member++;
         if (!member->key)
             return refuse_key(key, known, error);
-        if (!has_type(value, member->type))
-            return error_set(error, "\"%s\" must be %s", key, types[member->type]);
+        if (!check_type(value, member, error))
+            return false;
+    }
+    return true;
+}
+
+bool members_check_types(const json_t *object, const struct member *known, struct error *error)
+{
+    for (const struct member *member = known; member->key; member++) {
+        const json_t *value = json_object_get(object, member->key);
+        if (value && !check_type(value, member, error))
+            return false;
     }
     return true;
 }

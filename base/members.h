@@ -24,6 +24,8 @@ struct member {
 
 /* Any other key, and a value of another type, is an error. `known` ends with a NULL key. */
 bool members_check(json_t *object, const struct member *known, struct error *error);
+/* The same, but other keys are passed over. */
+bool members_check_types(const json_t *object, const struct member *known, struct error *error);
 
 const char *member_text(const json_t *object, const char *key);
 int64_t member_number(const json_t *object, const char *key);

@@ -49,6 +49,8 @@ static void describe_policy(const json_t *sandbox, struct buffer *out)
     }
     if (member_is_on(policy, "inspect_all"))
         add_word(out, "--inspect-all", NULL);
+    if (!buffer_length(out))
+        add_word(out, "empty", NULL);
     JSON_FOREACH (grant, json_object_get(sandbox, "grants")) {
         add_word(out, "+", member_text(grant, "rule"));
         if (member_number(grant, "expires_ms"))

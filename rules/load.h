@@ -35,6 +35,7 @@ struct policy_sources {
     bool skips_secrets;        /* for a policy that is only checked */
     const char *squid_file;    /* in place of all the above; may be NULL */
     bool is_squid;             /* we were called by that name, so Squid's default log is kept too */
+    bool is_own_policy;        /* a sandbox was given a policy, though it may be empty */
 };
 
 /* The caller holds the result, which is NULL on an error. */
@@ -45,7 +46,8 @@ struct policy *policy_compile(const struct policy_sources *sources, struct span 
                               struct error *error);
 /*
  * A named sandbox's policy. What the sources have replaces the server's rules, whose denials still
- * hold; grants alone are added to them. It is the server's own if the sources have nothing.
+ * hold; grants alone are added to them. It is the server's own if the sources have nothing. With
+ * `is_own_policy` the server's rules are always replaced, if need be by none.
  */
 struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
                                 struct error *error);

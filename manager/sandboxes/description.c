@@ -74,10 +74,55 @@ bool description_check(const json_t *request, struct error *error)
            check_labels(json_object_get(request, "labels"), error);
 }
 
+/* A value of another type would be read as absent, and so could open more than was stored. */
+static const struct member STORED_MEMBERS[] = {
+    {.key = "policy", .type = MEMBER_OBJECT},
+    {.key = "files", .type = MEMBER_TEXT},
+    {.key = "labels", .type = MEMBER_OBJECT},
+    {.key = "search", .type = MEMBER_TEXTS},
+    {.key = "inbound", .type = MEMBER_PORTS},
+    {.key = "pid", .type = MEMBER_NUMBER},
+    {.key = "links_down", .type = MEMBER_SWITCH},
+    {.key = "cookie", .type = MEMBER_NUMBER},
+    {.key = NULL},
+};
+
+static bool has_valid_grants(const json_t *description)
+{
+    const json_t *grants = json_object_get(description, "grants");
+
+    JSON_FOREACH (grant, grants)
+        if (!grant_is_valid(grant))
+            return false;
+    return !grants || json_is_array(grants);
+}
+
+static bool has_known_kind(const json_t *description)
+{
+    return description_is(description, "created") || description_is(description, "attached") ||
+           description_is(description, "tap") || description_is(description, "veth");
+}
+
+bool description_check_stored(const json_t *description, struct span name, struct error *error)
+{
+    struct error cause;
+
+    if (member_number(description, "version") != DESCRIPTION_VERSION)
+        return error_set(error, "it is from another version of postern");
+    if (!members_check_types(description, STORED_MEMBERS, &cause) ||
+        !description_check(description, &cause))
+        return error_set(error, "it is damaged: %s", cause.text);
+    return (span_is_name(name) && span_same(name, span_of(member_text(description, "name"))) &&
+            span_of(member_text(description, "instance")).length &&
+            span_of(member_text(description, "netns")).length && has_known_kind(description) &&
+            description_pool(description).bits && has_valid_grants(description)) ||
+           error_set(error, "it is damaged");
+}
+
 static struct policy_sources find_sources(const json_t *description, struct arena *arena)
 {
     const json_t *policy = json_object_get(description, "policy");
-    struct policy_sources sources = {.file = member_text(policy, "file")};
+    struct policy_sources sources = {.file = member_text(policy, "file"), .is_own_policy = policy};
 
     for (int kind = FLAG_ALLOW; kind < FLAG_INSPECT_ALL; kind++)
         JSON_FOREACH (item, json_object_get(policy, POLICY_MEMBERS[kind].key))
@@ -160,7 +205,7 @@ void description_policy_key(const json_t *description, char key[SHA256_TEXT])
     struct policy_sources sources = find_sources(description, &arena);
     struct buffer all = {0};
 
-    buffer_format(&all, "%.*s%c%.*s", SPAN_ARGS(span_of(sources.file)), 0,
+    buffer_format(&all, "%d%.*s%c%.*s", sources.is_own_policy, SPAN_ARGS(span_of(sources.file)), 0,
                   SPAN_ARGS(span_of(member_text(description, "files"))));
     for (size_t i = 0; i < sources.flag_count; i++)
         buffer_format(&all, "%c%d%.*s", 0, sources.flags[i].kind,

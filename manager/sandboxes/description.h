@@ -22,6 +22,8 @@ enum {
 json_t *description_of_sources(const struct policy_sources *sources, struct error *error);
 /* Checks what a request's "policy" and "labels" hold. */
 bool description_check(const json_t *request, struct error *error);
+/* Checks a description that was read from the state directory, from the file NAME.json. */
+bool description_check_stored(const json_t *description, struct span name, struct error *error);
 
 /*
  * Its policy as of now, from the snapshot. The caller holds the result, which is NULL on an error.

@@ -148,30 +148,6 @@ static bool reread(struct resident *resident, json_t *warnings, struct error *er
     return accepted;
 }
 
-static bool has_sound_lists(const json_t *description)
-{
-    JSON_FOREACH (grant, json_object_get(description, "grants"))
-        if (!grant_is_valid(grant))
-            return false;
-    JSON_FOREACH (domain, json_object_get(description, "search"))
-        if (!json_is_string(domain))
-            return false;
-    return true;
-}
-
-static bool is_sound(const json_t *description, struct span file_name, struct error *error)
-{
-    const char *name = member_text(description, "name");
-
-    if (member_number(description, "version") != DESCRIPTION_VERSION)
-        return error_set(error, "it is from another version of postern");
-    return (name && span_is(file_name, name) && span_is_name(file_name) &&
-            member_text(description, "instance") && member_text(description, "netns") &&
-            member_text(description, "kind") && description_pool(description).bits &&
-            has_sound_lists(description)) ||
-           error_set(error, "it is damaged");
-}
-
 static void add_boot_deadlines(const struct resident *resident)
 {
     bool has_changed = false;
@@ -190,8 +166,7 @@ static void restore(struct registry *registry, struct span file_name, const json
 
     buffer_format(&path, "%s/%.*s.json", registry->premises.directory, SPAN_ARGS(file_name));
     json_t *description = members_read_file(buffer_text(&path), &error);
-    if (!description || !is_sound(description, file_name, &error) ||
-        !description_check(description, &error)) {
+    if (!description || !description_check_stored(description, file_name, &error)) {
         say("warning: the sandbox in %s stays closed: %s", buffer_text(&path), error.text);
         json_decref(description);
     } else {

@@ -41,8 +41,8 @@ static struct resident *find_named(const struct call *call)
 
 static json_t *summarize(const struct resident *resident)
 {
-    static const char *const shown[] = {"name",       "instance",   "kind",          "netns",
-                                        "pid",        "created_ms", "labels",        "inbound",
+    static const char *const shown[] = {"name",       "instance",   "kind",         "netns",
+                                        "pid",        "created_ms", "labels",       "inbound",
                                         "links_down", "policy",     "policy_sha256"};
     json_t *summary = json_object();
 
@@ -84,8 +84,7 @@ static json_t *begin_description(const struct call *call, const char *kind)
         json_sprintf("%s/%u", address_format(&premises->policy->pool.first, pool),
                      premises->policy->pool.bits));
     member_copy(description, call->request, "labels");
-    if (json_object_size(json_object_get(call->request, "policy")))
-        member_copy(description, call->request, "policy");
+    member_copy(description, call->request, "policy");
     if (premises_accept(premises, description_reread(description, premises->policy, call->error),
                         member_list(call->answer, "warnings"), call->error))
         return description;
@@ -152,7 +151,7 @@ static bool join(const struct call *call, struct resident *resident, const struc
     if (!member_is_on(call->request, "join"))
         return error_set(call->error, "that network namespace is the sandbox \"%s\" already",
                          resident_name(resident));
-    if (json_object_size(policy) && !json_equal(policy, json_object_get(description, "policy")))
+    if (policy && !json_equal(policy, json_object_get(description, "policy")))
         return error_set(call->error,
                          "that network namespace is the sandbox \"%s\", which has another policy",
                          resident_name(resident));

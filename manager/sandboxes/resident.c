@@ -14,7 +14,8 @@
 #include "manager/state.h"
 
 enum {
-    RETRY_DELAY = 2000
+    RETRY_DELAY = 2000,
+    MAX_LEDGER_HEADING = 256
 };
 
 struct resident *resident_new(const struct premises *premises, json_t *description)
@@ -178,6 +179,20 @@ static bool tell_proxy(const struct resident *resident, struct news news, struct
     return told;
 }
 
+/* The proxy takes a ledger without its first line for a new one, with no limit used up. */
+static bool check_stored_ledger(const struct resident *resident, struct error *error)
+{
+    char path[PATH_MAX], start[MAX_LEDGER_HEADING];
+    int ledger = open(file_path(resident, "ledger", path), O_RDONLY | O_CLOEXEC);
+    ssize_t length = ledger < 0 ? -1 : read(ledger, start, sizeof(start));
+    bool is_valid = length < 0 ? error_system(error, "read %s", path)
+                               : memchr(start, '\n', (size_t)length) ||
+                                     error_set(error, "%s is empty or damaged", path);
+
+    system_close(&ledger);
+    return is_valid;
+}
+
 static bool hand_over(const struct resident *resident, struct error *error)
 {
     int channel = resident->premises->proxy->channel;
@@ -210,7 +225,7 @@ bool resident_serve(struct resident *resident, const char *detail, struct error 
     bool is_new = !json_object_get(resident->description, "cookie");
     struct policy *policy = compile(resident, error);
 
-    resident->is_served = policy && (!is_new || start_files(resident, error)) &&
+    resident->is_served = policy && (is_new ? start_files : check_stored_ledger)(resident, error) &&
                           (resident->doors.count ? steer : open_doors)(resident, policy, error) &&
                           (!is_new || resident_save(resident, error)) &&
                           hand_over(resident, error) &&

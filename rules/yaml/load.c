@@ -231,8 +231,12 @@ static struct policy *compile(struct policy *server, const struct policy_sources
     sha256_text(text, compiler.policy->sha256);
     if (server)
         extend_fingerprint(compiler.policy, server->sha256);
-    if (server && has_only_grants(sources))
-        adopt_server_rules(&compiler);
+    if (server && has_only_grants(sources)) {
+        if (sources->is_own_policy)
+            extend_fingerprint(compiler.policy, "an empty policy");
+        else
+            adopt_server_rules(&compiler);
+    }
     for (size_t i = 0; good && i < sources->flag_count; i++) {
         good = read_flag(&compiler, &sources->flags[i]);
         extend_fingerprint(compiler.policy, spell_flag(&scratch, &sources->flags[i]));
@@ -258,7 +262,7 @@ struct policy *policy_load_upon(struct policy *server, const struct policy_sourc
     struct buffer text = {0};
     struct policy *policy = NULL;
 
-    if (server && !sources->file && !sources->flag_count)
+    if (server && !sources->is_own_policy && !sources->file && !sources->flag_count)
         return policy_hold(server);
     if (!sources->file || sources_read(sources, sources->file, &text))
         policy = compile(server, sources, buffer_span(&text), error);

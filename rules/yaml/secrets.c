@@ -28,6 +28,8 @@ static bool read_value(struct compiler *compiler, const struct node *variable,
 
     if (!node_read_text(node, "a name", compiler->error))
         return false;
+    if (!node->text[0])
+        return node_error(node, compiler->error, "this name is empty; write one");
     if (compiler->sources->skips_secrets) {
         *value = span_of("unread:unread");
         return true;
