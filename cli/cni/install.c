@@ -127,9 +127,11 @@ static bool add_api(struct installer *installer, json_t *settings)
 
     if (json_object_get(settings, "api"))
         return true;
-    if (!host || !port)
-        return error_set(&installer->error, "KUBERNETES_SERVICE_HOST is not set; run this in a "
-                                            "pod, or put \"api\" in the settings");
+    if (!span_of(host).length || !span_of(port).length)
+        return error_set(
+            &installer->error,
+            "KUBERNETES_SERVICE_%s is not set; run this in a pod, or put \"api\" in the settings",
+            span_of(host).length ? "PORT" : "HOST");
     json_object_set_new(
         settings, "api",
         json_pack("{s:o, s:s, s:s}", "server",

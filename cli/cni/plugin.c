@@ -51,15 +51,43 @@ static const char *find_argument(struct arena *arena, const char *wanted)
 {
     for (struct span rest = span_of(getenv("CNI_ARGS")), pair, key; rest.length;) {
         span_cut(&rest, ';', &pair);
-        if (span_cut(&pair, '=', &key) && span_is(key, wanted) && pair.length)
+        if (span_cut(&pair, '=', &key) && span_is(key, wanted))
             return arena_span(arena, pair);
     }
     return NULL;
 }
 
+static bool is_empty(const char *text)
+{
+    return text && !text[0];
+}
+
+/*
+ * A runtime that names no pod is not Kubernetes. An empty name must not be taken for that, or the
+ * pod would escape its namespace's policy and the check of its capabilities.
+ */
+static bool check_pod_name(struct call *call)
+{
+    struct pod_name *pod = &call->pod;
+    bool has_api = json_object_get(call->settings, "api");
+    bool needs_namespace = has_api || json_object_get(call->settings, "namespaces");
+    const char *empty = needs_namespace && is_empty(pod->namespace) ? "K8S_POD_NAMESPACE"
+                        : has_api && is_empty(pod->name)            ? "K8S_POD_NAME"
+                        : has_api && is_empty(pod->uid)             ? "K8S_POD_UID"
+                                                                    : NULL;
+
+    if (empty)
+        return error_set(&call->error, "%s is empty in CNI_ARGS, so the pod cannot be identified",
+                         empty);
+    pod->namespace = is_empty(pod->namespace) ? NULL : pod->namespace;
+    pod->name = is_empty(pod->name) ? NULL : pod->name;
+    pod->uid = is_empty(pod->uid) ? NULL : pod->uid;
+    return true;
+}
+
 static bool is_exempt(const struct call *call)
 {
-    return call->pod.namespace &&
+    return span_of(call->pod.namespace).length &&
            list_has_text(json_object_get(call->settings, "exempt"), call->pod.namespace);
 }
 
@@ -126,6 +154,9 @@ static enum code describe(struct call *call, json_t *request)
 static enum code fence(struct call *call)
 {
     const char *path = getenv("CNI_NETNS");
+
+    if (!check_pod_name(call))
+        return CODE_VARIABLES;
     /* A pod with several networks is added once for each. */
     json_t *request = json_pack("{s:s, s:b}", "command", "attach", "join", true);
     enum code code = request_add_namespace(request, path ? path : "", &call->error)
@@ -258,7 +289,7 @@ static enum code obey(struct call *call, struct span command)
 {
     if (span_is(command, "VERSION"))
         print_reply(call, json_pack("{s:o}", "supportedVersions", list_versions()));
-    if (span_is(command, "DEL") && call->container && call->container[0])
+    if (span_is(command, "DEL") && span_of(call->container).length && !is_empty(call->control))
         remove_sandbox(call);
     if (span_is(command, "VERSION") || span_is(command, "DEL") || span_is(command, "GC"))
         return CODE_NONE;

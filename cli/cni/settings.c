@@ -24,6 +24,9 @@ bool cni_check_settings(json_t *settings, struct error *error)
         return error_set(error, "%s", member_text(settings, "error"));
     if (!members_check(settings, SETTINGS, error) || !members_check(api, API, error))
         return false;
+    /* An empty path is an abstract address, which any user can bind. */
+    if (member_text(settings, "control") && !member_text(settings, "control")[0])
+        return error_set(error, "\"control\" is empty; write the socket's path, or remove the key");
     if (api && json_object_size(api) != 3)
         return error_set(error, "\"api\" needs \"server\", \"token_file\" and \"ca_file\"");
     json_object_foreach (json_object_get(settings, "namespaces"), name, value) {

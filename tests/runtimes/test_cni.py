@@ -1,6 +1,7 @@
 """The CNI plugin behind real ones, called as a runtime calls it."""
 import json
 import os
+import re
 import socket
 import subprocess
 
@@ -97,6 +98,18 @@ def test_a_bad_variable_is_named(lab, config):
     assert (status, reply["code"]) == (1, 4) and "CNI_NETNS" in reply["msg"]
 
 
+@pytest.mark.parametrize("name", ["K8S_POD_NAMESPACE", "K8S_POD_NAME", "K8S_POD_UID"])
+def test_an_empty_name_is_refused_if_the_settings_need_it(lab, keeper, config, api, name):
+    arguments = re.sub(f"{name}=[^;]*", f"{name}=", POD)
+    settings = {**api[1], "exempt": [""]}
+    status, reply = call(lab, "ADD", {**config, "settings": settings}, arguments=arguments)
+    assert (status, reply["code"]) == (1, 4) and f"{name} is empty" in reply["msg"]
+    assert keeper.list() == {}
+    assert call(lab, "ADD", config, arguments=arguments)[0] == 0
+    sandbox, = keeper.list().values()
+    assert all(sandbox["labels"].values())
+
+
 def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
     _, config["settings"] = api
     lab.write("ca.crt", pki.Authority(lab.home, "above").sign(
@@ -107,6 +120,11 @@ def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
 @pytest.mark.parametrize("change, code", [
     ({"cniVersion": "0.2.0"}, 1), ({"prevResult": None}, 7), ({"exempt": []}, 7),
     ({"settings": {"exmpt": []}}, 7), ({"settings": {"namespaces": {"a": {"polcy": ""}}}}, 7),
+    ({"settings": None}, 7), ({"settings": {"control": ""}}, 7), ({"settings": {"api": {}}}, 7),
+    ({"settings": {"namespaces": {"*": None}}}, 7),
+    ({"settings": {"namespaces": {"*": {"policy": None}}}}, 7),
+    ({"settings": {"namespaces": {"*": {"inbound": None}}}}, 7),
+    ({"settings": {"namespaces": {"*": {"policy": ""}}}}, 100),
     ({"settings": {"namespaces": {"*": {"policy": "missing.yaml"}}}}, 100)])
 def test_a_bad_configuration_fails_with_its_code(lab, keeper, config, change, code):
     status, reply = call(lab, "ADD", {**config, **change})
@@ -134,6 +152,7 @@ def test_the_namespace_and_the_annotation_choose_the_policy(lab, keeper, config,
 
 @pytest.mark.parametrize("part, change, error", [
     ("metadata", {"annotations": {"postern/policy": "../policy.yaml"}}, "not permitted"),
+    ("metadata", {"annotations": {"postern/policy": ""}}, "not permitted"),
     ("metadata", {"uid": "u-2"}, "another pod"),
     ("spec", {"initContainers": [{"securityContext": {"privileged": True}}]}, "CAP_NET_ADMIN"),
     ("spec", {"containers": [{"securityContext": {"capabilities": {"add": ["net_admin"]}}}]},
