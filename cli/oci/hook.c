@@ -42,7 +42,7 @@ static bool describe_container(json_t *request, const json_t *state, struct erro
     int64_t pid = member_number(state, "pid");
     char path[PATH_MAX];
 
-    if (!id || !bundle || pid < 1 || pid > INT_MAX)
+    if (!span_of(id).length || !span_of(bundle).length || pid < 1 || pid > INT_MAX)
         return error_set(error, "expected a container's state, with its id, pid and bundle, or its "
                                 "config.json; this is a createRuntime or prestart hook");
     if (!request_add_process(request, (pid_t)pid, error))

@@ -13,6 +13,8 @@
 #include "cli/oci/config.h"
 #include "netns/workload.h"
 
+#define PREPARED_VARIABLE "POSTERN_PREPARED_BY"
+
 static const char HELP[] =
     "Usage: postern oci-runtime [POLICY FLAGS --] RUNC-ARGUMENTS...\n"
     "       postern-runtime RUNC-ARGUMENTS...\n\n"
@@ -159,7 +161,7 @@ static bool prepare(const struct oci_options *options, struct error *error)
                          "write --FLAG=VALUE",
                          *verb);
     const char *bundle = find_value(verb, "--bundle", "-b");
-    bundle = bundle ? bundle : ".";
+    bundle = bundle && bundle[0] ? bundle : "."; /* as runc reads an empty one */
     snprintf(path, sizeof(path), "%s/config.json", bundle);
     return check_spelling(verb, error) && prepare_file(path, bundle, options, error);
 }
@@ -181,13 +183,29 @@ static void log_error(char **words, const struct error *error)
     buffer_free(&text);
 }
 
+/*
+ * The "runc" that we run may be another wrapper, as in the manual's recipe for BuildKit. That one
+ * must not replace the policy that the operator chose for this container. The variable holds our
+ * process id, which exec keeps, so it has no effect on a process that merely inherits it.
+ */
+static bool prepare_once(const struct oci_options *options, struct error *error)
+{
+    char pid[sizeof("-2147483648")];
+
+    snprintf(pid, sizeof(pid), "%d", getpid());
+    if (span_is(span_of(getenv(PREPARED_VARIABLE)), pid))
+        return true;
+    return prepare(options, error) &&
+           (setenv(PREPARED_VARIABLE, pid, true) == 0 || error_system(error, "set a variable"));
+}
+
 int command_oci_runtime(char **arguments)
 {
     struct oci_options options;
     struct error error;
     int read = oci_read_options(arguments, true, &options, &error);
 
-    if (read == FLAGS_END && prepare(&options, &error)) {
+    if (read == FLAGS_END && prepare_once(&options, &error)) {
         options.rest[-1] = (char *)options.runtime; /* where "--", or our own name, was */
         execvp(options.runtime, options.rest - 1);
         error_system(&error, "run %s", options.runtime);

@@ -45,7 +45,7 @@ def install(root):
         if not os.path.exists(f"/usr/sbin/{name}"):
             network.shell(f"ln -sf xtables-nft-multi /usr/sbin/{name}")
     for program in (PROJECT / "build/kubernetes/bin").glob("*"):
-        if program.name.startswith(("kube", "etcd", "docker-compose")):
+        if program.name.startswith(("kube", "etcd", "docker-compose", "docker-buildx")):
             network.shell(f"ln -sf {program} /usr/local/bin/")
 
 

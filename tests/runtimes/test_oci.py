@@ -125,6 +125,29 @@ def test_preparing_twice_is_preparing_once(lab, keeper):
     assert "ALL_PROXY" not in once
 
 
+def test_an_empty_bundle_is_the_working_directory_as_it_is_for_runc(lab, keeper):
+    write_config(lab)
+    assert lab.do("postern oci-runtime -- run --bundle '' job").split() == lab.FENCED
+
+
+@RUNTIMES
+@pytest.mark.parametrize("sets", [None, {}, {"bounding": []}])
+def test_empty_capabilities_are_none(lab, keeper, runtime, sets):
+    write_config(lab, lambda config: config["process"].update(capabilities=sets),
+                 "grep ^Cap /proc/self/status | cut -f2")
+    assert set(lab.do(f"postern oci-runtime --runtime {runtime} -- run job").split()) == {"0" * 16}
+
+
+def test_a_wrapper_behind_the_wrapper_keeps_the_firsts_policy(lab, keeper):
+    write_config(lab)
+    lab.write("second", '#!/bin/sh\nexec postern oci-runtime --allow "*" -- "$@"\n')
+    output = lab.do("chmod +x second; postern oci-runtime --runtime ./second -- run job")
+    assert output.split() == lab.FENCED
+    write_config(lab)
+    output = lab.do("POSTERN_PREPARED_BY=1 postern oci-runtime -- run job")
+    assert output.split() == lab.FENCED
+
+
 def test_a_container_joins_a_named_sandbox(lab, keeper):
     keeper.create("box")
     write_config(lab)
