@@ -9,6 +9,13 @@ enum {
     PLACEHOLDER_TEXT = sizeof("postern_") + 32
 };
 
+/*
+ * Stands for the instance where none is known: a runtime sets a container's variables before its
+ * sandbox exists. A placeholder is no credential, since it is replaced only by the secret of the
+ * sender's own policy.
+ */
+#define PLACEHOLDER_NO_INSTANCE ""
+
 struct secret {
     const char *name; /* of the variable that holds the placeholder */
     struct span value;

@@ -160,7 +160,8 @@ bool kit_describe(struct kit *kit, const char *state, const json_t *description,
         kit_add_sources(answer, one);
     if (policy != server)
         kit_add_sources(answer, policy);
-    add_placeholders(answer, policy, member_text(description, "instance"));
+    const char *instance = member_text(description, "instance");
+    add_placeholders(answer, policy, instance ? instance : PLACEHOLDER_NO_INSTANCE);
     arena_free(&arena);
     return kit->is_written;
 }
