@@ -127,11 +127,11 @@ static bool add_api(struct installer *installer, json_t *settings)
 
     if (json_object_get(settings, "api"))
         return true;
-    if (!span_of(host).length || !span_of(port).length)
+    if (!host || !host[0] || !port || !port[0])
         return error_set(
             &installer->error,
             "KUBERNETES_SERVICE_%s is not set; run this in a pod, or put \"api\" in the settings",
-            span_of(host).length ? "PORT" : "HOST");
+            host && host[0] ? "PORT" : "HOST");
     json_object_set_new(
         settings, "api",
         json_pack("{s:o, s:s, s:s}", "server",

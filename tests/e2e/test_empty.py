@@ -57,6 +57,7 @@ def check(lab, policy, *words):
                        root=True)
 
 
+@pytest.mark.slow  # it starts postern 1,000 times, which is slow under the sanitizers
 def test_a_key_of_the_policy_is_empty_only_where_that_is_safe(lab, schema):  # noqa: F811
     keys, accepted = keys_of(schema), {}
     assert len(keys) > 130

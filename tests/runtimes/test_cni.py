@@ -1,4 +1,5 @@
 """The CNI plugin behind real ones, called as a runtime calls it."""
+import copy
 import json
 import os
 import re
@@ -110,6 +111,26 @@ def test_an_empty_name_is_refused_if_the_settings_need_it(lab, keeper, config, a
     assert all(sandbox["labels"].values())
 
 
+def test_a_setting_is_empty_only_where_that_is_safe(lab, keeper, config, api):
+    """The keys come from the plugin's own errors, so a new one is tried too."""
+    def add(path, key, value):
+        settings = part = copy.deepcopy(api[1])
+        for step in path:
+            part = part[step]
+        part[key] = value
+        status, reply = call(lab, "ADD", {**config, "settings": settings})
+        call(lab, "DEL", config)
+        return status, reply
+
+    accepted = set()
+    for path in ((), ("api",), ("namespaces", "agents")):
+        keys = re.search(r"; use ([^(]*)", add(path, "zzzzzzzzzz", 1)[1]["msg"])[1].strip()
+        accepted |= {(*path[:1], key, json.dumps(value)) for key in re.split(", | or ", keys)
+                     for value in (None, "", [], {}) if add(path, key, value)[0] == 0}
+    assert accepted == {("exempt", "[]"), ("inbound", "[]"), ("search", "[]"),
+                        ("namespaces", "{}"), ("namespaces", "permitted", "[]")}
+
+
 def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
     _, config["settings"] = api
     lab.write("ca.crt", pki.Authority(lab.home, "above").sign(
@@ -120,11 +141,8 @@ def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
 @pytest.mark.parametrize("change, code", [
     ({"cniVersion": "0.2.0"}, 1), ({"prevResult": None}, 7), ({"exempt": []}, 7),
     ({"settings": {"exmpt": []}}, 7), ({"settings": {"namespaces": {"a": {"polcy": ""}}}}, 7),
-    ({"settings": None}, 7), ({"settings": {"control": ""}}, 7), ({"settings": {"api": {}}}, 7),
+    ({"settings": None}, 7), ({"settings": {"control": ""}}, 7),
     ({"settings": {"namespaces": {"*": None}}}, 7),
-    ({"settings": {"namespaces": {"*": {"policy": None}}}}, 7),
-    ({"settings": {"namespaces": {"*": {"inbound": None}}}}, 7),
-    ({"settings": {"namespaces": {"*": {"policy": ""}}}}, 100),
     ({"settings": {"namespaces": {"*": {"policy": "missing.yaml"}}}}, 100)])
 def test_a_bad_configuration_fails_with_its_code(lab, keeper, config, change, code):
     status, reply = call(lab, "ADD", {**config, **change})
