@@ -61,6 +61,10 @@ struct veil *veil_new(struct request *request)
             add_swap(veil, secret->value,
                      span_of(sandbox_placeholder(request->sandbox, secret, placeholder)),
                      secret->name);
+        if (secret_is_for(secret, &request->url.host) && request->sandbox->is_named)
+            add_swap(veil, secret->value,
+                     span_of(secret_placeholder(secret, PLACEHOLDER_NO_INSTANCE, placeholder)),
+                     secret->name);
     }
     return veil;
 }

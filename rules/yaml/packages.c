@@ -184,6 +184,11 @@ static bool read_package_rule(struct compiler *compiler, const struct node *node
             node, compiler->error,
             "\"%s\" is not a package of %s; write a name, a name with *, or a range such as \"%s\"",
             node->text, ecosystem->name, ecosystem->example);
+    if (name.length < text.length && !range.length && rules != &stock->deny) {
+        policy_warn(compiler->policy, node_place(node, compiler->scratch),
+                    "the range is empty, so this matches no version; write one, or only the name");
+        return true;
+    }
     rule->name = ecosystem_normalize(ecosystem, name, arena);
     rule->text = arena_span(arena, text);
     rule->source = node_source(node, arena);
