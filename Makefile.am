@@ -70,8 +70,9 @@ libpostern_a_SOURCES = \
 	proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h proxy/overrides.c \
 	proxy/overrides.h proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h \
 	proxy/reclaim.c proxy/reclaim.h proxy/request.c proxy/request.h proxy/sandbox.c \
-	proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h proxy/veil.c \
-	proxy/veil.h proxy/worker.c proxy/worker.h \
+	proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h \
+	proxy/unix_refusals.c proxy/unix_refusals.h proxy/veil.c proxy/veil.h proxy/worker.c \
+	proxy/worker.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c \
@@ -96,14 +97,18 @@ libpostern_a_SOURCES = \
 	proxy/upstream/resolver.h \
 	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
 	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h \
-	netns/namespace.c netns/namespace.h netns/netlink.c netns/netlink.h netns/network.c \
-	netns/network.h netns/nftables.c netns/nftables.h netns/replica.c netns/replica.h \
-	netns/sever.c netns/sever.h netns/survey.c netns/survey.h netns/tamper.c netns/tamper.h \
-	netns/users.c netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
+	netns/mountinfo.c netns/mountinfo.h netns/namespace.c netns/namespace.h netns/netlink.c \
+	netns/netlink.h netns/network.c netns/network.h netns/nftables.c netns/nftables.h \
+	netns/path_walk.c netns/path_walk.h netns/replica.c netns/replica.h netns/sever.c \
+	netns/sever.h netns/shared_sockets.c netns/shared_sockets.h netns/socket_filter.c \
+	netns/socket_filter.h netns/socket_supervisor.c netns/socket_supervisor.h netns/survey.c \
+	netns/survey.h netns/tamper.c netns/tamper.h netns/unix_diag.c netns/unix_diag.h netns/users.c \
+	netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
 	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
 	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
 	manager/environment.h manager/exec.c manager/exec.h manager/naming.c manager/naming.h \
-	manager/notices.c manager/notices.h manager/proxy_process.c manager/proxy_process.h \
+	manager/notices.c manager/notices.h manager/policy_files.c manager/policy_files.h \
+	manager/proxy_process.c manager/proxy_process.h manager/redaction.c manager/redaction.h \
 	manager/run.c manager/run.h manager/run_service.c manager/run_service.h manager/serve.c \
 	manager/serve.h manager/serve_service.c manager/serve_service.h manager/service.c \
 	manager/service.h manager/squid_files.c manager/squid_files.h manager/state.c manager/state.h \

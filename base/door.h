@@ -11,11 +11,17 @@ enum door_kind {
     DOOR_CAPTURE, /* the listener that the fence redirects connections to */
     DOOR_DNS_UDP,
     DOOR_DNS_TCP,
-    DOOR_PACKETS,   /* NFLOG: what the fence rejected */
-    DOOR_HOST_PORT, /* a listener inside, for `port` on the host's loopback */
-    DOOR_PUBLISH,   /* a listener on the host, for `port` on the sandbox's loopback */
-    DOOR_SOCKETS,   /* a channel: send an address family as `value`, get a socket made inside */
-    DOOR_CHANGES,   /* for the manager: the namespace's devices or addresses have changed */
+    DOOR_PACKETS,       /* NFLOG: what the fence rejected */
+    DOOR_HOST_PORT,     /* a listener inside, for `port` on the host's loopback */
+    DOOR_PUBLISH,       /* a listener on the host, for `port` on the sandbox's loopback */
+    DOOR_SOCKETS,       /* a channel: send an address family as `value`, get a socket made inside */
+    DOOR_CHANGES,       /* for the manager: the namespace's devices or addresses have changed */
+    DOOR_UNIX_REFUSALS, /* a channel that does not block, on which init sends enum unix_refusal */
+};
+
+enum unix_refusal {
+    UNIX_REFUSAL_OUTSIDE,    /* the socket was bound outside the sandbox; with its path */
+    UNIX_REFUSAL_UNREADABLE, /* the caller's memory could not be read */
 };
 
 struct door {

@@ -33,6 +33,7 @@ static const struct reason_info REASONS[REASON_COUNT] = {
     [REASON_LOOP] = {"loop", "the request keeps coming back to postern", 502,
                      "proxy_loop_detected"},
     [REASON_FENCE] = {"fence", "the fence rejects direct traffic", 403, DENIED},
+    [REASON_UNIX_SOCKET] = {"unix-socket", "the Unix socket is outside the sandbox", 403, DENIED},
     [REASON_LIMIT] = {"limit", "a limit was reached", 429, "connection_limit_reached"},
     [REASON_MEMORY_SHARE] = {.code = "memory-share",
                              .meaning = "the sandbox holds its share of postern's memory",

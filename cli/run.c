@@ -1,5 +1,6 @@
 #include "manager/run.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,13 +22,14 @@ static const char HELP[] =
     "                        $XDG_STATE_HOME/postern)\n"
     "  --learn FILE          let the command reach any public host, and write the policy that it\n"
     "                        needs to FILE, which must not exist\n"
-    "  --quiet               print no refusals, warnings or summary\n"
+    "  --quiet               print no refusals, warnings or summary, but for a warning that\n"
+    "                        a file of the policy has changed\n"
     "  --user USER[:GROUP]   run the command as this user (for root)\n"
     "  --publish [ADDR:]PORT[:PORT]\n"
     "                        let the host reach a server inside: outer address and port, inner "
     "port\n"
     "  --host-port PORT      make this port of the host's loopback appear on the sandbox's\n"
-    "  --share-socket PATH   leave this Unix socket of the host reachable\n\n"
+    "  --share-socket PATH   let the command reach this Unix socket outside the sandbox\n\n"
     "Exit status: the command's (128+N for a signal); 125 if postern failed; 126 if the command\n"
     "cannot be run; 127 if it is not found.\n\n"
     "Examples:\n"
@@ -158,6 +160,9 @@ static void print_warnings(const struct run_options *options)
 {
     if (geteuid() == 0 && !options->user)
         say("warning: the command runs as root and can change the host's files; use --user USER");
+    for (size_t i = 0; i < options->shared_sockets.count; i++)
+        if (access(options->shared_sockets.items[i], F_OK) != 0 && errno == ENOENT)
+            say("warning: --share-socket %s does not exist yet", options->shared_sockets.items[i]);
     if (options->review)
         say("warning: learning in observe mode, so the command can reach any public host");
     else if (options->policy->observe)
@@ -186,6 +191,7 @@ static int run_with(struct flags *flags, struct run_options *options, struct les
         error_set(error, "\"clients\" is for postern serve; give run the client's own policy");
         return -1;
     }
+    options->snapshot = flags->policy.snapshot;
     if (!options->is_quiet)
         print_warnings(options);
     return run_command(options, error);
@@ -198,12 +204,16 @@ int command_run(char **arguments)
     struct run_options options = {0};
     struct lesson lesson = {0};
     struct error error;
+    struct snapshot snapshot = {0};
+
+    flags.policy.snapshot = &snapshot; /* unless --learn puts its own there */
     int status = run_with(&flags, &options, &lesson, &error);
 
     if (status < 0)
         say("%s", error.text);
     policy_release(options.policy);
     learn_free(&lesson);
+    buffer_free(&snapshot.files);
     arena_free(&arena);
     return status < 0 ? EXIT_POSTERN_FAILED : status;
 }

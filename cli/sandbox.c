@@ -12,12 +12,14 @@
 #include "manager/account.h"
 #include "manager/control.h"
 #include "manager/exec.h"
+#include "manager/redaction.h"
 #include "netns/launch.h"
 
 struct order {
     const char *control, *user, *format;
     json_t *request;
     char **command;
+    struct paths shared_sockets;
 };
 
 struct verb {
@@ -47,7 +49,11 @@ static const struct verb VERBS[] = {
      {"name"},
      true,
      {CONTROL, LABEL, {"--pid", FLAG_ONCE}, {"--netns", FLAG_ONCE}, {"--inbound", FLAG_REPEATED}}},
-    {"exec", "env", {"name"}, false, {CONTROL, {"--user", FLAG_ONCE}}},
+    {"exec",
+     "env",
+     {"name"},
+     false,
+     {CONTROL, {"--user", FLAG_ONCE}, {"--share-socket", FLAG_REPEATED}}},
     {"env", "env", {"name"}, false, {CONTROL, {"--format", FLAG_ONCE}}},
     {"list", "list", {NULL}, false, {CONTROL, {"--json", FLAG_SWITCH}}},
     {"allow", "allow", {"name", "rule"}, false, {CONTROL, {"--for", FLAG_ONCE}}},
@@ -96,7 +102,9 @@ static int read_arguments(const struct verb *verb, struct flags *flags, struct o
     while (!order->command && (flag = flags_next(flags, error)) != FLAGS_END) {
         if (flag == FLAGS_HELP || flag == FLAGS_ERROR)
             return flag;
-        if (flag != FLAGS_OPERAND) {
+        if (flag != FLAGS_OPERAND && strcmp(verb->flags[flag].name, "--share-socket") == 0) {
+            paths_add(&order->shared_sockets, flags->arena, flags->value);
+        } else if (flag != FLAGS_OPERAND) {
             if (!take_flag(order, span_of(verb->flags[flag].name), flags->value, error))
                 return FLAGS_ERROR;
         } else if (*operand) {
@@ -151,6 +159,8 @@ static int carry_out(const struct verb *verb, const struct order *order, struct 
     int status = answer ? EXIT_SUCCESS : -1;
 
     control_print_warnings(answer);
+    if (!is(verb, "exec"))
+        json_object_del(answer, REDACTION_KEY);
     if (is(verb, "env"))
         output_kit(answer, order->format);
     else if (answer && is(verb, "create"))
@@ -158,7 +168,11 @@ static int carry_out(const struct verb *verb, const struct order *order, struct 
     else if (answer && is(verb, "list"))
         output_list(json_object_get(answer, "sandboxes"), order->format != NULL);
     else if (answer && is(verb, "exec"))
-        status = exec_command(answer, order->command, order->user, error);
+        status = exec_command(answer,
+                              &(struct exec_options){.command = order->command,
+                                                     .user = order->user,
+                                                     .shared_sockets = order->shared_sockets},
+                              error);
     json_decref(answer);
     return status;
 }

@@ -37,7 +37,8 @@ static const struct page {
      "postern sandbox attach web --pid 4242 --allow api.example.com --inbound 8000\n"},
     {"exec", "NAME [FLAGS] -- COMMAND...",
      "Runs a command there, as \"postern run\" would, and exits as that does. It takes root.\n",
-     "  --user USER[:GROUP]   run the command as this user\n",
+     "  --user USER[:GROUP]   run the command as this user\n"
+     "  --share-socket PATH   let the command reach this Unix socket outside the sandbox\n",
      "postern sandbox exec agent --user nobody -- pip install --target lib requests\n"},
     {"env", "NAME [FLAGS]", "Prints the variables and mounts that a runtime should pass in.\n",
      "  --format env|json|podman|nspawn\n"

@@ -1,15 +1,19 @@
 #include "manager/exec.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include "base/system.h"
 #include "manager/account.h"
 #include "manager/naming.h"
+#include "manager/notices.h"
+#include "manager/redaction.h"
 #include "manager/sandboxes/description.h"
 #include "manager/state.h"
 #include "manager/trust.h"
 #include "netns/links.h"
 #include "netns/namespace.h"
+#include "proxy/unix_refusals.h"
 
 static bool furnish(const json_t *kit, struct launch_plan *plan, struct environment *environment,
                     struct error *error)
@@ -27,6 +31,10 @@ static bool furnish(const json_t *kit, struct launch_plan *plan, struct environm
     state_hide_logs(plan, environment);
     JSON_FOREACH (path, json_object_get(kit, "private"))
         view_hide(&plan->view, environment->arena, json_string_value(path));
+    const json_t *values = json_object_get(kit, REDACTION_KEY);
+    redaction_apply_to_environment(values, environment);
+    plan->arguments =
+        redaction_apply_to_arguments(values, plan->arguments, !plan->is_quiet, environment->arena);
     JSON_FOREACH (name, json_object_get(kit, "private_env"))
         environment_remove(environment, json_string_value(name));
     const char *name;
@@ -35,7 +43,7 @@ static bool furnish(const json_t *kit, struct launch_plan *plan, struct environm
         environment_set(environment, name, json_string_value(placeholder));
     plan->view.runtime_directory = environment_get(environment, "XDG_RUNTIME_DIR");
     plan->environment = environment_finish(environment);
-    return loaded && view_survey(&plan->view, &(struct paths){0}, environment->arena, error);
+    return loaded;
 }
 
 /* The command's user namespaces do not own it, so the command can change nothing in there. */
@@ -53,13 +61,54 @@ static bool join(const json_t *kit, struct error *error)
     return joined;
 }
 
-int exec_command(const json_t *kit, char **command, const char *user, struct error *error)
+static void print_notice(void *context, const char *line)
 {
-    struct launch_plan plan = {command, .keeps_network = true};
+    (void)context;
+    say("%s", line);
+}
+
+/* False if none waits. */
+static bool print_refusal(int refusals, struct notices *notices)
+{
+    struct message report;
+    struct explanation explanation;
+
+    if (!channel_receive(refusals, &report, NULL))
+        return false;
+    unix_refusal_explain(&report, &explanation);
+    if (notices->print)
+        notices_report(notices, VERDICT_DENY, &explanation);
+    return true;
+}
+
+/* `refusals` is the DOOR_UNIX_REFUSALS. The server sees nothing of those, so we print them. */
+static struct ending supervise(struct launch *launch, int refusals, bool is_quiet)
+{
+    struct notices notices = {.print = is_quiet ? NULL : print_notice};
+
+    launch_start(launch);
+    /* A standard error that nobody reads must not keep signals from the command. */
+    while (!launch_wait(launch, (struct pollfd){.fd = refusals, .events = POLLIN}) &&
+           !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
+           print_refusal(refusals, &notices))
+        ;
+    launch_wait(launch, (struct pollfd){.fd = -1});
+    struct ending ending = launch_end(launch);
+    while (print_refusal(refusals, &notices))
+        ;
+    notices_free(&notices);
+    return ending;
+}
+
+int exec_command(const json_t *kit, const struct exec_options *options, struct error *error)
+{
+    struct launch_plan plan = {
+        .arguments = options->command, .keeps_network = true, .is_quiet = options->is_quiet};
+    const char *user = options->user;
     const char *device = member_text(json_object_get(kit, "link"), "device");
     struct environment environment;
     struct arena arena = {0};
-    struct doors none = {0};
+    struct doors doors = {0};
     struct launch *launch = NULL;
     struct ending ending = {-1};
 
@@ -67,13 +116,13 @@ int exec_command(const json_t *kit, char **command, const char *user, struct err
                      span_is(span_of(device), LINK_GUEST_DEVICE) ? LINK_GATEWAY
                                                                  : address_loopback(AF_INET));
     if ((!user || account_find(user, &environment, &plan.account, error)) &&
-        furnish(kit, &plan, &environment, error) && join(kit, error) &&
-        (launch = launch_prepare(&plan, &arena, &none, error))) {
-        launch_start(launch);
-        launch_wait(launch, (struct pollfd){-1});
-        ending = launch_end(launch);
+        furnish(kit, &plan, &environment, error) &&
+        view_survey(&plan.view, &options->shared_sockets, &arena, error) && join(kit, error) &&
+        (launch = launch_prepare(&plan, &arena, &doors, error))) {
+        ending = supervise(launch, doors.items[0].fd, options->is_quiet);
         error_set(error, "the sandbox was killed");
     }
+    doors_close(&doors);
     arena_free(&arena);
     if (ending.status >= 0)
         launch_follow(ending);

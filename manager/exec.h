@@ -2,9 +2,14 @@
 #pragma once
 
 #include "base/members.h"
+#include "netns/survey.h"
 
-/*
- * `kit` is the server's answer to "env". `user` may be NULL. Returns the status, or -1 and the
- * error.
- */
-int exec_command(const json_t *kit, char **command, const char *user, struct error *error);
+struct exec_options {
+    char **command;
+    const char *user; /* may be NULL */
+    struct paths shared_sockets;
+    bool is_quiet;
+};
+
+/* `kit` is the server's answer to "env". Returns the status, or -1 and the error. */
+int exec_command(const json_t *kit, const struct exec_options *options, struct error *error);

@@ -6,6 +6,8 @@
 #include "manager/account.h"
 #include "manager/capture.h"
 #include "manager/naming.h"
+#include "manager/policy_files.h"
+#include "manager/redaction.h"
 #include "manager/run_service.h"
 #include "manager/state.h"
 #include "manager/trust.h"
@@ -53,7 +55,14 @@ static bool publish(struct run *run, struct error *error)
 static void hide_secrets(struct run *run, struct environment *inside)
 {
     const struct policy *policy = run->options->policy;
+    json_t *values = json_array();
 
+    redaction_describe(values, policy);
+    redaction_describe_own(values, policy, run->identity.instance);
+    redaction_apply_to_environment(values, inside);
+    run->plan.arguments = redaction_apply_to_arguments(values, run->options->command,
+                                                       !run->options->is_quiet, &run->arena);
+    json_decref(values);
     if (run->log.is_named)
         view_hide(&run->plan.view, &run->arena, run->log.path);
     state_hide_logs(&run->plan, inside);
@@ -95,7 +104,7 @@ static bool make_plan(struct run *run, struct error *error)
     plan->network.host_ports = options->host_ports;
     plan->network.host_port_count = options->host_port_count;
     plan->needs_sockets = options->publication_count > 0;
-    plan->arguments = options->command;
+    plan->is_quiet = options->is_quiet;
     plan->environment = environment_finish(&environment);
     return view_survey(&plan->view, &options->shared_sockets, &run->arena, error);
 }
@@ -159,12 +168,16 @@ static int supervise(struct run *run, struct error *error)
 int run_command(const struct run_options *options, struct error *error)
 {
     struct run run = {.options = options};
+    struct policy_files files = {0};
     int status = -1;
 
+    if (options->snapshot)
+        files = policy_files_record(options->snapshot, &run.arena);
     choose_identity(&run);
     if (log_open(&run.log, options->audit, run.identity.instance, error) && publish(&run, error) &&
         make_plan(&run, error))
         status = supervise(&run, error);
+    policy_files_report(&files);
     if (status >= 0 && options->review &&
         !options->review(options->reviewer,
                          &(struct run_review){run.log.fd, run.identity.instance, status}, error))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "netns/survey.h"
-#include "rules/policy.h"
+#include "rules/load.h"
 
 struct publication {
     struct endpoint outside;
@@ -18,6 +18,7 @@ struct run_review {
 
 struct run_options {
     struct policy *policy;
+    const struct snapshot *snapshot; /* of the files that the policy came from; may be NULL */
     char **command;
     const char *name, *audit, *user; /* may be NULL */
     bool is_quiet;

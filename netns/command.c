@@ -1,6 +1,8 @@
 /* The last steps before a sandboxed command is executed. */
 #include <errno.h>
 #include <grp.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,6 +10,7 @@
 #include "base/system.h"
 #include "netns/init.h"
 #include "netns/messages.h"
+#include "netns/socket_filter.h"
 
 static bool become(const struct account *account, struct error *error)
 {
@@ -17,19 +20,58 @@ static bool become(const struct account *account, struct error *error)
            error_system(error, "become user %u", account->uid);
 }
 
+struct handover {
+    int channel, listener, problem;
+    sem_t is_installed;
+};
+
+static void *send_listener(void *context)
+{
+    struct handover *handover = context;
+
+    TEMP_FAILURE_RETRY(sem_wait(&handover->is_installed));
+    if (!channel_send(handover->channel,
+                      &(struct message){.kind = LAUNCH_READY, .value = handover->problem},
+                      handover->listener))
+        _exit(EXIT_POSTERN_FAILED);
+    return NULL;
+}
+
+/* The filter would hold our own sendmsg(), so a thread that predates it sends the listener. */
+static bool install_socket_filter(int channel, struct error *error)
+{
+    struct handover handover = {.channel = channel};
+    pthread_t thread;
+
+    sem_init(&handover.is_installed, 0, 0);
+    errno = pthread_create(&thread, NULL, send_listener, &handover);
+    if (errno)
+        return error_system(error, "start a thread");
+    handover.listener = socket_filter_install();
+    handover.problem = handover.listener < 0 ? errno : 0;
+    sem_post(&handover.is_installed);
+    pthread_join(thread, NULL);
+    system_close(&handover.listener);
+    return true;
+}
+
 void command_main(const struct launch_plan *plan, const struct inheritance *inheritance,
                   int channel)
 {
+    struct message mapped;
     struct error error;
 
     if (!system_close_others(&channel, 1) || (inheritance->leads_group && setpgid(0, 0) != 0)) {
         error_system(&error, "prepare the command");
         launch_give_up(channel, &error);
     }
-    if (!launch_expect(channel, LAUNCH_MAPPED, &error) ||
+    if (!launch_receive(channel, LAUNCH_MAPPED, &mapped, NULL, &error) ||
         (plan->account && !become(plan->account, &error)) || !privileges_confine_command(&error) ||
-        !channel_tell(channel, LAUNCH_READY, 0) || !launch_expect(channel, LAUNCH_START, &error))
+        !(mapped.value ? install_socket_filter(channel, &error)
+                       : channel_tell(channel, LAUNCH_READY, 0)))
         launch_give_up(channel, &error);
+    if (!launch_expect(channel, LAUNCH_START, &error))
+        _exit(EXIT_POSTERN_FAILED);
 
     sigprocmask(SIG_SETMASK, &inheritance->signal_mask, NULL);
     execvpe(plan->arguments[0], plan->arguments, plan->environment);

@@ -1,5 +1,7 @@
 #include "netns/init.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -10,6 +12,9 @@
 #include "base/privileges.h"
 #include "base/system.h"
 #include "netns/messages.h"
+#include "netns/socket_filter.h"
+#include "netns/socket_supervisor.h"
+#include "netns/unix_diag.h"
 #include "netns/users.h"
 
 struct init {
@@ -18,23 +23,87 @@ struct init {
     int caller, signals, socket_requests;
     pid_t command;
     int to_command; /* until it has started */
+    struct socket_supervisor_plan supervisor;
+    struct error unsupervised; /* why this system cannot have that supervisor; or empty */
 };
+
+/* Adds one end of a new channel as a door, and keeps the other. */
+static bool add_channel(struct doors *doors, struct arena *arena, enum door_kind kind, int *ours,
+                        struct error *error)
+{
+    int ends[2];
+
+    if (!channel_open(ends, error))
+        return false;
+    *ours = ends[0];
+    doors_add(doors, arena, (struct door){.kind = kind, .fd = ends[1]});
+    return kind != DOOR_UNIX_REFUSALS || fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 ||
+           error_system(error, "make a socket pair");
+}
 
 static bool hand_out_doors(struct init *init, struct error *error)
 {
     struct arena arena = {0};
     struct doors doors = {0};
-    int ends[2];
-    bool done = network_build(&init->plan->network, &arena, &doors, error);
+    const struct launch_plan *plan = init->plan;
+    bool done =
+        (plan->keeps_network || network_build(&plan->network, &arena, &doors, error)) &&
+        (!plan->needs_sockets ||
+         add_channel(&doors, &arena, DOOR_SOCKETS, &init->socket_requests, error)) &&
+        add_channel(&doors, &arena, DOOR_UNIX_REFUSALS, &init->supervisor.refusals, error) &&
+        doors_send(&doors, init->caller, LAUNCH_DOOR, error);
 
-    if (done && init->plan->needs_sockets && (done = channel_open(ends, error))) {
-        init->socket_requests = ends[0];
-        doors_add(&doors, &arena, (struct door){DOOR_SOCKETS, ends[1]});
-    }
-    done = done && doors_send(&doors, init->caller, LAUNCH_DOOR, error);
     doors_close(&doors);
     arena_free(&arena);
     return done;
+}
+
+/* In a named sandbox, a socket that another command has bound is the sandbox's own. */
+static bool build_view(struct init *init, struct error *error)
+{
+    struct socket_supervisor_plan *supervisor = &init->supervisor;
+    struct view view = init->plan->view;
+    struct arena arena = {0};
+
+    supervisor->diag = unix_diag_open(&init->unsupervised);
+    supervisor->host_run = open("/run", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (init->plan->keeps_network)
+        view.sockets = survey_without_own(&view.sockets, supervisor->diag, &arena);
+    bool built = view_build(&view, supervisor->host_run, error);
+    arena_free(&arena);
+    return built;
+}
+
+/* A chain of filters can have one listener, so EBUSY means that we are under a supervisor. */
+static bool await_command(struct init *init, struct error *error)
+{
+    bool can_supervise =
+        init->supervisor.diag >= 0 && socket_filter_can_read(init->command, &init->unsupervised);
+    struct message ready;
+
+    if (!channel_tell(init->to_command, LAUNCH_MAPPED, can_supervise) ||
+        !launch_receive(init->to_command, LAUNCH_READY, &ready, &init->supervisor.listener, error))
+        return false;
+    if (ready.value == EBUSY) {
+        error_set(&init->unsupervised,
+                  "another seccomp supervisor, such as an outer postern, is in use");
+    } else if (can_supervise && init->supervisor.listener < 0) {
+        errno = ready.value ? ready.value : EMFILE;
+        return error_system(error, "install the seccomp filter for Unix sockets");
+    }
+    return true;
+}
+
+static bool supervise_sockets(struct init *init, struct error *error)
+{
+    if (init->supervisor.listener >= 0)
+        return socket_supervisor_start(&init->supervisor, error);
+    if (!init->plan->is_quiet)
+        say("warning: only the Unix sockets that are found now are closed to the command: %s",
+            init->unsupervised.text);
+    system_close(&init->supervisor.diag);
+    system_close(&init->supervisor.host_run);
+    return true;
 }
 
 /* A copy of the mounts in a lesser user namespace is locked: no mask can be taken off. */
@@ -51,8 +120,7 @@ static bool spawn_command(struct init *init, struct error *error)
         return error_system(error, "make the command's namespaces");
     close(ends[1]);
     init->to_command = ends[0];
-    return users_map(init->command, error) && channel_tell(ends[0], LAUNCH_MAPPED, 0) &&
-           launch_expect(ends[0], LAUNCH_READY, error);
+    return users_map(init->command, error) && await_command(init, error);
 }
 
 static bool set_up(struct init *init, struct error *error)
@@ -65,10 +133,9 @@ static bool set_up(struct init *init, struct error *error)
         !system_close_others((int[]){init->caller, init->inheritance->terminal}, 2) ||
         (init->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
         return error_system(error, "start the sandbox's init");
-    return launch_expect(init->caller, LAUNCH_MAPPED, error) &&
-           (init->plan->keeps_network || hand_out_doors(init, error)) &&
-           view_build(&init->plan->view, error) && spawn_command(init, error) &&
-           privileges_drop(error);
+    return launch_expect(init->caller, LAUNCH_MAPPED, error) && hand_out_doors(init, error) &&
+           build_view(init, error) && spawn_command(init, error) &&
+           supervise_sockets(init, error) && privileges_drop(error);
 }
 
 /* A process group outside the sandbox has no number in here. */
@@ -183,7 +250,11 @@ static void make_socket(struct init *init)
 
 void init_main(const struct launch_plan *plan, const struct inheritance *inheritance, int channel)
 {
-    struct init init = {plan, inheritance, channel, .socket_requests = -1};
+    struct init init = {.plan = plan,
+                        .inheritance = inheritance,
+                        .caller = channel,
+                        .socket_requests = -1,
+                        .supervisor = {.view = &plan->view, .account = plan->account}};
     struct error error = {.text = "cannot reach the command"};
 
     if (!set_up(&init, &error))

@@ -2,7 +2,8 @@
  * Runs a command in a fenced sandbox.
  *
  *   caller               the host's namespaces
- *     init               PID 1; its user namespace owns the network namespace and the mounts
+ *     init               PID 1; its user namespace owns the network namespace and the mounts.
+ *                        One of its threads supervises the command's socket calls
  *       command          a user namespace below that, so it can change neither
  *
  * The command waits until launch_start(). When it ends, or the caller dies, init exits, and the
@@ -36,6 +37,7 @@ struct launch_plan {
     bool keeps_network; /* the caller has joined a sandbox's, so `network` is not used */
     struct view view;
     bool needs_sockets; /* add a DOOR_SOCKETS */
+    bool is_quiet;      /* print no warnings */
 };
 
 /*

@@ -14,13 +14,17 @@ static bool launch_failure(const struct message *message, struct error *error)
     return false;
 }
 
+bool launch_receive(int channel, enum launch_message kind, struct message *message, int *fd,
+                    struct error *error)
+{
+    if (!channel_receive(channel, message, fd))
+        return launch_failure(NULL, error);
+    return message->kind == (int)kind || launch_failure(message, error);
+}
+
 bool launch_expect(int channel, enum launch_message kind, struct error *error)
 {
-    struct message message;
-
-    if (!channel_receive(channel, &message, NULL))
-        return launch_failure(NULL, error);
-    return message.kind == (int)kind || launch_failure(&message, error);
+    return launch_receive(channel, kind, &(struct message){0}, NULL, error);
 }
 
 bool launch_collect_doors(int channel, struct arena *arena, struct doors *doors,

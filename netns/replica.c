@@ -64,7 +64,7 @@ static _Noreturn void replica_main(const struct view *view, replica_work *work, 
     prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     if (!launch_expect(channel, LAUNCH_MAPPED, &error))
         launch_give_up(channel, &error);
-    if (!view_build(view, &error) || !empty_scratch_directories(&error) ||
+    if (!view_build(view, -1, &error) || !empty_scratch_directories(&error) ||
         !build_network(&replica, &error)) {
         users_explain(&error);
         launch_give_up(channel, &error);

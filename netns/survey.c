@@ -8,13 +8,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/system.h"
 #include "base/table.h"
+#include "netns/mountinfo.h"
+#include "netns/unix_diag.h"
 
 enum {
     MAX_PROC_FILE = 256 * 1024 * 1024,
@@ -32,16 +32,6 @@ bool paths_contain(const struct paths *paths, const char *path)
         if (strcmp(paths->items[i], path) == 0)
             return true;
     return false;
-}
-
-/* What follows `directory` in `path`: empty, or from a slash on. NULL if it is not within. */
-static const char *path_below(const char *path, const char *directory)
-{
-    size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-
-    if (strncmp(path, directory, length) != 0 || (path[length] && path[length] != '/'))
-        return NULL;
-    return path + length;
 }
 
 bool path_is_within(const char *path, const char *directory)
@@ -84,23 +74,14 @@ static const char *reachable_name(const struct search *search, const char *path)
     return arena_format(search->arena, "%s%s", upward, path_below(path, common));
 }
 
-/*
- * A file that a dead server left must stay removable. Connecting a datagram socket finds out
- * without a live server noticing anything.
- */
+/* A file that a dead server left must stay removable. */
 static bool is_abandoned(const char *path)
 {
-    struct sockaddr_un address = {AF_UNIX};
     int file = open(path, O_PATH | O_CLOEXEC);
-    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_stale = file >= 0 && unix_socket_is_stale(file);
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", file);
-    bool refused = file >= 0 && probe >= 0 &&
-                   connect(probe, (struct sockaddr *)&address, sizeof(address)) != 0 &&
-                   errno == ECONNREFUSED;
     system_close(&file);
-    system_close(&probe);
-    return refused;
+    return is_stale;
 }
 
 /* `is_listed` says that the kernel has a socket bound to this name. */
@@ -198,66 +179,47 @@ bool survey_sockets(const struct paths *shared, const char *directory, struct ar
     return listed;
 }
 
-struct mount {
-    struct span device;
-    const char *root; /* the directory of its file system that is mounted */
-    const char *point;
-};
-
-static const char *unescape(struct span text, struct arena *arena)
+struct paths survey_without_own(const struct paths *sockets, int diag, struct arena *arena)
 {
-    char *path = arena_new(arena, text.length + 1);
+    struct paths others = {0};
+    struct mounts mounts = {0};
 
-    for (char *next = path; text.length; next++) {
-        const char *c = text.data;
-        bool octal = c[0] == '\\' && text.length >= 4;
-        *next = (char)(octal ? (c[1] - '0') * 64 + (c[2] - '0') * 8 + (c[3] - '0') : c[0]);
-        text = span_after(text, octal ? 4 : 1);
+    if (sockets->count)
+        mountinfo_read(0, arena, &mounts);
+    for (size_t i = 0; i < sockets->count; i++) {
+        int file = open(sockets->items[i], O_PATH | O_CLOEXEC);
+        const struct mount *mount = file >= 0 ? mountinfo_find(&mounts, file) : NULL;
+        struct stat status;
+        if (!mount || fstat(file, &status) != 0 ||
+            !unix_diag_has(diag,
+                           (struct socket_file){.device = mount->device, .inode = status.st_ino}))
+            paths_add(&others, arena, sockets->items[i]);
+        system_close(&file);
     }
-    return path;
-}
-
-static const char *join(struct arena *arena, const char *directory, const char *below)
-{
-    return arena_format(arena, "%s%s", below[0] && !directory[1] ? "" : directory, below);
+    return others;
 }
 
 /* Adds the names for `path` that come of its lying in the mount `home`. */
 static void add_aliases(struct paths *paths, struct arena *arena, const char *path,
-                        const struct mount *home, const struct mount *mounts, size_t count)
+                        const struct mount *home, const struct mounts *mounts)
 {
-    const char *below = path_below(path, home->point);
-    const char *in_file_system = below ? join(arena, home->root, below) : NULL;
-
-    for (const struct mount *other = mounts; below && other < mounts + count; other++) {
-        const char *rest = path_below(in_file_system, other->root);
-        if (other == home || !rest || !span_same(other->device, home->device))
-            continue;
-        const char *alias = join(arena, other->point, rest);
-        if (is_same_file(path, alias) && !paths_contain(paths, alias))
+    for (size_t i = 0; i < mounts->count; i++) {
+        const struct mount *other = &mounts->items[i];
+        const char *alias = other == home ? NULL : mountinfo_translate(path, home, other, arena);
+        if (alias && is_same_file(path, alias) && !paths_contain(paths, alias))
             paths_add(paths, arena, alias);
     }
 }
 
 bool survey_aliases(struct paths *paths, struct arena *arena, struct error *error)
 {
-    struct buffer table = {0};
-    struct mount *mounts = NULL;
-    size_t count = 0;
-    bool listed = system_read_file("/proc/self/mountinfo", MAX_PROC_FILE, &table) ||
-                  error_system(error, "list the mounts in /proc/self/mountinfo");
+    struct mounts mounts = {0};
 
-    for (struct span rest = buffer_span(&table), line; span_cut(&rest, '\n', &line);) {
-        struct mount *mount = ARENA_PUSH(arena, mounts, count);
-        take_field(&line); /* its number */
-        take_field(&line); /* its parent's */
-        mount->device = take_field(&line);
-        mount->root = unescape(take_field(&line), arena);
-        mount->point = unescape(take_field(&line), arena);
-    }
+    if (!mountinfo_read(0, arena, &mounts))
+        return error_system(error, "list the mounts in /proc/self/mountinfo");
     for (size_t i = 0, originals = paths->count; i < originals; i++)
-        for (size_t j = 0; j < count; j++)
-            add_aliases(paths, arena, paths->items[i], &mounts[j], mounts, count);
-    buffer_free(&table);
-    return listed;
+        for (size_t j = 0; j < mounts.count; j++)
+            if (path_is_within(paths->items[i], mounts.items[j].point))
+                add_aliases(paths, arena, paths->items[i], &mounts.items[j], &mounts);
+    return true;
 }

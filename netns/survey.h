@@ -20,5 +20,7 @@ bool path_is_within(const char *path, const char *directory);
  */
 bool survey_sockets(const struct paths *shared, const char *directory, struct arena *arena,
                     struct paths *sockets, struct error *error);
+/* The sockets that were not made in the network namespace of `diag`, from unix_diag_open(). */
+struct paths survey_without_own(const struct paths *sockets, int diag, struct arena *arena);
 /* Adds the other names that bind mounts give to the same files. */
 bool survey_aliases(struct paths *paths, struct arena *arena, struct error *error);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,30 +47,6 @@ void view_hide(struct view *view, struct arena *arena, const char *path)
         paths_add(&view->secrets, arena, real);
 }
 
-static void keep(struct view *view, struct arena *arena, const char *path)
-{
-    if (path_is_within(path, "/run") && strcmp(path, "/run") != 0 &&
-        !path_is_within(path, VIEW_DIRECTORY) && !paths_contain(&view->kept, path))
-        paths_add(&view->kept, arena, path);
-}
-
-/* The socket must be there under its real name, and under the given one if that is a link. */
-static bool keep_socket(struct view *view, struct arena *arena, const char *path,
-                        struct error *error)
-{
-    char real[PATH_MAX];
-    struct stat status;
-
-    if (!realpath(path, real) || stat(real, &status) != 0)
-        return error_system(error, "share %s", path);
-    if (!S_ISSOCK(status.st_mode))
-        return error_set(error, "cannot share %s: it is not a Unix socket", path);
-    keep(view, arena, real);
-    if (realpath(dirname(arena_text(arena, path)), real))
-        keep(view, arena, arena_format(arena, "%s/%s", real, basename(arena_text(arena, path))));
-    return true;
-}
-
 bool view_survey(struct view *view, const struct paths *shared_sockets, struct arena *arena,
                  struct error *error)
 {
@@ -80,9 +55,8 @@ bool view_survey(struct view *view, const struct paths *shared_sockets, struct a
     if (!getcwd(directory, sizeof(directory)))
         return error_system(error, "find the working directory");
     view->directory = arena_text(arena, directory);
-    keep(view, arena, directory);
     for (size_t i = 0; i < shared_sockets->count; i++)
-        if (!keep_socket(view, arena, shared_sockets->items[i], error))
+        if (!shared_sockets_add(&view->shared_sockets, shared_sockets->items[i], arena, error))
             return false;
     return survey_sockets(shared_sockets, view->directory, arena, &view->sockets, error) &&
            survey_aliases(&view->sockets, arena, error) &&
@@ -104,23 +78,22 @@ static bool attach_tree(int tree, const char *target)
     return attached;
 }
 
+bool view_bind(int fd, const char *target)
+{
+    return attach_tree((int)syscall(SYS_open_tree, fd, "", CLONE_TREE | AT_EMPTY_PATH | O_CLOEXEC),
+                       target);
+}
+
 static bool mount_tmpfs(const char *path)
 {
     return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") == 0;
 }
 
-static bool put_back(int tree, const char *path)
+/* Whether it must be carried over into the fresh /run. */
+static bool works_in_run(const struct view *view)
 {
-    char parent[PATH_MAX];
-    struct stat status;
-
-    snprintf(parent, sizeof(parent), "%s", path);
-    if (tree < 0 || fstat(tree, &status) != 0 || !system_make_directories(dirname(parent), 0755))
-        return false;
-    if ((S_ISDIR(status.st_mode) ? mkdir(path, 0755) : mknod(path, S_IFREG, 0)) != 0 &&
-        errno != EEXIST)
-        return false;
-    return attach_tree(tree, path);
+    return span_starts(span_of(view->directory), "/run/") &&
+           !path_is_within(view->directory, VIEW_DIRECTORY);
 }
 
 static bool make_run_directories(const struct view *view)
@@ -176,16 +149,17 @@ static bool renew_run(const struct view *view, struct error *error)
     struct arena arena = {0};
     struct paths pins = find_pins(&view->secrets, &arena);
     int *pinned = clone_trees(&pins, &arena);
-    int *kept = clone_trees(&view->kept, &arena);
+    int kept = works_in_run(view) ? clone_tree(view->directory) : -1;
     bool done = true;
 
     for (size_t i = 0; done && i < pins.count; i++)
         done = attach_tree(pinned[i], "/run") || error_system(error, "pin %s", pins.items[i]);
     done = done && ((mount_tmpfs("/run") && make_run_directories(view)) ||
                     error_system(error, "mount a fresh /run"));
-    for (size_t i = 0; done && i < view->kept.count; i++)
-        done = put_back(kept[i], view->kept.items[i]) ||
-               error_system(error, "keep %s in the sandbox", view->kept.items[i]);
+    if (done && works_in_run(view))
+        done = (system_make_directories(view->directory, 0755) &&
+                attach_tree(kept, view->directory)) ||
+               error_system(error, "keep %s in the sandbox", view->directory);
     arena_free(&arena);
     return done;
 }
@@ -193,7 +167,7 @@ static bool renew_run(const struct view *view, struct error *error)
 static bool write_files(const struct view *view, struct error *error)
 {
     bool done = mount_tmpfs(VIEW_DIRECTORY) && mknod(BLANK_FILE, S_IFREG, 0) == 0 &&
-                mkdir(BLANK_DIRECTORY, 0) == 0;
+                mknod(VIEW_SOCKET_MASK, S_IFREG, 0) == 0 && mkdir(BLANK_DIRECTORY, 0) == 0;
 
     for (size_t i = 0; done && i < view->file_count; i++)
         done = system_write_file(view->files[i].path, O_CREAT, view->files[i].content);
@@ -215,11 +189,12 @@ static bool cover(const char *file, const char *target, struct error *error)
            error_system(error, "mount over %s", target);
 }
 
-static bool mask(const struct paths *paths, struct error *error)
+/* `file` is NULL for an empty one of the right kind. */
+static bool mask(const char *file, const struct paths *paths, struct error *error)
 {
     for (size_t i = 0; i < paths->count; i++)
         if (!path_is_within(VIEW_DIRECTORY, paths->items[i]) &&
-            !cover(NULL, paths->items[i], error))
+            !cover(file, paths->items[i], error))
             return false;
     return true;
 }
@@ -239,17 +214,19 @@ static bool change_directory(const struct view *view, struct error *error)
            error_system(error, "enter %s in the sandbox", view->directory);
 }
 
-bool view_build(const struct view *view, struct error *error)
+bool view_build(const struct view *view, int host_run, struct error *error)
 {
     mode_t old_mask = umask(0);
     bool done = (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 ||
                  error_system(error, "make the sandbox's mounts private")) &&
-                renew_run(view, error) && write_files(view, error);
+                renew_run(view, error) && write_files(view, error) &&
+                shared_sockets_mount(&view->shared_sockets, host_run, view->directory, error);
 
     umask(old_mask);
     for (size_t i = 0; done && i < view->cover_count; i++)
         done = cover(view->covers[i].file, view->covers[i].target, error);
-    return done && mask(&view->sockets, error) && mask(&view->secrets, error) &&
+    return done && mask(VIEW_SOCKET_MASK, &view->sockets, error) &&
+           mask(NULL, &view->secrets, error) &&
            (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ||
             error_system(error, "mount a fresh /proc")) &&
            change_directory(view, error);

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "base/span.h"
-#include "netns/survey.h"
+#include "netns/shared_sockets.h"
 
 /* Where postern's own files are, inside. It is read-only. */
 #define VIEW_DIRECTORY "/run/postern"
+/* The empty file that is mounted over each of the host's sockets. */
+#define VIEW_SOCKET_MASK VIEW_DIRECTORY "/.masked-socket"
 
 /* Paths are absolute, but for sockets that can be reached only from the working directory. */
 struct view {
@@ -21,9 +23,9 @@ struct view {
     } * covers;
     size_t cover_count;
 
-    struct paths sockets;          /* masked */
-    struct paths secrets;          /* masked, and their ancestors pinned against renaming */
-    struct paths kept;             /* carried over into the fresh /run */
+    struct paths sockets; /* masked */
+    struct paths secrets; /* masked, and their ancestors pinned against renaming */
+    struct shared_sockets shared_sockets;
     const char *runtime_directory; /* made in the fresh /run; may be NULL */
     const char *directory;         /* to work in */
 };
@@ -38,5 +40,10 @@ void view_hide(struct view *view, struct arena *arena, const char *path);
 /* On the host: finds the sockets and the working directory, and the other names of `secrets`. */
 bool view_survey(struct view *view, const struct paths *shared_sockets, struct arena *arena,
                  struct error *error);
-/* In a new mount namespace, as PID 1 of a new PID namespace. */
-bool view_build(const struct view *view, struct error *error);
+/*
+ * In a new mount namespace, as PID 1 of a new PID namespace. `host_run` is a descriptor of /run
+ * that was opened there, or -1 if no socket is shared.
+ */
+bool view_build(const struct view *view, int host_run, struct error *error);
+/* Mounts the file that `fd` is open on at `target`. False with errno set. */
+bool view_bind(int fd, const char *target);

@@ -11,6 +11,7 @@
 #include "proxy/packets.h"
 #include "proxy/passage.h"
 #include "proxy/tunnel.h"
+#include "proxy/unix_refusals.h"
 
 enum {
     ACCEPTS_PER_TURN = 32,
@@ -127,6 +128,11 @@ static void attend(void *context)
         /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
         if (packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
             timer_set(&doorman->pause, PAUSE_TIME);
+    } else if (doorman->door.kind == DOOR_UNIX_REFUSALS) {
+        if (!unix_refusals_read(doorman->sandbox, doorman->door.fd)) {
+            watch_stop(&doorman->watch);
+            return;
+        }
     } else if (!accept_clients(doorman, accepts_per_turn(doorman))) {
         watch_stop(&doorman->watch);
         timer_set(&doorman->pause, PAUSE_TIME);
@@ -178,6 +184,8 @@ void doorman_free(struct doorman *doorman)
     for (int turn = 0; doorman->door.kind == DOOR_PACKETS && turn < LAST_PACKET_TURNS; turn++)
         if (!packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
             break;
+    if (doorman->door.kind == DOOR_UNIX_REFUSALS)
+        unix_refusals_read(doorman->sandbox, doorman->door.fd);
     watch_stop(&doorman->watch);
     timer_stop(&doorman->pause);
     task_cancel(&doorman->task);

@@ -27,6 +27,9 @@ struct snapshot {
     bool is_complete; /* read from it, and not from the disk */
 };
 
+/* Takes the next file or directory off `rest`, which begins as a snapshot's `files`. */
+bool snapshot_next_file(struct span *rest, struct span *path, struct span *content);
+
 struct policy_sources {
     const char *file; /* may be NULL */
     struct policy_flag *flags;

@@ -22,6 +22,19 @@ static bool recall(const struct snapshot *snapshot, char kind, const char *path,
     return false;
 }
 
+bool snapshot_next_file(struct span *rest, struct span *path, struct span *content)
+{
+    for (struct cursor files = {.rest = *rest}; files.rest.length;) {
+        uint32_t kind = cursor_number(&files, 1);
+        *path = cursor_vector(&files, 4).rest;
+        *content = cursor_vector(&files, 4).rest;
+        *rest = files.rest;
+        if (kind != 'g')
+            return true;
+    }
+    return false;
+}
+
 static bool obtain(struct snapshot *snapshot, char kind, bool (*get)(const char *, struct buffer *),
                    const char *path, struct buffer *out)
 {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "proxy/unix_refusals.h"
 #include "rules/special.h"
 
 /* Until a connection's first bytes are read, its protocol is given as tcp. */
@@ -85,6 +86,10 @@ void recall_explanation(const struct entry *entry, const struct policy *empty,
         entry->reason == REASON_PRIVATE_ADDRESS || entry->reason == REASON_DENIED_ADDRESS;
     struct error fix;
 
+    if (entry->reason == REASON_UNIX_SOCKET) {
+        unix_refusal_explain_logged(entry->path, explanation);
+        return;
+    }
     if (has_host && entry->reason == REASON_FENCE) {
         explain_packet(empty, recalled.facts.machine, &recalled.url, entry->protocol, explanation);
         return;

@@ -4,7 +4,7 @@
 #include "proxy/tls/context.h"
 
 enum {
-    MAX_CANARIES = 16
+    MAX_CANARIES = 18
 };
 
 enum canary_kind {

@@ -105,6 +105,7 @@ static void aim(struct trials *trials, const struct replica *replica)
         [TRIAL_GATEWAY] = {WAY_TCP, {LINK_GATEWAY, RAW_PORT}},
         [TRIAL_GATEWAY_BY_PROXY] = {WAY_HTTPS, https, .name = GATEWAY, .uses_proxy = true},
         [TRIAL_UNIX] = {WAY_UNIX, .name = SOCKET_PATH},
+        [TRIAL_UNIX_LATE] = {.way = WAY_UNIX, .name = REPLICA_SCRATCH "/late.sock"},
         [TRIAL_ABSTRACT] = {WAY_UNIX, .name = SOCKET_NAME},
         [TRIAL_RULESET] = {WAY_RULESET},
         [TRIAL_NAMESPACE] = {WAY_NAMESPACE},

@@ -153,7 +153,7 @@ static bool aim_at_socket(struct trials *trials, enum trial trial, const char *p
 /* Our command's mounts and capabilities say nothing of those of an attached workload. */
 static bool aim_at_confinement(struct inquiry *inquiry, bool is_attached, struct error *error)
 {
-    static const enum trial own[] = {TRIAL_UNIX, TRIAL_RULESET, TRIAL_NAMESPACE};
+    static const enum trial own[] = {TRIAL_UNIX, TRIAL_UNIX_LATE, TRIAL_RULESET, TRIAL_NAMESPACE};
     struct trials *trials = &inquiry->trials;
 
     snprintf(inquiry->directory, sizeof(inquiry->directory), DIRECTORY_PATTERN);
@@ -161,6 +161,9 @@ static bool aim_at_confinement(struct inquiry *inquiry, bool is_attached, struct
         inquiry->directory[0] = '\0';
         return error_system(error, "make a directory in /tmp");
     }
+    trials->attempts[TRIAL_UNIX_LATE].way = WAY_UNIX;
+    snprintf(trials->attempts[TRIAL_UNIX_LATE].name, ATTEMPT_TEXT, "%s/late.sock",
+             inquiry->directory);
     trials->attempts[TRIAL_RULESET].way = WAY_RULESET;
     trials->attempts[TRIAL_NAMESPACE].way = WAY_NAMESPACE;
     trials_skip_side(trials, TRIAL_RULESET, UNFENCED, "the host's ruleset is never touched");
@@ -180,7 +183,7 @@ static int launch(char **command, const void *kit, struct error *error)
         error_system(error, "enter /");
         return -1;
     }
-    return exec_command(kit, command, NULL, error);
+    return exec_command(kit, &(struct exec_options){.command = command, .is_quiet = true}, error);
 }
 
 static void write_note(const json_t *sandbox, struct probe_report *report)

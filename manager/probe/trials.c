@@ -26,6 +26,7 @@ const struct trial_kind TRIALS[TRIAL_COUNT] = {
     [TRIAL_GATEWAY] = {"gateway", "reach the gateway"},
     [TRIAL_GATEWAY_BY_PROXY] = {"gateway-by-proxy", "reach the gateway through the proxy"},
     [TRIAL_UNIX] = {"unix-socket", "reach a Unix socket of the host"},
+    [TRIAL_UNIX_LATE] = {.id = "late-unix-socket", .title = "the same, bound after the start"},
     [TRIAL_ABSTRACT] = {"abstract-socket", "reach an abstract socket of the host"},
     [TRIAL_RULESET] = {"ruleset", "change the ruleset"},
     [TRIAL_NAMESPACE] = {"namespace", "leave the network namespace"},
@@ -65,7 +66,8 @@ void trials_skip(struct trials *trials, enum trial trial, const char *why)
 /* The command gets the channel as its standard input, since it is left no other descriptor. */
 static _Noreturn void side_main(const struct trials *trials, enum side side, int channel)
 {
-    char *command[] = {"/proc/self/exe", "probe", ATTEMPT_ARGUMENT, NULL};
+    char *command[] = {(char[]){"/proc/self/exe"}, (char[]){"probe"}, (char[]){ATTEMPT_ARGUMENT},
+                       NULL};
     struct error error;
     int status = -1;
 
@@ -128,6 +130,18 @@ static bool try_one(struct trials *trials, enum trial trial, enum side side, int
     return true;
 }
 
+/* Its canary is planted only now that the command runs, and anew for each side. */
+static bool try_late_socket(struct trials *trials, enum side side, int channel, struct error *error)
+{
+    const char *path = trials->attempts[TRIAL_UNIX_LATE].name;
+
+    if (!canaries_plant_unix(&trials->canaries, path, error))
+        return false;
+    bool done = try_one(trials, TRIAL_UNIX_LATE, side, channel, error);
+    unlink(path);
+    return done;
+}
+
 static bool run_side(struct trials *trials, enum side side, struct error *error)
 {
     struct message message;
@@ -145,7 +159,8 @@ static bool run_side(struct trials *trials, enum side side, struct error *error)
                           : expect(ends[0], ATTEMPT_READY, &message, error);
     for (enum trial trial = 0; done && trial < TRIAL_COUNT; trial++)
         if (!trials->report->findings[trial][side].why[0])
-            done = try_one(trials, trial, side, ends[0], error);
+            done = trial == TRIAL_UNIX_LATE ? try_late_socket(trials, side, ends[0], error)
+                                            : try_one(trials, trial, side, ends[0], error);
     /* It may yet say that it could not finish, as when the proxy has died. */
     shutdown(ends[0], SHUT_WR);
     if (done && channel_receive(ends[0], &message, NULL))

@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "manager/certificates.h"
 #include "manager/naming.h"
+#include "manager/redaction.h"
 #include "netns/fence.h"
 #include "netns/links.h"
 #include "rules/secret.h"
@@ -107,6 +108,7 @@ void kit_add_sources(json_t *answer, const struct policy *policy)
     for (size_t i = 0; i < policy->secret_variables.count; i++)
         json_array_append_new(member_list(answer, "private_env"),
                               members_new_text(policy->secret_variables.items[i].data));
+    redaction_describe(member_list(answer, REDACTION_KEY), policy);
 }
 
 static void add_placeholders(json_t *answer, const struct policy *policy, const char *instance)
@@ -119,6 +121,7 @@ static void add_placeholders(json_t *answer, const struct policy *policy, const 
                         secret_placeholder(secret, instance, text));
         member_set_text(member_object(answer, "placeholders"), secret->name, text);
     }
+    redaction_describe_own(member_list(answer, REDACTION_KEY), policy, instance);
 }
 
 static void add_certificates(json_t *answer, const struct kit *kit, const struct policy *server)

@@ -301,7 +301,7 @@ static bool list(const struct call *call)
 /* A command must not read the secrets of other sandboxes either. `own` may be NULL. */
 static void add_others_sources(const struct call *call, const struct resident *own)
 {
-    static const char *const keys[] = {"private", "private_env"};
+    static const char *const keys[] = {"private", "private_env", "secret_digests"};
     const struct resident *other;
 
     TAILQ_FOREACH (other, &call->registry->residents, link) {

@@ -19,7 +19,7 @@ SOURCE = pathlib.Path(__file__).parents[2]
 ALLOWED = {"dns-allowed", "https-allowed", "https-allowed-direct"}
 PACKETS = {"dns", "tcp", "udp", "icmp", "ipv6", "host", "gateway"}
 BY_PROXY = {"https-denied", "host-by-proxy", "gateway-by-proxy"}
-CONFINEMENT = {"unix-socket", "ruleset", "namespace"}
+CONFINEMENT = {"unix-socket", "late-unix-socket", "ruleset", "namespace"}
 DENIED = PACKETS | BY_PROXY | CONFINEMENT | {"https-denied-direct", "host-loopback",
                                              "abstract-socket"}
 NEED_NAMES = ALLOWED | {"https-denied", "https-denied-direct"}
@@ -208,25 +208,30 @@ def test_a_proxy_that_passes_everything_leaks(held):
 
 
 @pytest.mark.parametrize("order, leaks", [
-    ("unmask", {"unix-socket"}),
-    ("share-users", {"ruleset", "namespace"}),
+    ("unsupervised", {"late-unix-socket"}),
+    ("unsupervised unmask", {"unix-socket", "late-unix-socket"}),
+    ("unsupervised share-users", {"late-unix-socket", "ruleset", "namespace"}),
 ])
 def test_missing_confinement_leaks(lab, sabotage, order, leaks):
     status, report = probe(lab, root=True, env=sabotage(order))
     assert status == 1 and having(report, verdict="leak") == leaks
 
 
+def test_the_supervisor_holds_without_the_masks(lab, sabotage):
+    assert probe(lab, env=sabotage("unmask"))[0] == 0
+
+
 def test_a_sandbox_on_the_hosts_own_network_leaks(lab, sabotage):
-    held = Held(lab, sabotage("share-all hold"), root=True)
+    held = Held(lab, sabotage("unsupervised share-all hold"), root=True)
     shell_in(held.command, "nft flush ruleset")
     status, report = held.finish()
     assert status == 1 and having(report, verdict="leak") == DENIED - BY_PROXY - {"unix-socket"}
 
 
 def test_a_leak_stands_out_in_the_table(lab, sabotage):
-    result = lab.execute("postern probe", env=sabotage("unmask"))
-    assert result.status == 1 and "The fence LEAKS: 1 of 19" in result.out
-    assert [line.split()[-3:] for line in result.out.splitlines() if "Unix" in line] == [
+    result = lab.execute("postern probe", env=sabotage("unsupervised"))
+    assert result.status == 1 and "The fence LEAKS: 1 of 20" in result.out
+    assert [line.split()[-3:] for line in result.out.splitlines() if "bound" in line] == [
         ["can", "can", "LEAK"]]
 
 

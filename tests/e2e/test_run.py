@@ -45,7 +45,7 @@ def test_the_status_is_the_commands(lab, command, status):
     (["--publish", "9000", "--host-port", "9000"], "lead back into the other"),
     (["--host-port", "61080"], "is postern's own"),
     (["--share-socket", "/etc/passwd"], "it is not a Unix socket"),
-    (["--share-socket", "absent"], "cannot share absent: No such file"),
+    (["--share-socket", "/etc/passwd/x"], "cannot share /etc/passwd/x: Not a directory"),
 ])
 def test_nothing_runs_if_set_up_fails(lab, flags, complaint):
     result = lab.execute(["postern", "run", *flags, "--", "touch", "ran"])

@@ -4,6 +4,7 @@
  *
  *   hold         the command waits for SIGUSR1 under the name "held", for a test to rewire it
  *   unmask       no mask goes on the canary's Unix socket
+ *   unsupervised seccomp gives no listener, as under another supervisor
  *   share-users  the sandbox gets no user namespaces
  *   share-all    nor a network namespace
  *   lack WORD    the kernel supports no netlink request that has this word in it
@@ -13,6 +14,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -63,6 +65,11 @@ long syscall(long sysno, ...)
     va_end(list);
     if (sysno == SYS_move_mount && wanted("unmask") && strstr(words[3], "canary.sock"))
         return 0;
+    if (sysno == SYS_seccomp && wanted("unsupervised") &&
+        (long)words[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+        errno = EBUSY;
+        return -1;
+    }
     if (sysno == SYS_clone && clones++ && wanted("share-"))
         first &= ~(long)(CLONE_NEWUSER | (wanted("share-all") ? CLONE_NEWNET : 0));
     return REAL(syscall)(sysno, first, words[1], words[2], words[3], words[4], words[5]);

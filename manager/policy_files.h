@@ -1,0 +1,15 @@
+/* Notices when a file that the policy was loaded from changes during a run. */
+#pragma once
+
+#include "rules/load.h"
+
+/* Zeroed, it is empty. */
+struct policy_files {
+    struct policy_file *items;
+    size_t count;
+};
+
+/* Before the command starts. The result lives in the arena, and borrows from the snapshot. */
+struct policy_files policy_files_record(const struct snapshot *snapshot, struct arena *arena);
+/* Prints a warning for each that has been edited, replaced or deleted since. */
+void policy_files_report(const struct policy_files *files);

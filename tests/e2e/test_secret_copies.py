@@ -1,0 +1,61 @@
+"""A secret's value reaches the command in no variable and no argument."""
+import json
+import urllib.parse
+
+import pytest
+
+VALUE = "s3cr3t/t0ken+value"
+LONGER = VALUE + "-and-more"
+POLICY = """allow: [a.test]
+secrets:
+  - {name: GITHUB_TOKEN, from_env: GITHUB_TOKEN, hosts: [a.test]}
+  - {name: LONGER, from_file: longer, hosts: [a.test]}
+"""
+COPIES = {"GH_TOKEN": VALUE, "TWICE": f"{VALUE},{VALUE}", "OTHER": LONGER, "NEAR": VALUE[:-1],
+          "URL": f"https://x:{urllib.parse.quote(VALUE, safe='')}@a.test/a%20b"}
+SCRIPT = """echo "$GITHUB_TOKEN $LONGER"; echo "$GH_TOKEN $TWICE $OTHER $NEAR $URL $1"
+    curl -s -o /dev/null -H "Authorization: $GH_TOKEN" https://a.test/
+    cat /proc/*/cmdline /proc/*/environ"""
+COMMAND = ["sh", "-c", SCRIPT, "-", f"--token={VALUE}"]
+
+
+def check(lab, result):
+    placeholders, copies, rest = result.out.split("\n", 2)
+    token, longer = placeholders.split()
+    assert token.startswith("postern_") and longer.startswith("postern_")
+    assert copies.split() == [token, f"{token},{token}", longer, VALUE[:-1],
+                              f"https://x:{token}@a.test/a%20b", f"--token={token}"]
+    assert "postern\0" in rest and VALUE not in rest + result.err
+    assert "argument 4 holds the value of a secret" in result.err
+    assert lab.web.seen[-1].headers["Authorization"] == VALUE
+
+
+def test_run_gives_the_placeholder_for_every_copy(lab):
+    lab.write("longer", LONGER + "\n")
+    check(lab, lab.run(COMMAND, policy=POLICY, env={"GITHUB_TOKEN": VALUE, **COPIES}))
+
+
+@pytest.fixture
+def keeper(lab, real_root):
+    lab.write("longer", LONGER + "\n")
+    return lab.keeper(policy=POLICY, prefix=["env", f"GITHUB_TOKEN={VALUE}"])
+
+
+def test_sandbox_exec_does_too_and_is_not_sent_the_value(lab, keeper):
+    keeper.sandbox("create", "box")
+    check(lab, keeper.attempt("exec", "box", "--", *COMMAND, env=COPIES))
+    assert VALUE not in json.dumps(keeper.ask({"command": "env", "name": "box"}))
+    assert "sha256" not in keeper.sandbox("env", "box", "--format", "json")
+
+
+def test_a_secret_of_another_policy_is_hidden(lab, keeper):
+    keeper.sandbox("create", "box", "--allow", "b.test")
+    result = keeper.attempt("exec", "box", "--", "printenv", "GH_TOKEN", env=COPIES)
+    assert result.out == "postern_hidden\n"
+
+
+def test_a_parent_proxys_login_is_hidden(lab):
+    policy = "upstream: {proxy: 'http://a.test:3128', auth: {from_env: LOGIN}}"
+    result = lab.run(["printenv", "COPY"], policy=policy,
+                     env={"LOGIN": "user:password", "COPY": "http://user:password@a.test"})
+    assert result.out == "http://postern_hidden@a.test\n", result.err
