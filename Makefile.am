@@ -30,14 +30,15 @@ postern_SOURCES = \
 ARFLAGS = cr
 noinst_LIBRARIES = libpostern.a
 libpostern_a_SOURCES = \
-	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
-	base/channel.c base/channel.h base/cursor.c base/cursor.h base/date.c base/date.h base/door.c \
-	base/door.h base/error.c base/error.h base/json.c base/json.h base/lasting.c base/lasting.h \
-	base/machine.c base/machine.h base/members.c base/members.h base/memory.c base/memory.h \
-	base/memory_limit.c base/memory_limit.h base/period.c base/period.h base/privileges.c \
-	base/privileges.h base/quantity.c base/quantity.h base/reason.c base/reason.h base/sha256.c \
-	base/sha256.h base/span.c base/span.h base/spelling.c base/spelling.h base/system.c \
-	base/system.h base/table.c base/table.h \
+	base/address.c base/address.h base/base64.c base/base64.h base/broker.c base/broker.h \
+	base/buffer.c base/buffer.h base/channel.c base/channel.h base/cursor.c base/cursor.h \
+	base/date.c base/date.h base/door.c base/door.h base/error.c base/error.h base/json.c \
+	base/json.h base/lasting.c base/lasting.h base/machine.c base/machine.h base/members.c \
+	base/members.h base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h \
+	base/period.c base/period.h base/privileges.c base/privileges.h base/quantity.c \
+	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
+	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
+	base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
 	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/outline.c \
 	rules/outline.h rules/path.c rules/path.h rules/policy.c rules/policy.h rules/regex.c \
@@ -94,7 +95,7 @@ libpostern_a_SOURCES = \
 	proxy/tls/hello.c proxy/tls/hello.h \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
 	proxy/upstream/pool.c proxy/upstream/pool.h proxy/upstream/resolver.c \
-	proxy/upstream/resolver.h \
+	proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c proxy/upstream/resolver_sockets.h \
 	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
 	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h \
 	netns/mountinfo.c netns/mountinfo.h netns/namespace.c netns/namespace.h netns/netlink.c \
@@ -106,13 +107,14 @@ libpostern_a_SOURCES = \
 	netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
 	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
 	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
-	manager/environment.h manager/exec.c manager/exec.h manager/naming.c manager/naming.h \
-	manager/notices.c manager/notices.h manager/policy_files.c manager/policy_files.h \
-	manager/proxy_process.c manager/proxy_process.h manager/redaction.c manager/redaction.h \
-	manager/run.c manager/run.h manager/run_service.c manager/run_service.h manager/serve.c \
-	manager/serve.h manager/serve_service.c manager/serve_service.h manager/service.c \
-	manager/service.h manager/squid_files.c manager/squid_files.h manager/state.c manager/state.h \
-	manager/trust.c manager/trust.h \
+	manager/environment.h manager/exec.c manager/exec.h manager/heartbeat.c manager/heartbeat.h \
+	manager/naming.c manager/naming.h manager/notices.c manager/notices.h manager/policy_files.c \
+	manager/policy_files.h manager/proxy_process.c manager/proxy_process.h manager/proxy_user.c \
+	manager/proxy_user.h manager/redaction.c manager/redaction.h manager/run.c manager/run.h \
+	manager/run_service.c manager/run_service.h manager/serve.c manager/serve.h \
+	manager/serve_service.c manager/serve_service.h manager/service.c manager/service.h \
+	manager/squid_files.c manager/squid_files.h manager/state.c manager/state.h manager/trust.c \
+	manager/trust.h manager/watchdog.c manager/watchdog.h \
 	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c manager/probe/canary.h \
 	manager/probe/of_run.c manager/probe/of_sandbox.c manager/probe/probe.h manager/probe/trials.c \
 	manager/probe/trials.h \
@@ -173,9 +175,10 @@ fuzz_targets = \
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
-	tests/unit/audit.c tests/unit/base.c tests/unit/engine.c tests/unit/http.c tests/unit/main.c \
+	tests/unit/audit.c tests/unit/base.c tests/unit/confinement.c tests/unit/corpus.c \
+	tests/unit/engine.c tests/unit/http.c tests/unit/loaders.c tests/unit/main.c \
 	tests/unit/names.c tests/unit/pace.c tests/unit/packages.c tests/unit/regex.c \
-	tests/unit/unit.h tests/unit/wire.c tests/unit/corpus.c tests/unit/loaders.c \
+	tests/unit/unit.h tests/unit/watchdog.c tests/unit/wire.c \
 	$(fuzz_targets)
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests

@@ -1,9 +1,7 @@
 #include "audit/chain.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/json.h"
 #include "base/system.h"
@@ -111,8 +109,8 @@ bool chain_append(struct chain *chain, struct span lines)
 
 void chain_switch(struct chain *chain, int fd, bool torn)
 {
-    if (dup3(fd, chain->fd, O_CLOEXEC) < 0)
-        return;
+    system_close(&chain->fd);
+    chain->fd = fd;
     chain->mid_line = torn;
     chain->tear_unlogged |= torn;
 }

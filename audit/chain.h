@@ -5,7 +5,7 @@
 #include "base/sha256.h"
 
 struct chain {
-    int fd;                          /* borrowed */
+    int fd;                          /* chain_free() leaves it open */
     const struct identity *identity; /* for the chain's own `lost` records */
 
     uint64_t seq; /* of the last line that was written whole */
@@ -24,6 +24,6 @@ void chain_init(struct chain *chain, int fd, bool torn, const struct identity *i
  * report of earlier losses.
  */
 bool chain_append(struct chain *chain, struct span lines);
-/* Goes on in the file `fd`, which is copied onto the chain's own descriptor. */
+/* Closes the chain's descriptor, and goes on in `fd`. */
 void chain_switch(struct chain *chain, int fd, bool torn);
 void chain_free(struct chain *chain);

@@ -121,6 +121,14 @@ static bool adopt_regular(struct log_file *file, const struct stat *status, stru
     return file->directory >= 0 || error_system(error, "open %s", directory);
 }
 
+bool log_set_append(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 &&
+           (!S_ISREG(status.st_mode) || fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_APPEND) == 0);
+}
+
 bool log_open(struct log_file *file, const char *path, const char *instance, struct error *error)
 {
     char default_path[PATH_MAX];
@@ -130,7 +138,8 @@ bool log_open(struct log_file *file, const char *path, const char *instance, str
     if (span_is(span_of(path), "-")) {
         snprintf(file->path, sizeof(file->path), "on standard output");
         file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-        return file->fd >= 0 || error_system(error, "log to standard output");
+        return (file->fd >= 0 && log_set_append(file->fd)) ||
+               error_system(error, "log to standard output");
     }
     if (!path && !make_default_path(default_path, instance, error))
         return false;

@@ -28,6 +28,8 @@ bool log_reserve_state_directory(char path[PATH_MAX], struct error *error);
  * `instance` in the state directory.
  */
 bool log_open(struct log_file *file, const char *path, const char *instance, struct error *error);
+/* Sets O_APPEND on a regular file. A shell's `>` does not, so the proxy could write anywhere. */
+bool log_set_append(int fd);
 /* Whether its path still leads to it. Always so for what is not a regular file. */
 bool log_is_in_place(const struct log_file *file);
 /*

@@ -35,7 +35,7 @@ static struct batch *take_batch(struct writer *writer)
         pthread_cond_wait(&writer->changed, &writer->lock);
     if (writer->next_fd >= 0)
         chain_switch(writer->chain, writer->next_fd, writer->next_is_torn);
-    system_close(&writer->next_fd);
+    writer->next_fd = -1;
     for (struct aside *aside = writer->asides; aside < writer->asides + WRITER_ASIDES; aside++) {
         if (!aside->switches)
             continue;

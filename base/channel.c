@@ -66,6 +66,7 @@ bool channel_receive(int channel, struct message *message, int *fd)
     if (length != sizeof(*message))
         return false;
     message->text[sizeof(message->text) - 1] = '\0';
+    message->lost_descriptor = packet.msg_flags & MSG_CTRUNC;
     if (fd && packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, rights.space + CMSG_LEN(0), sizeof(*fd));
     return true;

@@ -8,6 +8,8 @@ struct message {
     int value;
     int detail;
     char text[ERROR_MAX_TEXT];
+    unsigned id;          /* where a channel numbers its requests, an answer has its request's */
+    bool lost_descriptor; /* on receipt: it came with one, and we had no room for that */
 };
 
 bool channel_open(int ends[2], struct error *error);

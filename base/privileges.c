@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/landlock.h>
 #include <linux/netlink.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -15,6 +16,14 @@
 #include <seccomp.h>
 
 #include "base/memory.h"
+#include "base/system.h"
+
+/* A sanitizer reads /proc, and the program and its libraries for the names in a report. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define IS_SANITIZED true
+#else
+#define IS_SANITIZED false
+#endif
 
 /* The kernel ignores the upper half of an int argument, so a filter must too. */
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
@@ -23,9 +32,9 @@
 /* clang-format off */
 static const int PROXY_CALLS[] = {
     /* sockets and pipes */
-    SCMP_SYS(accept4), SCMP_SYS(bind), SCMP_SYS(close), SCMP_SYS(connect), SCMP_SYS(fcntl),
-    SCMP_SYS(fcntl64), SCMP_SYS(getpeername), SCMP_SYS(getsockname), SCMP_SYS(getsockopt),
-    SCMP_SYS(dup3), SCMP_SYS(pipe2), SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(recv), SCMP_SYS(recvfrom),
+    SCMP_SYS(accept4), SCMP_SYS(bind), SCMP_SYS(close), SCMP_SYS(connect),
+    SCMP_SYS(getpeername), SCMP_SYS(getsockname), SCMP_SYS(getsockopt),
+    SCMP_SYS(pipe2), SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(recv), SCMP_SYS(recvfrom),
     SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendmsg), SCMP_SYS(sendto), SCMP_SYS(setsockopt),
     SCMP_SYS(shutdown), SCMP_SYS(splice), SCMP_SYS(write), SCMP_SYS(writev),
     /* waiting */
@@ -36,9 +45,9 @@ static const int PROXY_CALLS[] = {
     /* the resolver's files */
     SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(lseek), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(uname),
-    /* the room on the log's disk */
+    /* the room that is left for the log */
     SCMP_SYS(fstatfs), SCMP_SYS(fstatfs64),
-    /* what a named sandbox keeps across restarts */
+    /* what a named sandbox keeps across restarts; under O_APPEND, Linux ignores the offset */
     SCMP_SYS(pwrite64),
     /* memory, randomness, and ending */
     SCMP_SYS(brk), SCMP_SYS(exit), SCMP_SYS(exit_group), SCMP_SYS(getpid), SCMP_SYS(getrandom),
@@ -48,7 +57,7 @@ static const int PROXY_CALLS[] = {
     SCMP_SYS(getegid), SCMP_SYS(geteuid), SCMP_SYS(getgid), SCMP_SYS(getuid),
 #ifdef __SANITIZE_ADDRESS__
     /* the leak checker stops the process to read it */
-    SCMP_SYS(clone), SCMP_SYS(getdents), SCMP_SYS(getdents64), SCMP_SYS(getppid), SCMP_SYS(open),
+    SCMP_SYS(clone), SCMP_SYS(getdents), SCMP_SYS(getdents64), SCMP_SYS(getppid),
     SCMP_SYS(prctl), SCMP_SYS(ptrace), SCMP_SYS(readlink), SCMP_SYS(sigaltstack), SCMP_SYS(wait4),
 #endif
 };
@@ -69,6 +78,39 @@ bool privileges_drop(struct error *error)
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0)
         return error_system(error, "turn off core dumps");
     return forbid_new_privileges(error);
+}
+
+static void allow_sanitizer_files(int ruleset)
+{
+    static const char *const paths[] = {"/proc", "/proc/self/exe", "/lib", "/usr/lib"};
+
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        int fd = open(paths[i], O_PATH | O_CLOEXEC);
+        struct landlock_path_beneath_attr rule = {.allowed_access =
+                                                      LANDLOCK_ACCESS_FS_READ_FILE |
+                                                      (i == 0 ? LANDLOCK_ACCESS_FS_READ_DIR : 0),
+                                                  .parent_fd = fd};
+        syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+        system_close(&fd);
+    }
+}
+
+bool privileges_forbid_files(struct error *error)
+{
+    /* Every right of Landlock's first version. */
+    struct landlock_ruleset_attr rights = {.handled_access_fs =
+                                               (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
+    int ruleset = (int)syscall(SYS_landlock_create_ruleset, &rights, sizeof(rights), 0);
+
+    /* It is not built in, is turned off, or is withheld by a container's seccomp filter. */
+    if (ruleset < 0 && (errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM))
+        return true;
+    if (ruleset >= 0 && IS_SANITIZED)
+        allow_sanitizer_files(ruleset);
+    bool done = ruleset >= 0 && forbid_new_privileges(error) &&
+                syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
+    system_close(&ruleset);
+    return done || error_system(error, "apply the Landlock ruleset");
 }
 
 /* Loads the filter for all threads if it was built whole, and frees it. */
@@ -95,11 +137,58 @@ static bool may_choose_policy(scmp_filter_ctx filter, uint32_t policy)
                             INT_IS(1, policy)) == 0;
 }
 
+/* Not F_SETFL, which clears O_APPEND; nor F_DUPFD, which gives standard error another number. */
+static bool may_control_descriptors(scmp_filter_ctx filter, int call)
+{
+    static const uint32_t commands[] = {F_GETFD, F_SETFD, F_GETFL, F_GETPIPE_SZ, F_SETPIPE_SZ};
+    bool whole = true;
+
+    for (size_t i = 0; whole && i < COUNT(commands); i++)
+        whole = add_if(filter, SCMP_ACT_ALLOW, call, INT_IS(1, commands[i]));
+    return whole;
+}
+
+/* A shared mapping would write to a file at any offset. */
+static bool may_map_private_data(scmp_filter_ctx filter, int call)
+{
+    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 2, BITS_ARE(2, PROT_EXEC, 0),
+                            BITS_ARE(3, MAP_TYPE, MAP_PRIVATE)) == 0;
+}
+
+static bool refuse_opening(scmp_filter_ctx filter, int call, unsigned flags_index)
+{
+    if (IS_SANITIZED)
+        return add_if(filter, SCMP_ACT_ALLOW, call,
+                      BITS_ARE(flags_index, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY));
+    return seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), call, 0) == 0;
+}
+
+/*
+ * It may be the user's terminal, or the same file as a log but without O_APPEND. This takes a
+ * filter of its own, because one filter cannot allow a call and make exceptions to that.
+ */
+static bool restrict_standard_error(struct error *error)
+{
+    static const struct {
+        int call;
+        unsigned index;
+    } uses[] = {{SCMP_SYS(read), 0},     {SCMP_SYS(readv), 0},  {SCMP_SYS(lseek), 0},
+                {SCMP_SYS(pwrite64), 0}, {SCMP_SYS(splice), 0}, {SCMP_SYS(splice), 2},
+                {SCMP_SYS(mmap), 4},     {SCMP_SYS(mmap2), 4}};
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    bool whole = filter != NULL;
+
+    for (size_t i = 0; whole && i < COUNT(uses); i++)
+        whole = add_if(filter, SCMP_ACT_ERRNO(EPERM), uses[i].call,
+                       INT_IS(uses[i].index, STDERR_FILENO));
+    return load(filter, whole, error);
+}
+
 bool privileges_confine_proxy(struct error *error)
 {
     const uint32_t allow = SCMP_ACT_ALLOW;
 
-    if (!privileges_drop(error))
+    if (!privileges_drop(error) || !restrict_standard_error(error))
         return false;
     /* An error and not death, so that a newer library can fall back from a call that it tries. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
@@ -110,10 +199,12 @@ bool privileges_confine_proxy(struct error *error)
             add_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET6)) &&
             seccomp_rule_add(filter, allow, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
                              INT_IS(2, NETLINK_ROUTE)) == 0 &&
-            add_if(filter, allow, SCMP_SYS(openat),
-                   BITS_ARE(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)) &&
-            add_if(filter, allow, SCMP_SYS(mmap), BITS_ARE(2, PROT_EXEC, 0)) &&
-            add_if(filter, allow, SCMP_SYS(mmap2), BITS_ARE(2, PROT_EXEC, 0)) &&
+            refuse_opening(filter, SCMP_SYS(open), 1) &&
+            refuse_opening(filter, SCMP_SYS(openat), 2) &&
+            may_control_descriptors(filter, SCMP_SYS(fcntl)) &&
+            may_control_descriptors(filter, SCMP_SYS(fcntl64)) &&
+            may_map_private_data(filter, SCMP_SYS(mmap)) &&
+            may_map_private_data(filter, SCMP_SYS(mmap2)) &&
             add_if(filter, allow, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0)) &&
             may_choose_policy(filter, SCHED_OTHER) && may_choose_policy(filter, SCHED_BATCH) &&
             add_if(filter, allow, SCMP_SYS(tgkill), INT_IS(0, (uint32_t)getpid()));

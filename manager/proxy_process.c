@@ -2,89 +2,244 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/broker.h"
+#include "base/privileges.h"
 #include "base/system.h"
 #include "manager/service.h"
 
-/* Milliseconds that we wait for a word from the proxy. */
+/* In milliseconds. */
 enum {
-    PATIENCE = 20000
+    PATIENCE = 20000, /* for its first record and its last, however slow the log is */
+    CHECK_INTERVAL = 100,
+    EXIT_TIME = 2000,
+    SEND_TIME = 5000,
 };
 
-static bool speaks_in_time(const struct proxy_process *process)
-{
-    return poll(&(struct pollfd){process->channel, POLLIN}, 1, PATIENCE) > 0;
-}
+static const struct watchdog_limits SERVING = {.stopped = 2000, .blocked = 4000, .spinning = 30000};
+static const struct watchdog_limits STOPPING = {.stopped = 500, .blocked = 500, .spinning = 3000};
 
-static bool proxy_await(struct proxy_process *process, struct error *error)
+static void kill_as_hung(struct proxy_process *process, const char *how)
 {
-    struct message message;
-
-    if (speaks_in_time(process) && channel_receive(process->channel, &message, NULL))
-        return message.kind == PROXY_READY || error_set(error, "%s", message.text);
-    /* A late answer would be taken for that of the next question. */
+    process->how_hung = how;
     kill(process->pid, SIGKILL);
-    return error_set(error, "the proxy does not answer");
 }
 
-bool proxy_ask(struct proxy_process *process, const struct message *message,
-               const struct span *content, struct error *error)
+static bool check(struct proxy_process *process, const struct watchdog_limits *limits)
 {
-    int fd = content ? system_memory_file(*content) : -1;
-    bool sent = (fd >= 0 || !content) && channel_send(process->channel, message, fd);
+    const char *how = process->how_hung ? process->how_hung
+                                        : watchdog_check(&process->watchdog, process->pid,
+                                                         process->broker, limits);
 
-    system_close(&fd);
-    return sent ? proxy_await(process, error) : error_system(error, "reach the proxy");
+    if (how)
+        kill_as_hung(process, how);
+    return !how;
 }
 
-bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
+bool proxy_check(struct proxy_process *process)
 {
-    struct error ignored;
-    int ends[2];
+    return check(process, &SERVING);
+}
 
-    if (!channel_open(ends, error))
+static bool has_message(const struct proxy_process *process)
+{
+    return poll(&(struct pollfd){.fd = process->channel, .events = POLLIN}, 1, CHECK_INTERVAL) > 0;
+}
+
+/* False if the proxy has gone. */
+static bool receive(struct proxy_process *process, struct message *message)
+{
+    if (!channel_receive(process->channel, message, NULL))
         return false;
-    *process = (struct proxy_process){fork(), ends[0]};
-    if (process->pid == 0)
-        service_main(plan, ends[1]);
-    system_close(&ends[1]);
-    if (process->pid < 0) {
-        system_close(&process->channel);
-        return error_system(error, "start the proxy");
-    }
-    if (proxy_await(process, error))
-        return true;
-    proxy_stop(process, &ignored);
-    return false;
+    if (message->kind == PROXY_SAYS)
+        say("%s", message->text);
+    return true;
 }
 
 bool proxy_print_line(struct proxy_process *process)
 {
     struct message message;
 
-    if (!channel_receive(process->channel, &message, NULL))
+    return receive(process, &message);
+}
+
+static bool is_stop_signal_pending(void)
+{
+    sigset_t pending;
+
+    return sigpending(&pending) == 0 &&
+           (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT));
+}
+
+/*
+ * A proxy that we give up on is killed: if it carried out the request later, we would disagree with
+ * it about what is in force.
+ */
+static bool await_answer(struct proxy_process *process, struct error *error)
+{
+    int64_t deadline = process->deadline;
+    struct message message;
+
+    while (proxy_check(process)) {
+        int64_t now = process->watchdog.watched;
+        if (deadline == INT64_MAX && is_stop_signal_pending())
+            deadline = now + process->drain_time + CHECK_INTERVAL;
+        if (now > deadline)
+            kill_as_hung(process, "did not answer in time");
+        else if (!has_message(process))
+            continue;
+        else if (!receive(process, &message))
+            return error_set(error, "the proxy ended before it answered");
+        else if (message.kind != PROXY_SAYS && message.id == process->last_id)
+            return message.kind == PROXY_READY || error_set(error, "%s", message.text);
+    }
+    return error_set(error, "the proxy %s", process->how_hung);
+}
+
+bool proxy_ask_with_descriptor(struct proxy_process *process, const struct message *message, int fd,
+                               struct error *error)
+{
+    struct message request = *message;
+
+    request.id = ++process->last_id;
+    return channel_send(process->channel, &request, fd) ? await_answer(process, error)
+                                                        : error_system(error, "reach the proxy");
+}
+
+bool proxy_ask(struct proxy_process *process, const struct message *message,
+               const struct span *content, struct error *error)
+{
+    int fd = content ? system_memory_file(*content) : -1;
+    bool done = fd >= 0 || !content ? proxy_ask_with_descriptor(process, message, fd, error)
+                                    : error_system(error, "reach the proxy");
+
+    system_close(&fd);
+    return done;
+}
+
+bool proxy_drain(struct proxy_process *process)
+{
+    process->deadline = process->watchdog.watched + process->drain_time + PATIENCE;
+    kill(process->pid, SIGCONT);
+    return channel_tell(process->channel, PROXY_DRAIN, 0);
+}
+
+/* Returns our end of the channel to it, or -1. It ends when that closes. */
+static int start_broker(struct proxy_process *process, struct error *error)
+{
+    int ends[2];
+
+    if (!channel_open(ends, error))
+        return -1;
+    if ((process->broker = fork()) == 0) {
+        prctl(PR_SET_NAME, "postern-broker", 0, 0, 0);
+        if (setsid() >= 0 && system_close_others(&ends[1], 1) && system_silence(STDIN_FILENO) &&
+            system_silence(STDOUT_FILENO) && privileges_drop(error) &&
+            prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0)
+            broker_serve(ends[1]);
+        _exit(EXIT_SUCCESS);
+    }
+    system_close(&ends[1]);
+    if (process->broker < 0) {
+        error_system(error, "start the proxy's file broker");
+        system_close(&ends[0]);
+    }
+    return ends[0];
+}
+
+static bool spawn(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
+{
+    struct service service = {.plan = plan, .commons = plan->commons, .manager = getpid()};
+    struct timeval send_time = {.tv_sec = SEND_TIME / 1000};
+    int ends[2];
+
+    if (!proxy_user_find(&service.user, error) ||
+        !watchdog_init(&process->watchdog, plan->workers + 1, error) ||
+        (service.broker = start_broker(process, error)) < 0)
         return false;
-    say("%s", message.text);
+    if (!channel_open(ends, error)) {
+        system_close(&service.broker);
+        return false;
+    }
+    process->channel = ends[0];
+    setsockopt(process->channel, SOL_SOCKET, SO_SNDTIMEO, &send_time, sizeof(send_time));
+    service.channel = ends[1];
+    service.heartbeats = process->watchdog.heartbeats;
+    if ((process->pid = fork()) == 0)
+        service_main(&service);
+    system_close(&service.channel);
+    system_close(&service.broker);
+    return process->pid > 0 || error_system(error, "start the proxy");
+}
+
+/* False if it is still there: a process that waits for a disk outlasts even SIGKILL. */
+static bool reap(pid_t child, int *status)
+{
+    useconds_t waited = 0;
+
+    while (waitpid(child, status, WNOHANG) == 0) {
+        useconds_t pause = 50 + waited / 8;
+        if (waited > EXIT_TIME * 1000)
+            return false;
+        usleep(pause);
+        waited += pause;
+    }
     return true;
+}
+
+static void release(struct proxy_process *process)
+{
+    if (process->broker > 0) {
+        kill(process->broker, SIGKILL);
+        reap(process->broker, NULL);
+    }
+    system_close(&process->channel);
+    watchdog_free(&process->watchdog);
+}
+
+bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
+{
+    struct error ignored;
+
+    *process = (struct proxy_process){
+        .channel = -1, .deadline = PATIENCE, .drain_time = plan->policy->timeouts[TIMEOUT_DRAIN]};
+    if (!spawn(process, plan, error)) {
+        release(process);
+        return false;
+    }
+    if (await_answer(process, error)) {
+        process->deadline = INT64_MAX;
+        return true;
+    }
+    proxy_stop(process, &ignored);
+    return false;
 }
 
 bool proxy_stop(struct proxy_process *process, struct error *error)
 {
-    bool in_time;
+    int64_t deadline = process->watchdog.watched + PATIENCE;
+    bool in_time = true;
     int status = 0;
 
     shutdown(process->channel, SHUT_WR);
-    while ((in_time = speaks_in_time(process)) && proxy_print_line(process))
+    kill(process->pid, SIGCONT); /* if it was stopped, it can still finish the log */
+    while ((!has_message(process) || proxy_print_line(process)) && check(process, &STOPPING) &&
+           (in_time = process->watchdog.watched < deadline))
         ;
-    if (!in_time)
+    if (!in_time || !reap(process->pid, &status)) {
         kill(process->pid, SIGKILL);
-    waitpid(process->pid, &status, 0);
-    system_close(&process->channel);
+        reap(process->pid, &status);
+    }
+    release(process);
     if (!in_time)
         return error_set(error, "the proxy could not finish the audit log in time");
+    if (process->how_hung)
+        return error_set(error, "the proxy %s, and was killed", process->how_hung);
     if (WIFSIGNALED(status))
         return error_set(error, "the proxy died (%s)", strsignal(WTERMSIG(status)));
     return !WEXITSTATUS(status) ||

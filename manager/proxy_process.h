@@ -3,20 +3,25 @@
 
 #include "audit/file.h"
 #include "base/channel.h"
+#include "manager/watchdog.h"
 #include "proxy/commons.h"
 #include "rules/policy.h"
 
-/* The closed list of what the two say. To stop the proxy at once, we close our side. */
+/*
+ * The closed list of what the two say. A request with an id is answered once, by READY or FAILED
+ * with that id; the start is answered with id 0. To stop the proxy at once, we close our side.
+ */
 enum proxy_message {
     PROXY_READY,
-    PROXY_FAILED,    /* to start or to reload; with the text */
+    PROXY_FAILED,    /* with the text */
     PROXY_SAYS,      /* a line to print */
-    PROXY_RELOAD,    /* with a descriptor of the policy's snapshot; answered by READY or FAILED */
-    PROXY_NEW_LOG,   /* with its descriptor; value: its last line is torn */
-    PROXY_NEW_ASIDE, /* value: which access_log; with its descriptor, or none */
+    PROXY_RELOAD,    /* with a descriptor of the policy's snapshot; answered */
+    PROXY_NEW_LOG,   /* with its descriptor; value: its last line is torn; answered */
+    PROXY_NEW_ASIDE, /* value: which access_log; with its descriptor, or none; answered */
     PROXY_DRAIN,
 
-    /* A named sandbox arrives as its ledger, its doors, and then its description. */
+    /* A named sandbox arrives as its ledger, its doors, and its description; one answer covers all.
+     */
     PROXY_LEDGER,  /* with its descriptor */
     PROXY_DOOR,    /* as doors_send() has it */
     PROXY_SANDBOX, /* value: the event to log; with a descriptor of JSON; answered */
@@ -49,16 +54,31 @@ struct proxy_plan {
 };
 
 struct proxy_process {
-    pid_t pid;
-    int channel; /* -1 while there is no process */
+    pid_t pid, broker;
+    int channel;      /* -1 while there is no process */
+    unsigned last_id; /* of a request */
+    int drain_time;   /* milliseconds that a request may still take once we are told to stop */
+    int64_t deadline; /* for answers while it starts or drains, in the watchdog's time */
+    struct watchdog watchdog;
+    const char *how_hung; /* if we have killed it */
 };
 
 /* Returns once it is confined and its `start` record has been written. It dies with us. */
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error);
 /* When its channel is readable: prints what it has to say. False if it has gone. */
 bool proxy_print_line(struct proxy_process *process);
-/* Sends the message, with a descriptor of `content` unless that is NULL, and awaits PROXY_READY. */
+/* To be called at least twice a second. False if it is hung; it has then been killed. */
+bool proxy_check(struct proxy_process *process);
+/*
+ * Sends the message, with a descriptor of `content` unless that is NULL, and awaits the answer for
+ * as long as the proxy is not hung.
+ */
 bool proxy_ask(struct proxy_process *process, const struct message *message,
                const struct span *content, struct error *error);
+/* The same with a copy of `fd`, which is -1 for none. */
+bool proxy_ask_with_descriptor(struct proxy_process *process, const struct message *message, int fd,
+                               struct error *error);
+/* Has it stop accepting, and end once what is under way has. False if it has gone. */
+bool proxy_drain(struct proxy_process *process);
 /* Lets it finish the log, and prints its last words. False if it had failed. */
 bool proxy_stop(struct proxy_process *process, struct error *error);

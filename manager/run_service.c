@@ -25,21 +25,24 @@ static void on_stop(void *context)
         timer_set(&stopper->last_words, LAST_WORDS_TIME);
 }
 
-static void serve_until_stopped(struct sandbox *sandbox, int channel)
+static void serve_until_stopped(struct service *service, struct sandbox *sandbox)
 {
+    struct heartbeat_timer heartbeat;
     struct stopper stopper;
     struct trimmer trimmer;
 
+    heartbeat_start(&heartbeat, &sandbox->worker->loop, &service->heartbeats[0]);
     trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons);
     task_init(&stopper.task, &sandbox->worker->loop, on_stop, &stopper);
     timer_init(&stopper.last_words, &stopper.task);
-    watch_init(&stopper.channel, &stopper.task, channel, EV_READ);
+    watch_init(&stopper.channel, &stopper.task, service->channel, EV_READ);
     watch_arm(&stopper.channel);
     while (!stopper.channel.fired || (sandbox->client_count && !timer_expired(&stopper.last_words)))
         worker_turn(sandbox->worker);
     watch_stop(&stopper.channel);
     timer_stop(&stopper.last_words);
     trimmer_stop(&trimmer);
+    heartbeat_stop(&heartbeat);
 }
 
 bool run_service(struct service *service, const void *job, struct error *error)
@@ -59,7 +62,7 @@ bool run_service(struct service *service, const void *job, struct error *error)
     for (size_t i = 0; i < run->doors->count; i++)
         doormen[i] = doorman_new(sandbox, &run->doors->items[i]);
 
-    serve_until_stopped(sandbox, service->channel);
+    serve_until_stopped(service, sandbox);
 
     for (size_t i = 0; i < run->doors->count; i++)
         doorman_free(doormen[i]);

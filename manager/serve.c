@@ -40,6 +40,7 @@ struct server {
     const char *log_path;
     struct access_logs access_logs;
     struct log_file log;
+    bool log_is_pending;        /* the proxy still writes to the file before it */
     struct endpoint *endpoints; /* the listeners', and then the metrics' */
     int *listeners;
     size_t listener_count;
@@ -53,6 +54,7 @@ struct server {
     struct kit kit;
     int64_t last_start;
     bool is_draining;
+    int64_t drain_deadline;
     struct error last_complaint;
 };
 
@@ -212,22 +214,32 @@ static bool start_proxy(struct server *server, struct error *error)
                               .job = &job};
 
     server->last_start = system_now();
+    server->log_is_pending = false;
     access_logs_follow(&server->access_logs, server->policy, &server->proxy);
     /* A proxy that died may have left a torn line. */
     return reopen_log(server, error) && proxy_start(&server->proxy, &plan, error);
+}
+
+static bool pass_log(struct server *server, struct error *error)
+{
+    struct message message = {.kind = PROXY_NEW_LOG, .value = server->log.is_torn};
+
+    server->log_is_pending =
+        !proxy_ask_with_descriptor(&server->proxy, &message, server->log.fd, error);
+    return !server->log_is_pending ||
+           error_append(error, " (the log stays in its old file for now)");
 }
 
 static void follow_rotation(struct server *server)
 {
     struct error error;
 
-    access_logs_follow(&server->access_logs, server->policy, &server->proxy);
-    if (server->proxy.channel < 0 || log_is_in_place(&server->log))
+    if (server->proxy.channel < 0)
         return;
-    if (reopen_log(server, &error))
-        channel_send(server->proxy.channel, &(struct message){PROXY_NEW_LOG, server->log.is_torn},
-                     server->log.fd);
-    else
+    access_logs_follow(&server->access_logs, server->policy, &server->proxy);
+    bool has_moved = !log_is_in_place(&server->log);
+    if ((has_moved && !reopen_log(server, &error)) ||
+        ((has_moved || server->log_is_pending) && !pass_log(server, &error)))
         complain(server, &error);
 }
 
@@ -251,6 +263,7 @@ static bool replace_policy(struct server *server, struct error *error)
         return false;
     }
     server->policy = policy;
+    server->proxy.drain_time = policy->timeouts[TIMEOUT_DRAIN];
     server->kit.is_written = false;
     follow_rotation(server);
     warn_about(policy, server->options);
@@ -316,9 +329,10 @@ static bool take_signal(struct server *server)
     if (server->is_draining || server->proxy.channel < 0)
         return false;
     server->is_draining = true;
+    server->drain_deadline = system_now() + server->proxy.drain_time;
     notify("STOPPING=1");
     close_listeners(server);
-    return channel_tell(server->proxy.channel, PROXY_DRAIN, 0);
+    return proxy_drain(&server->proxy);
 }
 
 /* Meanwhile, new connections wait in the listeners' queues. */
@@ -336,17 +350,33 @@ static void revive(struct server *server)
     registry_tend(&server->registry, true);
 }
 
+/* Milliseconds until there is something to do. */
+static int time_to_wait(const struct server *server)
+{
+    int64_t time = server->is_draining ? server->drain_deadline - system_now()
+                                       : registry_patience(&server->registry);
+
+    return time < 0 ? 0 : time < TICK ? (int)time : TICK;
+}
+
+/* False if it has gone, or was hung. A request may have taken what poll() saw, so it asks again. */
+static bool attend_to_proxy(struct proxy_process *proxy)
+{
+    bool has_message = poll(&(struct pollfd){.fd = proxy->channel, .events = POLLIN}, 1, 0) > 0;
+
+    return proxy->channel < 0 || ((!has_message || proxy_print_line(proxy)) && proxy_check(proxy));
+}
+
 static bool supervise(struct server *server, struct error *error)
 {
-    for (;;) {
+    while (!server->is_draining || system_now() < server->drain_deadline) {
         struct pollfd waits[] = {{server->signals, POLLIN},
                                  {server->proxy.channel, POLLIN},
                                  {server->control, POLLIN},
                                  {server->registry.premises.changes, POLLIN}};
-        int patience = registry_patience(&server->registry);
-        poll(waits, COUNT(waits), patience < TICK ? patience : TICK);
+        poll(waits, COUNT(waits), time_to_wait(server));
         follow_rotation(server);
-        if (waits[1].revents && !proxy_print_line(&server->proxy)) {
+        if (!attend_to_proxy(&server->proxy)) {
             if (server->is_draining)
                 break;
             if (proxy_stop(&server->proxy, error))
@@ -386,6 +416,7 @@ static bool begin(struct server *server, struct error *error)
     char text[ENDPOINT_TEXT];
     sigset_t all;
 
+    log_set_append(STDERR_FILENO); /* it may be the same file as a log */
     warn_about(server->policy, server->options);
     server->history = mmap(NULL, sizeof(struct history), PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);

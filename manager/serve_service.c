@@ -1,7 +1,9 @@
 #include "manager/serve_service.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -34,6 +36,8 @@ struct foreman {
     struct watch channel;
     struct timer tick;
     struct trimmer trimmer;
+    struct heartbeat_timer *heartbeats; /* in the order of the service's */
+    int spare; /* a descriptor that is closed to make room for one from the manager; or -1 */
 };
 
 static void log_reload(struct foreman *foreman)
@@ -68,35 +72,56 @@ static bool reload(struct foreman *foreman, int snapshot_fd, struct error *error
     return true;
 }
 
+static void drain(struct foreman *foreman)
+{
+    if (foreman->metrics)
+        metrics_drain(foreman->metrics);
+    lodging_drain(foreman->lodging);
+    crew_drain(foreman->crew);
+    foreman->drain_deadline = foreman->loop.now + foreman->drain_time;
+}
+
+/* Sets `*fd` to -1 if it takes it over. */
+static bool carry_out(struct foreman *foreman, const struct message *message, int *fd,
+                      struct error *error)
+{
+    struct writer *writer = foreman->service->commons->writer;
+    int given = *fd;
+
+    if (message->kind == PROXY_RELOAD)
+        return reload(foreman, given, error);
+    *fd = -1;
+    if (message->kind == PROXY_NEW_LOG)
+        writer_switch(writer, given, message->value);
+    else if (message->kind == PROXY_NEW_ASIDE)
+        writer_switch_aside(writer, (size_t)message->value, given);
+    else if (message->kind == PROXY_DRAIN)
+        drain(foreman);
+    else
+        return lodging_obey(foreman->lodging, message, given, error);
+    return true;
+}
+
 static void obey(struct foreman *foreman)
 {
-    struct service *service = foreman->service;
     struct message message;
-    struct error error = {0};
+    struct error error;
     int fd = -1;
 
-    if (!channel_receive(service->channel, &message, &fd)) {
+    system_close(&foreman->spare);
+    if (!channel_receive(foreman->service->channel, &message, &fd)) {
         foreman->is_done = true;
-    } else if (message.kind == PROXY_RELOAD) {
-        bool reloaded = reload(foreman, fd, &error);
-        channel_tell_text(service->channel, reloaded ? PROXY_READY : PROXY_FAILED, 0, error.text);
-    } else if (message.kind == PROXY_NEW_LOG && fd >= 0) {
-        writer_switch(service->commons->writer, fd, message.value);
-        fd = -1;
-    } else if (message.kind == PROXY_NEW_ASIDE) {
-        writer_switch_aside(service->commons->writer, (size_t)message.value, fd);
-        fd = -1;
-    } else if (message.kind == PROXY_DRAIN) {
-        if (foreman->metrics)
-            metrics_drain(foreman->metrics);
-        lodging_drain(foreman->lodging);
-        crew_drain(foreman->crew);
-        foreman->drain_deadline = foreman->loop.now + foreman->drain_time;
-    } else {
-        lodging_obey(foreman->lodging, &message, fd);
-        fd = -1;
+        return;
     }
+    if (message.lost_descriptor)
+        lodging_abandon_arrival(foreman->lodging);
+    bool done =
+        message.lost_descriptor
+            ? error_set(&error,
+                        "the proxy has no descriptors left; raise the server's limit on open files")
+            : carry_out(foreman, &message, &fd, &error);
     system_close(&fd);
+    service_answer(foreman->service, &message, done ? NULL : &error);
 }
 
 static void attend(void *context)
@@ -107,6 +132,8 @@ static void attend(void *context)
     if (foreman->channel.fired)
         obey(foreman);
     watch_arm(&foreman->channel);
+    if (foreman->spare < 0)
+        foreman->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     /* While /readyz fails no traffic may come, and then nothing else would try the log. */
     if (commons->log_is_failing && timer_expired(&foreman->tick))
         journal_retry(&foreman->journal);
@@ -118,6 +145,43 @@ static void attend(void *context)
     timer_set(&foreman->tick, foreman->drain_deadline ? DRAINING_TICK : TICK);
 }
 
+static void start_heartbeat(struct worker *worker, void *timer)
+{
+    heartbeat_start(timer, &worker->loop, ((struct heartbeat_timer *)timer)->heartbeat);
+}
+
+static void stop_heartbeat(struct worker *worker, void *timer)
+{
+    (void)worker;
+    heartbeat_stop(timer);
+}
+
+static void start_heartbeats(struct foreman *foreman)
+{
+    struct heartbeat *shared = foreman->service->heartbeats;
+    size_t workers = foreman->service->plan->workers;
+    struct heartbeat_timer *timers = memory_new((workers + 1) * sizeof(*timers));
+
+    foreman->heartbeats = timers;
+    heartbeat_start(&timers[workers], &foreman->loop, &shared[workers]);
+    for (size_t i = 0; i < workers; i++) {
+        timers[i].heartbeat = &shared[i];
+        crew_send(foreman->crew, i, (struct errand){.run = start_heartbeat, .context = &timers[i]});
+    }
+}
+
+/* Ours is the last, so that a worker that hangs now is noticed. From here on, we await the log. */
+static void stop_heartbeats(struct foreman *foreman)
+{
+    size_t workers = foreman->service->plan->workers;
+
+    for (size_t i = 0; i < workers; i++)
+        crew_send(foreman->crew, i,
+                  (struct errand){.run = stop_heartbeat, .context = &foreman->heartbeats[i]});
+    heartbeat_stop(&foreman->heartbeats[workers]);
+    free(foreman->heartbeats);
+}
+
 static bool begin(struct foreman *foreman, struct error *error)
 {
     struct service *service = foreman->service;
@@ -126,8 +190,10 @@ static bool begin(struct foreman *foreman, struct error *error)
     if (!loop_init(&foreman->loop, error) ||
         !journal_init(&foreman->journal, &foreman->loop, service->commons, error) ||
         !(foreman->crew = crew_new(service->commons, service->plan->workers, service->plan->policy,
-                                   job->listeners, job->listener_count, error)) ||
-        !service_confine(service, error))
+                                   job->listeners, job->listener_count, error)))
+        return false;
+    foreman->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (!service_confine(service, error))
         return false;
     foreman->lodging = lodging_new(service, foreman->crew);
     if (job->metrics_listener >= 0)
@@ -139,6 +205,7 @@ static bool begin(struct foreman *foreman, struct error *error)
     task_wake(&foreman->task);
     trimmer_start(&foreman->trimmer, &foreman->loop, service->commons);
     crew_start(foreman->crew);
+    start_heartbeats(foreman);
     return true;
 }
 
@@ -156,6 +223,8 @@ bool serve_service(struct service *service, const void *job, struct error *error
     }
     trimmer_stop(&foreman.trimmer);
     lodging_free(foreman.lodging);
+    stop_heartbeats(&foreman);
+    system_close(&foreman.spare);
     crew_free(foreman.crew);
     if (foreman.metrics)
         metrics_free(foreman.metrics);

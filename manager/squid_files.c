@@ -22,27 +22,36 @@ static bool is_at(int fd, const char *path)
     return fstat(fd, &own) == 0 && stat(path, &found) == 0 && system_is_same_file(&own, &found);
 }
 
+static void reopen(struct access_logs *logs, size_t index, const char *path)
+{
+    /* It must not block: our own log shares its thread. */
+    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0640);
+    struct error error;
+
+    error_system(&error, "open the access_log %s", path);
+    if (fd < 0 && !logs->has_warned[index])
+        say("warning: %s", error.text);
+    logs->has_warned[index] = fd < 0;
+    logs->is_pending[index] |= fd >= 0 || logs->fds[index] >= 0;
+    system_close(&logs->fds[index]);
+    logs->fds[index] = fd;
+}
+
 void access_logs_follow(struct access_logs *logs, const struct policy *policy,
-                        const struct proxy_process *proxy)
+                        struct proxy_process *proxy)
 {
     for (size_t i = 0; policy->squid && i < policy->squid->log_count; i++) {
         const char *path = policy->squid->logs[i].path;
-        struct error error;
-        if (!path || is_at(logs->fds[i], path))
-            continue;
-        /* It must not block: our own log shares its thread. */
-        int fd =
-            open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0640);
-        error_system(&error, "open the access_log %s", path);
-        if (fd < 0 && !logs->has_warned[i])
-            say("warning: %s", error.text);
-        logs->has_warned[i] = fd < 0;
-        if (fd < 0 && logs->fds[i] < 0)
-            continue;
-        system_close(&logs->fds[i]);
-        logs->fds[i] = fd;
-        if (proxy->channel >= 0)
-            channel_send(proxy->channel, &(struct message){PROXY_NEW_ASIDE, (int)i}, fd);
+        struct message message = {.kind = PROXY_NEW_ASIDE, .value = (int)i};
+        struct error ignored;
+
+        if (path && !is_at(logs->fds[i], path))
+            reopen(logs, i, path);
+        /* A proxy that starts later inherits it. */
+        if (logs->is_pending[i])
+            logs->is_pending[i] =
+                proxy->channel >= 0 &&
+                !proxy_ask_with_descriptor(proxy, &message, logs->fds[i], &ignored);
     }
 }
 

@@ -6,14 +6,16 @@
 struct access_logs {
     int fds[WRITER_ASIDES]; /* -1 where there is none */
     bool has_warned[WRITER_ASIDES];
+    bool is_pending[WRITER_ASIDES]; /* the proxy has yet to take it */
 };
 
 void access_logs_init(struct access_logs *logs);
 /*
  * Opens those that are new, or have been moved away, and passes them to the proxy if there is one.
+ * What the proxy could not take is passed again by the next call.
  */
 void access_logs_follow(struct access_logs *logs, const struct policy *policy,
-                        const struct proxy_process *proxy);
+                        struct proxy_process *proxy);
 void access_logs_close(struct access_logs *logs);
 
 /* Where its http_port lines say to listen. Returns how many places there are. */

@@ -7,6 +7,10 @@
 #include "manager/sandboxes/description.h"
 #include "proxy/lodger.h"
 
+#define NO_DESCRIPTORS                                                                         \
+    "the proxy has no descriptors left for another sandbox; raise the server's limit on open " \
+    "files"
+
 struct room {
     struct arena arena;
     struct lodger_plan plan;
@@ -152,10 +156,9 @@ static bool admit(struct lodging *lodging, struct room *room, const json_t *orde
     size_t most = lodging->service->descriptors / 4 * 3;
 
     room->descriptors = room->plan.doors.count + 1;
-    if (room->plan.ledger < 0 || (int64_t)room->plan.doors.count != member_number(order, "doors") ||
+    if ((int64_t)room->plan.doors.count != member_number(order, "doors") ||
         lodging->descriptors + room->descriptors > most)
-        return error_set(error, "the proxy has no descriptors left for another sandbox; raise the "
-                                "server's limit on open files");
+        return error_set(error, NO_DESCRIPTORS);
     fill_in_plan(room, json_object_get(order, "sandbox"));
     room->worker = lodging->next_worker++ % lodging->service->plan->workers;
     crew_send(lodging->crew, room->worker, (struct errand){move_in, room});
@@ -178,6 +181,8 @@ static bool take_order(struct lodging *lodging, const json_t *order, enum event_
     struct room *room = event == EVENT_OPEN ? (known ? NULL : lodging->arriving) : known;
     char key[SHA256_TEXT];
 
+    if (event == EVENT_OPEN && !lodging->arriving)
+        return error_set(error, NO_DESCRIPTORS);
     if (!room)
         return error_set(error, "the proxy and its manager disagree about the sandbox");
     description_policy_key(description, key);
@@ -218,24 +223,29 @@ static bool carry_out(struct lodging *lodging, const struct message *message, in
     return taken;
 }
 
-void lodging_obey(struct lodging *lodging, const struct message *message, int fd)
+bool lodging_obey(struct lodging *lodging, const struct message *message, int fd,
+                  struct error *error)
 {
     struct room *arriving = lodging->arriving;
-    struct error error = {0};
 
     if (message->kind == PROXY_LEDGER) {
         begin_arrival(lodging, fd);
-    } else if (message->kind == PROXY_DOOR && arriving) {
-        doors_take(&arriving->plan.doors, &arriving->arena, message, fd,
-                   &error); /* they are counted later */
-    } else {
-        bool done = carry_out(lodging, message, fd, &error);
-        system_close(&fd);
-        free_room(lodging->arriving);
-        lodging->arriving = NULL;
-        channel_tell_text(lodging->service->channel, done ? PROXY_READY : PROXY_FAILED, 0,
-                          error.text);
+        return true;
     }
+    if (message->kind == PROXY_DOOR && arriving)
+        return doors_take(&arriving->plan.doors, &arriving->arena, message, fd, error);
+
+    /* A door whose ledger was lost is dropped, and the description is then refused. */
+    bool done = message->kind == PROXY_DOOR || carry_out(lodging, message, fd, error);
+    system_close(&fd);
+    lodging_abandon_arrival(lodging);
+    return done;
+}
+
+void lodging_abandon_arrival(struct lodging *lodging)
+{
+    free_room(lodging->arriving);
+    lodging->arriving = NULL;
 }
 
 void lodging_drain(struct lodging *lodging)

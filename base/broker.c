@@ -1,0 +1,86 @@
+#include "base/broker.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/channel.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+/*
+ * All that c-ares reads. Older versions take their query ids from /dev/urandom. A request's `value`
+ * is an index into this list, and the answer's is 0 or an errno.
+ */
+static const char *const FILES[] = {"/etc/resolv.conf", "/etc/hosts",    "/etc/nsswitch.conf",
+                                    "/etc/host.conf",   "/etc/svc.conf", "/etc/netsvc.conf",
+                                    "/dev/urandom"};
+
+static int broker = -1;
+static pthread_mutex_t broker_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void broker_serve(int channel)
+{
+    for (struct message request; channel_receive(channel, &request, NULL);) {
+        int fd = -1;
+
+        errno = EACCES;
+        if ((size_t)request.value < COUNT(FILES))
+            fd = open(FILES[request.value], O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+        if (!channel_send(channel, &(struct message){.value = fd < 0 ? errno : 0}, fd))
+            channel_tell(channel, 0, errno);
+        system_close(&fd);
+    }
+}
+
+void broker_connect(int channel)
+{
+    broker = channel;
+}
+
+static FILE *ask_broker(size_t index)
+{
+    struct message answer;
+    int fd = -1;
+
+    pthread_mutex_lock(&broker_lock);
+    bool answered = channel_tell(broker, 0, (int)index) && channel_receive(broker, &answer, &fd);
+    pthread_mutex_unlock(&broker_lock);
+    /* Without its files, c-ares would ask other name servers than the configured ones. */
+    if (!answered) {
+        say("the proxy has lost its file broker");
+        _exit(EXIT_FAILURE);
+    }
+    errno = answer.lost_descriptor ? EMFILE : answer.value;
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    if (!file)
+        system_close(&fd);
+    return file;
+}
+
+/*
+ * c-ares has no hook for opening files, so the program defines the C library's two functions
+ * itself, and the dynamic linker gives these to every library.
+ */
+FILE *broker_fopen(const char *path, const char *mode) __asm__("fopen");
+FILE *broker_fopen64(const char *path, const char *mode) __asm__("fopen64");
+
+FILE *broker_fopen64(const char *path, const char *mode)
+{
+    for (size_t i = 0; broker >= 0 && i < COUNT(FILES); i++)
+        if (strcmp(path, FILES[i]) == 0 && mode[0] == 'r' && !strchr(mode, '+'))
+            return ask_broker(i);
+
+    __typeof__(fopen) *library_fopen = (__typeof__(fopen) *)dlsym(RTLD_NEXT, "fopen64");
+    return library_fopen(path, mode);
+}
+
+FILE *broker_fopen(const char *path, const char *mode)
+{
+    return broker_fopen64(path, mode);
+}
