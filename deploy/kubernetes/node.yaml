@@ -65,7 +65,8 @@ spec:
             appArmorProfile: {type: Unconfined}
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, SYS_ADMIN, SYS_PTRACE]
+              # The last three are for running the proxy process as another user.
+              add: [NET_ADMIN, SYS_ADMIN, SYS_PTRACE, SETUID, SETGID, KILL]
           volumeMounts:
             - {name: policies, mountPath: /etc/postern, readOnly: true}
             - {name: run, mountPath: /run/postern}

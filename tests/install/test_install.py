@@ -13,6 +13,7 @@ from e2e import test_clients  # noqa: E402
 from lab import network, node  # noqa: E402
 from lab.lab import Lab  # noqa: E402
 from lab.node import PROJECT  # noqa: E402
+from lab.sandbox import status_of  # noqa: E402
 
 VERSION = re.search(r"AC_INIT\(\[postern\], \[(.*?)\]", (PROJECT / "configure.ac").read_text())[1]
 UNITS = ["postern.service", "postern-sandboxes.service"]
@@ -94,6 +95,8 @@ def test_from_the_package(lab, package):
     verify_units(lab)
     assert not list(pathlib.Path("/etc/systemd").rglob("postern*"))
     assert lab.execute("postern check --policy /etc/postern/policy.yaml http://a.test/").status == 1
+    status = status_of(lab.sandbox(root=True).proxy_pid)
+    assert status["Uid"].split() == do(lab, "id -u postern").split() * 4
     assert "libssl3" in do(lab, "dpkg-query -W -f '${Depends}' postern")
 
 
