@@ -4,13 +4,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/channel.h"
 #include "base/memory.h"
+#include "base/privileges.h"
 #include "base/system.h"
 
 /*
@@ -24,7 +27,7 @@ static const char *const FILES[] = {"/etc/resolv.conf", "/etc/hosts",    "/etc/n
 static int broker = -1;
 static pthread_mutex_t broker_lock = PTHREAD_MUTEX_INITIALIZER;
 
-void broker_serve(int channel)
+static void serve(int channel)
 {
     for (struct message request; channel_receive(channel, &request, NULL);) {
         int fd = -1;
@@ -38,9 +41,33 @@ void broker_serve(int channel)
     }
 }
 
-void broker_connect(int channel)
+static bool isolate(int channel, struct error *error)
 {
+    prctl(PR_SET_NAME, "postern-broker", 0, 0, 0);
+    if (setsid() < 0 || !system_close_others(&channel, 1) || !system_silence(STDIN_FILENO) ||
+        !system_silence(STDOUT_FILENO) || prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0)
+        return error_system(error, "start the proxy's file broker");
+    return privileges_drop(error);
+}
+
+void broker_main(int channel)
+{
+    struct error error = {0};
+    bool is_ready = isolate(channel, &error);
+
+    if (channel_tell_text(channel, 0, !is_ready, error.text) && is_ready)
+        serve(channel);
+    _exit(EXIT_SUCCESS);
+}
+
+bool broker_connect(int channel, struct error *error)
+{
+    struct message greeting;
+
+    if (!channel_receive(channel, &greeting, NULL))
+        return error_set(error, "the proxy's file broker has died");
     broker = channel;
+    return !greeting.value || error_set(error, "%s", greeting.text);
 }
 
 static FILE *ask_broker(size_t index)

@@ -6,8 +6,10 @@
  */
 #pragma once
 
-/* The broker's work. It returns once the other end of the channel has closed. */
-void broker_serve(int channel);
+#include "base/error.h"
 
-/* From now on, fopen() in this process gets the resolver's files from the broker on the channel. */
-void broker_connect(int channel);
+/* The broker's life, in a new process. It ends when the other end of the channel closes. */
+_Noreturn void broker_main(int channel);
+
+/* Waits until the broker is ready. From then on, fopen() gets the resolver's files from it. */
+bool broker_connect(int channel, struct error *error);

@@ -2,14 +2,11 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/broker.h"
-#include "base/privileges.h"
 #include "base/system.h"
 #include "manager/service.h"
 
@@ -22,7 +19,7 @@ enum {
 };
 
 static const struct watchdog_limits SERVING = {.stopped = 2000, .blocked = 4000, .spinning = 30000};
-static const struct watchdog_limits STOPPING = {.stopped = 500, .blocked = 500, .spinning = 3000};
+static const struct watchdog_limits STOPPING = {.stopped = 1000, .blocked = 500, .spinning = 3000};
 
 static void kill_as_hung(struct proxy_process *process, const char *how)
 {
@@ -136,14 +133,8 @@ static int start_broker(struct proxy_process *process, struct error *error)
 
     if (!channel_open(ends, error))
         return -1;
-    if ((process->broker = fork()) == 0) {
-        prctl(PR_SET_NAME, "postern-broker", 0, 0, 0);
-        if (setsid() >= 0 && system_close_others(&ends[1], 1) && system_silence(STDIN_FILENO) &&
-            system_silence(STDOUT_FILENO) && privileges_drop(error) &&
-            prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0)
-            broker_serve(ends[1]);
-        _exit(EXIT_SUCCESS);
-    }
+    if ((process->broker = fork()) == 0)
+        broker_main(ends[1]);
     system_close(&ends[1]);
     if (process->broker < 0) {
         error_system(error, "start the proxy's file broker");
@@ -220,6 +211,15 @@ bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, s
     return false;
 }
 
+/* False once it has gone, or is hung. */
+static bool await_last_line(struct proxy_process *process)
+{
+    /* Only if it is stopped: SIGCONT would cancel the stop by which a leak checker attaches. */
+    if (watchdog_is_stopped(process->pid))
+        kill(process->pid, SIGCONT);
+    return (!has_message(process) || proxy_print_line(process)) && check(process, &STOPPING);
+}
+
 bool proxy_stop(struct proxy_process *process, struct error *error)
 {
     int64_t deadline = process->watchdog.watched + PATIENCE;
@@ -227,9 +227,7 @@ bool proxy_stop(struct proxy_process *process, struct error *error)
     int status = 0;
 
     shutdown(process->channel, SHUT_WR);
-    kill(process->pid, SIGCONT); /* if it was stopped, it can still finish the log */
-    while ((!has_message(process) || proxy_print_line(process)) && check(process, &STOPPING) &&
-           (in_time = process->watchdog.watched < deadline))
+    while (await_last_line(process) && (in_time = process->watchdog.watched < deadline))
         ;
     if (!in_time || !reap(process->pid, &status)) {
         kill(process->pid, SIGKILL);

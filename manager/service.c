@@ -57,9 +57,8 @@ static void preload_files(void)
 static bool drop_privileges(const struct service *service, struct error *error)
 {
     preload_files();
-    broker_connect(service->broker);
     if (!proxy_user_become(&service->user, error) || !privileges_drop(error) ||
-        !privileges_forbid_files(error))
+        !privileges_forbid_files(error) || !broker_connect(service->broker, error))
         return false;
     /* A change of user would clear this. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0)

@@ -91,7 +91,7 @@ static bool has_thread_in_disk_wait(pid_t process)
     return found;
 }
 
-static bool is_stopped(pid_t child)
+bool watchdog_is_stopped(pid_t child)
 {
     siginfo_t news = {0};
 
@@ -152,7 +152,7 @@ const char *watchdog_check(struct watchdog *watchdog, pid_t proxy, pid_t broker,
 
     watchdog->last_check = now;
     watchdog->watched += step;
-    watchdog->stopped = is_stopped(proxy) ? watchdog->stopped + step : 0;
+    watchdog->stopped = watchdog_is_stopped(proxy) ? watchdog->stopped + step : 0;
     if (watchdog->stopped)
         return watchdog->stopped >= limits->stopped ? "was stopped by a signal" : NULL;
     return check_loops(watchdog, proxy, broker, limits, step);

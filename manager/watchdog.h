@@ -32,4 +32,6 @@ bool watchdog_init(struct watchdog *watchdog, size_t loop_count, struct error *e
  */
 const char *watchdog_check(struct watchdog *watchdog, pid_t proxy, pid_t broker,
                            const struct watchdog_limits *limits);
+/* Whether a signal has stopped the child. */
+bool watchdog_is_stopped(pid_t child);
 void watchdog_free(struct watchdog *watchdog);

@@ -8,6 +8,7 @@ import struct
 import pytest
 
 from lab import wire
+from lab.bridge import with_only
 from lab.network import NAME_SERVER, PUBLIC, PUBLIC2
 from lab.sandbox import children_of, status_of, wait_for
 
@@ -73,6 +74,14 @@ def test_root_that_cannot_change_its_user_does_not_start(lab, real_root, prefix)
     result = lab.execute([*prefix, "postern", "serve", "--audit", "-", "--state", "/run/state"],
                          root=True, timeout=20)
     assert result.status == 1 and "it never runs as root" in result.err and not result.out
+
+
+def test_the_daemonsets_capabilities_are_enough(lab, real_root):
+    manifest = (pathlib.Path(__file__).parents[2] / "deploy/kubernetes/node.yaml").read_text()
+    names = re.search(r"add: \[(.*)\]", manifest)[1].lower().split(", ")
+    os.chown(lab.home, 0, 0)
+    server = lab.keeper("--allow", "a.test", prefix=with_only(names))
+    assert "0" not in ids_of(server.proxy_pid)[0] and server.get("http://a.test/").status == 200
 
 
 def test_a_user_named_postern_with_roots_id_is_refused(lab, real_root):

@@ -209,10 +209,12 @@ static int broker_channel;
 static bool read_through_broker(int log)
 {
     struct message answer;
+    struct error error;
     int fd = -1;
 
     (void)log;
-    broker_connect(broker_channel);
+    if (!broker_connect(broker_channel, &error))
+        return false;
     FILE *random = fopen("/dev/urandom", "rb");
     bool is_read_only = random && (fcntl(fileno(random), F_GETFL) & O_ACCMODE) == O_RDONLY;
     if (!is_read_only || fgetc(random) == EOF || fopen("/dev/urandom", "r+"))
@@ -231,11 +233,8 @@ TEST(the_broker_opens_only_the_files_on_its_list)
 
     assert_true(channel_open(ends, &error));
     pid_t broker = fork();
-    if (!broker) {
-        close(ends[0]);
-        broker_serve(ends[1]);
-        _exit(0);
-    }
+    if (!broker)
+        broker_main(ends[1]);
     close(ends[1]);
     broker_channel = ends[0];
     assert_true(succeeds(read_through_broker, BOTH));
