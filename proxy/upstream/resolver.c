@@ -10,6 +10,7 @@
 #include "base/lasting.h"
 #include "base/memory.h"
 #include "base/table.h"
+#include "proxy/upstream/resolver_sockets.h"
 
 enum {
     MAX_CACHED = 4096,
@@ -144,6 +145,8 @@ static int open_channel(struct channel *channel, bool search, struct buffer *ser
         return ARES_SUCCESS;
     channel->opened = now;
     int status = ares_init_options(&channel->ares, &options, given);
+    if (status == ARES_SUCCESS)
+        ares_set_socket_functions(channel->ares, &RESOLVER_SOCKETS, NULL);
     if (status == ARES_SUCCESS && buffer_length(servers) &&
         (status = ares_set_servers_csv(channel->ares, buffer_text(servers))) != ARES_SUCCESS)
         close_channel(channel);

@@ -26,6 +26,8 @@ int test_names(void);
 int test_engine(void);
 int test_http(void);
 int test_pace(void);
+int test_confinement(void);
+int test_watchdog(void);
 int test_wire(void);
 int test_audit(void);
 int test_regex(void);
