@@ -59,14 +59,17 @@ static bool has_kill_capability(void)
     return sets[CAP_TO_INDEX(CAP_KILL)].effective & CAP_TO_MASK(CAP_KILL);
 }
 
-bool proxy_user_become(const struct proxy_user *user, struct error *error)
+void proxy_user_become(const struct proxy_user *user)
 {
+    struct error error;
+
     if (!user->is_needed || (has_kill_capability() && setgroups(0, NULL) == 0 &&
                              setresgid(user->gid, user->gid, user->gid) == 0 &&
                              setresuid(user->uid, user->uid, user->uid) == 0))
-        return true;
-    error_system(error, "run the proxy as user %u", user->uid);
-    return !is_root_of_host() ||
-           error_append(error, "; it never runs as root. Start postern as another user, or with "
-                               "CAP_SETUID, CAP_SETGID and CAP_KILL where that id is mapped");
+        return;
+    error_system(&error, "run the proxy as user %u", user->uid);
+    if (is_root_of_host())
+        say("warning: %s, so it keeps root's id, with no capabilities and no access to files; "
+            "start postern as another user, or with CAP_SETUID, CAP_SETGID and CAP_KILL",
+            error.text);
 }

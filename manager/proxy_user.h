@@ -14,7 +14,7 @@ struct proxy_user {
 /* The system user `postern`; or where there is none, an id that no user or group has. */
 bool proxy_user_find(struct proxy_user *user, struct error *error);
 /*
- * Takes on its ids, with no supplementary groups. Where that is not possible, it fails, unless we
- * are root only in a user namespace, and so an ordinary user of the host.
+ * Takes on its ids, with no supplementary groups. Without the capabilities for that, it keeps ours
+ * and warns, unless we are root only in a user namespace, and so an ordinary user of the host.
  */
-bool proxy_user_become(const struct proxy_user *user, struct error *error);
+void proxy_user_become(const struct proxy_user *user);

@@ -57,7 +57,8 @@ static void preload_files(void)
 static bool drop_privileges(const struct service *service, struct error *error)
 {
     preload_files();
-    if (!proxy_user_become(&service->user, error) || !privileges_drop(error) ||
+    proxy_user_become(&service->user);
+    if (!privileges_drop(error) ||
         !privileges_forbid_files(error) || !broker_connect(service->broker, error))
         return false;
     /* A change of user would clear this. */

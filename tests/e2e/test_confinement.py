@@ -70,10 +70,12 @@ def test_the_same_holds_as_squid(lab, real_root):
 @pytest.mark.parametrize("prefix", [
     *(["setpriv", f"--bounding-set=-{name}"] for name in ("setuid", "setgid", "kill")),
     ["unshare", "--map-root-user"]], ids=" ".join)
-def test_root_that_cannot_change_its_user_does_not_start(lab, real_root, prefix):
-    result = lab.execute([*prefix, "postern", "serve", "--audit", "-", "--state", "/run/state"],
-                         root=True, timeout=20)
-    assert result.status == 1 and "it never runs as root" in result.err and not result.out
+def test_root_that_cannot_change_its_user_is_warned(lab, real_root, prefix):
+    os.chown(lab.home, 0, 0)
+    server = lab.keeper("--allow", "a.test", prefix=prefix)
+    assert "it keeps root's id" in server.errors and server.get("http://a.test/").status == 200
+    status = status_of(server.proxy_pid)
+    assert int(status["CapPrm"], 16) == 0 and status["Seccomp"] == "2"
 
 
 def test_the_daemonsets_capabilities_are_enough(lab, real_root):
