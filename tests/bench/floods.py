@@ -102,6 +102,7 @@ def measure(lab: Lab) -> bool:
                   f"mount -t tmpfs -o size={LOG_DISK},mode=777 disk {lab.home}/disk")
     print(f"target: no crash, no failure, and a 99th percentile under {MAX_MS} ms\n"
           "flood              peak MiB crashes log MiB requests failed median ms p99 ms")
-    is_met = all([measure_flood(lab, name, flood) for name, flood in FLOODS.items()])
+    is_met = all([measure_flood(lab, name, flood) for name, flood in FLOODS.items()
+                  if os.environ.get("WORKLOAD", "") in name])
     network.shell(f"umount {lab.home}/disk")
     return is_met
