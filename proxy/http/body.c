@@ -17,6 +17,13 @@ static enum parse_result flawed(struct body *body, const char *text)
     return PARSE_FLAWED;
 }
 
+/* Only a response may have one. The chunks that we send on are framed anew. */
+static bool accept_bare_lf(struct body *body)
+{
+    body->scanner.has_repaired = body->head->status != 0;
+    return body->scanner.has_repaired;
+}
+
 /* Takes a token or a quoted string off `text`. */
 static bool take_word(struct span *text, bool may_be_quoted)
 {
@@ -67,8 +74,9 @@ static enum parse_result read_chunk_size(struct body *body, struct buffer *in)
             return flawed(body, "a chunk's size is too large");
         body->left = body->left * 16 + (uint64_t)ascii_hex(line.data[digits]);
     }
-    if (!digits || !span_ends(line, "\r") ||
-        !are_extensions(span_after(span_first(line, line.length - 1), digits)))
+    bool has_cr = span_ends(line, "\r");
+    if (!digits || (!has_cr && !accept_bare_lf(body)) ||
+        !are_extensions(span_after(span_first(line, line.length - has_cr), digits)))
         return flawed(body, "a chunk's size line is malformed");
     buffer_consume(in, line.length + 1);
     body->place = body->left ? AT_DATA : AT_TRAILERS;
@@ -77,18 +85,21 @@ static enum parse_result read_chunk_size(struct body *body, struct buffer *in)
 
 static enum parse_result read_chunk_end(struct body *body, struct buffer *in)
 {
-    if (buffer_length(in) < 2)
+    bool is_bare = span_starts(buffer_span(in), "\n") && accept_bare_lf(body);
+
+    if (!is_bare && buffer_length(in) < 2)
         return PARSE_PARTIAL;
-    if (!span_starts(buffer_span(in), "\r\n"))
+    if (!is_bare && !span_starts(buffer_span(in), "\r\n"))
         return flawed(body, "a chunk is longer than its size says");
-    buffer_consume(in, 2);
+    buffer_consume(in, is_bare ? 1 : 2);
     body->place = AT_CHUNK_SIZE;
     return PARSE_COMPLETE;
 }
 
 static enum parse_result read_trailers(struct body *body, struct buffer *in)
 {
-    enum parse_result result = parse_trailers(&body->scanner, in, body->arena, &body->trailers);
+    enum parse_result result =
+        parse_trailers(&body->scanner, in, body->arena, body->head, &body->trailers);
 
     if (result == PARSE_COMPLETE) {
         fields_mark_hop_by_hop(&body->trailers, body->head);

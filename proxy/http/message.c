@@ -198,6 +198,48 @@ static const char *check_framing(struct head *head, enum framing otherwise)
     return NULL;
 }
 
+static bool is_only_chunked(const struct fields *fields)
+{
+    size_t count = 0;
+
+    for (struct members codings = {.fields = fields, .kind = FIELD_TRANSFER_ENCODING};
+         next_member(&codings); count++)
+        if (!span_is_nocase(codings.current, "chunked"))
+            return false;
+    return count > 0;
+}
+
+/* False unless every Content-Length gives the same number. */
+static bool read_repeated_length(const struct fields *fields, uint64_t *length)
+{
+    size_t count = 0;
+
+    for (struct members lengths = {.fields = fields, .kind = FIELD_CONTENT_LENGTH};
+         next_member(&lengths); count++) {
+        uint64_t number;
+        if (!span_to_number(lengths.current, INT64_MAX, &number) || (count && number != *length))
+            return false;
+        *length = number;
+    }
+    return count > 0;
+}
+
+/*
+ * For a response that check_framing() refuses. As in RFC 9112, section 6.3, chunks override a
+ * length, and a length may be repeated. A repeated "chunked" is decoded once, as curl does.
+ */
+static const char *repair_framing(struct head *head, const char *problem)
+{
+    bool has_coding = fields_find(&head->fields, FIELD_TRANSFER_ENCODING, NULL);
+
+    if (has_coding ? head->is_old || !is_only_chunked(&head->fields)
+                   : !read_repeated_length(&head->fields, &head->length))
+        return problem;
+    head->has_length = !has_coding;
+    head->framing = has_coding ? FRAMING_CHUNKED : FRAMING_LENGTH;
+    return NULL;
+}
+
 void head_add_date(struct head *response, struct arena *arena)
 {
     char text[sizeof("Sun, 06 Nov 1994 08:49:37 GMT")];
@@ -254,10 +296,14 @@ struct flaw head_check_response(struct head *head, struct span method)
     if (problem)
         return (struct flaw){502, problem};
     problem = check_framing(head, FRAMING_UNTIL_CLOSE);
+    if (problem) {
+        head->closes = true;
+        problem = repair_framing(head, problem);
+    }
     if (!head_may_have_body(head, method)) {
         /* Whatever the fields say. But an origin that is this confused is not asked again. */
-        head->closes |= problem || (never_has_content && (head->framing == FRAMING_CHUNKED ||
-                                                          (head->has_length && head->length)));
+        head->closes |= never_has_content &&
+                        (head->framing == FRAMING_CHUNKED || (head->has_length && head->length));
         head->has_length &= !never_has_content;
         head->framing = FRAMING_NONE;
         return (struct flaw){0};

@@ -3,8 +3,19 @@
 enum section {
     SECTION_REQUEST,
     SECTION_RESPONSE,
-    SECTION_TRAILERS
+    SECTION_REQUEST_TRAILERS,
+    SECTION_RESPONSE_TRAILERS
 };
+
+static bool is_from_origin(enum section section)
+{
+    return section == SECTION_RESPONSE || section == SECTION_RESPONSE_TRAILERS;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
 
 static enum parse_result flawed(struct scanner *scanner, int status, const char *text)
 {
@@ -18,7 +29,45 @@ static enum parse_result checked(struct scanner *scanner, struct flaw flaw)
     return flaw.status ? PARSE_FLAWED : PARSE_COMPLETE;
 }
 
-/* Finds the empty line, and moves all up to it into `text`. Every line there ends with CR LF. */
+/*
+ * Replaces each fold, with the white space around it, by one space (RFC 9112, section 5.2).
+ * Nothing is joined to the first `start` bytes. Returns the new length.
+ */
+static size_t unfold(char *text, size_t start, size_t length)
+{
+    size_t kept = start;
+
+    for (size_t i = start; i < length; i++) {
+        if (text[i] != '\n' || i + 1 == length || !is_blank(text[i + 1])) {
+            text[kept++] = text[i];
+            continue;
+        }
+        kept -= kept > start && text[kept - 1] == '\r';
+        while (kept > start && is_blank(text[kept - 1]))
+            kept--;
+        while (i + 1 < length && is_blank(text[i + 1]))
+            i++;
+        text[kept++] = ' ';
+    }
+    return kept;
+}
+
+/* Moves the lines that have been checked into `arena`. The first `length` bytes are the text. */
+static struct span move_section(struct scanner *scanner, struct buffer *in, enum section section,
+                                struct arena *arena, size_t length)
+{
+    char *copy = arena_copy(arena, buffer_span(in).data, length);
+    struct span text = {.data = copy, .length = length};
+
+    buffer_consume(in, scanner->checked);
+    scanner->checked = 0;
+    if (scanner->has_repaired && length)
+        text.length =
+            unfold(copy, section == SECTION_RESPONSE ? span_find(text, "\n") + 1 : 0, length);
+    return text;
+}
+
+/* Finds the empty line, and moves all up to it into `text`. Every line there ends with LF. */
 static enum parse_result take_section(struct scanner *scanner, struct buffer *in,
                                       enum section section, struct arena *arena, struct span *text)
 {
@@ -37,16 +86,18 @@ static enum parse_result take_section(struct scanner *scanner, struct buffer *in
             return flawed(scanner, 431, "the head is larger than 64 KiB");
         if (!whole)
             return PARSE_PARTIAL;
-        if (!span_ends(line, "\r"))
+        bool has_cr = span_ends(line, "\r");
+        if (is_from_origin(section))
+            scanner->has_repaired |= !has_cr || is_blank(line.data[0]);
+        else if (!has_cr)
             return flawed(scanner, 400, "a line ends with LF and no CR");
+        size_t before = scanner->checked;
         scanner->checked += line.length + 1;
-        if (line.length == 1 && !(is_first && scanner->checked == 2))
-            break;
+        if (line.length == has_cr && !(is_first && !before)) {
+            *text = move_section(scanner, in, section, arena, before);
+            return PARSE_COMPLETE;
+        }
     }
-    *text = (struct span){arena_copy(arena, all.data, scanner->checked), scanner->checked - 2};
-    buffer_consume(in, scanner->checked);
-    scanner->checked = 0;
-    return PARSE_COMPLETE;
 }
 
 static struct span take_line(struct span *text)
@@ -54,7 +105,7 @@ static struct span take_line(struct span *text)
     struct span line;
 
     span_cut(text, '\n', &line);
-    return span_first(line, line.length ? line.length - 1 : 0);
+    return span_first(line, line.length - span_ends(line, "\r"));
 }
 
 bool parse_is_field_text(struct span text)
@@ -161,18 +212,22 @@ enum parse_result parse_response(struct scanner *scanner, struct buffer *in, str
     struct flaw flaw = parse_status_line(take_line(&text), head);
     if (!flaw.status)
         flaw = parse_fields(text, SECTION_RESPONSE, arena, &head->fields);
-    return checked(scanner, flaw.status ? flaw : head_check_response(head, method));
+    if (!flaw.status)
+        flaw = head_check_response(head, method);
+    head->closes |= scanner->has_repaired; /* in an interim response too */
+    return checked(scanner, flaw);
 }
 
 enum parse_result parse_trailers(struct scanner *scanner, struct buffer *in, struct arena *arena,
-                                 struct fields *trailers)
+                                 const struct head *head, struct fields *trailers)
 {
+    enum section section = head->status ? SECTION_RESPONSE_TRAILERS : SECTION_REQUEST_TRAILERS;
     struct span text;
-    enum parse_result result = take_section(scanner, in, SECTION_TRAILERS, arena, &text);
+    enum parse_result result = take_section(scanner, in, section, arena, &text);
 
     if (result != PARSE_COMPLETE)
         return result;
-    return checked(scanner, parse_fields(text, SECTION_TRAILERS, arena, trailers));
+    return checked(scanner, parse_fields(text, section, arena, trailers));
 }
 
 enum parse_result parse_looks_like_request(struct span first_bytes)

@@ -1,4 +1,7 @@
-/* The strict parser of HTTP/1 heads and trailers. What it accepts has one meaning. */
+/*
+ * The parser of HTTP/1 heads and trailers. What it accepts has one meaning. It is strict with
+ * requests. In a response it repairs a bare LF and a folded field.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -18,6 +21,7 @@ enum parse_result {
 struct scanner {
     size_t checked; /* whole lines */
     struct flaw flaw;
+    bool has_repaired; /* something in a response, so the connection must not be reused */
 };
 
 /*
@@ -29,7 +33,7 @@ enum parse_result parse_request(struct scanner *scanner, struct buffer *in, stru
 enum parse_result parse_response(struct scanner *scanner, struct buffer *in, struct arena *arena,
                                  struct span method, struct head *head);
 enum parse_result parse_trailers(struct scanner *scanner, struct buffer *in, struct arena *arena,
-                                 struct fields *trailers);
+                                 const struct head *head, struct fields *trailers);
 
 /* Whether a connection's first bytes are an HTTP/1 request line. It says no as early as it can. */
 enum parse_result parse_looks_like_request(struct span first_bytes);

@@ -1,6 +1,6 @@
 /*
  * An HTTP/1 message with its body. Any split gives the same outcome, and what we would send on is
- * exactly one message, with the same start and the same content.
+ * exactly one message, with the same start and the same content, which needs no repair.
  */
 #include "proxy/http/body.h"
 #include "proxy/http/write.h"
@@ -22,7 +22,7 @@ struct pass {
     struct head head;
     struct url url;
     struct flaw flaw;
-    bool is_whole;
+    bool is_whole, was_repaired;
 };
 
 static bool feed(struct pass *pass)
@@ -44,6 +44,7 @@ static bool read_head(struct pass *pass)
                                                span_of(pass->method), &pass->head)
                               : parse_request(&scanner, &pass->in, &pass->arena, &pass->head);
     pass->flaw = scanner.flaw;
+    pass->was_repaired = scanner.has_repaired;
     REQUIRE((result == PARSE_FLAWED) == (pass->flaw.status && pass->flaw.text));
     if (result != PARSE_COMPLETE || pass->method)
         return result == PARSE_COMPLETE;
@@ -70,6 +71,9 @@ static void pass_on(struct pass *pass)
         if (step == BODY_DATA)
             buffer_add_span(&pass->content, data);
     pass->flaw = body.scanner.flaw;
+    REQUIRE(!pass->was_repaired || head->closes);
+    pass->was_repaired |= body.scanner.has_repaired;
+    REQUIRE(pass->method || !pass->was_repaired);
     if (!(pass->is_whole = step == BODY_END || head->framing == FRAMING_UNTIL_CLOSE))
         return;
     REQUIRE(head->framing != FRAMING_LENGTH || buffer_length(&pass->content) == head->length);
@@ -102,7 +106,8 @@ static void check_written(const struct pass *first)
     struct pass second = {first->method, buffer_span(&first->written), SIZE_MAX};
 
     pass_on(&second);
-    REQUIRE(second.is_whole && !unread(&second));
+    REQUIRE(second.is_whole && !unread(&second) && !second.was_repaired);
+    REQUIRE(!first->method || !second.head.closes);
     REQUIRE(second.head.status == first->head.status);
     REQUIRE(span_same(second.head.method, first->head.method));
     REQUIRE(span_same(second.url.path, first->url.path));
