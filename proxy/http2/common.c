@@ -209,7 +209,6 @@ nghttp2_option *session_new_options(void)
     if (nghttp2_option_new(&options) != 0)
         abort();
     nghttp2_option_set_no_auto_window_update(options, 1);
-    nghttp2_option_set_no_closed_streams(options, 1);
     /* It counts more for each field than we do, and would hold back a head that we accepted. */
     nghttp2_option_set_max_send_header_block_length(options, 2 * HTTP_MAX_HEAD);
     /* We trim values, as for HTTP/1. */

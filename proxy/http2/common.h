@@ -50,6 +50,10 @@ ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pendi
 bool session_feed(nghttp2_session *session, struct stream *stream);
 /* Moves the session's output to the stream while there is room. False if the session has failed. */
 bool session_drain(nghttp2_session *session, struct stream *stream);
-/* Callbacks and options with what both sides set. The caller frees them. */
+/*
+ * Callbacks and options with what both sides set. The caller frees them. A server's session keeps
+ * closed streams, to tell a frame on one for an error. nghttp2 bounds them, together with the open
+ * ones, by SETTINGS_MAX_CONCURRENT_STREAMS, which a server must therefore send.
+ */
 nghttp2_session_callbacks *session_new_callbacks(void);
 nghttp2_option *session_new_options(void);
