@@ -94,8 +94,11 @@ libpostern_a_SOURCES = \
 	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
 	proxy/tls/hello.c proxy/tls/hello.h \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
-	proxy/upstream/pool.c proxy/upstream/pool.h proxy/upstream/resolver.c \
-	proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c proxy/upstream/resolver_sockets.h \
+	proxy/upstream/dns_client.c proxy/upstream/dns_client.h proxy/upstream/late_answer.c \
+	proxy/upstream/late_answer.h proxy/upstream/pool.c proxy/upstream/pool.h \
+	proxy/upstream/resolver.c proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c \
+	proxy/upstream/resolver_sockets.h proxy/upstream/route_monitor.c \
+	proxy/upstream/route_monitor.h \
 	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
 	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h \
 	netns/mountinfo.c netns/mountinfo.h netns/namespace.c netns/namespace.h netns/netlink.c \

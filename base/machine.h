@@ -15,11 +15,29 @@ struct machine {
 
 /* Reads the interfaces' addresses afresh. If that fails, every address counts as the machine's. */
 bool machine_read(struct machine *machine, struct error *error);
-/* A socket that is readable after an address, or with `links` a device, has changed; or -1. */
-int machine_watch(bool links, struct error *error);
-/* Makes that socket wait for the next change. */
-void machine_rewatch(int watch);
 void machine_free(struct machine *machine);
+
+enum machine_change {
+    CHANGE_INTERFACE = 1,    /* an address or a device */
+    CHANGE_ROUTE = 2,        /* or a routing rule */
+    CHANGE_DEFAULT_IPV4 = 4, /* a default route in the main table */
+    CHANGE_DEFAULT_IPV6 = 8,
+};
+
+/*
+ * A socket that is readable after a change of an address, and with `links` of a device, or else of
+ * a route. -1 on an error.
+ */
+int machine_watch(bool links, struct error *error);
+/* Makes that socket wait for the next change. Returns those that it had seen. */
+unsigned machine_rewatch(int watch);
+/*
+ * The address from which the kernel would now reach `peer`; its family is 0 if there is no route.
+ * Nothing is sent. False if it cannot be found out.
+ */
+bool machine_find_source(const struct address *peer, struct address *source);
+/* Milliseconds for which the machine has been suspended since it booted. */
+int64_t machine_time_asleep(void);
 
 bool machine_has_address(const struct machine *machine, const struct address *address);
 bool machine_has_listener(const struct machine *machine, const struct endpoint *endpoint);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "proxy/upstream/resolver.h"
 #include "rules/squid/config.h"
 
 enum {
@@ -12,15 +11,18 @@ enum {
     HIGH_PEAK = 256, /* clients */
 };
 
-static void reread_addresses(void *context)
+static void follow_network(void *context)
 {
     struct worker *worker = context;
     struct error ignored; /* until a reading succeeds, every address is refused */
+    unsigned changes = machine_rewatch(worker->address_changes);
 
-    machine_rewatch(worker->address_changes);
     watch_arm(&worker->address_watch);
-    if (!machine_read(&worker->machine, &ignored))
+    if (worker->machine.unknown)
+        changes |= CHANGE_INTERFACE;
+    if ((changes & CHANGE_INTERFACE) && !machine_read(&worker->machine, &ignored))
         timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
+    route_monitor_note(&worker->routes, changes);
 }
 
 static void note_peak(struct worker *worker)
@@ -65,7 +67,10 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     worker->machine.listeners = commons->listeners;
     worker->machine.listener_count = commons->listener_count;
     worker->commons = commons;
-    worker->resolver = resolver_new(&worker->loop);
+    worker->dns_client = dns_client_new(&worker->loop);
+    worker->resolver = resolver_new(&worker->loop, worker->dns_client);
+    route_monitor_init(&worker->routes, &worker->loop, &worker->machine, worker->dns_client,
+                       worker->resolver);
     worker->tls = (struct tls_context){.authority = commons->authority, .roots = commons->roots};
     worker->pipes.most = commons->max_pipes_each;
     pipe_init(&worker->pipes.spare);
@@ -74,7 +79,7 @@ struct worker *worker_new(struct commons *commons, struct error *error)
     task_init(&worker->ebb_task, &worker->loop, await_ebb, worker);
     timer_init(&worker->ebb_tick, &worker->ebb_task);
 
-    task_init(&worker->address_task, &worker->loop, reread_addresses, worker);
+    task_init(&worker->address_task, &worker->loop, follow_network, worker);
     timer_init(&worker->address_retry, &worker->address_task);
     watch_init(&worker->address_watch, &worker->address_task, worker->address_changes, EV_READ);
     watch_arm(&worker->address_watch);
@@ -84,7 +89,7 @@ struct worker *worker_new(struct commons *commons, struct error *error)
 void worker_follow(struct worker *worker, const struct policy *policy)
 {
     tls_context_extend_roots(&worker->tls, policy->extra_roots);
-    resolver_use_servers(worker->resolver, policy->squid ? policy->squid->name_servers : NULL);
+    dns_client_use_servers(worker->dns_client, policy->squid ? policy->squid->name_servers : NULL);
 }
 
 void worker_turn(struct worker *worker)
@@ -100,7 +105,9 @@ void worker_free(struct worker *worker)
 {
     reclaimer_stop(&worker->reclaimer);
     journal_free(&worker->journal);
+    route_monitor_free(&worker->routes);
     resolver_free(worker->resolver);
+    dns_client_free(worker->dns_client);
     tls_context_free(&worker->tls);
     pipe_close(&worker->pipes.spare);
     watch_stop(&worker->address_watch);

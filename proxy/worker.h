@@ -7,6 +7,7 @@
 #include "proxy/journal.h"
 #include "proxy/reclaim.h"
 #include "proxy/tls/context.h"
+#include "proxy/upstream/route_monitor.h"
 #include "rules/policy.h"
 
 struct worker {
@@ -14,6 +15,7 @@ struct worker {
     struct loop loop;
     struct pace pace;
     struct journal journal;
+    struct dns_client *dns_client;
     struct resolver *resolver;
     struct tls_context tls;
     struct pipes pipes;
@@ -26,6 +28,7 @@ struct worker {
     struct task address_task;
     struct watch address_watch;
     struct timer address_retry;
+    struct route_monitor routes;
 
     size_t peak; /* of the process's clients; 0 unless a high one is under way */
     struct task ebb_task;

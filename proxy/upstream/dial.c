@@ -33,6 +33,19 @@ struct dial *dial_new(const struct dial_plan *plan, struct task *task)
     return dial;
 }
 
+void dial_extend(struct dial *dial, const struct lookup *lookup)
+{
+    struct dial_plan *plan = &dial->plan;
+    struct address *next = &plan->addresses[dial->started];
+
+    if (lookup->count <= plan->count)
+        return;
+    size_t added = lookup->count - plan->count;
+    memmove(next + added, next, (plan->count - dial->started) * sizeof(*next));
+    memcpy(next, &lookup->addresses[plan->count], added * sizeof(*next));
+    plan->count += added;
+}
+
 static int make_socket(int source, int family)
 {
     struct message reply;
@@ -81,14 +94,39 @@ static void start_attempt(struct dial *dial)
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     dial->attempts[index] = stream_new(fd, dial->task);
+    route_monitor_add(dial->plan.routes, dial->attempts[index], &target.address);
     watch_arm(&dial->attempts[index]->writable);
     dial->running++;
     if (dial->started < dial->plan.count)
         timer_set(&dial->delay, ATTEMPT_DELAY);
 }
 
+static void stop_attempts(struct dial *dial)
+{
+    for (size_t i = 0; i < dial->started; i++) {
+        stream_free(dial->attempts[i]);
+        dial->attempts[i] = NULL;
+    }
+    dial->started = dial->running = 0;
+    timer_stop(&dial->delay);
+}
+
+/* With no route at all there is nothing to gain, and one may come back. */
+static bool has_new_route(const struct dial *dial)
+{
+    for (size_t i = 0; i < dial->started; i++) {
+        const struct stream *attempt = dial->attempts[i];
+        if (attempt && (attempt->route.is_broken ||
+                        (attempt->route.is_in_doubt && attempt->route.source.family)))
+            return true;
+    }
+    return false;
+}
+
 enum io dial_step(struct dial *dial, struct upstream *winner, const char **problem)
 {
+    if (has_new_route(dial))
+        stop_attempts(dial);
     for (size_t i = 0; i < dial->started; i++) {
         struct stream *attempt = dial->attempts[i];
         int error = 0;
@@ -118,8 +156,6 @@ void dial_free(struct dial *dial)
 {
     if (!dial)
         return;
-    for (size_t i = 0; i < dial->started; i++)
-        stream_free(dial->attempts[i]);
-    timer_stop(&dial->delay);
+    stop_attempts(dial);
     free(dial);
 }

@@ -1,20 +1,24 @@
 /*
  * Connects to the first of several addresses that answers (Happy Eyeballs, RFC 8305): a new attempt
- * starts whenever one fails, or the last has had a quarter of a second.
+ * starts whenever one fails, or the last has had a quarter of a second. If the host's network
+ * changes meanwhile, it starts over.
  */
 #pragma once
 
 #include "proxy/upstream/pool.h"
-#include "proxy/upstream/resolver.h"
+#include "proxy/upstream/route_monitor.h"
 
 struct dial_plan {
     struct address addresses[LOOKUP_MAX_ADDRESSES];
     size_t count;
     uint16_t port;
-    int socket_source; /* a DOOR_SOCKETS channel, or -1 for sockets on the host */
+    int socket_source;            /* a DOOR_SOCKETS channel, or -1 for sockets on the host */
+    struct route_monitor *routes; /* follows each attempt, and the connection */
 };
 
 struct dial *dial_new(const struct dial_plan *plan, struct task *task);
+/* Takes the addresses that `lookup` has gained at its end. They are tried next. */
+void dial_extend(struct dial *dial, const struct lookup *lookup);
 /* IO_WAIT; IO_OK, and the caller takes over `winner`; or IO_FAILED, and `problem` says why. */
 enum io dial_step(struct dial *dial, struct upstream *winner, const char **problem);
 /* NULL is fine. */

@@ -1,299 +1,405 @@
 #include "proxy/upstream/resolver.h"
 
+#include <arpa/nameser.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include <ares.h>
 
-#include "base/buffer.h"
 #include "base/lasting.h"
-#include "base/memory.h"
 #include "base/table.h"
-#include "proxy/upstream/resolver_sockets.h"
 
 enum {
-    MAX_CACHED = 4096,
-    MAX_PENDING = 1024,
+    MAX_CACHED_EACH = 4096, /* for a sandbox */
+    MAX_CACHED = 8192,
 
-    MIN_TTL = 1, /* seconds; also for failures and for the hosts file */
+    MIN_TTL = 1,         /* seconds; also for failures and for the hosts file */
+    MAX_PARTIAL_TTL = 5, /* if the query for one family has failed */
     MAX_TTL = 300,
-    TRY_TIMEOUT = 2000, /* milliseconds; c-ares doubles it for the second try */
-    TRIES = 2,
-    CHANNEL_LIFE = 5000, /* after this, an idle channel is made anew, to reread resolv.conf */
+
+    RESOLUTION_DELAY = 50, /* milliseconds */
+    /* After "no such name" for A. For AAAA it is not believed: see RFC 4074, section 4.2. */
+    NO_SUCH_NAME_DELAY = 250,
+
+    KEY_TEXT = INSTANCE_TEXT + MAX_NAME + 1 + HOST_MAX_NAME + 1,
 };
 
-/* A query while it is pending, and then its cached answer. c-ares cannot cancel one. */
-struct entry {
-    struct resolver *resolver;
-    struct channel *channel; /* NULL once it is answered */
-    char key[1 + HOST_MAX_NAME + 1];
-    char asker[HOST_MAX_NAME + 1];
-    struct lookup answer;
-    int64_t expires;
-    LIST_HEAD(, lookup) waiters;
-    TAILQ_ENTRY(entry) link;
+enum {
+    IPV6,
+    IPV4,
+    FAMILIES
 };
 
-struct socket_watch {
-    int fd;
-    struct watch readable, writable;
-    bool wants_write;
-    LIST_ENTRY(socket_watch) link;
+/* The addresses of one family. */
+struct address_list {
+    struct address items[LOOKUP_MAX_ADDRESSES];
+    size_t count;
+    int ttl;
 };
 
-struct channel {
-    ares_channel ares;
-    int64_t opened;
-    size_t pending;
+/* The queries for an entry that has no whole answer yet. */
+struct resolution {
+    struct arena arena;
+    const char **names; /* the one that is being tried, then those to try next, then NULL */
+    struct query queries[FAMILIES];
     struct task task;
-    struct timer timer;
-    LIST_HEAD(, socket_watch) sockets;
+    struct timer delay;
+    int64_t first_answered; /* when it had an address; or 0 */
+    LIST_HEAD(, lookup) waiters;
+};
+
+struct entry {
+    struct cache *cache;
+    struct resolution *resolution; /* NULL once the answer is whole */
+    struct lookup answer;          /* done, but partial, after the resolution delay */
+    int64_t expires;
+    TAILQ_ENTRY(entry) link;
+    char key[];
+};
+
+/* One sandbox's entries. It exists while there are any. */
+struct cache {
+    struct resolver *resolver;
+    char sandbox[MAX_NAME + 1];
+    size_t count;
+    TAILQ_HEAD(, entry) pending, answered; /* oldest first */
+    LIST_ENTRY(cache) link;
 };
 
 struct resolver {
     struct loop *loop;
-    struct channel channels[2]; /* without search domains, and with */
-    struct table entries;
-    struct table askers;          /* how many queries each has pending, if any */
-    TAILQ_HEAD(, entry) answered; /* oldest first */
-    struct buffer servers;
+    struct dns_client *client;
+    uint64_t generation; /* of the client's configuration, for which the answers hold */
+    struct table entries, caches_by_sandbox;
+    LIST_HEAD(, cache) caches;
 };
 
-static void on_socket_state(void *context, ares_socket_t fd, int reads, int writes)
+/* The instance tells a sandbox from an earlier one of the same name. */
+static struct span make_key(char key[KEY_TEXT], const struct identity *identity,
+                            const struct host *host, bool search)
 {
-    struct channel *channel = context;
-    struct socket_watch *socket = LIST_FIRST(&channel->sockets);
-
-    while (socket && socket->fd != fd)
-        socket = LIST_NEXT(socket, link);
-    if (!socket) {
-        socket = memory_new(sizeof(*socket));
-        socket->fd = fd;
-        watch_init(&socket->readable, &channel->task, fd, EV_READ);
-        watch_init(&socket->writable, &channel->task, fd, EV_WRITE);
-        LIST_INSERT_HEAD(&channel->sockets, socket, link);
-    }
-    socket->wants_write = writes;
-    (reads ? watch_arm : watch_stop)(&socket->readable);
-    (writes ? watch_arm : watch_stop)(&socket->writable);
-    if (!reads && !writes) {
-        LIST_REMOVE(socket, link);
-        free(socket);
-    }
+    snprintf(key, KEY_TEXT, "%.*s/%.*s%c%s", INSTANCE_TEXT - 1, identity->instance, MAX_NAME,
+             identity->sandbox, search ? '+' : '=', host->name);
+    return span_of(key);
 }
 
-static struct socket_watch *find_ready_socket(struct channel *channel)
+static void end_resolution(struct entry *entry)
 {
-    struct socket_watch *socket = LIST_FIRST(&channel->sockets);
+    struct resolution *resolution = entry->resolution;
 
-    while (socket && !socket->readable.fired && !socket->writable.fired)
-        socket = LIST_NEXT(socket, link);
-    return socket;
+    for (size_t i = 0; i < FAMILIES; i++)
+        query_clear(&resolution->queries[i]);
+    timer_stop(&resolution->delay);
+    task_cancel(&resolution->task);
+    arena_free(&resolution->arena);
+    free(resolution);
+    entry->resolution = NULL;
+    TAILQ_REMOVE(&entry->cache->pending, entry, link);
+    TAILQ_INSERT_TAIL(&entry->cache->answered, entry, link);
 }
 
-static void run_channel(void *context)
+/* For an entry that is answered. Frees its cache too, if it was the last. */
+static void forget(struct entry *entry)
 {
-    struct channel *channel = context;
-    struct timeval wait;
+    struct cache *cache = entry->cache;
 
-    if (!channel->ares)
+    TAILQ_REMOVE(&cache->answered, entry, link);
+    table_remove(&cache->resolver->entries, span_of(entry->key));
+    lasting_free(entry);
+    if (--cache->count)
         return;
-    /* c-ares may close any socket while it handles one, so the search starts over each time. */
-    for (struct socket_watch *socket; (socket = find_ready_socket(channel));) {
-        int read_fd = socket->readable.fired ? socket->fd : ARES_SOCKET_BAD;
-        int write_fd = socket->writable.fired ? socket->fd : ARES_SOCKET_BAD;
-        socket->writable.fired = false;
-        watch_arm(&socket->readable);
-        if (socket->wants_write)
-            watch_arm(&socket->writable);
-        ares_process_fd(channel->ares, read_fd, write_fd);
-    }
-    ares_process_fd(channel->ares, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
-    if (ares_timeout(channel->ares, NULL, &wait))
-        timer_set(&channel->timer, (int)(wait.tv_sec * 1000 + wait.tv_usec / 1000 + 1));
+    table_remove(&cache->resolver->caches_by_sandbox, span_of(cache->sandbox));
+    LIST_REMOVE(cache, link);
+    lasting_free(cache);
 }
 
-static void close_channel(struct channel *channel)
+/* Gives the answer to those who wait for it. */
+static void publish(struct entry *entry)
 {
-    if (channel->ares)
-        ares_destroy(channel->ares);
-    channel->ares = NULL;
-}
-
-static int open_channel(struct channel *channel, bool search, struct buffer *servers)
-{
-    int64_t now = channel->task.loop->now;
-    struct ares_options options = {.flags = ARES_FLAG_NOALIASES | (search ? 0 : ARES_FLAG_NOSEARCH),
-                                   .sock_state_cb = on_socket_state,
-                                   .sock_state_cb_data = channel,
-                                   .timeout = TRY_TIMEOUT,
-                                   .tries = TRIES};
-    /*
-     * An older c-ares ignores ARES_FLAG_NOSEARCH, and obeys an empty list of domains. A newer one
-     * obeys the flag, and fills an empty list with the domain of the host's name.
-     */
-    int given = ARES_OPT_FLAGS | ARES_OPT_SOCK_STATE_CB | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
-                (search ? 0 : ARES_OPT_DOMAINS);
-
-#ifdef ARES_OPT_QUERY_CACHE
-    given |= ARES_OPT_QUERY_CACHE; /* for 0 seconds: its own cache would outlast MAX_TTL */
-#endif
-    if (!channel->pending && now - channel->opened > CHANNEL_LIFE)
-        close_channel(channel);
-    if (channel->ares)
-        return ARES_SUCCESS;
-    channel->opened = now;
-    int status = ares_init_options(&channel->ares, &options, given);
-    if (status == ARES_SUCCESS)
-        ares_set_socket_functions(channel->ares, &RESOLVER_SOCKETS, NULL);
-    if (status == ARES_SUCCESS && buffer_length(servers) &&
-        (status = ares_set_servers_csv(channel->ares, buffer_text(servers))) != ARES_SUCCESS)
-        close_channel(channel);
-    return status;
-}
-
-static const struct ares_addrinfo_node *next_of_family(const struct ares_addrinfo_node *node,
-                                                       int family)
-{
-    while (node && node->ai_family != family)
-        node = node->ai_next;
-    return node;
-}
-
-/* Returns the time to live, in seconds. */
-static int read_addresses(const struct ares_addrinfo *result, struct lookup *answer)
-{
-    const struct ares_addrinfo_node *next[] = {next_of_family(result->nodes, AF_INET6),
-                                               next_of_family(result->nodes, AF_INET)};
-    int ttl = MAX_TTL;
-
-    for (size_t turn = 0; (next[0] || next[1]) && answer->count < LOOKUP_MAX_ADDRESSES; turn ^= 1) {
-        const struct ares_addrinfo_node *node = next[turn];
-        if (!node)
-            continue;
-        answer->addresses[answer->count++] = endpoint_from_socket(node->ai_addr).address;
-        ttl = node->ai_ttl < ttl ? node->ai_ttl : ttl;
-        next[turn] = next_of_family(node->ai_next, node->ai_family);
-    }
-    for (const struct ares_addrinfo_cname *alias = result->cnames; alias; alias = alias->next)
-        ttl = alias->ttl < ttl ? alias->ttl : ttl;
-    return ttl;
-}
-
-/* Nobody gets more than are then left for everyone else. */
-static bool take_turn(struct resolver *resolver, const char *asker, size_t all_pending)
-{
-    size_t *pending = table_get(&resolver->askers, span_of(asker));
-
-    if (!pending)
-        table_put(&resolver->askers, span_of(asker), pending = memory_new(sizeof(*pending)));
-    return *pending + all_pending < MAX_PENDING && ++*pending;
-}
-
-static void end_turn(struct resolver *resolver, const char *asker)
-{
-    size_t *pending = table_get(&resolver->askers, span_of(asker));
-
-    if (--*pending)
-        return;
-    table_remove(&resolver->askers, span_of(asker));
-    free(pending);
-}
-
-static void on_answer(void *context, int status, int timeouts, struct ares_addrinfo *result)
-{
-    struct entry *entry = context;
-    int ttl = status == ARES_SUCCESS && result ? read_addresses(result, &entry->answer) : 0;
-
-    (void)timeouts;
-    if (result)
-        ares_freeaddrinfo(result);
     entry->answer.state = LOOKUP_DONE;
-    if (!entry->answer.count)
-        entry->answer.problem = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
-    if (!entry->answer.count || ttl < MIN_TTL)
-        ttl = MIN_TTL;
-    entry->expires = entry->resolver->loop->now + 1000 * (int64_t)ttl;
-    end_turn(entry->resolver, entry->asker);
-    entry->channel->pending--;
-    entry->channel = NULL;
-    TAILQ_INSERT_TAIL(&entry->resolver->answered, entry, link);
-
-    for (struct lookup *lookup; (lookup = LIST_FIRST(&entry->waiters));) {
+    for (struct lookup *lookup = LIST_FIRST(&entry->resolution->waiters), *next; lookup;
+         lookup = next) {
+        next = LIST_NEXT(lookup, link);
+        if (entry->answer.is_partial && lookup->needs_whole)
+            continue;
         LIST_REMOVE(lookup, link);
         task_wake(lookup->task);
         *lookup = entry->answer;
     }
 }
 
-static void forget(struct resolver *resolver, struct entry *entry)
+static void finish(struct entry *entry, int ttl)
 {
-    TAILQ_REMOVE(&resolver->answered, entry, link);
-    table_remove(&resolver->entries, span_of(entry->key));
-    lasting_free(entry);
+    int64_t since = entry->resolution->first_answered;
+
+    entry->expires = (since ? since : entry->cache->resolver->loop->now) +
+                     1000 * (int64_t)(ttl < MIN_TTL ? MIN_TTL : ttl);
+    entry->answer.is_partial = false;
+    publish(entry);
+    end_resolution(entry);
 }
 
-static void make_key(char key[1 + HOST_MAX_NAME + 1], const struct host *host, bool search)
+static void add_address(struct address_list *list, int family, const void *bytes, int ttl)
 {
-    key[0] = search ? '+' : '=';
-    memcpy(key + 1, host->name, strlen(host->name) + 1);
+    list->items[list->count++] = address_from_bytes(family, bytes);
+    list->ttl = ttl < list->ttl ? ttl : list->ttl;
 }
 
-bool resolver_join(struct resolver *resolver, const struct host *host, bool search,
-                   struct lookup *lookup, struct task *task)
+static void read_addresses(const struct query *query, size_t family, struct address_list *list)
 {
-    char key[1 + HOST_MAX_NAME + 1];
+    struct span response = buffer_span(&query->response);
+    const unsigned char *bytes = (const unsigned char *)response.data;
+    struct ares_addr6ttl v6[LOOKUP_MAX_ADDRESSES];
+    struct ares_addrttl v4[LOOKUP_MAX_ADDRESSES];
+    int count = LOOKUP_MAX_ADDRESSES, length = (int)response.length;
 
-    make_key(key, host, search);
-    struct entry *entry = table_get(&resolver->entries, span_of(key));
-    if (!entry)
-        return false;
-    if (entry->channel) {
-        *lookup = (struct lookup){.state = LOOKUP_PENDING, .task = task};
-        LIST_INSERT_HEAD(&entry->waiters, lookup, link);
-    } else if (resolver->loop->now < entry->expires) {
-        *lookup = entry->answer;
-    } else {
-        forget(resolver, entry);
-        return false;
+    *list = (struct address_list){.ttl = query->state == QUERY_FAILED ? MAX_PARTIAL_TTL : MAX_TTL};
+    if (!length ||
+        (family == IPV6 ? ares_parse_aaaa_reply(bytes, length, NULL, v6, &count)
+                        : ares_parse_a_reply(bytes, length, NULL, v4, &count)) != ARES_SUCCESS)
+        return;
+    for (int i = 0; i < count; i++)
+        if (family == IPV6)
+            add_address(list, AF_INET6, &v6[i].ip6addr, v6[i].ttl);
+        else
+            add_address(list, AF_INET, &v4[i].ipaddr, v4[i].ttl);
+}
+
+static void interleave(const struct address_list lists[FAMILIES], size_t most,
+                       struct lookup *answer)
+{
+    answer->count = 0;
+    for (size_t i = 0; i < LOOKUP_MAX_ADDRESSES; i++)
+        for (size_t family = 0; family < FAMILIES; family++)
+            if (i < lists[family].count && answer->count < most)
+                answer->addresses[answer->count++] = lists[family].items[i];
+}
+
+static void send_queries(struct entry *entry)
+{
+    static const uint16_t types[] = {[IPV6] = ns_t_aaaa, [IPV4] = ns_t_a};
+    struct resolution *resolution = entry->resolution;
+
+    timer_stop(&resolution->delay);
+    for (size_t i = FAMILIES; i--;) {
+        query_clear(&resolution->queries[i]);
+        query_send(&resolution->queries[i], entry->cache->resolver->client, *resolution->names,
+                   types[i], entry->cache->sandbox, &resolution->task);
     }
+}
+
+/* Starts the delay, unless it runs already. */
+static bool has_waited(struct resolution *resolution, int milliseconds)
+{
+    if (!resolution->delay.deadline)
+        timer_set(&resolution->delay, milliseconds);
+    return timer_expired(&resolution->delay);
+}
+
+static void try_next_name(struct entry *entry)
+{
+    struct resolution *resolution = entry->resolution;
+    const struct query *v4 = &resolution->queries[IPV4], *v6 = &resolution->queries[IPV6];
+
+    entry->answer.problem = (v4->state == QUERY_ANSWERED && v6->problem ? v6 : v4)->problem;
+    if (*++resolution->names)
+        send_queries(entry);
+    else
+        finish(entry, MIN_TTL);
+}
+
+static void resolve(void *context)
+{
+    struct entry *entry = context;
+    struct resolution *resolution = entry->resolution;
+    struct address_list lists[FAMILIES];
+    bool is_whole = true;
+
+    for (size_t i = 0; i < FAMILIES; i++) {
+        read_addresses(&resolution->queries[i], i, &lists[i]);
+        is_whole &= resolution->queries[i].state != QUERY_PENDING;
+    }
+    interleave(lists, is_whole ? LOOKUP_MAX_ADDRESSES : LOOKUP_MAX_ADDRESSES / 2, &entry->answer);
+    if (!entry->answer.count) {
+        if (is_whole || (resolution->queries[IPV4].state == QUERY_NO_SUCH_NAME &&
+                         has_waited(resolution, NO_SUCH_NAME_DELAY)))
+            try_next_name(entry);
+        return;
+    }
+    entry->answer.problem = NULL;
+    if (!resolution->first_answered)
+        resolution->first_answered = resolution->task.loop->now;
+    if (is_whole) {
+        finish(entry, lists[IPV4].ttl < lists[IPV6].ttl ? lists[IPV4].ttl : lists[IPV6].ttl);
+    } else if (has_waited(resolution, RESOLUTION_DELAY)) {
+        entry->answer.is_partial = true;
+        publish(entry);
+    }
+}
+
+/* False if /etc/hosts does not have the name. */
+static bool answer_from_hosts(struct entry *entry, const char *name)
+{
+    struct address found[LOOKUP_MAX_ADDRESSES];
+    struct address_list lists[FAMILIES] = {0};
+    size_t count = dns_client_read_hosts(entry->cache->resolver->client, name, found, COUNT(found));
+
+    if (!count)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        add_address(&lists[found[i].family == AF_INET ? IPV4 : IPV6], found[i].family,
+                    found[i].bytes, 0);
+    interleave(lists, LOOKUP_MAX_ADDRESSES, &entry->answer);
+    finish(entry, MIN_TTL);
     return true;
 }
 
-void resolver_ask(struct resolver *resolver, const struct host *host, bool search,
-                  const char *asker, struct lookup *lookup, struct task *task)
+/*
+ * What one family has answered is of the old network too. Those who wait for the rest get no more.
+ * An entry with no addresses yet is left to its queries, which the client sends again if need be.
+ */
+static void drop_partial_answers(struct cache *cache)
 {
-    static const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT,
-                                                     .ai_family = AF_UNSPEC};
-    struct channel *channel = &resolver->channels[search];
-    char own_name[HOST_MAX_NAME + 1];
+    for (struct entry *entry = TAILQ_FIRST(&cache->pending), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        if (entry->answer.is_partial)
+            finish(entry, MIN_TTL);
+    }
+}
 
-    snprintf(own_name, sizeof(own_name), "%s", asker);
-    if (resolver_join(resolver, host, search, lookup, task))
-        return;
-    int status = open_channel(channel, search, &resolver->servers);
-    if (status != ARES_SUCCESS || channel->pending >= MAX_PENDING ||
-        !take_turn(resolver, own_name, channel->pending)) {
-        *lookup =
-            (struct lookup){.state = LOOKUP_DONE,
-                            .problem = status == ARES_SUCCESS ? "too many look-ups are under way"
-                                                              : ares_strerror(status)};
+void resolver_flush(struct resolver *resolver)
+{
+    for (struct cache *cache = LIST_FIRST(&resolver->caches), *next; cache; cache = next) {
+        next = LIST_NEXT(cache, link);
+        drop_partial_answers(cache);
+        for (struct entry *entry = TAILQ_FIRST(&cache->answered), *later; entry; entry = later) {
+            later = TAILQ_NEXT(entry, link);
+            forget(entry);
+        }
+    }
+}
+
+/* The entry, if it is under way or still fresh. */
+static struct entry *find_entry(struct resolver *resolver, const struct host *host, bool search,
+                                const struct identity *identity)
+{
+    uint64_t generation = dns_client_refresh(resolver->client);
+    char key[KEY_TEXT];
+
+    if (resolver->generation != generation)
+        resolver_flush(resolver);
+    resolver->generation = generation;
+    struct entry *entry = table_get(&resolver->entries, make_key(key, identity, host, search));
+    if (!entry || entry->resolution || resolver->loop->now < entry->expires)
+        return entry;
+    forget(entry);
+    return NULL;
+}
+
+static void join(struct entry *entry, bool needs_whole, struct lookup *lookup, struct task *task)
+{
+    if (!entry->resolution || (entry->answer.is_partial && !needs_whole)) {
+        *lookup = entry->answer;
         return;
     }
-    if (resolver->entries.count >= MAX_CACHED)
-        forget(resolver, TAILQ_FIRST(&resolver->answered));
+    *lookup = (struct lookup){.state = LOOKUP_PENDING, .needs_whole = needs_whole, .task = task};
+    LIST_INSERT_HEAD(&entry->resolution->waiters, lookup, link);
+}
 
-    struct entry *entry = lasting_new(sizeof(*entry));
-    entry->resolver = resolver;
-    entry->channel = channel;
-    memcpy(entry->asker, own_name, sizeof(own_name));
-    make_key(entry->key, host, search);
-    table_put(&resolver->entries, span_of(entry->key), entry);
-    resolver_join(resolver, host, search, lookup, task);
-    channel->pending++;
-    ares_getaddrinfo(channel->ares, host->name, NULL, &hints, on_answer, entry);
-    task_wake(&channel->task);
+bool resolver_join(struct resolver *resolver, const struct host *host, bool search,
+                   const struct identity *identity, struct lookup *lookup, struct task *task)
+{
+    struct entry *entry = find_entry(resolver, host, search, identity);
+
+    if (entry)
+        join(entry, false, lookup, task);
+    return entry != NULL;
+}
+
+void resolver_await_whole(struct resolver *resolver, const struct host *host,
+                          const struct identity *identity, struct lookup *lookup, struct task *task)
+{
+    struct entry *entry = find_entry(resolver, host, lookup->has_searched, identity);
+
+    lookup->is_partial = false;
+    if (entry)
+        join(entry, true, lookup, task);
+}
+
+/* Takes the oldest answer of the sandbox if it is at its limit, or else of the one with most. */
+static void make_room(struct resolver *resolver, const char *sandbox)
+{
+    struct cache *largest = table_get(&resolver->caches_by_sandbox, span_of(sandbox)), *cache;
+
+    if (!largest || largest->count < MAX_CACHED_EACH) {
+        if (resolver->entries.count < MAX_CACHED)
+            return;
+        largest = NULL;
+        LIST_FOREACH (cache, &resolver->caches, link)
+            if (!TAILQ_EMPTY(&cache->answered) && (!largest || cache->count > largest->count))
+                largest = cache;
+    }
+    if (largest && !TAILQ_EMPTY(&largest->answered))
+        forget(TAILQ_FIRST(&largest->answered));
+}
+
+static struct cache *cache_for(struct resolver *resolver, const char *sandbox)
+{
+    struct cache *cache = table_get(&resolver->caches_by_sandbox, span_of(sandbox));
+
+    if (cache)
+        return cache;
+    cache = lasting_new(sizeof(*cache));
+    cache->resolver = resolver;
+    snprintf(cache->sandbox, sizeof(cache->sandbox), "%s", sandbox);
+    TAILQ_INIT(&cache->pending);
+    TAILQ_INIT(&cache->answered);
+    table_put(&resolver->caches_by_sandbox, span_of(cache->sandbox), cache);
+    LIST_INSERT_HEAD(&resolver->caches, cache, link);
+    return cache;
+}
+
+static struct entry *add_entry(struct resolver *resolver, const struct host *host, bool search,
+                               const struct identity *identity)
+{
+    char text[KEY_TEXT];
+    struct span key = make_key(text, identity, host, search);
+
+    make_room(resolver, identity->sandbox);
+    struct entry *entry = lasting_new(sizeof(*entry) + key.length + 1);
+    memcpy(entry->key, key.data, key.length);
+    entry->answer.has_searched = search;
+    entry->cache = cache_for(resolver, identity->sandbox);
+    entry->cache->count++;
+    TAILQ_INSERT_TAIL(&entry->cache->pending, entry, link);
+    table_put(&resolver->entries, key, entry);
+
+    entry->resolution = memory_new(sizeof(*entry->resolution));
+    task_init(&entry->resolution->task, resolver->loop, resolve, entry);
+    timer_init(&entry->resolution->delay, &entry->resolution->task);
+    return entry;
+}
+
+void resolver_ask(struct resolver *resolver, const struct host *host, bool search,
+                  const struct identity *identity, struct lookup *lookup, struct task *task)
+{
+    if (resolver_join(resolver, host, search, identity, lookup, task))
+        return;
+    if (!dns_client_has_room(resolver->client, identity->sandbox)) {
+        *lookup = (struct lookup){.state = LOOKUP_DONE, .problem = TOO_MANY_LOOKUPS};
+        return;
+    }
+    struct entry *entry = add_entry(resolver, host, search, identity);
+    join(entry, false, lookup, task);
+    if (answer_from_hosts(entry, host->name))
+        return;
+
+    struct arena *arena = &entry->resolution->arena;
+    const char *only[] = {arena_text(arena, host->name), NULL};
+    entry->resolution->names = search ? dns_client_expand(only[0], arena)
+                                      : (const char **)arena_copy(arena, only, sizeof(only));
+    send_queries(entry);
 }
 
 void lookup_cancel(struct lookup *lookup)
@@ -303,44 +409,24 @@ void lookup_cancel(struct lookup *lookup)
     lookup->state = LOOKUP_NONE;
 }
 
-struct resolver *resolver_new(struct loop *loop)
+struct resolver *resolver_new(struct loop *loop, struct dns_client *client)
 {
     struct resolver *resolver = memory_new(sizeof(*resolver));
 
     resolver->loop = loop;
-    resolver->entries.is_lasting = true;
-    TAILQ_INIT(&resolver->answered);
-    for (size_t i = 0; i < COUNT(resolver->channels); i++) {
-        struct channel *channel = &resolver->channels[i];
-        task_init(&channel->task, loop, run_channel, channel);
-        timer_init(&channel->timer, &channel->task);
-    }
+    resolver->client = client;
+    resolver->entries.is_lasting = resolver->caches_by_sandbox.is_lasting = true;
     return resolver;
-}
-
-void resolver_use_servers(struct resolver *resolver, const char *servers)
-{
-    if (span_same(buffer_span(&resolver->servers), span_of(servers)))
-        return;
-    buffer_clear(&resolver->servers);
-    buffer_add_span(&resolver->servers, span_of(servers));
-    for (size_t i = 0; i < COUNT(resolver->channels); i++)
-        resolver->channels[i].opened = INT64_MIN / 2;
-    for (struct entry *entry = TAILQ_FIRST(&resolver->answered), *next; entry; entry = next) {
-        next = TAILQ_NEXT(entry, link);
-        forget(resolver, entry);
-    }
 }
 
 void resolver_free(struct resolver *resolver)
 {
-    for (size_t i = 0; i < COUNT(resolver->channels); i++) {
-        close_channel(&resolver->channels[i]);
-        timer_stop(&resolver->channels[i].timer);
-        task_cancel(&resolver->channels[i].task);
-    }
+    struct cache *cache;
+
+    LIST_FOREACH (cache, &resolver->caches, link)
+        while (!TAILQ_EMPTY(&cache->pending))
+            end_resolution(TAILQ_FIRST(&cache->pending));
     table_free(&resolver->entries, lasting_free);
-    table_free(&resolver->askers, free);
-    buffer_free(&resolver->servers);
+    table_free(&resolver->caches_by_sandbox, lasting_free);
     free(resolver);
 }

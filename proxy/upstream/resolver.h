@@ -1,8 +1,16 @@
-/* Real look-ups, through c-ares, with a cache. Look-ups of one name share a query. */
+/*
+ * Looks up the addresses of a name: in /etc/hosts, and else with an A and an AAAA query.
+ *
+ * Each sandbox has its own cache, and only its own look-ups of a name share their queries. So each
+ * answer that a sandbox uses was logged for it, and it cannot tell what another has looked up.
+ *
+ * Once one family has given addresses, the other gets RFC 8305's resolution delay. After that the
+ * look-up is done, with a partial answer, and the other query goes on.
+ */
 #pragma once
 
-#include "proxy/io/loop.h"
-#include "rules/host.h"
+#include "audit/record.h"
+#include "proxy/upstream/dns_client.h"
 
 enum {
     LOOKUP_MAX_ADDRESSES = 16
@@ -18,24 +26,35 @@ struct lookup {
     struct address addresses[LOOKUP_MAX_ADDRESSES]; /* the families alternate, IPv6 first */
     size_t count;
     const char *problem; /* set if there are none */
+    bool is_partial;     /* one family has yet to answer; it has room for that one's addresses */
+    bool has_searched;   /* the name was tried under the search domains */
 
+    bool needs_whole;
     struct task *task;
     LIST_ENTRY(lookup) link;
 };
 
-struct resolver *resolver_new(struct loop *loop);
+/* `client` is borrowed. */
+struct resolver *resolver_new(struct loop *loop, struct dns_client *client);
 void resolver_free(struct resolver *resolver);
-/* Addresses with commas between them, or NULL for the system's. Queries under way keep the old. */
-void resolver_use_servers(struct resolver *resolver, const char *servers);
+/* Forgets all cached answers. */
+void resolver_flush(struct resolver *resolver);
 
 /*
- * Completes the look-up from the cache, or joins a query that is under way; `task` is then woken
- * when it is done. False if a new query would have to be sent. With `search`, the name is tried
+ * Completes the look-up from the cache, or joins queries that are under way; `task` is then woken
+ * when it is done. False if new queries would have to be sent. With `search`, the name is tried
  * under the host's search domains.
  */
 bool resolver_join(struct resolver *resolver, const struct host *host, bool search,
-                   struct lookup *lookup, struct task *task);
-/* The same, but sends that query. No one `asker` may have all the pending queries. */
+                   const struct identity *identity, struct lookup *lookup, struct task *task);
+/* The same, but sends those queries, if the sandbox has not too many pending. */
 void resolver_ask(struct resolver *resolver, const struct host *host, bool search,
-                  const char *asker, struct lookup *lookup, struct task *task);
+                  const struct identity *identity, struct lookup *lookup, struct task *task);
+/*
+ * Turns a look-up with a partial answer into one for the whole answer. It sends nothing: if the
+ * whole is neither cached nor under way, the look-up stays done, with the addresses that it has.
+ */
+void resolver_await_whole(struct resolver *resolver, const struct host *host,
+                          const struct identity *identity, struct lookup *lookup,
+                          struct task *task);
 void lookup_cancel(struct lookup *lookup);

@@ -1,19 +1,24 @@
 """The internet's name server, and a client for asking a sandbox's."""
+import contextlib
 import socket
 import struct
 import threading
 
-from . import network
+from . import network, origins, wire
 
-A, TXT, AAAA, HTTPS = 1, 16, 28, 65
-NO_ERROR, MALFORMED, FAILURE, NO_SUCH_NAME = 0, 1, 2, 3
+A, PTR, MX, TXT, AAAA, SRV, HTTPS = 1, 12, 15, 16, 28, 33, 65
+NO_ERROR, MALFORMED, FAILURE, NO_SUCH_NAME, REFUSED = 0, 1, 2, 3, 5
+TRUNCATED = 0x0200
+
+
+def encode(name):
+    labels = name.encode().split(b".") if isinstance(name, str) else name
+    return b"".join(bytes([len(label)]) + label for label in labels if label) + b"\0"
 
 
 def query(name, kind=A):
-    labels = name.encode().split(b".") if isinstance(name, str) else name
-    question = b"".join(bytes([len(label)]) + label for label in labels if label)
     header = struct.pack(">6H", 0x1234, 0x0100, 1, 0, 0, 0)
-    return header + question + struct.pack(">BHH", 0, kind, 1)
+    return header + encode(name) + struct.pack(">HH", kind, 1)
 
 
 def read_answer(message):
@@ -23,41 +28,75 @@ def read_answer(message):
 
 
 class NameServer:
-    """Any name is at PUBLIC unless `zone` has it: a list of addresses, or None for no answer."""
+    """Any name is at PUBLIC unless `zone` has it: a list of addresses, or None for no answer.
 
-    def __init__(self, internet):
+    `records` has the data of other types, by name and type; an address comes with them, as an
+    additional record. `delays` has the seconds that a type's answers take, or None for never.
+    """
+
+    def __init__(self, internet, address=network.NAME_SERVER):
         self.reset()
         with network.inside(internet):
             self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self.socket.bind((network.NAME_SERVER, 53))
+        self.socket.bind((address, 53))
         threading.Thread(target=self.serve, daemon=True).start()
 
     def reset(self):
-        self.zone = {}
-        self.asked = []
+        self.zone, self.records, self.delays = {}, {}, {}
+        self.asked, self.messages = [], []
         self.ttl = 60
 
-    def serve(self):
-        while True:
-            message, peer = self.socket.recvfrom(4096)
-            reply = self.answer(message)
-            if reply:
-                self.socket.sendto(reply, peer)
+    def close(self):
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
 
-    def answer(self, message):
+    def serve(self):
+        with contextlib.suppress(OSError):
+            while (received := self.socket.recvfrom(4096))[1]:
+                message, peer = received
+                reply, delay = self.answer(message, 512)
+                if reply and delay:
+                    threading.Timer(delay, self.send, [reply, peer]).start()
+                elif reply:
+                    self.send(reply, peer)
+
+    def send(self, reply, peer):
+        with contextlib.suppress(OSError):
+            self.socket.sendto(reply, peer)
+
+    def listen_on_tcp(self, internet):
+        def serve(connection):
+            while length := wire.read_exactly(connection, 2):
+                message = wire.read_exactly(connection, int.from_bytes(length, "big"))
+                reply, _ = self.answer(message, 65535)
+                connection.sendall(struct.pack(">H", len(reply)) + reply)
+        return origins.Listener(internet, serve, 53)
+
+    def record(self, kind, data):
+        return struct.pack(">3HIH", 0xc00c, kind, 1, self.ttl, len(data)) + data
+
+    def answer(self, message, most):
+        """The reply or None, and its delay."""
         labels, end = [], 12
         while message[end]:
             labels.append(message[end + 1:end + 1 + message[end]].decode("latin-1").lower())
             end += 1 + message[end]
         name, (kind,) = ".".join(labels), struct.unpack(">H", message[end + 1:end + 3])
         self.asked.append(name)
+        self.messages.append(message)
         addresses = self.zone.get(name, [network.PUBLIC] if "." in name else [])
-        if addresses is None:
-            return None
+        delay = self.delays.get(kind, 0)
+        if addresses is None or delay is None:
+            return None, 0
         family = {A: socket.AF_INET, AAAA: socket.AF_INET6}.get(kind)
-        records = [socket.inet_pton(family, address) for address in addresses
+        records = [self.record(kind, socket.inet_pton(family, address)) for address in addresses
                    if family and (":" in address) == (kind == AAAA)]
+        records += [self.record(kind, data) for data in self.records.get((name, kind), [])]
+        additional = ([self.record(A, socket.inet_aton(network.PUBLIC))]
+                      if (name, kind) in self.records else [])
         flags = 0x8180 | (NO_ERROR if addresses else NO_SUCH_NAME)
-        return (message[:2] + struct.pack(">5H", flags, 1, len(records), 0, 0) + message[12:end + 5]
-                + b"".join(struct.pack(">3HIH", 0xc00c, kind, 1, self.ttl, len(data)) + data
-                           for data in records))
+        if end + 5 + sum(map(len, records + additional)) > most and not family:
+            flags, records, additional = flags | TRUNCATED, [], []
+        header = struct.pack(">5H", flags, 1, len(records), 0, len(additional))
+        return message[:2] + header + message[12:end + 5] + b"".join(records + additional), delay

@@ -1,0 +1,60 @@
+/*
+ * Sends a worker's DNS queries to the host's name servers, through c-ares. It follows changes to
+ * /etc/resolv.conf and to the network: queries that are pending are then sent again.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "proxy/io/loop.h"
+#include "rules/host.h"
+
+/* Pending queries of one worker. An address look-up takes two. */
+enum {
+    QUERIES_GUARANTEED = 16, /* to each sandbox, however many the others have */
+    QUERIES_SHARED = 2048,   /* beyond its guarantee, a sandbox gets no more than are then left */
+    QUERIES_MAX = 16384,
+};
+
+/* A zeroed one has not been sent. */
+struct query {
+    enum {
+        QUERY_NONE,
+        QUERY_PENDING,
+        QUERY_ANSWERED, /* the name exists; `response` is empty if it has no such records */
+        QUERY_NO_SUCH_NAME,
+        QUERY_FAILED,
+    } state;
+    struct buffer response; /* as the name server sent it */
+    const char *problem;    /* why there is no response */
+
+    struct task *task;
+    struct transaction *transaction; /* while it is pending */
+};
+
+extern const char TOO_MANY_LOOKUPS[];
+
+struct dns_client *dns_client_new(struct loop *loop);
+/* Its queries must have been cleared. */
+void dns_client_free(struct dns_client *client);
+
+/* Addresses with commas between them, or NULL for the system's. */
+void dns_client_use_servers(struct dns_client *client, const char *servers);
+/* After a change of the host's addresses or routes. */
+void dns_client_follow_routes(struct dns_client *client, bool has_new_default_route);
+/* Looks for a change in the system's files. The result grows with each change of configuration. */
+uint64_t dns_client_refresh(struct dns_client *client);
+
+/* Whether the sandbox may begin another look-up. */
+bool dns_client_has_room(const struct dns_client *client, const char *sandbox);
+/* The names to try for `name` under the host's search domains, in order. They end with NULL. */
+const char **dns_client_expand(const char *name, struct arena *arena);
+/* Reads up to `most` addresses for the name from /etc/hosts, and returns their number. */
+size_t dns_client_read_hosts(struct dns_client *client, const char *name, struct address *addresses,
+                             size_t most);
+
+/* Builds a query for exactly this name, and sends it. `task` is woken when it has ended. */
+void query_send(struct query *query, struct dns_client *client, const char *name, uint16_t type,
+                const char *sandbox, struct task *task);
+/* Cancels it, or frees its response. It can then be sent again. */
+void query_clear(struct query *query);

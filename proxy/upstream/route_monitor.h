@@ -1,0 +1,40 @@
+/*
+ * Finds the connections to origins that a change of the host's network has broken.
+ *
+ * A connection is in doubt if the kernel would now reach its peer from another address or not at
+ * all, if a default route has changed, or if the machine has slept. It is then not pooled. If it is
+ * in use, TCP keep-alive probes decide whether it fails. If its address is gone and the host has
+ * another way to the peer, it fails at once. Any other connection is left alone, so that containers
+ * can come and go.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/machine.h"
+#include "proxy/io/stream.h"
+#include "proxy/upstream/resolver.h"
+
+struct route_monitor {
+    const struct machine *machine; /* borrowed, as are the next two */
+    struct dns_client *dns_client;
+    struct resolver *resolver;
+    LIST_HEAD(, stream) streams;
+
+    unsigned changes;        /* of enum machine_change, since the last check */
+    struct buffer addresses; /* the host's, at the last check */
+    int64_t time_asleep, next_check;
+    bool is_probing;
+    struct task task;
+    struct timer timer;
+};
+
+void route_monitor_init(struct route_monitor *monitor, struct loop *loop,
+                        const struct machine *machine, struct dns_client *dns_client,
+                        struct resolver *resolver);
+/* Its streams must be gone. */
+void route_monitor_free(struct route_monitor *monitor);
+/* Follows a stream from its connect() until it is freed. */
+void route_monitor_add(struct route_monitor *monitor, struct stream *stream,
+                       const struct address *peer);
+/* `changes` are those of machine_rewatch(). The machine's addresses must be up to date. */
+void route_monitor_note(struct route_monitor *monitor, unsigned changes);
