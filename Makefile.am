@@ -74,7 +74,9 @@ libpostern_a_SOURCES = \
 	proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h \
 	proxy/unix_refusals.c proxy/unix_refusals.h proxy/veil.c proxy/veil.h proxy/worker.c \
 	proxy/worker.h \
-	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h proxy/dns/server.c \
+	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h \
+	proxy/dns/record_lookup.c proxy/dns/record_lookup.h proxy/dns/record_rules.c \
+	proxy/dns/record_rules.h proxy/dns/records.c proxy/dns/records.h proxy/dns/server.c \
 	proxy/dns/server.h \
 	proxy/http/body.c proxy/http/body.h proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c \
 	proxy/http/message.h proxy/http/origin.c proxy/http/parse.c proxy/http/parse.h \

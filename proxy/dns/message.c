@@ -9,8 +9,10 @@
 enum {
     FLAG_RESPONSE = 0x8000,
     FLAG_OPCODE = 0x7800,
+    FLAG_TRUNCATED = 0x0200,
     FLAG_RECURSION_DESIRED = 0x0100,
     FLAG_RECURSION_AVAILABLE = 0x0080,
+    HEADER_SIZE = 12,
     CLASS_INTERNET = 1,
     MAX_LABEL = 63,
     POINTER_TO_QUESTION = 0xc00c,
@@ -61,25 +63,45 @@ enum dns_code dns_parse(struct span message, struct dns_query *query)
     return class == CLASS_INTERNET ? DNS_OK : DNS_NOT_IMPLEMENTED;
 }
 
+void dns_records_add(struct dns_records *records, uint16_t type, struct span data)
+{
+    buffer_add_number(&records->bytes, POINTER_TO_QUESTION, 2);
+    buffer_add_number(&records->bytes, type, 2);
+    buffer_add_number(&records->bytes, CLASS_INTERNET, 2);
+    buffer_add_number(&records->bytes, ANSWER_TTL, 4);
+    buffer_add_number(&records->bytes, data.length, 2);
+    buffer_add_span(&records->bytes, data);
+    records->count++;
+}
+
+void dns_write_records(struct buffer *out, const struct dns_query *query, enum dns_code code,
+                       const struct dns_records *records, size_t most)
+{
+    bool fits = HEADER_SIZE + query->question.length + buffer_length(&records->bytes) <= most;
+    unsigned flags = FLAG_RESPONSE | FLAG_RECURSION_AVAILABLE | (fits ? 0 : FLAG_TRUNCATED) |
+                     (query->flags & (FLAG_OPCODE | FLAG_RECURSION_DESIRED));
+
+    buffer_add_number(out, query->id, 2);
+    buffer_add_number(out, flags | (unsigned)code, 2);
+    buffer_add_number(out, query->question.length > 0, 2);
+    buffer_add_number(out, fits ? records->count : 0, 2);
+    buffer_add_number(out, 0, 4); /* no authority, nothing additional */
+    buffer_add_span(out, query->question);
+    if (fits)
+        buffer_add_span(out, buffer_span(&records->bytes));
+}
+
 void dns_write_answer(struct buffer *out, const struct dns_query *query, enum dns_code code,
                       const struct address *address)
 {
-    unsigned echoed = query->flags & (FLAG_OPCODE | FLAG_RECURSION_DESIRED);
+    struct dns_records records = {0};
 
-    buffer_add_number(out, query->id, 2);
-    buffer_add_number(out, FLAG_RESPONSE | FLAG_RECURSION_AVAILABLE | echoed | (unsigned)code, 2);
-    buffer_add_number(out, query->question.length > 0, 2);
-    buffer_add_number(out, address != NULL, 2);
-    buffer_add_number(out, 0, 4); /* no authority, nothing additional */
-    buffer_add_span(out, query->question);
-    if (!address)
-        return;
-    buffer_add_number(out, POINTER_TO_QUESTION, 2);
-    buffer_add_number(out, DNS_TYPE_A, 2);
-    buffer_add_number(out, CLASS_INTERNET, 2);
-    buffer_add_number(out, ANSWER_TTL, 4);
-    buffer_add_number(out, address_size(address), 2);
-    buffer_add(out, address->bytes, address_size(address));
+    if (address)
+        dns_records_add(
+            &records, DNS_TYPE_A,
+            (struct span){.data = (const char *)address->bytes, .length = address_size(address)});
+    dns_write_records(out, query, code, &records, DNS_MAX_DATAGRAM);
+    buffer_free(&records.bytes);
 }
 
 const char *dns_type_name(uint16_t type, char text[DNS_TYPE_TEXT])

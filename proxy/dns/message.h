@@ -6,11 +6,15 @@
 
 enum {
     DNS_MAX_QUERY = 4096,
+    DNS_MAX_DATAGRAM = 512, /* of an answer, since we do not speak EDNS */
     DNS_TYPE_TEXT = sizeof("TYPE65535")
 };
 enum {
     DNS_TYPE_A = 1,
-    DNS_TYPE_AAAA = 28
+    DNS_TYPE_MX = 15,
+    DNS_TYPE_TXT = 16,
+    DNS_TYPE_AAAA = 28,
+    DNS_TYPE_SRV = 33,
 };
 
 enum dns_code {
@@ -19,6 +23,7 @@ enum dns_code {
     DNS_FAILURE = 2,
     DNS_NO_SUCH_NAME = 3,
     DNS_NOT_IMPLEMENTED = 4,
+    DNS_REFUSED = 5,
     DNS_IGNORE = -1, /* it is not a query, and gets no answer */
 };
 
@@ -28,8 +33,19 @@ struct dns_query {
     struct host host;     /* empty if the name is not a host name */
 };
 
+/* The answer section of a message. A zeroed one is empty. */
+struct dns_records {
+    struct buffer bytes;
+    size_t count;
+};
+
 /* DNS_NO_SUCH_NAME if the query is sound but its name could not be a host's. */
 enum dns_code dns_parse(struct span message, struct dns_query *query);
+/* Adds a record whose owner is the name in the question. */
+void dns_records_add(struct dns_records *records, uint16_t type, struct span data);
+/* If it would have over `most` bytes, the answer has no records, and is marked as truncated. */
+void dns_write_records(struct buffer *out, const struct dns_query *query, enum dns_code code,
+                       const struct dns_records *records, size_t most);
 /* `address` may be NULL. */
 void dns_write_answer(struct buffer *out, const struct dns_query *query, enum dns_code code,
                       const struct address *address);

@@ -1,7 +1,8 @@
 #include "proxy/dns/server.h"
 
 #include "base/cursor.h"
-#include "proxy/dns/message.h"
+#include "proxy/dns/record_lookup.h"
+#include "proxy/dns/record_rules.h"
 
 enum {
     DATAGRAMS_PER_TURN = 64
@@ -50,27 +51,40 @@ static bool is_expansion(const struct sandbox *sandbox, const char *name,
     return false;
 }
 
-/* Appends nothing if the message deserves no answer. */
-static void answer(struct sandbox *sandbox, struct span message, const char *protocol,
-                   struct buffer *out)
+static bool needs_lookup(const struct sandbox *sandbox, const struct dns_query *query,
+                         enum dns_code code)
+{
+    struct url url = {.host = query->host};
+    struct arena arena = {0};
+
+    if (code != DNS_OK || !record_rules_apply(sandbox->policy, query))
+        return false;
+    struct decision by_name = engine_decide(sandbox->policy, &(struct facts){.url = &url});
+    bool is_meant = !is_expansion(sandbox, url.host.name, &by_name) ||
+                    record_rules_decide(sandbox->policy, query, &arena).rule;
+    arena_free(&arena);
+    return is_meant;
+}
+
+/* `code` is the parser's. Appends nothing if the message deserves no answer. */
+static void answer(struct sandbox *sandbox, const struct dns_query *query, enum dns_code code,
+                   const char *protocol, struct buffer *out)
 {
     struct decision decision = {.reason = REASON_BAD_REQUEST,
                                 .detail = "it is not a DNS query for a host name"};
-    struct dns_query query;
     struct address address;
     bool has_address = false;
-    enum dns_code code = dns_parse(message, &query);
 
     if (code == DNS_OK) {
-        struct url url = {.host = query.host};
+        struct url url = {.host = query->host};
         decision = engine_decide(sandbox->policy, &(struct facts){.url = &url});
         if (is_expansion(sandbox, url.host.name, &decision))
             decision = (struct decision){.reason = REASON_NO_RULE,
                                          .detail = "it is a name with a search domain appended"};
         code = decision.answer == ANSWER_DENY ? DNS_NO_SUCH_NAME : DNS_OK;
     }
-    if (code == DNS_OK && query.type == DNS_TYPE_A) {
-        has_address = names_assign(&sandbox->names, &query.host, &address);
+    if (code == DNS_OK && query->type == DNS_TYPE_A) {
+        has_address = names_assign(&sandbox->names, &query->host, &address);
         if (!has_address) {
             decision =
                 (struct decision){.reason = REASON_LIMIT,
@@ -78,9 +92,9 @@ static void answer(struct sandbox *sandbox, struct span message, const char *pro
             code = DNS_FAILURE;
         }
     }
-    report(sandbox, &query, protocol, &decision, has_address ? &address : NULL);
+    report(sandbox, query, protocol, &decision, has_address ? &address : NULL);
     if (code != DNS_IGNORE)
-        dns_write_answer(out, &query, code, has_address ? &address : NULL);
+        dns_write_answer(out, query, code, has_address ? &address : NULL);
 }
 
 void dns_serve_datagrams(struct sandbox *sandbox, int fd)
@@ -94,26 +108,57 @@ void dns_serve_datagrams(struct sandbox *sandbox, int fd)
         ssize_t length = recvfrom(fd, message, sizeof(message), 0, &peer.any, &peer_length);
         if (length < 0)
             break;
+        struct dns_query query;
+        enum dns_code code = dns_parse((struct span){message, (size_t)length}, &query);
         buffer_clear(&reply);
-        answer(sandbox, (struct span){message, (size_t)length}, "udp", &reply);
+        if (needs_lookup(sandbox, &query, code))
+            record_lookup_for_datagram(sandbox, &query, fd, &peer, peer_length);
+        else
+            answer(sandbox, &query, code, "udp", &reply);
         if (buffer_length(&reply))
             sendto(fd, buffer_span(&reply).data, buffer_length(&reply), 0, &peer.any, peer_length);
     }
     buffer_free(&reply);
 }
 
-/* Answers the first query in the stream, if it is all there. */
+void dns_stop_datagrams(struct sandbox *sandbox, int fd)
+{
+    record_lookup_cancel_datagrams(sandbox, fd);
+}
+
+/* Takes the first query off the stream, and answers it or begins its look-up. False if it is not
+ * all there. */
+static bool take_query(struct client *client, struct buffer *reply)
+{
+    struct cursor cursor = {buffer_span(&client->stream->in)};
+    struct span message = cursor_vector(&cursor, 2).rest;
+    struct dns_query query;
+
+    if (cursor.failed)
+        return false;
+    enum dns_code code = dns_parse(message, &query);
+    if (needs_lookup(client->sandbox, &query, code)) {
+        timer_stop(&client->timer);
+        client->state = record_lookup_for_stream(client->sandbox, &query, &client->task);
+    } else {
+        answer(client->sandbox, &query, code, "tcp", reply);
+    }
+    buffer_consume(&client->stream->in, 2 + message.length);
+    return true;
+}
+
+/* Answers one query. The client's state is the look-up for it, while there is one. */
 static enum io answer_framed(struct client *client)
 {
     struct stream *stream = client->stream;
-    struct cursor cursor = {buffer_span(&stream->in)};
-    struct span message = cursor_vector(&cursor, 2).rest;
     struct buffer reply = {0};
 
-    if (cursor.failed)
+    if (!client->state && !take_query(client, &reply))
         return stream_fill(stream);
-    answer(client->sandbox, message, "tcp", &reply);
-    buffer_consume(&stream->in, 2 + message.length);
+    if (client->state && !record_lookup_step(client->state, &reply))
+        return IO_WAIT;
+    record_lookup_free(client->state);
+    client->state = NULL;
     if (!buffer_length(&reply))
         return IO_FAILED;
     buffer_add_number(&stream->out, buffer_length(&reply), 2);
@@ -134,9 +179,14 @@ static enum step step_server(struct client *client)
     return state == IO_WAIT ? STEP_WAIT : client_close(client, true);
 }
 
+static void free_server(void *state)
+{
+    record_lookup_free(state);
+}
+
 enum step dns_server_enter(struct client *client)
 {
-    static const struct phase serving = {step_server};
+    static const struct phase serving = {.step = step_server, .free = free_server};
 
     client_enter(client, &serving, NULL);
     client_set_timeout(client, TIMEOUT_REQUEST);

@@ -173,7 +173,7 @@ def test_a_denied_look_up_gets_out_without_postern(lab):
 
 def test_only_a_queries_get_an_address_and_each_name_keeps_its_own(lab):
     box = lab.sandbox("--allow", ".ok.test")
-    for kind in dns.AAAA, dns.HTTPS, dns.TXT:
+    for kind in dns.AAAA, dns.HTTPS, dns.PTR:
         assert box.ask_dns(dns.query("a.ok.test", kind)) == (dns.NO_ERROR, None)
     first, second, again = (box.ask_dns(dns.query(name))[1]
                             for name in ("a.ok.test", "b.ok.test", "A.OK.test."))

@@ -1,6 +1,6 @@
-/* The binary parsers: a ClientHello, a DNS query, and the packet in a report of NFLOG. */
+/* The binary parsers: a ClientHello, a DNS message, and the packet in a report of NFLOG. */
 #include "base/cursor.h"
-#include "proxy/dns/message.h"
+#include "proxy/dns/records.h"
 #include "proxy/packets.h"
 #include "proxy/tls/hello.h"
 #include "tests/fuzz/fuzz.h"
@@ -55,6 +55,37 @@ bool fuzz_hello(struct span input)
     return true;
 }
 
+/* Records that are read from a name server's response read the same from our own answer. */
+static bool check_records(struct span response, uint16_t type)
+{
+    static const char question[] = "\1a\4test\0\0\20\0\1";
+    struct dns_query query = {.question = {.data = question, .length = sizeof(question) - 1}};
+    struct dns_records first = {0}, second = {0};
+    struct buffer stream = {0}, datagram = {0};
+    bool has_records = !dns_records_read(response, type, &first) && first.count;
+
+    if (has_records) {
+        dns_write_records(&datagram, &query, DNS_OK, &first, DNS_MAX_DATAGRAM);
+        dns_write_records(&stream, &query, DNS_OK, &first, UINT16_MAX);
+        REQUIRE(buffer_length(&datagram) <= DNS_SMALL_DATAGRAM);
+        REQUIRE(!dns_records_read(buffer_span(&stream), type, &second));
+        REQUIRE(span_same(buffer_span(&first.bytes), buffer_span(&second.bytes)));
+    }
+    buffer_free(&first.bytes);
+    buffer_free(&second.bytes);
+    buffer_free(&stream);
+    buffer_free(&datagram);
+    return has_records;
+}
+
+static bool check_response(struct span response)
+{
+    bool has_srv = check_records(response, DNS_TYPE_SRV);
+    bool has_txt = check_records(response, DNS_TYPE_TXT);
+
+    return check_records(response, DNS_TYPE_MX) || has_srv || has_txt;
+}
+
 /* An answer echoes the query, fits any client's datagram, and would not be answered itself. */
 bool fuzz_dns(struct span input)
 {
@@ -65,7 +96,7 @@ bool fuzz_dns(struct span input)
     enum dns_code code = dns_parse(input, &query);
 
     if (code == DNS_IGNORE)
-        return false;
+        return check_response(input);
     if (code == DNS_OK)
         fuzz_require_normal(&query.host);
     REQUIRE(!query.host.address.family);

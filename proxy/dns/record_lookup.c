@@ -1,0 +1,301 @@
+#include "proxy/dns/record_lookup.h"
+
+#include <stdlib.h>
+
+#include "proxy/dns/record_rules.h"
+#include "proxy/dns/records.h"
+
+struct record_lookup {
+    struct sandbox *sandbox;
+    struct arena arena;
+    struct dns_query asked;
+    struct task *task;
+    struct timer timer;
+    LIST_ENTRY(record_lookup) link;
+
+    struct receipt receipt;
+    struct query query;
+    bool has_ended;
+    enum dns_code code; /* once it has ended */
+    struct dns_records records;
+
+    /* For a query that came by UDP. Otherwise `fd` is -1. */
+    int fd;
+    union socket_address peer;
+    socklen_t peer_length;
+    struct task own_task;
+};
+
+static void end(struct record_lookup *lookup, enum dns_code code)
+{
+    lookup->has_ended = true;
+    lookup->code = code;
+}
+
+static void notify(struct record_lookup *lookup, struct decision decision)
+{
+    struct sandbox *sandbox = lookup->sandbox;
+    struct url url = {.host = lookup->asked.host};
+    struct explanation explanation;
+
+    explain(&(struct facts){.url = &url}, &decision, &explanation);
+    if (sandbox->is_named)
+        explain_for_sandbox(&explanation, sandbox->identity->sandbox);
+    sandbox_notify(sandbox, decision_verdict(&decision), &explanation);
+}
+
+static struct record make_record(struct record_lookup *lookup, const struct decision *decision,
+                                 const char *protocol)
+{
+    struct record record = {
+        .event = EVENT_DNS,
+        .host = lookup->asked.host.name,
+        .protocol = protocol,
+        .type = dns_type_name(lookup->asked.type, arena_new(&lookup->arena, DNS_TYPE_TEXT))};
+
+    decision_to_record(decision, &record);
+    return record;
+}
+
+/* Logs the sandbox's query, and tells of one that the rules refuse or would refuse. */
+static void report(struct record_lookup *lookup, struct decision decision)
+{
+    struct record record = make_record(lookup, &decision, lookup->fd < 0 ? "tcp" : "udp");
+
+    /* A replay takes a query without a detail for one that the rules for hosts have decided. */
+    if (!record.detail)
+        record.detail = "a query for records";
+    sandbox_note(lookup->sandbox, &record);
+    if (record.verdict != VERDICT_ALLOW)
+        notify(lookup, decision);
+}
+
+static void refuse(struct record_lookup *lookup, enum reason reason, const char *detail)
+{
+    report(lookup, (struct decision){.reason = reason, .detail = detail});
+    end(lookup, DNS_FAILURE);
+}
+
+static void refuse_over_limit(struct record_lookup *lookup, enum limit limit)
+{
+    refuse(lookup, REASON_LIMIT,
+           arena_format(&lookup->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
+                        (unsigned long long)lookup->sandbox->policy->limits[limit]));
+}
+
+/* For a look-up that was allowed. */
+static void fail(struct record_lookup *lookup, enum reason reason, const char *detail)
+{
+    notify(lookup, (struct decision){.answer = ANSWER_ALLOW, .reason = reason, .detail = detail});
+    end(lookup, DNS_FAILURE);
+}
+
+/*
+ * False if it has been refused. A name that has no address in the sandbox does not exist there, so
+ * that a resolver goes on to its next search domain. For any other that would be untrue.
+ */
+static bool passes_rules(struct record_lookup *lookup, struct decision *decision)
+{
+    const struct policy *policy = lookup->sandbox->policy;
+    struct url url = {.host = lookup->asked.host};
+
+    *decision = record_rules_decide(policy, &lookup->asked, &lookup->arena);
+    if (decision->answer != ANSWER_DENY)
+        return true;
+    report(lookup, *decision);
+    bool exists = engine_decide(policy, &(struct facts){.url = &url}).answer != ANSWER_DENY;
+    end(lookup, exists ? DNS_REFUSED : DNS_NO_SUCH_NAME);
+    return false;
+}
+
+/* The name is all that the sandbox has a say in. False if it does not fit in limits.upload. */
+static bool charge_name(struct record_lookup *lookup)
+{
+    struct sandbox *sandbox = lookup->sandbox;
+
+    return quota_take(&sandbox->meter->up, sandbox->policy->limits[LIMIT_UPLOAD],
+                      strlen(lookup->asked.host.name));
+}
+
+static size_t count_under_way(const struct sandbox *sandbox)
+{
+    const struct record_lookup *lookup;
+    size_t count = 0;
+
+    LIST_FOREACH (lookup, &sandbox->record_lookups, link)
+        count++;
+    return count;
+}
+
+/* False if it has been refused. */
+static bool is_within_limits(struct record_lookup *lookup)
+{
+    struct sandbox *sandbox = lookup->sandbox;
+    const uint64_t *limits = sandbox->policy->limits;
+
+    if (count_under_way(sandbox) > RECORD_LOOKUPS_MAX) {
+        report(lookup,
+               (struct decision){.reason = REASON_LIMIT, .detail = TOO_MANY_LOOKUPS, .fix = ""});
+        end(lookup, DNS_FAILURE);
+    } else if (!quota_has_room(&sandbox->meter->down, limits[LIMIT_DOWNLOAD], 1)) {
+        refuse_over_limit(lookup, LIMIT_DOWNLOAD);
+    } else if (!meter_take_request(sandbox->meter, limits[LIMIT_REQUESTS],
+                                   lookup->task->loop->now)) {
+        refuse_over_limit(lookup, LIMIT_REQUESTS);
+    } else if (!charge_name(lookup)) {
+        refuse_over_limit(lookup, LIMIT_UPLOAD);
+    }
+    return !lookup->has_ended;
+}
+
+static void begin(struct record_lookup *lookup)
+{
+    struct sandbox *sandbox = lookup->sandbox;
+    struct decision decision;
+
+    if (!passes_rules(lookup, &decision) || !is_within_limits(lookup))
+        return;
+    report(lookup, decision);
+
+    struct record record = make_record(lookup, &decision, "resolver");
+    sandbox_stamp(sandbox, &record);
+    journal_add_awaited(&sandbox->worker->journal, &record, &lookup->receipt, lookup->task);
+    timer_set(&lookup->timer, sandbox->policy->timeouts[TIMEOUT_DNS]);
+}
+
+static void send_query(struct record_lookup *lookup)
+{
+    struct dns_client *client = lookup->sandbox->worker->dns_client;
+    const char *sandbox = lookup->sandbox->identity->sandbox;
+    struct decision decision;
+
+    if (!passes_rules(lookup, &decision)) /* a reload may have come while the log was written */
+        return;
+    dns_client_refresh(client);
+    if (dns_client_has_room(client, sandbox))
+        query_send(&lookup->query, client, lookup->asked.host.name, lookup->asked.type, sandbox,
+                   lookup->task);
+    else
+        fail(lookup, REASON_DNS_ERROR, TOO_MANY_LOOKUPS);
+}
+
+static void take_response(struct record_lookup *lookup)
+{
+    struct sandbox *sandbox = lookup->sandbox;
+    const struct query *query = &lookup->query;
+    const char *problem =
+        query->state == QUERY_FAILED
+            ? query->problem
+            : dns_records_read(buffer_span(&query->response), lookup->asked.type, &lookup->records);
+
+    if (problem)
+        fail(lookup, REASON_DNS_ERROR, problem);
+    else if (!quota_take(&sandbox->meter->down, sandbox->policy->limits[LIMIT_DOWNLOAD],
+                         buffer_length(&lookup->records.bytes)))
+        refuse_over_limit(lookup, LIMIT_DOWNLOAD);
+    else
+        end(lookup, query->state == QUERY_NO_SUCH_NAME ? DNS_NO_SUCH_NAME : DNS_OK);
+}
+
+static void advance(struct record_lookup *lookup)
+{
+    bool is_late = timer_expired(&lookup->timer);
+
+    if (lookup->query.state == QUERY_NONE) {
+        if (lookup->receipt.state == RECEIPT_WRITTEN)
+            send_query(lookup);
+        else if (lookup->receipt.state == RECEIPT_FAILED || is_late)
+            refuse(lookup, REASON_LOG_UNWRITABLE, NULL);
+    } else if (lookup->query.state != QUERY_PENDING) {
+        take_response(lookup);
+        return;
+    }
+    if (!lookup->has_ended && is_late)
+        fail(lookup, REASON_TIMEOUT, "timeouts.dns in the policy sets it");
+}
+
+bool record_lookup_step(struct record_lookup *lookup, struct buffer *out)
+{
+    if (!lookup->has_ended)
+        advance(lookup);
+    if (lookup->has_ended)
+        dns_write_records(out, &lookup->asked, lookup->code,
+                          lookup->code == DNS_OK ? &lookup->records : &(struct dns_records){0},
+                          lookup->fd < 0 ? UINT16_MAX : DNS_MAX_DATAGRAM);
+    return lookup->has_ended;
+}
+
+static struct record_lookup *lookup_new(struct sandbox *sandbox, const struct dns_query *query)
+{
+    struct record_lookup *lookup = memory_new(sizeof(*lookup));
+
+    lookup->sandbox = sandbox;
+    lookup->asked = *query;
+    lookup->asked.question.data = arena_span(&lookup->arena, query->question);
+    LIST_INSERT_HEAD(&sandbox->record_lookups, lookup, link);
+    return lookup;
+}
+
+struct record_lookup *record_lookup_for_stream(struct sandbox *sandbox,
+                                               const struct dns_query *query, struct task *task)
+{
+    struct record_lookup *lookup = lookup_new(sandbox, query);
+
+    lookup->fd = -1;
+    lookup->task = task;
+    timer_init(&lookup->timer, task);
+    begin(lookup);
+    return lookup;
+}
+
+static void answer_datagram(void *context)
+{
+    struct record_lookup *lookup = context;
+    struct buffer reply = {0};
+
+    if (!record_lookup_step(lookup, &reply))
+        return;
+    sendto(lookup->fd, buffer_span(&reply).data, buffer_length(&reply), 0, &lookup->peer.any,
+           lookup->peer_length);
+    buffer_free(&reply);
+    record_lookup_free(lookup);
+}
+
+void record_lookup_for_datagram(struct sandbox *sandbox, const struct dns_query *query, int fd,
+                                const union socket_address *peer, socklen_t peer_length)
+{
+    struct record_lookup *lookup = lookup_new(sandbox, query);
+
+    lookup->fd = fd;
+    lookup->peer = *peer;
+    lookup->peer_length = peer_length;
+    lookup->task = &lookup->own_task;
+    task_init(lookup->task, &sandbox->worker->loop, answer_datagram, lookup);
+    timer_init(&lookup->timer, lookup->task);
+    begin(lookup);
+    answer_datagram(lookup);
+}
+
+void record_lookup_cancel_datagrams(struct sandbox *sandbox, int fd)
+{
+    for (struct record_lookup *lookup = LIST_FIRST(&sandbox->record_lookups), *next; lookup;
+         lookup = next) {
+        next = LIST_NEXT(lookup, link);
+        if (lookup->fd == fd)
+            record_lookup_free(lookup);
+    }
+}
+
+void record_lookup_free(struct record_lookup *lookup)
+{
+    if (!lookup)
+        return;
+    LIST_REMOVE(lookup, link);
+    receipt_cancel(&lookup->receipt);
+    query_clear(&lookup->query);
+    timer_stop(&lookup->timer);
+    task_cancel(&lookup->own_task);
+    buffer_free(&lookup->records.bytes);
+    arena_free(&lookup->arena);
+    free(lookup);
+}

@@ -1,0 +1,111 @@
+#include "proxy/dns/record_rules.h"
+
+#include "audit/record.h"
+
+/* clang-format off */
+static const char *const SERVICES[] = {
+    "_mongodb._tcp.", "_etcd-client._tcp.", "_etcd-client-ssl._tcp.",
+    "_ldap._tcp.", "_ldaps._tcp.", "_kerberos._tcp.", "_kerberos._udp.",
+    "_imap._tcp.", "_imaps._tcp.", "_submission._tcp.", "_submissions._tcp.",
+    "_caldavs._tcp.", "_carddavs._tcp.", "_xmpp-client._tcp.", "_xmpps-client._tcp.",
+    "_sip._tcp.", "_sips._tcp.", "_minecraft._tcp.",
+};
+/* clang-format on */
+
+/* apt and gRPC ask for these before they connect, and do without. An answer would redirect them. */
+static const char *const OPTIONAL_PREFIXES[] = {"_http._tcp.", "_https._tcp.", "_grpclb._tcp.",
+                                                "_grpc_config."};
+
+/* The length of the one that the name begins with, or 0. */
+static size_t find_prefix(const char *name, const char *const *prefixes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (span_starts(span_of(name), prefixes[i]))
+            return strlen(prefixes[i]);
+    return 0;
+}
+
+/* An allow rule for example.com or .example.com spells out example.com, and no name below it. */
+static const struct rule *find_spelling(const struct policy *policy, const char *name)
+{
+    struct rule_walk walk;
+
+    rule_walk_start(&walk, policy, name);
+    for (const struct rule *rule; (rule = rule_walk_next(&walk));) {
+        const struct host_pattern *pattern = &rule->conditions[0].host;
+        if (rule->action == ACTION_ALLOW &&
+            (pattern->match == HOST_EXACT || pattern->match == HOST_WITHIN) &&
+            strcmp(pattern->name, name) == 0)
+            return rule;
+    }
+    return NULL;
+}
+
+bool record_rules_apply(const struct policy *policy, const struct dns_query *query)
+{
+    const char *name = query->host.name;
+
+    return (query->type == DNS_TYPE_SRV || query->type == DNS_TYPE_TXT ||
+            query->type == DNS_TYPE_MX) &&
+           strcmp(name, OWN_HOST) != 0 &&
+           (!find_prefix(name, OPTIONAL_PREFIXES, COUNT(OPTIONAL_PREFIXES)) ||
+            find_spelling(policy, name));
+}
+
+static struct decision decide_name(const struct policy *policy, const char *name)
+{
+    struct url url = {0};
+
+    memcpy(url.host.name, name, strlen(name) + 1);
+    return engine_decide(policy, &(struct facts){.url = &url});
+}
+
+/* `by_name` is what the rules say of `name`. If they go by requests there, so does the advice. */
+static struct decision refuse(const struct policy *policy, const char *name,
+                              const struct decision *by_name, struct arena *arena)
+{
+    bool is_narrow = by_name->rule && rule_needs_request(by_name->rule);
+    struct decision decision = {.reason = REASON_NO_RULE, .detail = DETAIL_NOT_SPELLED_OUT};
+
+    if (policy->squid)
+        decision.fix = "use a policy in YAML, with a rule for that name";
+    else if (is_narrow)
+        decision.fix =
+            arena_format(arena, "add --allow '{host: %s, methods: HEAD, paths: /}'", name);
+    else
+        decision.fix = arena_format(arena, "add --allow %s", name);
+    return decision;
+}
+
+static struct decision decide(const struct policy *policy, const struct dns_query *query,
+                              struct arena *arena)
+{
+    const char *whole = query->host.name;
+    const char *name =
+        whole + (query->type == DNS_TYPE_SRV ? find_prefix(whole, SERVICES, COUNT(SERVICES)) : 0);
+    struct decision by_whole = decide_name(policy, whole), by_name = decide_name(policy, name);
+
+    if (by_whole.reason == REASON_DENY_RULE)
+        return by_whole;
+    if (by_name.reason == REASON_DENY_RULE)
+        return by_name;
+
+    const struct rule *rule = find_spelling(policy, name);
+    if (rule || (rule = find_spelling(policy, whole)))
+        return (struct decision){.answer = ANSWER_ALLOW, .rule = rule};
+    struct decision decision = refuse(policy, name, &by_name, arena);
+    if (policy->observe)
+        decision.answer = ANSWER_ALLOW;
+    return decision;
+}
+
+struct decision record_rules_decide(const struct policy *policy, const struct dns_query *query,
+                                    struct arena *arena)
+{
+    struct decision decision = decide(policy, query, arena);
+    char type[DNS_TYPE_TEXT];
+
+    decision.subject = arena_format(arena, "the %s look-up of %s", dns_type_name(query->type, type),
+                                    query->host.name);
+    return decision;
+}
