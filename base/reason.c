@@ -70,6 +70,8 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                               DENIED},
     [REASON_ORIGIN_CLOSED] = {"origin-closed", "the origin closed the connection early", 502,
                               "connection_terminated", true},
+    [REASON_NETWORK_CHANGED] = {"network-changed", "the host's network changed", 502,
+                                "connection_terminated"},
     [REASON_CLIENT_CLOSED] = {"client-closed", "the client closed the connection early", 400,
                               MALFORMED, true},
     [REASON_TIMEOUT] = {"timeout", "a timeout fired", 504, "connection_timeout"},

@@ -186,6 +186,8 @@ void doorman_free(struct doorman *doorman)
             break;
     if (doorman->door.kind == DOOR_UNIX_REFUSALS)
         unix_refusals_read(doorman->sandbox, doorman->door.fd);
+    if (doorman->door.kind == DOOR_DNS_UDP)
+        dns_stop_datagrams(doorman->sandbox, doorman->door.fd);
     watch_stop(&doorman->watch);
     timer_stop(&doorman->pause);
     task_cancel(&doorman->task);

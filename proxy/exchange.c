@@ -233,6 +233,10 @@ enum part exchange_fail(struct exchange *exchange, enum reason reason, const cha
 
 enum part exchange_lose_origin(struct exchange *exchange, const char *detail)
 {
+    const struct stream *stream = exchange->connector.upstream.stream;
+
+    if (!exchange->may_retry && stream && stream->route.is_broken)
+        return exchange_fail(exchange, REASON_NETWORK_CHANGED, stream->problem);
     if (!exchange->may_retry)
         return exchange_fail(exchange, REASON_ORIGIN_CLOSED, detail);
     exchange->may_retry = false;

@@ -126,8 +126,8 @@ static void begin_lookup(struct request *request)
         begin_resolving(request);
     } else if (request->parent && request->parent->resolves) {
         request->stage = STAGE_JUDGED;
-    } else if (resolver_join(worker->resolver, host, uses_search_domains(request), &request->lookup,
-                             request->task)) {
+    } else if (resolver_join(worker->resolver, host, uses_search_domains(request),
+                             request->sandbox->identity, &request->lookup, request->task)) {
         begin_resolving(request);
     } else if (request_charge(request, LIMIT_UPLOAD, record.bytes_sent)) {
         decision_to_record(&request->decision, &record);
@@ -182,6 +182,14 @@ static bool judge_addresses(struct request *request)
     for (size_t i = 0; !count && i < lookup->count; i++)
         if (could_pass_otherwise(request, &lookup->addresses[i]))
             return true;
+    if (!count && lookup->is_partial) { /* the other family may yet have one that passes */
+        resolver_await_whole(request->sandbox->worker->resolver, &request->url.host,
+                             request->sandbox->identity, lookup, request->task);
+        request->all_addresses = NULL;
+        begin_resolving(request);
+        task_wake(request->task);
+        return false;
+    }
     memcpy(lookup->addresses, passed, count * sizeof(passed[0]));
     lookup->count = count;
     request->decision = verdict;
@@ -240,8 +248,8 @@ enum gate gate_judge(struct request *request)
     }
     if (request->stage == STAGE_LOGGING_LOOKUP && is_logged(request)) {
         resolver_ask(request->sandbox->worker->resolver, &request->url.host,
-                     uses_search_domains(request), request->sandbox->identity->sandbox,
-                     &request->lookup, request->task);
+                     uses_search_domains(request), request->sandbox->identity, &request->lookup,
+                     request->task);
         begin_resolving(request);
     }
     if (request->stage == STAGE_RESOLVING) {

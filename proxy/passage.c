@@ -83,6 +83,8 @@ static enum step end_broken(struct client *client, struct passage *passage)
     const struct flow *flow = passage->relay.failed;
     bool client_left = flow->from == client->stream;
 
+    if (flow->from->route.is_broken)
+        request_fail(passage->request, REASON_NETWORK_CHANGED, 0, flow->from->problem);
     request_fail(passage->request, client_left ? REASON_CLIENT_CLOSED : REASON_ORIGIN_CLOSED, 0,
                  flow->from->problem);
     if (flow->state != FLOW_FINISHED)

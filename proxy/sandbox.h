@@ -44,6 +44,7 @@ struct sandbox {
     LIST_HEAD(, client) clients;
     size_t client_count;
     LIST_HEAD(, request) requests;
+    LIST_HEAD(, record_lookup) record_lookups;
     int socket_source; /* borrowed from its DOOR_SOCKETS; or -1 */
     bool is_draining, is_closing;
 

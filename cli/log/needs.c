@@ -184,8 +184,10 @@ void needs_add(struct needs *needs, const struct entry *entry)
     struct recalled recalled;
 
     /* Resolvers ask for other types alongside, and try their search domains. */
-    if (entry_is(entry, EVENT_DNS) && (!entry_is_query(entry) || strcmp(entry->type, "A") != 0 ||
-                                       (entry->reason == REASON_NO_RULE && entry->detail[0])))
+    if (entry_is(entry, EVENT_DNS) &&
+        (!entry_is_query(entry) || strcmp(entry->type, "A") != 0 ||
+         (entry->reason == REASON_NO_RULE && entry->detail[0])) &&
+        !(entry_is_query(entry) && strcmp(entry->detail, DETAIL_NOT_SPELLED_OUT) == 0))
         return;
     if (recall_facts(entry, &recalled) && is_fit_for_rule(needs, entry, &recalled))
         add_want(needs, entry, &recalled);

@@ -65,6 +65,7 @@ static enum part take_body(struct exchange *exchange, struct buffer *in, struct 
     case BODY_DATA:
         return PART_DATA;
     case BODY_END:
+        exchange->response.closes |= exchange->body.scanner.has_repaired;
         return PART_END;
     case BODY_FLAWED:
         return exchange_fail(exchange, REASON_BAD_RESPONSE, exchange->body.scanner.flaw.text);

@@ -53,6 +53,8 @@ void stream_free(struct stream *stream)
         return;
     watch_stop(&stream->readable);
     watch_stop(&stream->writable);
+    if (stream->route.peer.family)
+        LIST_REMOVE(stream, route.link);
     SSL_free(stream->tls);
     close(stream->fd);
     buffer_free(&stream->in);

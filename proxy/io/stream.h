@@ -9,6 +9,7 @@
 
 #include <openssl/types.h>
 
+#include "base/address.h"
 #include "base/buffer.h"
 #include "proxy/io/loop.h"
 
@@ -26,6 +27,14 @@ enum io {
     IO_FAILED, /* `problem` says why */
 };
 
+/* Kept by proxy/upstream/route_monitor.h, for a connection to an origin. Otherwise all zero. */
+struct stream_route {
+    struct address peer, source; /* the source is the kernel's choice at the last check */
+    bool is_in_doubt, is_broken;
+    int64_t probed_since; /* or 0 */
+    LIST_ENTRY(stream) link;
+};
+
 struct stream {
     int fd;
     struct buffer in, out;   /* in the clear */
@@ -36,6 +45,7 @@ struct stream {
     enum io read_state; /* of the socket: IO_OK until it has ended or failed */
     bool write_failed, was_reset, finished;
     bool is_bulk; /* the last read was large */
+    struct stream_route route;
 
     SSL *tls;
     enum io tls_state;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/upstream/late_answer.h"
 #include "rules/squid/config.h"
 
 struct detour {
@@ -23,6 +24,7 @@ static enum io fail(struct request *request, enum reason reason, const char *det
 static enum io find_parent(struct connector *connector, struct request *request)
 {
     struct worker *worker = request->sandbox->worker;
+    const struct identity *identity = request->sandbox->identity;
     const struct host *host = &request->parent->host;
     const struct squid *squid = request->sandbox->policy->squid;
     bool search = !span_contains(span_of(host->name), ".") && (!squid || squid->searches);
@@ -34,7 +36,8 @@ static enum io find_parent(struct connector *connector, struct request *request)
         detour = connector->detour = memory_new(sizeof(*detour));
         if (host->address.family) {
             detour->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
-        } else if (!resolver_join(worker->resolver, host, search, &detour->lookup, request->task)) {
+        } else if (!resolver_join(worker->resolver, host, search, identity, &detour->lookup,
+                                  request->task)) {
             sandbox_stamp(request->sandbox, &record);
             sandbox_log_awaited(request->sandbox, &record, &detour->receipt, request->task);
         }
@@ -42,7 +45,7 @@ static enum io find_parent(struct connector *connector, struct request *request)
     if (detour->receipt.state == RECEIPT_FAILED)
         return fail(request, REASON_LOG_UNWRITABLE, NULL);
     if (detour->receipt.state == RECEIPT_WRITTEN && detour->lookup.state == LOOKUP_NONE)
-        resolver_ask(worker->resolver, host, search, "", &detour->lookup, request->task);
+        resolver_ask(worker->resolver, host, search, identity, &detour->lookup, request->task);
     if (detour->lookup.state != LOOKUP_DONE)
         return IO_WAIT;
     return detour->lookup.count ? IO_OK
@@ -57,23 +60,35 @@ static enum io dial(struct connector *connector, struct request *request)
 
     if (state != IO_OK)
         return state;
+    struct lookup *lookup = parent ? &connector->detour->lookup : &request->lookup;
+    if (parent && request->lookup.count && connector->detour->tried >= request->lookup.count)
+        return connector->expects_addresses
+                   ? IO_WAIT
+                   : fail(request, REASON_PARENT_ERROR, "it could reach none of the addresses");
     if (!connector->dial) {
-        const struct lookup *lookup = parent ? &connector->detour->lookup : &request->lookup;
         bool inward = request->decision.reason == REASON_PUBLISH;
         struct dial_plan plan = {{{0}},
                                  lookup->count,
                                  parent ? parent->port : request->url.port,
-                                 inward ? request->sandbox->socket_source : -1};
+                                 inward ? request->sandbox->socket_source : -1,
+                                 &request->sandbox->worker->routes};
         memcpy(plan.addresses, lookup->addresses, sizeof(plan.addresses));
         request->is_dialling = true;
         connector->dial = dial_new(&plan, request->task);
     }
+    dial_extend(connector->dial, lookup);
     state = dial_step(connector->dial, &connector->upstream, &problem);
-    if (state == IO_WAIT)
-        return state;
+    if (state == IO_WAIT || (state == IO_FAILED && !parent && connector->expects_addresses))
+        return IO_WAIT;
     dial_free(connector->dial);
     connector->dial = NULL;
     request->is_dialling = false;
+    if (state == IO_FAILED && parent && lookup->is_partial) {
+        resolver_await_whole(request->sandbox->worker->resolver, &parent->host,
+                             request->sandbox->identity, lookup, request->task);
+        task_wake(request->task);
+        return IO_WAIT;
+    }
     if (parent) /* the pool and the log are about the origin's address, if we choose one */
         connector->upstream.address = (struct address){0};
     return state == IO_OK
@@ -107,7 +122,7 @@ static enum io take_parents_answer(struct connector *connector, struct request *
 
     if (status / 100 == 2)
         return IO_OK;
-    if (status < 500 || detour->tried >= request->lookup.count)
+    if (status < 500 || (detour->tried >= request->lookup.count && !connector->expects_addresses))
         return fail(request, REASON_PARENT_ERROR,
                     arena_format(&request->arena, "it answered %d%s", status,
                                  status == 407 ? ", so check upstream.auth" : ""));
@@ -175,10 +190,14 @@ enum io connector_step(struct connector *connector, struct request *request, enu
         if (!request_charge_overhead(request, name_bytes(request, security)))
             return IO_FAILED;
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_CONNECT]);
+        connector->late = late_answer_new(request);
     }
     connector->has_begun = true;
 
-    enum io state = connector->upstream.stream ? IO_OK : dial(connector, request);
+    enum io state = late_answer_step(connector->late, request);
+    connector->expects_addresses = state == IO_WAIT;
+    if (state != IO_FAILED)
+        state = connector->upstream.stream ? IO_OK : dial(connector, request);
     if (state == IO_OK && request->parent && !request_is_forwarded(request) &&
         !connector->is_through) {
         state = tunnel_through_parent(connector, request);
@@ -191,8 +210,11 @@ enum io connector_step(struct connector *connector, struct request *request, enu
         request_time_out(request, TIMEOUT_CONNECT);
         state = IO_FAILED;
     }
-    if (state == IO_OK)
+    if (state == IO_OK) {
         timer_stop(&request->timer);
+        late_answer_free(connector->late);
+        connector->late = NULL;
+    }
     return state;
 }
 
@@ -203,6 +225,7 @@ void connector_clear(struct connector *connector)
         receipt_cancel(&connector->detour->receipt);
     }
     free(connector->detour);
+    late_answer_free(connector->late);
     dial_free(connector->dial);
     upstream_free(connector->upstream);
     *connector = (struct connector){0};

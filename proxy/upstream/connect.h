@@ -20,6 +20,8 @@ struct connector {
     struct dial *dial;
     struct upstream upstream; /* the caller may take over the stream after IO_OK */
     struct detour *detour;    /* while it deals with a parent */
+    struct late_answer *late; /* if the request passed with a partial answer */
+    bool expects_addresses;   /* from that */
     bool has_begun, is_through;
 };
 

@@ -9,6 +9,7 @@
 #include "base/machine.h"
 #include "base/system.h"
 #include "base/table.h"
+#include "proxy/upstream/resolver_sockets.h"
 
 enum {
     TRY_TIMEOUT = 2000, /* milliseconds; c-ares doubles it for the second try */
@@ -130,6 +131,8 @@ static int open_network_channel(struct dns_client *client)
     if (client->network)
         return ARES_SUCCESS;
     int status = ares_init_options(&client->network, &options, given);
+    if (status == ARES_SUCCESS)
+        ares_set_socket_functions(client->network, &RESOLVER_SOCKETS, NULL);
     if (status == ARES_SUCCESS && buffer_length(&client->servers))
         status = ares_set_servers_csv(client->network, buffer_text(&client->servers));
     if (status != ARES_SUCCESS)

@@ -59,6 +59,8 @@ static struct upstream release(struct idle *idle)
 /* An origin that closes, or that sends what nobody asked for, is not used again. */
 static bool is_quiet(struct upstream upstream)
 {
+    if (upstream.stream->route.is_in_doubt)
+        return false;
     if (upstream.http2)
         return http2_origin_idle(upstream.http2, upstream.stream);
     return stream_fill(upstream.stream) == IO_WAIT && !buffer_length(&upstream.stream->in);
