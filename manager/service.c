@@ -58,8 +58,8 @@ static bool drop_privileges(const struct service *service, struct error *error)
 {
     preload_files();
     proxy_user_become(&service->user);
-    if (!privileges_drop(error) ||
-        !privileges_forbid_files(error) || !broker_connect(service->broker, error))
+    if (!privileges_drop(error) || !privileges_forbid_files(error) ||
+        !broker_connect(service->broker, error))
         return false;
     /* A change of user would clear this. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0)

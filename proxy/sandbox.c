@@ -85,8 +85,8 @@ void sandbox_measure(struct sandbox *sandbox)
     budget_charge(sandbox, &sandbox->memory,
                   sizeof(*sandbox) + sandbox->pool.memory + log_share_queued(sandbox) +
                       (sandbox->pantry ? sandbox->pantry->kept : 0) +
-                      arena_memory(&sandbox->names.arena) + table_memory(&sandbox->names.by_name) +
-                      arena_memory(&sandbox->flood.arena) + table_memory(&sandbox->flood.by_facts) +
+                      names_memory(&sandbox->names) + arena_memory(&sandbox->flood.arena) +
+                      table_memory(&sandbox->flood.by_facts) +
                       sandbox->denials.count * sizeof(struct denial));
 }
 

@@ -16,6 +16,16 @@ static size_t capacity(const struct names *names)
     return usable < NAMES_MAX ? usable : NAMES_MAX;
 }
 
+size_t names_memory(const struct names *names)
+{
+    return arena_memory(&names->arena) + table_memory(&names->by_name);
+}
+
+bool names_has(const struct names *names, const struct host *host)
+{
+    return table_get(&names->by_name, span_of(host->name));
+}
+
 bool names_assign(struct names *names, const struct host *host, struct address *address)
 {
     struct address *known = table_get(&names->by_name, span_of(host->name));

@@ -22,6 +22,8 @@ struct names {
     void *context;
 };
 
+size_t names_memory(const struct names *names);
+bool names_has(const struct names *names, const struct host *host);
 /* False if the name is new and there is no address left for it, or it cannot be kept. */
 bool names_assign(struct names *names, const struct host *host, struct address *address);
 /*

@@ -137,6 +137,8 @@ static bool is_within_limits(struct record_lookup *lookup)
         report(lookup,
                (struct decision){.reason = REASON_LIMIT, .detail = TOO_MANY_LOOKUPS, .fix = ""});
         end(lookup, DNS_FAILURE);
+    } else if (log_share_is_spent(sandbox)) {
+        refuse(lookup, REASON_LOG_SHARE, NULL);
     } else if (!quota_has_room(&sandbox->meter->down, limits[LIMIT_DOWNLOAD], 1)) {
         refuse_over_limit(lookup, LIMIT_DOWNLOAD);
     } else if (!meter_take_request(sandbox->meter, limits[LIMIT_REQUESTS],
@@ -158,8 +160,9 @@ static void begin(struct record_lookup *lookup)
     report(lookup, decision);
 
     struct record record = make_record(lookup, &decision, "resolver");
+    record.bytes_sent = strlen(lookup->asked.host.name);
     sandbox_stamp(sandbox, &record);
-    journal_add_awaited(&sandbox->worker->journal, &record, &lookup->receipt, lookup->task);
+    sandbox_log_awaited(sandbox, &record, &lookup->receipt, lookup->task);
     timer_set(&lookup->timer, sandbox->policy->timeouts[TIMEOUT_DNS]);
 }
 
@@ -271,6 +274,7 @@ void record_lookup_for_datagram(struct sandbox *sandbox, const struct dns_query 
     lookup->peer_length = peer_length;
     lookup->task = &lookup->own_task;
     task_init(lookup->task, &sandbox->worker->loop, answer_datagram, lookup);
+    task_set_group(lookup->task, &sandbox->tasks);
     timer_init(&lookup->timer, lookup->task);
     begin(lookup);
     answer_datagram(lookup);

@@ -66,6 +66,13 @@ static bool needs_lookup(const struct sandbox *sandbox, const struct dns_query *
     return is_meant;
 }
 
+/* A name is kept for the sandbox's life, so names must leave most of its memory to connections. */
+static bool has_memory_for(const struct sandbox *sandbox, const struct host *host)
+{
+    return names_has(&sandbox->names, host) ||
+           names_memory(&sandbox->names) < budget_limit(sandbox) / 4;
+}
+
 /* `code` is the parser's. Appends nothing if the message deserves no answer. */
 static void answer(struct sandbox *sandbox, const struct dns_query *query, enum dns_code code,
                    const char *protocol, struct buffer *out)
@@ -84,7 +91,8 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
         code = decision.answer == ANSWER_DENY ? DNS_NO_SUCH_NAME : DNS_OK;
     }
     if (code == DNS_OK && query->type == DNS_TYPE_A) {
-        has_address = names_assign(&sandbox->names, &query->host, &address);
+        has_address = has_memory_for(sandbox, &query->host) &&
+                      names_assign(&sandbox->names, &query->host, &address);
         if (!has_address) {
             decision =
                 (struct decision){.reason = REASON_LIMIT,

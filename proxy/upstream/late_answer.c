@@ -56,7 +56,7 @@ static void log_addresses(struct late_answer *late, struct request *request)
     decision_to_record(&request->decision, &record);
     record.detail = "a late answer";
     sandbox_stamp(request->sandbox, &record);
-    journal_add_awaited(&request->sandbox->worker->journal, &record, &late->receipt, request->task);
+    sandbox_log_awaited(request->sandbox, &record, &late->receipt, request->task);
 }
 
 enum io late_answer_step(struct late_answer *late, struct request *request)

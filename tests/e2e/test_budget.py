@@ -5,7 +5,7 @@ import pathlib
 
 import pytest
 
-from lab import audit, floods, http2, network, wire
+from lab import audit, dns, floods, http2, network, wire
 from lab.registries import NPM
 from lab.sandbox import status_of, wait_for
 
@@ -123,6 +123,14 @@ def test_indexes_are_read_in_turn_when_memory_is_short(lab, is_sanitized):
     assert result.out == "200 " * 16
     assert len(json.loads((lab.home / "16.json").read_text())["versions"]) == 20000
     assert is_sanitized or peak(server) - before < 64 * MIB
+
+
+def test_names_leave_memory_for_connections(lab):
+    box = lab.sandbox("--allow", ".ok.test", "--quiet", policy="limits: {memory: 4MB}")
+    codes = [box.ask_dns(dns.query(f"n{number}.{('a' * 60 + '.') * 3}ok.test"))[0]
+             for number in range(2500)]
+    assert codes[0] == dns.NO_ERROR and codes[-1] == dns.FAILURE
+    assert box.get("http://a.ok.test/")[0].status == 200
 
 
 def test_all_charges_are_given_back(lab, flooder):
