@@ -26,7 +26,11 @@ bool client_measure(struct client *client)
 
 static enum step begin_shedding(struct client *client)
 {
-    return client->phase->shed ? client->phase->shed(client) : client_abort(client);
+    enum step step = client->phase->shed ? client->phase->shed(client) : client_abort(client);
+
+    client->must_shed = false;
+    buffer_free(&client->stream->in);
+    return step;
 }
 
 static enum step run_steps(struct client *client)
@@ -44,8 +48,10 @@ static enum step run_steps(struct client *client)
 static void run(void *context)
 {
     struct client *client = context;
-    enum step step = run_steps(client);
+    enum step step = client->must_shed ? begin_shedding(client) : STEP_AGAIN;
 
+    if (step == STEP_AGAIN)
+        step = run_steps(client);
     if (step != STEP_DONE && !client_measure(client)) {
         begin_shedding(client);
         stream_flush(client->stream);
@@ -57,12 +63,7 @@ static void run(void *context)
 
 void client_shed(struct client *client)
 {
-    if (begin_shedding(client) == STEP_DONE) {
-        client_free(client);
-        return;
-    }
-    buffer_free(&client->stream->in);
-    client_measure(client);
+    client->must_shed = true;
     task_wake(&client->task);
 }
 

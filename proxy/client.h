@@ -42,6 +42,7 @@ struct client {
     char login_sha256[SHA256_TEXT];
     struct waiting_room *room; /* NULL unless it is in one */
     TAILQ_ENTRY(client) seat;
+    bool must_shed;
     bool has_pinned;    /* a connection to an origin has been pinned to it */
     bool is_identified; /* it has a request under way, or a tunnel, under that identity */
     bool is_revoked;    /* and a new policy no longer grants it */
@@ -82,7 +83,7 @@ void client_free(struct client *client);
  * is done after each run; a phase in which one read can take much memory calls it sooner.
  */
 bool client_measure(struct client *client);
-/* Ends it to free memory. It may be freed at once. Not for the client's own task to call. */
+/* Has it end itself at its next run, to free memory. */
 void client_shed(struct client *client);
 
 /* These free the current phase's state, so their caller must return their result at once. */

@@ -23,27 +23,29 @@ static void shrink_caches(struct sandbox *sandbox)
     sandbox_measure(sandbox);
 }
 
-/* It is brought a little below its limit, so that this is not needed again at once. */
-static bool must_free_more(const struct sandbox *sandbox)
-{
-    return sandbox->meter->memory > budget_limit(sandbox) / 8 * 7;
-}
-
-/* The largest first. Small ones are spared: the rest of the memory is then on other workers. */
+/*
+ * The largest first, to a little below the limit, so that this is not needed again at once. Small
+ * ones are spared: the rest of the memory is then on other workers.
+ */
 static void close_connections(struct sandbox *sandbox)
 {
-    size_t half_mean = sandbox->meter->memory / 2 / (sandbox->meter->connections + 1);
-    size_t largest = 0;
-    struct client *client, *next;
+    size_t used = sandbox->meter->memory, target = budget_limit(sandbox) / 8 * 7;
+    size_t half_mean = used / 2 / (sandbox->meter->connections + 1);
+    size_t largest = 0, freed = 0;
+    struct client *client;
 
-    LIST_FOREACH (client, &sandbox->clients, link)
+    LIST_FOREACH (client, &sandbox->clients, link) {
         largest = client->memory > largest ? client->memory : largest;
-    for (size_t size = largest; size > half_mean && must_free_more(sandbox); size /= 2)
-        for (client = LIST_FIRST(&sandbox->clients); client && must_free_more(sandbox);
-             client = next) {
-            next = LIST_NEXT(client, link);
-            if (client->memory > size / 2 && client->memory <= size)
-                client_shed(client);
+        freed += client->must_shed ? client->memory : 0;
+    }
+    for (size_t size = largest; size > half_mean; size /= 2)
+        LIST_FOREACH (client, &sandbox->clients, link) {
+            if (used <= target + freed)
+                return;
+            if (client->must_shed || client->memory <= size / 2)
+                continue;
+            freed += client->memory;
+            client_shed(client);
         }
 }
 

@@ -165,11 +165,10 @@ ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pendi
 bool session_feed(nghttp2_session *session, struct stream *stream)
 {
     struct span bytes = buffer_span(&stream->in);
-    bool taken = !bytes.length ||
-                 nghttp2_session_mem_recv(session, (const uint8_t *)bytes.data, bytes.length) >= 0;
+    ssize_t taken = nghttp2_session_mem_recv(session, (const uint8_t *)bytes.data, bytes.length);
 
-    buffer_clear(&stream->in);
-    return taken;
+    buffer_consume(&stream->in, taken < 0 ? bytes.length : (size_t)taken);
+    return taken >= 0;
 }
 
 bool session_drain(nghttp2_session *session, struct stream *stream)

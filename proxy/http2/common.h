@@ -46,7 +46,7 @@ void outgoing_end_head(struct outgoing *outgoing, const struct head *head);
  */
 ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pending,
                         const struct fields *trailers, uint8_t *out, size_t room, uint32_t *flags);
-/* Gives the session what the stream has read. False if the session has failed. */
+/* Gives the session what the stream has read, until a callback pauses. False if it has failed. */
 bool session_feed(nghttp2_session *session, struct stream *stream);
 /* Moves the session's output to the stream while there is room. False if the session has failed. */
 bool session_drain(nghttp2_session *session, struct stream *stream);

@@ -29,6 +29,7 @@ struct server {
     ssize_t session_memory;
     size_t unmeasured; /* bytes of fields since the client was last measured */
     bool is_over_budget;
+    bool is_paused; /* the session has yet to finish with what was read */
     TAILQ_HEAD(, call) calls;
     bool has_served, is_leaving;
     size_t resets;
@@ -53,26 +54,33 @@ static int on_begin_fields(nghttp2_session *session, const nghttp2_frame *frame,
     return nghttp2_session_set_stream_user_data(session, call->id, call);
 }
 
+/* HPACK can turn one read into tens of megabytes, so memory and time are checked on the way. */
+static int check_expansion(struct server *server, size_t bytes)
+{
+    server->unmeasured += bytes;
+    if (server->unmeasured < MAX_UNMEASURED)
+        return 0;
+    server->unmeasured = 0;
+    server->is_over_budget = !client_measure(server->client);
+    if (server->is_over_budget)
+        return NGHTTP2_ERR_CALLBACK_FAILURE;
+    server->is_paused = task_must_yield(&server->client->task);
+    return server->is_paused ? NGHTTP2_ERR_PAUSE : 0;
+}
+
 static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
                     size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
                     void *context)
 {
-    struct server *server = context;
     struct call *call = call_of(session, frame->hd.stream_id);
+    int result =
+        call ? collector_add(call->has_head ? &call->trailers : &call->head, &call->request->arena,
+                             (struct span){(const char *)name, name_length},
+                             (struct span){(const char *)value, value_length}, flags)
+             : 0;
 
-    /* HPACK can turn one read into tens of megabytes. */
-    server->unmeasured += name_length + value_length + sizeof(struct field);
-    if (server->unmeasured > MAX_UNMEASURED) {
-        server->unmeasured = 0;
-        server->is_over_budget = !client_measure(server->client);
-    }
-    if (server->is_over_budget)
-        return NGHTTP2_ERR_CALLBACK_FAILURE;
-    return call ? collector_add(call->has_head ? &call->trailers : &call->head,
-                                &call->request->arena,
-                                (struct span){(const char *)name, name_length},
-                                (struct span){(const char *)value, value_length}, flags)
-                : 0;
+    return result ? result
+                  : check_expansion(context, name_length + value_length + sizeof(struct field));
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
@@ -282,9 +290,15 @@ static enum step step_server(struct client *client)
                               NGHTTP2_NO_ERROR, NULL, 0);
     }
     while (state == IO_OK) {
-        state = stream_has_room(stream) ? stream_fill(stream) : IO_WAIT;
+        if (!server->is_paused)
+            state = stream_has_room(stream) ? stream_fill(stream) : IO_WAIT;
+        server->is_paused = false;
         if (!session_feed(server->session, stream) || !run_calls(server))
             return abort_session(server);
+        if (server->is_paused) {
+            task_wake(&client->task);
+            return STEP_WAIT;
+        }
     }
     if (stream_flush(stream) == IO_FAILED || state == IO_FAILED)
         return STEP_DONE;
