@@ -1,6 +1,7 @@
 #include "proxy/dns/server.h"
 
 #include "base/cursor.h"
+#include "proxy/budget.h"
 #include "proxy/dns/record_lookup.h"
 #include "proxy/dns/record_rules.h"
 

@@ -8,10 +8,11 @@
 
 /* Nanoseconds. */
 enum {
-    QUANTUM = 250 * 1000,         /* that a group runs before the next one does */
-    LONGEST_RUN = 500 * 1000,     /* of a task that can yield */
-    CONTENDED_TURN = 1000 * 1000, /* between polls, while sandboxes compete */
-    LONGEST_TURN = 10000 * 1000,  /* between polls otherwise; polling often costs throughput */
+    QUANTUM = 250 * 1000,        /* that a group runs before the next one does */
+    MAX_CREDIT = 5000 * 1000,    /* enough for a request and its TLS handshakes */
+    LONGEST_RUN = 500 * 1000,    /* of a task that can yield */
+    CONTENDED_TURN = 500 * 1000, /* between polls, while sandboxes compete */
+    LONGEST_TURN = 10000 * 1000, /* between polls otherwise; polling often costs throughput */
 };
 
 enum {
@@ -73,6 +74,7 @@ static void run_first(struct loop *loop, struct task_group *group)
     task->run(task->context);
     loop->task_began = system_nanoseconds();
     group->credit -= loop->task_began - began;
+    group->last_run = loop->task_began;
 }
 
 void loop_turn(struct loop *loop)
@@ -121,9 +123,13 @@ void task_wake(struct task *task)
         return;
     task->is_ready = true;
     TAILQ_INSERT_TAIL(&group->ready, task, link);
-    /* A group that has credit left, as a quiet one does, runs before the busy ones. */
-    if (is_alone_in_group(task))
-        TAILQ_INSERT_HEAD(&task->loop->groups, group, link);
+    if (!is_alone_in_group(task))
+        return;
+    /* A group that has been quiet gets credit for a part of that time, and runs first. */
+    int64_t credit = group->credit + (task->loop->task_began - group->last_run) / 4;
+    group->credit = credit < MAX_CREDIT ? credit : MAX_CREDIT;
+    group->last_run = task->loop->task_began;
+    TAILQ_INSERT_HEAD(&task->loop->groups, group, link);
 }
 
 void task_cancel(struct task *task)

@@ -22,6 +22,7 @@
 struct task_group {
     TAILQ_HEAD(, task) ready;
     int64_t credit; /* nanoseconds that it may still run before others have had their time */
+    int64_t last_run;
     bool is_short_of_memory; /* its streams then read less at a time */
     TAILQ_ENTRY(task_group) link;
 };

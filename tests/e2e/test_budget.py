@@ -48,7 +48,6 @@ def serve_large_things(lab):
 
 FLOODS = {"unfinished heads": lambda client: client.unfinished_heads(800),
           "refused streams": lambda client: client.refused_streams(10),
-          "reset streams": lambda client: client.refused_streams(2, reset=True),
           "unread downloads": lambda client: client.unread_downloads(3)}
 
 
@@ -63,6 +62,14 @@ def test_a_flood_stays_within_its_limit(lab, flooder, is_sanitized, flood):
     assert is_sanitized or peak(server) - before < 22 * MIB  # TLS's start-up takes 8
     assert {record["sandbox"] for record in server.log().find(reason="limit")} == {FLOODER}
     assert server.metrics()["postern_proxy_restarts_total"] == 0
+
+
+def test_streams_that_are_reset_are_freed_as_they_come(lab, flooder, is_sanitized):
+    server = lab.server(policy=policy())
+    before = peak(server)
+    flooder().refused_streams(1, reset=True)
+    wait_for(lambda: server.log().find(event="request").total() == 900)
+    assert is_sanitized or peak(server) - before < 22 * MIB  # their heads have 52
 
 
 def test_a_client_over_its_limit_is_told_so_and_recovers(lab, flooder):
