@@ -40,17 +40,18 @@ libpostern_a_SOURCES = \
 	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
 	base/table.h \
 	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
-	rules/facts.h rules/host.c rules/host.h rules/lint.c rules/lint.h rules/load.h rules/outline.c \
-	rules/outline.h rules/path.c rules/path.h rules/policy.c rules/policy.h rules/regex.c \
-	rules/regex.h rules/secret.c rules/secret.h rules/sources.c rules/special.c rules/special.h \
-	rules/url.c rules/url.h \
+	rules/facts.h rules/host.c rules/host.h rules/inspection.c rules/inspection.h rules/lint.c \
+	rules/lint.h rules/load.h rules/outline.c rules/outline.h rules/path.c rules/path.h \
+	rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/secret.c rules/secret.h \
+	rules/sources.c rules/special.c rules/special.h rules/url.c rules/url.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/catalog.c \
-	rules/packages/catalog.h rules/packages/conda.c rules/packages/crates.c \
+	rules/packages/catalog.h rules/packages/claim.c rules/packages/conda.c rules/packages/crates.c \
 	rules/packages/ecosystem.c rules/packages/ecosystem.h rules/packages/go.c \
-	rules/packages/maven.c rules/packages/npm.c rules/packages/pep440.c rules/packages/pypi.c \
-	rules/packages/semver.c rules/packages/stock.c rules/packages/stock.h \
-	rules/packages/versions.c rules/packages/versions.h rules/packages/walk.c \
-	rules/packages/walk.h \
+	rules/packages/maven.c rules/packages/npm.c rules/packages/npm_settings.c \
+	rules/packages/npm_settings.h rules/packages/pep440.c rules/packages/pypi.c \
+	rules/packages/recognize.c rules/packages/recognize.h rules/packages/semver.c \
+	rules/packages/stock.c rules/packages/stock.h rules/packages/versions.c \
+	rules/packages/versions.h rules/packages/walk.c rules/packages/walk.h \
 	rules/squid/acls.c rules/squid/config.h rules/squid/ignored.c rules/squid/load.c \
 	rules/squid/logs.c rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c \
 	rules/squid/refine.c \
@@ -89,12 +90,14 @@ libpostern_a_SOURCES = \
 	proxy/io/stream.h \
 	proxy/packages/clerk.c proxy/packages/clerk.h proxy/packages/desk.h proxy/packages/file.c \
 	proxy/packages/index.c proxy/packages/legs.c proxy/packages/pantry.c proxy/packages/pantry.h \
-	proxy/packages/spool.c proxy/packages/spool.h \
+	proxy/packages/spool.c proxy/packages/spool.h proxy/packages/upstream_request.c \
+	proxy/packages/upstream_request.h \
 	proxy/pages/denials.c proxy/pages/denials.h proxy/pages/pages.c proxy/pages/pages.h \
 	proxy/pages/policy.c proxy/pages/sheet.c proxy/pages/sheet.h \
 	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/manners.c proxy/squid/manners.h \
 	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
 	proxy/tls/hello.c proxy/tls/hello.h \
+	proxy/upstream/client_certificate.c proxy/upstream/client_certificate.h \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
 	proxy/upstream/dns_client.c proxy/upstream/dns_client.h proxy/upstream/late_answer.c \
 	proxy/upstream/late_answer.h proxy/upstream/pool.c proxy/upstream/pool.h \

@@ -9,6 +9,7 @@
 #include "cli/flags.h"
 #include "proxy/http/message.h"
 #include "proxy/sandbox.h"
+#include "rules/packages/recognize.h"
 #include "rules/packages/stock.h"
 #include "rules/squid/config.h"
 
@@ -115,12 +116,10 @@ static struct decision decide_as_squid(const struct policy *policy, struct facts
 }
 
 /* As far as the URL tells: a package's age and hashes are the registry's to say. */
-static void judge_package(const struct policy *policy, const struct facts *facts,
-                          struct arena *arena, struct decision *decision)
+static void judge_package(const struct claim *claim, struct span method, struct arena *arena,
+                          struct decision *decision)
 {
-    struct claim claim = stocks_claim(policy, facts->url, arena);
-    struct ruling ruling =
-        claim.stock ? stock_judge_request(&claim, facts->method, arena) : (struct ruling){0};
+    struct ruling ruling = stock_judge_request(claim, method, arena);
     struct rule *rule = arena_new(arena, sizeof(*rule));
 
     rule->source = ruling.source;
@@ -138,11 +137,19 @@ struct decision check_decide(const struct policy *policy, struct facts *facts, s
 
     if (engine_is_own_page(policy, facts->url))
         return (struct decision){ANSWER_ALLOW, .rule = &built_in};
-    struct decision decision =
-        policy->squid ? decide_as_squid(policy, facts) : engine_decide(policy, facts);
+    if (policy->squid)
+        return decide_as_squid(policy, facts);
+    struct claim claim =
+        facts->method.length ? stocks_claim(policy, facts->url, arena) : (struct claim){0};
+    struct url url = *facts->url;
+    struct facts sent = *facts;
 
-    if (decision.answer != ANSWER_DENY && facts->method.length)
-        judge_package(policy, facts, arena, &decision);
+    /* As in the proxy, the rules see a registry's path in its normal form. */
+    url.path = claim.stock ? claim.whole_path : url.path;
+    sent.url = &url;
+    struct decision decision = engine_decide(policy, &sent);
+    if (decision.answer != ANSWER_DENY && claim.stock)
+        judge_package(&claim, facts->method, arena, &decision);
     return decision;
 }
 
@@ -165,6 +172,7 @@ static bool check_url(const struct check *check, struct span text)
             url.path = span_of("/");
         decision = check_decide(check->policy, &facts, &arena);
     }
+    recognize_registry(check->policy, &facts, &decision, &arena);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
     (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation);

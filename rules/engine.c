@@ -381,11 +381,13 @@ struct decision engine_decide(const struct policy *policy, const struct facts *f
     if (decision.answer == ANSWER_DENY || facts->method.length || !facts->url->scheme)
         return decision;
     /* However widely a registry's host is allowed, its requests must be read. */
-    bool is_registry = stocks_have_host(policy, facts->url);
-    if (is_registry && facts->url->scheme == SCHEME_TCP)
-        return (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true};
-    if (is_registry || (facts->url->scheme == SCHEME_HTTPS &&
-                        (policy->inspect_all || secrets_have_host(policy, &facts->url->host))))
+    if (facts->url->scheme == SCHEME_TCP)
+        return stocks_have_origin(policy, facts->url)
+                   ? (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true}
+                   : decision;
+    if (stocks_have_host(policy, facts->url) ||
+        (facts->url->scheme == SCHEME_HTTPS &&
+         (policy->inspect_all || secrets_have_host(policy, &facts->url->host))))
         decision.answer = ANSWER_NEED_REQUEST;
     return decision;
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "rules/inspection.h"
+#include "rules/packages/recognize.h"
 #include "rules/special.h"
 
 enum {
@@ -217,6 +219,28 @@ static void elaborate(const struct facts *facts, const struct decision *decision
     }
 }
 
+/* Some details hold the advice, so that it can be given from the log too. False for any other. */
+static bool explain_by_detail(const struct decision *decision, struct buffer *why,
+                              struct buffer *fix)
+{
+    struct recognition registry = recognition_read(decision->detail);
+    struct span remedy = span_of(decision->detail);
+
+    if (span_take(&remedy, DETAIL_CLIENT_CERTIFICATE REMEDY_MARK)) {
+        buffer_add_text(why, " (" DETAIL_CLIENT_CERTIFICATE ")");
+        buffer_add_span(fix, remedy);
+        return true;
+    }
+    if (!registry.why)
+        return false;
+    buffer_format(why, ", and %s", registry.why);
+    if (registry.rule)
+        buffer_format(fix, "add --allow %s", registry.rule);
+    else
+        buffer_add_text(fix, registry.fix);
+    return true;
+}
+
 /* Rules and file names may hold any bytes, but a reason phrase or a terminal may not. */
 static void copy_printable(char *text, size_t size, struct buffer *from)
 {
@@ -251,9 +275,11 @@ void explain(const struct facts *facts, const struct decision *decision,
         return;
     }
     buffer_add_text(&why, reason_info(decision->reason)->meaning);
-    elaborate(facts, decision, &why, &fix);
-    if (decision->detail)
-        buffer_format(&why, " (%s)", decision->detail);
+    if (!explain_by_detail(decision, &why, &fix)) {
+        elaborate(facts, decision, &why, &fix);
+        if (decision->detail)
+            buffer_format(&why, " (%s)", decision->detail);
+    }
     assemble(explanation, &subject, &why, &fix);
 }
 

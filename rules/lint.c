@@ -4,6 +4,12 @@
 
 #include <libpsl.h>
 
+#include "rules/packages/stock.h"
+
+enum {
+    SSH_PORT = 22
+};
+
 bool lint_is_open_to_all(const char *name)
 {
     return !name[0] ||
@@ -113,6 +119,51 @@ static bool check_width(struct policy *policy, const struct rule *rule, struct e
     return true;
 }
 
+/* How the rule could lead to the stock's packages where no package rule holds; or NULL. */
+static const char *find_way_round(const struct rule *rule, const struct stock *stock)
+{
+    const struct host_pattern *host = host_of(rule);
+
+    if (rule->action == ACTION_OBSERVE)
+        return host->match == HOST_ANY && stock_restricts(stock) ? "under another name" : NULL;
+    const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
+    if (ports->count == 1 && ports->items[0].first == SSH_PORT && ports->items[0].last == SSH_PORT)
+        return NULL;
+    if (host->match == HOST_ANY)
+        return "under another name";
+    for (size_t i = 0; i < stock->registry_count; i++) {
+        const struct url *base = &stock->registries[i].base;
+        if (!host_pattern_matches(host, base->host.name))
+            continue;
+        if (host->match != HOST_EXACT)
+            return "under another name";
+        if (is_raw(rule) && !ports_contain(ports, base->port))
+            return "on another port";
+    }
+    const struct url *mirror = stock->mirror ? &stock->mirror->registry.base : NULL;
+    return mirror && host_pattern_matches(host, mirror->host.name) &&
+                   ports_contain(ports, mirror->port) && !rule_condition(rule, IF_PATH)
+               ? "at its mirror"
+               : NULL;
+}
+
+static void check_against_registries(struct policy *policy, const struct rule *rule)
+{
+    for (size_t i = 0; policy->has_stocks && rule->action != ACTION_DENY && i < ECOSYSTEM_COUNT;
+         i++) {
+        const struct stock *stock = stock_of(policy, i);
+        const char *way = stock ? find_way_round(rule, stock) : NULL;
+        if (!way)
+            continue;
+        policy_warn(policy, rule->place,
+                    arena_format(&policy->arena,
+                                 "this lets the %s registry be reached %s, where no package rule "
+                                 "holds; allow only the hosts that you need",
+                                 stock->ecosystem->name, way));
+        return;
+    }
+}
+
 bool lint_policy(struct policy *policy, struct error *error)
 {
     const struct rule *end = policy->rules ? policy->rules + policy->rule_count : NULL;
@@ -126,6 +177,7 @@ bool lint_policy(struct policy *policy, struct error *error)
             continue;
         if (!check_width(policy, rule, error) || !check_against_wider(policy, rule, error))
             return false;
+        check_against_registries(policy, rule);
     }
     return true;
 }

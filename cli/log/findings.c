@@ -77,7 +77,7 @@ static const char *find_registry(const struct findings *findings, const struct b
     else if (host_parse_ascii(span_of(spot->host), &url.host))
         return NULL;
     for (size_t i = 0; stock && i < findings->policy_count; i++)
-        if (stocks_have_host(findings->policies[i], &url))
+        if (stocks_have_origin(findings->policies[i], &url))
             return stock->ecosystem->name;
     return NULL;
 }

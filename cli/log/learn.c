@@ -142,6 +142,7 @@ static void write_policy(const struct lesson *lesson, const struct outcome *outc
     needs_write_rules(&outcome->refused, "  # - ", &body);
     buffer_format(out, "allow:%s\n%s", buffer_length(&body) ? "" : " []", buffer_text(&body));
     write_settings(lesson, root, &arena, out);
+    needs_write_advice(&outcome->passed, out);
     needs_write_advice(&outcome->refused, out);
     buffer_free(&body);
     buffer_free(&given);

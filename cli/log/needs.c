@@ -6,6 +6,7 @@
 #include "cli/log/recall.h"
 #include "cli/log/text.h"
 #include "rules/outline.h"
+#include "rules/packages/recognize.h"
 #include "rules/special.h"
 #include "rules/yaml/write.h"
 
@@ -29,6 +30,8 @@ struct want {
     bool is_usual, is_lookup, was_refused;
     bool is_whole;               /* its requests are not known */
     const char *private_address; /* may be NULL */
+    const char *registry_rule;   /* preset:NAME=URL, if it was recognised as one; or NULL */
+    bool may_be_registry;
     int preset;
     uint64_t count;
     struct outline *outlines;
@@ -139,8 +142,9 @@ static struct want *find_want(struct needs *needs, const struct want *model)
     struct buffer key = {0};
     bool is_new;
 
-    buffer_format(&key, "%s %d %d %d %d", model->authority, model->scheme, model->is_lookup,
-                  model->preset, model->private_address != NULL);
+    buffer_format(&key, "%s %d %d %d %d %s", model->authority, model->scheme, model->is_lookup,
+                  model->preset, model->private_address != NULL,
+                  model->registry_rule ? model->registry_rule : "");
     struct want *want = roll_row(&needs->wants, buffer_span(&key), &is_new);
     buffer_free(&key);
     if (!is_new)
@@ -149,6 +153,8 @@ static struct want *find_want(struct needs *needs, const struct want *model)
     want->authority = arena_text(&needs->wants.arena, model->authority);
     if (model->private_address)
         want->private_address = arena_text(&needs->wants.arena, model->private_address);
+    if (model->registry_rule)
+        want->registry_rule = arena_text(&needs->wants.arena, model->registry_rule);
     return want;
 }
 
@@ -169,27 +175,34 @@ static void add_want(struct needs *needs, const struct entry *entry, struct reca
         model.private_address = url->host.address.family ? url->host.name : entry->address;
     else
         recalled->facts.address = url->host.address.family ? &url->host.address : NULL;
-    model.preset =
-        model.is_lookup && !model.was_refused ? NO_PRESET : find_preset(needs, &recalled->facts);
+    /* A plain preset is left to find_preset(), which sees whether all requests fit it. */
+    const char *rule = recognition_read(entry->detail).rule;
+    model.registry_rule = rule && strchr(rule, '=') ? rule : NULL;
+    model.preset = model.registry_rule || (model.is_lookup && !model.was_refused)
+                       ? NO_PRESET
+                       : find_preset(needs, &recalled->facts);
     struct want *want = model.site ? find_want(needs, &model) : NULL;
     if (!want)
         return;
     want->site->was_contacted |= !model.is_lookup;
+    want->may_be_registry |= strcmp(entry->detail, DETAIL_MAY_BE_REGISTRY) == 0;
     want->count += entry->count;
     add_request(want, &recalled->facts, &needs->wants.arena);
 }
 
 void needs_add(struct needs *needs, const struct entry *entry)
 {
+    struct recognition registry = recognition_read(entry->detail);
+    bool is_expansion = entry->reason == REASON_NO_RULE && entry->detail[0] && !registry.why &&
+                        strcmp(entry->detail, DETAIL_MAY_BE_REGISTRY) != 0;
     struct recalled recalled;
 
     /* Resolvers ask for other types alongside, and try their search domains. */
     if (entry_is(entry, EVENT_DNS) &&
-        (!entry_is_query(entry) || strcmp(entry->type, "A") != 0 ||
-         (entry->reason == REASON_NO_RULE && entry->detail[0])) &&
+        (!entry_is_query(entry) || strcmp(entry->type, "A") != 0 || is_expansion) &&
         !(entry_is_query(entry) && strcmp(entry->detail, DETAIL_NOT_SPELLED_OUT) == 0))
         return;
-    if (recall_facts(entry, &recalled) && is_fit_for_rule(needs, entry, &recalled))
+    if (!registry.fix && recall_facts(entry, &recalled) && is_fit_for_rule(needs, entry, &recalled))
         add_want(needs, entry, &recalled);
     else if (entry_is_refusal(entry))
         advise(needs, entry);
@@ -254,13 +267,19 @@ static void propose_for(struct needs *needs, const struct want *want)
 
     if (want->is_lookup && want->site->was_contacted)
         return;
-    if (want->preset != NO_PRESET) {
+    if (want->registry_rule) {
+        yaml_add_text(&rule, want->registry_rule, false);
+        propose(needs, &rule, want->count, "a registry, under the policy's package rules");
+    } else if (want->preset != NO_PRESET) {
         buffer_add_text(&rule, needs->known->presets[want->preset].name);
         propose(needs, &rule, want->count, needs->known->presets[want->preset].summary);
     } else if (want->is_lookup && !want->was_refused) {
         propose_rule(needs, want, &least, "it was only looked up");
     } else if (want->is_whole) {
-        propose_rule(needs, want, NULL, want->scheme == SCHEME_TCP ? "any protocol, unread" : "");
+        propose_rule(needs, want, NULL,
+                     want->scheme == SCHEME_TCP ? "any protocol, unread"
+                     : want->may_be_registry    ? DETAIL_MAY_BE_REGISTRY
+                                                : "");
     } else {
         for (size_t i = 0; i < want->outline_count; i++)
             propose_rule(needs, want, &want->outlines[i], "");
@@ -285,7 +304,7 @@ void needs_finish(struct needs *needs)
         want->is_whole |= want->scheme == SCHEME_HTTP && !needs->reads_plain_http &&
                           !want->site->has_allowed_requests;
         if (want->is_whole && want->is_usual && !want->is_lookup && !want->private_address &&
-            want->preset == NO_PRESET)
+            want->preset == NO_PRESET && !want->registry_rule)
             want->site->whole_schemes |= want->scheme ? want->scheme : SCHEME_HTTP | SCHEME_HTTPS;
     }
     roll_sort(&needs->wants, compare_wants);

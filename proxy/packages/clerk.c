@@ -2,12 +2,7 @@
 #include <string.h>
 
 #include "proxy/gate.h"
-#include "proxy/packages/desk.h"
-
-/* An audit sends the names of all that is installed, and so could carry anything. */
-enum {
-    MAX_POST = 1024 * 1024
-};
+#include "proxy/packages/upstream_request.h"
 
 struct span clerk_field(const struct clerk *clerk, const struct head *head, const char *name)
 {
@@ -40,6 +35,7 @@ enum part clerk_refuse(struct clerk *clerk, struct ruling ruling)
     rule->source = arena_text(&request->arena, ruling.source);
     exchange_clear(&clerk->leg);
     request_aim(request, &clerk->asked, clerk->outer->head->method, NULL, NULL);
+    request->url.path = clerk->spelled_path;
     request->decision = (struct decision){.reason = REASON_PACKAGE,
                                           .rule = rule,
                                           .detail = ruling.why,
@@ -121,11 +117,14 @@ static enum part begin(struct clerk *clerk, struct span *data)
     if (!gate_precheck(request))
         return PART_FAILED;
     struct ruling ruling = stock_judge_request(&clerk->claim, head->method, &request->arena);
-    if (!ruling.why && head->framing != FRAMING_NONE &&
-        (!span_is(head->method, "POST") || !head->has_length || head->length > MAX_POST))
-        ruling =
-            (struct ruling){NULL, "only an audit may have a body, with a length of up to 1 MiB",
-                            "send none", clerk->claim.stock->source};
+    const char *excess = upstream_request_check(clerk);
+    /* Not even an index is fetched for such a request. */
+    if (excess)
+        return clerk_refuse(clerk, ruling.why
+                                       ? ruling
+                                       : (struct ruling){.why = excess,
+                                                         .fix = "send less",
+                                                         .source = clerk->claim.stock->source});
     clerk->has_silent_client = is_silent(clerk);
     /* For a refused version, the catalog tells which one to ask for. */
     if (ruling.why &&
@@ -147,34 +146,17 @@ static enum part begin(struct clerk *clerk, struct span *data)
     return clerk_go(clerk, leg_relay);
 }
 
-/* apt asks a flat repository for ./Packages. What is left is then judged, and sent. */
-static void drop_single_dots(struct request *request)
-{
-    struct buffer path = {0};
-
-    for (struct span rest = request->url.path; rest.length; rest = span_after(rest, 1)) {
-        while (span_starts(rest, "/./"))
-            rest = span_after(rest, 2);
-        buffer_add_byte(&path, rest.data[0]);
-    }
-    request->url.path = span_of(arena_span(&request->arena, buffer_span(&path)));
-    buffer_free(&path);
-}
-
 struct clerk *clerk_new(struct exchange *exchange)
 {
     struct request *request = exchange->request;
     struct sandbox *sandbox = request->sandbox;
-
-    if (!stocks_have_host(sandbox->policy, &request->url))
-        return NULL;
-    struct span path = request->url.path;
-    drop_single_dots(request);
     struct claim claim = stocks_claim(sandbox->policy, &request->url, &request->arena);
-    if (!claim.stock) {
-        request->url.path = path;
+    struct span spelled_path = request->url.path;
+
+    if (!claim.stock)
         return NULL;
-    }
+    request->url.path = claim.whole_path;
+    request->url.query = upstream_request_query(&claim.route, request->url.query, &request->arena);
     struct clerk *clerk = memory_new(sizeof(*clerk));
     sandbox->pantry = sandbox->pantry ? sandbox->pantry : pantry_new();
     *clerk = (struct clerk){.outer = exchange,
@@ -185,6 +167,7 @@ struct clerk *clerk_new(struct exchange *exchange)
                             .pantry = pantry_hold(sandbox->pantry),
                             .claim = claim,
                             .asked = request->url,
+                            .spelled_path = spelled_path,
                             .began = request->task->loop->now,
                             .step = begin};
     timer_init(&clerk->pause, request->task);
@@ -274,8 +257,11 @@ static void send_data(struct exchange *exchange, struct span data)
 
 static void send_end(struct exchange *exchange, const struct fields *trailers)
 {
+    static const struct fields none;
+
+    (void)trailers;
     if (open_leg(exchange))
-        exchange_send_end(open_leg(exchange), trailers);
+        exchange_send_end(open_leg(exchange), &none);
 }
 
 static void half_close(struct exchange *exchange, bool clean)

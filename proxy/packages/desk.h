@@ -23,7 +23,8 @@ struct clerk {
     const struct stock *judge; /* whose rules hold: the claim's, until a reload */
     struct pantry *pantry;     /* held */
     struct claim claim;
-    struct url asked;
+    struct url asked;         /* in normal form, and with only the query that is passed on */
+    struct span spelled_path; /* as the client sent it, for the record of a refusal */
     int64_t began;
     enum part (*step)(struct clerk *clerk, struct span *data);
     struct timer pause; /* so that other tasks get their turn */

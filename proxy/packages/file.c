@@ -1,6 +1,7 @@
 /* A clerk's work on a package's file: the ruling, and hashing it on its way. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <openssl/evp.h>
 
@@ -26,7 +27,7 @@ void file_log(struct clerk *clerk, struct record record)
     record.source = &request->client->source;
     record.host = clerk->asked.host.name;
     record.port = clerk->asked.port;
-    record.path = stock_hide_token(request->ecosystem, clerk->asked.path, &request->arena);
+    record.path = stock_hide_token(request->ecosystem, clerk->spelled_path, &request->arena);
     record.purl =
         ecosystem_purl(clerk->claim.stock->ecosystem, &clerk->claim.route, &request->arena);
     if (record.verdict == VERDICT_DENY) {
@@ -139,18 +140,25 @@ static const char *find_url(struct clerk *clerk, const struct release *release)
     const struct stock *stock = clerk->claim.stock;
     const struct route *route = &clerk->claim.route;
     struct arena *arena = &clerk->request->arena;
-    struct url url;
+    bool is_mirrored = clerk->index_registry && leg_is_mirrored(clerk, clerk->index_registry);
+    struct url listed;
 
-    if (!clerk->index_registry || !leg_is_mirrored(clerk, clerk->index_registry))
-        return leg_plain_url(clerk);
-    if (stock->ecosystem->file_path)
+    if (is_mirrored && stock->ecosystem->file_path)
         return arena_format(arena, "%s%s", stock->mirror->files,
                             stock->ecosystem->file_path(route, arena));
-    /* Some mirrors leave the registry's own URLs in their metadata. */
-    if (!release || !release->url ||
-        (!url_parse(span_of(release->url), &url) && stocks_claim(clerk->policy, &url, arena).stock))
+    if (!release || !release->url || url_parse(span_of(release->url), &listed))
         return leg_plain_url(clerk);
-    return arena_format(arena, "%s%s", release->url, route->suffix ? route->suffix : "");
+    /* Some mirrors leave the registry's own URLs in their metadata. */
+    bool is_at_registry = stocks_claim(clerk->policy, &listed, arena).stock &&
+                          stocks_have_origin(clerk->policy, &listed);
+    /* The client's query was dropped, but an index may sign its links. */
+    bool is_signed = listed.query.length && !leg_is_mirrored(clerk, clerk->claim.registry) &&
+                     host_equal(&listed.host, &clerk->asked.host) &&
+                     listed.port == clerk->asked.port;
+    if (is_mirrored ? is_at_registry : !is_signed)
+        return leg_plain_url(clerk);
+    return arena_format(arena, "%.*s%s%.*s", (int)strcspn(release->url, "?"), release->url,
+                        route->suffix ? route->suffix : "", SPAN_ARGS(listed.query));
 }
 
 enum part file_begin(struct clerk *clerk, const struct catalog *catalog)

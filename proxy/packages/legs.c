@@ -1,7 +1,7 @@
 /* A clerk's fetches: from the registry, from its mirror, and from where either redirects. */
 #include <string.h>
 
-#include "proxy/packages/desk.h"
+#include "proxy/packages/upstream_request.h"
 
 enum {
     MAX_REDIRECTS = 5
@@ -12,13 +12,6 @@ static bool is_same_origin(const struct url *a, const struct url *b)
     return a->scheme == b->scheme && a->port == b->port && host_equal(&a->host, &b->host);
 }
 
-static bool is_among(struct span name, const char *const *names)
-{
-    while (*names && !span_is_nocase(name, *names))
-        names++;
-    return *names;
-}
-
 static bool is_mirrors(const struct mirror *mirror, const struct url *url)
 {
     struct url files;
@@ -26,45 +19,6 @@ static bool is_mirrors(const struct mirror *mirror, const struct url *url)
     return mirror && (is_same_origin(url, &mirror->registry.base) ||
                       (mirror->files && !url_parse(span_of(mirror->files), &files) &&
                        is_same_origin(url, &files)));
-}
-
-/* A file is always fetched whole and as it is, or it could not be hashed. */
-static void make_head(struct clerk *clerk, const struct url *url)
-{
-    static const char *const always[] = {"User-Agent", NULL};
-    static const char *const personal[] = {"Authorization", "Cookie", NULL};
-    static const char *const shared[] = {"Accept",       "Accept-Encoding",  "Range",
-                                         "If-Range",     "If-None-Match",    "If-Modified-Since",
-                                         "Content-Type", "Content-Encoding", NULL};
-    static const char *const partial[] = {"Range", "If-Range", "Accept-Encoding", NULL};
-    const struct head *asked = clerk->outer->head;
-    struct arena *arena = &clerk->request->arena;
-    bool is_home = is_same_origin(url, &clerk->asked),
-         is_file = clerk->claim.route.kind == ROUTE_FILE;
-    const char *authorization =
-        clerk->is_at_mirror ? clerk->claim.stock->mirror->authorization : NULL;
-    struct head *head = &clerk->head;
-
-    *head = clerk->accept ? (struct head){.method = span_of("GET")} : *asked;
-    head->fields = (struct fields){0};
-    head->target = url->path;
-    head->websocket = false;
-    for (const struct field *field = asked->fields.items;
-         field < asked->fields.items + asked->fields.count; field++) {
-        bool is_kept = is_among(field->name, personal)
-                           ? is_home && !authorization
-                           : is_among(field->name, always) ||
-                                 (!clerk->accept && !(is_file && is_among(field->name, partial)) &&
-                                  (is_home || is_among(field->name, shared)));
-        if (is_kept)
-            *ARENA_PUSH(arena, head->fields.items, head->fields.count) = *field;
-    }
-    if (clerk->accept)
-        fields_add(&head->fields, arena, "Accept", clerk->accept);
-    if (clerk->accept || is_file)
-        fields_add(&head->fields, arena, "Accept-Encoding", clerk->accept ? "gzip" : "identity");
-    if (authorization)
-        fields_add(&head->fields, arena, "Authorization", authorization);
 }
 
 /*
@@ -102,7 +56,7 @@ static void aim(struct clerk *clerk, const char *text, const char *detail)
                          (clerk->has_strayed ||
                           !(clerk->is_at_mirror ? is_mirror : is_same_origin(&url, &request->url)));
     clerk->is_at_mirror = is_mirror && (!clerk->redirects || clerk->is_at_mirror);
-    make_head(clerk, &url);
+    upstream_request_build(clerk, &url, is_same_origin(&url, &clerk->asked));
     bool is_as_asked =
         is_same_origin(&url, &clerk->asked) && span_same(url.path, clerk->asked.path);
     request_aim(request, &url, clerk->head.method,
@@ -153,9 +107,16 @@ static const char *find_redirect(struct clerk *clerk)
     return text;
 }
 
+static bool is_same_route(const struct route *a, const struct route *b)
+{
+    return a->kind == b->kind && span_same(span_of(a->name), span_of(b->name)) &&
+           span_same(span_of(a->version), span_of(b->version));
+}
+
 /*
  * A redirect to a registry is the client's to follow, so that it is judged anew. But a file stays
- * in our hands, to be hashed and recorded, unless it would be that at its new URL too.
+ * in our hands, to be hashed and recorded, unless it would be that at its new URL too. So does what
+ * has been judged already, if the normal form would undo the redirect or drop its query.
  */
 static bool is_for_client(struct clerk *clerk, const char *target)
 {
@@ -164,7 +125,12 @@ static bool is_for_client(struct clerk *clerk, const char *target)
     if (clerk->accept || clerk->is_at_mirror || url_parse(span_of(target), &url))
         return false;
     struct claim claim = stocks_claim(clerk->policy, &url, &clerk->request->arena);
-    return claim.stock && (clerk->claim.route.kind != ROUTE_FILE || claim.route.kind == ROUTE_FILE);
+    if (!claim.stock || claim.is_on_other_port)
+        return false;
+    if (is_same_route(&claim.route, &clerk->claim.route) && !claim.hazard &&
+        (url.query.length || !span_same(url.path, claim.whole_path)))
+        return false;
+    return clerk->claim.route.kind != ROUTE_FILE || claim.route.kind == ROUTE_FILE;
 }
 
 static enum part hand_over(struct clerk *clerk, const char *target)

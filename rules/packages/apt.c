@@ -63,10 +63,18 @@ static bool take_source_suffix(struct span *file)
     return false;
 }
 
+/* In another letter case, or with more after it, a file's name could still get the file. */
+static bool may_name_package(struct span path)
+{
+    return span_contains_nocase(path, ".deb") || span_contains_nocase(path, ".udeb") ||
+           span_contains_nocase(path, ".ddeb");
+}
+
 /* NAME_VERSION_ARCH.deb, to which some repositories add _HASH. */
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
+    struct span whole = path;
     struct span file = span_take_last(&path, '/'), name, version, architecture = span_of("source");
 
     if (span_take_suffix(&file, (const char *[]){".deb", ".udeb", ".ddeb", NULL})) {
@@ -77,9 +85,7 @@ static void route_path(const struct registry *registry, struct span path, struct
         span_cut(&file, '_', &name);
         version = file;
     } else {
-        bool is_doubtful =
-            !file.length || span_contains_nocase(file, ".deb") || span_contains(path, ".deb");
-        route->kind = is_doubtful ? ROUTE_UNKNOWN : ROUTE_OTHER;
+        route->kind = file.length && !may_name_package(whole) ? ROUTE_OTHER : ROUTE_UNKNOWN;
         return;
     }
     if (name_is_made_of(name, ".+-") && name_is_made_of(version, ".+-~:") &&
@@ -88,6 +94,16 @@ static void route_path(const struct registry *registry, struct span path, struct
             (struct route){ROUTE_FILE, arena_span(arena, name), arena_span(arena, version),
                            .namespace = strstr(registry->text, "ubuntu") ? "ubuntu" : "debian",
                            .qualifiers = arena_format(arena, "arch=%.*s", SPAN_ARGS(architecture))};
+}
+
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    size_t length = path_before(path, "/dists/");
+
+    (void)user_agent, (void)arena;
+    if (length && (span_ends(path, "Release") || span_contains(path, "/binary-")))
+        return length;
+    return span_ends(path, ".deb") ? path_before(path, "/pool/") : 0;
 }
 
 static struct span take_word(struct span *line)
@@ -167,4 +183,5 @@ const struct ecosystem APT = {
     .example = "xz-utils>=5.6.0,<<5.6.2",
     .normalize = name_lower,
     .route = route_path,
+    .find_root = find_root,
 };

@@ -115,6 +115,17 @@ static void route_path(const struct registry *registry, struct span path, struct
                 SPAN_ARGS(subdirectory), type)};
 }
 
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    struct span file = span_take_last(&path, '/');
+
+    (void)user_agent, (void)arena;
+    if (!path.length || !(span_starts(file, "repodata") || span_ends(file, ".conda")))
+        return 0;
+    span_take_last(&path, '/');
+    return span_contains(path, "/t/") ? 1 : path.length + 1; /* a token is not to be repeated */
+}
+
 struct settings {
     const struct node *channels[8];
     size_t count;
@@ -182,5 +193,6 @@ const struct ecosystem CONDA = {
     .example = "numpy>=1.26,<2",
     .normalize = name_lower,
     .route = route_path,
+    .find_root = find_root,
     .has_token_in_path = true,
 };

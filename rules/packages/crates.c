@@ -61,9 +61,22 @@ static void route_path(const struct registry *registry, struct span path, struct
     } else if (registry->index && name_is_made_of(span_of(last), "-_") &&
                span_is(path, index_path(last, arena))) {
         *route = (struct route){ROUTE_INDEX, last};
-    } else if (span_starts(path, "api/v1/crates") && !span_contains(path, "/download")) {
+    } else if (span_is(path, "api/v1/crates")) {
+        static const char *const search[] = {"q", "per_page", "page", NULL};
+        *route = (struct route){.kind = ROUTE_OTHER, .parameters = search};
+    } else if (span_starts(path, "api/v1/crates/") && !span_contains_nocase(path, "/download") &&
+               !span_contains_nocase(path, ".crate")) {
         route->kind = ROUTE_OTHER;
     }
+}
+
+/* Only a place for files can be added to the one index. */
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    struct route route = {0};
+
+    (void)user_agent;
+    return route_file(path, arena, &route) ? 1 : 0;
 }
 
 static const char *accept_type(struct span asked, bool needs_dates)
@@ -151,6 +164,7 @@ const struct ecosystem CRATES = {
     .example = "serde@=1.0.200",
     .normalize = normalize,
     .route = route_path,
+    .find_root = find_root,
     .index_path = index_path,
     .accept = accept_type,
     .read = read_index,

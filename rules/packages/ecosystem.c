@@ -46,6 +46,13 @@ const char *ecosystem_purl(const struct ecosystem *ecosystem, const struct route
     return text;
 }
 
+size_t path_before(struct span path, const char *marker)
+{
+    const char *place = path.length ? memmem(path.data, path.length, marker, strlen(marker)) : NULL;
+
+    return place ? (size_t)(place - path.data) + 1 : 0;
+}
+
 void name_lower(char *name)
 {
     for (; *name; name++)

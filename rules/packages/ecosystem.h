@@ -30,6 +30,7 @@ struct route {
     const char *namespace, *qualifiers; /* for its purl */
     const char *suffix;                 /* that a sidecar adds to its file's URL */
     const char *text;
+    const char *const *parameters; /* of the query that are passed on, and then NULL */
     bool takes_post;
 };
 
@@ -48,6 +49,7 @@ struct discovery {
     const struct policy_sources *sources;
     struct arena *arena;
     struct words urls, places;
+    const char *alias; /* one of `urls` that is another name for the main registry; or NULL */
 };
 
 /* One entry of a lockfile. */
@@ -79,10 +81,18 @@ struct ecosystem {
     void (*normalize)(char *name);
     /* May be NULL. For a rule's name, beyond its characters. */
     bool (*is_name)(struct span name);
-    /* `path` follows the registry's base, and has been decoded once. */
+    /* `path` follows the registry's base, has been decoded once, and has no doubled slash. */
     void (*route)(const struct registry *registry, struct span path, struct arena *arena,
                   struct route *route);
 
+    /*
+     * For a request to a host that is no listed registry: how much of the path, as sent, is the URL
+     * of one, with its last slash. 0 unless the request has this ecosystem's shape.
+     */
+    size_t (*find_root)(struct span path, struct span user_agent, struct arena *arena);
+    const char *const *host_words; /* that mark a host's name as such a registry's; may be NULL */
+
+    bool escapes_scope;     /* outside a file's path, the slash after @SCOPE is sent as %2f */
     bool has_token_in_path; /* a path may begin with /t/TOKEN, before the registry's base too */
 
     /* How its clients come to show a refusal. */
@@ -125,6 +135,8 @@ const char *ecosystem_purl(const struct ecosystem *ecosystem, const struct route
 
 /* For the ecosystems' files. */
 
+/* The length of the path up to the slash that `marker` begins with, and with it; or 0. */
+size_t path_before(struct span path, const char *marker);
 void name_lower(char *name);
 /* Not empty, and of letters, digits and `also` only. */
 bool name_is_made_of(struct span text, const char *also);

@@ -43,6 +43,18 @@ static void route_path(const struct registry *registry, struct span path, struct
         *route = (struct route){ROUTE_FILE, unescape(module, arena), unescape(path, arena)};
 }
 
+/* A module's path begins with a host's name, which has a dot. */
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    struct span before_dot = span_first(path, span_find(path, "."));
+
+    (void)user_agent, (void)arena;
+    if (before_dot.length >= path_before(path, "/@v/"))
+        return 0;
+    return before_dot.length -
+           span_take_last(&(struct span){path.data, before_dot.length}, '/').length;
+}
+
 const struct ecosystem GO = {
     "go",
     "download Go modules and check their sums",
@@ -56,5 +68,6 @@ const struct ecosystem GO = {
     .example = "example.com/module@>=v1.2.0",
     .normalize = name_lower, /* forges take any case for the same repository */
     .route = route_path,
+    .find_root = find_root,
     .probes_longer_names = true,
 };

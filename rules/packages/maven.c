@@ -122,6 +122,10 @@ static void route_path(const struct registry *registry, struct span path, struct
         route->kind = ROUTE_OTHER;
         return;
     }
+    /* Windows ignores a dot at the end of a folder's name. */
+    if (span_contains(path, "./") || span_ends(path, ".") || span_ends(artifact, ".") ||
+        span_ends(version, "."))
+        return;
     if (!name_is_made_of(path, "/._-") || !name_is_made_of(artifact, "._-") ||
         !name_is_made_of(version, "._-+") || !name_is_made_of(file, "._-+") ||
         !span_take(&file, arena_span(arena, artifact)) || !span_take(&file, "-"))
@@ -141,6 +145,22 @@ static void route_path(const struct registry *registry, struct span path, struct
         route->qualifiers = has_classifier ? arena_format(arena, "classifier=%.*s&type=%.*s",
                                                           SPAN_ARGS(file), SPAN_ARGS(type))
                                            : arena_format(arena, "type=%.*s", SPAN_ARGS(type));
+}
+
+/* Nothing marks where the group begins, so only the usual roots are known. */
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    static const char *const roots[] = {"/maven2/", "/m2/"};
+    struct route route = {0};
+
+    (void)user_agent;
+    for (size_t i = 0; i < COUNT(roots); i++) {
+        if (!span_starts(path, roots[i]))
+            continue;
+        route_path(NULL, span_after(path, strlen(roots[i])), arena, &route);
+        return route.kind ? strlen(roots[i]) : 0;
+    }
+    return 0;
 }
 
 /* Without its group, or with a version after it, a rule would match nothing. */
@@ -166,4 +186,5 @@ const struct ecosystem MAVEN = {
     .example = "org.example:library@[2.0,2.17)",
     .is_name = is_name,
     .route = route_path,
+    .find_root = find_root,
 };

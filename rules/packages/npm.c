@@ -2,12 +2,11 @@
  * npm's registry. A package's document can be 100 MB, so it is cut and spliced, and never held
  * parsed.
  */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
 #include "base/members.h"
-#include "rules/packages/ecosystem.h"
+#include "rules/packages/npm_settings.h"
 
 #define SHORT_TYPE "application/vnd.npm.install-v1+json"
 
@@ -59,20 +58,29 @@ static bool take_tarball(struct span path, const char *name, struct span *versio
 }
 
 /* What is not here, such as the list of a login's tokens, is no part of installing. */
-static void route_service(struct span path, struct route *route)
+static void route_service(struct span path, struct arena *arena, struct route *route)
 {
-    static const char *const reads[] = {"ping", "v1/search", "npm/v1/keys"};
+    static const char *const search[] = {"text",       "size",        "from", "quality",
+                                         "popularity", "maintenance", NULL};
     static const char *const audits[] = {"advisories/bulk", "audits", "audits/quick"};
+    struct route named = {.kind = ROUTE_OTHER};
 
-    for (size_t i = 0; i < COUNT(reads); i++)
-        route->kind = span_is(path, reads[i]) ? ROUTE_OTHER : route->kind;
-    if (span_starts(path, "npm/v1/attestations/") ||
-        (span_starts(path, "package/") && span_ends(path, "/dist-tags")))
+    if (span_is(path, "ping") || span_is(path, "npm/v1/keys")) {
         route->kind = ROUTE_OTHER;
-    bool is_security = span_take(&path, "npm/v1/security/");
-    for (size_t i = 0; is_security && i < COUNT(audits); i++)
-        if (span_is(path, audits[i]))
-            *route = (struct route){ROUTE_OTHER, .takes_post = true};
+    } else if (span_is(path, "v1/search")) {
+        *route = (struct route){.kind = ROUTE_OTHER, .parameters = search};
+    } else if (span_take(&path, "package/")) {
+        if (take_name(&path, arena, &named) && span_is(path, "dist-tags"))
+            *route = named;
+    } else if (span_take(&path, "npm/v1/attestations/")) {
+        if (name_is_made_of(span_take_last(&path, '@'), "._-+") &&
+            take_name(&path, arena, &named) && !path.length)
+            *route = named;
+    } else if (span_take(&path, "npm/v1/security/")) {
+        for (size_t i = 0; i < COUNT(audits); i++)
+            if (span_is(path, audits[i]))
+                *route = (struct route){.kind = ROUTE_OTHER, .takes_post = true};
+    }
 }
 
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
@@ -87,7 +95,7 @@ static void route_path(const struct registry *registry, struct span path, struct
     if (is_download)
         span_take(&path, "download/");
     if (span_take(&path, "-/")) {
-        route_service(path, route);
+        route_service(path, arena, route);
         return;
     }
     if (!take_name(&path, arena, &found))
@@ -101,6 +109,29 @@ static void route_path(const struct registry *registry, struct span path, struct
     found.key = version.length ? arena_span(arena, version) : NULL;
     found.version = found.kind == ROUTE_FILE ? found.key : NULL;
     *route = found;
+}
+
+/* Any path could be a package's document, so for that the client must be one of npm's. */
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    bool is_installer = span_contains(user_agent, "npm/") && !span_ends(path, ".tgz") &&
+                        !span_ends(path, ".gz") && !span_contains(path, "/tar.gz/");
+    struct buffer plain = {0};
+    size_t found = 0;
+
+    for (size_t length = 1; !found && length < path.length && length < VERSION_MAX_TEXT; length++) {
+        struct route route = {0};
+        if (path.data[length - 1] != '/')
+            continue;
+        buffer_clear(&plain);
+        url_unescape(span_first(span_after(path, length), (size_t)4 * VERSION_MAX_TEXT), &plain);
+        route_path(NULL, buffer_span(&plain), arena, &route);
+        if (route.kind == ROUTE_FILE || route.takes_post ||
+            (is_installer && route.kind == ROUTE_INDEX && !route.key))
+            found = length;
+    }
+    buffer_free(&plain);
+    return found;
 }
 
 static const char *index_path(const char *name, struct arena *arena)
@@ -329,74 +360,6 @@ static bool edit(const struct view_of_catalog *view, struct edition *edition)
     }
 }
 
-/* Returns whether it has found the main registry. Those of scopes are added in any case. */
-static bool read_settings(struct discovery *discovery, const char *path, bool has_main)
-{
-    struct span text = discovery_read(discovery, path), value, key;
-    bool found = false;
-
-    while (text.length) {
-        span_cut(&text, '\n', &value);
-        span_cut(&value, '=', &key);
-        key = span_trim(key);
-        value = span_trim(span_first(value, span_find(value, "\r")));
-        if (span_take(&value, "\""))
-            value = span_first(value, span_find(value, "\""));
-        found |= span_is(key, "registry");
-        if (span_is(key, "registry") ? !has_main
-                                     : span_starts(key, "@") && span_ends(key, ":registry"))
-            discovery_add(discovery, value, path);
-    }
-    return found;
-}
-
-/* With no setting, npm has a default, which stands in the definitions of its settings. */
-static bool read_default(struct discovery *discovery, struct span bin)
-{
-    static const char *const files[] = {
-        "lib/node_modules/npm/node_modules/@npmcli/config/lib/definitions",
-        "lib/node_modules/npm/lib/utils/config", "share/nodejs/npm/lib/utils/config",
-        "share/nodejs/@npmcli/config/lib/definitions"};
-
-    for (size_t i = 0; i < COUNT(files); i++) {
-        const char *text =
-            discovery_read(discovery, arena_format(discovery->arena, "%.*s/../%s/definitions.js",
-                                                   SPAN_ARGS(bin), files[i]))
-                .data;
-        const char *definition = strstr(text, "('registry', {"),
-                   *value = definition ? strstr(definition, "default: '") : NULL;
-        if (value) {
-            value += strlen("default: '");
-            discovery_add(discovery, (struct span){value, strcspn(value, "'")}, "npm's default");
-            return true;
-        }
-    }
-    return false;
-}
-
-static const char *variable(const char *lower, const char *upper)
-{
-    return getenv(lower) ? getenv(lower) : getenv(upper);
-}
-
-static void discover(struct discovery *discovery)
-{
-    const char *given = variable("npm_config_registry", "NPM_CONFIG_REGISTRY");
-    const char *user = variable("npm_config_userconfig", "NPM_CONFIG_USERCONFIG"),
-               *global = variable("npm_config_globalconfig", "NPM_CONFIG_GLOBALCONFIG");
-    const char *files[] = {user ? user : "~/.npmrc", global ? global : "/etc/npmrc",
-                           "/usr/local/etc/npmrc", "/usr/etc/npmrc"};
-    bool has_main = given;
-
-    discovery_add(discovery, span_of(given), "npm_config_registry");
-    for (size_t i = 0; i < COUNT(files); i++)
-        has_main |= read_settings(discovery, files[i], has_main);
-    for (struct span rest = span_of(getenv("PATH")), bin; !has_main && rest.length;) {
-        span_cut(&rest, ':', &bin);
-        has_main = read_default(discovery, bin);
-    }
-}
-
 static bool is_lockfile(struct span text)
 {
     return span_contains(text, "\"lockfileVersion\"");
@@ -440,12 +403,15 @@ const struct ecosystem NPM = {
     "install from the registry that npm is set up for (npm, pnpm, yarn)",
     "npm",
     "npm",
-    .discover = discover,
+    .discover = npm_discover,
     .versioning = &NPM_SEMVER,
     .name_characters = "._-~/*",
     .range_starts = "@",
     .example = "left-pad@^1.2",
     .route = route_path,
+    .find_root = find_root,
+    .host_words = (const char *const[]){"npm", "yarn", NULL},
+    .escapes_scope = true,
     .refuses_in_json = true,
     .notice_field = "npm-notice",
     .index_path = index_path,

@@ -96,6 +96,16 @@ static void route_path(const struct registry *registry, struct span path, struct
             rest.length ? arena_copy(arena, rest.data, span_find(rest, "/")) : NULL};
 }
 
+static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
+{
+    size_t length = path_before(path, "/simple/");
+    struct span name = span_after(path, length + strlen("simple/"));
+
+    (void)user_agent, (void)arena;
+    span_take_suffix(&name, (const char *[]){"/", NULL});
+    return length && name_is_made_of(name, "._-") ? length + strlen("simple/") : 0;
+}
+
 static const char *index_path(const char *name, struct arena *arena)
 {
     return arena_format(arena, "%s/", name);
@@ -497,6 +507,7 @@ const struct ecosystem PYPI = {
     .example = "requests>=2.31,<3",
     .normalize = normalize,
     .route = route_path,
+    .find_root = find_root,
     .refuses_in_json = true,
     .silent_agents = (const char *const[]){"pip/", "uv/", NULL},
     .index_path = index_path,

@@ -1,19 +1,9 @@
 #include "rules/packages/stock.h"
 
 #include <fnmatch.h>
-#include <limits.h>
 #include <string.h>
 
 #include "base/date.h"
-#include "rules/path.h"
-
-/* A registry on a scheme's own port is the same one on the other scheme's. */
-static bool is_at(const struct registry *registry, const struct url *url)
-{
-    return host_equal(&registry->base.host, &url->host) &&
-           (url->port == registry->base.port ||
-            (!url_unusual_port(&registry->base) && (url->port == 80 || url->port == 443)));
-}
 
 const struct stock *stock_of(const struct policy *policy, size_t index)
 {
@@ -22,109 +12,9 @@ const struct stock *stock_of(const struct policy *policy, size_t index)
     return policy->stocks[index] ? policy->stocks[index] : server ? server->stocks[index] : NULL;
 }
 
-bool stocks_have_host(const struct policy *policy, const struct url *url)
-{
-    for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++)
-        for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above)
-            for (size_t j = 0; j < stock->registry_count; j++)
-                if (is_at(&stock->registries[j], url))
-                    return true;
-    return false;
-}
-
-static bool may_be_below(const struct registry *registry, struct span path, struct arena *arena)
-{
-    struct span base = registry->base.path;
-    struct readings readings;
-
-    if (base.length == 1 || path_read(path, arena, &readings))
-        return true;
-    for (size_t i = 0; i < readings.count; i++)
-        if (span_same_nocase(span_first(readings.paths[i], base.length), base))
-            return true;
-    return false;
-}
-
-static struct span without_token(const struct ecosystem *ecosystem, struct span path)
-{
-    return ecosystem->has_token_in_path && span_take(&path, "/t/")
-               ? span_after(path, span_find(path, "/"))
-               : path;
-}
-
-struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path,
-                             struct arena *arena)
-{
-    struct span rest = without_token(ecosystem, path);
-
-    return rest.length == path.length
-               ? path
-               : span_of(arena_format(arena, "/t/TOKEN%.*s", SPAN_ARGS(rest)));
-}
-
-/* `path` is the whole one, or that without its token. */
-static void find_route(struct claim *claim, struct span whole, struct span path,
-                       struct arena *arena)
-{
-    struct span base = claim->registry->base.path;
-    struct buffer plain = {0};
-    struct readings readings;
-
-    claim->path = span_after(path, base.length);
-    if ((claim->hazard = path_read(whole, arena, &readings)))
-        return;
-    url_unescape(claim->path, &plain);
-    if (span_same(span_first(path, base.length), base) &&
-        span_find(buffer_span(&plain), "%;?#\\") == buffer_length(&plain) &&
-        !span_contains(buffer_span(&plain), "//"))
-        claim->stock->ecosystem->route(
-            claim->registry, span_of(arena_span(arena, buffer_span(&plain))), arena, &claim->route);
-    buffer_free(&plain);
-}
-
-/* How well an ecosystem knows a path: best if it takes it for a file. */
-static int certainty(enum route_kind kind)
-{
-    return kind == ROUTE_FILE ? INT_MAX : (int)kind;
-}
-
-/* The longest base wins, and among ecosystems that share one, the most certain. */
-static bool is_better(const struct claim *claim, const struct claim *best)
-{
-    if (!best->stock)
-        return true;
-    if (claim->registry->base.path.length != best->registry->base.path.length)
-        return claim->registry->base.path.length > best->registry->base.path.length;
-    return certainty(claim->route.kind) > certainty(best->route.kind);
-}
-
-struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena)
-{
-    struct claim best = {0};
-
-    for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++) {
-        for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above) {
-            for (size_t j = 0; j < stock->registry_count; j++) {
-                struct claim claim = {stock, stock_of(policy, i), &stock->registries[j]};
-                if (!is_at(claim.registry, url))
-                    continue;
-                struct span path = span_starts(claim.registry->base.path, "/t/")
-                                       ? url->path
-                                       : without_token(stock->ecosystem, url->path);
-                if (!may_be_below(claim.registry, path, arena) &&
-                    !may_be_below(claim.registry, url->path, arena))
-                    continue;
-                find_route(&claim, url->path, path, arena);
-                best = is_better(&claim, &best) ? claim : best;
-            }
-        }
-    }
-    return best;
-}
-
 void stock_free(struct stock *stock)
 {
-    if (!stock)
+    if (!stock || stock->borrows_rules)
         return;
     table_free(&stock->allow.by_name, NULL);
     table_free(&stock->deny.by_name, NULL);
@@ -323,6 +213,20 @@ static bool is_below_listed(const struct stock *stock, struct span name, struct 
 {
     for (span_take_last(&name, '/'); name.length; span_take_last(&name, '/'))
         if (is_listed(stock, arena_span(arena, name), NULL))
+            return true;
+    return false;
+}
+
+bool stock_denies_route(const struct claim *claim, struct arena *arena)
+{
+    const struct route *route = &claim->route;
+
+    if (!route->name)
+        return false;
+    const char *name = ecosystem_normalize(claim->judge->ecosystem, span_of(route->name), arena);
+    for (const struct stock *stock = claim->judge; stock; stock = stock->above)
+        if (find_rule(stock, &stock->deny, name, route->version, true) ||
+            find_rule(stock, &stock->advisories, name, route->version, true))
             return true;
     return false;
 }

@@ -36,7 +36,8 @@ struct stock {
 
     struct registry *registries;
     size_t registry_count;
-    const struct mirror *mirror; /* may be NULL */
+    const struct mirror *mirror;    /* may be NULL */
+    struct words client_registries; /* URLs in the clients' settings, which are only for advice */
     /*
      * They stand in for allow rules where we ask on a client's behalf: within a company, or
      * outside.
@@ -49,6 +50,7 @@ struct stock {
     uint64_t min_age; /* milliseconds; 0 for none */
     const char *min_age_text;
     bool takes_unknown_age;
+    bool borrows_rules; /* it is a copy of the server's, which owns the tables */
 };
 
 /* A request, as far as a registry goes. */
@@ -56,7 +58,12 @@ struct claim {
     const struct stock *stock; /* NULL if the URL is no registry's */
     const struct stock *judge; /* whose rules hold: that one, or the client's own below it */
     const struct registry *registry;
-    struct span path;   /* below its base, as sent */
+    /*
+     * The path to send, and its part below the base. With a route they are in normal form: escapes
+     * are decoded, "/./" and doubled slashes merged, and then only what must be is escaped.
+     */
+    struct span whole_path, path;
+    bool is_on_other_port;
     const char *hazard; /* why the path could lead out of the registry; or NULL */
     struct route route;
 };
@@ -70,18 +77,27 @@ struct ruling {
 
 /* The policy's own for that ecosystem, or else its server's, or NULL. */
 const struct stock *stock_of(const struct policy *policy, size_t index);
+
+/* claim.c */
+bool registry_is_at(const struct registry *registry, const struct url *url);
+/* Whether a registry is on this host and port. */
+bool stocks_have_origin(const struct policy *policy, const struct url *url);
+/* Whether requests there must be read, which they must on other ports of a registry's host too. */
 bool stocks_have_host(const struct policy *policy, const struct url *url);
 /* Any spelling of a path that an origin might take for the registry's is claimed. */
 struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena);
 /* The path as a log may have it. */
 struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path,
                              struct arena *arena);
-void stock_free(struct stock *stock);
 
+/* stock.c */
+void stock_free(struct stock *stock);
 void package_rules_add(struct package_rules *rules, struct package_rule *rule);
 bool stock_restricts(const struct stock *stock);
 bool stock_needs_dates(const struct stock *stock);
 
+/* Whether a `deny` or an advisory has the package that the claim's route names. */
+bool stock_denies_route(const struct claim *claim, struct arena *arena);
 /* As far as the request alone tells. */
 struct ruling stock_judge_request(const struct claim *claim, struct span method,
                                   struct arena *arena);

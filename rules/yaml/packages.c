@@ -81,6 +81,7 @@ static bool discover_registries(struct compiler *compiler, const struct node *no
     for (size_t i = 0; i < found.urls.count; i++) {
         if (!add_registry(compiler, node, stock, found.urls.items[i].data, false))
             return false;
+        stock->registries[i].is_mirrored |= found.urls.items[i].data == found.alias;
         struct span text = span_of(stock->registries[i].text),
                     path = stock->registries[i].base.path;
         struct span shown = stock_hide_token(stock->ecosystem, path, compiler->scratch);
@@ -90,11 +91,40 @@ static bool discover_registries(struct compiler *compiler, const struct node *no
                                  SPAN_ARGS(shown), found.places.items[i].data));
         buffer_add_span(&compiler->others, found.urls.items[i]);
     }
-    return found.urls.count ||
+    /* preset:NAME=URL is about to add one. */
+    return found.urls.count || span_contains(span_of(node->text), "=") ||
            node_error(
                node, compiler->error,
                "%s's configuration names no registry here; write packages: {%s: {registry: URL}}",
                name, name);
+}
+
+/* Each URL has a NUL after it. The settings hold tokens, so a snapshot gets only this list. */
+static bool list_client_registries(const char *ecosystem, struct buffer *out)
+{
+    struct arena arena = {0};
+    struct discovery found = {.sources = &(struct policy_sources){0}, .arena = &arena};
+
+    ECOSYSTEMS[ecosystem_find(span_of(ecosystem))]->discover(&found);
+    for (size_t i = 0; i < found.urls.count; i++)
+        if (!span_contains(found.urls.items[i], "/t/"))
+            buffer_add(out, found.urls.items[i].data, found.urls.items[i].length + 1);
+    arena_free(&arena);
+    return true;
+}
+
+/* Where the policy lists the registries, a client may still ask one that it is set up for. */
+static void note_client_registries(struct compiler *compiler, struct stock *stock)
+{
+    struct arena *arena = &compiler->policy->arena;
+    struct words *urls = &stock->client_registries;
+    struct buffer list = {0};
+
+    if (stock->ecosystem->discover)
+        sources_derive(compiler->sources, list_client_registries, stock->ecosystem->name, &list);
+    for (struct span rest = buffer_span(&list), url; span_cut(&rest, '\0', &url);)
+        *ARENA_PUSH(arena, urls->items, urls->count) = span_of(arena_span(arena, url));
+    buffer_free(&list);
 }
 
 static bool find_registries(struct compiler *compiler, const struct node *node,
@@ -104,12 +134,15 @@ static bool find_registries(struct compiler *compiler, const struct node *node,
         if (!node_read_text(item, "a URL", compiler->error) ||
             !add_registry(compiler, item, stock, item->text, false))
             return false;
-    if (list)
+    if (list) {
+        note_client_registries(compiler, stock);
         return node_check_filled(list, compiler->error);
+    }
     if (stock->above) {
         stock->registries = stock->above->registries;
         stock->registry_count = stock->above->registry_count;
         stock->mirror = stock->above->mirror;
+        stock->client_registries = stock->above->client_registries;
         return true;
     }
     for (const char *const *url = stock->ecosystem->built_in; url && *url; url++)
@@ -390,13 +423,76 @@ bool packages_finish(struct compiler *compiler)
                       "advisories hold for the ecosystems that the policy names; name one");
 }
 
+static bool only_adds_grants(const struct compiler *compiler)
+{
+    for (size_t i = 0; i < compiler->sources->flag_count; i++)
+        if (compiler->sources->flags[i].kind != FLAG_GRANT)
+            return false;
+    return compiler->policy->base && !compiler->sources->file;
+}
+
+/*
+ * A grant, or one more registry, must not lift the server's `allow` or `lock`, as naming the
+ * ecosystem anew would. False if the server's rules are not taken over.
+ */
+static bool borrow_stock(struct compiler *compiler, size_t index, bool adds_registry)
+{
+    struct policy *policy = compiler->policy;
+    const struct policy *server = policy_server(policy);
+
+    if (!server || !server->stocks[index] || compiler->advisories ||
+        !(adds_registry || only_adds_grants(compiler)))
+        return false;
+    policy->stocks[index] =
+        (void *)arena_copy(&policy->arena, server->stocks[index], sizeof(struct stock));
+    policy->stocks[index]->borrows_rules = true;
+    return true;
+}
+
+/* preset:NAME=URL. The URL of the public registry brings its other hosts with it. */
+static bool extend_registries(struct compiler *compiler, const struct node *node,
+                              struct stock *stock, const char *url)
+{
+    struct arena *arena = &compiler->policy->arena;
+    const char *const *built_in = stock->ecosystem->built_in;
+    bool is_public = built_in && span_is(span_of(url), built_in[0]);
+    const char *const *urls = is_public ? built_in : (const char *const[]){url, NULL};
+    const struct registry *listed = stock->registries; /* which may be the server's */
+    size_t count = stock->registry_count;
+
+    stock->registries = NULL;
+    stock->registry_count = 0;
+    for (size_t i = 0; i < count; i++)
+        *ARENA_PUSH(arena, stock->registries, stock->registry_count) = listed[i];
+    for (size_t i = 0; urls[i]; i++) {
+        struct registry *added = ARENA_PUSH(arena, stock->registries, stock->registry_count);
+        *added = (struct registry){.is_built_in = is_public};
+        if (!make_registry(compiler, node, stock->ecosystem, urls[i], is_public ? i : count, added))
+            return false;
+        entry_compile_registry(compiler, node, ACTION_ALLOW, &added->base, !is_public,
+                               stock->ecosystem->name);
+    }
+    return true;
+}
+
 bool packages_read_preset(struct compiler *compiler, const struct node *node, size_t index,
                           enum action action)
 {
     struct stock *stock = compiler->policy->stocks[index];
+    const char *url = strchr(node->text, '=');
 
-    if (action == ACTION_ALLOW)
-        return stock || read_stock(compiler, node, NULL, index);
+    if (action == ACTION_ALLOW) {
+        if (!stock && !borrow_stock(compiler, index, url) &&
+            !read_stock(compiler, node, NULL, index))
+            return false;
+        stock = compiler->policy->stocks[index];
+        if (!url && stock->borrows_rules)
+            add_rules(compiler, node, stock, action);
+        return !url || extend_registries(compiler, node, stock, url + 1);
+    }
+    if (url)
+        return node_error(node, compiler->error,
+                          "preset:NAME=URL adds a registry; to deny a URL, write only the URL");
     if (!stock && !find_registries(compiler, node, NULL, stock = new_stock(compiler, node, index)))
         return false;
     add_rules(compiler, node, stock, action);

@@ -3,7 +3,7 @@
 
 #include "base/date.h"
 #include "base/system.h"
-#include "rules/packages/ecosystem.h"
+#include "rules/packages/stock.h"
 #include "tests/unit/unit.h"
 
 static int sign(int number)
@@ -197,6 +197,138 @@ TEST(dates_are_read_with_any_offset_and_fraction)
     assert_false(date_parse(span_of(""), false, &when));
 }
 
+/* Each ecosystem has a registry at https://NAME.test/a%20b/c/, and refuses the package "evil". */
+static const char REGISTRIES[] =
+    "packages:\n"
+    "  pypi: {registry: 'https://pypi.test/a%20b/c/simple/', deny: [evil]}\n"
+    "  npm: {registry: 'https://npm.test/a%20b/c/', deny: ['@acme/evil']}\n"
+    "  crates: {registry: 'https://crates.test/a%20b/c/', deny: [evil]}\n"
+    "  go: {registry: 'https://go.test/a%20b/c/', deny: [example.com/evil]}\n"
+    "  maven: {registry: 'https://maven.test/a%20b/c/', deny: ['org.example:evil']}\n"
+    "  apt: {registry: 'https://apt.test/a%20b/c/', deny: [evil]}\n"
+    "  conda: {registry: 'https://conda.test/a%20b/c/', deny: [evil]}\n";
+
+/* A dollar sign stands for the package's name. */
+static const struct package_file {
+    const char *host, *path, *purl;
+} FILES[] = {
+    {"pypi.test", "packages/ab/$-1.0+cpu-py3-none-any.whl", "pkg:pypi/$@1.0%2Bcpu"},
+    {"npm.test", "@acme/$/-/$-1.0.0.tgz", "pkg:npm/%40acme/$@1.0.0"},
+    {"crates.test", "crates/$/1.0.0/download", "pkg:cargo/$@1.0.0"},
+    {"go.test", "example.com/$/@v/v1.0.0.zip", "pkg:golang/example.com/$@v1.0.0"},
+    {"maven.test", "org/example/$/1.0/$-1.0.jar", "pkg:maven/org.example/$@1.0"},
+    {"apt.test", "pool/main/$_1.0~rc1_all.deb", "pkg:deb/debian/$@1.0~rc1?arch=all"},
+    {"conda.test", "main/noarch/$-1.0-0.conda",
+     "pkg:conda/$@1.0?build=0&channel=main&subdir=noarch&type=conda"},
+};
+
+static const char *with_name(const char *text, const char *name, struct arena *arena)
+{
+    for (const char *mark; (mark = strchr(text, '$'));)
+        text = arena_format(arena, "%.*s%s%s", (int)(mark - text), text, name, mark + 1);
+    return text;
+}
+
+/* With `is_plain`, only in ways that every server reads alike. */
+static void respell(const char *path, bool is_plain, struct buffer *out)
+{
+    static const char *const plain[] = {"//", "/./", "%2f", "/%2F", "/.//./"};
+    static const char *const odd[] = {"/x/../", "/%2e/", ";a=b/", "%3b/",      "\\",
+                                      "%5c",    "%252f", "/..;/", "/x/%2e%2e/"};
+    static const char *const endings[] = {"/", "//", ";a", "%3fa", "%23", "/.", "%00", "/x/.."};
+
+    buffer_add_byte(out, '/');
+    for (; *path; path++) {
+        if (*path == '/' && !chance(4))
+            buffer_add_text(out, is_plain || chance(2) ? plain[chance(COUNT(plain))]
+                                                       : odd[chance(COUNT(odd))]);
+        else if (*path == ' ' || (*path != '/' && !chance(12)))
+            buffer_format(out, "%%%s%02x", is_plain || chance(8) ? "" : "25", (unsigned)*path);
+        else
+            buffer_add_byte(out, *path);
+    }
+    if (!chance(4))
+        buffer_add_text(out, endings[chance(is_plain ? 2 : COUNT(endings))]);
+}
+
+static struct claim claim_path(const struct policy *policy, const struct package_file *file,
+                               struct span path, struct arena *arena)
+{
+    static const char *const ports[] = {"", ":80", ":8443"};
+    struct url url;
+
+    assert_null(url_parse(
+        span_of(arena_format(arena, "https://%s%s", file->host, ports[chance(COUNT(ports))])),
+        &url));
+    url.path = path;
+    return stocks_claim(policy, &url, arena);
+}
+
+static void check_spelling(const struct policy *policy, const struct package_file *file,
+                           bool is_denied, bool is_plain)
+{
+    struct arena arena = {0};
+    struct buffer path = {0};
+    const char *name = is_denied ? "evil" : "good";
+    const char *usual = with_name(file->path, name, &arena);
+
+    respell(arena_format(&arena, "a b/c/%s", usual), is_plain, &path);
+    struct claim claim = claim_path(policy, file, buffer_span(&path), &arena);
+    if (!claim.stock) {
+        fail_msg("%s is no registry's", buffer_text(&path));
+        return;
+    }
+    bool passes = !stock_judge_request(&claim, span_of("GET"), &arena).why;
+    if (is_denied ? passes : is_plain && !passes)
+        fail_msg("%s %s", buffer_text(&path), passes ? "passes" : "is refused");
+    if (passes || is_plain) {
+        struct claim model =
+            claim_path(policy, file, span_of(arena_format(&arena, "/a%%20b/c/%s", usual)), &arena);
+        assert_string_equal(ecosystem_purl(claim.stock->ecosystem, &claim.route, &arena),
+                            with_name(file->purl, name, &arena));
+        assert_span(claim.whole_path, model.whole_path.data);
+        assert_span(claim_path(policy, file, claim.whole_path, &arena).whole_path,
+                    model.whole_path.data);
+    }
+    buffer_free(&path);
+    arena_free(&arena);
+}
+
+static struct policy *compile_offline(const char *text)
+{
+    struct error error;
+    struct snapshot none = {.is_complete = true};
+    struct policy *policy = policy_compile(
+        &(struct policy_sources){.file = "test", .snapshot = &none}, span_of(text), &error);
+
+    if (!policy)
+        fail_msg("%s", error.text);
+    return policy;
+}
+
+TEST(every_spelling_of_a_file_has_one_normal_form_or_is_refused)
+{
+    struct policy *policy = compile_offline(REGISTRIES);
+
+    for (size_t round = 0; round < 14000; round++)
+        check_spelling(policy, &FILES[round % COUNT(FILES)], chance(2), chance(2));
+    policy_release(policy);
+}
+
+TEST(a_denial_holds_where_two_ecosystems_share_a_base)
+{
+    struct policy *policy = compile_offline("packages: {pypi: {registry: 'https://a.test/simple'},"
+                                            " npm: {registry: 'https://a.test', deny: [evil]}}");
+    struct arena arena = {0};
+    struct url url;
+
+    assert_null(url_parse(span_of("https://a.test/evil/-/evil-1.0.0.tgz"), &url));
+    struct claim claim = stocks_claim(policy, &url, &arena);
+    assert_non_null(stock_judge_request(&claim, span_of("GET"), &arena).why);
+    arena_free(&arena);
+    policy_release(policy);
+}
+
 int test_packages(void)
 {
     const struct CMUnitTest tests[] = {
@@ -206,6 +338,8 @@ int test_packages(void)
         cmocka_unit_test(every_order_is_consistent_on_any_text),
         cmocka_unit_test(any_split_of_a_catalog_gives_the_same_edition),
         cmocka_unit_test(dates_are_read_with_any_offset_and_fraction),
+        cmocka_unit_test(every_spelling_of_a_file_has_one_normal_form_or_is_refused),
+        cmocka_unit_test(a_denial_holds_where_two_ecosystems_share_a_base),
     };
 
     return cmocka_run_group_tests_name("packages", tests, NULL, NULL);
