@@ -5,6 +5,7 @@
 #include "proxy/packages/clerk.h"
 #include "proxy/pages/pages.h"
 #include "proxy/squid/manners.h"
+#include "proxy/upstream/client_certificate.h"
 #include "proxy/veil.h"
 
 /*
@@ -237,6 +238,9 @@ enum part exchange_lose_origin(struct exchange *exchange, const char *detail)
 
     if (!exchange->may_retry && stream && stream->route.is_broken)
         return exchange_fail(exchange, REASON_NETWORK_CHANGED, stream->problem);
+    if (exchange->state == AWAITING_HEAD && exchange->connector.has_begun &&
+        client_certificate_fail(exchange->connector.upstream.stream, exchange->request))
+        return PART_FAILED;
     if (!exchange->may_retry)
         return exchange_fail(exchange, REASON_ORIGIN_CLOSED, detail);
     exchange->may_retry = false;
@@ -258,6 +262,8 @@ static enum part check_head(struct exchange *exchange)
                              "it answered 407, so check upstream.auth");
     if (response->status == 407)
         return exchange_fail(exchange, REASON_BAD_RESPONSE, "it asks for a proxy's credentials");
+    client_certificate_notice(exchange->connector.upstream.stream, exchange->request,
+                              response->status);
     exchange->state = IN_BODY;
     return PART_HEAD;
 }

@@ -4,6 +4,7 @@
 
 #include "proxy/budget.h"
 #include "proxy/squid/access_log.h"
+#include "rules/packages/recognize.h"
 #include "rules/packages/stock.h"
 
 struct request *request_new(struct client *client, enum event_kind event)
@@ -70,6 +71,8 @@ static struct record verdict_record(struct request *request)
         record.path = stock_hide_token(request->ecosystem, url->path, &request->arena);
     if (!record.protocol && url->scheme)
         record.protocol = scheme_name(url->scheme);
+    struct facts facts = request_facts(request, NULL);
+    recognize_registry(request->sandbox->policy, &facts, &request->decision, &request->arena);
     decision_to_record(&request->decision, &record);
     if (!record.detail)
         record.detail = request->purpose;

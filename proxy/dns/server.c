@@ -4,6 +4,7 @@
 #include "proxy/budget.h"
 #include "proxy/dns/record_lookup.h"
 #include "proxy/dns/record_rules.h"
+#include "rules/packages/recognize.h"
 
 enum {
     DATAGRAMS_PER_TURN = 64
@@ -81,6 +82,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
     struct decision decision = {.reason = REASON_BAD_REQUEST,
                                 .detail = "it is not a DNS query for a host name"};
     struct address address;
+    struct arena arena = {0};
     bool has_address = false;
 
     if (code == DNS_OK) {
@@ -89,6 +91,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
         if (is_expansion(sandbox, url.host.name, &decision))
             decision = (struct decision){.reason = REASON_NO_RULE,
                                          .detail = "it is a name with a search domain appended"};
+        recognize_registry(sandbox->policy, &(struct facts){.url = &url}, &decision, &arena);
         code = decision.answer == ANSWER_DENY ? DNS_NO_SUCH_NAME : DNS_OK;
     }
     if (code == DNS_OK && query->type == DNS_TYPE_A) {
@@ -102,6 +105,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
         }
     }
     report(sandbox, query, protocol, &decision, has_address ? &address : NULL);
+    arena_free(&arena);
     if (code != DNS_IGNORE)
         dns_write_answer(out, query, code, has_address ? &address : NULL);
 }

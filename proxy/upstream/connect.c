@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/upstream/client_certificate.h"
 #include "proxy/upstream/late_answer.h"
 #include "rules/squid/config.h"
 
@@ -168,10 +169,13 @@ static enum io shake_hands(struct stream *stream, struct request *request, enum 
                                   security == TLS_ANY_HTTP);
         if (!tls)
             return fail(request, REASON_ORIGIN_TLS, "TLS cannot be set up");
+        client_certificate_watch(tls);
         stream_start_tls(stream, tls);
     }
     enum io state = stream_handshake(stream);
-    return state == IO_FAILED ? fail(request, REASON_ORIGIN_TLS, stream->problem) : state;
+    if (state == IO_FAILED && !client_certificate_fail(stream, request))
+        fail(request, REASON_ORIGIN_TLS, stream->problem);
+    return state;
 }
 
 /* The host's name leaves in our ClientHello, and in a CONNECT to a parent that resolves it. */

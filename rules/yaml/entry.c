@@ -262,7 +262,8 @@ static void add_rule(struct compiler *compiler, const struct entry *entry, const
 static bool compile_preset(struct compiler *compiler, const struct node *node, enum action action)
 {
     struct error problem;
-    size_t ecosystem = ecosystem_find(span_of(node->text + strlen("preset:")));
+    struct span name = span_of(node->text + strlen("preset:"));
+    size_t ecosystem = ecosystem_find(span_first(name, span_find(name, "=")));
 
     if (ecosystem < ECOSYSTEM_COUNT)
         return packages_read_preset(compiler, node, ecosystem, action);
