@@ -48,6 +48,8 @@ void budget_charge(struct sandbox *sandbox, size_t *charged, size_t bytes)
     sandbox->worker->memory += change;
     sandbox->worker->commons->memory += change;
     sandbox->tasks.is_short_of_memory = budget_pressure(sandbox) >= PRESSURE_SLOW;
+    if (sandbox->tasks.is_short_of_memory)
+        task_group_throttle(&sandbox->tasks);
 }
 
 enum reason budget_reason(const struct sandbox *sandbox, struct arena *arena, const char **detail)

@@ -19,7 +19,7 @@ enum {
 /* How much of its limit a sandbox uses, and what is then done. Each level adds to the last. */
 enum pressure {
     PRESSURE_NONE,
-    PRESSURE_SLOW,   /* over 1/2: reads are small, indexes are read in turn, caches shrink */
+    PRESSURE_SLOW,   /* over 1/2: less time, small reads, one index at a time, no caches */
     PRESSURE_REFUSE, /* over 3/4: new requests are refused */
     PRESSURE_CLOSE,  /* over all of it: the largest connections are refused and closed */
     PRESSURE_RESET,  /* over 9/8: a connection that grows is reset at once */

@@ -26,7 +26,7 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
 
     sandbox->worker = worker;
     LIST_INSERT_HEAD(&worker->sandboxes, sandbox, link);
-    task_group_init(&sandbox->tasks);
+    task_group_init(&sandbox->tasks, &worker->loop);
     sandbox->identity = identity;
     sandbox->policy = policy_hold(policy);
     sandbox->names.pool = policy->pool;
@@ -72,6 +72,7 @@ struct totals sandbox_free(struct sandbox *sandbox)
     denials_free(&sandbox->denials);
     pantry_release(sandbox->pantry);
     budget_charge(sandbox, &sandbox->memory, 0);
+    task_group_clear(&sandbox->tasks);
     LIST_REMOVE(sandbox, link);
     policy_release(sandbox->policy);
 

@@ -10,6 +10,7 @@
 enum {
     QUANTUM = 250 * 1000,        /* that a group runs before the next one does */
     MAX_CREDIT = 5000 * 1000,    /* enough for a request and its TLS handshakes */
+    THROTTLED_RUN = 2000 * 1000, /* between the pauses of a throttled group */
     LONGEST_RUN = 500 * 1000,    /* of a task that can yield */
     CONTENDED_TURN = 500 * 1000, /* between polls, while sandboxes compete */
     LONGEST_TURN = 10000 * 1000, /* between polls otherwise; polling often costs throughput */
@@ -17,6 +18,8 @@ enum {
 
 enum {
     CONTENTION_MEMORY = 1000, /* milliseconds */
+    THROTTLE_TIME = 10000,    /* milliseconds */
+    PAUSE_PER_RUN = 3,        /* a throttled group pauses for this many times as long as it ran */
     MAX_REPEATS = 4,
 };
 
@@ -33,7 +36,7 @@ bool loop_init(struct loop *loop, struct error *error)
     pthread_once(&once, lend_memory);
     struct event_config *config = event_config_new();
     *loop = (struct loop){.now = system_now()};
-    task_group_init(&loop->ungrouped);
+    TAILQ_INIT(&loop->ungrouped.ready);
     TAILQ_INIT(&loop->groups);
     if (config) {
         event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV | EVENT_BASE_FLAG_NOLOCK);
@@ -65,7 +68,36 @@ static struct task_group *next_group(struct loop *loop)
     return group;
 }
 
-static void run_first(struct loop *loop, struct task_group *group)
+static void pause_if_throttled(struct task_group *group, int64_t has_run)
+{
+    struct loop *loop = group->loop;
+
+    if (loop->now >= group->throttled_until || !loop_is_contended(loop))
+        return;
+    group->unpaid += has_run;
+    if (group->unpaid < THROTTLED_RUN)
+        return;
+    int64_t microseconds = group->unpaid * PAUSE_PER_RUN / 1000;
+    event_add(&group->pause_end, &(struct timeval){.tv_sec = microseconds / 1000000,
+                                                   .tv_usec = microseconds % 1000000});
+    group->unpaid = 0;
+    group->is_paused = true;
+    if (!TAILQ_EMPTY(&group->ready))
+        TAILQ_REMOVE(&loop->groups, group, link);
+}
+
+static void on_pause_end(evutil_socket_t fd, short what, void *context)
+{
+    struct task_group *group = context;
+
+    (void)fd, (void)what;
+    group->is_paused = false;
+    if (!TAILQ_EMPTY(&group->ready))
+        TAILQ_INSERT_TAIL(&group->loop->groups, group, link);
+}
+
+/* Returns the nanoseconds that the task took. */
+static int64_t run_first(struct loop *loop, struct task_group *group)
 {
     struct task *task = TAILQ_FIRST(&group->ready);
     int64_t began = loop->task_began;
@@ -73,8 +105,7 @@ static void run_first(struct loop *loop, struct task_group *group)
     task_cancel(task);
     task->run(task->context);
     loop->task_began = system_nanoseconds();
-    group->credit -= loop->task_began - began;
-    group->last_run = loop->task_began;
+    return loop->task_began - began;
 }
 
 void loop_turn(struct loop *loop)
@@ -91,7 +122,10 @@ void loop_turn(struct loop *loop)
         struct task_group *group = next_group(loop);
         if (!group)
             return;
-        run_first(loop, group);
+        int64_t has_run = run_first(loop, group);
+        group->credit -= has_run;
+        group->last_run = loop->task_began;
+        pause_if_throttled(group, has_run);
         if (loop->task_began - began > (loop_is_contended(loop) ? CONTENDED_TURN : LONGEST_TURN))
             return;
     }
@@ -111,8 +145,8 @@ void task_init(struct task *task, struct loop *loop, void (*run)(void *), void *
 /* Whether the task's group is to be in the loop's list only because of this task. */
 static bool is_alone_in_group(const struct task *task)
 {
-    return task->group != &task->loop->ungrouped && TAILQ_FIRST(&task->group->ready) == task &&
-           !TAILQ_NEXT(task, link);
+    return task->group != &task->loop->ungrouped && !task->group->is_paused &&
+           TAILQ_FIRST(&task->group->ready) == task && !TAILQ_NEXT(task, link);
 }
 
 void task_wake(struct task *task)
@@ -142,10 +176,21 @@ void task_cancel(struct task *task)
     task->is_ready = false;
 }
 
-void task_group_init(struct task_group *group)
+void task_group_init(struct task_group *group, struct loop *loop)
 {
-    *group = (struct task_group){.credit = QUANTUM};
+    *group = (struct task_group){.loop = loop};
     TAILQ_INIT(&group->ready);
+    event_assign(&group->pause_end, loop->base, -1, 0, on_pause_end, group);
+}
+
+void task_group_throttle(struct task_group *group)
+{
+    group->throttled_until = group->loop->now + THROTTLE_TIME;
+}
+
+void task_group_clear(struct task_group *group)
+{
+    event_del(&group->pause_end);
 }
 
 void task_set_group(struct task *task, struct task_group *group)

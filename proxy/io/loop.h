@@ -20,17 +20,23 @@
 #include "base/error.h"
 
 struct task_group {
+    struct loop *loop;
     TAILQ_HEAD(, task) ready;
     int64_t credit; /* nanoseconds that it may still run before others have had their time */
     int64_t last_run;
     bool is_short_of_memory; /* its streams then read less at a time */
     TAILQ_ENTRY(task_group) link;
+
+    int64_t throttled_until; /* milliseconds */
+    int64_t unpaid;          /* nanoseconds that it has run, throttled, since its last pause */
+    bool is_paused;
+    struct event pause_end;
 };
 
 struct loop {
     struct event_base *base;
     struct task_group ungrouped;
-    TAILQ_HEAD(, task_group) groups;     /* those with a task that is ready, but not `ungrouped` */
+    TAILQ_HEAD(, task_group) groups;     /* that have a task ready, and are not paused */
     int64_t now;                         /* milliseconds, as of this turn */
     int64_t task_began;                  /* nanoseconds */
     const struct task_group *last_group; /* only compared, since it may be gone */
@@ -57,7 +63,11 @@ void task_init(struct task *task, struct loop *loop, void (*run)(void *), void *
 void task_wake(struct task *task);
 void task_cancel(struct task *task);
 
-void task_group_init(struct task_group *group);
+void task_group_init(struct task_group *group, struct loop *loop);
+/* For the next ten seconds, it gets only a quarter of the thread while other groups are active. */
+void task_group_throttle(struct task_group *group);
+/* It must have no tasks left. */
+void task_group_clear(struct task_group *group);
 /* The group must outlast the task. */
 void task_set_group(struct task *task, struct task_group *group);
 /* Whether the running task has had its time. If it has more to do, it wakes itself and returns. */
