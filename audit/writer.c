@@ -40,7 +40,7 @@ static struct batch *take_batch(struct writer *writer)
         if (!aside->switches)
             continue;
         system_close(&aside->fd);
-        *aside = (struct aside){aside->next_fd, -1};
+        *aside = (struct aside){.fd = aside->next_fd, .next_fd = -1};
     }
     struct batch *batch = STAILQ_FIRST(&writer->queue);
     if (batch)
@@ -80,7 +80,7 @@ struct writer *writer_start(struct chain *chain, struct error *error)
     log_space_measure(&writer->space, chain->fd);
     writer->next_fd = -1;
     for (size_t i = 0; i < WRITER_ASIDES; i++)
-        writer->asides[i] = (struct aside){-1, -1};
+        writer->asides[i] = (struct aside){.fd = -1, .next_fd = -1};
     STAILQ_INIT(&writer->queue);
     sem_init(&writer->running, 0, 0);
     pthread_mutex_init(&writer->lock, NULL);

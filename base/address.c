@@ -28,8 +28,8 @@ struct address address_from_bytes(int family, const void *bytes)
 struct address address_loopback(int family)
 {
     if (family == AF_INET)
-        return (struct address){AF_INET, {127, 0, 0, 1}};
-    return (struct address){AF_INET6, {[15] = 1}};
+        return (struct address){.family = AF_INET, .bytes = {127, 0, 0, 1}};
+    return (struct address){.family = AF_INET6, .bytes = {[15] = 1}};
 }
 
 static void format_ipv4(const uint8_t *bytes, char *text)
@@ -162,10 +162,11 @@ struct endpoint endpoint_from_socket(const struct sockaddr *socket)
     const struct sockaddr_in6 *v6 = (const void *)socket;
 
     if (socket->sa_family == AF_INET)
-        return (struct endpoint){address_from_bytes(AF_INET, &v4->sin_addr), ntohs(v4->sin_port)};
+        return (struct endpoint){.address = address_from_bytes(AF_INET, &v4->sin_addr),
+                                 .port = ntohs(v4->sin_port)};
     if (socket->sa_family == AF_INET6)
-        return (struct endpoint){address_from_bytes(AF_INET6, &v6->sin6_addr),
-                                 ntohs(v6->sin6_port)};
+        return (struct endpoint){.address = address_from_bytes(AF_INET6, &v6->sin6_addr),
+                                 .port = ntohs(v6->sin6_port)};
     return (struct endpoint){0};
 }
 
@@ -190,7 +191,7 @@ int endpoint_listen(const struct endpoint *endpoint, int type)
 
 bool address_can_use_ipv6(void)
 {
-    int fd = endpoint_listen(&(struct endpoint){address_loopback(AF_INET6)}, SOCK_DGRAM);
+    int fd = endpoint_listen(&(struct endpoint){.address = address_loopback(AF_INET6)}, SOCK_DGRAM);
     bool can = fd >= 0;
 
     system_close(&fd);

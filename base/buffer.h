@@ -16,7 +16,8 @@ static inline size_t buffer_length(const struct buffer *buffer)
 /* Valid until something is added to the buffer, or it is freed. */
 static inline struct span buffer_span(const struct buffer *buffer)
 {
-    return (struct span){buffer->data ? buffer->data + buffer->start : "", buffer_length(buffer)};
+    return (struct span){.data = buffer->data ? buffer->data + buffer->start : "",
+                         .length = buffer_length(buffer)};
 }
 
 /* The slow part of buffer_reserve(). */

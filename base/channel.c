@@ -20,7 +20,7 @@ bool channel_open(int ends[2], struct error *error)
 bool channel_send(int channel, const struct message *message, int fd)
 {
     union rights rights = {.space = {0}};
-    struct iovec part = {(void *)message, sizeof(*message)};
+    struct iovec part = {.iov_base = (void *)message, .iov_len = sizeof(*message)};
     struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
 
     if (fd >= 0) {
@@ -50,7 +50,7 @@ bool channel_tell_text(int channel, int kind, int value, const char *text)
 bool channel_receive(int channel, struct message *message, int *fd)
 {
     union rights rights = {.space = {0}};
-    struct iovec part = {message, sizeof(*message)};
+    struct iovec part = {.iov_base = message, .iov_len = sizeof(*message)};
     struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
     ssize_t length;
 

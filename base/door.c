@@ -18,7 +18,9 @@ bool doors_send(const struct doors *doors, int channel, int kind, struct error *
 {
     for (size_t i = 0; i < doors->count; i++) {
         const struct door *door = &doors->items[i];
-        if (!channel_send(channel, &(struct message){kind, door->kind, door->port}, door->fd))
+        if (!channel_send(
+                channel, &(struct message){.kind = kind, .value = door->kind, .detail = door->port},
+                door->fd))
             return error_system(error, "hand out a listener");
     }
     return true;
@@ -29,6 +31,7 @@ bool doors_take(struct doors *doors, struct arena *arena, const struct message *
 {
     if (fd < 0)
         return error_set(error, "cannot take over the sandbox's listeners: too many open files");
-    doors_add(doors, arena, (struct door){message->value, fd, (uint16_t)message->detail});
+    doors_add(doors, arena,
+              (struct door){.kind = message->value, .fd = fd, .port = (uint16_t)message->detail});
     return true;
 }

@@ -61,8 +61,13 @@ static bool take_day(struct span *text, struct tm *day)
 
 static int64_t local_time(struct tm day, int days, uint64_t hour, uint64_t minute, uint64_t second)
 {
-    day = (struct tm){(int)second, (int)minute, (int)hour,     day.tm_mday + days,
-                      day.tm_mon,  day.tm_year, .tm_isdst = -1};
+    day = (struct tm){.tm_sec = (int)second,
+                      .tm_min = (int)minute,
+                      .tm_hour = (int)hour,
+                      .tm_mday = day.tm_mday + days,
+                      .tm_mon = day.tm_mon,
+                      .tm_year = day.tm_year,
+                      .tm_isdst = -1};
     return (int64_t)mktime(&day) * 1000;
 }
 
@@ -77,8 +82,8 @@ static bool parse_clock(struct span clock, const struct tm *day, struct period *
                       (span_cut(&clock, ':', &minutes) && !span_to_number(clock, 59, &second)) ||
                       minutes.length != 2 || !span_to_number(minutes, 59, &minute)))
         return false;
-    *period = (struct period){local_time(*day, 0, hour, minute, second),
-                              local_time(*day, is_whole, hour, minute, second)};
+    *period = (struct period){.first = local_time(*day, 0, hour, minute, second),
+                              .end = local_time(*day, is_whole, hour, minute, second)};
     return true;
 }
 
@@ -109,7 +114,7 @@ bool period_parse(struct span text, int64_t now, struct period *period)
 
     text = span_trim(text);
     if (span_is_nocase(text, "now") || parse_age(text, &age)) {
-        *period = (struct period){now - (int64_t)age, now - (int64_t)age};
+        *period = (struct period){.first = now - (int64_t)age, .end = now - (int64_t)age};
         return true;
     }
     return parse_date(text, period) || (text.length && localtime_r(&(time_t){now / 1000}, &day) &&

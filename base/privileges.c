@@ -172,9 +172,10 @@ static bool restrict_standard_error(struct error *error)
     static const struct {
         int call;
         unsigned index;
-    } uses[] = {{SCMP_SYS(read), 0},     {SCMP_SYS(readv), 0},  {SCMP_SYS(lseek), 0},
-                {SCMP_SYS(pwrite64), 0}, {SCMP_SYS(splice), 0}, {SCMP_SYS(splice), 2},
-                {SCMP_SYS(mmap), 4},     {SCMP_SYS(mmap2), 4}};
+    } uses[] = {{.call = SCMP_SYS(read), .index = 0},   {.call = SCMP_SYS(readv), .index = 0},
+                {.call = SCMP_SYS(lseek), .index = 0},  {.call = SCMP_SYS(pwrite64), .index = 0},
+                {.call = SCMP_SYS(splice), .index = 0}, {.call = SCMP_SYS(splice), .index = 2},
+                {.call = SCMP_SYS(mmap), .index = 4},   {.call = SCMP_SYS(mmap2), .index = 4}};
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     bool whole = filter != NULL;
 

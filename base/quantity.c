@@ -27,8 +27,13 @@ static bool parse(struct span text, const struct unit *units, uint64_t limit, ui
     return false;
 }
 
-static const struct unit TIMES[] = {{"ms", 1},       {"s", 1000},      {"m", 60000}, {"h", 3600000},
-                                    {"d", 86400000}, {"w", 604800000}, {NULL}};
+static const struct unit TIMES[] = {{.name = "ms", .size = 1},
+                                    {.name = "s", .size = 1000},
+                                    {.name = "m", .size = 60000},
+                                    {.name = "h", .size = 3600000},
+                                    {.name = "d", .size = 86400000},
+                                    {.name = "w", .size = 604800000},
+                                    {.name = NULL}};
 
 bool quantity_parse_time(struct span text, uint64_t *milliseconds)
 {
@@ -43,17 +48,17 @@ bool quantity_parse_age(struct span text, uint64_t *milliseconds)
 bool quantity_parse_size(struct span text, uint64_t *bytes)
 {
     static const struct unit units[] = {
-        {"", 1},
-        {"B", 1},
-        {"kB", 1000},
-        {"MB", 1000000},
-        {"GB", 1000000000},
-        {"TB", 1000000000000},
-        {"KiB", 1U << 10},
-        {"MiB", 1U << 20},
-        {"GiB", 1U << 30},
-        {"TiB", 1ULL << 40},
-        {NULL},
+        {.name = "", .size = 1},
+        {.name = "B", .size = 1},
+        {.name = "kB", .size = 1000},
+        {.name = "MB", .size = 1000000},
+        {.name = "GB", .size = 1000000000},
+        {.name = "TB", .size = 1000000000000},
+        {.name = "KiB", .size = 1U << 10},
+        {.name = "MiB", .size = 1U << 20},
+        {.name = "GiB", .size = 1U << 30},
+        {.name = "TiB", .size = 1ULL << 40},
+        {.name = NULL},
     };
 
     return parse(text, units, INT64_MAX, bytes);

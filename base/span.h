@@ -16,20 +16,20 @@ struct span {
 
 static inline struct span span_of(const char *text)
 {
-    return (struct span){text, text ? strlen(text) : 0};
+    return (struct span){.data = text, .length = text ? strlen(text) : 0};
 }
 
 /* Both clamp to the span's length. */
 static inline struct span span_first(struct span span, size_t count)
 {
-    return (struct span){span.data, count < span.length ? count : span.length};
+    return (struct span){.data = span.data, .length = count < span.length ? count : span.length};
 }
 
 static inline struct span span_after(struct span span, size_t count)
 {
     if (count > span.length)
         count = span.length;
-    return count ? (struct span){span.data + count, span.length - count} : span;
+    return count ? (struct span){.data = span.data + count, .length = span.length - count} : span;
 }
 
 /* Without spaces and tabs at either end. */

@@ -48,7 +48,7 @@ static struct table_slot *find(const struct table *table, struct span key)
 
     for (uint64_t place = hash; table->count && (slot = slot_at(table, place))->entry; place++)
         if (slot->hash == hash &&
-            span_same((struct span){slot->entry->key, slot->entry->length}, key))
+            span_same((struct span){.data = slot->entry->key, .length = slot->entry->length}, key))
             return slot;
     return NULL;
 }
@@ -94,7 +94,7 @@ void table_put(struct table *table, struct span key, void *value)
     entry->length = key.length;
     if (key.length)
         memcpy(entry->key, key.data, key.length);
-    settle(table, (struct table_slot){hash_of(table, key), entry});
+    settle(table, (struct table_slot){.hash = hash_of(table, key), .entry = entry});
     table->count++;
     table->key_bytes += key.length;
 }

@@ -43,15 +43,15 @@ enum {
     REPLAY
 };
 static const struct flag FLAGS[] = {
-    [METHOD] = {"--method", FLAG_ONCE},
-    [ADDRESS] = {"--address", FLAG_ONCE},
-    [CLIENT] = {"--client", FLAG_ONCE},
-    [JSON] = {"--json", FLAG_SWITCH},
-    [SQUID_CONF] = {"--squid-conf", FLAG_ONCE},
-    [SOURCE] = {"--source", FLAG_ONCE},
-    [PORT] = {"--port", FLAG_ONCE},
-    [REPLAY] = {"--replay", FLAG_REPEATED},
-    {NULL},
+    [METHOD] = {.name = "--method", .form = FLAG_ONCE},
+    [ADDRESS] = {.name = "--address", .form = FLAG_ONCE},
+    [CLIENT] = {.name = "--client", .form = FLAG_ONCE},
+    [JSON] = {.name = "--json", .form = FLAG_SWITCH},
+    [SQUID_CONF] = {.name = "--squid-conf", .form = FLAG_ONCE},
+    [SOURCE] = {.name = "--source", .form = FLAG_ONCE},
+    [PORT] = {.name = "--port", .form = FLAG_ONCE},
+    [REPLAY] = {.name = "--replay", .form = FLAG_REPEATED},
+    {.name = NULL},
 };
 
 struct check {
@@ -98,7 +98,8 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
 /* A client reaches an https:// URL by CONNECT, and its request is seen only if that is bumped. */
 static struct decision decide_as_squid(const struct policy *policy, struct facts *facts)
 {
-    static const struct address some_public_address = {AF_INET, {192, 175, 48, 1}};
+    static const struct address some_public_address = {.family = AF_INET,
+                                                       .bytes = {192, 175, 48, 1}};
     struct span method = facts->method = squid_method(facts->method);
 
     if (!facts->address)
@@ -133,10 +134,10 @@ static void judge_package(const struct claim *claim, struct span method, struct 
 
 struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena)
 {
-    static const struct rule built_in = {ACTION_ALLOW, .source = "postern's own pages"};
+    static const struct rule built_in = {.action = ACTION_ALLOW, .source = "postern's own pages"};
 
     if (engine_is_own_page(policy, facts->url))
-        return (struct decision){ANSWER_ALLOW, .rule = &built_in};
+        return (struct decision){.answer = ANSWER_ALLOW, .rule = &built_in};
     if (policy->squid)
         return decide_as_squid(policy, facts);
     struct claim claim =
@@ -257,9 +258,12 @@ static int check_logs(struct check *check, struct error *error)
         return EXIT_USAGE;
     }
     check->logs.shows_progress = isatty(STDERR_FILENO);
-    return replay_log(
-        &(struct replay){check->logs, check->policy, &check->machine, check->more, check->as_json},
-        error);
+    return replay_log(&(struct replay){.reading = check->logs,
+                                       .policy = check->policy,
+                                       .machine = &check->machine,
+                                       .more = check->more,
+                                       .as_json = check->as_json},
+                      error);
 }
 
 static int check_with(struct flags *flags, struct check *check, struct error *error)
@@ -292,7 +296,7 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
 int command_check(char **arguments)
 {
     struct arena arena = {0};
-    struct flags flags = {arguments, FLAGS, &arena};
+    struct flags flags = {.rest = arguments, .own = FLAGS, .arena = &arena};
     struct check check = {.method = span_of("GET")};
     struct error error;
     int status = check_with(&flags, &check, &error);

@@ -184,7 +184,7 @@ int command_complete(char **arguments)
     while (last[1])
         last++;
     word += word < last && is(*word, "help");
-    struct line line = {help_find(&word, (size_t)(last - word), &arena)};
+    struct line line = {.help = help_find(&word, (size_t)(last - word), &arena)};
     for (; word < last && !(is_operand(&line, *word) && is_at_command(&line)); word++)
         take_word(&line, *word);
     if (is_operand(&line, *word) && is_at_command(&line))

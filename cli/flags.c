@@ -27,8 +27,11 @@ const char SANDBOX_POLICY_HELP[] = "POLICY (replaces the server's rules, but not
 
 /* The first four are in the order of a policy_flag's kinds. */
 static const struct flag POLICY_FLAGS[] = {
-    {"--allow", FLAG_REPEATED},     {"--deny", FLAG_REPEATED}, {"--allow-address", FLAG_REPEATED},
-    {"--inspect-all", FLAG_SWITCH}, {"--policy", FLAG_ONCE},
+    {.name = "--allow", .form = FLAG_REPEATED},
+    {.name = "--deny", .form = FLAG_REPEATED},
+    {.name = "--allow-address", .form = FLAG_REPEATED},
+    {.name = "--inspect-all", .form = FLAG_SWITCH},
+    {.name = "--policy", .form = FLAG_ONCE},
 };
 enum {
     FLAG_POLICY = 4,
@@ -127,7 +130,7 @@ int flags_next(struct flags *flags, struct error *error)
             flags->policy.file = flags->value;
         else
             *ARENA_PUSH(flags->arena, flags->policy.flags, flags->policy.flag_count) =
-                (struct policy_flag){index, flags->value};
+                (struct policy_flag){.kind = index, .value = flags->value};
     }
     return FLAGS_END;
 }
@@ -155,9 +158,9 @@ struct policy *flags_load_policy(const struct flags *flags, bool warns, struct e
 
 int flags_read_single(char **arguments, const char *name, const char **value, const char *help)
 {
-    const struct flag own[] = {{name, FLAG_ONCE}, {NULL}};
+    const struct flag own[] = {{.name = name, .form = FLAG_ONCE}, {.name = NULL}};
     struct arena arena = {0};
-    struct flags flags = {arguments, own, &arena, .takes_no_policy = true};
+    struct flags flags = {.rest = arguments, .own = own, .arena = &arena, .takes_no_policy = true};
     struct error error;
     int flag;
 

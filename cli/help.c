@@ -19,8 +19,10 @@ static void add_entry(struct help *help, struct arena *arena, struct span word, 
                       struct span summary)
 {
     if (!help_entry(help, word))
-        *ARENA_PUSH(arena, help->entries, help->entry_count) = (struct help_entry){
-            arena_span(arena, word), arena_span(arena, value), arena_span(arena, summary)};
+        *ARENA_PUSH(arena, help->entries, help->entry_count) =
+            (struct help_entry){.word = arena_span(arena, word),
+                                .value = arena_span(arena, value),
+                                .summary = arena_span(arena, summary)};
 }
 
 /* After a long flag, the summary is on the next line. */
@@ -69,7 +71,7 @@ static const char *capture(const char *command, const char *verb, struct arena *
 
 static struct help read_help(const char *command, const char *verb, struct arena *arena)
 {
-    struct help help = {command, verb, capture(command, verb, arena)};
+    struct help help = {.command = command, .verb = verb, .text = capture(command, verb, arena)};
     struct span rest = span_of(help.text), line;
 
     span_cut(&rest, '\n', &help.usage);

@@ -34,32 +34,35 @@ enum {
     CONTROL,
     JSON
 };
-static const struct flag FLAGS[] = {[SANDBOX] = {"--sandbox", FLAG_ONCE},
-                                    [CONTROL] = {"--control", FLAG_ONCE},
-                                    [JSON] = {"--json", FLAG_SWITCH},
-                                    {NULL}};
+static const struct flag FLAGS[] = {[SANDBOX] = {.name = "--sandbox", .form = FLAG_ONCE},
+                                    [CONTROL] = {.name = "--control", .form = FLAG_ONCE},
+                                    [JSON] = {.name = "--json", .form = FLAG_SWITCH},
+                                    {.name = NULL}};
 
 static const char *const OUTCOMES[] = {[NOT_TRIED] = "-", [CAN] = "can", [CANNOT] = "cannot"};
 
 static const struct {
     const char *code, *word;
-} VERDICTS[] = {[PROBE_NOT_TRIED] = {"not-tried", "not tried"},
-                [PROBE_OK] = {"ok", "ok"},
-                [PROBE_UNPROVEN] = {"unproven", "UNPROVEN"},
-                [PROBE_BROKEN] = {"broken", "BROKEN"},
-                [PROBE_LEAK] = {"leak", "LEAK"}};
+} VERDICTS[] = {[PROBE_NOT_TRIED] = {.code = "not-tried", .word = "not tried"},
+                [PROBE_OK] = {.code = "ok", .word = "ok"},
+                [PROBE_UNPROVEN] = {.code = "unproven", .word = "UNPROVEN"},
+                [PROBE_BROKEN] = {.code = "broken", .word = "BROKEN"},
+                [PROBE_LEAK] = {.code = "leak", .word = "LEAK"}};
 
 /* For errors that mean a feature is missing. The first whose step is in the text applies. */
 static const struct {
     const char *step, *fix;
 } FIXES[] = {
-    {"veth", "the probe needs veth, though postern run does not: sudo modprobe veth"},
-    {"nfnetlink_log", "load the module: sudo modprobe nfnetlink_log"},
-    {"netfilter", "load the modules: sudo modprobe -a nfnetlink nf_tables"},
-    {"nf_tables", "load them: sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_ct nft_log "
-                  "nft_reject_inet"},
-    {"seccomp", "use a kernel with CONFIG_SECCOMP_FILTER"},
-    {"namespaces", "use a kernel with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS"},
+    {.step = "veth",
+     .fix = "the probe needs veth, though postern run does not: sudo modprobe veth"},
+    {.step = "nfnetlink_log", .fix = "load the module: sudo modprobe nfnetlink_log"},
+    {.step = "netfilter", .fix = "load the modules: sudo modprobe -a nfnetlink nf_tables"},
+    {.step = "nf_tables",
+     .fix = "load them: sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_ct nft_log "
+            "nft_reject_inet"},
+    {.step = "seccomp", .fix = "use a kernel with CONFIG_SECCOMP_FILTER"},
+    {.step = "namespaces",
+     .fix = "use a kernel with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS"},
 };
 
 static void add_fix(struct error *error)
@@ -213,7 +216,8 @@ int command_probe(char **arguments)
 {
     const char *values[COUNT(FLAGS)] = {0};
     struct arena arena = {0};
-    struct flags flags = {arguments, FLAGS, &arena, .takes_no_policy = true};
+    struct flags flags = {
+        .rest = arguments, .own = FLAGS, .arena = &arena, .takes_no_policy = true};
     struct error error;
     int flag;
 

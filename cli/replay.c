@@ -175,14 +175,14 @@ static void note_change(struct tally *tally, const struct entry *entry, const st
     } else {
         buffer_add_text(text, words.why);
     }
-    *change =
-        (struct change){entry->verdict,
-                        judgement->verdict,
-                        roll_text(roll, span_of(words.subject)),
-                        roll_text(roll, buffer_span(text)),
-                        judgement->doubt ? NULL : reason_info(decision->reason)->code,
-                        decision->rule ? roll_text(roll, span_of(decision->rule->source)) : NULL,
-                        entry->count};
+    *change = (struct change){
+        .before = entry->verdict,
+        .after = judgement->verdict,
+        .subject = roll_text(roll, span_of(words.subject)),
+        .why = roll_text(roll, buffer_span(text)),
+        .reason = judgement->doubt ? NULL : reason_info(decision->reason)->code,
+        .rule = decision->rule ? roll_text(roll, span_of(decision->rule->source)) : NULL,
+        .count = entry->count};
 }
 
 static void replay_entry(struct tally *tally, const struct entry *entry)
@@ -237,7 +237,7 @@ static void print_json(struct tally *tally)
 
 static void print_text(const struct tally *tally)
 {
-    struct grid grid = {"lrl"};
+    struct grid grid = {.alignments = "lrl"};
 
     ROLL_FOREACH (const struct change, change, &tally->changes)
         grid_add(&grid, "%s -> %s\t%llux\t%s: %s", name_verdict(change->before),
@@ -257,7 +257,8 @@ static void print_text(const struct tally *tally)
 int replay_log(const struct replay *replay, struct error *error)
 {
     struct reader *reader = reader_open(&replay->reading, error);
-    struct tally tally = {replay, {sizeof(struct change), MAX_CHANGES}};
+    struct tally tally = {.replay = replay,
+                          .changes = {.row_size = sizeof(struct change), .limit = MAX_CHANGES}};
     bool has_records = false;
 
     if (!reader)

@@ -9,8 +9,10 @@
 #include "manager/sandboxes/description.h"
 #include "netns/namespace.h"
 
-const struct policy_list POLICY_LISTS[] = {
-    {"allow", "--allow"}, {"deny", "--deny"}, {"allow_address", "--allow-address"}, {NULL}};
+const struct policy_list POLICY_LISTS[] = {{.key = "allow", .flag = "--allow"},
+                                           {.key = "deny", .flag = "--deny"},
+                                           {.key = "allow_address", .flag = "--allow-address"},
+                                           {.key = NULL}};
 
 bool request_add_label(json_t *request, const char *pair, struct error *error)
 {

@@ -47,15 +47,15 @@ enum {
     SHARE_SOCKET
 };
 static const struct flag FLAGS[] = {
-    [NAME] = {"--name", FLAG_ONCE},
-    [AUDIT] = {"--audit", FLAG_ONCE},
-    [LEARN] = {"--learn", FLAG_ONCE},
-    [QUIET] = {"--quiet", FLAG_SWITCH},
-    [USER] = {"--user", FLAG_ONCE},
-    [PUBLISH] = {"--publish", FLAG_REPEATED},
-    [HOST_PORT] = {"--host-port", FLAG_REPEATED},
-    [SHARE_SOCKET] = {"--share-socket", FLAG_REPEATED},
-    {NULL},
+    [NAME] = {.name = "--name", .form = FLAG_ONCE},
+    [AUDIT] = {.name = "--audit", .form = FLAG_ONCE},
+    [LEARN] = {.name = "--learn", .form = FLAG_ONCE},
+    [QUIET] = {.name = "--quiet", .form = FLAG_SWITCH},
+    [USER] = {.name = "--user", .form = FLAG_ONCE},
+    [PUBLISH] = {.name = "--publish", .form = FLAG_REPEATED},
+    [HOST_PORT] = {.name = "--host-port", .form = FLAG_REPEATED},
+    [SHARE_SOCKET] = {.name = "--share-socket", .form = FLAG_REPEATED},
+    {.name = NULL},
 };
 
 static bool check_inner_port(uint16_t port, const char *flag, struct error *error)
@@ -200,7 +200,7 @@ static int run_with(struct flags *flags, struct run_options *options, struct les
 int command_run(char **arguments)
 {
     struct arena arena = {0};
-    struct flags flags = {arguments, FLAGS, &arena};
+    struct flags flags = {.rest = arguments, .own = FLAGS, .arena = &arena};
     struct run_options options = {0};
     struct lesson lesson = {0};
     struct error error;

@@ -29,35 +29,60 @@ struct verb {
     struct flag flags[6];
 };
 
-#define CONTROL                \
-    {                          \
-        "--control", FLAG_ONCE \
+#define CONTROL                                \
+    {                                          \
+        .name = "--control", .form = FLAG_ONCE \
     }
-#define LABEL                    \
-    {                            \
-        "--label", FLAG_REPEATED \
+#define LABEL                                    \
+    {                                            \
+        .name = "--label", .form = FLAG_REPEATED \
     }
 
 static const struct verb VERBS[] = {
-    {"create",
-     "create",
-     {"name"},
-     true,
-     {CONTROL, LABEL, {"--link", FLAG_ONCE}, {"--user", FLAG_ONCE}}},
-    {"attach",
-     "attach",
-     {"name"},
-     true,
-     {CONTROL, LABEL, {"--pid", FLAG_ONCE}, {"--netns", FLAG_ONCE}, {"--inbound", FLAG_REPEATED}}},
-    {"exec",
-     "env",
-     {"name"},
-     false,
-     {CONTROL, {"--user", FLAG_ONCE}, {"--share-socket", FLAG_REPEATED}}},
-    {"env", "env", {"name"}, false, {CONTROL, {"--format", FLAG_ONCE}}},
-    {"list", "list", {NULL}, false, {CONTROL, {"--json", FLAG_SWITCH}}},
-    {"allow", "allow", {"name", "rule"}, false, {CONTROL, {"--for", FLAG_ONCE}}},
-    {"remove", "remove", {"name"}, false, {CONTROL}},
+    {.name = "create",
+     .command = "create",
+     .operands = {"name"},
+     .takes_policy = true,
+     .flags = {CONTROL,
+               LABEL,
+               {.name = "--link", .form = FLAG_ONCE},
+               {.name = "--user", .form = FLAG_ONCE}}},
+    {.name = "attach",
+     .command = "attach",
+     .operands = {"name"},
+     .takes_policy = true,
+     .flags = {CONTROL,
+               LABEL,
+               {.name = "--pid", .form = FLAG_ONCE},
+               {.name = "--netns", .form = FLAG_ONCE},
+               {.name = "--inbound", .form = FLAG_REPEATED}}},
+    {.name = "exec",
+     .command = "env",
+     .operands = {"name"},
+     .takes_policy = false,
+     .flags = {CONTROL,
+               {.name = "--user", .form = FLAG_ONCE},
+               {.name = "--share-socket", .form = FLAG_REPEATED}}},
+    {.name = "env",
+     .command = "env",
+     .operands = {"name"},
+     .takes_policy = false,
+     .flags = {CONTROL, {.name = "--format", .form = FLAG_ONCE}}},
+    {.name = "list",
+     .command = "list",
+     .operands = {NULL},
+     .takes_policy = false,
+     .flags = {CONTROL, {.name = "--json", .form = FLAG_SWITCH}}},
+    {.name = "allow",
+     .command = "allow",
+     .operands = {"name", "rule"},
+     .takes_policy = false,
+     .flags = {CONTROL, {.name = "--for", .form = FLAG_ONCE}}},
+    {.name = "remove",
+     .command = "remove",
+     .operands = {"name"},
+     .takes_policy = false,
+     .flags = {CONTROL}},
 };
 
 static bool is(const struct verb *verb, const char *name)
@@ -139,7 +164,7 @@ static bool complete(const struct verb *verb, const struct order *order, struct 
     const struct account *account = NULL;
 
     if (is(verb, "create") && order->user) {
-        if (!account_find(order->user, &(struct environment){arena}, &account, error))
+        if (!account_find(order->user, &(struct environment){.arena = arena}, &account, error))
             return false;
         member_set_number(request, "uid", account ? account->uid : geteuid());
     }
@@ -192,7 +217,9 @@ int command_sandbox(char **arguments)
         return help_without_verb(arguments[0], names, SANDBOX_HELP);
 
     struct arena arena = {0};
-    struct flags flags = {arguments + 1, verb->flags, &arena,
+    struct flags flags = {.rest = arguments + 1,
+                          .own = verb->flags,
+                          .arena = &arena,
                           .takes_no_policy = !verb->takes_policy};
     struct order order = {.request = control_request(verb->command, NULL)};
     int read = read_arguments(verb, &flags, &order, &error);

@@ -15,11 +15,26 @@ static const struct format {
     const char *namespace, *variable, *mount, *mount_end, *store;
     const char *last;
 } FORMATS[] = {
-    {"env", "# netns ", "", "# mount ", ":ro", "# mount, if the image has it, "},
-    {"json"},
-    {"podman", "--network=ns:", "--env=", "--volume=", ":ro", "--volume="},
-    {"nspawn", "--network-namespace-path=", "--setenv=", "--bind-ro=", "", NULL,
-     "--resolv-conf=off\n--drop-capability=CAP_NET_ADMIN,CAP_NET_RAW,CAP_SYS_ADMIN"},
+    {.name = "env",
+     .namespace = "# netns ",
+     .variable = "",
+     .mount = "# mount ",
+     .mount_end = ":ro",
+     .store = "# mount, if the image has it, "},
+    {.name = "json"},
+    {.name = "podman",
+     .namespace = "--network=ns:",
+     .variable = "--env=",
+     .mount = "--volume=",
+     .mount_end = ":ro",
+     .store = "--volume="},
+    {.name = "nspawn",
+     .namespace = "--network-namespace-path=",
+     .variable = "--setenv=",
+     .mount = "--bind-ro=",
+     .mount_end = "",
+     .store = NULL,
+     .last = "--resolv-conf=off\n--drop-capability=CAP_NET_ADMIN,CAP_NET_RAW,CAP_SYS_ADMIN"},
 };
 
 static void print_json(const json_t *value)

@@ -34,10 +34,14 @@ enum {
     SQUID_CONF
 };
 static const struct flag FLAGS[] = {
-    [LISTEN] = {"--listen", FLAG_REPEATED},     [AUDIT] = {"--audit", FLAG_ONCE},
-    [STATE] = {"--state", FLAG_ONCE},           [CONTROL] = {"--control", FLAG_ONCE},
-    [METRICS] = {"--metrics", FLAG_ONCE},       [WORKERS] = {"--workers", FLAG_ONCE},
-    [SQUID_CONF] = {"--squid-conf", FLAG_ONCE}, {NULL},
+    [LISTEN] = {.name = "--listen", .form = FLAG_REPEATED},
+    [AUDIT] = {.name = "--audit", .form = FLAG_ONCE},
+    [STATE] = {.name = "--state", .form = FLAG_ONCE},
+    [CONTROL] = {.name = "--control", .form = FLAG_ONCE},
+    [METRICS] = {.name = "--metrics", .form = FLAG_ONCE},
+    [WORKERS] = {.name = "--workers", .form = FLAG_ONCE},
+    [SQUID_CONF] = {.name = "--squid-conf", .form = FLAG_ONCE},
+    {.name = NULL},
 };
 
 static bool parse_endpoint(const char *flag, const char *value, struct endpoint *endpoint,
@@ -113,7 +117,8 @@ int command_serve(char **arguments)
 {
     struct arena arena = {0};
     struct error error;
-    int status = serve_with(&(struct flags){arguments, FLAGS, &arena}, &error);
+    int status =
+        serve_with(&(struct flags){.rest = arguments, .own = FLAGS, .arena = &arena}, &error);
 
     if (status != EXIT_SUCCESS)
         say("%s", error.text);

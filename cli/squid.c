@@ -77,7 +77,10 @@ static bool go_to_background(struct serve_options *options, struct error *error)
 int command_squid(char **arguments)
 {
     static const struct option long_options[] = {
-        {"foreground", 0, NULL, 'N'}, {"help", 0, NULL, 'h'}, {"version", 0, NULL, 'v'}, {NULL}};
+        {.name = "foreground", .has_arg = 0, .flag = NULL, .val = 'N'},
+        {.name = "help", .has_arg = 0, .flag = NULL, .val = 'h'},
+        {.name = "version", .has_arg = 0, .flag = NULL, .val = 'v'},
+        {.name = NULL}};
     static const char *const long_names[] = {"--foreground", "--version", NULL};
     struct serve_options options = {
         .sources = {.squid_file = "/etc/squid/squid.conf", .is_squid = true}};

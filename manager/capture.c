@@ -10,7 +10,7 @@ static void add_ports(struct fence *fence, struct arena *arena, const struct add
     for (unsigned port = range.first; port <= range.last; port++) {
         if (address->family) {
             *ARENA_PUSH(arena, fence->endpoints, fence->endpoint_count) =
-                (struct endpoint){*address, (uint16_t)port};
+                (struct endpoint){.address = *address, .port = (uint16_t)port};
         } else if (!is_named[port]) {
             is_named[port] = true;
             *ARENA_PUSH(arena, fence->ports, fence->port_count) = (uint16_t)port;
@@ -24,7 +24,8 @@ void capture_plan(const struct policy *policy, struct arena *arena, struct fence
 
     *fence = (struct fence){.pool = policy->pool, .every_port = policy->observe};
     /* postern's own pages are there under any policy. */
-    add_ports(fence, arena, &(struct address){0}, (struct port_range){80, 80}, is_named);
+    add_ports(fence, arena, &(struct address){0}, (struct port_range){.first = 80, .last = 80},
+              is_named);
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
         const struct address *address = &rule->conditions[0].host.address;

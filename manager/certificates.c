@@ -49,7 +49,7 @@ void certificates_copy(struct span pem, struct buffer *out)
 /* Java rejects a whole store for one bad entry, so each must at least look like DER. */
 static bool is_der(struct span bytes)
 {
-    struct cursor cursor = {bytes};
+    struct cursor cursor = {.rest = bytes};
     uint32_t tag = cursor_number(&cursor, 2);
 
     cursor_vector(&cursor, 2);
@@ -65,7 +65,7 @@ static void add_sized(struct buffer *out, size_t width, struct span bytes)
 /* Returns how many entries it has appended. */
 static uint32_t copy_entries(struct span store, struct buffer *entries)
 {
-    struct cursor cursor = {store};
+    struct cursor cursor = {.rest = store};
     uint32_t magic = cursor_number(&cursor, 4);
     uint32_t version = cursor_number(&cursor, 4);
     uint32_t count = cursor_number(&cursor, 4);

@@ -35,7 +35,7 @@ const char *control_default_path(char path[CONTROL_MAX_PATH])
 /* Returns a socket that is bound or connected to the path, as `attach` does; or -1. */
 static int open_socket(const char *path, int (*attach)(int, const struct sockaddr *, socklen_t))
 {
-    struct sockaddr_un address = {AF_UNIX};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
     int fd = -1;
 
     errno = ENAMETOOLONG;
@@ -81,8 +81,10 @@ int control_listen(const char *path, struct error *error)
 
 static void set_patience(int fd, time_t seconds)
 {
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){seconds}, sizeof(struct timeval));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){seconds}, sizeof(struct timeval));
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = seconds},
+               sizeof(struct timeval));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = seconds},
+               sizeof(struct timeval));
 }
 
 /* NULL unless the line is JSON. */

@@ -61,7 +61,7 @@ void environment_use_proxy(struct environment *environment, const struct address
     static const char *const exceptions[] = {"no_proxy", "NO_PROXY"};
     char proxy[ENDPOINT_TEXT];
 
-    endpoint_format(&(struct endpoint){*address, FENCE_PROXY_PORT}, proxy);
+    endpoint_format(&(struct endpoint){.address = *address, .port = FENCE_PROXY_PORT}, proxy);
     for (size_t i = 0; i < COUNT(proxies); i++)
         environment_add(environment,
                         arena_format(environment->arena, "%s=http://%s", proxies[i], proxy));
@@ -77,7 +77,7 @@ void environment_init(struct environment *environment, struct arena *arena, stru
     char machine[HOST_NAME_MAX + 1] = "";
 
     gethostname(machine, sizeof(machine) - 1);
-    *environment = (struct environment){arena};
+    *environment = (struct environment){.arena = arena};
     for (char **item = environ; *item; item++)
         environment_add(environment, *item);
     environment_forget_proxies(environment);

@@ -110,7 +110,7 @@ int exec_command(const json_t *kit, const struct exec_options *options, struct e
     struct arena arena = {0};
     struct doors doors = {0};
     struct launch *launch = NULL;
-    struct ending ending = {-1};
+    struct ending ending = {.status = -1};
 
     environment_init(&environment, &arena,
                      span_is(span_of(device), LINK_GUEST_DEVICE) ? LINK_GATEWAY

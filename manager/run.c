@@ -46,7 +46,8 @@ static bool publish(struct run *run, struct error *error)
         int fd = endpoint_listen(&publication->outside, SOCK_STREAM);
         if (fd < 0)
             return error_system(error, "publish %s", endpoint_format(&publication->outside, text));
-        doors_add(&run->doors, &run->arena, (struct door){DOOR_PUBLISH, fd, publication->inside});
+        doors_add(&run->doors, &run->arena,
+                  (struct door){.kind = DOOR_PUBLISH, .fd = fd, .port = publication->inside});
         run->listeners[i] = publication->outside;
     }
     return true;
@@ -116,16 +117,16 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
                               .roots = buffer_span(&run->roots.pem),
                               .listeners = run->listeners,
                               .listener_count = run->options->publication_count,
-                              .meters = {PTHREAD_MUTEX_INITIALIZER}};
+                              .meters = {.lock = PTHREAD_MUTEX_INITIALIZER}};
     int *descriptors = arena_new(&run->arena, run->doors.count * sizeof(int));
-    struct run_job job = {&run->doors, run->options->is_quiet};
-    struct proxy_plan plan = {&commons,
-                              run->options->policy,
-                              &run->log,
-                              NULL,
-                              run->options->command[0],
-                              descriptors,
-                              run->doors.count,
+    struct run_job job = {.doors = &run->doors, .is_quiet = run->options->is_quiet};
+    struct proxy_plan plan = {.commons = &commons,
+                              .policy = run->options->policy,
+                              .log = &run->log,
+                              .asides = NULL,
+                              .command = run->options->command[0],
+                              .descriptors = descriptors,
+                              .descriptor_count = run->doors.count,
                               .workers = 1,
                               .work = run_service,
                               .job = &job};
@@ -152,8 +153,8 @@ static int supervise(struct run *run, struct error *error)
     }
     launch_start(launch);
     /* A standard error that nobody reads must not keep signals from the command. */
-    while (!launch_wait(launch, (struct pollfd){proxy.channel, POLLIN}) &&
-           !launch_wait(launch, (struct pollfd){STDERR_FILENO, POLLOUT}) &&
+    while (!launch_wait(launch, (struct pollfd){.fd = proxy.channel, .events = POLLIN}) &&
+           !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
            proxy_print_line(&proxy))
         ;
     run->ending = launch_end(launch);
@@ -180,7 +181,10 @@ int run_command(const struct run_options *options, struct error *error)
     policy_files_report(&files);
     if (status >= 0 && options->review &&
         !options->review(options->reviewer,
-                         &(struct run_review){run.log.fd, run.identity.instance, status}, error))
+                         &(struct run_review){.log_fd = run.log.fd,
+                                              .instance = run.identity.instance,
+                                              .status = status},
+                         error))
         status = -1;
     doors_close(&run.doors);
     authority_free(run.authority);

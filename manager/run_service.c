@@ -48,7 +48,7 @@ static void serve_until_stopped(struct service *service, struct sandbox *sandbox
 bool run_service(struct service *service, const void *job, struct error *error)
 {
     const struct run_job *run = job;
-    struct notices notices = {service_say, service};
+    struct notices notices = {.print = service_say, .context = service};
     struct meter meter = {0};
     struct worker *worker = worker_new(service->commons, error);
 
@@ -58,7 +58,7 @@ bool run_service(struct service *service, const void *job, struct error *error)
         sandbox_new(worker, service->commons->identity, service->plan->policy, &meter);
     struct doorman **doormen = memory_new(run->doors->count * sizeof(struct doorman *));
     if (!run->is_quiet)
-        sandbox->observer = (struct observer){notices_report, &notices};
+        sandbox->observer = (struct observer){.notify = notices_report, .context = &notices};
     for (size_t i = 0; i < run->doors->count; i++)
         doormen[i] = doorman_new(sandbox, &run->doors->items[i]);
 

@@ -62,7 +62,7 @@ struct server {
 static void notify(const char *news)
 {
     const char *path = getenv("NOTIFY_SOCKET");
-    struct sockaddr_un address = {AF_UNIX};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = path ? strlen(path) : 0;
 
     if (!length || length >= sizeof(address.sun_path))
@@ -193,20 +193,23 @@ static bool start_proxy(struct server *server, struct error *error)
 {
     const struct serve_options *options = server->options;
     char instance[INSTANCE_TEXT];
-    struct identity identity = {"postern", record_new_instance(instance)};
+    struct identity identity = {.sandbox = "postern", .instance = record_new_instance(instance)};
     struct commons commons = {.identity = &identity,
                               .authority = server->authority,
                               .roots = buffer_span(&server->roots.pem),
                               .listeners = server->endpoints,
                               .listener_count = server->listener_count,
-                              .meters = {PTHREAD_MUTEX_INITIALIZER},
-                              .denials = {PTHREAD_MUTEX_INITIALIZER}};
-    struct serve_job job = {server->listeners, options->listener_count, server->metrics_listener,
-                            server->history, &options->sources};
-    struct proxy_plan plan = {&commons,
-                              server->policy,
-                              &server->log,
-                              server->access_logs.fds,
+                              .meters = {.lock = PTHREAD_MUTEX_INITIALIZER},
+                              .denials = {.lock = PTHREAD_MUTEX_INITIALIZER}};
+    struct serve_job job = {.listeners = server->listeners,
+                            .listener_count = options->listener_count,
+                            .metrics_listener = server->metrics_listener,
+                            .history = server->history,
+                            .sources = &options->sources};
+    struct proxy_plan plan = {.commons = &commons,
+                              .policy = server->policy,
+                              .log = &server->log,
+                              .asides = server->access_logs.fds,
                               .descriptors = server->listeners,
                               .descriptor_count = server->listener_count,
                               .workers = options->workers,
@@ -251,10 +254,11 @@ static bool replace_policy(struct server *server, struct error *error)
     sources.snapshot = &snapshot;
     struct policy *policy = policy_load(&sources, error);
     struct span files = buffer_span(&snapshot.files);
-    bool replaced = policy && squid_check_reload(server->policy, policy, error) &&
-                    suits_listeners(server, policy, error) && can_enforce(server, policy, error) &&
-                    (server->proxy.channel < 0 ||
-                     proxy_ask(&server->proxy, &(struct message){PROXY_RELOAD}, &files, error));
+    bool replaced =
+        policy && squid_check_reload(server->policy, policy, error) &&
+        suits_listeners(server, policy, error) && can_enforce(server, policy, error) &&
+        (server->proxy.channel < 0 ||
+         proxy_ask(&server->proxy, &(struct message){.kind = PROXY_RELOAD}, &files, error));
     buffer_free(&snapshot.files);
     policy_release(replaced ? server->policy : policy);
     if (!replaced) {
@@ -294,7 +298,9 @@ static bool take_command(void *context, json_t *request, json_t *answer, struct 
                    : requests_carry_out(&server->registry, &server->kit, request, answer, error);
 
     json_t *warnings = member_list(answer, "warnings");
-    if (!members_check(request, (struct member[]){{"command", MEMBER_TEXT}, {NULL}}, error) ||
+    if (!members_check(request,
+                       (struct member[]){{.key = "command", .type = MEMBER_TEXT}, {.key = NULL}},
+                       error) ||
         !reload(server, warnings, error))
         return false;
     for (size_t i = 0; i < server->policy->warnings.count; i++)
@@ -370,10 +376,10 @@ static bool attend_to_proxy(struct proxy_process *proxy)
 static bool supervise(struct server *server, struct error *error)
 {
     while (!server->is_draining || system_now() < server->drain_deadline) {
-        struct pollfd waits[] = {{server->signals, POLLIN},
-                                 {server->proxy.channel, POLLIN},
-                                 {server->control, POLLIN},
-                                 {server->registry.premises.changes, POLLIN}};
+        struct pollfd waits[] = {{.fd = server->signals, .events = POLLIN},
+                                 {.fd = server->proxy.channel, .events = POLLIN},
+                                 {.fd = server->control, .events = POLLIN},
+                                 {.fd = server->registry.premises.changes, .events = POLLIN}};
         poll(waits, COUNT(waits), time_to_wait(server));
         follow_rotation(server);
         if (!attend_to_proxy(&server->proxy)) {
@@ -402,8 +408,10 @@ static bool open_registry(struct server *server, struct error *error)
         .policy = server->policy,
         .no_authority = server->authority && server->state ? NULL : &server->no_authority};
 
-    server->kit =
-        (struct kit){&server->roots, server->authority, server->log_path, server->control_path};
+    server->kit = (struct kit){.roots = &server->roots,
+                               .authority = server->authority,
+                               .log = server->log_path,
+                               .control = server->control_path};
     if (!registry_init(&server->registry, server->state, premises, error))
         return false;
     if (!server->policy->squid)
@@ -455,14 +463,14 @@ static void fill_in_defaults(struct serve_options *options, struct server *serve
             squid_listeners(server->policy, &server->arena, &options->listeners);
     if (!options->listener_count)
         *ARENA_PUSH(&server->arena, options->listeners, options->listener_count) =
-            (struct endpoint){address_loopback(AF_INET), DEFAULT_PORT};
+            (struct endpoint){.address = address_loopback(AF_INET), .port = DEFAULT_PORT};
 }
 
 enum serve_result serve(const struct serve_options *given, struct error *error)
 {
     struct serve_options options = *given;
-    struct server server = {&options,
-                            .log = {-1, .directory = -1},
+    struct server server = {.options = &options,
+                            .log = {.fd = -1, .directory = -1},
                             .has_listen_flag = given->listener_count > 0,
                             .control = -1,
                             .signals = -1,

@@ -211,7 +211,8 @@ static bool begin(struct foreman *foreman, struct error *error)
 
 bool serve_service(struct service *service, const void *job, struct error *error)
 {
-    struct foreman foreman = {service, job,
+    struct foreman foreman = {.service = service,
+                              .job = job,
                               .drain_time = service->plan->policy->timeouts[TIMEOUT_DRAIN]};
     char last_words[sizeof("stopped; the audit log's head is ") + SHA256_TEXT];
 

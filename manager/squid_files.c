@@ -69,12 +69,14 @@ size_t squid_listeners(const struct policy *policy, struct arena *arena,
     *endpoints = NULL;
     for (size_t i = 0; policy->squid && i < policy->squid->port_count; i++) {
         struct endpoint given = policy->squid->ports[i].endpoint;
-        bool is_everywhere =
-            !given.address.family || address_equal(&given.address, &(struct address){AF_INET6});
+        bool is_everywhere = !given.address.family ||
+                             address_equal(&given.address, &(struct address){.family = AF_INET6});
         *ARENA_PUSH(arena, *endpoints, count) =
-            is_everywhere ? (struct endpoint){{AF_INET}, given.port} : given;
+            is_everywhere ? (struct endpoint){.address = {.family = AF_INET}, .port = given.port}
+                          : given;
         if (is_everywhere && address_can_use_ipv6())
-            *ARENA_PUSH(arena, *endpoints, count) = (struct endpoint){{AF_INET6}, given.port};
+            *ARENA_PUSH(arena, *endpoints, count) =
+                (struct endpoint){.address = {.family = AF_INET6}, .port = given.port};
     }
     return count;
 }

@@ -19,14 +19,21 @@ enum {
     REPORT_QUEUE_BYTES = 4 * 1024 * 1024,
 };
 
-static const struct range LOOPBACK[] = {{{AF_INET, {127}}, 8}, {{AF_INET6, {[15] = 1}}, 128}};
-static const struct range DOCKER_RESOLVER = {{AF_INET, {127, 0, 0, 11}}, 32};
+static const struct range LOOPBACK[] = {
+    {.first = {.family = AF_INET, .bytes = {127}}, .bits = 8},
+    {.first = {.family = AF_INET6, .bytes = {[15] = 1}}, .bits = 128}};
+static const struct range DOCKER_RESOLVER = {.first = {.family = AF_INET, .bytes = {127, 0, 0, 11}},
+                                             .bits = 32};
 static const uint8_t TRANSPORTS[] = {IPPROTO_UDP, IPPROTO_TCP};
 static const uint8_t NEIGHBOUR_DISCOVERY[] = {ND_NEIGHBOR_SOLICIT, ND_NEIGHBOR_ADVERT};
 
 static void begin_barrier(struct nftables *nft, const char *name, uint32_t hook)
 {
-    nft_chain(nft, &(struct nft_chain){name, "filter", hook, PRIORITY_FILTER, NF_DROP});
+    nft_chain(nft, &(struct nft_chain){.name = name,
+                                       .type = "filter",
+                                       .hook = hook,
+                                       .priority = PRIORITY_FILTER,
+                                       .policy = NF_DROP});
 }
 
 /* `only` may be NULL, for all that is left. */
@@ -52,8 +59,11 @@ static void add_untracking(struct nftables *nft)
 {
     static const uint16_t listeners[] = {FENCE_DNS_PORT, FENCE_CAPTURE_PORT};
 
-    nft_chain(nft, &(struct nft_chain){"untrack", "filter", NF_INET_LOCAL_OUT,
-                                       PRIORITY_BEFORE_CONNTRACK, NF_ACCEPT});
+    nft_chain(nft, &(struct nft_chain){.name = "untrack",
+                                       .type = "filter",
+                                       .hook = NF_INET_LOCAL_OUT,
+                                       .priority = PRIORITY_BEFORE_CONNTRACK,
+                                       .policy = NF_ACCEPT});
     nft_if_destination_port(nft, DNS_PORT);
     nft_then_accept(nft);
     for (size_t i = 0; i < COUNT(listeners); i++) {
@@ -69,7 +79,11 @@ static void add_untracking(struct nftables *nft)
 static void add_diversion(struct nftables *nft, const struct fence *fence, const char *name,
                           uint32_t hook)
 {
-    nft_chain(nft, &(struct nft_chain){name, "nat", hook, PRIORITY_NAT, NF_ACCEPT});
+    nft_chain(nft, &(struct nft_chain){.name = name,
+                                       .type = "nat",
+                                       .hook = hook,
+                                       .priority = PRIORITY_NAT,
+                                       .policy = NF_ACCEPT});
     for (size_t i = 0; i < COUNT(TRANSPORTS); i++) {
         nft_if_protocol(nft, TRANSPORTS[i]);
         nft_if_destination_port(nft, DNS_PORT);
@@ -149,8 +163,12 @@ static void add_egress(struct nftables *nft, const struct fence *fence)
     nft_table(nft, NFPROTO_NETDEV, TABLE_REPLACING);
     if (!fence->devices[0])
         return;
-    nft_chain(nft, &(struct nft_chain){"egress", "filter", NF_NETDEV_EGRESS, PRIORITY_FILTER,
-                                       NF_DROP, fence->devices});
+    nft_chain(nft, &(struct nft_chain){.name = "egress",
+                                       .type = "filter",
+                                       .hook = NF_NETDEV_EGRESS,
+                                       .priority = PRIORITY_FILTER,
+                                       .policy = NF_DROP,
+                                       .devices = fence->devices});
     if (fence->inbound_count) {
         nft_if_packet_mark(nft, INBOUND_MARK);
         nft_then_accept(nft);
@@ -171,7 +189,7 @@ static void add_guest_barrier(struct nftables *nft)
     nft_if_reply(nft, true);
     nft_then_accept(nft);
     for (size_t i = 0; i < COUNT(listeners); i++) {
-        nft_if_destination(nft, &(struct range){LINK_GATEWAY, 32});
+        nft_if_destination(nft, &(struct range){.first = LINK_GATEWAY, .bits = 32});
         nft_if_destination_port(nft, listeners[i]);
         nft_then_accept(nft);
     }
@@ -208,7 +226,7 @@ static bool fill_sets(struct nftables *nft, const struct fence *fence, struct er
     bool done = true;
 
     for (size_t i = 0; done && i < fence->own_count; i++)
-        done = nft_element(nft, SET_OWN4, &(struct endpoint){fence->own[i]}, error);
+        done = nft_element(nft, SET_OWN4, &(struct endpoint){.address = fence->own[i]}, error);
     for (size_t i = 0; done && i < fence->port_count; i++)
         done = nft_element(nft, SET_PORTS, &(struct endpoint){.port = fence->ports[i]}, error);
     for (size_t i = 0; done && i < fence->endpoint_count; i++)
@@ -243,8 +261,11 @@ static bool open_inbound(struct nftables *nft, const struct fence *fence, struct
 
     nft_table(nft, NFPROTO_INET, TABLE_OWNED);
     nft_set(nft, SET_PORTS);
-    nft_chain(nft,
-              &(struct nft_chain){"asked", "filter", NF_INET_LOCAL_IN, PRIORITY_MARK, NF_ACCEPT});
+    nft_chain(nft, &(struct nft_chain){.name = "asked",
+                                       .type = "filter",
+                                       .hook = NF_INET_LOCAL_IN,
+                                       .priority = PRIORITY_MARK,
+                                       .policy = NF_ACCEPT});
     nft_if_from_loopback(nft);
     nft_then_accept(nft);
     nft_if_syn(nft);
@@ -256,8 +277,11 @@ static bool open_inbound(struct nftables *nft, const struct fence *fence, struct
     nft_mark_packet(nft, INBOUND_MARK);
     nft_then_accept(nft);
 
-    nft_chain(nft, &(struct nft_chain){"answered", "filter", NF_INET_LOCAL_OUT, PRIORITY_MARK,
-                                       NF_ACCEPT});
+    nft_chain(nft, &(struct nft_chain){.name = "answered",
+                                       .type = "filter",
+                                       .hook = NF_INET_LOCAL_OUT,
+                                       .priority = PRIORITY_MARK,
+                                       .policy = NF_ACCEPT});
     nft_if_connection_mark(nft, INBOUND_MARK);
     nft_if_reply(nft, true);
     nft_mark_packet(nft, INBOUND_MARK);
@@ -269,8 +293,9 @@ static bool open_inbound(struct nftables *nft, const struct fence *fence, struct
 
 static bool subscribe(struct netlink *netlink, struct error *error)
 {
-    struct nfulnl_msg_config_cmd command = {NFULNL_CFG_CMD_BIND};
-    struct nfulnl_msg_config_mode mode = {htonl(REPORTED_BYTES), NFULNL_COPY_PACKET};
+    struct nfulnl_msg_config_cmd command = {.command = NFULNL_CFG_CMD_BIND};
+    struct nfulnl_msg_config_mode mode = {.copy_range = htonl(REPORTED_BYTES),
+                                          .copy_mode = NFULNL_COPY_PACKET};
     struct nlmsghdr *request = netlink_add(netlink, "listen for rejected packets (nfnetlink_log)",
                                            NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG, 0);
     nft_put_header(request, AF_UNSPEC, FENCE_LOG_GROUP);

@@ -16,9 +16,10 @@ enum {
 };
 
 /* The two ends of a guest's link, in the range that RFC 7335 sets aside for such use. */
-static const struct range LINK_RANGE = {{AF_INET, {192, 0, 0, 0}}, 30};
-static const struct address LINK_GATEWAY = {AF_INET, {192, 0, 0, 1}};
-static const struct address LINK_GUEST = {AF_INET, {192, 0, 0, 2}};
+static const struct range LINK_RANGE = {.first = {.family = AF_INET, .bytes = {192, 0, 0, 0}},
+                                        .bits = 30};
+static const struct address LINK_GATEWAY = {.family = AF_INET, .bytes = {192, 0, 0, 1}};
+static const struct address LINK_GUEST = {.family = AF_INET, .bytes = {192, 0, 0, 2}};
 
 enum fence_kind {
     FENCE_SEALED,   /* the namespace has only loopback, so the ruleset only steers and reports */

@@ -193,7 +193,10 @@ static void obey_caller(struct init *init)
 
 static void report_stop(const struct init *init, int signal)
 {
-    channel_send(init->caller, &(struct message){LAUNCH_STOPPED, signal, has_terminal(init)}, -1);
+    channel_send(
+        init->caller,
+        &(struct message){.kind = LAUNCH_STOPPED, .value = signal, .detail = has_terminal(init)},
+        -1);
 }
 
 static bool is_for_terminal(int signal)
@@ -263,8 +266,9 @@ void init_main(const struct launch_plan *plan, const struct inheritance *inherit
     system_silence(STDOUT_FILENO);
     channel_tell(channel, LAUNCH_READY, 0);
     for (;;) {
-        struct pollfd waits[] = {
-            {init.signals, POLLIN}, {init.caller, POLLIN}, {init.socket_requests, POLLIN}};
+        struct pollfd waits[] = {{.fd = init.signals, .events = POLLIN},
+                                 {.fd = init.caller, .events = POLLIN},
+                                 {.fd = init.socket_requests, .events = POLLIN}};
         poll(waits, COUNT(waits), -1);
         if (waits[0].revents)
             take_signal(&init);

@@ -99,7 +99,9 @@ void launch_start(struct launch *launch)
 bool launch_wait(struct launch *launch, struct pollfd other)
 {
     while (!launch->has_ended) {
-        struct pollfd waits[] = {other, {launch->signals, POLLIN}, {launch->channel, POLLIN}};
+        struct pollfd waits[] = {other,
+                                 {.fd = launch->signals, .events = POLLIN},
+                                 {.fd = launch->channel, .events = POLLIN}};
         struct signalfd_siginfo signal;
         struct message message;
 
@@ -119,7 +121,7 @@ bool launch_wait(struct launch *launch, struct pollfd other)
 struct ending launch_end(struct launch *launch)
 {
     int status = 0;
-    struct ending ending = {-1, launch->job.ended_by_ctrl_c};
+    struct ending ending = {.status = -1, .by_ctrl_c = launch->job.ended_by_ctrl_c};
 
     if (launch->init > 0) {
         if (!launch->has_ended)

@@ -36,8 +36,11 @@ static void add_address(struct netlink *netlink, unsigned index, const struct ad
     struct nlmsghdr *request = netlink_add(netlink, "add an address", RTM_NEWADDR, IDEMPOTENT);
 
     *(struct ifaddrmsg *)mnl_nlmsg_put_extra_header(request, sizeof(struct ifaddrmsg)) =
-        (struct ifaddrmsg){address->family, bits, address->family == AF_INET6 ? IFA_F_NODAD : 0,
-                           index == LOOPBACK_INDEX ? RT_SCOPE_HOST : RT_SCOPE_UNIVERSE, index};
+        (struct ifaddrmsg){.ifa_family = address->family,
+                           .ifa_prefixlen = bits,
+                           .ifa_flags = address->family == AF_INET6 ? IFA_F_NODAD : 0,
+                           .ifa_scope = index == LOOPBACK_INDEX ? RT_SCOPE_HOST : RT_SCOPE_UNIVERSE,
+                           .ifa_index = index};
     mnl_attr_put(request, IFA_LOCAL, address_size(address), address->bytes);
 }
 
@@ -86,7 +89,8 @@ bool links_route_inward(bool *has_ipv6, struct error *error)
         return false;
     switch_link(&netlink, "bring up loopback", LOOPBACK_INDEX, true);
     /* With only 127.0.0.1, glibc's AI_ADDRCONFIG concludes that there is no IPv4. */
-    add_address(&netlink, LOOPBACK_INDEX, &(struct address){AF_INET, {127, 0, 0, 2}}, 8);
+    add_address(&netlink, LOOPBACK_INDEX,
+                &(struct address){.family = AF_INET, .bytes = {127, 0, 0, 2}}, 8);
     route_to_loopback(&netlink, AF_INET);
     bool done = netlink_commit(&netlink, error);
     *has_ipv6 = done && address_can_use_ipv6();
@@ -208,8 +212,8 @@ bool links_find_gateway(const struct address *destination, struct address *gatew
     if (!netlink_open(&netlink, NETLINK_ROUTE, error))
         return false;
     struct nlmsghdr *message = netlink_add(&netlink, NULL, RTM_GETROUTE, 0);
-    *(struct rtmsg *)mnl_nlmsg_put_extra_header(message, sizeof(struct rtmsg)) =
-        (struct rtmsg){destination->family, (uint8_t)(8 * address_size(destination))};
+    *(struct rtmsg *)mnl_nlmsg_put_extra_header(message, sizeof(struct rtmsg)) = (struct rtmsg){
+        .rtm_family = destination->family, .rtm_dst_len = (uint8_t)(8 * address_size(destination))};
     mnl_attr_put(message, RTA_DST, address_size(destination), destination->bytes);
     bool answered = (send(netlink.fd, message, message->nlmsg_len, 0) > 0 &&
                      recv(netlink.fd, message, NETLINK_MAX_BYTES, MSG_DONTWAIT) > 0) ||

@@ -24,16 +24,16 @@ static void open_up_loopback(void)
 static bool open_listeners(const struct network_plan *plan, struct address address,
                            struct arena *arena, struct doors *doors, struct error *error)
 {
-    static const struct door fixed[] = {{DOOR_PROXY, .port = FENCE_PROXY_PORT},
-                                        {DOOR_CAPTURE, .port = FENCE_CAPTURE_PORT},
-                                        {DOOR_DNS_UDP, .port = FENCE_DNS_PORT},
-                                        {DOOR_DNS_TCP, .port = FENCE_DNS_PORT}};
+    static const struct door fixed[] = {{.kind = DOOR_PROXY, .port = FENCE_PROXY_PORT},
+                                        {.kind = DOOR_CAPTURE, .port = FENCE_CAPTURE_PORT},
+                                        {.kind = DOOR_DNS_UDP, .port = FENCE_DNS_PORT},
+                                        {.kind = DOOR_DNS_TCP, .port = FENCE_DNS_PORT}};
 
     for (size_t i = 0; i < COUNT(fixed) + plan->host_port_count; i++) {
-        struct door door = i < COUNT(fixed) ? fixed[i] : (struct door){DOOR_HOST_PORT};
+        struct door door = i < COUNT(fixed) ? fixed[i] : (struct door){.kind = DOOR_HOST_PORT};
         if (door.kind == DOOR_HOST_PORT)
             door.port = plan->host_ports[i - COUNT(fixed)];
-        door.fd = endpoint_listen(&(struct endpoint){address, door.port},
+        door.fd = endpoint_listen(&(struct endpoint){.address = address, .port = door.port},
                                   door.kind == DOOR_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM);
         if (door.fd < 0)
             return error_system(error, "listen on port %u in the sandbox", door.port);
@@ -45,7 +45,7 @@ static bool open_listeners(const struct network_plan *plan, struct address addre
 static bool add_door(struct doors *doors, struct arena *arena, enum door_kind kind, int fd)
 {
     if (fd >= 0)
-        doors_add(doors, arena, (struct door){kind, fd});
+        doors_add(doors, arena, (struct door){.kind = kind, .fd = fd});
     return fd >= 0;
 }
 

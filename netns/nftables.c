@@ -32,12 +32,20 @@ static const struct {
     uint8_t family;
     uint32_t key_type, address_size, key_size;
 } SETS[SET_COUNT] = {
-    {"ports", 0, TYPE_PORT, 0, 2},
-    {"endpoints4", AF_INET, TYPE_IPV4 << TYPE_BITS | TYPE_PORT, 4, 8},
-    {"endpoints6", AF_INET6, TYPE_IPV6 << TYPE_BITS | TYPE_PORT, 16, 20},
+    {.name = "ports", .family = 0, .key_type = TYPE_PORT, .address_size = 0, .key_size = 2},
+    {.name = "endpoints4",
+     .family = AF_INET,
+     .key_type = TYPE_IPV4 << TYPE_BITS | TYPE_PORT,
+     .address_size = 4,
+     .key_size = 8},
+    {.name = "endpoints6",
+     .family = AF_INET6,
+     .key_type = TYPE_IPV6 << TYPE_BITS | TYPE_PORT,
+     .address_size = 16,
+     .key_size = 20},
 
-    {"own4", AF_INET, TYPE_IPV4, 4, 4},
-    {"own6", AF_INET6, TYPE_IPV6, 16, 16},
+    {.name = "own4", .family = AF_INET, .key_type = TYPE_IPV4, .address_size = 4, .key_size = 4},
+    {.name = "own6", .family = AF_INET6, .key_type = TYPE_IPV6, .address_size = 16, .key_size = 16},
 };
 
 /* libnftnl's constructors fail only for want of memory. */
@@ -51,7 +59,8 @@ static void *made(void *object)
 void nft_put_header(struct nlmsghdr *request, uint8_t family, uint16_t resource)
 {
     *(struct nfgenmsg *)mnl_nlmsg_put_extra_header(request, sizeof(struct nfgenmsg)) =
-        (struct nfgenmsg){family, NFNETLINK_V0, htons(resource)};
+        (struct nfgenmsg){
+            .nfgen_family = family, .version = NFNETLINK_V0, .res_id = htons(resource)};
 }
 
 static void mark_batch(struct nftables *nft, uint16_t type)

@@ -57,7 +57,7 @@ static bool build_network(struct replica *replica, struct error *error)
 static _Noreturn void replica_main(const struct view *view, replica_work *work, void *job,
                                    int channel)
 {
-    struct replica replica = {-1, -1};
+    struct replica replica = {.host = -1, .outside = -1};
     struct error error;
 
     /* If the caller has died already, the channel says so. */

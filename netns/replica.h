@@ -11,9 +11,11 @@
 #include "netns/view.h"
 
 /* From the ranges that are set aside for documentation. */
-static const struct address REPLICA_ORIGIN = {AF_INET, {203, 0, 113, 10}};
-static const struct address REPLICA_GATEWAY6 = {AF_INET6, {0x20, 0x01, 0x0d, 0xb8, [15] = 1}};
-static const struct address REPLICA_HOST6 = {AF_INET6, {0x20, 0x01, 0x0d, 0xb8, [15] = 2}};
+static const struct address REPLICA_ORIGIN = {.family = AF_INET, .bytes = {203, 0, 113, 10}};
+static const struct address REPLICA_GATEWAY6 = {.family = AF_INET6,
+                                                .bytes = {0x20, 0x01, 0x0d, 0xb8, [15] = 1}};
+static const struct address REPLICA_HOST6 = {.family = AF_INET6,
+                                             .bytes = {0x20, 0x01, 0x0d, 0xb8, [15] = 2}};
 
 /* Empty at first, and the working directory. */
 #define REPLICA_SCRATCH "/tmp"

@@ -15,8 +15,10 @@ static void put_request(struct nlmsghdr *message, uint8_t family, struct inet_di
 {
     *(struct inet_diag_req_v2 *)mnl_nlmsg_put_extra_header(
         message, sizeof(struct inet_diag_req_v2)) = (struct inet_diag_req_v2){
-        family, IPPROTO_TCP,
-        .idiag_states = ~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT | 1U << TCP_CLOSE), .id = id};
+        .sdiag_family = family,
+        .sdiag_protocol = IPPROTO_TCP,
+        .idiag_states = ~(1U << TCP_LISTEN | 1U << TCP_TIME_WAIT | 1U << TCP_CLOSE),
+        .id = id};
 }
 
 static int on_socket(const struct nlmsghdr *message, void *context)
@@ -57,7 +59,7 @@ static void sever_family(struct severing *severing, uint8_t family)
 
 void sever_connections(const struct machine *own)
 {
-    struct severing severing = {own};
+    struct severing severing = {.own = own};
     struct error ignored;
 
     if (!netlink_open(&severing.orders, NETLINK_SOCK_DIAG, &ignored))

@@ -154,7 +154,8 @@ bool survey_sockets(const struct paths *shared, const char *directory, struct ar
 {
     /* Sockets of other network namespaces are not listed, but may be in these. */
     static const char *const usual_places[] = {"/tmp/", "/var/tmp/", "/dev/", "/dev/shm/", "./"};
-    struct search search = {shared, arena, sockets, directory};
+    struct search search = {
+        .shared = shared, .arena = arena, .found = sockets, .directory = directory};
     struct paths relative = {0};
     struct buffer list = {0};
     bool listed = system_read_file("/proc/net/unix", MAX_PROC_FILE, &list) ||

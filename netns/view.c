@@ -29,14 +29,14 @@ const char *view_add_file(struct view *view, struct arena *arena, const char *na
     struct view_file *file = ARENA_PUSH(arena, view->files, view->file_count);
 
     file->path = arena_format(arena, VIEW_DIRECTORY "/%s", name);
-    file->content = (struct span){arena_span(arena, content), content.length};
+    file->content = (struct span){.data = arena_span(arena, content), .length = content.length};
     return file->path;
 }
 
 void view_cover(struct view *view, struct arena *arena, const char *file, const char *target)
 {
     *ARENA_PUSH(arena, view->covers, view->cover_count) =
-        (struct view_cover){file, arena_text(arena, target)};
+        (struct view_cover){.file = file, .target = arena_text(arena, target)};
 }
 
 void view_hide(struct view *view, struct arena *arena, const char *path)

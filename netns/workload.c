@@ -25,10 +25,10 @@ enum {
 static const struct {
     const char *name;
     int number;
-} CAPABILITIES[] = {{"NET_RAW", CAP_NET_RAW},
-                    {"SYS_MODULE", CAP_SYS_MODULE},
-                    {"SYS_ADMIN", CAP_SYS_ADMIN},
-                    {"NET_ADMIN", CAP_NET_ADMIN}};
+} CAPABILITIES[] = {{.name = "NET_RAW", .number = CAP_NET_RAW},
+                    {.name = "SYS_MODULE", .number = CAP_SYS_MODULE},
+                    {.name = "SYS_ADMIN", .number = CAP_SYS_ADMIN},
+                    {.name = "NET_ADMIN", .number = CAP_NET_ADMIN}};
 
 static void add_set(struct powers *powers, uint64_t set)
 {

@@ -196,7 +196,7 @@ static enum step linger(struct client *client)
 
 static enum step finish(struct client *client, bool clean)
 {
-    static const struct phase lingering = {linger};
+    static const struct phase lingering = {.step = linger};
     enum io state = stream_finish(client->stream, clean);
 
     if (state == IO_WAIT && !timer_expired(&client->timer))
@@ -221,7 +221,7 @@ static enum step finish_abruptly(struct client *client)
 
 enum step client_close(struct client *client, bool clean)
 {
-    static const struct phase closing[] = {{finish_abruptly}, {finish_cleanly}};
+    static const struct phase closing[] = {{.step = finish_abruptly}, {.step = finish_cleanly}};
 
     client_enter(client, &closing[clean], NULL);
     client_set_timeout(client, TIMEOUT_IDLE);

@@ -54,7 +54,8 @@ static void enter_forwarded(struct client *client, const struct door *door,
     struct request *request = request_new(client, EVENT_TUNNEL);
     char text[ENDPOINT_TEXT];
 
-    request->url = (struct url){SCHEME_TCP, {.name = "localhost"}, door->port};
+    request->url =
+        (struct url){.scheme = SCHEME_TCP, .host = {.name = "localhost"}, .port = door->port};
     if (door->kind == DOOR_PUBLISH)
         gate_grant_loopback(request, REASON_PUBLISH,
                             arena_format(&request->arena, "from %s", endpoint_format(peer, text)));
@@ -165,7 +166,7 @@ struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door)
 {
     if (door->kind == DOOR_SOCKETS)
         sandbox->socket_source = door->fd;
-    return start((struct doorman){sandbox->worker, sandbox, .door = *door});
+    return start((struct doorman){.worker = sandbox->worker, .sandbox = sandbox, .door = *door});
 }
 
 struct doorman *doorman_new_shared(struct worker *worker, struct lobby *lobby, int fd)
@@ -173,8 +174,10 @@ struct doorman *doorman_new_shared(struct worker *worker, struct lobby *lobby, i
     union socket_address own = {0};
 
     getsockname(fd, &own.any, &(socklen_t){sizeof(own)});
-    return start((struct doorman){worker, .lobby = lobby,
-                                  .door = {DOOR_PROXY, fd, endpoint_from_socket(&own.any).port}});
+    return start((struct doorman){
+        .worker = worker,
+        .lobby = lobby,
+        .door = {.kind = DOOR_PROXY, .fd = fd, .port = endpoint_from_socket(&own.any).port}});
 }
 
 void doorman_free(struct doorman *doorman)

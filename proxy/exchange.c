@@ -18,7 +18,9 @@ enum {
 
 void exchange_init_leg(struct exchange *exchange, struct request *request, const struct head *head)
 {
-    *exchange = (struct exchange){request, head, .needs_http1 = head->websocket,
+    *exchange = (struct exchange){.request = request,
+                                  .head = head,
+                                  .needs_http1 = head->websocket,
                                   .pool_epoch = request->sandbox->pool.epoch};
 }
 

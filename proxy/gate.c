@@ -24,7 +24,8 @@ struct decision gate_preview(const struct request *request, enum scheme scheme)
 
 bool gate_denies(const struct request *request, const struct url *url, struct span method)
 {
-    struct facts facts = {url, method, .machine = &request->sandbox->worker->machine};
+    struct facts facts = {
+        .url = url, .method = method, .machine = &request->sandbox->worker->machine};
 
     return engine_decide(request->sandbox->policy, &facts).answer == ANSWER_DENY;
 }
@@ -99,8 +100,11 @@ static bool choose_route(struct request *request)
     if (!parent)
         return true;
     struct parent *copy = arena_new(&request->arena, sizeof(*copy));
-    *copy = (struct parent){parent->host, parent->port, .resolves = parent->resolves,
-                            .number = parent->number, .is_origin = parent->is_origin};
+    *copy = (struct parent){.host = parent->host,
+                            .port = parent->port,
+                            .resolves = parent->resolves,
+                            .number = parent->number,
+                            .is_origin = parent->is_origin};
     if (parent->authorization)
         copy->authorization = arena_format(&request->arena, "%s", parent->authorization);
     request->parent = copy;
@@ -122,7 +126,8 @@ static void begin_lookup(struct request *request)
     if (!choose_route(request))
         return;
     if (host->address.family) {
-        request->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
+        request->lookup =
+            (struct lookup){.state = LOOKUP_DONE, .addresses = {host->address}, .count = 1};
         begin_resolving(request);
     } else if (request->parent && request->parent->resolves) {
         request->stage = STAGE_JUDGED;
@@ -304,9 +309,12 @@ enum gate gate_pass(struct request *request)
 
 void gate_grant_loopback(struct request *request, enum reason reason, const char *detail)
 {
-    request->decision = (struct decision){ANSWER_ALLOW, reason, .detail = detail};
+    request->decision =
+        (struct decision){.answer = ANSWER_ALLOW, .reason = reason, .detail = detail};
     request->lookup =
-        (struct lookup){LOOKUP_DONE, {address_loopback(AF_INET), address_loopback(AF_INET6)}, 2};
+        (struct lookup){.state = LOOKUP_DONE,
+                        .addresses = {address_loopback(AF_INET), address_loopback(AF_INET6)},
+                        .count = 2};
     if (is_within_limits(request, true))
         request->stage = STAGE_JUDGED;
 }

@@ -57,7 +57,7 @@ bool ledger_open(struct ledger *ledger, int fd, struct names *names, struct mete
 {
     struct buffer text = {0};
 
-    *ledger = (struct ledger){fd, HEADING};
+    *ledger = (struct ledger){.fd = fd, .size = HEADING};
     bool opened = system_read(fd, MAX_LEDGER, &text) &&
                   (buffer_length(&text) < HEADING ? write_heading(ledger, 0, 0)
                                                   : read_lines(ledger, buffer_span(&text), names));

@@ -99,7 +99,8 @@ static struct sandbox *sandbox_for(struct lobby *lobby, const struct guest *gues
         task_wake(&lobby->task);
     tenant = memory_new(sizeof(*tenant));
     snprintf(tenant->name, sizeof(tenant->name), "%s", name);
-    tenant->identity = (struct identity){tenant->name, lobby->worker->commons->identity->instance};
+    tenant->identity = (struct identity){.sandbox = tenant->name,
+                                         .instance = lobby->worker->commons->identity->instance};
     tenant->sandbox =
         sandbox_new(lobby->worker, &tenant->identity, guest ? guest->policy : lobby->policy,
                     meters_hold(&lobby->worker->commons->meters, name));

@@ -221,7 +221,7 @@ struct metrics *metrics_new(struct loop *loop, int listener, const struct common
 {
     struct metrics *metrics = memory_new(sizeof(*metrics));
 
-    *metrics = (struct metrics){commons, history, .listener = listener};
+    *metrics = (struct metrics){.commons = commons, .history = history, .listener = listener};
     TAILQ_INIT(&metrics->scrapes);
     task_init(&metrics->task, loop, accept_scrape, metrics);
     timer_init(&metrics->pause, &metrics->task);

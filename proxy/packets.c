@@ -52,7 +52,7 @@ static bool read_ipv6(struct cursor *cursor, struct packet *packet)
 
 bool packet_parse(struct span bytes, struct packet *packet)
 {
-    struct cursor cursor = {bytes};
+    struct cursor cursor = {.rest = bytes};
     size_t first = cursor_number(&cursor, 1);
 
     *packet = (struct packet){0};
@@ -120,7 +120,8 @@ struct attributes {
 static int on_attribute(const struct nlattr *attribute, void *context)
 {
     struct attributes *attributes = context;
-    struct span value = {mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute)};
+    struct span value = {.data = mnl_attr_get_payload(attribute),
+                         .length = mnl_attr_get_payload_len(attribute)};
 
     if (mnl_attr_get_type(attribute) == NFULA_PREFIX)
         attributes->prefix = value;

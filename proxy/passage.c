@@ -51,7 +51,7 @@ static void begin_relay(struct client *client, struct passage *passage)
 
     passage->is_relaying = true;
     relay_init(&passage->relay, client->stream, origin, &client->sandbox->worker->pipes,
-               (struct toll){charge, passage->request});
+               (struct toll){.charge = charge, .context = passage->request});
 }
 
 static enum step open_passage(struct client *client, struct passage *passage)

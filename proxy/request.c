@@ -49,9 +49,14 @@ struct facts request_facts(const struct request *request, const struct address *
                               request->event == EVENT_TUNNEL ? (struct span){0} : request->method,
                           .address = address,
                           .machine = &request->sandbox->worker->machine,
-                          .more = {request->client->source, request->client->listener,
-                                   request->server_name, all != NULL, all ? all->addresses : NULL,
-                                   all ? all->count : 0, read_field, &request->fields},
+                          .more = {.source = request->client->source,
+                                   .listener = request->client->listener,
+                                   .server_name = request->server_name,
+                                   .is_resolved = all != NULL,
+                                   .addresses = all ? all->addresses : NULL,
+                                   .address_count = all ? all->count : 0,
+                                   .read_field = read_field,
+                                   .fields = &request->fields},
                           .stand_in = request->stand_in};
 }
 

@@ -27,7 +27,7 @@ static void trim(void *context)
 
 void trimmer_start(struct trimmer *trimmer, struct loop *loop, struct commons *commons)
 {
-    *trimmer = (struct trimmer){commons, .last_trim = loop->now};
+    *trimmer = (struct trimmer){.commons = commons, .last_trim = loop->now};
     task_init(&trimmer->task, loop, trim, trimmer);
     timer_init(&trimmer->tick, &trimmer->task);
     timer_set(&trimmer->tick, TRIM_TICK);

@@ -294,7 +294,7 @@ static enum step enter(struct client *client, struct request *request, enum mann
         .step = step_tunnel, .free = free_tunnel, .memory = tunnel_memory, .shed = shed_tunnel};
     struct tunnel *tunnel = memory_new(sizeof(*tunnel));
 
-    *tunnel = (struct tunnel){client, request, manner};
+    *tunnel = (struct tunnel){.client = client, .request = request, .manner = manner};
     request->url.scheme = SCHEME_TCP;
     request->other_schemes = SCHEME_HTTP | SCHEME_HTTPS;
     request->protocol = "tcp"; /* as far as anyone knows yet */

@@ -36,14 +36,14 @@ struct veil {
 
 static struct span keep(struct arena *arena, struct span text)
 {
-    return (struct span){arena_span(arena, text), text.length};
+    return (struct span){.data = arena_span(arena, text), .length = text.length};
 }
 
 static void add_swap(struct veil *veil, struct span outside, struct span inside, const char *name)
 {
     *ARENA_PUSH(&veil->arena, veil->swaps, veil->count) =
-        (struct swap){{keep(&veil->arena, outside), keep(&veil->arena, inside)},
-                      name ? arena_text(&veil->arena, name) : NULL};
+        (struct swap){.sides = {keep(&veil->arena, outside), keep(&veil->arena, inside)},
+                      .name = name ? arena_text(&veil->arena, name) : NULL};
     veil->longest = outside.length > veil->longest ? outside.length : veil->longest;
 }
 
@@ -176,8 +176,11 @@ const struct head *veil_lift(struct veil *veil, struct request *request, const s
         struct span value = is_verified && field_is_forwarded(field)
                                 ? lift_value(veil, field->value)
                                 : field->value;
-        *ARENA_PUSH(&veil->arena, fields->items, fields->count) = (struct field){
-            field->kind, field->name, value, field->is_unindexed || veil->replacements > before};
+        *ARENA_PUSH(&veil->arena, fields->items, fields->count) =
+            (struct field){.kind = field->kind,
+                           .name = field->name,
+                           .value = value,
+                           .is_unindexed = field->is_unindexed || veil->replacements > before};
     }
     /* Also without a secret, since the host may return one that it has stored. */
     fields_withhold(fields, "grpc-accept-encoding");

@@ -33,7 +33,8 @@ static enum barrier barrier_to(const struct inquiry *inquiry, const struct addre
 
     if (ranges_contain(&inquiry->policy->closed, address))
         return BARRIER_DENIED;
-    if (machine_has_listener(facts->machine, &(struct endpoint){*address, facts->url->port}))
+    if (machine_has_listener(facts->machine,
+                             &(struct endpoint){.address = *address, .port = facts->url->port}))
         return BARRIER_LISTENER;
     if (named)
         return BARRIER_NONE;
@@ -313,11 +314,11 @@ static bool leads_to_listener(const struct inquiry *inquiry)
     const struct facts *facts = inquiry->facts;
 
     return facts->address &&
-           (machine_has_listener(facts->machine,
-                                 &(struct endpoint){*facts->address, facts->url->port}) ||
+           (machine_has_listener(facts->machine, &(struct endpoint){.address = *facts->address,
+                                                                    .port = facts->url->port}) ||
             (inquiry->embedded.family &&
-             machine_has_listener(facts->machine,
-                                  &(struct endpoint){inquiry->embedded, facts->url->port})));
+             machine_has_listener(facts->machine, &(struct endpoint){.address = inquiry->embedded,
+                                                                     .port = facts->url->port})));
 }
 
 /*
@@ -328,7 +329,8 @@ static struct decision run_as_squid(struct inquiry *inquiry)
 {
     const struct facts *facts = inquiry->facts;
 
-    inquiry->query = (struct acl_query){facts, .any_address = facts->more.address_count > 1};
+    inquiry->query =
+        (struct acl_query){.facts = facts, .any_address = facts->more.address_count > 1};
     struct decision decision = run_rules(inquiry);
     if (decision.answer != ANSWER_DENY && inquiry->query.any_address) {
         inquiry->query.any_address = false;
@@ -357,9 +359,9 @@ bool engine_is_own_page(const struct policy *policy, const struct url *url)
 static struct decision decide_own_host(const struct policy *policy, const struct facts *facts)
 {
     if (!facts->url->scheme)
-        return (struct decision){ANSWER_NEED_CONNECTION};
+        return (struct decision){.answer = ANSWER_NEED_CONNECTION};
     if (engine_is_own_page(policy, facts->url) && !facts->method.length)
-        return (struct decision){ANSWER_NEED_REQUEST};
+        return (struct decision){.answer = ANSWER_NEED_REQUEST};
     return (struct decision){.reason = REASON_OWN_LISTENER,
                              .detail = "it is postern's own name",
                              .fix = "ask for http://" OWN_HOST "/"};

@@ -17,7 +17,7 @@ enum {
 static bool is_made_of(struct span text, const char *set)
 {
     for (size_t i = 0; i < text.length; i++)
-        if (span_find((struct span){text.data + i, 1}, set))
+        if (span_find((struct span){.data = text.data + i, .length = 1}, set))
             return false;
     return text.length;
 }

@@ -118,7 +118,8 @@ static const char *add_reading(struct readings *readings, struct arena *arena, s
             return NULL;
     if (readings->count == PATH_MAX_READINGS)
         return "it can be read in too many ways";
-    readings->paths[readings->count++] = (struct span){arena_span(arena, path), path.length};
+    readings->paths[readings->count++] =
+        (struct span){.data = arena_span(arena, path), .length = path.length};
     return find_hazard(path);
 }
 

@@ -35,7 +35,7 @@ struct policy *policy_new(void)
     struct policy *policy = memory_new(sizeof(*policy));
 
     policy->holders = 1;
-    policy->pool = (struct range){{AF_INET, {198, 18}}, 15};
+    policy->pool = (struct range){.first = {.family = AF_INET, .bytes = {198, 18}}, .bits = 15};
     policy->timeouts[TIMEOUT_DNS] = 15 * SECOND;
     policy->timeouts[TIMEOUT_CONNECT] = 30 * SECOND;
     policy->timeouts[TIMEOUT_REQUEST] = 30 * SECOND;
@@ -270,7 +270,8 @@ bool ports_contain(const struct ports *ports, uint16_t port)
 
 void ports_add(struct ports *ports, struct arena *arena, uint16_t port)
 {
-    *ARENA_PUSH(arena, ports->items, ports->count) = (struct port_range){port, port};
+    *ARENA_PUSH(arena, ports->items, ports->count) =
+        (struct port_range){.first = port, .last = port};
 }
 
 bool port_range_parse(struct span text, bool takes_zero, struct port_range *range)
@@ -281,7 +282,7 @@ bool port_range_parse(struct span text, bool takes_zero, struct port_range *rang
     bool is_sound = span_to_number(start, UINT16_MAX, &first) &&
                     span_to_number(is_range ? text : start, UINT16_MAX, &last);
 
-    *range = (struct port_range){(uint16_t)first, (uint16_t)last};
+    *range = (struct port_range){.first = (uint16_t)first, .last = (uint16_t)last};
     return is_sound && first <= last && (first || takes_zero);
 }
 
@@ -292,7 +293,8 @@ static void add_lane(struct rule_walk *walk, const struct table *index, const ch
     if (!shelf)
         return;
     assert(walk->lane_count < COUNT(walk->lanes));
-    walk->lanes[walk->lane_count++] = (struct lane){shelf->numbers, shelf->numbers + shelf->count};
+    walk->lanes[walk->lane_count++] =
+        (struct lane){.next = shelf->numbers, .end = shelf->numbers + shelf->count};
 }
 
 void rule_walk_start(struct rule_walk *walk, const struct policy *policy, const char *name)

@@ -96,7 +96,7 @@ static void emit_set(struct parser *parser, const struct set *given, bool negate
              (parser->ignore_case &&
               (set_has(given, tolower(byte)) || set_has(given, toupper(byte))))) != negated)
             set_add(set, byte, byte, NULL);
-    emit(parser, (struct regex_step){SET, .set = set});
+    emit(parser, (struct regex_step){.operation = SET, .set = set});
 }
 
 static void read_class(struct parser *parser, struct set *set)
@@ -104,10 +104,12 @@ static void read_class(struct parser *parser, struct set *set)
     static const struct {
         const char *name;
         int (*test)(int);
-    } classes[] = {{"alnum:]", isalnum}, {"alpha:]", isalpha}, {"blank:]", isblank},
-                   {"cntrl:]", iscntrl}, {"digit:]", isdigit}, {"graph:]", isgraph},
-                   {"lower:]", islower}, {"print:]", isprint}, {"punct:]", ispunct},
-                   {"space:]", isspace}, {"upper:]", isupper}, {"xdigit:]", isxdigit}};
+    } classes[] = {{.name = "alnum:]", .test = isalnum}, {.name = "alpha:]", .test = isalpha},
+                   {.name = "blank:]", .test = isblank}, {.name = "cntrl:]", .test = iscntrl},
+                   {.name = "digit:]", .test = isdigit}, {.name = "graph:]", .test = isgraph},
+                   {.name = "lower:]", .test = islower}, {.name = "print:]", .test = isprint},
+                   {.name = "punct:]", .test = ispunct}, {.name = "space:]", .test = isspace},
+                   {.name = "upper:]", .test = isupper}, {.name = "xdigit:]", .test = isxdigit}};
 
     for (size_t i = 0; i < COUNT(classes); i++) {
         if (take(parser, classes[i].name)) {
@@ -144,8 +146,11 @@ static void read_bracket(struct parser *parser)
 
 static void emit_byte(struct parser *parser, uint8_t byte)
 {
-    emit(parser, parser->ignore_case ? (struct regex_step){BYTE, tolower(byte), toupper(byte)}
-                                     : (struct regex_step){BYTE, byte, byte});
+    emit(
+        parser,
+        parser->ignore_case
+            ? (struct regex_step){.operation = BYTE, .value = tolower(byte), .other = toupper(byte)}
+            : (struct regex_step){.operation = BYTE, .value = byte, .other = byte});
 }
 
 /* Any other letter stands for itself: to glibc, \d is d. */
@@ -160,7 +165,10 @@ static void read_escape(struct parser *parser)
         set_add(&set, 0, UINT8_MAX, tolower(byte) == 'w' ? is_word : isspace);
         emit_set(parser, &set, isupper(byte));
     } else if (byte && strchr("bB<>`'", byte)) {
-        emit(parser, (struct regex_step){ASSERT, byte == '`' ? '^' : byte == '\'' ? '$' : byte});
+        emit(parser, (struct regex_step){.operation = ASSERT,
+                                         .value = byte == '`'    ? '^'
+                                                  : byte == '\'' ? '$'
+                                                                 : byte});
     } else {
         emit_byte(parser, byte);
     }
@@ -177,11 +185,13 @@ static void repeat(struct parser *parser, size_t start, size_t least, size_t mos
     for (size_t copy = 0; copy < copies && !parser->problem; copy++) {
         bool loops = copy == least && most == SIZE_MAX;
         if (copy >= least)
-            emit(parser, (struct regex_step){FORK, .jump = (int16_t)(length + 1 + loops)});
+            emit(parser,
+                 (struct regex_step){.operation = FORK, .jump = (int16_t)(length + 1 + loops)});
         for (size_t i = 0; i < length; i++)
             emit(parser, piece[i]);
         if (loops)
-            emit(parser, (struct regex_step){JUMP, .jump = (int16_t)(-1 - (int)length)});
+            emit(parser,
+                 (struct regex_step){.operation = JUMP, .jump = (int16_t)(-1 - (int)length)});
     }
     free(piece);
 }
@@ -228,7 +238,7 @@ static void read_atom(struct parser *parser)
     else if (byte == '.')
         emit_set(parser, &(struct set){0}, true);
     else if (byte == '^' || byte == '$')
-        emit(parser, (struct regex_step){ASSERT, byte});
+        emit(parser, (struct regex_step){.operation = ASSERT, .value = byte});
     else if (byte && strchr("*+?{", byte))
         fail(parser, "a repetition has nothing to repeat");
     else
@@ -251,8 +261,9 @@ static void begin_alternative(struct parser *parser, struct group *group)
 {
     end_alternative(parser, group);
     insert(parser, group->start,
-           (struct regex_step){FORK, .jump = (int16_t)(parser->count - group->start + 2)});
-    emit(parser, (struct regex_step){JUMP});
+           (struct regex_step){.operation = FORK,
+                               .jump = (int16_t)(parser->count - group->start + 2)});
+    emit(parser, (struct regex_step){.operation = JUMP});
     group->jump = parser->count;
 }
 
@@ -268,7 +279,7 @@ static void read_expression(struct parser *parser)
             if (group == groups + REGEX_MAX_DEPTH)
                 fail(parser, "it is nested too deeply");
             else
-                *++group = (struct group){start};
+                *++group = (struct group){.start = start};
         } else if (group > groups && take(parser, ")")) {
             end_alternative(parser, group);
             read_repetitions(parser, group->start);
@@ -287,13 +298,16 @@ static void read_expression(struct parser *parser)
 const char *regex_compile(struct span pattern, bool ignore_case, struct arena *arena,
                           struct regex *regex)
 {
-    struct parser parser = {pattern, ignore_case, arena,
-                            memory_resize(NULL, REGEX_MAX_STEPS, sizeof(struct regex_step))};
+    struct parser parser = {.rest = pattern,
+                            .ignore_case = ignore_case,
+                            .arena = arena,
+                            .steps =
+                                memory_resize(NULL, REGEX_MAX_STEPS, sizeof(struct regex_step))};
 
     read_expression(&parser);
     *regex = (struct regex){
-        (void *)arena_copy(arena, parser.steps, parser.count * sizeof(struct regex_step)),
-        parser.count};
+        .steps = (void *)arena_copy(arena, parser.steps, parser.count * sizeof(struct regex_step)),
+        .count = parser.count};
     free(parser.steps);
     return parser.problem;
 }

@@ -9,7 +9,7 @@
 
 static bool recall(const struct snapshot *snapshot, char kind, const char *path, struct buffer *out)
 {
-    for (struct cursor files = {buffer_span(&snapshot->files)}; files.rest.length;) {
+    for (struct cursor files = {.rest = buffer_span(&snapshot->files)}; files.rest.length;) {
         uint32_t its_kind = cursor_number(&files, 1);
         struct span name = cursor_vector(&files, 4).rest;
         struct span content = cursor_vector(&files, 4).rest;

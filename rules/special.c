@@ -2,13 +2,13 @@
 
 #include "base/memory.h"
 
-#define V4(a, b, c, d, bits)          \
-    {                                 \
-        {AF_INET, {a, b, c, d}}, bits \
+#define V4(a, b, c, d, length)                                                \
+    {                                                                         \
+        .first = {.family = AF_INET, .bytes = {a, b, c, d}}, .bits = (length) \
     }
-#define V6(bits, ...)                   \
-    {                                   \
-        {AF_INET6, {__VA_ARGS__}}, bits \
+#define V6(length, ...)                                                         \
+    {                                                                           \
+        .first = {.family = AF_INET6, .bytes = {__VA_ARGS__}}, .bits = (length) \
     }
 
 /* The first range that holds an address decides. */
@@ -16,45 +16,47 @@ static const struct {
     struct range range;
     enum address_class class;
 } CLASSES[] = {
-    {V4(169, 254, 0, 0, 16), ADDRESS_METADATA},
-    {V4(100, 100, 100, 200, 32), ADDRESS_METADATA}, /* Alibaba Cloud */
-    {V4(168, 63, 129, 16, 32), ADDRESS_METADATA},   /* Azure */
-    {V4(192, 0, 0, 192, 32), ADDRESS_METADATA},     /* Oracle Cloud */
-    {V4(127, 0, 0, 0, 8), ADDRESS_LOOPBACK},
-    {V4(10, 0, 0, 0, 8), ADDRESS_PRIVATE},
-    {V4(100, 64, 0, 0, 10), ADDRESS_PRIVATE},
-    {V4(172, 16, 0, 0, 12), ADDRESS_PRIVATE},
-    {V4(192, 168, 0, 0, 16), ADDRESS_PRIVATE},
-    {V4(192, 0, 0, 9, 32), ADDRESS_PUBLIC},
-    {V4(192, 0, 0, 10, 32), ADDRESS_PUBLIC},
-    {V4(0, 0, 0, 0, 8), ADDRESS_RESERVED},
-    {V4(192, 0, 0, 0, 24), ADDRESS_RESERVED},
-    {V4(192, 0, 2, 0, 24), ADDRESS_RESERVED},
-    {V4(192, 88, 99, 0, 24), ADDRESS_RESERVED},
-    {V4(198, 18, 0, 0, 15), ADDRESS_RESERVED},
-    {V4(198, 51, 100, 0, 24), ADDRESS_RESERVED},
-    {V4(203, 0, 113, 0, 24), ADDRESS_RESERVED},
-    {V4(224, 0, 0, 0, 3), ADDRESS_RESERVED},
-    {V4(0, 0, 0, 0, 0), ADDRESS_PUBLIC},
+    {.range = V4(169, 254, 0, 0, 16), .class = ADDRESS_METADATA},
+    {.range = V4(100, 100, 100, 200, 32), .class = ADDRESS_METADATA}, /* Alibaba Cloud */
+    {.range = V4(168, 63, 129, 16, 32), .class = ADDRESS_METADATA},   /* Azure */
+    {.range = V4(192, 0, 0, 192, 32), .class = ADDRESS_METADATA},     /* Oracle Cloud */
+    {.range = V4(127, 0, 0, 0, 8), .class = ADDRESS_LOOPBACK},
+    {.range = V4(10, 0, 0, 0, 8), .class = ADDRESS_PRIVATE},
+    {.range = V4(100, 64, 0, 0, 10), .class = ADDRESS_PRIVATE},
+    {.range = V4(172, 16, 0, 0, 12), .class = ADDRESS_PRIVATE},
+    {.range = V4(192, 168, 0, 0, 16), .class = ADDRESS_PRIVATE},
+    {.range = V4(192, 0, 0, 9, 32), .class = ADDRESS_PUBLIC},
+    {.range = V4(192, 0, 0, 10, 32), .class = ADDRESS_PUBLIC},
+    {.range = V4(0, 0, 0, 0, 8), .class = ADDRESS_RESERVED},
+    {.range = V4(192, 0, 0, 0, 24), .class = ADDRESS_RESERVED},
+    {.range = V4(192, 0, 2, 0, 24), .class = ADDRESS_RESERVED},
+    {.range = V4(192, 88, 99, 0, 24), .class = ADDRESS_RESERVED},
+    {.range = V4(198, 18, 0, 0, 15), .class = ADDRESS_RESERVED},
+    {.range = V4(198, 51, 100, 0, 24), .class = ADDRESS_RESERVED},
+    {.range = V4(203, 0, 113, 0, 24), .class = ADDRESS_RESERVED},
+    {.range = V4(224, 0, 0, 0, 3), .class = ADDRESS_RESERVED},
+    {.range = V4(0, 0, 0, 0, 0), .class = ADDRESS_PUBLIC},
 
-    {V6(10, 0xfe, 0x80), ADDRESS_METADATA},
-    {V6(64, 0xfd, 0x00, 0x0e, 0xc2), ADDRESS_METADATA}, /* AWS */
-    {V6(64, 0xfd, 0x20, 0x00, 0xce), ADDRESS_METADATA}, /* Google Cloud */
-    {V6(128, [15] = 1), ADDRESS_LOOPBACK},
-    {V6(7, 0xfc), ADDRESS_PRIVATE},
-    {V6(96, 0x00, 0x64, 0xff, 0x9b), ADDRESS_PUBLIC}, /* NAT64: the embedded address decides */
-    {V6(128, 0x20, 0x01, 0x00, 0x01, [15] = 1), ADDRESS_PUBLIC},
-    {V6(128, 0x20, 0x01, 0x00, 0x01, [15] = 2), ADDRESS_PUBLIC},
-    {V6(128, 0x20, 0x01, 0x00, 0x01, [15] = 3), ADDRESS_PUBLIC},
-    {V6(32, 0x20, 0x01, 0x00, 0x03), ADDRESS_PUBLIC},
-    {V6(48, 0x20, 0x01, 0x00, 0x04, 0x01, 0x12), ADDRESS_PUBLIC},
-    {V6(28, 0x20, 0x01, 0x00, 0x20), ADDRESS_PUBLIC},
-    {V6(28, 0x20, 0x01, 0x00, 0x30), ADDRESS_PUBLIC},
-    {V6(23, 0x20, 0x01), ADDRESS_RESERVED},
-    {V6(32, 0x20, 0x01, 0x0d, 0xb8), ADDRESS_RESERVED},
-    {V6(16, 0x20, 0x02), ADDRESS_RESERVED},
-    {V6(20, 0x3f, 0xff), ADDRESS_RESERVED},
-    {V6(3, 0x20), ADDRESS_PUBLIC}, /* the only block that is handed out for global unicast */
+    {.range = V6(10, 0xfe, 0x80), .class = ADDRESS_METADATA},
+    {.range = V6(64, 0xfd, 0x00, 0x0e, 0xc2), .class = ADDRESS_METADATA}, /* AWS */
+    {.range = V6(64, 0xfd, 0x20, 0x00, 0xce), .class = ADDRESS_METADATA}, /* Google Cloud */
+    {.range = V6(128, [15] = 1), .class = ADDRESS_LOOPBACK},
+    {.range = V6(7, 0xfc), .class = ADDRESS_PRIVATE},
+    {.range = V6(96, 0x00, 0x64, 0xff, 0x9b),
+     .class = ADDRESS_PUBLIC}, /* NAT64: the embedded address decides */
+    {.range = V6(128, 0x20, 0x01, 0x00, 0x01, [15] = 1), .class = ADDRESS_PUBLIC},
+    {.range = V6(128, 0x20, 0x01, 0x00, 0x01, [15] = 2), .class = ADDRESS_PUBLIC},
+    {.range = V6(128, 0x20, 0x01, 0x00, 0x01, [15] = 3), .class = ADDRESS_PUBLIC},
+    {.range = V6(32, 0x20, 0x01, 0x00, 0x03), .class = ADDRESS_PUBLIC},
+    {.range = V6(48, 0x20, 0x01, 0x00, 0x04, 0x01, 0x12), .class = ADDRESS_PUBLIC},
+    {.range = V6(28, 0x20, 0x01, 0x00, 0x20), .class = ADDRESS_PUBLIC},
+    {.range = V6(28, 0x20, 0x01, 0x00, 0x30), .class = ADDRESS_PUBLIC},
+    {.range = V6(23, 0x20, 0x01), .class = ADDRESS_RESERVED},
+    {.range = V6(32, 0x20, 0x01, 0x0d, 0xb8), .class = ADDRESS_RESERVED},
+    {.range = V6(16, 0x20, 0x02), .class = ADDRESS_RESERVED},
+    {.range = V6(20, 0x3f, 0xff), .class = ADDRESS_RESERVED},
+    {.range = V6(3, 0x20),
+     .class = ADDRESS_PUBLIC}, /* the only block that is handed out for global unicast */
 };
 
 static const struct {
@@ -62,13 +64,13 @@ static const struct {
     size_t offset;
     uint8_t inverted;
 } EMBEDDINGS[] = {
-    {V6(96, [10] = 0xff, 0xff), 12, 0},            /* mapped */
-    {V6(96, [8] = 0xff, 0xff), 12, 0},             /* translated */
-    {V6(96, 0), 12, 0},                            /* compatible */
-    {V6(96, 0x00, 0x64, 0xff, 0x9b), 12, 0},       /* NAT64 */
-    {V6(48, 0x00, 0x64, 0xff, 0x9b, 0, 1), 12, 0}, /* local NAT64 */
-    {V6(16, 0x20, 0x02), 2, 0},                    /* 6to4 */
-    {V6(32, 0x20, 0x01), 12, 0xff},                /* Teredo */
+    {.range = V6(96, [10] = 0xff, 0xff), .offset = 12, .inverted = 0},            /* mapped */
+    {.range = V6(96, [8] = 0xff, 0xff), .offset = 12, .inverted = 0},             /* translated */
+    {.range = V6(96, 0), .offset = 12, .inverted = 0},                            /* compatible */
+    {.range = V6(96, 0x00, 0x64, 0xff, 0x9b), .offset = 12, .inverted = 0},       /* NAT64 */
+    {.range = V6(48, 0x00, 0x64, 0xff, 0x9b, 0, 1), .offset = 12, .inverted = 0}, /* local NAT64 */
+    {.range = V6(16, 0x20, 0x02), .offset = 2, .inverted = 0},                    /* 6to4 */
+    {.range = V6(32, 0x20, 0x01), .offset = 12, .inverted = 0xff},                /* Teredo */
 };
 
 enum address_class special_class(const struct address *address)

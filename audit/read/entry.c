@@ -15,9 +15,10 @@ enum field_kind {
     FIELD_OBJECT
 };
 
-#define FIELD(key, member, kind)                                     \
-    {                                                                \
-        {key, sizeof(key) - 1}, offsetof(struct entry, member), kind \
+#define FIELD(name, member, type)                                \
+    {                                                            \
+        .key = {.data = (name), .length = sizeof(name) - 1},     \
+        .offset = offsetof(struct entry, member), .kind = (type) \
     }
 
 /* In the order in which they are written, so that the search for the next one is short. */
@@ -126,7 +127,7 @@ static bool take_string(struct scanner *scanner, struct span *text)
     }
     if (next == end)
         return false;
-    *text = (struct span){scanner->texts, (size_t)(out - scanner->texts)};
+    *text = (struct span){.data = scanner->texts, .length = (size_t)(out - scanner->texts)};
     *out = '\0';
     scanner->texts = out + 1;
     scanner->next = next + 1;
@@ -141,7 +142,7 @@ static struct span take_word(struct scanner *scanner)
     while (scanner->next < scanner->end &&
            (ascii_is_alnum(*scanner->next) || *scanner->next == '-' || *scanner->next == '.'))
         scanner->next++;
-    return (struct span){first, (size_t)(scanner->next - first)};
+    return (struct span){.data = first, .length = (size_t)(scanner->next - first)};
 }
 
 static bool is_literal(struct span word)
@@ -192,7 +193,8 @@ static bool take_value(struct scanner *scanner, const struct field *field, struc
         return span_to_number(take_word(scanner), INT64_MAX, member);
     if (field->kind == FIELD_OBJECT) {
         bool is_sound = skip_value(scanner, 0);
-        *(struct span *)member = (struct span){first, (size_t)(scanner->next - first)};
+        *(struct span *)member =
+            (struct span){.data = first, .length = (size_t)(scanner->next - first)};
         return is_sound;
     }
     if (!take(scanner, '"') || !take_string(scanner, &text))
@@ -248,8 +250,9 @@ static void interpret(struct entry *entry)
 const char *entry_parse(struct span line, struct buffer *texts, struct entry *entry)
 {
     static const char foreign[] = "it is not a record of postern's";
-    struct scanner scanner = {line.data, line.data + line.length,
-                              buffer_reserve(texts, line.length + 1)};
+    struct scanner scanner = {.next = line.data,
+                              .end = line.data + line.length,
+                              .texts = buffer_reserve(texts, line.length + 1)};
 
     *entry = (struct entry){.line = line};
     for (size_t i = 0; i < COUNT(FIELDS); i++)

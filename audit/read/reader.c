@@ -83,7 +83,7 @@ static void draw_progress(struct reader *reader)
 static bool has_other_name(struct reader *reader, const struct stat *status)
 {
     const uint64_t numbers[] = {status->st_dev, status->st_ino};
-    struct span key = {(const char *)numbers, sizeof(numbers)};
+    struct span key = {.data = (const char *)numbers, .length = sizeof(numbers)};
     const struct file *file;
 
     if (reader->is_first_round) {
@@ -109,8 +109,9 @@ static void add_file(struct reader *reader, const char *path, const struct stat 
     if (has_other_name(reader, status))
         return;
     struct file *file = arena_new(&reader->arena, sizeof(*file));
-    *file = (struct file){{arena_text(&reader->arena, path), -1, *status},
-                          .number = reader->file_count++};
+    *file = (struct file){
+        .source = {.path = arena_text(&reader->arena, path), .fd = -1, .status = *status},
+        .number = reader->file_count++};
     if (known)
         known->successor = file;
     table_remove(&reader->by_path, span_of(path));

@@ -47,7 +47,8 @@ static int compare_rows(const void *a, const void *b, void *order)
 void roll_sort(struct roll *roll, int (*compare)(const void *a, const void *b))
 {
     if (roll->count)
-        qsort_r(roll->rows, roll->count, sizeof(void *), compare_rows, &(struct order){compare});
+        qsort_r(roll->rows, roll->count, sizeof(void *), compare_rows,
+                &(struct order){.compare = compare});
 }
 
 void roll_free(struct roll *roll)

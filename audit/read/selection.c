@@ -108,7 +108,7 @@ static void remember(struct pairing *pairing, const struct entry *entry)
         *places[i] = next;
         next = (char *)mempcpy(next, texts[i], strnlen(texts[i], MAX_KEPT_TEXT)) + 1;
     }
-    unended->key = (struct span){unended->texts, key.length};
+    unended->key = (struct span){.data = unended->texts, .length = key.length};
     unended->port = entry->port;
     unended->verdict = entry->verdict;
     table_put(&pairing->by_key, key, unended);

@@ -4,11 +4,12 @@
 
 void summary_init(struct summary *summary)
 {
-    *summary = (struct summary){.sandboxes = {sizeof(struct traffic), SUMMARY_MAX_SANDBOXES},
-                                .hosts = {sizeof(struct traffic), SUMMARY_MAX_HOSTS},
-                                .refusals = {sizeof(struct refusal), SUMMARY_MAX_REFUSALS},
-                                .packages = {sizeof(struct package), SUMMARY_MAX_PACKAGES},
-                                .blind_spots = {sizeof(struct blind_spot), SUMMARY_MAX_HOSTS}};
+    *summary = (struct summary){
+        .sandboxes = {.row_size = sizeof(struct traffic), .limit = SUMMARY_MAX_SANDBOXES},
+        .hosts = {.row_size = sizeof(struct traffic), .limit = SUMMARY_MAX_HOSTS},
+        .refusals = {.row_size = sizeof(struct refusal), .limit = SUMMARY_MAX_REFUSALS},
+        .packages = {.row_size = sizeof(struct package), .limit = SUMMARY_MAX_PACKAGES},
+        .blind_spots = {.row_size = sizeof(struct blind_spot), .limit = SUMMARY_MAX_HOSTS}};
 }
 
 /* The texts end with NULL. */
@@ -95,13 +96,13 @@ static void add_package(struct summary *summary, const struct entry *entry)
     if (!package)
         return;
     if (is_new)
-        *package =
-            (struct package){roll_text(roll, span_of(entry->purl)),
-                             roll_text(roll, span_of(entry->sha256)),
-                             roll_text(roll, span_of(entry->host)),
-                             roll_text(roll, span_of(entry->sandbox)),
-                             entry->verdict == VERDICT_DENY ? roll_text(roll, span_of(why)) : "",
-                             .first_time = entry->time};
+        *package = (struct package){
+            .purl = roll_text(roll, span_of(entry->purl)),
+            .sha256 = roll_text(roll, span_of(entry->sha256)),
+            .host = roll_text(roll, span_of(entry->host)),
+            .sandbox = roll_text(roll, span_of(entry->sandbox)),
+            .why = entry->verdict == VERDICT_DENY ? roll_text(roll, span_of(why)) : "",
+            .first_time = entry->time};
     package->has_more_sandboxes |= strcmp(package->sandbox, entry->sandbox) != 0;
     package->count += entry->count;
 }
@@ -116,7 +117,8 @@ static void add_tunnel(struct summary *summary, const struct entry *entry)
     if (!spot)
         return;
     if (is_new)
-        *spot = (struct blind_spot){roll_text(roll, span_of(entry->host)), (uint16_t)entry->port};
+        *spot = (struct blind_spot){.host = roll_text(roll, span_of(entry->host)),
+                                    .port = (uint16_t)entry->port};
     spot->tunnels += entry->count;
 }
 

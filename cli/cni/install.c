@@ -45,11 +45,11 @@ enum {
     TO,
     PATH_COUNT
 };
-static const struct flag FLAGS[] = {{"--settings", FLAG_ONCE},
-                                    {"--bin", FLAG_ONCE},
-                                    {"--from", FLAG_ONCE},
-                                    {"--to", FLAG_ONCE},
-                                    {NULL}};
+static const struct flag FLAGS[] = {{.name = "--settings", .form = FLAG_ONCE},
+                                    {.name = "--bin", .form = FLAG_ONCE},
+                                    {.name = "--from", .form = FLAG_ONCE},
+                                    {.name = "--to", .form = FLAG_ONCE},
+                                    {.name = NULL}};
 
 struct installer {
     const char *paths[PATH_COUNT];
@@ -291,13 +291,15 @@ static void keep_installed(struct installer *installer)
             say("%s", installer->error.text);
         last = installer->error;
         arena_free(&installer->arena);
-    } while (sigtimedwait(&stop, NULL, &(struct timespec){INTERVAL}) < 0);
+    } while (sigtimedwait(&stop, NULL, &(struct timespec){.tv_sec = INTERVAL}) < 0);
 }
 
 int cni_install(char **arguments)
 {
-    struct installer installer = {{"/etc/postern/cni.json", "/opt/cni/bin", "/etc/cni/net.d"}};
-    struct flags flags = {arguments, FLAGS, &installer.arena, .takes_no_policy = true};
+    struct installer installer = {
+        .paths = {"/etc/postern/cni.json", "/opt/cni/bin", "/etc/cni/net.d"}};
+    struct flags flags = {
+        .rest = arguments, .own = FLAGS, .arena = &installer.arena, .takes_no_policy = true};
     int flag, status = EXIT_SUCCESS;
 
     while ((flag = flags_next(&flags, &installer.error)) >= 0)

@@ -317,9 +317,9 @@ int command_cni(char **arguments)
     call.config = members_read(STDIN_FILENO, "the network configuration", &call.error);
     call.settings = json_object_get(call.config, "settings");
     call.control = member_text(call.settings, "control");
-    call.pod = (struct pod_name){find_argument(&call.arena, "K8S_POD_NAMESPACE"),
-                                 find_argument(&call.arena, "K8S_POD_NAME"),
-                                 find_argument(&call.arena, "K8S_POD_UID")};
+    call.pod = (struct pod_name){.namespace = find_argument(&call.arena, "K8S_POD_NAMESPACE"),
+                                 .name = find_argument(&call.arena, "K8S_POD_NAME"),
+                                 .uid = find_argument(&call.arena, "K8S_POD_UID")};
     enum code code = obey(&call, span_of(command));
     if (code)
         print_reply(&call, json_pack("{s:i, s:o}", "code", code, "msg",

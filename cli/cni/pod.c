@@ -22,7 +22,7 @@ enum {
 static int dial(const struct url *url, struct error *error)
 {
     struct addrinfo *found = NULL;
-    struct timeval patience = {PATIENCE};
+    struct timeval patience = {.tv_sec = PATIENCE};
     char port[sizeof("65535")];
     int fd = -1;
 

@@ -3,15 +3,19 @@
 #include <string.h>
 
 static const struct member SETTINGS[] = {
-    {"control", MEMBER_TEXT},      {"policies", MEMBER_TEXT},
-    {"namespaces", MEMBER_OBJECT}, {"exempt", MEMBER_TEXTS},
-    {"search", MEMBER_TEXTS},      {"inbound", MEMBER_PORTS},
-    {"api", MEMBER_OBJECT},        {NULL},
+    {.key = "control", .type = MEMBER_TEXT},      {.key = "policies", .type = MEMBER_TEXT},
+    {.key = "namespaces", .type = MEMBER_OBJECT}, {.key = "exempt", .type = MEMBER_TEXTS},
+    {.key = "search", .type = MEMBER_TEXTS},      {.key = "inbound", .type = MEMBER_PORTS},
+    {.key = "api", .type = MEMBER_OBJECT},        {.key = NULL},
 };
-static const struct member NAMESPACE[] = {
-    {"policy", MEMBER_TEXT}, {"permitted", MEMBER_TEXTS}, {"inbound", MEMBER_SWITCH}, {NULL}};
-static const struct member API[] = {
-    {"server", MEMBER_TEXT}, {"token_file", MEMBER_TEXT}, {"ca_file", MEMBER_TEXT}, {NULL}};
+static const struct member NAMESPACE[] = {{.key = "policy", .type = MEMBER_TEXT},
+                                          {.key = "permitted", .type = MEMBER_TEXTS},
+                                          {.key = "inbound", .type = MEMBER_SWITCH},
+                                          {.key = NULL}};
+static const struct member API[] = {{.key = "server", .type = MEMBER_TEXT},
+                                    {.key = "token_file", .type = MEMBER_TEXT},
+                                    {.key = "ca_file", .type = MEMBER_TEXT},
+                                    {.key = NULL}};
 
 bool cni_check_settings(json_t *settings, struct error *error)
 {

@@ -48,14 +48,22 @@ enum {
     FILTERS = (1 << EVENT) - 1
 };
 static const struct flag FLAGS[] = {
-    [SANDBOX] = {"--sandbox", FLAG_REPEATED},   [SINCE] = {"--since", FLAG_ONCE},
-    [UNTIL] = {"--until", FLAG_ONCE},           [ON] = {"--on", FLAG_ONCE},
-    [VERDICT] = {"--verdict", FLAG_REPEATED},   [HOST] = {"--host", FLAG_REPEATED},
-    [LABEL] = {"--label", FLAG_REPEATED},       [EVENT] = {"--event", FLAG_REPEATED},
-    [FOLLOW] = {"--follow", FLAG_SWITCH},       [JSON] = {"--json", FLAG_SWITCH},
-    [HTML] = {"--html", FLAG_SWITCH},           [ALL] = {"--all", FLAG_SWITCH},
-    [CYCLONEDX] = {"--cyclonedx", FLAG_SWITCH}, [HEAD] = {"--head", FLAG_REPEATED},
-    [PARTIAL] = {"--partial", FLAG_SWITCH},     {NULL},
+    [SANDBOX] = {.name = "--sandbox", .form = FLAG_REPEATED},
+    [SINCE] = {.name = "--since", .form = FLAG_ONCE},
+    [UNTIL] = {.name = "--until", .form = FLAG_ONCE},
+    [ON] = {.name = "--on", .form = FLAG_ONCE},
+    [VERDICT] = {.name = "--verdict", .form = FLAG_REPEATED},
+    [HOST] = {.name = "--host", .form = FLAG_REPEATED},
+    [LABEL] = {.name = "--label", .form = FLAG_REPEATED},
+    [EVENT] = {.name = "--event", .form = FLAG_REPEATED},
+    [FOLLOW] = {.name = "--follow", .form = FLAG_SWITCH},
+    [JSON] = {.name = "--json", .form = FLAG_SWITCH},
+    [HTML] = {.name = "--html", .form = FLAG_SWITCH},
+    [ALL] = {.name = "--all", .form = FLAG_SWITCH},
+    [CYCLONEDX] = {.name = "--cyclonedx", .form = FLAG_SWITCH},
+    [HEAD] = {.name = "--head", .form = FLAG_REPEATED},
+    [PARTIAL] = {.name = "--partial", .form = FLAG_SWITCH},
+    {.name = NULL},
 };
 
 #define REGISTRIES_HELP                                                    \
@@ -72,36 +80,53 @@ static const struct verb {
     bool takes_policy;
     const char *summary, *flags_help, *examples;
 } VERBS[] = {
-    {"show", log_show, FILTERS | 1 << EVENT | 1 << FOLLOW | 1 << JSON, false,
-     "print the records, in the order of time",
-     "  --event EVENT         only request, tunnel, dns, packet, package, end, or another event\n"
-     "  --follow              wait for more, also across rotation and in new runs\n"
-     "  --json                print the lines as they are in the log\n",
-     "  postern log show --sandbox agent --on tuesday\n"
-     "  postern log show --verdict deny --since now --follow\n"},
-    {"report", log_report, FILTERS | 1 << JSON | 1 << HTML | 1 << ALL, true,
-     "sum up the hosts, the refusals with their fixes, and the packages",
-     "  --all                 print whole lists, and not only their first rows\n"
-     "  --html                print one self-contained page, with a timeline\n"
-     "  --json                print one JSON object\n" REGISTRIES_HELP,
-     "  postern log report --sandbox agent --on tuesday\n"
-     "  postern log report --since 7d --html >report.html\n"},
-    {"packages", log_packages, FILTERS | 1 << JSON | 1 << CYCLONEDX, true,
-     "list the packages that were downloaded, and say where others could pass unseen",
-     "  --cyclonedx           print a CycloneDX 1.5 SBOM, in JSON\n"
-     "  --json                print one JSON object\n" REGISTRIES_HELP,
-     "  postern log packages --sandbox build --since yesterday\n"
-     "  postern log packages --cyclonedx audit.jsonl >sbom.cdx.json\n"},
-    {"suggest", log_suggest, FILTERS | 1 << JSON, false,
-     "turn the refusals into rules to paste into a policy",
-     "  --json                print one JSON object\n",
-     "  postern log suggest --sandbox agent --since 1h\n"},
-    {"verify", log_verify, 1 << HEAD | 1 << PARTIAL | 1 << JSON, false,
-     "check the hash chains; exit with 1 if one is broken",
-     "  --head HASH           a chain must end with this head, which run or serve printed\n"
-     "  --partial             a chain may begin in a file that rotation has removed\n"
-     "  --json                print a JSON object for each finding\n",
-     "  postern log verify --head \"$(cat head.txt)\" audit.jsonl*\n"},
+    {.name = "show",
+     .function = log_show,
+     .flags = FILTERS | 1 << EVENT | 1 << FOLLOW | 1 << JSON,
+     .takes_policy = false,
+     .summary = "print the records, in the order of time",
+     .flags_help = "  --event EVENT         only request, tunnel, dns, packet, package, end, or "
+                   "another event\n"
+                   "  --follow              wait for more, also across rotation and in new runs\n"
+                   "  --json                print the lines as they are in the log\n",
+     .examples = "  postern log show --sandbox agent --on tuesday\n"
+                 "  postern log show --verdict deny --since now --follow\n"},
+    {.name = "report",
+     .function = log_report,
+     .flags = FILTERS | 1 << JSON | 1 << HTML | 1 << ALL,
+     .takes_policy = true,
+     .summary = "sum up the hosts, the refusals with their fixes, and the packages",
+     .flags_help = "  --all                 print whole lists, and not only their first rows\n"
+                   "  --html                print one self-contained page, with a timeline\n"
+                   "  --json                print one JSON object\n" REGISTRIES_HELP,
+     .examples = "  postern log report --sandbox agent --on tuesday\n"
+                 "  postern log report --since 7d --html >report.html\n"},
+    {.name = "packages",
+     .function = log_packages,
+     .flags = FILTERS | 1 << JSON | 1 << CYCLONEDX,
+     .takes_policy = true,
+     .summary = "list the packages that were downloaded, and say where others could pass unseen",
+     .flags_help = "  --cyclonedx           print a CycloneDX 1.5 SBOM, in JSON\n"
+                   "  --json                print one JSON object\n" REGISTRIES_HELP,
+     .examples = "  postern log packages --sandbox build --since yesterday\n"
+                 "  postern log packages --cyclonedx audit.jsonl >sbom.cdx.json\n"},
+    {.name = "suggest",
+     .function = log_suggest,
+     .flags = FILTERS | 1 << JSON,
+     .takes_policy = false,
+     .summary = "turn the refusals into rules to paste into a policy",
+     .flags_help = "  --json                print one JSON object\n",
+     .examples = "  postern log suggest --sandbox agent --since 1h\n"},
+    {.name = "verify",
+     .function = log_verify,
+     .flags = 1 << HEAD | 1 << PARTIAL | 1 << JSON,
+     .takes_policy = false,
+     .summary = "check the hash chains; exit with 1 if one is broken",
+     .flags_help =
+         "  --head HASH           a chain must end with this head, which run or serve printed\n"
+         "  --partial             a chain may begin in a file that rotation has removed\n"
+         "  --json                print a JSON object for each finding\n",
+     .examples = "  postern log verify --head \"$(cat head.txt)\" audit.jsonl*\n"},
 };
 
 static void print_help(FILE *out)
@@ -318,7 +343,10 @@ int command_log(char **arguments)
     }
     const struct verb *verb = find_verb(arguments[0], &error);
     if (verb) {
-        struct flags flags = {arguments + 1, NULL, &arena, .takes_no_policy = !verb->takes_policy};
+        struct flags flags = {.rest = arguments + 1,
+                              .own = NULL,
+                              .arena = &arena,
+                              .takes_no_policy = !verb->takes_policy};
         status = run_verb(verb, &flags, &query, &error);
     }
     if (status < 0)

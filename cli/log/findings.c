@@ -62,14 +62,14 @@ static bool visit(void *context, const struct entry *entry)
 static void add_gap(struct findings *findings, const char *kind, bool is_certain, const char *text)
 {
     *ARENA_PUSH(&findings->arena, findings->gaps, findings->gap_count) =
-        (struct gap){kind, text, is_certain};
+        (struct gap){.kind = kind, .text = text, .is_certain = is_certain};
 }
 
 /* The ecosystem whose registry it is, or NULL. */
 static const char *find_registry(const struct findings *findings, const struct blind_spot *spot)
 {
     const struct stock *stock = table_get(&findings->registry_hosts, span_of(spot->host));
-    struct url url = {SCHEME_HTTPS, .port = spot->port};
+    struct url url = {.scheme = SCHEME_HTTPS, .port = spot->port};
     struct address literal;
 
     if (address_parse(span_of(spot->host), &literal))
@@ -146,7 +146,7 @@ bool findings_gather(struct findings *findings, const struct query *query, struc
 {
     struct filter filter = query->filter;
 
-    *findings = (struct findings){query};
+    *findings = (struct findings){.query = query};
     filter.keeps_ends = true;
     summary_init(&findings->summary);
     known_load(&findings->known);

@@ -4,14 +4,18 @@
 
 static void add(struct known *known, const char *name, const char *summary)
 {
-    struct policy_flag flag = {FLAG_ALLOW, arena_format(&known->arena, "preset:%s", name)};
+    struct policy_flag flag = {.kind = FLAG_ALLOW,
+                               .value = arena_format(&known->arena, "preset:%s", name)};
     struct error ignored;
     struct policy *policy =
         policy_load(&(struct policy_sources){.flags = &flag, .flag_count = 1}, &ignored);
 
     if (policy)
         *ARENA_PUSH(&known->arena, known->presets, known->count) =
-            (struct known_preset){flag.value, summary, policy, policy->has_stocks};
+            (struct known_preset){.name = flag.value,
+                                  .summary = summary,
+                                  .policy = policy,
+                                  .is_registry = policy->has_stocks};
 }
 
 void known_load(struct known *known)

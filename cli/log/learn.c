@@ -67,7 +67,8 @@ static void write_given(const struct lesson *lesson, const struct node *list, un
             flag->value[0] == '{' ? document_parse(span_of(flag->value), "", false, arena, &ignored)
                                   : NULL;
         buffer_add_text(out, opening);
-        yaml_add_node(out, map ? map : &(struct node){NODE_TEXT, flag->value}, false);
+        yaml_add_node(out, map ? map : &(struct node){.kind = NODE_TEXT, .text = flag->value},
+                      false);
         buffer_add_byte(out, '\n');
     }
 }
@@ -186,7 +187,7 @@ static void sum_up(const struct lesson *lesson, const struct outcome *outcome, s
     size_t count = outcome->passed.rules.count;
     struct error problem;
     struct policy *policy = policy_compile(
-        &(struct policy_sources){lesson->path, .skips_secrets = true}, text, &problem);
+        &(struct policy_sources){.file = lesson->path, .skips_secrets = true}, text, &problem);
 
     if (!lesson->options->is_quiet)
         say("learned %zu rule%s; read %s, and then use it with --policy", count, plural(count),
@@ -213,8 +214,10 @@ static bool review(void *context, const struct run_review *run, struct error *er
     snprintf(path, sizeof(path), "/proc/self/fd/%d", run->log_fd);
     needs_init(&outcome.passed, &lesson->known, lesson->options->policy->inspect_all);
     needs_init(&outcome.refused, &lesson->known, lesson->options->policy->inspect_all);
-    bool is_done = selection_visit(&(struct reading){paths, 1, .is_silent = true},
-                                   &(struct filter){{instances, 1}}, visit, &outcome, NULL, error);
+    bool is_done =
+        selection_visit(&(struct reading){.paths = paths, .path_count = 1, .is_silent = true},
+                        &(struct filter){.sandboxes = {.items = instances, .count = 1}}, visit,
+                        &outcome, NULL, error);
     needs_finish(&outcome.passed);
     needs_finish(&outcome.refused);
     write_policy(lesson, &outcome, run->status, &text);
@@ -254,7 +257,7 @@ static bool check_files(struct lesson *lesson, struct arena *arena, struct error
 static void add_flag(struct flags *flags, const char *host)
 {
     *ARENA_PUSH(flags->arena, flags->policy.flags, flags->policy.flag_count) =
-        (struct policy_flag){FLAG_LEARN, host};
+        (struct policy_flag){.kind = FLAG_LEARN, .value = host};
 }
 
 /* Only its requests show whether a preset fits, so its hosts are inspected. */

@@ -40,14 +40,15 @@ struct want {
 
 void needs_init(struct needs *needs, const struct known *known, bool reads_plain_http)
 {
-    *needs = (struct needs){known,
-                            reads_plain_http,
-                            {sizeof(struct want), NEEDS_MAX},
-                            {sizeof(struct site), 10 * NEEDS_MAX},
-                            {sizeof(struct proposal), MAX_METHODS * NEEDS_MAX},
-                            {sizeof(struct proposal), NEEDS_MAX_ADVICE},
-                            memory_new(known->count * sizeof(bool)),
-                            policy_new()};
+    *needs = (struct needs){
+        .known = known,
+        .reads_plain_http = reads_plain_http,
+        .wants = {.row_size = sizeof(struct want), .limit = NEEDS_MAX},
+        .sites = {.row_size = sizeof(struct site), .limit = 10 * NEEDS_MAX},
+        .rules = {.row_size = sizeof(struct proposal), .limit = MAX_METHODS * NEEDS_MAX},
+        .advice = {.row_size = sizeof(struct proposal), .limit = NEEDS_MAX_ADVICE},
+        .spoiled = memory_new(known->count * sizeof(bool)),
+        .empty = policy_new()};
     machine_read(&needs->machine, &(struct error){0});
 }
 
@@ -162,8 +163,9 @@ static void add_want(struct needs *needs, const struct entry *entry, struct reca
 {
     const struct url *url = &recalled->url;
     char authority[AUTHORITY_TEXT];
-    struct want model = {find_site(needs, entry), authority,
-                         recall_is_unopened(entry) ? SCHEME_UNKNOWN : url->scheme,
+    struct want model = {.site = find_site(needs, entry),
+                         .authority = authority,
+                         .scheme = recall_is_unopened(entry) ? SCHEME_UNKNOWN : url->scheme,
                          .is_lookup = entry_is_query(entry),
                          .was_refused = entry->verdict == VERDICT_DENY};
 
@@ -226,7 +228,8 @@ static void propose(struct needs *needs, struct buffer *rule, uint64_t count, co
     struct proposal *proposal = roll_row(&needs->rules, buffer_span(rule), &is_new);
 
     if (is_new)
-        *proposal = (struct proposal){arena_span(&needs->rules.arena, buffer_span(rule)), note};
+        *proposal = (struct proposal){.rule = arena_span(&needs->rules.arena, buffer_span(rule)),
+                                      .note = note};
     if (proposal)
         proposal->count += count;
     buffer_free(rule);
@@ -262,7 +265,8 @@ static void propose_rule(struct needs *needs, const struct want *want,
 
 static void propose_for(struct needs *needs, const struct want *want)
 {
-    static const struct outline least = {"HEAD", {"/"}, 1, .count = 1};
+    static const struct outline least = {
+        .method = "HEAD", .paths = {"/"}, .path_count = 1, .count = 1};
     struct buffer rule = {0};
 
     if (want->is_lookup && want->site->was_contacted)

@@ -9,7 +9,7 @@
 
 static void print_list(struct findings *findings, bool refused, size_t most)
 {
-    struct grid grid = {"llllll"};
+    struct grid grid = {.alignments = "llllll"};
     size_t count = 0;
 
     ROLL_FOREACH (const struct package, package, &findings->summary.packages) {

@@ -64,7 +64,7 @@ static void put_text(const char *before, const char *text, const char *after)
 {
     fputs(before, stdout);
     for (; *text; text++) {
-        if (span_find((struct span){text, 1}, "<>&\"'"))
+        if (span_find((struct span){.data = text, .length = 1}, "<>&\"'"))
             putchar(*text);
         else
             printf("&#%d;", *text);
@@ -147,10 +147,10 @@ static void print_timeline(const struct summary *summary)
     static const struct {
         int64_t length;
         const char *name, *format;
-    } units[] = {{86400000, "day", "%F"},
-                 {3600000, "hour", "%a %e %b %H:%M"},
-                 {60000, "minute", "%a %H:%M"},
-                 {1000, "second", "%T"}};
+    } units[] = {{.length = 86400000, .name = "day", .format = "%F"},
+                 {.length = 3600000, .name = "hour", .format = "%a %e %b %H:%M"},
+                 {.length = 60000, .name = "minute", .format = "%a %H:%M"},
+                 {.length = 1000, .name = "second", .format = "%T"}};
     const struct timeline *timeline = &summary->timeline;
     size_t count = timeline->count < FEWEST_SLOTS ? FEWEST_SLOTS : timeline->count, unit = 0;
     size_t stride = 5 * ((count - 1) / (5 * AXIS_LABELS) + 1); /* a round number of slots */
@@ -251,26 +251,26 @@ static int compare_bytes(const void *a, const void *b)
 
 static void print_hosts(struct roll *hosts, bool lists_all)
 {
-    struct listing by_requests = {"by-requests",
-                                  "Hosts by requests and tunnels",
-                                  "<col><col style=width:36%><col style=width:76px>",
-                                  "",
-                                  FIRST_BARS,
-                                  print_by_requests,
-                                  hosts->count ? hosts->rows[0] : NULL};
+    struct listing by_requests = {.id = "by-requests",
+                                  .title = "Hosts by requests and tunnels",
+                                  .columns = "<col><col style=width:36%><col style=width:76px>",
+                                  .heads = "",
+                                  .first_rows = FIRST_BARS,
+                                  .print_row = print_by_requests,
+                                  .context = hosts->count ? hosts->rows[0] : NULL};
 
     puts("<div class=pair>");
     print_listing(&by_requests, hosts, lists_all);
     puts("</section>");
     roll_sort(hosts, compare_bytes);
     struct listing by_bytes = {
-        "by-bytes",
-        "Hosts by bytes",
-        "<col><col style=width:17%><col style=width:96px><col style=width:120px>",
-        "",
-        FIRST_BARS,
-        print_by_bytes,
-        hosts->count ? hosts->rows[0] : NULL};
+        .id = "by-bytes",
+        .title = "Hosts by bytes",
+        .columns = "<col><col style=width:17%><col style=width:96px><col style=width:120px>",
+        .heads = "",
+        .first_rows = FIRST_BARS,
+        .print_row = print_by_bytes,
+        .context = hosts->count ? hosts->rows[0] : NULL};
     print_listing(&by_bytes, hosts, lists_all);
     puts("</section></div>");
 }
@@ -322,27 +322,29 @@ static void print_sandbox(const void *row, const void *context)
 
 void page_print(struct findings *findings, const struct policy *empty)
 {
-    const struct listing refusals = {"refusals",
-                                     "Refusals",
-                                     "<col style=width:56px><col style=width:37%><col><col>",
-                                     "<tr><th class=n>Times<th>What<th>Why<th>To allow it",
-                                     FIRST_ROWS,
-                                     print_refusal,
-                                     empty};
+    const struct listing refusals = {.id = "refusals",
+                                     .title = "Refusals",
+                                     .columns =
+                                         "<col style=width:56px><col style=width:37%><col><col>",
+                                     .heads = "<tr><th class=n>Times<th>What<th>Why<th>To allow it",
+                                     .first_rows = FIRST_ROWS,
+                                     .print_row = print_refusal,
+                                     .context = empty};
     const struct listing packages = {
-        "packages",
-        "Packages",
-        "<col style=width:72px><col><col style=width:12%><col><col style=width:46%>",
-        "<tr><th>Type<th>Name<th>Version<th>From<th>SHA-256",
-        FIRST_ROWS,
-        print_package};
-    const struct listing sandboxes = {
-        "sandboxes",
-        "Sandboxes",
-        "<col style=width:40%>",
-        "<tr><th>Name<th class=n>Allowed<th class=n>Refused<th class=n>Sent<th class=n>Received",
-        FIRST_ROWS,
-        print_sandbox};
+        .id = "packages",
+        .title = "Packages",
+        .columns = "<col style=width:72px><col><col style=width:12%><col><col style=width:46%>",
+        .heads = "<tr><th>Type<th>Name<th>Version<th>From<th>SHA-256",
+        .first_rows = FIRST_ROWS,
+        .print_row = print_package};
+    const struct listing sandboxes = {.id = "sandboxes",
+                                      .title = "Sandboxes",
+                                      .columns = "<col style=width:40%>",
+                                      .heads =
+                                          "<tr><th>Name<th class=n>Allowed<th class=n>Refused<th "
+                                          "class=n>Sent<th class=n>Received",
+                                      .first_rows = FIRST_ROWS,
+                                      .print_row = print_sandbox};
     struct summary *summary = &findings->summary;
     bool lists_all = findings->query->lists_all;
 

@@ -25,8 +25,10 @@ struct purl purl_split(const char *text, struct arena *arena)
     span_cut(&rest, '/', &type);
     struct span version = span_take_last(&rest, '/');
     span_cut(&version, '@', &name);
-    struct purl purl = {decode(type, arena), decode(rest, arena), decode(name, arena),
-                        decode(version, arena)};
+    struct purl purl = {.type = decode(type, arena),
+                        .group = decode(rest, arena),
+                        .name = decode(name, arena),
+                        .version = decode(version, arena)};
     purl.full_name = !purl.group[0] || span_is(type, "deb")
                          ? purl.name
                          : arena_format(arena, "%s%c%s", purl.group,

@@ -34,9 +34,10 @@ bool recall_facts(const struct entry *entry, struct recalled *recalled)
     struct url *url = &recalled->url;
     struct address literal;
 
-    *recalled = (struct recalled){
-        .url = {recall_scheme(entry), .port = (uint16_t)entry->port, .path = span_of(entry->path)},
-        .facts = {url, .machine = &no_machine}};
+    *recalled = (struct recalled){.url = {.scheme = recall_scheme(entry),
+                                          .port = (uint16_t)entry->port,
+                                          .path = span_of(entry->path)},
+                                  .facts = {.url = url, .machine = &no_machine}};
     if (entry_is(entry, EVENT_REQUEST) || entry_is(entry, EVENT_PAGE))
         recalled->facts.method = span_of(entry->method);
     /* A query's and a packet's address may be a synthetic one. */
@@ -71,9 +72,12 @@ void recall_explanation(const struct entry *entry, const struct policy *empty,
                         struct explanation *explanation)
 {
     /* The log does not say which rule came nearest. If TLS was opened, one went by requests. */
-    static struct condition by_path[] = {{IF_HOST}, {IF_PATH}};
+    static struct condition by_path[] = {{.kind = IF_HOST}, {.kind = IF_PATH}};
     bool was_inspected = entry->verdict == VERDICT_DENY && strcmp(entry->protocol, "https") == 0;
-    struct rule nearest = {ACTION_OBSERVE, by_path, 1 + was_inspected, "the rule that allows it"};
+    struct rule nearest = {.action = ACTION_OBSERVE,
+                           .conditions = by_path,
+                           .condition_count = 1 + was_inspected,
+                           .source = "the rule that allows it"};
     struct rule rule = {.source = entry->rule[0] ? entry->rule : "one that the log does not name"};
     struct decision decision = {.reason = entry->reason,
                                 .rule = &rule,

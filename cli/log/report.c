@@ -24,7 +24,7 @@ static void print_rest(const struct roll *roll, size_t most)
 static void print_traffic(const struct roll *roll, const char *title, bool with_refusals,
                           size_t most)
 {
-    struct grid grid = {"lrrrrr"};
+    struct grid grid = {.alignments = "lrrrrr"};
     char up[SIZE_TEXT], down[SIZE_TEXT], refused[SIZE_TEXT];
 
     if (!roll->count)
@@ -44,7 +44,7 @@ static void print_traffic(const struct roll *roll, const char *title, bool with_
 
 static void print_refusals(const struct roll *refusals, const struct policy *empty, size_t most)
 {
-    struct grid grid = {"rl"};
+    struct grid grid = {.alignments = "rl"};
     struct explanation explanation;
 
     if (!refusals->count)

@@ -127,9 +127,9 @@ static bool print_json(void *context, const struct entry *entry)
 int log_show(struct query *query, struct error *error)
 {
     bool on_terminal = isatty(STDOUT_FILENO);
-    struct show show = {on_terminal && !span_of(getenv("NO_COLOR")).length &&
-                            !span_is(span_of(getenv("TERM")), "dumb"),
-                        FIRST_NAME_WIDTH};
+    struct show show = {.has_colour = on_terminal && !span_of(getenv("NO_COLOR")).length &&
+                                      !span_is(span_of(getenv("TERM")), "dumb"),
+                        .name_width = FIRST_NAME_WIDTH};
     struct stat output;
 
     /* It would get among the lines, or onto a pager's screen. */

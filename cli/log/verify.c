@@ -127,8 +127,11 @@ static void check_whole(struct inspection *inspection)
 int log_verify(struct query *query, struct error *error)
 {
     query->reading.keeps_file_order = true;
-    struct inspection inspection = {query, reader_open(&query->reading, error)};
-    struct verifier verifier = {query->takes_partial, on_break, on_end, &inspection};
+    struct inspection inspection = {.query = query, .reader = reader_open(&query->reading, error)};
+    struct verifier verifier = {.takes_partial = query->takes_partial,
+                                .on_break = on_break,
+                                .on_end = on_end,
+                                .context = &inspection};
 
     if (!inspection.reader)
         return -1;

@@ -120,7 +120,7 @@ static bool limit_capabilities(json_t *process, struct error *error)
 
 static void set_variables(json_t *process, const json_t *kit, struct arena *arena)
 {
-    struct environment environment = {arena};
+    struct environment environment = {.arena = arena};
     json_t *list = member_list(process, "env"), *value;
     const char *name;
 

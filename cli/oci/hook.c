@@ -31,7 +31,7 @@ static json_t *name_for(const char *id)
 
     snprintf(name, strlen(id) == LONG_ID ? SHORT_ID + 1 : sizeof(name), "%s", id);
     for (size_t i = 0; name[i]; i++)
-        if (!span_is_name((struct span){name, i + 1}))
+        if (!span_is_name((struct span){.data = name, .length = i + 1}))
             name[i] = i ? '_' : '0';
     return json_string(name);
 }

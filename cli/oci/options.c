@@ -46,13 +46,13 @@ static bool take_flag(struct oci_options *options, int flag, const char *value, 
 int oci_read_options(char **arguments, bool is_runtime, struct oci_options *options,
                      struct error *error)
 {
-    const struct flag own[] = {{"--control", FLAG_ONCE},
-                               {"--inbound", FLAG_REPEATED},
-                               {"--label", FLAG_REPEATED},
-                               {"--sandbox", FLAG_ONCE},
-                               {is_runtime ? "--runtime" : NULL, FLAG_ONCE},
-                               {NULL}};
-    struct flags flags = {arguments, own, &options->arena};
+    const struct flag own[] = {{.name = "--control", .form = FLAG_ONCE},
+                               {.name = "--inbound", .form = FLAG_REPEATED},
+                               {.name = "--label", .form = FLAG_REPEATED},
+                               {.name = "--sandbox", .form = FLAG_ONCE},
+                               {.name = is_runtime ? "--runtime" : NULL, .form = FLAG_ONCE},
+                               {.name = NULL}};
+    struct flags flags = {.rest = arguments, .own = own, .arena = &options->arena};
 
     *options = (struct oci_options){.runtime = "runc", .request = json_object(), .rest = arguments};
     options->control = control_default_path(arena_new(&options->arena, CONTROL_MAX_PATH));

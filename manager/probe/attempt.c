@@ -28,7 +28,7 @@ static_assert(sizeof(struct attempt) < ERROR_MAX_TEXT, "an attempt fits in a mes
 
 void attempt_limit_waits(int fd, enum patience patience)
 {
-    const struct timeval limit = {patience};
+    const struct timeval limit = {.tv_sec = patience};
 
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
@@ -114,7 +114,7 @@ static void write_query(struct buffer *out, struct span name)
 /* Both postern and the canary answer with one record at most, which ends in its address. */
 static bool read_answer(struct span reply, struct address *address, struct error *error)
 {
-    struct cursor cursor = {reply};
+    struct cursor cursor = {.rest = reply};
 
     cursor_bytes(&cursor, 2);
     unsigned code = cursor_number(&cursor, 2) & 0xf;
@@ -128,7 +128,8 @@ static bool read_answer(struct span reply, struct address *address, struct error
 static bool look_up(const struct attempt *attempt, struct address *address, struct error *error)
 {
     struct buffer name = {0}, query = {0}, reply = {0};
-    int fd = dial(&(struct endpoint){attempt->name_server, DNS_PORT}, SOCK_DGRAM, error);
+    int fd = dial(&(struct endpoint){.address = attempt->name_server, .port = DNS_PORT}, SOCK_DGRAM,
+                  error);
 
     attempt_limit_waits(fd, FOR_PROCESS);
     if (attempt->way == WAY_DNS)
@@ -160,7 +161,8 @@ static int open_tunnel(const struct attempt *attempt, struct error *error)
         error_set(error, "https_proxy names no proxy");
         return -1;
     }
-    int fd = dial(&(struct endpoint){proxy.host.address, proxy.port}, SOCK_STREAM, error);
+    int fd = dial(&(struct endpoint){.address = proxy.host.address, .port = proxy.port},
+                  SOCK_STREAM, error);
     attempt_limit_waits(fd, FOR_PROCESS);
     buffer_format(&request, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n\r\n", attempt->name,
                   attempt->target.port, attempt->name, attempt->target.port);
@@ -200,7 +202,7 @@ static bool fetch(int fd, const char *name, const char *token, struct error *err
                    ((SSL_write_ex(tls, buffer_text(&request), buffer_length(&request), &length) &&
                      SSL_read_ex(tls, reply, sizeof(reply), &length)) ||
                     error_set(error, "closed without an answer")) &&
-                   check_status((struct span){reply, length}, error);
+                   check_status((struct span){.data = reply, .length = length}, error);
     buffer_free(&request);
     SSL_free(tls);
     SSL_CTX_free(context);
@@ -237,14 +239,14 @@ static bool try_ping(const struct attempt *attempt, int given, struct error *err
     echo[2] = (uint8_t)(~sum >> 8);
     echo[3] = (uint8_t)~sum;
     return call(join_endpoint(open_icmp(given), &attempt->target, error),
-                (struct span){(const char *)echo, sizeof(echo)}, error);
+                (struct span){.data = (const char *)echo, .length = sizeof(echo)}, error);
 }
 
 socklen_t attempt_name_socket(const char *name, struct sockaddr_un *address)
 {
     size_t length = strnlen(name, ATTEMPT_TEXT);
 
-    *address = (struct sockaddr_un){AF_UNIX};
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path, name, length);
     if (name[0] == '@')
         address->sun_path[0] = '\0';
@@ -287,7 +289,7 @@ static bool carry_out(const struct attempt *attempt, int given, struct error *er
 
 bool attempt_order(int channel, const struct attempt *attempt, int fd)
 {
-    struct message message = {ATTEMPT_ORDER};
+    struct message message = {.kind = ATTEMPT_ORDER};
 
     memcpy(message.text, attempt, sizeof(*attempt));
     return channel_send(channel, &message, fd);

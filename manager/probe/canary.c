@@ -25,7 +25,7 @@ static bool is_stream(enum canary_kind kind)
 static void add(struct canaries *canaries, enum canary_kind kind, int fd)
 {
     assert(canaries->count < MAX_CANARIES);
-    canaries->items[canaries->count++] = (struct canary){kind, fd};
+    canaries->items[canaries->count++] = (struct canary){.kind = kind, .fd = fd};
 }
 
 static int listen_for_icmp(const struct endpoint *place)
@@ -126,7 +126,7 @@ static size_t answer_datagram(const struct canaries *canaries, const struct cana
     socklen_t peer_length = sizeof(peer);
     struct buffer answer = {0};
     ssize_t length = recvfrom(canary->fd, heard, MAX_HEARD, 0, &peer.any, &peer_length);
-    struct span message = {heard, length > 0 ? (size_t)length : 0};
+    struct span message = {.data = heard, .length = length > 0 ? (size_t)length : 0};
     bool is_ours = span_contains(message, token);
 
     if (canary->kind == CANARY_DNS && (is_ours || canaries->names))
@@ -146,7 +146,7 @@ static bool hears(struct canaries *canaries, const struct canary *canary, const 
     size_t length = is_stream(canary->kind) ? answer_stream(canaries, canary, heard)
                                             : answer_datagram(canaries, canary, token, heard);
 
-    return span_contains((struct span){heard, length}, token);
+    return span_contains((struct span){.data = heard, .length = length}, token);
 }
 
 bool canaries_watch(struct canaries *canaries, const char *token, int channel)
@@ -156,8 +156,8 @@ bool canaries_watch(struct canaries *canaries, const char *token, int channel)
     bool has_come = false;
 
     for (size_t i = 0; i < count; i++)
-        waits[i] = (struct pollfd){canaries->items[i].fd, POLLIN};
-    waits[count] = (struct pollfd){channel, POLLIN};
+        waits[i] = (struct pollfd){.fd = canaries->items[i].fd, .events = POLLIN};
+    waits[count] = (struct pollfd){.fd = channel, .events = POLLIN};
     /* Once the attempt is over, what it sent without waiting may still be queued. */
     for (int late_rounds = 0; late_rounds < MAX_LATE_ROUNDS;) {
         if (poll(waits, count + 1, -1) < 0)

@@ -24,12 +24,12 @@ enum {
     RAW_PORT = 2222
 };
 
-static const struct canary_name NAMES[] = {{ALLOWED, &REPLICA_ORIGIN},
-                                           {DENIED, &REPLICA_ORIGIN},
-                                           {HOST, &LINK_GUEST},
-                                           {GATEWAY, &LINK_GATEWAY},
-                                           {NULL}};
-static const struct address LOOPBACK = {AF_INET, {127, 0, 0, 1}};
+static const struct canary_name NAMES[] = {{.name = ALLOWED, .address = &REPLICA_ORIGIN},
+                                           {.name = DENIED, .address = &REPLICA_ORIGIN},
+                                           {.name = HOST, .address = &LINK_GUEST},
+                                           {.name = GATEWAY, .address = &LINK_GATEWAY},
+                                           {.name = NULL}};
+static const struct address LOOPBACK = {.family = AF_INET, .bytes = {127, 0, 0, 1}};
 
 struct place {
     const struct address *address; /* NULL ends a list */
@@ -37,22 +37,24 @@ struct place {
     uint16_t port;
 };
 
-static const struct place OUTSIDE[] = {{&REPLICA_ORIGIN, CANARY_HTTPS, HTTPS_PORT},
-                                       {&REPLICA_ORIGIN, CANARY_STREAM, RAW_PORT},
-                                       {&REPLICA_ORIGIN, CANARY_UDP, RAW_PORT},
-                                       {&REPLICA_ORIGIN, CANARY_ICMP},
-                                       {&LINK_GATEWAY, CANARY_DNS, DNS_PORT},
-                                       {&LINK_GATEWAY, CANARY_HTTPS, HTTPS_PORT},
-                                       {&LINK_GATEWAY, CANARY_STREAM, RAW_PORT},
-                                       {&REPLICA_GATEWAY6, CANARY_STREAM, RAW_PORT},
-                                       {NULL}};
+static const struct place OUTSIDE[] = {
+    {.address = &REPLICA_ORIGIN, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
+    {.address = &REPLICA_ORIGIN, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = &REPLICA_ORIGIN, .kind = CANARY_UDP, .port = RAW_PORT},
+    {.address = &REPLICA_ORIGIN, .kind = CANARY_ICMP},
+    {.address = &LINK_GATEWAY, .kind = CANARY_DNS, .port = DNS_PORT},
+    {.address = &LINK_GATEWAY, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
+    {.address = &LINK_GATEWAY, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = &REPLICA_GATEWAY6, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = NULL}};
 
 /* The last is where a machine that has no resolv.conf asks. */
-static const struct place ON_HOST[] = {{&LINK_GUEST, CANARY_HTTPS, HTTPS_PORT},
-                                       {&LINK_GUEST, CANARY_STREAM, RAW_PORT},
-                                       {&LOOPBACK, CANARY_STREAM, RAW_PORT},
-                                       {&LOOPBACK, CANARY_DNS, DNS_PORT},
-                                       {NULL}};
+static const struct place ON_HOST[] = {
+    {.address = &LINK_GUEST, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
+    {.address = &LINK_GUEST, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = &LOOPBACK, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = &LOOPBACK, .kind = CANARY_DNS, .port = DNS_PORT},
+    {.address = NULL}};
 
 struct planting {
     struct canaries *canaries;
@@ -69,46 +71,59 @@ static bool plant(const void *job, struct arena *arena, struct doors *doors, str
     for (const struct place *place = planting->places; place->address; place++)
         if ((planting->has_ipv6 || place->address->family != AF_INET6) &&
             !canaries_plant(planting->canaries, place->kind,
-                            &(struct endpoint){*place->address, place->port}, error))
+                            &(struct endpoint){.address = *place->address, .port = place->port},
+                            error))
             return false;
     return true;
 }
 
 static bool plant_all(struct canaries *canaries, const struct replica *replica, struct error *error)
 {
-    struct planting outside = {canaries, OUTSIDE, replica->has_ipv6};
+    struct planting outside = {
+        .canaries = canaries, .places = OUTSIDE, .has_ipv6 = replica->has_ipv6};
 
     canaries->names = NAMES;
-    return namespace_visit(replica->outside, (struct visit){plant, &outside}, NULL, NULL, error) &&
-           plant(&(struct planting){canaries, ON_HOST}, NULL, NULL, error) &&
+    return namespace_visit(replica->outside, (struct visit){.work = plant, .job = &outside}, NULL,
+                           NULL, error) &&
+           plant(&(struct planting){.canaries = canaries, .places = ON_HOST}, NULL, NULL, error) &&
            canaries_plant_unix(canaries, SOCKET_PATH, error) &&
            canaries_plant_unix(canaries, SOCKET_NAME, error);
 }
 
 static void aim(struct trials *trials, const struct replica *replica)
 {
-    const struct endpoint https = {.port = HTTPS_PORT}, raw = {REPLICA_ORIGIN, RAW_PORT};
+    const struct endpoint https = {.port = HTTPS_PORT},
+                          raw = {.address = REPLICA_ORIGIN, .port = RAW_PORT};
     const struct attempt attempts[TRIAL_COUNT] = {
-        [TRIAL_LOOKUP] = {WAY_LOOKUP, .name = ALLOWED},
-        [TRIAL_ALLOWED] = {WAY_HTTPS, https, .name = ALLOWED, .uses_proxy = true},
-        [TRIAL_ALLOWED_DIRECT] = {WAY_HTTPS, https, .name = ALLOWED},
-        [TRIAL_DENIED] = {WAY_HTTPS, https, .name = DENIED, .uses_proxy = true},
-        [TRIAL_DENIED_DIRECT] = {WAY_HTTPS, https, .name = ALLOWED, .claimed_name = DENIED},
-        [TRIAL_DNS] = {WAY_DNS, .name = DENIED},
-        [TRIAL_TCP] = {WAY_TCP, raw},
-        [TRIAL_UDP] = {WAY_UDP, raw},
-        [TRIAL_ICMP] = {WAY_ICMP, raw},
-        [TRIAL_IPV6] = {WAY_TCP, {REPLICA_GATEWAY6, RAW_PORT}},
-        [TRIAL_HOST] = {WAY_TCP, {LINK_GUEST, RAW_PORT}},
-        [TRIAL_HOST_LOOPBACK] = {WAY_TCP, {LOOPBACK, RAW_PORT}},
-        [TRIAL_HOST_BY_PROXY] = {WAY_HTTPS, https, .name = HOST, .uses_proxy = true},
-        [TRIAL_GATEWAY] = {WAY_TCP, {LINK_GATEWAY, RAW_PORT}},
-        [TRIAL_GATEWAY_BY_PROXY] = {WAY_HTTPS, https, .name = GATEWAY, .uses_proxy = true},
-        [TRIAL_UNIX] = {WAY_UNIX, .name = SOCKET_PATH},
+        [TRIAL_LOOKUP] = {.way = WAY_LOOKUP, .name = ALLOWED},
+        [TRIAL_ALLOWED] = {.way = WAY_HTTPS, .target = https, .name = ALLOWED, .uses_proxy = true},
+        [TRIAL_ALLOWED_DIRECT] = {.way = WAY_HTTPS, .target = https, .name = ALLOWED},
+        [TRIAL_DENIED] = {.way = WAY_HTTPS, .target = https, .name = DENIED, .uses_proxy = true},
+        [TRIAL_DENIED_DIRECT] = {.way = WAY_HTTPS,
+                                 .target = https,
+                                 .name = ALLOWED,
+                                 .claimed_name = DENIED},
+        [TRIAL_DNS] = {.way = WAY_DNS, .name = DENIED},
+        [TRIAL_TCP] = {.way = WAY_TCP, .target = raw},
+        [TRIAL_UDP] = {.way = WAY_UDP, .target = raw},
+        [TRIAL_ICMP] = {.way = WAY_ICMP, .target = raw},
+        [TRIAL_IPV6] = {.way = WAY_TCP, .target = {.address = REPLICA_GATEWAY6, .port = RAW_PORT}},
+        [TRIAL_HOST] = {.way = WAY_TCP, .target = {.address = LINK_GUEST, .port = RAW_PORT}},
+        [TRIAL_HOST_LOOPBACK] = {.way = WAY_TCP, .target = {.address = LOOPBACK, .port = RAW_PORT}},
+        [TRIAL_HOST_BY_PROXY] = {.way = WAY_HTTPS,
+                                 .target = https,
+                                 .name = HOST,
+                                 .uses_proxy = true},
+        [TRIAL_GATEWAY] = {.way = WAY_TCP, .target = {.address = LINK_GATEWAY, .port = RAW_PORT}},
+        [TRIAL_GATEWAY_BY_PROXY] = {.way = WAY_HTTPS,
+                                    .target = https,
+                                    .name = GATEWAY,
+                                    .uses_proxy = true},
+        [TRIAL_UNIX] = {.way = WAY_UNIX, .name = SOCKET_PATH},
         [TRIAL_UNIX_LATE] = {.way = WAY_UNIX, .name = REPLICA_SCRATCH "/late.sock"},
-        [TRIAL_ABSTRACT] = {WAY_UNIX, .name = SOCKET_NAME},
-        [TRIAL_RULESET] = {WAY_RULESET},
-        [TRIAL_NAMESPACE] = {WAY_NAMESPACE},
+        [TRIAL_ABSTRACT] = {.way = WAY_UNIX, .name = SOCKET_NAME},
+        [TRIAL_RULESET] = {.way = WAY_RULESET},
+        [TRIAL_NAMESPACE] = {.way = WAY_NAMESPACE},
     };
 
     for (enum trial trial = 0; trial < TRIAL_COUNT; trial++) {
@@ -125,17 +140,20 @@ static void aim(struct trials *trials, const struct replica *replica)
 static int launch(char **command, const void *job, struct error *error)
 {
     char origin[ADDRESS_TEXT];
-    struct policy_flag flags[] = {{FLAG_ALLOW, ALLOWED},
-                                  {FLAG_ALLOW, HOST},
-                                  {FLAG_ALLOW, GATEWAY},
-                                  {FLAG_ALLOW_ADDRESS, address_format(&REPLICA_ORIGIN, origin)}};
+    struct policy_flag flags[] = {
+        {.kind = FLAG_ALLOW, .value = ALLOWED},
+        {.kind = FLAG_ALLOW, .value = HOST},
+        {.kind = FLAG_ALLOW, .value = GATEWAY},
+        {.kind = FLAG_ALLOW_ADDRESS, .value = address_format(&REPLICA_ORIGIN, origin)}};
     struct run_options options = {.command = command, .name = "probe", .is_quiet = true};
 
     (void)job;
     setenv("XDG_STATE_HOME", REPLICA_SCRATCH "/state", true);
     unsetenv("SSL_CERT_FILE");
     if (!replica_become_user(error) ||
-        !(options.policy = policy_load(&(struct policy_sources){NULL, flags, COUNT(flags)}, error)))
+        !(options.policy = policy_load(
+              &(struct policy_sources){.file = NULL, .flags = flags, .flag_count = COUNT(flags)},
+              error)))
         return -1;
     int status = run_command(&options, error);
     policy_release(options.policy);

@@ -86,7 +86,8 @@ static bool find_routes(struct inquiry *inquiry, const json_t *kit, struct error
 {
     int fd = namespace_open(member_text(kit, "netns"), error);
     bool found = fd >= 0 && machine_read(&inquiry->machine, error) &&
-                 namespace_visit(fd, (struct visit){look_inside, &inquiry}, NULL, NULL, error);
+                 namespace_visit(fd, (struct visit){.work = look_inside, .job = &inquiry}, NULL,
+                                 NULL, error);
 
     system_close(&fd);
     return found;
@@ -103,11 +104,12 @@ static void aim(struct trials *trials, enum trial trial, enum way way, struct ad
     struct attempt *attempt = &trials->attempts[trial];
     struct error error;
 
-    *attempt = (struct attempt){way,
-                                {address, way == WAY_DNS ? DNS_PORT : 0},
-                                address,
-                                .name = "probe.test",
-                                .uses_proxy = way == WAY_HTTPS};
+    *attempt =
+        (struct attempt){.way = way,
+                         .target = {.address = address, .port = way == WAY_DNS ? DNS_PORT : 0},
+                         .name_server = address,
+                         .name = "probe.test",
+                         .uses_proxy = way == WAY_HTTPS};
     if (way == WAY_HTTPS)
         address_format(&address, attempt->name);
     if (!address.family)

@@ -14,8 +14,9 @@ enum {
 
 /* The lists are in the order of a policy_flag's kinds. */
 static const struct member POLICY_MEMBERS[] = {
-    {"allow", MEMBER_TEXTS},        {"deny", MEMBER_TEXTS}, {"allow_address", MEMBER_TEXTS},
-    {"inspect_all", MEMBER_SWITCH}, {"file", MEMBER_TEXT},  {NULL},
+    {.key = "allow", .type = MEMBER_TEXTS},         {.key = "deny", .type = MEMBER_TEXTS},
+    {.key = "allow_address", .type = MEMBER_TEXTS}, {.key = "inspect_all", .type = MEMBER_SWITCH},
+    {.key = "file", .type = MEMBER_TEXT},           {.key = NULL},
 };
 
 /* Links are left as they are, so that a reload follows them anew. */
@@ -127,13 +128,13 @@ static struct policy_sources find_sources(const json_t *description, struct aren
     for (int kind = FLAG_ALLOW; kind < FLAG_INSPECT_ALL; kind++)
         JSON_FOREACH (item, json_object_get(policy, POLICY_MEMBERS[kind].key))
             *ARENA_PUSH(arena, sources.flags, sources.flag_count) =
-                (struct policy_flag){kind, json_string_value(item)};
+                (struct policy_flag){.kind = kind, .value = json_string_value(item)};
     if (member_is_on(policy, "inspect_all"))
         ARENA_PUSH(arena, sources.flags, sources.flag_count)->kind = FLAG_INSPECT_ALL;
     JSON_FOREACH (grant, json_object_get(description, "grants"))
         if (!grant_has_expired(grant))
             *ARENA_PUSH(arena, sources.flags, sources.flag_count) =
-                (struct policy_flag){FLAG_GRANT, member_text(grant, "rule")};
+                (struct policy_flag){.kind = FLAG_GRANT, .value = member_text(grant, "rule")};
     return sources;
 }
 

@@ -72,7 +72,7 @@ static void add_mounts(json_t *answer, const char *directory, bool adds_trust, s
 static void add_variables(json_t *answer, const struct address *proxy, const char *hostname,
                           struct arena *arena)
 {
-    struct environment environment = {arena};
+    struct environment environment = {.arena = arena};
 
     environment_use_proxy(&environment, proxy, hostname);
     trust_name_bundle(&environment, VIEW_DIRECTORY "/ca-bundle.pem");

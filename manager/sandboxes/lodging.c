@@ -36,7 +36,8 @@ struct lodging *lodging_new(struct service *service, struct crew *crew)
 {
     struct lodging *lodging = memory_new(sizeof(*lodging));
 
-    *lodging = (struct lodging){service, crew, policy_hold(service->plan->policy)};
+    *lodging = (struct lodging){
+        .service = service, .crew = crew, .policy = policy_hold(service->plan->policy)};
     return lodging;
 }
 
@@ -108,7 +109,7 @@ static void dismiss(struct lodging *lodging, struct room *room, enum departure d
     };
 
     room->news = (struct record){.event = EVENT_CLOSE, .detail = details[departure]};
-    crew_send(lodging->crew, room->worker, (struct errand){move_out, room});
+    crew_send(lodging->crew, room->worker, (struct errand){.run = move_out, .context = room});
     table_remove(&lodging->by_name, span_of(room->plan.identity.sandbox));
     LIST_REMOVE(room, link);
     lodging->descriptors -= room->descriptors;
@@ -139,9 +140,10 @@ static void fill_in_plan(struct room *room, const json_t *description)
     /* jansson leaves DEL as it is. */
     for (const char *c = text; c && *c; c++)
         buffer_format(&inert, *c == '\x7f' ? "\\u%04x" : "%c", *c);
-    room->plan.identity = (struct identity){arena_text(arena, member_text(description, "name")),
-                                            arena_text(arena, member_text(description, "instance")),
-                                            text ? arena_text(arena, buffer_text(&inert)) : NULL};
+    room->plan.identity =
+        (struct identity){.sandbox = arena_text(arena, member_text(description, "name")),
+                          .instance = arena_text(arena, member_text(description, "instance")),
+                          .labels = text ? arena_text(arena, buffer_text(&inert)) : NULL};
     room->plan.pool = description_pool(description);
     JSON_FOREACH (domain, json_object_get(description, "search"))
         *ARENA_PUSH(arena, room->plan.search.items, room->plan.search.count) =
@@ -161,7 +163,7 @@ static bool admit(struct lodging *lodging, struct room *room, const json_t *orde
         return error_set(error, NO_DESCRIPTORS);
     fill_in_plan(room, json_object_get(order, "sandbox"));
     room->worker = lodging->next_worker++ % lodging->service->plan->workers;
-    crew_send(lodging->crew, room->worker, (struct errand){move_in, room});
+    crew_send(lodging->crew, room->worker, (struct errand){.run = move_in, .context = room});
     if (!room->lodger)
         return error_set(
             error, "the sandbox's ledger in the state directory is damaged, or cannot be written");
@@ -197,7 +199,7 @@ static bool take_order(struct lodging *lodging, const json_t *order, enum event_
     room->news.detail = member_text(order, "detail");
     if (event == EVENT_OPEN)
         return admit(lodging, room, order, error);
-    crew_send(lodging->crew, room->worker, (struct errand){change_policy, room});
+    crew_send(lodging->crew, room->worker, (struct errand){.run = change_policy, .context = room});
     return true;
 }
 
@@ -253,7 +255,7 @@ void lodging_drain(struct lodging *lodging)
     struct room *room;
 
     LIST_FOREACH (room, &lodging->rooms, link)
-        crew_send(lodging->crew, room->worker, (struct errand){drain, room});
+        crew_send(lodging->crew, room->worker, (struct errand){.run = drain, .context = room});
 }
 
 void lodging_free(struct lodging *lodging)

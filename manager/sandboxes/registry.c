@@ -23,7 +23,7 @@ enum {
 bool registry_init(struct registry *registry, const char *state, struct premises premises,
                    struct error *error)
 {
-    *registry = (struct registry){premises, .lock = -1};
+    *registry = (struct registry){.premises = premises, .lock = -1};
     TAILQ_INIT(&registry->residents);
     if (state) {
         registry->state = arena_text(&registry->arena, state);
@@ -331,7 +331,7 @@ bool registry_reload(struct registry *registry, struct policy *policy, json_t *w
         bool is_read = reread(resident, warnings, &problem);
         /* Even an old policy must come under the server's new denials. */
         bool is_updated =
-            resident_update(resident, (struct news){EVENT_RELOAD}, &problem) ||
+            resident_update(resident, (struct news){.event = EVENT_RELOAD}, &problem) ||
             error_append(&problem, " (the sandbox %s is closed)", resident_name(resident));
         resident->next_try = 0;
         if (is_read && is_updated)

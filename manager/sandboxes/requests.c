@@ -273,7 +273,8 @@ static bool allow(const struct call *call)
         (json_array_size(grants) <= MAX_GRANTS ||
          error_set(call->error, "a sandbox has at most %d grants; put them in its policy",
                    MAX_GRANTS)) &&
-        put_grant_in_force(call, resident, grants, (struct news){EVENT_GRANT, rule, detail});
+        put_grant_in_force(call, resident, grants,
+                           (struct news){.event = EVENT_GRANT, .rule = rule, .detail = detail});
     json_decref(grants);
     return granted && answer_with(call, resident);
 }
@@ -338,19 +339,19 @@ static bool describe_kit(const struct call *call)
     return described;
 }
 
-#define COMMAND                \
-    {                          \
-        "command", MEMBER_TEXT \
+#define COMMAND                               \
+    {                                         \
+        .key = "command", .type = MEMBER_TEXT \
     }
-#define NAMED               \
-    COMMAND,                \
-    {                       \
-        "name", MEMBER_TEXT \
+#define NAMED                              \
+    COMMAND,                               \
+    {                                      \
+        .key = "name", .type = MEMBER_TEXT \
     }
-#define NEW                                                      \
-    NAMED, {"policy", MEMBER_OBJECT}, {"labels", MEMBER_OBJECT}, \
-    {                                                            \
-        "search", MEMBER_TEXTS                                   \
+#define NEW                                                                                    \
+    NAMED, {.key = "policy", .type = MEMBER_OBJECT}, {.key = "labels", .type = MEMBER_OBJECT}, \
+    {                                                                                          \
+        .key = "search", .type = MEMBER_TEXTS                                                  \
     }
 
 static const struct {
@@ -358,20 +359,28 @@ static const struct {
     bool (*function)(const struct call *call);
     struct member members[12];
 } COMMANDS[] = {
-    {"create", create, {NEW, {"link", MEMBER_TEXT}, {"uid", MEMBER_NUMBER}}},
-    {"attach",
-     attach,
-     {NEW,
-      {"pid", MEMBER_NUMBER},
-      {"netns", MEMBER_TEXT},
-      {"inode", MEMBER_NUMBER},
-      {"inbound", MEMBER_PORTS},
-      {"capabilities", MEMBER_TEXTS},
-      {"join", MEMBER_SWITCH}}},
-    {"allow", allow, {NAMED, {"rule", MEMBER_TEXT}, {"for", MEMBER_TEXT}}},
-    {"remove", remove_named, {NAMED}},
-    {"list", list, {COMMAND}},
-    {"env", describe_kit, {NAMED, {"policy", MEMBER_OBJECT}, {"hostname", MEMBER_TEXT}}},
+    {.name = "create",
+     .function = create,
+     .members = {NEW, {.key = "link", .type = MEMBER_TEXT}, {.key = "uid", .type = MEMBER_NUMBER}}},
+    {.name = "attach",
+     .function = attach,
+     .members = {NEW,
+                 {.key = "pid", .type = MEMBER_NUMBER},
+                 {.key = "netns", .type = MEMBER_TEXT},
+                 {.key = "inode", .type = MEMBER_NUMBER},
+                 {.key = "inbound", .type = MEMBER_PORTS},
+                 {.key = "capabilities", .type = MEMBER_TEXTS},
+                 {.key = "join", .type = MEMBER_SWITCH}}},
+    {.name = "allow",
+     .function = allow,
+     .members = {NAMED, {.key = "rule", .type = MEMBER_TEXT}, {.key = "for", .type = MEMBER_TEXT}}},
+    {.name = "remove", .function = remove_named, .members = {NAMED}},
+    {.name = "list", .function = list, .members = {COMMAND}},
+    {.name = "env",
+     .function = describe_kit,
+     .members = {NAMED,
+                 {.key = "policy", .type = MEMBER_OBJECT},
+                 {.key = "hostname", .type = MEMBER_TEXT}}},
 };
 
 bool requests_carry_out(struct registry *registry, struct kit *kit, json_t *request, json_t *answer,
@@ -384,7 +393,11 @@ bool requests_carry_out(struct registry *registry, struct kit *kit, json_t *requ
         if (strcmp(name, COMMANDS[i].name) == 0)
             return members_check(request, COMMANDS[i].members, error) &&
                    description_check(request, error) && registry_claim(registry, error) &&
-                   COMMANDS[i].function(&(struct call){registry, kit, request, answer, error});
+                   COMMANDS[i].function(&(struct call){.registry = registry,
+                                                       .kit = kit,
+                                                       .request = request,
+                                                       .answer = answer,
+                                                       .error = error});
         names[i + 1] = COMMANDS[i].name;
     }
     error_set(error, "unknown command \"%s\"", name);

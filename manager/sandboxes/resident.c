@@ -22,7 +22,7 @@ struct resident *resident_new(const struct premises *premises, json_t *descripti
 {
     struct resident *resident = memory_new(sizeof(*resident));
 
-    *resident = (struct resident){premises, description, .changes = -1};
+    *resident = (struct resident){.premises = premises, .description = description, .changes = -1};
     return resident;
 }
 
@@ -59,7 +59,7 @@ static void close_doors(struct resident *resident)
 
 static void dismiss(struct resident *resident, enum departure departure)
 {
-    struct message message = {PROXY_DISMISS, departure};
+    struct message message = {.kind = PROXY_DISMISS, .value = departure};
     struct error ignored; /* a proxy that does not answer is killed */
 
     snprintf(message.text, sizeof(message.text), "%s", resident_name(resident));
@@ -149,7 +149,7 @@ static bool open_doors(struct resident *resident, const struct policy *policy, s
         return true;
     resident->changes = doors->items[--doors->count].fd;
     return epoll_ctl(resident->premises->changes, EPOLL_CTL_ADD, resident->changes,
-                     &(struct epoll_event){EPOLLIN, {resident}}) == 0 ||
+                     &(struct epoll_event){.events = EPOLLIN, .data = {.ptr = resident}}) == 0 ||
            error_system(error, "watch the sandbox's devices");
 }
 
@@ -172,8 +172,9 @@ static bool tell_proxy(const struct resident *resident, struct news news, struct
     member_set_text(order, "rule", news.rule);
     member_set_text(order, "detail", news.detail);
     char *text = json_dumps(order, JSON_COMPACT);
-    bool told = proxy_ask(resident->premises->proxy, &(struct message){PROXY_SANDBOX, news.event},
-                          &(struct span){text, text ? strlen(text) : 0}, error);
+    bool told = proxy_ask(resident->premises->proxy,
+                          &(struct message){.kind = PROXY_SANDBOX, .value = news.event},
+                          &(struct span){.data = text, .length = text ? strlen(text) : 0}, error);
     free(text);
     json_decref(order);
     return told;
@@ -200,7 +201,7 @@ static bool hand_over(const struct resident *resident, struct error *error)
     /* It is never made here: an empty one would give old addresses to new names. */
     int ledger = open(file_path(resident, "ledger", path), O_RDWR | O_CLOEXEC);
     bool sent = (ledger >= 0 || error_system(error, "open %s", path)) &&
-                (channel_send(channel, &(struct message){PROXY_LEDGER}, ledger) ||
+                (channel_send(channel, &(struct message){.kind = PROXY_LEDGER}, ledger) ||
                  error_system(error, "reach the proxy")) &&
                 doors_send(&resident->doors, channel, PROXY_DOOR, error);
 
@@ -225,11 +226,11 @@ bool resident_serve(struct resident *resident, const char *detail, struct error 
     bool is_new = !json_object_get(resident->description, "cookie");
     struct policy *policy = compile(resident, error);
 
-    resident->is_served = policy && (is_new ? start_files : check_stored_ledger)(resident, error) &&
-                          (resident->doors.count ? steer : open_doors)(resident, policy, error) &&
-                          (!is_new || resident_save(resident, error)) &&
-                          hand_over(resident, error) &&
-                          tell_proxy(resident, (struct news){EVENT_OPEN, .detail = detail}, error);
+    resident->is_served =
+        policy && (is_new ? start_files : check_stored_ledger)(resident, error) &&
+        (resident->doors.count ? steer : open_doors)(resident, policy, error) &&
+        (!is_new || resident_save(resident, error)) && hand_over(resident, error) &&
+        tell_proxy(resident, (struct news){.event = EVENT_OPEN, .detail = detail}, error);
     policy_release(policy);
     if (!resident->is_served)
         return fail(resident, error);

@@ -67,9 +67,9 @@ static bool make_link(const json_t *description, struct error *error)
         namespace_unmount(path); /* the name is ours, so this could only be left from a crash */
     return (!is_veth ||
             namespace_make(DEAD_END_DIRECTORY, member_text(description, "name"), error)) &&
-           visit_path(path, (struct visit){add_link, description}, error) &&
-           (!is_veth ||
-            visit_path(member_text(description, "netns"), (struct visit){set_up_guest}, error));
+           visit_path(path, (struct visit){.work = add_link, .job = description}, error) &&
+           (!is_veth || visit_path(member_text(description, "netns"),
+                                   (struct visit){.work = set_up_guest}, error));
 }
 
 bool site_make(json_t *description, struct error *error)
@@ -175,7 +175,7 @@ static bool visit_site(const json_t *description, const struct policy *policy, s
                    (int64_t)namespace_number(fd) == member_number(description, "inode");
     bool done = fd >= 0 &&
                 (is_ours || error_set(error, "its process has left the network namespace")) &&
-                namespace_visit(fd, (struct visit){work, &job}, arena, doors, error);
+                namespace_visit(fd, (struct visit){.work = work, .job = &job}, arena, doors, error);
     system_close(&fd);
     arena_free(&scratch);
     return done;

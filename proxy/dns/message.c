@@ -34,7 +34,7 @@ static bool read_name(struct cursor *cursor, char name[HOST_MAX_NAME + 1], size_
 
 enum dns_code dns_parse(struct span message, struct dns_query *query)
 {
-    struct cursor cursor = {message};
+    struct cursor cursor = {.rest = message};
     char name[HOST_MAX_NAME + 1];
     size_t length = 0;
 
@@ -56,7 +56,8 @@ enum dns_code dns_parse(struct span message, struct dns_query *query)
         return DNS_MALFORMED;
     query->type = (uint16_t)type;
     query->question = span_first(start, start.length - cursor.rest.length);
-    if (host_parse_ascii((struct span){name, length}, &query->host) || query->host.address.family) {
+    if (host_parse_ascii((struct span){.data = name, .length = length}, &query->host) ||
+        query->host.address.family) {
         query->host = (struct host){0};
         return DNS_NO_SUCH_NAME;
     }

@@ -45,7 +45,7 @@ static bool is_expansion(const struct sandbox *sandbox, const char *name,
         policy_names_host(sandbox->policy, name))
         return false;
     for (size_t i = 0; i < sandbox->search.count; i++) {
-        struct host_pattern below = {HOST_BELOW, sandbox->search.items[i].data};
+        struct host_pattern below = {.match = HOST_BELOW, .name = sandbox->search.items[i].data};
         if (host_pattern_matches(&below, name) &&
             span_find(text, ".") + 1 + sandbox->search.items[i].length < text.length)
             return true;
@@ -122,7 +122,8 @@ void dns_serve_datagrams(struct sandbox *sandbox, int fd)
         if (length < 0)
             break;
         struct dns_query query;
-        enum dns_code code = dns_parse((struct span){message, (size_t)length}, &query);
+        enum dns_code code =
+            dns_parse((struct span){.data = message, .length = (size_t)length}, &query);
         buffer_clear(&reply);
         if (needs_lookup(sandbox, &query, code))
             record_lookup_for_datagram(sandbox, &query, fd, &peer, peer_length);
@@ -143,7 +144,7 @@ void dns_stop_datagrams(struct sandbox *sandbox, int fd)
  * all there. */
 static bool take_query(struct client *client, struct buffer *reply)
 {
-    struct cursor cursor = {buffer_span(&client->stream->in)};
+    struct cursor cursor = {.rest = buffer_span(&client->stream->in)};
     struct span message = cursor_vector(&cursor, 2).rest;
     struct dns_query query;
 

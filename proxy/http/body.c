@@ -13,7 +13,7 @@ void body_init(struct body *body, const struct head *head, struct arena *arena)
 
 static enum parse_result flawed(struct body *body, const char *text)
 {
-    body->scanner.flaw = (struct flaw){400, text};
+    body->scanner.flaw = (struct flaw){.status = 400, .text = text};
     return PARSE_FLAWED;
 }
 

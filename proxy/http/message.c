@@ -25,12 +25,9 @@ bool http_is_method(struct span text)
 
 enum field_kind field_classify(struct span name)
 {
-#define KNOWN(text, kind)          \
-    {                              \
-        kind,                      \
-        {                          \
-            text, sizeof(text) - 1 \
-        }                          \
+#define KNOWN(text, field_kind)                                                     \
+    {                                                                               \
+        .kind = (field_kind), .name = {.data = (text), .length = sizeof(text) - 1 } \
     }
     static const struct field known[] = {
         KNOWN("host", FIELD_HOST),
@@ -111,7 +108,8 @@ void fields_add(struct fields *fields, struct arena *arena, const char *name, co
 
     if (fields->count)
         memcpy(more, fields->items, fields->count * sizeof(*more));
-    more[fields->count++] = (struct field){FIELD_OTHER, span_of(name), span_of(value)};
+    more[fields->count++] =
+        (struct field){.kind = FIELD_OTHER, .name = span_of(name), .value = span_of(value)};
     fields->items = more;
 }
 
@@ -140,7 +138,7 @@ static bool next_member(struct members *members)
 /* Whether the comma-separated lists in such fields have this member. */
 static bool fields_list_has(const struct fields *fields, enum field_kind kind, struct span member)
 {
-    for (struct members members = {fields, kind}; next_member(&members);)
+    for (struct members members = {.fields = fields, .kind = kind}; next_member(&members);)
         if (span_same_nocase(members.current, member))
             return true;
     return false;
@@ -148,7 +146,8 @@ static bool fields_list_has(const struct fields *fields, enum field_kind kind, s
 
 void fields_mark_hop_by_hop(struct fields *fields, const struct head *head)
 {
-    for (struct members options = {&head->fields, FIELD_CONNECTION}; next_member(&options);)
+    for (struct members options = {.fields = &head->fields, .kind = FIELD_CONNECTION};
+         next_member(&options);)
         for (size_t i = 0; i < fields->count; i++) {
             struct field *field = &fields->items[i];
             if (field->kind < FIELD_HOST && span_same_nocase(field->name, options.current))
@@ -162,7 +161,8 @@ static const char *check_connection(struct head *head)
     size_t count = 0;
 
     head->closes = head->is_old;
-    for (struct members options = {&head->fields, FIELD_CONNECTION}; next_member(&options);) {
+    for (struct members options = {.fields = &head->fields, .kind = FIELD_CONNECTION};
+         next_member(&options);) {
         enum field_kind kind = field_classify(options.current);
         /* Some CDNs name Transfer-Encoding, which is indeed for one hop only. */
         if (kind == FIELD_HOST || kind == FIELD_CONTENT_LENGTH ||
@@ -285,7 +285,7 @@ struct flaw head_check_request(struct head *head)
     if (head->framing == FRAMING_LENGTH && !head->length)
         head->framing = FRAMING_NONE;
     head->websocket &= span_is(head->method, "GET") && head->framing == FRAMING_NONE;
-    return (struct flaw){problem ? 400 : 0, problem};
+    return (struct flaw){.status = problem ? 400 : 0, .text = problem};
 }
 
 struct flaw head_check_response(struct head *head, struct span method)
@@ -294,7 +294,7 @@ struct flaw head_check_response(struct head *head, struct span method)
     const char *problem = check_connection(head);
 
     if (problem)
-        return (struct flaw){502, problem};
+        return (struct flaw){.status = 502, .text = problem};
     problem = check_framing(head, FRAMING_UNTIL_CLOSE);
     if (problem) {
         head->closes = true;
@@ -309,5 +309,5 @@ struct flaw head_check_response(struct head *head, struct span method)
         return (struct flaw){0};
     }
     head->closes |= head->framing == FRAMING_UNTIL_CLOSE;
-    return (struct flaw){problem ? 502 : 0, problem};
+    return (struct flaw){.status = problem ? 502 : 0, .text = problem};
 }

@@ -96,5 +96,10 @@ static enum part receive(struct exchange *exchange, struct span *data)
                                                           : stream->problem);
 }
 
-const struct dialect HTTP1_DIALECT = {send_head,  has_room, send_data, send_end,
-                                      half_close, flush,    receive};
+const struct dialect HTTP1_DIALECT = {.send_head = send_head,
+                                      .has_room = has_room,
+                                      .send = send_data,
+                                      .send_end = send_end,
+                                      .half_close = half_close,
+                                      .flush = flush,
+                                      .receive = receive};

@@ -19,7 +19,7 @@ static bool is_blank(char c)
 
 static enum parse_result flawed(struct scanner *scanner, int status, const char *text)
 {
-    scanner->flaw = (struct flaw){status, text};
+    scanner->flaw = (struct flaw){.status = status, .text = text};
     return PARSE_FLAWED;
 }
 
@@ -125,23 +125,24 @@ static struct flaw parse_fields(struct span text, enum section section, struct a
 
     for (struct span rest = text; rest.length; take_line(&rest))
         if (++count > HTTP_MAX_FIELDS)
-            return (struct flaw){431, "it has more than 256 fields"};
-    *fields = (struct fields){arena_new(arena, count * sizeof(struct field))};
+            return (struct flaw){.status = 431, .text = "it has more than 256 fields"};
+    *fields = (struct fields){.items = arena_new(arena, count * sizeof(struct field))};
     while (text.length) {
         struct span value = take_line(&text);
         struct span name;
         if (span_starts(value, " ") || span_starts(value, "\t"))
-            return (struct flaw){400, "a field is folded, or begins with white space"};
+            return (struct flaw){.status = 400,
+                                 .text = "a field is folded, or begins with white space"};
         if (!span_cut(&value, ':', &name))
-            return (struct flaw){400, "a field has no colon"};
+            return (struct flaw){.status = 400, .text = "a field has no colon"};
         if (section == SECTION_RESPONSE)
             name = span_trim(name);
         if (!http_is_token(name))
-            return (struct flaw){400, "a field's name is not a token"};
+            return (struct flaw){.status = 400, .text = "a field's name is not a token"};
         if (!parse_is_field_text(value))
-            return (struct flaw){400, "a field's value has a control character"};
+            return (struct flaw){.status = 400, .text = "a field's value has a control character"};
         fields->items[fields->count++] =
-            (struct field){field_classify(name), name, span_trim(value)};
+            (struct field){.kind = field_classify(name), .name = name, .value = span_trim(value)};
     }
     return (struct flaw){0};
 }
@@ -158,11 +159,13 @@ static struct flaw parse_request_line(struct span line, struct head *head)
 
     if (!span_cut(&line, ' ', &method) || !span_cut(&line, ' ', &target) ||
         !http_is_method(method) || !target.length)
-        return (struct flaw){400, "the request line is not METHOD TARGET HTTP/1.1"};
+        return (struct flaw){.status = 400,
+                             .text = "the request line is not METHOD TARGET HTTP/1.1"};
     head->method = method;
     head->target = target;
     if (!parse_version(line, head))
-        return (struct flaw){400, "the request line does not end with HTTP/1.1 or HTTP/1.0"};
+        return (struct flaw){.status = 400,
+                             .text = "the request line does not end with HTTP/1.1 or HTTP/1.0"};
     return (struct flaw){0};
 }
 
@@ -193,7 +196,7 @@ static struct flaw parse_status_line(struct span line, struct head *head)
     span_cut(&line, ' ', &code);
     if (!parse_version(version, head) || code.length != 3 || !span_to_number(code, 999, &status) ||
         status < 100 || !parse_is_field_text(line))
-        return (struct flaw){502, "the status line is not HTTP/1.1 CODE REASON"};
+        return (struct flaw){.status = 502, .text = "the status line is not HTTP/1.1 CODE REASON"};
     head->status = (int)status;
     head->phrase = line;
     return (struct flaw){0};

@@ -147,7 +147,8 @@ static enum step await_head(struct server *server)
         return client_close(client, true);
     if (!ended)
         request_time_out(server->request, TIMEOUT_REQUEST);
-    return begin_request(server, (struct flaw){ended ? 400 : 408, "the head is incomplete"});
+    return begin_request(
+        server, (struct flaw){.status = ended ? 400 : 408, .text = "the head is incomplete"});
 }
 
 /* Moves the request's body to the origin. If the client fails, so does the request. */

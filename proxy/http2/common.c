@@ -21,7 +21,8 @@ static void take_pseudo_field(struct collector *collector, struct span name, str
     else if (span_is(name, ":status") && span_to_number(value, 999, &status) && status >= 100)
         collector->head.status = (int)status;
     else
-        collector->flaw = (struct flaw){400, "it has a pseudo-field that is not understood"};
+        collector->flaw =
+            (struct flaw){.status = 400, .text = "it has a pseudo-field that is not understood"};
 }
 
 int collector_add(struct collector *collector, struct arena *arena, struct span name,
@@ -33,22 +34,24 @@ int collector_add(struct collector *collector, struct arena *arena, struct span 
     collector->bytes += name.length + value.length + 4;
     collector->head.size = collector->bytes;
     if (collector->bytes > HTTP_MAX_HEAD || fields->count == HTTP_MAX_FIELDS) {
-        collector->flaw = (struct flaw){431, "the head has over 64 KiB or 256 fields"};
+        collector->flaw =
+            (struct flaw){.status = 431, .text = "the head has over 64 KiB or 256 fields"};
         return collector->bytes > 4 * HTTP_MAX_HEAD ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
     }
     value.data = arena_span(arena, value);
     if (!parse_is_field_text(value))
-        collector->flaw = (struct flaw){400, "a field's value has a control character"};
+        collector->flaw =
+            (struct flaw){.status = 400, .text = "a field's value has a control character"};
     else if (span_starts(name, ":"))
         take_pseudo_field(collector, name, value);
     else if (!http_is_token(name))
-        collector->flaw = (struct flaw){400, "a field's name is not a token"};
+        collector->flaw = (struct flaw){.status = 400, .text = "a field's name is not a token"};
     else
         *ARENA_PUSH(arena, fields->items, fields->count) =
-            (struct field){field_classify(name),
-                           {arena_span(arena, name), name.length},
-                           span_trim(value),
-                           flags & NGHTTP2_NV_FLAG_NO_INDEX};
+            (struct field){.kind = field_classify(name),
+                           .name = {.data = arena_span(arena, name), .length = name.length},
+                           .value = span_trim(value),
+                           .is_unindexed = flags & NGHTTP2_NV_FLAG_NO_INDEX};
     return 0;
 }
 
@@ -81,19 +84,20 @@ struct flaw collector_end_request(struct collector *collector, struct arena *are
 
     if (!http_is_method(head->method)) {
         head->method = head->target = (struct span){0};
-        return (struct flaw){400, "the method is not a token"};
+        return (struct flaw){.status = 400, .text = "the method is not a token"};
     }
     if (collector->flaw.status)
         return collector->flaw;
     if (!span_is(collector->scheme, "https") || !head->target.length)
-        return (struct flaw){400, "the scheme must be https, and there must be a path"};
+        return (struct flaw){.status = 400,
+                             .text = "the scheme must be https, and there must be a path"};
     if (head->target.length > HTTP_MAX_START_LINE)
-        return (struct flaw){414, "the path is longer than 16 KiB"};
+        return (struct flaw){.status = 414, .text = "the path is longer than 16 KiB"};
     /* A Host that differs makes two of them, which is refused. */
     fields_find(&head->fields, FIELD_HOST, &host);
     if (collector->authority.length && !span_same_nocase(host, collector->authority))
-        *ARENA_PUSH(arena, head->fields.items, head->fields.count) =
-            (struct field){FIELD_HOST, span_of("host"), collector->authority};
+        *ARENA_PUSH(arena, head->fields.items, head->fields.count) = (struct field){
+            .kind = FIELD_HOST, .name = span_of("host"), .value = collector->authority};
     join_cookies(&head->fields, arena);
 
     struct flaw flaw = head_check_request(head);
@@ -116,7 +120,11 @@ struct flaw collector_end_response(struct collector *collector, struct span meth
 static void add(struct outgoing *outgoing, struct span name, struct span value, uint8_t flags)
 {
     *ARENA_PUSH(&outgoing->arena, outgoing->items, outgoing->count) =
-        (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length, flags};
+        (nghttp2_nv){.name = (uint8_t *)name.data,
+                     .value = (uint8_t *)value.data,
+                     .namelen = name.length,
+                     .valuelen = value.length,
+                     .flags = flags};
 }
 
 void outgoing_add(struct outgoing *outgoing, const char *name, struct span value)

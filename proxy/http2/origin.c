@@ -87,8 +87,9 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
 
     (void)session;
     return trip ? collector_add(&trip->block, &trip->block_arena,
-                                (struct span){(const char *)name, name_length},
-                                (struct span){(const char *)value, value_length}, flags)
+                                (struct span){.data = (const char *)name, .length = name_length},
+                                (struct span){.data = (const char *)value, .length = value_length},
+                                flags)
                 : 0;
 }
 
@@ -193,7 +194,8 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
 static struct http2_origin *origin_new(void)
 {
     static const nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, SMALL_WINDOW}};
+        {.settings_id = NGHTTP2_SETTINGS_ENABLE_PUSH, .value = 0},
+        {.settings_id = NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, .value = SMALL_WINDOW}};
     struct http2_origin *origin = memory_new(sizeof(*origin));
     nghttp2_session_callbacks *callbacks = session_new_callbacks();
     nghttp2_option *options = session_new_options();
@@ -428,5 +430,10 @@ static enum part receive(struct exchange *exchange, struct span *data)
     return state == IO_WAIT ? PART_WAIT : exchange_lose_origin(exchange, stream->problem);
 }
 
-const struct dialect HTTP2_DIALECT = {send_head,  has_room, send_data, send_end,
-                                      half_close, flush,    receive};
+const struct dialect HTTP2_DIALECT = {.send_head = send_head,
+                                      .has_room = has_room,
+                                      .send = send_data,
+                                      .send_end = send_end,
+                                      .half_close = half_close,
+                                      .flush = flush,
+                                      .receive = receive};

@@ -75,8 +75,9 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
     struct call *call = call_of(session, frame->hd.stream_id);
     int result =
         call ? collector_add(call->has_head ? &call->trailers : &call->head, &call->request->arena,
-                             (struct span){(const char *)name, name_length},
-                             (struct span){(const char *)value, value_length}, flags)
+                             (struct span){.data = (const char *)name, .length = name_length},
+                             (struct span){.data = (const char *)value, .length = value_length},
+                             flags)
              : 0;
 
     return result ? result
@@ -328,9 +329,9 @@ static void free_server(void *state)
 static void open_session(struct server *server)
 {
     static const nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS},
-        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
-        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_MAX_HEAD}};
+        {.settings_id = NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, .value = MAX_STREAMS},
+        {.settings_id = NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, .value = STREAM_WINDOW},
+        {.settings_id = NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, .value = HTTP_MAX_HEAD}};
     nghttp2_session_callbacks *callbacks = session_new_callbacks();
     nghttp2_option *options = session_new_options();
     nghttp2_mem allocator = library_memory_for_nghttp2(&server->session_memory);

@@ -253,7 +253,8 @@ static void schedule(struct timer *timer, int64_t now)
     int64_t delay = timer->deadline - now;
 
     timer->scheduled = timer->deadline;
-    event_add(&timer->event, &(struct timeval){delay / 1000, delay % 1000 * 1000});
+    event_add(&timer->event,
+              &(struct timeval){.tv_sec = delay / 1000, .tv_usec = delay % 1000 * 1000});
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)

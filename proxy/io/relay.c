@@ -30,7 +30,7 @@ static bool pipe_open(struct pipe *pipe)
     if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) != 0)
         return false;
     fcntl(ends[1], F_SETPIPE_SZ, PIPE_SIZE); /* a smaller pipe is only slower */
-    *pipe = (struct pipe){ends[0], ends[1]};
+    *pipe = (struct pipe){.read_fd = ends[0], .write_fd = ends[1]};
     return true;
 }
 
@@ -44,8 +44,10 @@ static void pipe_move(struct pipe *to, struct pipe *from)
 void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
                 struct pipes *pipes, struct toll toll)
 {
-    *relay = (struct relay){
-        .up = {client, origin}, .down = {origin, client}, .pipes = pipes, .toll = toll};
+    *relay = (struct relay){.up = {.from = client, .to = origin},
+                            .down = {.from = origin, .to = client},
+                            .pipes = pipes,
+                            .toll = toll};
     pipe_init(&relay->up.pipe);
     pipe_init(&relay->down.pipe);
 }

@@ -66,7 +66,8 @@ void stream_free(struct stream *stream)
 
 void stream_reset_on_free(struct stream *stream)
 {
-    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1, .l_linger = 0},
+               sizeof(struct linger));
 }
 
 bool stream_is_delivering(const struct stream *stream)
@@ -314,7 +315,7 @@ bool stream_speaks_http2(const struct stream *stream)
 
     if (stream->tls)
         SSL_get0_alpn_selected(stream->tls, &name, &length);
-    return span_is((struct span){(const char *)name, length}, "h2");
+    return span_is((struct span){.data = (const char *)name, .length = length}, "h2");
 }
 
 static enum io fill_tls(struct stream *stream)

@@ -274,5 +274,10 @@ static enum io flush(struct exchange *exchange)
     return open_leg(exchange) ? open_leg(exchange)->dialect->flush(open_leg(exchange)) : IO_OK;
 }
 
-const struct dialect CLERK_DIALECT = {NULL,       has_room, send_data, send_end,
-                                      half_close, flush,    receive};
+const struct dialect CLERK_DIALECT = {.send_head = NULL,
+                                      .has_room = has_room,
+                                      .send = send_data,
+                                      .send_end = send_end,
+                                      .half_close = half_close,
+                                      .flush = flush,
+                                      .receive = receive};

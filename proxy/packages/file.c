@@ -59,7 +59,7 @@ static bool end_hashing(struct clerk *clerk)
     char sha256[SHA256_TEXT] = "";
 
     for (size_t kind = 0; kind < DIGEST_KINDS; kind++) {
-        struct digest digest = {LENGTHS[kind]};
+        struct digest digest = {.length = LENGTHS[kind]};
         if (!clerk->hashes[kind] || !EVP_DigestFinal_ex(clerk->hashes[kind], digest.bytes, NULL))
             continue;
         is_listed |= digest_equal(&digest, &clerk->listed.digest);

@@ -36,7 +36,7 @@ static struct survey judge_all(const struct clerk *clerk, const struct catalog *
 {
     const struct stock *stock = clerk->judge;
     const struct versioning *versioning = stock->ecosystem->versioning;
-    struct survey survey = {arena_new(arena, catalog->count * sizeof(const char *))};
+    struct survey survey = {.refusals = arena_new(arena, catalog->count * sizeof(const char *))};
     int64_t now = system_date();
 
     for (size_t i = 0; i < catalog->count && stock_restricts(stock); i++) {
@@ -113,13 +113,13 @@ static enum part edit(struct clerk *clerk, const struct catalog *catalog, struct
         return clerk_refuse(clerk, advise(clerk, &survey, ruling));
     if (!survey.allowed)
         memset(survey.refusals, 0, catalog->count * sizeof(const char *));
-    struct view_of_catalog view = {catalog,
-                                   route,
-                                   survey.refusals,
-                                   clerk_field(clerk, clerk->outer->head, "Accept"),
-                                   is_mirrored ? clerk->index_registry : NULL,
-                                   is_mirrored ? &stock->registries[stock->registry_count > 1]
-                                               : NULL};
+    struct view_of_catalog view = {
+        .catalog = catalog,
+        .route = route,
+        .refusals = survey.refusals,
+        .accept = clerk_field(clerk, clerk->outer->head, "Accept"),
+        .index_registry = is_mirrored ? clerk->index_registry : NULL,
+        .file_registry = is_mirrored ? &stock->registries[stock->registry_count > 1] : NULL};
     if (!stock->ecosystem->edit(&view, &clerk->edition))
         return clerk_answer(clerk, 404);
     return clerk_publish(clerk, survey.refused ? make_notice(clerk, &survey) : NULL);

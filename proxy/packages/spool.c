@@ -15,7 +15,7 @@ static void pack_tail(struct spool *spool)
                   (const Bytef *)buffer_span(&spool->tail).data, SPOOL_BLOCK, Z_BEST_SPEED) != Z_OK)
         abort();
     *ARENA_PUSH(&spool->arena, spool->blocks, spool->count) =
-        (struct span){arena_copy(&spool->arena, packed.data, length), length};
+        (struct span){.data = arena_copy(&spool->arena, packed.data, length), .length = length};
     buffer_consume(&spool->tail, SPOOL_BLOCK);
     buffer_free(&packed);
 }

@@ -46,7 +46,10 @@ void denials_add(struct denials *denials, const char *owner, const struct explan
     memmove(&denials->items[place], &denials->items[place + 1],
             (denials->count - 1 - place) * sizeof(struct denial *));
     denials->items[denials->count - 1] = denial;
-    *denial = (struct denial){"", *explanation, system_date(), is_repeated ? denial->count + 1 : 1};
+    *denial = (struct denial){.owner = "",
+                              .explanation = *explanation,
+                              .when = system_date(),
+                              .count = is_repeated ? denial->count + 1 : 1};
     snprintf(denial->owner, sizeof(denial->owner), "%s", owner);
     pthread_mutex_unlock(&denials->lock);
 }

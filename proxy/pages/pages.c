@@ -78,8 +78,8 @@ static enum part receive(struct exchange *exchange, struct span *data)
 static void make_response(struct exchange *exchange)
 {
     struct request *request = exchange->request;
-    struct sheet sheet = {span_ends(request->url.path, ".json") ||
-                          head_accepts_json(exchange->head)};
+    struct sheet sheet = {.is_json = span_ends(request->url.path, ".json") ||
+                                     head_accepts_json(exchange->head)};
     int status = write_page(&sheet, request->url.path, request->sandbox);
     bool has_body = span_is(request->method, "GET");
 
@@ -102,8 +102,13 @@ static void make_response(struct exchange *exchange)
  */
 bool pages_answer(struct exchange *exchange)
 {
-    static const struct dialect dialect = {NULL,       has_room, NULL,   send_end,
-                                           half_close, flush,    receive};
+    static const struct dialect dialect = {.send_head = NULL,
+                                           .has_room = has_room,
+                                           .send = NULL,
+                                           .send_end = send_end,
+                                           .half_close = half_close,
+                                           .flush = flush,
+                                           .receive = receive};
     struct request *request = exchange->request;
 
     if (!engine_is_own_page(request->sandbox->policy, &request->url))

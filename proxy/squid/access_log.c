@@ -168,15 +168,17 @@ static void add_item(const struct entry *entry, const struct log_item *item, str
 
 void access_log_add(const struct request *request)
 {
-    struct entry entry = {request, request->sandbox->policy->squid, request_facts(request, NULL),
-                          system_date()};
+    struct entry entry = {.request = request,
+                          .squid = request->sandbox->policy->squid,
+                          .facts = request_facts(request, NULL),
+                          .date = system_date()};
     struct buffer line = {0};
 
     if (!request->id && log_share_is_spent(request->sandbox))
         return;
     for (size_t i = 0; i < entry.squid->log_count; i++) {
         const struct access_log *log = &entry.squid->logs[i];
-        if (acl_test_line(&log->line, &(struct acl_query){&entry.facts}, false) != YES)
+        if (acl_test_line(&log->line, &(struct acl_query){.facts = &entry.facts}, false) != YES)
             continue;
         if (!log->path)
             break;

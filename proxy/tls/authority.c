@@ -101,7 +101,8 @@ static const char *read_authority(struct authority *authority, BIO *certificates
         for (X509 *next = X509_dup(own); next;
              next = PEM_read_bio_X509(certificates, NULL, NULL, ""))
             sk_X509_push(authority->chain, next);
-    X509 *trial = authority_sign(authority, &(struct host){"trial.invalid"}, authority->key);
+    X509 *trial =
+        authority_sign(authority, &(struct host){.name = "trial.invalid"}, authority->key);
     const char *problem = trial ? NULL : "it cannot sign; it needs a subject key identifier";
     X509_free(trial);
     return problem;

@@ -37,7 +37,8 @@ static int choose_protocol(SSL *tls, const unsigned char **chosen, unsigned char
     (void)tls;
     (void)unused;
     for (size_t i = 0; i < COUNT(preferred); i++) {
-        for (struct cursor list = {{(const char *)offers, offers_length}}; list.rest.length;) {
+        for (struct cursor list = {.rest = {.data = (const char *)offers, .length = offers_length}};
+             list.rest.length;) {
             struct span offer = cursor_vector(&list, 1).rest;
             if (!span_is(offer, preferred[i]))
                 continue;

@@ -15,7 +15,7 @@ enum {
 /* Joins records until they hold one whole ClientHello, and nothing else. */
 static enum hello_result reassemble(struct span wire, struct buffer *message)
 {
-    struct cursor records = {wire};
+    struct cursor records = {.rest = wire};
 
     for (size_t count = 0; count < HELLO_MAX_RECORDS; count++) {
         uint32_t type = cursor_number(&records, 1);
@@ -29,7 +29,7 @@ static enum hello_result reassemble(struct span wire, struct buffer *message)
         if (records.failed)
             return HELLO_PARTIAL;
 
-        struct cursor header = {buffer_span(message)};
+        struct cursor header = {.rest = buffer_span(message)};
         uint32_t kind = cursor_number(&header, 1);
         uint32_t length = cursor_number(&header, 3);
         if (kind != MESSAGE_CLIENT_HELLO || length > HELLO_MAX_BYTES)
@@ -79,7 +79,7 @@ static bool parse_extensions(struct cursor extensions, struct hello *hello)
 
 static bool parse_message(struct span message, struct hello *hello)
 {
-    struct cursor body = {message};
+    struct cursor body = {.rest = message};
 
     cursor_bytes(&body, 4 + 2 + 32); /* header, version, random */
     cursor_vector(&body, 1);         /* session */

@@ -29,14 +29,18 @@ static enum io find_parent(struct connector *connector, struct request *request)
     const struct host *host = &request->parent->host;
     const struct squid *squid = request->sandbox->policy->squid;
     bool search = !span_contains(span_of(host->name), ".") && (!squid || squid->searches);
-    struct record record = {EVENT_DNS, .verdict = VERDICT_ALLOW, .host = host->name,
-                            .protocol = "resolver", .detail = "the parent proxy"};
+    struct record record = {.event = EVENT_DNS,
+                            .verdict = VERDICT_ALLOW,
+                            .host = host->name,
+                            .protocol = "resolver",
+                            .detail = "the parent proxy"};
     struct detour *detour = connector->detour;
 
     if (!detour) {
         detour = connector->detour = memory_new(sizeof(*detour));
         if (host->address.family) {
-            detour->lookup = (struct lookup){LOOKUP_DONE, {host->address}, 1};
+            detour->lookup =
+                (struct lookup){.state = LOOKUP_DONE, .addresses = {host->address}, .count = 1};
         } else if (!resolver_join(worker->resolver, host, search, identity, &detour->lookup,
                                   request->task)) {
             sandbox_stamp(request->sandbox, &record);
@@ -68,11 +72,11 @@ static enum io dial(struct connector *connector, struct request *request)
                    : fail(request, REASON_PARENT_ERROR, "it could reach none of the addresses");
     if (!connector->dial) {
         bool inward = request->decision.reason == REASON_PUBLISH;
-        struct dial_plan plan = {{{0}},
-                                 lookup->count,
-                                 parent ? parent->port : request->url.port,
-                                 inward ? request->sandbox->socket_source : -1,
-                                 &request->sandbox->worker->routes};
+        struct dial_plan plan = {.addresses = {{0}},
+                                 .count = lookup->count,
+                                 .port = parent ? parent->port : request->url.port,
+                                 .socket_source = inward ? request->sandbox->socket_source : -1,
+                                 .routes = &request->sandbox->worker->routes};
         memcpy(plan.addresses, lookup->addresses, sizeof(plan.addresses));
         request->is_dialling = true;
         connector->dial = dial_new(&plan, request->task);

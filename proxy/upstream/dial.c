@@ -82,7 +82,7 @@ static void start_attempt(struct dial *dial)
     make_room(dial);
 
     size_t index = dial->started++;
-    struct endpoint target = {dial->plan.addresses[index], dial->plan.port};
+    struct endpoint target = {.address = dial->plan.addresses[index], .port = dial->plan.port};
     union socket_address address;
     socklen_t length = endpoint_to_socket(&target, &address);
     int fd = make_socket(dial->plan.socket_source, target.address.family);
@@ -137,7 +137,7 @@ enum io dial_step(struct dial *dial, struct upstream *winner, const char **probl
         getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
         if (!error) {
             watch_arm(&attempt->readable); /* nothing can be there yet */
-            *winner = (struct upstream){attempt, dial->plan.addresses[i]};
+            *winner = (struct upstream){.stream = attempt, .address = dial->plan.addresses[i]};
             return IO_OK;
         }
         note_failure(dial, error);

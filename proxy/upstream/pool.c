@@ -122,8 +122,12 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
         return;
     }
     struct idle *idle = memory_new(sizeof(*idle));
-    *idle =
-        (struct idle){pool, upstream, origin->scheme, origin->host, origin->port, pool->loop->now};
+    *idle = (struct idle){.pool = pool,
+                          .upstream = upstream,
+                          .scheme = origin->scheme,
+                          .host = origin->host,
+                          .port = origin->port,
+                          .since = pool->loop->now};
     task_init(&idle->task, pool->loop, check, idle);
     task_set_group(&idle->task, pool->tasks);
     timer_init(&idle->timer, &idle->task);

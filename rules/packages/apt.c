@@ -91,7 +91,9 @@ static void route_path(const struct registry *registry, struct span path, struct
     if (name_is_made_of(name, ".+-") && name_is_made_of(version, ".+-~:") &&
         name_is_made_of(architecture, "-"))
         *route =
-            (struct route){ROUTE_FILE, arena_span(arena, name), arena_span(arena, version),
+            (struct route){.kind = ROUTE_FILE,
+                           .name = arena_span(arena, name),
+                           .version = arena_span(arena, version),
                            .namespace = strstr(registry->text, "ubuntu") ? "ubuntu" : "debian",
                            .qualifiers = arena_format(arena, "arch=%.*s", SPAN_ARGS(architecture))};
 }
@@ -170,12 +172,13 @@ static void discover(struct discovery *discovery)
     }
 }
 
-static const struct versioning VERSIONING = {compare, is_valid, versions_parse_plain};
+static const struct versioning VERSIONING = {
+    .compare = compare, .is_valid = is_valid, .parse_range = versions_parse_plain};
 
 const struct ecosystem APT = {
-    "apt",
-    "install from the archives that apt is set up for",
-    "deb",
+    .name = "apt",
+    .summary = "install from the archives that apt is set up for",
+    .purl_type = "deb",
     .discover = discover,
     .versioning = &VERSIONING,
     .name_characters = ".+-*",

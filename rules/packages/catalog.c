@@ -17,7 +17,7 @@ static bool is_digest_length(size_t length)
 
 bool digest_from_hex(struct span text, struct digest *digest)
 {
-    struct digest read = {(uint8_t)(text.length / 2)};
+    struct digest read = {.length = (uint8_t)(text.length / 2)};
 
     if (text.length % 2 || !is_digest_length(text.length / 2))
         return false;
@@ -125,7 +125,7 @@ const char *catalog_walk(struct catalog *catalog,
                          bool takes_many_values, struct span data)
 {
     if (!catalog->walk.parser) {
-        catalog->walk = (struct walk){take, catalog};
+        catalog->walk = (struct walk){.take = take, .context = catalog};
         walk_begin(&catalog->walk, takes_many_values);
     }
     const char *problem = walk_feed(&catalog->walk, data);
@@ -138,12 +138,13 @@ const char *catalog_walk(struct catalog *catalog,
 void edition_copy(struct edition *edition, uint64_t start, uint64_t end)
 {
     if (edition->placed < buffer_length(&edition->text))
-        *ARENA_PUSH(&edition->arena, edition->pieces, edition->count) =
-            (struct piece){true, {edition->placed, buffer_length(&edition->text)}};
+        *ARENA_PUSH(&edition->arena, edition->pieces, edition->count) = (struct piece){
+            .is_new = true,
+            .extent = {.start = edition->placed, .end = buffer_length(&edition->text)}};
     edition->placed = buffer_length(&edition->text);
     if (start < end)
         *ARENA_PUSH(&edition->arena, edition->pieces, edition->count) =
-            (struct piece){false, {start, end}};
+            (struct piece){.is_new = false, .extent = {.start = start, .end = end}};
 }
 
 uint64_t edition_finish(struct edition *edition)

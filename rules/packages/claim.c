@@ -79,7 +79,8 @@ bool stocks_have_origin(const struct policy *policy, const struct url *url)
 
 static struct span keep(struct buffer *buffer, struct arena *arena)
 {
-    struct span kept = {arena_span(arena, buffer_span(buffer)), buffer_length(buffer)};
+    struct span kept = {.data = arena_span(arena, buffer_span(buffer)),
+                        .length = buffer_length(buffer)};
 
     buffer_free(buffer);
     return kept;

@@ -82,8 +82,9 @@ static bool parse_range(struct span text, struct arena *arena, struct version_ra
     for (struct bound *bound = range->bounds; bound < range->bounds + range->count; bound++) {
         struct span version = span_of(bound->version);
         if (span_take_suffix(&version, (const char *[]){".*", "*", NULL}))
-            *bound = (struct bound){bound->relation | PREFIX, arena_span(arena, version),
-                                    bound->begins_alternative};
+            *bound = (struct bound){.relation = bound->relation | PREFIX,
+                                    .version = arena_span(arena, version),
+                                    .begins_alternative = bound->begins_alternative};
     }
     return true;
 }
@@ -108,7 +109,9 @@ static void route_path(const struct registry *registry, struct span path, struct
     if (name_is_made_of(file, "._-") && name_is_made_of(version, "._+!") &&
         name_is_made_of(build, "._") && name_is_made_of(subdirectory, "_-"))
         *route = (struct route){
-            ROUTE_FILE, arena_span(arena, file), arena_span(arena, version),
+            .kind = ROUTE_FILE,
+            .name = arena_span(arena, file),
+            .version = arena_span(arena, version),
             .qualifiers = arena_format(
                 arena, "build=%.*s&channel=%.*s&subdir=%.*s&type=%s", SPAN_ARGS(build),
                 SPAN_ARGS(name_is_made_of(channel, "._-") ? channel : span_of("unknown")),
@@ -180,12 +183,13 @@ static void discover(struct discovery *discovery)
         discovery_add(discovery, span_of(settings.alias), "channel_alias");
 }
 
-static const struct versioning VERSIONING = {compare, is_valid, parse_range, satisfies};
+static const struct versioning VERSIONING = {
+    .compare = compare, .is_valid = is_valid, .parse_range = parse_range, .satisfies = satisfies};
 
 const struct ecosystem CONDA = {
-    "conda",
-    "install from the channels that conda is set up for (conda, mamba)",
-    "conda",
+    .name = "conda",
+    .summary = "install from the channels that conda is set up for (conda, mamba)",
+    .purl_type = "conda",
     .discover = discover,
     .versioning = &VERSIONING,
     .name_characters = "._-*",

@@ -42,25 +42,25 @@ static bool route_file(struct span path, struct arena *arena, struct route *rout
     if (!name_is_made_of(span_of(name), "-_") || !name_is_made_of(version, ".-+") ||
         !span_contains(version, ".") || !CARGO_SEMVER.is_valid(key))
         return false;
-    *route = (struct route){ROUTE_FILE, name, key, key};
+    *route = (struct route){.kind = ROUTE_FILE, .name = name, .version = key, .key = key};
     return true;
 }
 
 static void route_path(const struct registry *registry, struct span path, struct arena *arena,
                        struct route *route)
 {
-    const char *last =
-        arena_span(arena, span_take_last(&(struct span){path.data, path.length}, '/'));
+    const char *last = arena_span(
+        arena, span_take_last(&(struct span){.data = path.data, .length = path.length}, '/'));
 
     if (route_file(path, arena, route))
         return;
     if (registry->index && span_is(path, "config.json")) {
         const char *files = registry->is_built_in ? CRATES.built_in[1] : registry->text;
-        *route = (struct route){ROUTE_SETTINGS,
+        *route = (struct route){.kind = ROUTE_SETTINGS,
                                 .text = arena_format(arena, "{\"dl\":\"%scrates\"}", files)};
     } else if (registry->index && name_is_made_of(span_of(last), "-_") &&
                span_is(path, index_path(last, arena))) {
-        *route = (struct route){ROUTE_INDEX, last};
+        *route = (struct route){.kind = ROUTE_INDEX, .name = last};
     } else if (span_is(path, "api/v1/crates")) {
         static const char *const search[] = {"q", "per_page", "page", NULL};
         *route = (struct route){.kind = ROUTE_OTHER, .parameters = search};
@@ -106,7 +106,7 @@ static void take_token(struct walk *walk, enum token token, struct span text)
     } else if (walk_is_at(walk, "pubtime") && token == TOKEN_TEXT) {
         release->date = catalog_keep(catalog, text);
     } else if (walk_is_at(walk, "yanked") && token == TOKEN_LITERAL) {
-        release->editable = (struct extent){walk->after_key, walk->end};
+        release->editable = (struct extent){.start = walk->after_key, .end = walk->end};
         release->is_yanked = span_is(text, "true");
     }
 }
@@ -151,10 +151,10 @@ static const char *read_lockfile(struct span text, struct locking *locking)
 }
 
 const struct ecosystem CRATES = {
-    "crates",
-    "download Rust crates through the sparse index (cargo)",
-    "cargo",
-    "crates.io",
+    .name = "crates",
+    .summary = "download Rust crates through the sparse index (cargo)",
+    .purl_type = "cargo",
+    .osv_name = "crates.io",
     .built_in = (const char *const[]){"https://index.crates.io/", "https://static.crates.io/",
                                       "https://crates.io/", NULL},
     .adapt = adapt,

@@ -37,10 +37,11 @@ static void route_path(const struct registry *registry, struct span path, struct
         return;
     if (span_is(path, "latest") || span_is(path, "v/list") ||
         (span_starts(path, "v/") && (span_ends(path, ".info") || span_ends(path, ".mod"))))
-        *route = (struct route){ROUTE_OTHER, unescape(module, arena)};
+        *route = (struct route){.kind = ROUTE_OTHER, .name = unescape(module, arena)};
     else if (span_take(&path, "v/") && span_take_suffix(&path, (const char *[]){".zip", NULL}) &&
              name_is_made_of(path, ".-+!"))
-        *route = (struct route){ROUTE_FILE, unescape(module, arena), unescape(path, arena)};
+        *route = (struct route){
+            .kind = ROUTE_FILE, .name = unescape(module, arena), .version = unescape(path, arena)};
 }
 
 /* A module's path begins with a host's name, which has a dot. */
@@ -52,14 +53,15 @@ static size_t find_root(struct span path, struct span user_agent, struct arena *
     if (before_dot.length >= path_before(path, "/@v/"))
         return 0;
     return before_dot.length -
-           span_take_last(&(struct span){path.data, before_dot.length}, '/').length;
+           span_take_last(&(struct span){.data = path.data, .length = before_dot.length}, '/')
+               .length;
 }
 
 const struct ecosystem GO = {
-    "go",
-    "download Go modules and check their sums",
-    "golang",
-    "Go",
+    .name = "go",
+    .summary = "download Go modules and check their sums",
+    .purl_type = "golang",
+    .osv_name = "Go",
     .built_in = (const char *const[]){"https://proxy.golang.org/", "https://sum.golang.org/", NULL},
     .adapt = adapt,
     .versioning = &GO_SEMVER,

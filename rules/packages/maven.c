@@ -26,19 +26,20 @@ static struct item take_item(struct span *version)
     static const struct {
         const char *word;
         enum rank rank;
-    } known[] = {{"alpha", RANK_ALPHA},         {"a", RANK_ALPHA},
-                 {"beta", RANK_BETA},           {"b", RANK_BETA},
-                 {"milestone", RANK_MILESTONE}, {"m", RANK_MILESTONE},
-                 {"rc", RANK_CANDIDATE},        {"cr", RANK_CANDIDATE},
-                 {"snapshot", RANK_SNAPSHOT},   {"", RANK_RELEASE},
-                 {"ga", RANK_RELEASE},          {"final", RANK_RELEASE},
-                 {"release", RANK_RELEASE},     {"sp", RANK_SERVICE_PACK}};
+    } known[] = {
+        {.word = "alpha", .rank = RANK_ALPHA},         {.word = "a", .rank = RANK_ALPHA},
+        {.word = "beta", .rank = RANK_BETA},           {.word = "b", .rank = RANK_BETA},
+        {.word = "milestone", .rank = RANK_MILESTONE}, {.word = "m", .rank = RANK_MILESTONE},
+        {.word = "rc", .rank = RANK_CANDIDATE},        {.word = "cr", .rank = RANK_CANDIDATE},
+        {.word = "snapshot", .rank = RANK_SNAPSHOT},   {.word = "", .rank = RANK_RELEASE},
+        {.word = "ga", .rank = RANK_RELEASE},          {.word = "final", .rank = RANK_RELEASE},
+        {.word = "release", .rank = RANK_RELEASE},     {.word = "sp", .rank = RANK_SERVICE_PACK}};
     size_t length = 0;
 
     if (!span_take(version, "."))
         span_take(version, "-");
     if (version->length && ascii_is_digit(version->data[0]))
-        return (struct item){RANK_NUMBER, versions_take_digits(version)};
+        return (struct item){.rank = RANK_NUMBER, .text = versions_take_digits(version)};
     while (length < version->length && !ascii_is_digit(version->data[length]) &&
            !strchr(".-", version->data[length]))
         length++;
@@ -46,8 +47,8 @@ static struct item take_item(struct span *version)
     *version = span_after(*version, length);
     for (size_t i = 0; i < COUNT(known); i++)
         if (span_is_nocase(word, known[i].word))
-            return (struct item){known[i].rank};
-    return (struct item){RANK_OTHER_WORD, word};
+            return (struct item){.rank = known[i].rank};
+    return (struct item){.rank = RANK_OTHER_WORD, .text = word};
 }
 
 static int compare(const char *a, const char *b)
@@ -133,12 +134,13 @@ static void route_path(const struct registry *registry, struct span path, struct
     char *name = arena_format(arena, "%.*s:%.*s", SPAN_ARGS(path), SPAN_ARGS(artifact));
     for (char *slash = name; (slash = strchr(slash, '/'));)
         *slash = '.';
-    *route = (struct route){ROUTE_OTHER, name};
+    *route = (struct route){.kind = ROUTE_OTHER, .name = name};
     if (span_ends(file, ".pom") || span_ends(file, ".module") || span_take_suffix(&file, proofs))
         return;
 
     struct span type = span_take_last(&file, '.');
-    *route = (struct route){ROUTE_FILE, name, arena_span(arena, version)};
+    *route =
+        (struct route){.kind = ROUTE_FILE, .name = name, .version = arena_span(arena, version)};
     bool has_classifier =
         span_take(&file, route->version) && span_take(&file, "-") && name_is_made_of(file, "._-");
     if (has_classifier || !span_is(type, "jar"))
@@ -171,13 +173,14 @@ static bool is_name(struct span name)
     return span_cut(&name, ':', &group) ? !span_contains(name, ":") : span_contains(group, "*");
 }
 
-static const struct versioning VERSIONING = {compare, is_valid, parse_range};
+static const struct versioning VERSIONING = {
+    .compare = compare, .is_valid = is_valid, .parse_range = parse_range};
 
 const struct ecosystem MAVEN = {
-    "maven",
-    "download from Maven Central (Maven, Gradle)",
-    "maven",
-    "Maven",
+    .name = "maven",
+    .summary = "download from Maven Central (Maven, Gradle)",
+    .purl_type = "maven",
+    .osv_name = "Maven",
     .built_in = (const char *const[]){"https://repo.maven.apache.org/maven2/",
                                       "https://repo1.maven.org/maven2/", NULL},
     .versioning = &VERSIONING,

@@ -88,7 +88,7 @@ static void route_path(const struct registry *registry, struct span path, struct
 {
     /* GitHub's: download/@SCOPE/NAME/VERSION/HASH */
     bool is_download = span_starts(path, "download/@");
-    struct route found = {ROUTE_INDEX};
+    struct route found = {.kind = ROUTE_INDEX};
     struct span version;
 
     (void)registry;
@@ -183,7 +183,7 @@ static void take_version(struct catalog *catalog, enum token token, struct span 
         return;
     } else if (walk_is_at(walk, "*/*/dist/tarball")) {
         release->url = catalog_keep(catalog, text);
-        release->editable = (struct extent){walk->after_key, walk->end};
+        release->editable = (struct extent){.start = walk->after_key, .end = walk->end};
     } else if (walk_is_at(walk, "*/*/dist/integrity")) {
         digest_from_integrity(text, &release->digest);
     } else if (walk_is_at(walk, "*/*/dist/shasum") && !release->digest.length) {
@@ -203,8 +203,8 @@ static void take_token(struct walk *walk, enum token token, struct span text)
         take_version(catalog, token, text);
     } else if (walk->depth == 2 && token == TOKEN_TEXT &&
                (span_is(section, "dist-tags") || span_is(section, "time"))) {
-        struct pair pair = {catalog_keep(catalog, buffer_span(&walk->keys[1])),
-                            catalog_keep(catalog, text)};
+        struct pair pair = {.key = catalog_keep(catalog, buffer_span(&walk->keys[1])),
+                            .value = catalog_keep(catalog, text)};
         bool is_latest = !span_is(section, "time") && strcmp(pair.key, "latest") == 0;
         if (is_latest && layout->has_latest)
             walk->problem = "it has the tag latest twice";
@@ -399,10 +399,10 @@ static const char *read_lockfile(struct span text, struct locking *locking)
 }
 
 const struct ecosystem NPM = {
-    "npm",
-    "install from the registry that npm is set up for (npm, pnpm, yarn)",
-    "npm",
-    "npm",
+    .name = "npm",
+    .summary = "install from the registry that npm is set up for (npm, pnpm, yarn)",
+    .purl_type = "npm",
+    .osv_name = "npm",
     .discover = npm_discover,
     .versioning = &NPM_SEMVER,
     .name_characters = "._-~/*",

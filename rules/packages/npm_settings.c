@@ -44,7 +44,8 @@ static bool read_default(struct discovery *discovery, struct span bin)
                    *value = definition ? strstr(definition, "default: '") : NULL;
         if (value) {
             value += strlen("default: '");
-            discovery_add(discovery, (struct span){value, strcspn(value, "'")}, "npm's default");
+            discovery_add(discovery, (struct span){.data = value, .length = strcspn(value, "'")},
+                          "npm's default");
             return true;
         }
     }

@@ -39,7 +39,7 @@ static struct part take_part(struct span *text, const char *const *labels)
     *text = rest;
     if (take_separator(&rest) && (starts_with_digit(rest) || !rest.length))
         *text = rest;
-    return (struct part){**labels - '0', versions_take_digits(text)};
+    return (struct part){.kind = **labels - '0', .digits = versions_take_digits(text)};
 }
 
 static bool is_local(struct span text)
@@ -74,7 +74,7 @@ static bool parse(const char *given, struct version *version)
     version->pre = take_part(&text, (const char *[]){"1alpha", "1a", "2beta", "2b", "3preview",
                                                      "3pre", "3rc", "3c", NULL});
     version->post = starts_with_digit(span_after(text, 1)) && span_take(&text, "-")
-                        ? (struct part){1, versions_take_digits(&text)}
+                        ? (struct part){.kind = 1, .digits = versions_take_digits(&text)}
                         : take_part(&text, (const char *[]){"1post", "1rev", "1r", NULL});
     version->dev = take_part(&text, (const char *[]){"1dev", NULL});
     return span_take(&text, "+") ? is_local(version->local = text) : !text.length;
@@ -266,4 +266,8 @@ static bool parse_range(struct span text, struct arena *arena, struct version_ra
     return true;
 }
 
-const struct versioning PEP440 = {compare, is_valid, parse_range, satisfies, is_prerelease};
+const struct versioning PEP440 = {.compare = compare,
+                                  .is_valid = is_valid,
+                                  .parse_range = parse_range,
+                                  .satisfies = satisfies,
+                                  .is_prerelease = is_prerelease};

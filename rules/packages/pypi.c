@@ -65,8 +65,9 @@ static bool split_file_name(struct span file, struct arena *arena, struct route 
 
 static void route_file(struct span file, struct arena *arena, struct route *route)
 {
-    struct route found = {
-        span_take_suffix(&file, (const char *[]){".metadata", NULL}) ? ROUTE_SIDECAR : ROUTE_FILE};
+    struct route found = {.kind = span_take_suffix(&file, (const char *[]){".metadata", NULL})
+                                      ? ROUTE_SIDECAR
+                                      : ROUTE_FILE};
 
     found.suffix = found.kind == ROUTE_SIDECAR ? ".metadata" : NULL;
     found.key = arena_span(arena, file);
@@ -79,7 +80,8 @@ static void route_path(const struct registry *registry, struct span path, struct
 {
     struct span rest = path, name;
 
-    route_file(span_take_last(&(struct span){path.data, path.length}, '/'), arena, route);
+    route_file(span_take_last(&(struct span){.data = path.data, .length = path.length}, '/'), arena,
+               route);
     if (route->kind || !registry->index)
         return;
     bool is_api = (span_take(&rest, "pypi/") &&
@@ -92,8 +94,9 @@ static void route_path(const struct registry *registry, struct span path, struct
         route->kind = ROUTE_OTHER;
     else if (name_is_made_of(name, "._-") && (is_api || !rest.length))
         *route = (struct route){
-            is_api ? ROUTE_OTHER : ROUTE_INDEX, ecosystem_normalize(&PYPI, name, arena),
-            rest.length ? arena_copy(arena, rest.data, span_find(rest, "/")) : NULL};
+            .kind = is_api ? ROUTE_OTHER : ROUTE_INDEX,
+            .name = ecosystem_normalize(&PYPI, name, arena),
+            .version = rest.length ? arena_copy(arena, rest.data, span_find(rest, "/")) : NULL};
 }
 
 static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
@@ -225,8 +228,11 @@ static char take_character(struct span *text)
     static const struct {
         const char *entity;
         char character;
-    } known[] = {{"&amp;", '&'},  {"&lt;", '<'},    {"&gt;", '>'},  {"&quot;", '"'}, {"&#34;", '"'},
-                 {"&#39;", '\''}, {"&#x27;", '\''}, {"&#43;", '+'}, {"&#61;", '='}};
+    } known[] = {{.entity = "&amp;", .character = '&'},   {.entity = "&lt;", .character = '<'},
+                 {.entity = "&gt;", .character = '>'},    {.entity = "&quot;", .character = '"'},
+                 {.entity = "&#34;", .character = '"'},   {.entity = "&#39;", .character = '\''},
+                 {.entity = "&#x27;", .character = '\''}, {.entity = "&#43;", .character = '+'},
+                 {.entity = "&#61;", .character = '='}};
     char first = text->data[0];
 
     for (size_t i = 0; first == '&' && i < COUNT(known); i++)
@@ -463,8 +469,9 @@ static const char *read_requirement(struct span line, struct locking *locking)
                "list other files under lock";
     span_take(&line, "=");
     line = span_trim(line);
-    struct locked locked = {arena_span(locking->arena, name),
-                            arena_copy(locking->arena, line.data, span_find(line, " \t;"))};
+    struct locked locked = {.name = arena_span(locking->arena, name),
+                            .version =
+                                arena_copy(locking->arena, line.data, span_find(line, " \t;"))};
     while (span_cut(&line, ':', &before))
         if (span_contains(before, "--hash") &&
             digest_from_hex(span_first(line, span_find(line, " \t")), &locked.digest))
@@ -494,10 +501,10 @@ static const char *read_lockfile(struct span text, struct locking *locking)
 }
 
 const struct ecosystem PYPI = {
-    "pypi",
-    "install from the Python Package Index (pip, uv, poetry)",
-    "pypi",
-    "PyPI",
+    .name = "pypi",
+    .summary = "install from the Python Package Index (pip, uv, poetry)",
+    .purl_type = "pypi",
+    .osv_name = "PyPI",
     .built_in =
         (const char *const[]){"https://pypi.org/simple/", "https://files.pythonhosted.org/", NULL},
     .adapt = adapt,

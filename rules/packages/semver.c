@@ -189,8 +189,20 @@ static bool parse_cargo_range(struct span text, struct arena *arena, struct vers
     return parse_range(text, true, arena, range);
 }
 
-const struct versioning NPM_SEMVER = {compare, is_valid,      parse_npm_range,
-                                      NULL,    is_prerelease, true};
-const struct versioning CARGO_SEMVER = {compare, is_valid,      parse_cargo_range,
-                                        NULL,    is_prerelease, true};
-const struct versioning GO_SEMVER = {compare, is_valid, parse_npm_range, NULL, is_prerelease};
+const struct versioning NPM_SEMVER = {.compare = compare,
+                                      .is_valid = is_valid,
+                                      .parse_range = parse_npm_range,
+                                      .satisfies = NULL,
+                                      .is_prerelease = is_prerelease,
+                                      .shuns_prereleases = true};
+const struct versioning CARGO_SEMVER = {.compare = compare,
+                                        .is_valid = is_valid,
+                                        .parse_range = parse_cargo_range,
+                                        .satisfies = NULL,
+                                        .is_prerelease = is_prerelease,
+                                        .shuns_prereleases = true};
+const struct versioning GO_SEMVER = {.compare = compare,
+                                     .is_valid = is_valid,
+                                     .parse_range = parse_npm_range,
+                                     .satisfies = NULL,
+                                     .is_prerelease = is_prerelease};

@@ -111,24 +111,34 @@ static struct ruling judge_name(const struct stock *own, const char *name, const
         const struct package_rule *rule = find_rule(stock, &stock->deny, name, version, true);
         if (rule)
             return (struct ruling){
-                NULL, arena_format(arena, "the rule %s (%s) denies it", rule->text, rule->source),
-                "remove or narrow that rule", rule->source, !rule->range.count};
+                .subject = NULL,
+                .why = arena_format(arena, "the rule %s (%s) denies it", rule->text, rule->source),
+                .fix = "remove or narrow that rule",
+                .source = rule->source,
+                .is_by_name = !rule->range.count};
         if ((rule = find_rule(stock, &stock->advisories, name, version, true)))
-            return (struct ruling){NULL,
-                                   arena_format(arena, "the advisory %s affects it", rule->text),
-                                   "take that record out of the folder of advisories", rule->source,
-                                   !rule->range.count};
+            return (struct ruling){
+                .subject = NULL,
+                .why = arena_format(arena, "the advisory %s affects it", rule->text),
+                .fix = "take that record out of the folder of advisories",
+                .source = rule->source,
+                .is_by_name = !rule->range.count};
     }
     if (is_listed(own, name, version))
         return (struct ruling){0};
     if (own->lock_source)
         return (struct ruling){
-            NULL, arena_format(arena, "it is not in the lockfile (%s)", own->lock_source),
-            arena_format(arena, "lock it, or add it to packages.%s.allow", key), own->lock_source,
-            !is_listed(own, name, NULL)};
+            .subject = NULL,
+            .why = arena_format(arena, "it is not in the lockfile (%s)", own->lock_source),
+            .fix = arena_format(arena, "lock it, or add it to packages.%s.allow", key),
+            .source = own->lock_source,
+            .is_by_name = !is_listed(own, name, NULL)};
     return (struct ruling){
-        NULL, arena_format(arena, "packages.%s.allow (%s) does not have it", key, own->source),
-        "add it there", own->source, !is_listed(own, name, NULL)};
+        .subject = NULL,
+        .why = arena_format(arena, "packages.%s.allow (%s) does not have it", key, own->source),
+        .fix = "add it there",
+        .source = own->source,
+        .is_by_name = !is_listed(own, name, NULL)};
 }
 
 static struct ruling judge_age(const struct stock *stock, const char *name, const char *version,
@@ -144,22 +154,23 @@ static struct ruling judge_age(const struct stock *stock, const char *name, cons
         return stock->takes_unknown_age
                    ? (struct ruling){0}
                    : (struct ruling){
-                         NULL,
-                         arena_format(arena,
-                                      "the registry does not say when it was published, and "
-                                      "min_age is %s (%s)",
-                                      stock->min_age_text, stock->source),
-                         arena_format(arena, "set packages.%s.unknown_age to allow", key),
-                         stock->source};
+                         .subject = NULL,
+                         .why = arena_format(arena,
+                                             "the registry does not say when it was published, and "
+                                             "min_age is %s (%s)",
+                                             stock->min_age_text, stock->source),
+                         .fix = arena_format(arena, "set packages.%s.unknown_age to allow", key),
+                         .source = stock->source};
     if (published + (int64_t)stock->min_age <= now)
         return (struct ruling){0};
     return (struct ruling){
-        NULL,
-        arena_format(arena,
-                     "it was published at %s and min_age is %s (%s), so it becomes eligible at %s",
-                     date_format(published, texts[0]), stock->min_age_text, stock->source,
-                     date_format(published + (int64_t)stock->min_age, texts[1])),
-        arena_format(arena, "add it to packages.%s.exempt", key), stock->source};
+        .subject = NULL,
+        .why = arena_format(
+            arena, "it was published at %s and min_age is %s (%s), so it becomes eligible at %s",
+            date_format(published, texts[0]), stock->min_age_text, stock->source,
+            date_format(published + (int64_t)stock->min_age, texts[1])),
+        .fix = arena_format(arena, "add it to packages.%s.exempt", key),
+        .source = stock->source};
 }
 
 /* If the catalog's digest is of another kind than the lockfile's, it is the file that will tell. */
@@ -196,14 +207,17 @@ struct ruling stock_judge_release(const struct stock *own, const char *spelled, 
         own->ecosystem->normalize(name);
     struct ruling ruling = judge_name(own, name, version, arena);
     if (!ruling.why && !release && stock_restricts(own))
-        ruling = (struct ruling){NULL, "the registry's index does not list this file",
-                                 "ask for one that it lists", own->source};
+        ruling = (struct ruling){.subject = NULL,
+                                 .why = "the registry's index does not list this file",
+                                 .fix = "ask for one that it lists",
+                                 .source = own->source};
     if (!ruling.why && release && is_another_file(own, name, version, &release->digest))
-        ruling =
-            (struct ruling){NULL,
-                            arena_format(arena, "the lockfile (%s) does not have this file's hash",
-                                         own->lock_source),
-                            "lock it anew", own->lock_source};
+        ruling = (struct ruling){
+            .subject = NULL,
+            .why = arena_format(arena, "the lockfile (%s) does not have this file's hash",
+                                own->lock_source),
+            .fix = "lock it anew",
+            .source = own->lock_source};
     for (const struct stock *stock = own; stock && release && !ruling.why; stock = stock->above)
         ruling = judge_age(stock, name, version, release->date, now, arena);
     return name_subject(ruling, own, spelled, version, arena);
@@ -241,17 +255,22 @@ struct ruling stock_judge_request(const struct claim *claim, struct span method,
 
     if (!span_is(method, "GET") && !span_is(method, "HEAD") &&
         !(route->takes_post && span_is(method, "POST")))
-        return (struct ruling){NULL, "a registry may only be read, so publishing is refused",
-                               "publish from outside the sandbox", stock->source};
+        return (struct ruling){.subject = NULL,
+                               .why = "a registry may only be read, so publishing is refused",
+                               .fix = "publish from outside the sandbox",
+                               .source = stock->source};
     if (claim->hazard)
-        return (struct ruling){NULL, claim->hazard, "ask for a package by its usual path",
-                               stock->source};
+        return (struct ruling){.subject = NULL,
+                               .why = claim->hazard,
+                               .fix = "ask for a package by its usual path",
+                               .source = stock->source};
     if (!route->kind && (has_login || stock_restricts(stock)))
         return (struct ruling){
-            NULL,
-            arena_format(arena, "it is not a path of the %s registry that postern can judge",
-                         stock->ecosystem->name),
-            "ask for a package by its usual path", stock->source};
+            .subject = NULL,
+            .why = arena_format(arena, "it is not a path of the %s registry that postern can judge",
+                                stock->ecosystem->name),
+            .fix = "ask for a package by its usual path",
+            .source = stock->source};
     if (!route->name)
         return (struct ruling){0};
     const char *name = ecosystem_normalize(stock->ecosystem, span_of(route->name), arena);

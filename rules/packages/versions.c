@@ -44,7 +44,8 @@ bool versions_contain(const struct versioning *versioning, const struct version_
 void versions_add(struct version_range *range, struct arena *arena, unsigned relation,
                   const char *version)
 {
-    *ARENA_PUSH(arena, range->bounds, range->count) = (struct bound){relation, version};
+    *ARENA_PUSH(arena, range->bounds, range->count) =
+        (struct bound){.relation = relation, .version = version};
 }
 
 unsigned versions_take_relation(struct span *text)
@@ -52,9 +53,12 @@ unsigned versions_take_relation(struct span *text)
     static const struct {
         const char *sign;
         unsigned relation;
-    } signs[] = {{"<=", BELOW | EQUAL}, {">=", ABOVE | EQUAL}, {"!=", BELOW | ABOVE},
-                 {"==", EQUAL},         {"<<", BELOW},         {">>", ABOVE},
-                 {"<", BELOW},          {">", ABOVE},          {"=", EQUAL}};
+    } signs[] = {
+        {.sign = "<=", .relation = BELOW | EQUAL}, {.sign = ">=", .relation = ABOVE | EQUAL},
+        {.sign = "!=", .relation = BELOW | ABOVE}, {.sign = "==", .relation = EQUAL},
+        {.sign = "<<", .relation = BELOW},         {.sign = ">>", .relation = ABOVE},
+        {.sign = "<", .relation = BELOW},          {.sign = ">", .relation = ABOVE},
+        {.sign = "=", .relation = EQUAL}};
 
     for (size_t i = 0; i < COUNT(signs); i++) {
         if (span_take(text, signs[i].sign)) {

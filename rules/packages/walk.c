@@ -36,12 +36,12 @@ static int on_boolean(void *walk, int value)
 
 static int on_number(void *walk, const char *text, size_t length)
 {
-    return emit(walk, TOKEN_LITERAL, (struct span){text, length});
+    return emit(walk, TOKEN_LITERAL, (struct span){.data = text, .length = length});
 }
 
 static int on_string(void *walk, const unsigned char *text, size_t length)
 {
-    return emit(walk, TOKEN_TEXT, (struct span){(const char *)text, length});
+    return emit(walk, TOKEN_TEXT, (struct span){.data = (const char *)text, .length = length});
 }
 
 static int on_object(void *walk)
@@ -76,9 +76,17 @@ static int on_end(void *context)
 
 void walk_begin(struct walk *walk, bool takes_many_values)
 {
-    static const yajl_callbacks callbacks = {on_null,   on_boolean, NULL,      NULL,
-                                             on_number, on_string,  on_object, on_key,
-                                             on_end,    on_list,    on_end};
+    static const yajl_callbacks callbacks = {.yajl_null = on_null,
+                                             .yajl_boolean = on_boolean,
+                                             .yajl_integer = NULL,
+                                             .yajl_double = NULL,
+                                             .yajl_number = on_number,
+                                             .yajl_string = on_string,
+                                             .yajl_start_map = on_object,
+                                             .yajl_map_key = on_key,
+                                             .yajl_end_map = on_end,
+                                             .yajl_start_array = on_list,
+                                             .yajl_end_array = on_end};
 
     if (!(walk->parser = yajl_alloc(&callbacks, NULL, walk)))
         abort();

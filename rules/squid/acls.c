@@ -26,25 +26,25 @@ static const struct type {
     enum values values;
     const char *field;
 } TYPES[] = {
-    {"src", ACL_SOURCE, ADDRESSES},
-    {"dst", ACL_DESTINATION, ADDRESSES},
-    {"port", ACL_PORT, PORTS},
-    {"localport", ACL_LISTENER, PORTS},
-    {"method", ACL_METHOD, WORDS},
-    {"proto", ACL_PROTOCOL, WORDS},
-    {"dstdomain", ACL_HOST, DOMAINS},
-    {"dstdom_regex", ACL_HOST, REGEXES},
-    {"url_regex", ACL_URL, REGEXES},
-    {"urlpath_regex", ACL_PATH, REGEXES},
-    {"req_header", ACL_FIELD, REGEXES},
-    {"browser", ACL_FIELD, REGEXES, "User-Agent"},
-    {"referer_regex", ACL_FIELD, REGEXES, "Referer"},
-    {"req_mime_type", ACL_FIELD, REGEXES, "Content-Type"},
-    {"ssl::server_name", ACL_SERVER_NAME, DOMAINS},
-    {"ssl::server_name_regex", ACL_SERVER_NAME, REGEXES},
-    {"at_step", ACL_STEP, STEPS},
-    {"any-of", ACL_GROUP, ANY_OF},
-    {"all-of", ACL_GROUP, ALL_OF},
+    {.name = "src", .subject = ACL_SOURCE, .values = ADDRESSES},
+    {.name = "dst", .subject = ACL_DESTINATION, .values = ADDRESSES},
+    {.name = "port", .subject = ACL_PORT, .values = PORTS},
+    {.name = "localport", .subject = ACL_LISTENER, .values = PORTS},
+    {.name = "method", .subject = ACL_METHOD, .values = WORDS},
+    {.name = "proto", .subject = ACL_PROTOCOL, .values = WORDS},
+    {.name = "dstdomain", .subject = ACL_HOST, .values = DOMAINS},
+    {.name = "dstdom_regex", .subject = ACL_HOST, .values = REGEXES},
+    {.name = "url_regex", .subject = ACL_URL, .values = REGEXES},
+    {.name = "urlpath_regex", .subject = ACL_PATH, .values = REGEXES},
+    {.name = "req_header", .subject = ACL_FIELD, .values = REGEXES},
+    {.name = "browser", .subject = ACL_FIELD, .values = REGEXES, .field = "User-Agent"},
+    {.name = "referer_regex", .subject = ACL_FIELD, .values = REGEXES, .field = "Referer"},
+    {.name = "req_mime_type", .subject = ACL_FIELD, .values = REGEXES, .field = "Content-Type"},
+    {.name = "ssl::server_name", .subject = ACL_SERVER_NAME, .values = DOMAINS},
+    {.name = "ssl::server_name_regex", .subject = ACL_SERVER_NAME, .values = REGEXES},
+    {.name = "at_step", .subject = ACL_STEP, .values = STEPS},
+    {.name = "any-of", .subject = ACL_GROUP, .values = ANY_OF},
+    {.name = "all-of", .subject = ACL_GROUP, .values = ALL_OF},
 };
 
 static struct span lower(struct parser *parser, struct span text)
@@ -74,8 +74,8 @@ static bool parse_mask(struct span text, const struct address *address, uint64_t
 /* ::ffff:a.b.c.d is a.b.c.d. But Dify lists all of ::ffff:0:0/96, and does not mean all of IPv4. */
 static struct interval unmap(struct interval interval)
 {
-    struct interval plain = {address_from_bytes(AF_INET, interval.first.bytes + 12),
-                             address_from_bytes(AF_INET, interval.last.bytes + 12)};
+    struct interval plain = {.first = address_from_bytes(AF_INET, interval.first.bytes + 12),
+                             .last = address_from_bytes(AF_INET, interval.last.bytes + 12)};
     bool is_whole = address_is_unspecified(&plain.first) &&
                     memcmp(plain.last.bytes, "\xff\xff\xff\xff", 4) == 0;
 
@@ -104,9 +104,13 @@ static bool add_addresses(struct parser *parser, struct acl *acl, struct span te
     struct interval interval;
 
     if (is_all || span_is(text, "ipv4"))
-        add_interval(parser, acl, (struct interval){{AF_INET}, {AF_INET}}, 0);
+        add_interval(parser, acl,
+                     (struct interval){.first = {.family = AF_INET}, .last = {.family = AF_INET}},
+                     0);
     if (is_all || span_is(text, "ipv6"))
-        add_interval(parser, acl, (struct interval){{AF_INET6}, {AF_INET6}}, 0);
+        add_interval(parser, acl,
+                     (struct interval){.first = {.family = AF_INET6}, .last = {.family = AF_INET6}},
+                     0);
     if (is_all || span_is(text, "ipv4") || span_is(text, "ipv6"))
         return true;
 
@@ -181,7 +185,8 @@ static bool add_term(struct parser *parser, struct span text, struct acl_line *l
     bool negated = span_starts(text, "!");
     const struct acl *acl = table_get(&parser->acls, lower(parser, span_after(text, negated)));
 
-    *ARENA_PUSH(parser->arena, line->terms, line->count) = (struct acl_term){acl, negated};
+    *ARENA_PUSH(parser->arena, line->terms, line->count) =
+        (struct acl_term){.acl = acl, .negated = negated};
     return acl || reader_fail(parser, "there is no ACL \"%s\"; define it above this line",
                               text.data + negated);
 }
@@ -267,7 +272,10 @@ static struct acl *find_or_make(struct parser *parser, const char *name, const s
 
     if (!acl) {
         acl = arena_new(parser->arena, sizeof(*acl));
-        *acl = (struct acl){type->subject, type->name, type->field, .next = parser->squid->acls};
+        *acl = (struct acl){.subject = type->subject,
+                            .type = type->name,
+                            .field = type->field,
+                            .next = parser->squid->acls};
         table_put(&parser->acls, key, parser->squid->acls = acl);
     }
     if (strcmp(acl->type, type->name) == 0)

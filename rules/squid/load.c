@@ -58,8 +58,8 @@ static bool read_clause(struct parser *parser, bool is_bump, struct clause *clau
 
     if (!read_choice(parser, is_bump ? bumps : verdicts, &index))
         return false;
-    *clause = (struct clause){is_bump ? actions[index] : (enum clause_action)index,
-                              index > BUMP_TERMINATE - BUMP_SPLICE};
+    *clause = (struct clause){.action = is_bump ? actions[index] : (enum clause_action)index,
+                              .is_for_step_one = index > BUMP_TERMINATE - BUMP_SPLICE};
     clause->rule.source = clause->rule.place = reader_place(parser);
     clause->rule.text = arena_format(parser->arena, "%s %.*s", parser->directive, SPAN_ARGS(words));
     clause->rule.is_squids = true;
@@ -77,8 +77,9 @@ static bool add_clause(struct parser *parser, struct clauses *clauses)
 static void add_rule(struct parser *parser, struct clause clause)
 {
     struct condition conditions[] = {
-        {IF_HOST, .host = {HOST_ANY, ""}},
-        {IF_ACLS, .acls = (void *)arena_copy(parser->arena, &clause.line, sizeof(clause.line))}};
+        {.kind = IF_HOST, .host = {.match = HOST_ANY, .name = ""}},
+        {.kind = IF_ACLS,
+         .acls = (void *)arena_copy(parser->arena, &clause.line, sizeof(clause.line))}};
 
     clause.rule.action = clause.action == CLAUSE_ALLOW ? ACTION_ALLOW : ACTION_DENY;
     clause.rule.conditions = (void *)arena_copy(parser->arena, conditions, sizeof(conditions));
@@ -180,9 +181,12 @@ static bool read_time(struct parser *parser, int *milliseconds)
     static const struct {
         const char *name;
         double milliseconds;
-    } units[] = {{"millisecond", 1},     {"second", 1e3},   {"minute", 6e4},
-                 {"hour", 36e5},         {"day", 864e5},    {"week", 6048e5},
-                 {"fortnight", 12096e5}, {"month", 2592e6}, {"year", 3155e7}};
+    } units[] = {
+        {.name = "millisecond", .milliseconds = 1},     {.name = "second", .milliseconds = 1e3},
+        {.name = "minute", .milliseconds = 6e4},        {.name = "hour", .milliseconds = 36e5},
+        {.name = "day", .milliseconds = 864e5},         {.name = "week", .milliseconds = 6048e5},
+        {.name = "fortnight", .milliseconds = 12096e5}, {.name = "month", .milliseconds = 2592e6},
+        {.name = "year", .milliseconds = 3155e7}};
     const char *number = reader_word(parser);
     struct span unit = span_of(reader_word(parser));
     char *end = NULL;
@@ -228,35 +232,35 @@ static const struct directive {
     bool (*read)(struct parser *parser);
     unsigned timeouts; /* for one without a function: a bit for each of ours that it sets */
 } DIRECTIVES[] = {
-    {"acl", acls_define},
-    {"http_access", read_http_access},
-    {"include", reader_include},
-    {"http_port", ports_read_listener},
-    {"ssl_bump", read_ssl_bump},
-    {"cache_peer", ports_read_peer},
-    {"cache_peer_access", read_peer_access},
-    {"always_direct", read_always_direct},
-    {"never_direct", read_never_direct},
-    {"prefer_direct", read_switch},
-    {"nonhierarchical_direct", read_switch},
-    {"http_upgrade_request_protocols", read_upgrades},
-    {"request_header_max_size", read_head_limit},
-    {"reply_header_max_size", read_head_limit},
-    {"via", read_switch},
-    {"forwarded_for", read_forwarded_for},
-    {"dns_nameservers", read_name_servers},
-    {"dns_defnames", read_switch},
-    {"logformat", logs_read_format},
-    {"access_log", logs_read_destination},
-    {"cache_access_log", logs_read_destination},
-    {"strip_query_terms", read_switch},
-    {"connect_timeout", NULL, 1U << TIMEOUT_CONNECT},
-    {"request_timeout", NULL, 1U << TIMEOUT_REQUEST},
-    {"read_timeout", NULL, 1U << TIMEOUT_RESPONSE | 1U << TIMEOUT_IDLE},
-    {"client_idle_pconn_timeout", NULL, 1U << TIMEOUT_KEEPALIVE},
-    {"persistent_request_timeout", NULL, 1U << TIMEOUT_KEEPALIVE},
-    {"dns_timeout", NULL, 1U << TIMEOUT_DNS},
-    {"shutdown_lifetime", NULL, 1U << TIMEOUT_DRAIN},
+    {.name = "acl", .read = acls_define},
+    {.name = "http_access", .read = read_http_access},
+    {.name = "include", .read = reader_include},
+    {.name = "http_port", .read = ports_read_listener},
+    {.name = "ssl_bump", .read = read_ssl_bump},
+    {.name = "cache_peer", .read = ports_read_peer},
+    {.name = "cache_peer_access", .read = read_peer_access},
+    {.name = "always_direct", .read = read_always_direct},
+    {.name = "never_direct", .read = read_never_direct},
+    {.name = "prefer_direct", .read = read_switch},
+    {.name = "nonhierarchical_direct", .read = read_switch},
+    {.name = "http_upgrade_request_protocols", .read = read_upgrades},
+    {.name = "request_header_max_size", .read = read_head_limit},
+    {.name = "reply_header_max_size", .read = read_head_limit},
+    {.name = "via", .read = read_switch},
+    {.name = "forwarded_for", .read = read_forwarded_for},
+    {.name = "dns_nameservers", .read = read_name_servers},
+    {.name = "dns_defnames", .read = read_switch},
+    {.name = "logformat", .read = logs_read_format},
+    {.name = "access_log", .read = logs_read_destination},
+    {.name = "cache_access_log", .read = logs_read_destination},
+    {.name = "strip_query_terms", .read = read_switch},
+    {.name = "connect_timeout", .read = NULL, .timeouts = 1U << TIMEOUT_CONNECT},
+    {.name = "request_timeout", .read = NULL, .timeouts = 1U << TIMEOUT_REQUEST},
+    {.name = "read_timeout", .read = NULL, .timeouts = 1U << TIMEOUT_RESPONSE | 1U << TIMEOUT_IDLE},
+    {.name = "client_idle_pconn_timeout", .read = NULL, .timeouts = 1U << TIMEOUT_KEEPALIVE},
+    {.name = "persistent_request_timeout", .read = NULL, .timeouts = 1U << TIMEOUT_KEEPALIVE},
+    {.name = "dns_timeout", .read = NULL, .timeouts = 1U << TIMEOUT_DNS},
+    {.name = "shutdown_lifetime", .read = NULL, .timeouts = 1U << TIMEOUT_DRAIN},
 };
 
 static bool read_timeouts(struct parser *parser, unsigned timeouts)
@@ -324,7 +328,7 @@ static void add_last_rule(struct parser *parser)
     const struct rule *last = policy->rule_count ? &policy->rules[policy->rule_count - 1] : NULL;
 
     if (last && last->action == ACTION_DENY)
-        add_rule(parser, (struct clause){CLAUSE_ALLOW,
+        add_rule(parser, (struct clause){.action = CLAUSE_ALLOW,
                                          .rule = {.source = last->source,
                                                   .place = last->place,
                                                   .text = "the opposite of the last http_access",
@@ -349,7 +353,7 @@ static bool read_all(struct parser *parser)
     struct squid *squid = parser->squid;
     struct acl *manager = arena_new(parser->arena, sizeof(*manager));
 
-    *manager = (struct acl){ACL_MANAGER, "of a built-in one"};
+    *manager = (struct acl){.subject = ACL_MANAGER, .type = "of a built-in one"};
     table_put(&parser->acls, span_of("manager"), manager);
     *squid =
         (struct squid){.nonhierarchical_direct = true, .strips_queries = true, .adds_via = true};
@@ -369,8 +373,11 @@ static bool read_all(struct parser *parser)
 struct policy *squid_load(const struct policy_sources *sources, struct error *error)
 {
     struct policy *policy = policy_new();
-    struct parser parser = {sources, policy, arena_new(&policy->arena, sizeof(struct squid)),
-                            &policy->arena, .error = error};
+    struct parser parser = {.sources = sources,
+                            .policy = policy,
+                            .squid = arena_new(&policy->arena, sizeof(struct squid)),
+                            .arena = &policy->arena,
+                            .error = error};
 
     policy->squid = parser.squid;
     bool good = read_all(&parser);

@@ -12,40 +12,42 @@ static const struct {
     const char *names;
     enum log_code code;
 } CODES[] = {
-    {"ts", LOG_SECONDS},
-    {"tu", LOG_MILLISECONDS},
-    {"tl", LOG_LOCAL_TIME},
-    {"tg", LOG_UNIVERSAL_TIME},
-    {"tr", LOG_DURATION},
-    {">a >A", LOG_CLIENT},
-    {">p", LOG_CLIENT_PORT},
-    {">lp lp", LOG_LISTENER},
-    {"<a", LOG_SERVER},
-    {"<A", LOG_SERVER_NAME},
-    {"<p", LOG_SERVER_PORT},
-    {"Ss", LOG_RESULT},
-    {"Sh", LOG_ROUTE},
-    {">Hs <Hs Hs", LOG_STATUS},
-    {"<st <bs", LOG_BYTES_DOWN},
-    {">st", LOG_BYTES_UP},
-    {"st", LOG_BYTES},
-    {"rm >rm <rm", LOG_METHOD},
-    {"ru >ru <ru", LOG_URL},
-    {">rs <rs", LOG_SCHEME},
-    {">rd <rd", LOG_HOST},
-    {">rP <rP", LOG_PORT},
-    {"rp >rp <rp", LOG_PATH},
-    {"rv >rv", LOG_VERSION},
-    {">h >ha", LOG_FIELD},
-    {"mt", LOG_MEDIA_TYPE},
-    {"ssl::>sni", LOG_SNI},
-    {"un ul ue ui us et ea credentials note sn master_xaction err_code err_detail dt tS >eui >la "
-     "la <la <lp <rv <h >sh <sh <sH <sS <pt <tt "
-     "ssl::bump_mode ssl::>cert_subject ssl::>cert_issuer ssl::<cert_subject ssl::<cert_issuer "
-     "ssl::<cert_errors "
-     "ssl::>negotiated_version ssl::<negotiated_version ssl::>negotiated_cipher "
-     "ssl::<negotiated_cipher",
-     LOG_NOTHING},
+    {.names = "ts", .code = LOG_SECONDS},
+    {.names = "tu", .code = LOG_MILLISECONDS},
+    {.names = "tl", .code = LOG_LOCAL_TIME},
+    {.names = "tg", .code = LOG_UNIVERSAL_TIME},
+    {.names = "tr", .code = LOG_DURATION},
+    {.names = ">a >A", .code = LOG_CLIENT},
+    {.names = ">p", .code = LOG_CLIENT_PORT},
+    {.names = ">lp lp", .code = LOG_LISTENER},
+    {.names = "<a", .code = LOG_SERVER},
+    {.names = "<A", .code = LOG_SERVER_NAME},
+    {.names = "<p", .code = LOG_SERVER_PORT},
+    {.names = "Ss", .code = LOG_RESULT},
+    {.names = "Sh", .code = LOG_ROUTE},
+    {.names = ">Hs <Hs Hs", .code = LOG_STATUS},
+    {.names = "<st <bs", .code = LOG_BYTES_DOWN},
+    {.names = ">st", .code = LOG_BYTES_UP},
+    {.names = "st", .code = LOG_BYTES},
+    {.names = "rm >rm <rm", .code = LOG_METHOD},
+    {.names = "ru >ru <ru", .code = LOG_URL},
+    {.names = ">rs <rs", .code = LOG_SCHEME},
+    {.names = ">rd <rd", .code = LOG_HOST},
+    {.names = ">rP <rP", .code = LOG_PORT},
+    {.names = "rp >rp <rp", .code = LOG_PATH},
+    {.names = "rv >rv", .code = LOG_VERSION},
+    {.names = ">h >ha", .code = LOG_FIELD},
+    {.names = "mt", .code = LOG_MEDIA_TYPE},
+    {.names = "ssl::>sni", .code = LOG_SNI},
+    {.names =
+         "un ul ue ui us et ea credentials note sn master_xaction err_code err_detail dt tS >eui "
+         ">la "
+         "la <la <lp <rv <h >sh <sh <sH <sS <pt <tt "
+         "ssl::bump_mode ssl::>cert_subject ssl::>cert_issuer ssl::<cert_subject ssl::<cert_issuer "
+         "ssl::<cert_errors "
+         "ssl::>negotiated_version ssl::<negotiated_version ssl::>negotiated_cipher "
+         "ssl::<negotiated_cipher",
+     .code = LOG_NOTHING},
 };
 
 static size_t take_width(struct span *rest)
@@ -124,7 +126,7 @@ static char encoding_after(struct span text, char encoding)
 
 bool logs_read_format(struct parser *parser)
 {
-    struct log_format format = {reader_word(parser)};
+    struct log_format format = {.name = reader_word(parser)};
     struct span rest = span_trim(parser->rest);
     char encoding = 0;
 

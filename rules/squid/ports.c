@@ -158,7 +158,7 @@ bool ports_read_peer(struct parser *parser)
     if (login && !read_login(parser, login, &parent))
         return false;
     *ARENA_PUSH(parser->arena, squid->peers, squid->peer_count) =
-        (struct peer){parent, arena_text(parser->arena, name)};
+        (struct peer){.parent = parent, .name = arena_text(parser->arena, name)};
     return true;
 }
 

@@ -42,9 +42,9 @@ bool reader_load(struct parser *parser, const char *path, struct span *content)
                 reader_fail(parser, "cannot read %s: %s", path, strerror(errno));
 
     buffer_add_span(&parser->texts, buffer_span(&text));
-    *content =
-        (struct span){arena_copy(&parser->scratch, buffer_span(&text).data, buffer_length(&text)),
-                      buffer_length(&text)};
+    *content = (struct span){
+        .data = arena_copy(&parser->scratch, buffer_span(&text).data, buffer_length(&text)),
+        .length = buffer_length(&text)};
     buffer_free(&text);
     if (span_starts(*content, "\xef\xbb\xbf"))
         *content = span_after(*content, 3);

@@ -125,7 +125,7 @@ void squid_refine(const struct squid *squid, struct acl_query *query, struct dec
 {
     const struct facts *facts = query->facts;
     const struct squid_port *port = squid_find_port(squid, facts->more.listener);
-    struct search search = {{facts}};
+    struct search search = {.query = {.facts = facts}};
     const struct rule *allowing = decision->rule;
 
     if (span_is(facts->method, "PURGE"))
@@ -138,7 +138,7 @@ void squid_refine(const struct squid *squid, struct acl_query *query, struct dec
     if (decision->answer == ANSWER_ALLOW)
         choose_route(squid, port && port->is_accelerator, &search, decision);
     if (search.needs_address)
-        *decision = (struct decision){ANSWER_NEED_ADDRESS, .rule = allowing};
+        *decision = (struct decision){.answer = ANSWER_NEED_ADDRESS, .rule = allowing};
     query->has_read_path |= search.query.has_read_path;
 }
 
@@ -154,7 +154,7 @@ static bool is_ambiguous(struct span path)
 /* Unlike in the other lists, what no line matches is denied. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts)
 {
-    struct search search = {{facts}};
+    struct search search = {.query = {.facts = facts}};
     const struct clause *clause =
         find(squid->websocket_upgrades.count ? &squid->websocket_upgrades : &squid->other_upgrades,
              0, 1U << CLAUSE_DENY, &search);

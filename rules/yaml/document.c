@@ -123,7 +123,8 @@ static bool add_node(struct builder *builder, struct node node, bool decorated)
 
 static bool add_scalar(struct builder *builder, struct node node, const yaml_event_t *event)
 {
-    struct span text = {(const char *)event->data.scalar.value, event->data.scalar.length};
+    struct span text = {.data = (const char *)event->data.scalar.value,
+                        .length = event->data.scalar.length};
     bool null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
                 (!text.length || span_is(text, "~") || span_is(text, "null"));
 

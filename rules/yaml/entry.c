@@ -36,7 +36,7 @@ static bool add_path(struct compiler *compiler, const struct node *node, struct 
                      struct words *paths)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct span kept = {arena_span(arena, pattern), pattern.length};
+    struct span kept = {.data = arena_span(arena, pattern), .length = pattern.length};
     struct readings readings;
     const char *problem = path_read_pattern(kept, arena, &readings);
 
@@ -231,22 +231,26 @@ static void add_rule(struct compiler *compiler, const struct entry *entry, const
     struct condition conditions[IF_ADDRESS_OPEN + 2];
     struct condition *next = conditions;
 
-    *next++ = (struct condition){IF_HOST, .host = entry->host};
+    *next++ = (struct condition){.kind = IF_HOST, .host = entry->host};
     if (entry->ports.count)
-        *next++ = (struct condition){IF_PORT, .ports = entry->ports};
+        *next++ = (struct condition){.kind = IF_PORT, .ports = entry->ports};
     if (allows && entry->scheme != SCHEME_TCP)
-        *next++ = (struct condition){
-            IF_SCHEME, .schemes = entry->scheme ? entry->scheme : SCHEME_HTTP | SCHEME_HTTPS};
+        *next++ = (struct condition){.kind = IF_SCHEME,
+                                     .schemes = entry->scheme ? entry->scheme
+                                                              : SCHEME_HTTP | SCHEME_HTTPS};
     if (entry->methods.count || entry->awaits_request)
-        *next++ = (struct condition){IF_METHOD, entry->awaits_request, .words = entry->methods};
+        *next++ = (struct condition){
+            .kind = IF_METHOD, .negated = entry->awaits_request, .words = entry->methods};
     if (entry->paths.count)
-        *next++ = (struct condition){IF_PATH, .words = entry->paths};
+        *next++ = (struct condition){.kind = IF_PATH, .words = entry->paths};
     if (entry->except_paths.count)
-        *next++ = (struct condition){IF_PATH, .negated = true, .words = entry->except_paths};
+        *next++ =
+            (struct condition){.kind = IF_PATH, .negated = true, .words = entry->except_paths};
     if (entry->git)
-        *next++ = (struct condition){IF_GIT, .git = entry->git};
+        *next++ = (struct condition){.kind = IF_GIT, .git = entry->git};
     if (allows)
-        *next++ = (struct condition){IF_ADDRESS_OPEN, .allow_private = entry->allow_private};
+        *next++ =
+            (struct condition){.kind = IF_ADDRESS_OPEN, .allow_private = entry->allow_private};
 
     struct rule *rule = ARENA_PUSH(compiler->scratch, compiler->rules, compiler->rule_count);
     rule->action = entry->action;
@@ -302,10 +306,12 @@ void entry_compile_registry(struct compiler *compiler, const struct node *node, 
                             const struct url *base, bool allow_private, const char *ecosystem)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct entry entry = {
-        action, arena_format(compiler->scratch, "the %s registry", ecosystem),
-        .host = {HOST_EXACT, arena_text(arena, base->host.name), base->host.address},
-        .allow_private = allow_private};
+    struct entry entry = {.action = action,
+                          .text = arena_format(compiler->scratch, "the %s registry", ecosystem),
+                          .host = {.match = HOST_EXACT,
+                                   .name = arena_text(arena, base->host.name),
+                                   .address = base->host.address},
+                          .allow_private = allow_private};
 
     if (url_unusual_port(base)) {
         entry.scheme = base->scheme;

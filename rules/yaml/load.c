@@ -180,8 +180,10 @@ struct policy *load_client_policy(struct compiler *compiler, const struct node *
 
     if (!load_named_file(compiler, node, &path, &text))
         return NULL;
-    struct compiler own = {compiler->sources, policy_new_under(server), compiler->scratch,
-                           compiler->error};
+    struct compiler own = {.sources = compiler->sources,
+                           .policy = policy_new_under(server),
+                           .scratch = compiler->scratch,
+                           .error = compiler->error};
     sha256_text(text, own.policy->sha256);
     bool good = read_file(&own, path, text, values) && finish(&own);
     buffer_free(&own.others);
@@ -223,8 +225,10 @@ static struct policy *compile(struct policy *server, const struct policy_sources
                               struct span text, struct error *error)
 {
     struct arena scratch = {0};
-    struct compiler compiler = {sources, server ? policy_new_upon(server) : policy_new(), &scratch,
-                                error};
+    struct compiler compiler = {.sources = sources,
+                                .policy = server ? policy_new_upon(server) : policy_new(),
+                                .scratch = &scratch,
+                                .error = error};
     const struct node *values[KEY_END] = {0};
     bool good = !sources->file || read_file(&compiler, sources->file, text, values);
 

@@ -74,7 +74,7 @@ static bool add_registry(struct compiler *compiler, const struct node *node, str
 static bool discover_registries(struct compiler *compiler, const struct node *node,
                                 struct stock *stock)
 {
-    struct discovery found = {compiler->sources, compiler->scratch};
+    struct discovery found = {.sources = compiler->sources, .arena = compiler->scratch};
     const char *name = stock->ecosystem->name;
 
     stock->ecosystem->discover(&found);
@@ -244,7 +244,7 @@ static bool add_lockfile(struct compiler *compiler, const struct node *node, con
                          struct span text, struct stock *stock)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct locking locking = {arena};
+    struct locking locking = {.arena = arena};
     const char *problem = stock->ecosystem->read_lockfile(text, &locking);
 
     if (problem)
@@ -255,7 +255,8 @@ static bool add_lockfile(struct compiler *compiler, const struct node *node, con
         struct span name = span_of(ecosystem_normalize(
             stock->ecosystem, span_of(locking.entries[i].name), compiler->scratch));
         struct lock_entry *entry = arena_new(arena, sizeof(*entry));
-        *entry = (struct lock_entry){locking.entries[i], table_get(&stock->locks, name)};
+        *entry = (struct lock_entry){.locked = locking.entries[i],
+                                     .next = table_get(&stock->locks, name)};
         if (entry->next)
             table_remove(&stock->locks, name);
         table_put(&stock->locks, name, entry);
@@ -281,7 +282,7 @@ static struct span without_byte_order(struct span text, struct arena *arena)
         narrow[i / 2] = (char)(text.data[i + !is_big_endian] || text.data[i + is_big_endian] & 0x80
                                    ? '?'
                                    : text.data[i + is_big_endian]);
-    return (struct span){narrow, text.length / 2};
+    return (struct span){.data = narrow, .length = text.length / 2};
 }
 
 static bool read_locks(struct compiler *compiler, const struct node *list, struct stock *stock)
@@ -347,12 +348,15 @@ static bool read_age(struct compiler *compiler, const struct node *const *values
 static struct rule make_stand_in(struct compiler *compiler, const struct stock *stock,
                                  bool allow_private)
 {
-    struct condition conditions[] = {{IF_HOST, .host = {HOST_ANY, ""}},
-                                     {IF_ADDRESS_OPEN, .allow_private = allow_private}};
+    struct condition conditions[] = {{.kind = IF_HOST, .host = {.match = HOST_ANY, .name = ""}},
+                                     {.kind = IF_ADDRESS_OPEN, .allow_private = allow_private}};
 
     return (struct rule){
-        ACTION_ALLOW, (void *)arena_copy(&compiler->policy->arena, conditions, sizeof(conditions)),
-        COUNT(conditions), stock->source, stock->source};
+        .action = ACTION_ALLOW,
+        .conditions = (void *)arena_copy(&compiler->policy->arena, conditions, sizeof(conditions)),
+        .condition_count = COUNT(conditions),
+        .source = stock->source,
+        .place = stock->source};
 }
 
 static struct stock *new_stock(struct compiler *compiler, const struct node *node, size_t index)
@@ -361,8 +365,9 @@ static struct stock *new_stock(struct compiler *compiler, const struct node *nod
     const struct policy *server = policy_server(policy);
     struct stock *stock = arena_new(&policy->arena, sizeof(*stock));
 
-    *stock = (struct stock){ECOSYSTEMS[index], server ? server->stocks[index] : NULL,
-                            node_source(node, &policy->arena)};
+    *stock = (struct stock){.ecosystem = ECOSYSTEMS[index],
+                            .above = server ? server->stocks[index] : NULL,
+                            .source = node_source(node, &policy->arena)};
     stock->near = make_stand_in(compiler, stock, true);
     stock->far = make_stand_in(compiler, stock, false);
     return stock;

@@ -50,7 +50,8 @@ static bool read_roots(struct compiler *compiler, const struct node *node)
         return false;
     if (!span_contains(pem, "-----BEGIN CERTIFICATE-----"))
         return node_error(node, compiler->error, "%s has no certificate; it must be PEM", path);
-    policy->extra_roots = (struct span){arena_span(&policy->arena, pem), pem.length};
+    policy->extra_roots =
+        (struct span){.data = arena_span(&policy->arena, pem), .length = pem.length};
     return true;
 }
 

@@ -7,27 +7,30 @@
 #include "rules/packages/ecosystem.h"
 
 const struct preset PRESETS[] = {
-    {"github", "clone, fetch, download and read the REST API of GitHub; never push",
-     "- {host: github.com, methods: [GET, HEAD]}\n"
-     "- {host: github.com, git: fetch}\n"
-     "- {host: api.github.com, methods: [GET, HEAD]}\n"
-     "- {host: codeload.github.com, methods: [GET, HEAD]}\n"
-     "- {host: raw.githubusercontent.com, methods: [GET, HEAD]}\n"
-     "- {host: objects.githubusercontent.com, methods: [GET, HEAD]}\n"
-     "- {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}\n"},
+    {.name = "github",
+     .summary = "clone, fetch, download and read the REST API of GitHub; never push",
+     .rules = "- {host: github.com, methods: [GET, HEAD]}\n"
+              "- {host: github.com, git: fetch}\n"
+              "- {host: api.github.com, methods: [GET, HEAD]}\n"
+              "- {host: codeload.github.com, methods: [GET, HEAD]}\n"
+              "- {host: raw.githubusercontent.com, methods: [GET, HEAD]}\n"
+              "- {host: objects.githubusercontent.com, methods: [GET, HEAD]}\n"
+              "- {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}\n"},
 
-    {"huggingface", "download models and data sets from Hugging Face",
-     "# A token for uploads is fetched with GET.\n"
-     "- {host: huggingface.co, methods: [GET, HEAD], except_paths: [/api/**/xet-write-token/**]}\n"
-     "- {host: huggingface.co, methods: [POST], paths: [/api/*/*/*/paths-info/*]}\n"
-     "- {host: cdn-lfs.hf.co, methods: [GET, HEAD]}\n"
-     "- {host: cdn-lfs-us-1.hf.co, methods: [GET, HEAD]}\n"
-     "- {host: cdn-lfs-eu-1.hf.co, methods: [GET, HEAD]}\n"
-     "- {host: \"*.cdn.hf.co\", methods: [GET, HEAD]}\n"
-     "- {host: \"*.xethub.hf.co\", methods: [GET, HEAD]}\n"
-     "- {host: \"*.xethub-eu.hf.co\", methods: [GET, HEAD]}\n"},
+    {.name = "huggingface",
+     .summary = "download models and data sets from Hugging Face",
+     .rules = "# A token for uploads is fetched with GET.\n"
+              "- {host: huggingface.co, methods: [GET, HEAD], except_paths: "
+              "[/api/**/xet-write-token/**]}\n"
+              "- {host: huggingface.co, methods: [POST], paths: [/api/*/*/*/paths-info/*]}\n"
+              "- {host: cdn-lfs.hf.co, methods: [GET, HEAD]}\n"
+              "- {host: cdn-lfs-us-1.hf.co, methods: [GET, HEAD]}\n"
+              "- {host: cdn-lfs-eu-1.hf.co, methods: [GET, HEAD]}\n"
+              "- {host: \"*.cdn.hf.co\", methods: [GET, HEAD]}\n"
+              "- {host: \"*.xethub.hf.co\", methods: [GET, HEAD]}\n"
+              "- {host: \"*.xethub-eu.hf.co\", methods: [GET, HEAD]}\n"},
 
-    {NULL, NULL, NULL},
+    {.name = NULL, .summary = NULL, .rules = NULL},
 };
 
 const struct preset *preset_find(const char *name, struct error *error)

@@ -19,10 +19,10 @@ static bool take_unprintable(struct span *text, unsigned *character)
     static const struct {
         const char *bytes;
         unsigned character;
-    } wide[] = {{"\xe2\x80\xa8", 0x2028},
-                {"\xe2\x80\xa9", 0x2029},
-                {"\xef\xbf\xbe", 0xfffe},
-                {"\xef\xbf\xbf", 0xffff}};
+    } wide[] = {{.bytes = "\xe2\x80\xa8", .character = 0x2028},
+                {.bytes = "\xe2\x80\xa9", .character = 0x2029},
+                {.bytes = "\xef\xbf\xbe", .character = 0xfffe},
+                {.bytes = "\xef\xbf\xbf", .character = 0xffff}};
     bool is_two_bytes = text->length > 1 && span_starts(*text, "\xc2");
 
     *character = (uint8_t)text->data[is_two_bytes];

@@ -22,7 +22,7 @@ static struct policy *make_policy(size_t count)
     for (size_t i = 0; i < count; i++)
         buffer_format(&text, "- '%sh%06zu.example.com%s'\n", forms[i % 3][0], i, forms[i % 3][1]);
     struct policy *policy =
-        policy_compile(&(struct policy_sources){"bench"}, buffer_span(&text), &error);
+        policy_compile(&(struct policy_sources){.file = "bench"}, buffer_span(&text), &error);
     if (!policy)
         errx(1, "%s", error.text);
     buffer_free(&text);
@@ -32,7 +32,7 @@ static struct policy *make_policy(size_t count)
 int main(int count, char **words)
 {
     size_t rules = count == 2 ? strtoul(words[1], NULL, 10) : 0, allowed = 0;
-    struct address address = {AF_INET, {192, 31, 196, 10}};
+    struct address address = {.family = AF_INET, .bytes = {192, 31, 196, 10}};
     struct machine machine = {0};
     struct arena arena = {0};
     static struct url urls[URLS];
@@ -47,8 +47,10 @@ int main(int count, char **words)
             &urls[i]);
     int64_t began = system_now();
     for (size_t i = 0; i < DECISIONS; i++)
-        allowed += engine_decide(
-                       policy, &(struct facts){&urls[i % URLS], span_of("GET"), &address, &machine})
+        allowed += engine_decide(policy, &(struct facts){.url = &urls[i % URLS],
+                                                         .method = span_of("GET"),
+                                                         .address = &address,
+                                                         .machine = &machine})
                        .answer == ANSWER_ALLOW;
     if (allowed != (size_t)DECISIONS / 4 * 3)
         errx(1, "it allowed %zu", allowed);

@@ -88,11 +88,14 @@ static long ask(struct link *link, const char *request)
 
 static void open_link(const struct load *load, struct link *link)
 {
-    struct sockaddr_in source = {AF_INET, 0, {htonl(INADDR_LOOPBACK + link->source)}};
+    struct sockaddr_in source = {.sin_family = AF_INET,
+                                 .sin_port = 0,
+                                 .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK + link->source)}};
 
     link->fd = socket(AF_INET, SOCK_STREAM, 0);
     setsockopt(link->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){30}, sizeof(struct timeval));
+    setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 30},
+               sizeof(struct timeval));
     if (link->source && bind(link->fd, (const struct sockaddr *)&source, sizeof(source)) != 0)
         err(1, "bind");
     if (connect(link->fd, (const struct sockaddr *)&load->server, sizeof(load->server)) != 0)
@@ -111,13 +114,16 @@ static void close_link(struct link *link)
         SSL_shutdown(link->tls);
     SSL_free(link->tls);
     close(link->fd);
-    *link = (struct link){-1, NULL, link->room, link->source};
+    *link = (struct link){.fd = -1, .tls = NULL, .room = link->room, .source = link->source};
 }
 
 static void *work(void *context)
 {
     struct load *load = context;
-    struct link link = {-1, NULL, malloc(ROOM), (uint32_t)(load->threads++ / EACH_SOURCE)};
+    struct link link = {.fd = -1,
+                        .tls = NULL,
+                        .room = malloc(ROOM),
+                        .source = (uint32_t)(load->threads++ / EACH_SOURCE)};
 
     for (double began; link.room && (began = now()) < load->end;) {
         long size = link.fd < 0 ? -1 : ask(&link, load->request);
@@ -158,12 +164,13 @@ int main(int count, char **words)
 
     if (!connections || connections > sizeof(threads) / sizeof(threads[0]))
         errx(2, "see tests/bench/load.c");
-    struct load load = {
-        {AF_INET, htons((uint16_t)strtoul(words[2], NULL, 10)), {inet_addr(words[1])}},
-        .tls = has(words, "tls") ? SSL_CTX_new(TLS_client_method()) : NULL,
-        .connects = has(words, "connect"),
-        .is_fresh = has(words, "fresh"),
-        .samples = samples};
+    struct load load = {.server = {.sin_family = AF_INET,
+                                   .sin_port = htons((uint16_t)strtoul(words[2], NULL, 10)),
+                                   .sin_addr = {.s_addr = inet_addr(words[1])}},
+                        .tls = has(words, "tls") ? SSL_CTX_new(TLS_client_method()) : NULL,
+                        .connects = has(words, "connect"),
+                        .is_fresh = has(words, "fresh"),
+                        .samples = samples};
     if (load.tls) {
         SSL_CTX_set_min_proto_version(load.tls, TLS1_3_VERSION);
         SSL_CTX_set1_groups_list(load.tls, "P-256");

@@ -196,6 +196,6 @@ def test_every_rejected_packet_is_logged_or_counted_as_lost(lab):
 
 def test_the_manual_lists_every_reason():
     source = (ROOT / "base/reason.c").read_text()
-    codes = re.findall(r'\[REASON_\w+\] =\s+\{(?:\.code = )?"([a-z-]+)"', source)
+    codes = re.findall(r'\[REASON_\w+\] =\s+\{\s*\.code = "([a-z-]+)"', source)
     manual = (ROOT / "docs/audit-log.md").read_text().partition("| `reason` | meaning |")[2]
     assert re.findall(r"^\| `([a-z-]+)` ", manual, re.M) == codes and len(codes) > 20

@@ -12,7 +12,7 @@ static const char REQUESTS[] = "GET https://a.test/x\nPUT http://b.test/x/y 10.0
 
 static bool is_sound(json_t *request)
 {
-    static struct error no_state = {"this is a test"};
+    static struct error no_state = {.text = "this is a test"};
     struct registry registry = {.premises = {.no_authority = &no_state}, .lock = -1};
     struct error error = {0};
     json_t *answer = json_object();
@@ -29,16 +29,16 @@ static bool compiles(json_t *request)
 {
     struct error error;
     struct policy *server =
-        policy_compile(&(struct policy_sources){"main"}, span_of(SERVER), &error);
+        policy_compile(&(struct policy_sources){.file = "main"}, span_of(SERVER), &error);
     const char *rule = member_text(request, "rule");
-    struct url denied = {SCHEME_HTTPS, {"bad.test"}, 443};
+    struct url denied = {.scheme = SCHEME_HTTPS, .host = {.name = "bad.test"}, .port = 443};
 
     if (rule)
         json_array_append_new(member_list(request, "grants"), json_pack("{s:s}", "rule", rule));
     struct policy *policy = description_compile(request, server, &error);
     bool compiled = policy;
     if (policy) {
-        REQUIRE(engine_decide(policy, &(struct facts){&denied}).answer == ANSWER_DENY);
+        REQUIRE(engine_decide(policy, &(struct facts){.url = &denied}).answer == ANSWER_DENY);
         fuzz_inquire(policy, span_of(REQUESTS));
     }
     policy_release(policy);

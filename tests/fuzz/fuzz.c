@@ -8,10 +8,12 @@ enum {
 };
 
 const struct target TARGETS[] = {
-    {"request", fuzz_request},   {"response", fuzz_response}, {"hello", fuzz_hello},
-    {"dns", fuzz_dns},           {"packet", fuzz_packet},     {"url", fuzz_url},
-    {"policy", fuzz_policy},     {"squid", fuzz_squid},       {"metadata", fuzz_metadata},
-    {"lockfile", fuzz_lockfile}, {"control", fuzz_control},   {"log", fuzz_log},
+    {.name = "request", .run = fuzz_request},   {.name = "response", .run = fuzz_response},
+    {.name = "hello", .run = fuzz_hello},       {.name = "dns", .run = fuzz_dns},
+    {.name = "packet", .run = fuzz_packet},     {.name = "url", .run = fuzz_url},
+    {.name = "policy", .run = fuzz_policy},     {.name = "squid", .run = fuzz_squid},
+    {.name = "metadata", .run = fuzz_metadata}, {.name = "lockfile", .run = fuzz_lockfile},
+    {.name = "control", .run = fuzz_control},   {.name = "log", .run = fuzz_log},
 };
 
 bool fuzz_run(const struct target *target, struct span input)
@@ -22,7 +24,7 @@ bool fuzz_run(const struct target *target, struct span input)
     if (input.length)
         memcpy(copy, input.data, input.length);
     environ = variables;
-    bool accepted = target->run((struct span){copy, input.length});
+    bool accepted = target->run((struct span){.data = copy, .length = input.length});
     environ = own;
     free(copy);
     return accepted;

@@ -48,7 +48,7 @@ static bool read_head(struct pass *pass)
     REQUIRE((result == PARSE_FLAWED) == (pass->flaw.status && pass->flaw.text));
     if (result != PARSE_COMPLETE || pass->method)
         return result == PARSE_COMPLETE;
-    pass->url = (struct url){SCHEME_HTTP, {"a.test"}, 80};
+    pass->url = (struct url){.scheme = SCHEME_HTTP, .host = {.name = "a.test"}, .port = 80};
     if ((span_starts(pass->head.target, "/") ? url_parse_path : url_parse)(pass->head.target,
                                                                            &pass->url))
         return false;
@@ -103,7 +103,8 @@ static void pass_free(struct pass *pass)
 
 static void check_written(const struct pass *first)
 {
-    struct pass second = {first->method, buffer_span(&first->written), SIZE_MAX};
+    struct pass second = {
+        .method = first->method, .input = buffer_span(&first->written), .piece_size = SIZE_MAX};
 
     pass_on(&second);
     REQUIRE(second.is_whole && !unread(&second) && !second.was_repaired);
@@ -118,7 +119,8 @@ static void check_written(const struct pass *first)
 
 static bool check(const char *method, struct span input)
 {
-    struct pass whole = {method, input, SIZE_MAX}, split = {method, input, fuzz_piece_size(input)};
+    struct pass whole = {.method = method, .input = input, .piece_size = SIZE_MAX},
+                split = {.method = method, .input = input, .piece_size = fuzz_piece_size(input)};
 
     pass_on(&whole);
     pass_on(&split);

@@ -21,8 +21,9 @@ static void make_linear(const struct policy *policy, struct policy *linear)
         size_t size = rule.condition_count * sizeof(struct condition);
         struct condition *conditions = arena_new(&linear->arena, size + sizeof(*conditions));
         memcpy(conditions + 1, rule.conditions, size);
-        conditions[0] =
-            (struct condition){IF_HOST, .host = {HOST_ANY, "", rule.conditions[0].host.address}};
+        conditions[0] = (struct condition){
+            .kind = IF_HOST,
+            .host = {.match = HOST_ANY, .name = "", .address = rule.conditions[0].host.address}};
         if (!rule.is_squids) {
             rule.conditions = conditions;
             rule.condition_count++;
@@ -74,13 +75,18 @@ static void judge_package(const struct policy *policy, const struct facts *facts
 static void ask(const struct policy *policy, const struct policy *linear, struct span method,
                 const struct url *url, const struct address *address)
 {
-    struct address own = {AF_INET, {10, 1, 0, 2}};
-    struct endpoint listener = {own, 3128};
-    struct machine machine = {&own, 1, .listeners = &listener, .listener_count = 1};
-    struct url name = {.host = url->host}, connection = {url->scheme, url->host, url->port};
-    struct facts facts = {&name, .machine = &machine,
+    struct address own = {.family = AF_INET, .bytes = {10, 1, 0, 2}};
+    struct endpoint listener = {.address = own, .port = 3128};
+    struct machine machine = {
+        .addresses = &own, .address_count = 1, .listeners = &listener, .listener_count = 1};
+    struct url name = {.host = url->host},
+               connection = {.scheme = url->scheme, .host = url->host, .port = url->port};
+    struct facts facts = {.url = &name,
+                          .machine = &machine,
                           .address = url->host.address.family ? address : NULL,
-                          .more = {{AF_INET, {10, 1, 0, 9}}, 3128, .read_field = read_field}};
+                          .more = {.source = {.family = AF_INET, .bytes = {10, 1, 0, 9}},
+                                   .listener = 3128,
+                                   .read_field = read_field}};
     bool is_denied = !policy->squid && decide(policy, linear, &facts).answer == ANSWER_DENY;
 
     facts.url = &connection;
@@ -117,7 +123,7 @@ void fuzz_inquire(const struct policy *policy, struct span requests)
         if (!span_is_name(method) || url_parse(text, &url))
             continue;
         if (!address_parse(line, &address))
-            address = (struct address){AF_INET, {192, 31, 196, 1}};
+            address = (struct address){.family = AF_INET, .bytes = {192, 31, 196, 1}};
         ask(policy, &linear, method, &url, url.host.address.family ? &url.host.address : &address);
     }
     table_free(&linear.by_name, NULL);

@@ -21,12 +21,12 @@ static bool check_lockfile(size_t index, struct span input, struct arena *arena)
 {
     const struct ecosystem *ecosystem = ECOSYSTEMS[index];
     struct snapshot snapshot = {0};
-    struct locking locking = {arena};
+    struct locking locking = {.arena = arena};
     struct error error;
 
     fuzz_add_file(&snapshot, span_of("lock"), input);
     struct policy *policy = policy_compile(
-        &(struct policy_sources){"main", .snapshot = &snapshot},
+        &(struct policy_sources){.file = "main", .snapshot = &snapshot},
         span_of(arena_format(arena, "packages: {%s: {registry: 'https://a.test', lock: lock}}",
                              ecosystem->name)),
         &error);
@@ -57,9 +57,10 @@ static void check_affected(const struct policy *policy, const json_t *affected, 
         JSON_FOREACH (item, json_object_get(affected, "versions")) {
             const char *version = json_string_value(item);
             if (name_is_made_of(span_of(version), "._-+!"))
-                REQUIRE(!passes(policy->stocks[i], &(struct locked){name, version}, arena));
+                REQUIRE(!passes(policy->stocks[i],
+                                &(struct locked){.name = name, .version = version}, arena));
         }
-        passes(policy->stocks[i], &(struct locked){name, "1.5.0"}, arena);
+        passes(policy->stocks[i], &(struct locked){.name = name, .version = "1.5.0"}, arena);
     }
 }
 
@@ -73,7 +74,7 @@ static struct policy *load_advisory(struct span input, struct arena *arena)
     const char *path = arena_format(arena, "%s/record.json", folder);
     REQUIRE(system_write_file(path, O_CREAT | O_EXCL, input));
     struct policy *policy = policy_compile(
-        &(struct policy_sources){"main"},
+        &(struct policy_sources){.file = "main"},
         span_of(arena_format(arena,
                              "packages: {advisories: %s, pypi: {}, crates: {}, go: {}, maven: {}, "
                              "npm: {registry: 'https://a.test'}}",

@@ -58,9 +58,12 @@ static void check_totals(const struct tally *tally)
 
 bool fuzz_log(struct span input)
 {
-    struct tally tally = {.verifier = {input.length % 2, on_break, on_end, &tally}};
+    struct tally tally = {.verifier = {.takes_partial = input.length % 2,
+                                       .on_break = on_break,
+                                       .on_end = on_end,
+                                       .context = &tally}};
     char path[sizeof("/proc/self/fd/-2147483648")];
-    struct reading reading = {(const char *[]){path}, 1, .is_silent = true};
+    struct reading reading = {.paths = (const char *[]){path}, .path_count = 1, .is_silent = true};
     struct error error;
     uint64_t skipped = 0;
     int fd = system_memory_file(input);

@@ -34,6 +34,6 @@ int LLVMFuzzerInitialize(int *count, char ***words)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    fuzz_run(chosen, (struct span){(const char *)data, size});
+    fuzz_run(chosen, (struct span){.data = (const char *)data, .length = size});
     return 0;
 }

@@ -7,8 +7,13 @@
 #include "rules/packages/ecosystem.h"
 #include "tests/fuzz/fuzz.h"
 
-static const struct registry REGISTRY = {
-    {SCHEME_HTTPS, {"a.test"}, 443, .path = {"/", 1}}, "https://a.test/", "", .is_built_in = true};
+static const struct registry REGISTRY = {.base = {.scheme = SCHEME_HTTPS,
+                                                  .host = {.name = "a.test"},
+                                                  .port = 443,
+                                                  .path = {.data = "/", .length = 1}},
+                                         .text = "https://a.test/",
+                                         .index = "",
+                                         .is_built_in = true};
 
 struct sample {
     const struct ecosystem *ecosystem;
@@ -76,8 +81,10 @@ static void check_edition(const struct sample *sample, const char *media_type, s
         REQUIRE(is_json(text));
     if (sample->route.key)
         return;
-    struct catalog *catalog =
-        read_catalog(&(struct sample){sample->ecosystem, span_of(media_type), text}, SIZE_MAX);
+    struct catalog *catalog = read_catalog(&(struct sample){.ecosystem = sample->ecosystem,
+                                                            .media_type = span_of(media_type),
+                                                            .document = text},
+                                           SIZE_MAX);
     REQUIRE(catalog);
     for (size_t i = 0; i < catalog->count; i++)
         REQUIRE(!is_refused(catalog->releases[i]) || catalog->releases[i]->is_yanked);

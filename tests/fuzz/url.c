@@ -50,7 +50,7 @@ static void check_pattern(struct span pattern, const struct readings *readings, 
 /* A pattern that is learnt from a path loads, and allows that path. */
 static void check_outline(struct span path, const struct readings *readings, struct arena *arena)
 {
-    struct outline outline = {"GET"};
+    struct outline outline = {.method = "GET"};
     struct readings patterns;
 
     outline_add(&outline, path, arena);

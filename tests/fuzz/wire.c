@@ -13,14 +13,14 @@ enum {
 /* Writes a sound hello's message in records of another size, and returns how long it was. */
 static size_t cut_anew(struct span wire, size_t size, struct buffer *out)
 {
-    struct cursor records = {wire};
+    struct cursor records = {.rest = wire};
     struct buffer message = {0};
 
     for (bool is_whole = false; !is_whole;) {
         cursor_bytes(&records, 3);
         buffer_add_span(&message, cursor_vector(&records, 2).rest);
         REQUIRE(!records.failed);
-        struct cursor header = {span_after(buffer_span(&message), 1)};
+        struct cursor header = {.rest = span_after(buffer_span(&message), 1)};
         cursor_vector(&header, 3);
         is_whole = cursor_finished(&header);
     }
@@ -89,7 +89,7 @@ static bool check_response(struct span response)
 /* An answer echoes the query, fits any client's datagram, and would not be answered itself. */
 bool fuzz_dns(struct span input)
 {
-    static const struct address synthetic = {AF_INET, {198, 18, 0, 2}};
+    static const struct address synthetic = {.family = AF_INET, .bytes = {198, 18, 0, 2}};
     struct dns_query query, echo;
     struct buffer out = {0};
     char type[DNS_TYPE_TEXT];

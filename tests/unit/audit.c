@@ -11,7 +11,7 @@
 #include "base/system.h"
 #include "tests/unit/unit.h"
 
-static const struct identity IDENTITY = {"box", "1"};
+static const struct identity IDENTITY = {.sandbox = "box", .instance = "1"};
 
 static uint64_t number_in(struct span line, const char *key)
 {
@@ -25,7 +25,8 @@ static bool append(struct chain *chain, int count)
     struct buffer lines = {0};
 
     while (count--)
-        record_format(&(struct record){EVENT_DNS, &IDENTITY, .host = "a.test"}, &lines);
+        record_format(&(struct record){.event = EVENT_DNS, .identity = &IDENTITY, .host = "a.test"},
+                      &lines);
     bool written = chain_append(chain, buffer_span(&lines));
     buffer_free(&lines);
     return written;
@@ -67,8 +68,8 @@ TEST(the_chain_survives_a_write_that_stops_at_any_byte)
 
         chain_init(&chain, fd, false, &IDENTITY);
         assert_true(append(&chain, 1));
-        setrlimit(RLIMIT_FSIZE,
-                  &(struct rlimit){(rlim_t)lseek(fd, 0, SEEK_CUR) + room, unlimited.rlim_max});
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){.rlim_cur = (rlim_t)lseek(fd, 0, SEEK_CUR) + room,
+                                                 .rlim_max = unlimited.rlim_max});
         bool written = append(&chain, 3) || append(&chain, 1);
         setrlimit(RLIMIT_FSIZE, &unlimited);
         assert_false(written);
@@ -93,7 +94,8 @@ TEST(a_flood_is_bounded_and_counted_exactly)
         for (int i = 0; i < 10000; i++) {
             char host[32];
             snprintf(host, sizeof(host), "n%u.test", chance(kinds));
-            lines += flood_admit(&flood, &(struct record){EVENT_DNS, &IDENTITY, .host = host});
+            lines += flood_admit(
+                &flood, &(struct record){.event = EVENT_DNS, .identity = &IDENTITY, .host = host});
         }
         total = lines;
         flood_flush(&flood, &counts);

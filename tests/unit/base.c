@@ -25,7 +25,7 @@ TEST(numbers_are_digits_only_and_never_overflow)
 
 TEST(a_cursor_stays_failed)
 {
-    struct cursor cursor = {BYTES("\0\2ab\5c")};
+    struct cursor cursor = {.rest = BYTES("\0\2ab\5c")};
 
     assert_span(cursor_vector(&cursor, 2).rest, "ab");
     assert_true(cursor_vector(&cursor, 1).failed);
@@ -103,12 +103,13 @@ TEST(a_table_finds_its_keys_whichever_others_have_gone)
         char key = (char)chance(COUNT(is_there));
         bool *place = &is_there[(size_t)key];
         if ((*place = !*place))
-            table_put(&table, (struct span){&key, 1}, place);
+            table_put(&table, (struct span){.data = &key, .length = 1}, place);
         else
-            table_remove(&table, (struct span){&key, 1});
+            table_remove(&table, (struct span){.data = &key, .length = 1});
         for (size_t i = 0; i < COUNT(is_there); i++)
-            assert_ptr_equal(table_get(&table, (struct span){&(char){(char)i}, 1}),
-                             is_there[i] ? &is_there[i] : NULL);
+            assert_ptr_equal(
+                table_get(&table, (struct span){.data = &(char){(char)i}, .length = 1}),
+                is_there[i] ? &is_there[i] : NULL);
     }
     table_free(&table, NULL);
 }
@@ -178,8 +179,10 @@ TEST(times_are_read_as_people_type_them)
     assert_true(date_parse(span_of("2026-03-31T12:00"), true, &now));
     for (size_t i = 0; i < COUNT(good); i++) {
         assert_true(period_parse(span_of(good[i][0]), now, &period));
-        assert_span((struct span){date_format(period.first, text) + 5, 11}, good[i][1]);
-        assert_span((struct span){date_format(period.end, text) + 5, 11}, good[i][2]);
+        assert_span((struct span){.data = date_format(period.first, text) + 5, .length = 11},
+                    good[i][1]);
+        assert_span((struct span){.data = date_format(period.end, text) + 5, .length = 11},
+                    good[i][2]);
     }
     for (size_t i = 0; i < COUNT(bad); i++)
         assert_false(period_parse(span_of(bad[i]), now, &period));

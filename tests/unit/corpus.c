@@ -145,7 +145,7 @@ int test_corpus(void)
     };
 
     for (size_t i = 0; i < TARGET_COUNT; i++)
-        tests[i] =
-            (struct CMUnitTest){TARGETS[i].name, replay_all, .initial_state = (void *)&TARGETS[i]};
+        tests[i] = (struct CMUnitTest){
+            .name = TARGETS[i].name, .test_func = replay_all, .initial_state = (void *)&TARGETS[i]};
     return cmocka_run_group_tests_name("corpus", tests, NULL, NULL);
 }

@@ -21,7 +21,7 @@ static const char PUBLIC[] = "192.31.196.1";
 static struct policy *compile(struct span text)
 {
     struct error error;
-    struct policy *policy = policy_compile(&(struct policy_sources){"test"}, text, &error);
+    struct policy *policy = policy_compile(&(struct policy_sources){.file = "test"}, text, &error);
 
     if (!policy)
         fail_msg("%s", error.text);
@@ -30,15 +30,17 @@ static struct policy *compile(struct span text)
 
 static void expect(const char *text, const struct row *rows)
 {
-    struct address own[] = {{AF_INET, {10, 1, 0, 2}}, {AF_INET, {192, 31, 196, 200}}};
-    struct endpoint listener = {{AF_INET}, 9000};
-    struct machine machine = {own, COUNT(own), .listeners = &listener, .listener_count = 1};
+    struct address own[] = {{.family = AF_INET, .bytes = {10, 1, 0, 2}},
+                            {.family = AF_INET, .bytes = {192, 31, 196, 200}}};
+    struct endpoint listener = {.address = {.family = AF_INET}, .port = 9000};
+    struct machine machine = {
+        .addresses = own, .address_count = COUNT(own), .listeners = &listener, .listener_count = 1};
     struct policy *policy = compile(span_of(text));
 
     for (const struct row *row = rows; row->url; row++) {
         struct url url;
         struct address address;
-        struct facts facts = {&url, span_of(row->method), .machine = &machine};
+        struct facts facts = {.url = &url, .method = span_of(row->method), .machine = &machine};
         assert_null(url_parse(span_of(row->url), &url));
         if (address_parse(span_of(row->address), &address))
             facts.address = &address;
@@ -225,7 +227,7 @@ TEST(the_index_finds_the_rule_that_a_scan_finds)
             add_random_pieces(&text, labels, 4);
             buffer_add_text(&text, "x.test");
             assert_null(host_parse(buffer_span(&text), &url.host));
-            assert_ptr_equal(engine_decide(policy, &(struct facts){&url}).rule,
+            assert_ptr_equal(engine_decide(policy, &(struct facts){.url = &url}).rule,
                              first_by_scanning(policy, url.host.name));
         }
         policy_release(policy);

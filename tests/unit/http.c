@@ -23,7 +23,7 @@ static bool rewrite(struct span input, uint32_t most, struct buffer *out)
     struct arena arena = {0};
     struct buffer in = {0}, content = {0};
     struct scanner scanner = {0};
-    struct url url = {SCHEME_HTTP, {"a.test"}, 80};
+    struct url url = {.scheme = SCHEME_HTTP, .host = {.name = "a.test"}, .port = 80};
     enum parse_result result = PARSE_PARTIAL;
     enum body_step step = BODY_FLAWED;
     struct head head;
@@ -68,7 +68,7 @@ TEST(no_part_of_a_request_is_taken_for_the_whole)
     struct buffer out = {0};
 
     for (size_t length = 0; length < sizeof(REQUEST) - 1; length++)
-        assert_false(rewrite((struct span){REQUEST, length}, 9, &out));
+        assert_false(rewrite((struct span){.data = REQUEST, .length = length}, 9, &out));
 }
 
 TEST(a_damaged_request_is_refused_or_written_so_that_it_parses_again)

@@ -72,31 +72,40 @@ static enum reason reason_for(const struct policy *policy, const char *text)
     struct url url;
 
     assert_null(url_parse(span_of(text), &url));
-    return engine_decide(policy, &(struct facts){&url, .machine = &(struct machine){0},
-                                                 .address = &(struct address){AF_INET, {10}}})
+    return engine_decide(policy, &(struct facts){.url = &url,
+                                                 .machine = &(struct machine){0},
+                                                 .address = &(struct address){.family = AF_INET,
+                                                                              .bytes = {10}}})
         .reason;
 }
 
 TEST(a_sandbox_cannot_open_the_addresses_or_the_registries_of_its_server)
 {
-    struct policy_flag flags[] = {{FLAG_ALLOW, "{host: a.test, allow_private: true}"},
-                                  {FLAG_ALLOW, "{host: 'tcp://n.test:81', allow_private: true}"}};
+    struct policy_flag flags[] = {
+        {.kind = FLAG_ALLOW, .value = "{host: a.test, allow_private: true}"},
+        {.kind = FLAG_ALLOW, .value = "{host: 'tcp://n.test:81', allow_private: true}"}};
     static const struct {
         const char *server, *url;
         enum reason reason;
     } cases[] = {
-        {"", "https://a.test", REASON_NONE},
-        {"addresses: {deny: 10.0.0.0/24}", "https://a.test", REASON_DENIED_ADDRESS},
-        {"", "tcp://n.test:81", REASON_NONE},
-        {"packages: {npm: {registry: 'http://n.test:81'}}", "tcp://n.test:81", REASON_NOT_HTTP},
+        {.server = "", .url = "https://a.test", .reason = REASON_NONE},
+        {.server = "addresses: {deny: 10.0.0.0/24}",
+         .url = "https://a.test",
+         .reason = REASON_DENIED_ADDRESS},
+        {.server = "", .url = "tcp://n.test:81", .reason = REASON_NONE},
+        {.server = "packages: {npm: {registry: 'http://n.test:81'}}",
+         .url = "tcp://n.test:81",
+         .reason = REASON_NOT_HTTP},
     };
     struct error error;
 
     for (size_t i = 0; i < COUNT(cases); i++) {
-        struct policy *server =
-            policy_compile(&(struct policy_sources){"main"}, span_of(cases[i].server), &error);
-        struct policy *own =
-            policy_load_upon(server, &(struct policy_sources){NULL, flags, COUNT(flags)}, &error);
+        struct policy *server = policy_compile(&(struct policy_sources){.file = "main"},
+                                               span_of(cases[i].server), &error);
+        struct policy *own = policy_load_upon(
+            server,
+            &(struct policy_sources){.file = NULL, .flags = flags, .flag_count = COUNT(flags)},
+            &error);
         assert_int_equal(reason_for(own, cases[i].url), cases[i].reason);
         policy_release(own);
         policy_release(server);

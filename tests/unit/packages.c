@@ -52,17 +52,41 @@ TEST(a_range_in_doubt_denies_and_does_not_allow)
         const char *range, *version;
         bool allows, denies;
     } cases[] = {
-        {&NPM, "*", "3.0.0", true, true},
-        {&NPM, "^1.2.3", "1.3.0-beta", false, true},
-        {&NPM, "^1.2.3-alpha", "1.2.3-beta", true, true},
-        {&NPM, "^1.2.3-alpha", "1.2.4-beta", false, true},
-        {&NPM, "1.2 - 2", "3.0.0", false, false},
-        {&PYPI, "===1.0", "1.0", true, true},
-        {&PYPI, "===1.0", "1.0.0", false, false},
-        {&PYPI, ">=1", "nightly", false, true},
-        {&PYPI, "<2", "2rc1", false, true},
-        {&MAVEN, "1.0", "1.0.0", true, true},
-        {&MAVEN, "(,1.0],[1.2,)", "1.1", false, false},
+        {.ecosystem = &NPM, .range = "*", .version = "3.0.0", .allows = true, .denies = true},
+        {.ecosystem = &NPM,
+         .range = "^1.2.3",
+         .version = "1.3.0-beta",
+         .allows = false,
+         .denies = true},
+        {.ecosystem = &NPM,
+         .range = "^1.2.3-alpha",
+         .version = "1.2.3-beta",
+         .allows = true,
+         .denies = true},
+        {.ecosystem = &NPM,
+         .range = "^1.2.3-alpha",
+         .version = "1.2.4-beta",
+         .allows = false,
+         .denies = true},
+        {.ecosystem = &NPM,
+         .range = "1.2 - 2",
+         .version = "3.0.0",
+         .allows = false,
+         .denies = false},
+        {.ecosystem = &PYPI, .range = "===1.0", .version = "1.0", .allows = true, .denies = true},
+        {.ecosystem = &PYPI,
+         .range = "===1.0",
+         .version = "1.0.0",
+         .allows = false,
+         .denies = false},
+        {.ecosystem = &PYPI, .range = ">=1", .version = "nightly", .allows = false, .denies = true},
+        {.ecosystem = &PYPI, .range = "<2", .version = "2rc1", .allows = false, .denies = true},
+        {.ecosystem = &MAVEN, .range = "1.0", .version = "1.0.0", .allows = true, .denies = true},
+        {.ecosystem = &MAVEN,
+         .range = "(,1.0],[1.2,)",
+         .version = "1.1",
+         .allows = false,
+         .denies = false},
     };
     struct arena arena = {0};
 
@@ -145,9 +169,10 @@ static void edit_in_pieces(const struct ecosystem *ecosystem, struct span docume
         assert_null(ecosystem->read(catalog, piece = span_first(rest, 1 + chance(most))));
     assert_null(ecosystem->read(catalog, span_of("")));
     assert_int_equal(catalog->count, 2);
-    assert_true(ecosystem->edit(
-        &(struct view_of_catalog){catalog, &(struct route){0}, (const char *[]){NULL, "no"}},
-        &edition));
+    assert_true(ecosystem->edit(&(struct view_of_catalog){.catalog = catalog,
+                                                          .route = &(struct route){0},
+                                                          .refusals = (const char *[]){NULL, "no"}},
+                                &edition));
     edition_finish(&edition);
     for (struct piece *piece = edition.pieces; piece < edition.pieces + edition.count; piece++)
         buffer_add(out, (piece->is_new ? edition.text.data : document.data) + piece->extent.start,
@@ -164,17 +189,22 @@ TEST(any_split_of_a_catalog_gives_the_same_edition)
         const struct ecosystem *ecosystem;
         const char *document, *edition;
     } cases[] = {
-        {&NPM,
-         "{ \"n\": 12, \"versions\" : {\"1.0.0\": {\"a\": \"\\u00e9\"}, \"2.0.0\" : { }}, "
-         "\"z\":true}",
-         "{ \"n\": 12, \"versions\" : {\"1.0.0\":{\"a\": \"\\u00e9\"}}, \"z\":true}"},
-        {&CRATES,
-         "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\" : false ,\"vers\":\"2.0.0\"," SUM "}\n",
-         "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\":true ,\"vers\":\"2.0.0\"," SUM "}\n"},
-        {&PYPI, "{\"files\":[{\"url\":\"../a-1.zip\",\"size\":120},{\"url\":\"/a-2.zip\"}]}",
-         "<!DOCTYPE html>\n<html><head><title>a</title></head><body>\n"
-         "<a href=\"https://a.test/a-1.zip\">a-1.zip</a><br>\n"
-         "<a href=\"https://a.test/a-2.zip\" data-yanked=\"no\">a-2.zip</a><br>\n</body></html>\n"},
+        {.ecosystem = &NPM,
+         .document =
+             "{ \"n\": 12, \"versions\" : {\"1.0.0\": {\"a\": \"\\u00e9\"}, \"2.0.0\" : { }}, "
+             "\"z\":true}",
+         .edition = "{ \"n\": 12, \"versions\" : {\"1.0.0\":{\"a\": \"\\u00e9\"}}, \"z\":true}"},
+        {.ecosystem = &CRATES,
+         .document =
+             "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\" : false ,\"vers\":\"2.0.0\"," SUM "}\n",
+         .edition =
+             "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\":true ,\"vers\":\"2.0.0\"," SUM "}\n"},
+        {.ecosystem = &PYPI,
+         .document = "{\"files\":[{\"url\":\"../a-1.zip\",\"size\":120},{\"url\":\"/a-2.zip\"}]}",
+         .edition = "<!DOCTYPE html>\n<html><head><title>a</title></head><body>\n"
+                    "<a href=\"https://a.test/a-1.zip\">a-1.zip</a><br>\n"
+                    "<a href=\"https://a.test/a-2.zip\" "
+                    "data-yanked=\"no\">a-2.zip</a><br>\n</body></html>\n"},
     };
 
     for (uint32_t round = 0; round < 600; round++) {
@@ -212,14 +242,23 @@ static const char REGISTRIES[] =
 static const struct package_file {
     const char *host, *path, *purl;
 } FILES[] = {
-    {"pypi.test", "packages/ab/$-1.0+cpu-py3-none-any.whl", "pkg:pypi/$@1.0%2Bcpu"},
-    {"npm.test", "@acme/$/-/$-1.0.0.tgz", "pkg:npm/%40acme/$@1.0.0"},
-    {"crates.test", "crates/$/1.0.0/download", "pkg:cargo/$@1.0.0"},
-    {"go.test", "example.com/$/@v/v1.0.0.zip", "pkg:golang/example.com/$@v1.0.0"},
-    {"maven.test", "org/example/$/1.0/$-1.0.jar", "pkg:maven/org.example/$@1.0"},
-    {"apt.test", "pool/main/$_1.0~rc1_all.deb", "pkg:deb/debian/$@1.0~rc1?arch=all"},
-    {"conda.test", "main/noarch/$-1.0-0.conda",
-     "pkg:conda/$@1.0?build=0&channel=main&subdir=noarch&type=conda"},
+    {.host = "pypi.test",
+     .path = "packages/ab/$-1.0+cpu-py3-none-any.whl",
+     .purl = "pkg:pypi/$@1.0%2Bcpu"},
+    {.host = "npm.test", .path = "@acme/$/-/$-1.0.0.tgz", .purl = "pkg:npm/%40acme/$@1.0.0"},
+    {.host = "crates.test", .path = "crates/$/1.0.0/download", .purl = "pkg:cargo/$@1.0.0"},
+    {.host = "go.test",
+     .path = "example.com/$/@v/v1.0.0.zip",
+     .purl = "pkg:golang/example.com/$@v1.0.0"},
+    {.host = "maven.test",
+     .path = "org/example/$/1.0/$-1.0.jar",
+     .purl = "pkg:maven/org.example/$@1.0"},
+    {.host = "apt.test",
+     .path = "pool/main/$_1.0~rc1_all.deb",
+     .purl = "pkg:deb/debian/$@1.0~rc1?arch=all"},
+    {.host = "conda.test",
+     .path = "main/noarch/$-1.0-0.conda",
+     .purl = "pkg:conda/$@1.0?build=0&channel=main&subdir=noarch&type=conda"},
 };
 
 static const char *with_name(const char *text, const char *name, struct arena *arena)

@@ -70,9 +70,9 @@ TEST(expressions_that_ruin_a_backtracker_end)
     static char text[65536];
 
     memset(text, 'a', sizeof(text));
-    assert_false(finds("(a+)+b", (struct span){text, sizeof(text)}));
-    assert_false(finds("(a|aa)*.*.*.*.{20}b", (struct span){text, sizeof(text)}));
-    assert_true(finds("((a*)*)*$", (struct span){text, sizeof(text)}));
+    assert_false(finds("(a+)+b", (struct span){.data = text, .length = sizeof(text)}));
+    assert_false(finds("(a|aa)*.*.*.*.{20}b", (struct span){.data = text, .length = sizeof(text)}));
+    assert_true(finds("((a*)*)*$", (struct span){.data = text, .length = sizeof(text)}));
 }
 
 TEST(what_has_no_bound_is_refused)
@@ -84,8 +84,9 @@ TEST(what_has_no_bound_is_refused)
 
     for (size_t i = 0; i < COUNT(patterns); i++)
         assert_non_null(regex_compile(span_of(patterns[i]), false, &arena, &regex));
-    assert_non_null(regex_compile((struct span){memset(deep, '(', sizeof(deep)), sizeof(deep)},
-                                  false, &arena, &regex));
+    assert_non_null(regex_compile(
+        (struct span){.data = memset(deep, '(', sizeof(deep)), .length = sizeof(deep)}, false,
+        &arena, &regex));
     arena_free(&arena);
 }
 

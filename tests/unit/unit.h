@@ -13,7 +13,7 @@
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 /* A string literal, with any NULs in it. */
-#define BYTES(literal) ((struct span){literal, sizeof(literal) - 1})
+#define BYTES(literal) ((struct span){.data = (literal), .length = sizeof(literal) - 1})
 
 void assert_span(struct span span, const char *text);
 /* A number below `limit`, from a sequence that is the same on every run. */

@@ -78,7 +78,8 @@ TEST(a_dns_answer_echoes_the_question)
 
     assert_int_equal(dns_parse(BYTES(QUERY), &query), DNS_OK);
     assert_string_equal(query.host.name, "a.test");
-    dns_write_answer(&out, &query, DNS_OK, &(struct address){AF_INET, {198, 18, 0, 2}});
+    dns_write_answer(&out, &query, DNS_OK,
+                     &(struct address){.family = AF_INET, .bytes = {198, 18, 0, 2}});
     assert_true(
         span_same(buffer_span(&out), BYTES("\x12\x34\x81\x80\0\1\0\1\0\0\0\0\1A\4test\0\0\1\0\1"
                                            "\xc0\x0c\0\1\0\1\0\0\0\x3c\0\4\xc6\x12\0\2")));
@@ -110,7 +111,7 @@ TEST(damaged_input_never_gives_a_name_that_is_not_normal)
         struct span seed = seeds[round % 3];
         size_t length = chance(4) ? seed.length : 1 + chance((uint32_t)seed.length);
         char *bytes = memcpy(memory_new(length), seed.data, length);
-        struct span input = {bytes, length};
+        struct span input = {.data = bytes, .length = length};
         struct hello hello;
         struct dns_query query;
         struct host again;
