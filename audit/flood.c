@@ -4,26 +4,27 @@ enum {
     MAX_HOST_TALLIES = 100
 };
 
-struct tally {
+struct coalesced_count {
     struct span facts;
     uint64_t written, counted;
 };
 
 /* Makes the record's tally if there are fewer than `limit`; else it may be NULL. */
-static struct tally *find_tally(struct flood *flood, const struct record *record, size_t limit)
+static struct coalesced_count *find_tally(struct coalescer *coalescer, const struct record *record,
+                                          size_t limit)
 {
     struct buffer buffer = {0};
 
     record_format_facts(record, &buffer);
     struct span facts = buffer_span(&buffer);
-    struct tally *tally = table_get(&flood->by_facts, facts);
-    if (!tally && flood->tally_count < limit) {
-        tally = arena_new(&flood->arena, sizeof(*tally));
-        tally->facts = span_of(arena_span(&flood->arena, facts));
-        table_put(&flood->by_facts, facts, tally);
-        flood->tallies =
-            arena_grow(&flood->arena, flood->tallies, flood->tally_count, sizeof(struct tally *));
-        flood->tallies[flood->tally_count++] = tally;
+    struct coalesced_count *tally = table_get(&coalescer->by_facts, facts);
+    if (!tally && coalescer->tally_count < limit) {
+        tally = arena_new(&coalescer->arena, sizeof(*tally));
+        tally->facts = span_of(arena_span(&coalescer->arena, facts));
+        table_put(&coalescer->by_facts, facts, tally);
+        coalescer->tallies = arena_grow(&coalescer->arena, coalescer->tallies,
+                                        coalescer->tally_count, sizeof(struct coalesced_count *));
+        coalescer->tallies[coalescer->tally_count++] = tally;
     }
     buffer_free(&buffer);
     return tally;
@@ -39,20 +40,21 @@ static struct record vague_copy(const struct record *record)
 }
 
 /* These tallies have only fields that take few values, so they need no limit. */
-void flood_count(struct flood *flood, const struct record *record)
+void coalescer_count(struct coalescer *coalescer, const struct record *record)
 {
     struct record vague = vague_copy(record);
 
-    find_tally(flood, &vague, SIZE_MAX)->counted++;
+    find_tally(coalescer, &vague, SIZE_MAX)->counted++;
 }
 
-bool flood_admit(struct flood *flood, const struct record *record)
+bool coalescer_admit(struct coalescer *coalescer, const struct record *record)
 {
-    struct tally *tally = find_tally(flood, record, FLOOD_MAX_RECORDS);
+    struct coalesced_count *tally = find_tally(coalescer, record, COALESCE_MAX_RECORDS);
 
-    if (tally && tally->written < FLOOD_MAX_REPEATS && flood->written < FLOOD_MAX_RECORDS) {
+    if (tally && tally->written < COALESCE_MAX_REPEATS &&
+        coalescer->written < COALESCE_MAX_RECORDS) {
         tally->written++;
-        flood->written++;
+        coalescer->written++;
         return true;
     }
     if (!tally) {
@@ -60,21 +62,22 @@ bool flood_admit(struct flood *flood, const struct record *record)
         by_host.host = record->host;
         by_host.addresses = record->addresses;
         by_host.address_count = record->address_count;
-        tally = find_tally(flood, &by_host, FLOOD_MAX_RECORDS + MAX_HOST_TALLIES);
+        tally = find_tally(coalescer, &by_host, COALESCE_MAX_RECORDS + MAX_HOST_TALLIES);
     }
     if (tally)
         tally->counted++;
     else
-        flood_count(flood, record);
+        coalescer_count(coalescer, record);
     return false;
 }
 
-void flood_flush(struct flood *flood, struct buffer *lines)
+void coalescer_flush(struct coalescer *coalescer, struct buffer *lines)
 {
-    for (size_t i = 0; i < flood->tally_count; i++)
-        if (flood->tallies[i]->counted)
-            record_format_with_facts(flood->tallies[i]->facts, flood->tallies[i]->counted, lines);
-    table_free(&flood->by_facts, NULL);
-    arena_free(&flood->arena);
-    *flood = (struct flood){0};
+    for (size_t i = 0; i < coalescer->tally_count; i++)
+        if (coalescer->tallies[i]->counted)
+            record_format_with_facts(coalescer->tallies[i]->facts, coalescer->tallies[i]->counted,
+                                     lines);
+    table_free(&coalescer->by_facts, NULL);
+    arena_free(&coalescer->arena);
+    *coalescer = (struct coalescer){0};
 }

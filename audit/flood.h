@@ -10,22 +10,22 @@
 #include "base/table.h"
 
 enum {
-    FLOOD_PERIOD = 1000,     /* milliseconds */
-    FLOOD_MAX_REPEATS = 20,  /* written in full, of one kind */
-    FLOOD_MAX_RECORDS = 500, /* written in full, of all kinds */
+    COALESCE_PERIOD = 1000,     /* milliseconds */
+    COALESCE_MAX_REPEATS = 20,  /* written in full, of one kind */
+    COALESCE_MAX_RECORDS = 500, /* written in full, of all kinds */
 };
 
 /* A zeroed one is ready. */
-struct flood {
+struct coalescer {
     struct arena arena;
     struct table by_facts;
-    struct tally **tallies;
+    struct coalesced_count **tallies;
     size_t tally_count, written;
 };
 
 /* True if the record is to be written now. Otherwise it has been counted. */
-bool flood_admit(struct flood *flood, const struct record *record);
+bool coalescer_admit(struct coalescer *coalescer, const struct record *record);
 /* Counts it by its event, verdict, reason and protocol alone. */
-void flood_count(struct flood *flood, const struct record *record);
+void coalescer_count(struct coalescer *coalescer, const struct record *record);
 /* Ends the period: appends a line for each count, and frees all memory. */
-void flood_flush(struct flood *flood, struct buffer *lines);
+void coalescer_flush(struct coalescer *coalescer, struct buffer *lines);

@@ -21,10 +21,10 @@ struct writer {
     STAILQ_HEAD(, batch) queue;
     int next_fd;
     bool next_is_torn, stopping;
-    struct aside {
+    struct access_log {
         int fd, next_fd;
         bool switches;
-    } asides[WRITER_ASIDES];
+    } access_logs[WRITER_ACCESS_LOGS];
 };
 
 /* NULL once the writer is stopping and the queue is empty. */
@@ -36,11 +36,12 @@ static struct batch *take_batch(struct writer *writer)
     if (writer->next_fd >= 0)
         chain_switch(writer->chain, writer->next_fd, writer->next_is_torn);
     writer->next_fd = -1;
-    for (struct aside *aside = writer->asides; aside < writer->asides + WRITER_ASIDES; aside++) {
-        if (!aside->switches)
+    for (struct access_log *access_log = writer->access_logs;
+         access_log < writer->access_logs + WRITER_ACCESS_LOGS; access_log++) {
+        if (!access_log->switches)
             continue;
-        system_close(&aside->fd);
-        *aside = (struct aside){.fd = aside->next_fd, .next_fd = -1};
+        system_close(&access_log->fd);
+        *access_log = (struct access_log){.fd = access_log->next_fd, .next_fd = -1};
     }
     struct batch *batch = STAILQ_FIRST(&writer->queue);
     if (batch)
@@ -49,7 +50,7 @@ static struct batch *take_batch(struct writer *writer)
     return batch;
 }
 
-static void write_aside(int fd, struct span lines)
+static void write_access_log(int fd, struct span lines)
 {
     for (ssize_t count; lines.length && (count = write(fd, lines.data, lines.length)) > 0;)
         lines = span_after(lines, (size_t)count);
@@ -63,9 +64,9 @@ static void *write_batches(void *context)
     for (struct batch *batch; (batch = take_batch(writer));) {
         int done_fd = batch->done_fd;
         batch->written = chain_append(writer->chain, buffer_span(&batch->lines));
-        for (size_t i = 0; i < WRITER_ASIDES; i++)
-            if (buffer_length(&batch->asides[i]))
-                write_aside(writer->asides[i].fd, buffer_span(&batch->asides[i]));
+        for (size_t i = 0; i < WRITER_ACCESS_LOGS; i++)
+            if (buffer_length(&batch->access_logs[i]))
+                write_access_log(writer->access_logs[i].fd, buffer_span(&batch->access_logs[i]));
         log_space_note_write(&writer->space, writer->chain->fd, buffer_length(&batch->lines));
         eventfd_write(done_fd, 1);
     }
@@ -79,8 +80,8 @@ struct writer *writer_start(struct chain *chain, struct error *error)
     writer->chain = chain;
     log_space_measure(&writer->space, chain->fd);
     writer->next_fd = -1;
-    for (size_t i = 0; i < WRITER_ASIDES; i++)
-        writer->asides[i] = (struct aside){.fd = -1, .next_fd = -1};
+    for (size_t i = 0; i < WRITER_ACCESS_LOGS; i++)
+        writer->access_logs[i] = (struct access_log){.fd = -1, .next_fd = -1};
     STAILQ_INIT(&writer->queue);
     sem_init(&writer->running, 0, 0);
     pthread_mutex_init(&writer->lock, NULL);
@@ -118,12 +119,12 @@ void writer_switch(struct writer *writer, int fd, bool torn)
     pthread_mutex_unlock(&writer->lock);
 }
 
-void writer_switch_aside(struct writer *writer, size_t index, int fd)
+void writer_switch_access_log(struct writer *writer, size_t index, int fd)
 {
     pthread_mutex_lock(&writer->lock);
-    system_close(&writer->asides[index].next_fd);
-    writer->asides[index].next_fd = fd;
-    writer->asides[index].switches = true;
+    system_close(&writer->access_logs[index].next_fd);
+    writer->access_logs[index].next_fd = fd;
+    writer->access_logs[index].switches = true;
     pthread_mutex_unlock(&writer->lock);
 }
 

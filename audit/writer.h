@@ -10,13 +10,13 @@
 
 /* Other files that get lines as they are. What cannot be written there at once is dropped. */
 enum {
-    WRITER_ASIDES = 8
+    WRITER_ACCESS_LOGS = 8
 };
 
 /* It is the writer's from writer_submit() until `done_fd` is readable. */
 struct batch {
     struct buffer lines;
-    struct buffer asides[WRITER_ASIDES];
+    struct buffer access_logs[WRITER_ACCESS_LOGS];
     int done_fd; /* an eventfd */
     atomic_bool written;
     STAILQ_ENTRY(batch) link;
@@ -30,6 +30,6 @@ void writer_submit(struct writer *writer, struct batch *batch);
 /* Takes over `fd`. The next batch goes there, and the chain runs on. */
 void writer_switch(struct writer *writer, int fd, bool torn);
 /* Takes over `fd`, which is -1 for none. */
-void writer_switch_aside(struct writer *writer, size_t index, int fd);
+void writer_switch_access_log(struct writer *writer, size_t index, int fd);
 /* Writes what was submitted, and frees the writer. */
 void writer_stop(struct writer *writer);

@@ -29,14 +29,14 @@ static pthread_mutex_t broker_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void serve(int channel)
 {
-    for (struct message request; channel_receive(channel, &request, NULL);) {
+    for (struct ipc_message request; ipc_receive(channel, &request, NULL);) {
         int fd = -1;
 
         errno = EACCES;
         if ((size_t)request.value < COUNT(FILES))
             fd = open(FILES[request.value], O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-        if (!channel_send(channel, &(struct message){.value = fd < 0 ? errno : 0}, fd))
-            channel_tell(channel, 0, errno);
+        if (!ipc_send(channel, &(struct ipc_message){.value = fd < 0 ? errno : 0}, fd))
+            ipc_send_value(channel, 0, errno);
         system_close(&fd);
     }
 }
@@ -50,21 +50,21 @@ static bool isolate(int channel, struct error *error)
     return privileges_drop(error);
 }
 
-void broker_main(int channel)
+void file_broker_main(int channel)
 {
     struct error error = {0};
     bool is_ready = isolate(channel, &error);
 
-    if (channel_tell_text(channel, 0, !is_ready, error.text) && is_ready)
+    if (ipc_send_text(channel, 0, !is_ready, error.text) && is_ready)
         serve(channel);
     _exit(EXIT_SUCCESS);
 }
 
-bool broker_connect(int channel, struct error *error)
+bool file_broker_connect(int channel, struct error *error)
 {
-    struct message greeting;
+    struct ipc_message greeting;
 
-    if (!channel_receive(channel, &greeting, NULL))
+    if (!ipc_receive(channel, &greeting, NULL))
         return error_set(error, "the proxy's file broker has died");
     broker = channel;
     return !greeting.value || error_set(error, "%s", greeting.text);
@@ -72,15 +72,15 @@ bool broker_connect(int channel, struct error *error)
 
 static FILE *ask_broker(size_t index)
 {
-    struct message answer;
+    struct ipc_message answer;
     int fd = -1;
 
     pthread_mutex_lock(&broker_lock);
-    bool answered = channel_tell(broker, 0, (int)index) && channel_receive(broker, &answer, &fd);
+    bool answered = ipc_send_value(broker, 0, (int)index) && ipc_receive(broker, &answer, &fd);
     pthread_mutex_unlock(&broker_lock);
     /* Without its files, c-ares would ask other name servers than the configured ones. */
     if (!answered) {
-        say("the proxy has lost its file broker");
+        log_stderr("the proxy has lost its file broker");
         _exit(EXIT_FAILURE);
     }
     errno = answer.lost_descriptor ? EMFILE : answer.value;

@@ -9,7 +9,7 @@
 #include "base/error.h"
 
 /* The broker's life, in a new process. It ends when the other end of the channel closes. */
-_Noreturn void broker_main(int channel);
+_Noreturn void file_broker_main(int channel);
 
 /* Waits until the broker is ready. From then on, fopen() gets the resolver's files from it. */
-bool broker_connect(int channel, struct error *error);
+bool file_broker_connect(int channel, struct error *error);

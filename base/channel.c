@@ -11,13 +11,13 @@ union rights {
     char space[CMSG_SPACE(sizeof(int))];
 };
 
-bool channel_open(int ends[2], struct error *error)
+bool ipc_open(int ends[2], struct error *error)
 {
     return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ||
            error_system(error, "make a socket pair");
 }
 
-bool channel_send(int channel, const struct message *message, int fd)
+bool ipc_send(int channel, const struct ipc_message *message, int fd)
 {
     union rights rights = {.space = {0}};
     struct iovec part = {.iov_base = (void *)message, .iov_len = sizeof(*message)};
@@ -34,20 +34,20 @@ bool channel_send(int channel, const struct message *message, int fd)
     return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL)) == sizeof(*message);
 }
 
-bool channel_tell(int channel, int kind, int value)
+bool ipc_send_value(int channel, int kind, int value)
 {
-    return channel_tell_text(channel, kind, value, "");
+    return ipc_send_text(channel, kind, value, "");
 }
 
-bool channel_tell_text(int channel, int kind, int value, const char *text)
+bool ipc_send_text(int channel, int kind, int value, const char *text)
 {
-    struct message message = {.kind = kind, .value = value};
+    struct ipc_message message = {.kind = kind, .value = value};
 
     snprintf(message.text, sizeof(message.text), "%s", text);
-    return channel_send(channel, &message, -1);
+    return ipc_send(channel, &message, -1);
 }
 
-bool channel_receive(int channel, struct message *message, int *fd)
+bool ipc_receive(int channel, struct ipc_message *message, int *fd)
 {
     union rights rights = {.space = {0}};
     struct iovec part = {.iov_base = message, .iov_len = sizeof(*message)};

@@ -3,19 +3,19 @@
 
 #include "base/error.h"
 
-struct message {
+struct ipc_message {
     int kind; /* each channel has its own enum */
     int value;
     int detail;
     char text[ERROR_MAX_TEXT];
     unsigned id;          /* where a channel numbers its requests, an answer has its request's */
-    bool lost_descriptor; /* on receipt: it came with one, and we had no room for that */
+    bool lost_descriptor; /* on log ack: it came with one, and we had no room for that */
 };
 
-bool channel_open(int ends[2], struct error *error);
+bool ipc_open(int ends[2], struct error *error);
 /* `fd` is -1 for none. */
-bool channel_send(int channel, const struct message *message, int fd);
-bool channel_tell(int channel, int kind, int value);
-bool channel_tell_text(int channel, int kind, int value, const char *text);
+bool ipc_send(int channel, const struct ipc_message *message, int fd);
+bool ipc_send_value(int channel, int kind, int value);
+bool ipc_send_text(int channel, int kind, int value, const char *text);
 /* False if the other end is gone. `*fd` becomes -1 if none came; with NULL, none is accepted. */
-bool channel_receive(int channel, struct message *message, int *fd);
+bool ipc_receive(int channel, struct ipc_message *message, int *fd);

@@ -6,17 +6,18 @@
 #include "base/channel.h"
 #include "base/memory.h"
 
-enum door_kind {
-    DOOR_PROXY,   /* the listener that the proxy variables name */
-    DOOR_CAPTURE, /* the listener that the fence redirects connections to */
-    DOOR_DNS_UDP,
-    DOOR_DNS_TCP,
-    DOOR_PACKETS,       /* NFLOG: what the fence rejected */
-    DOOR_HOST_PORT,     /* a listener inside, for `port` on the host's loopback */
-    DOOR_PUBLISH,       /* a listener on the host, for `port` on the sandbox's loopback */
-    DOOR_SOCKETS,       /* a channel: send an address family as `value`, get a socket made inside */
-    DOOR_CHANGES,       /* for the manager: the namespace's devices or addresses have changed */
-    DOOR_UNIX_REFUSALS, /* a channel that does not block, on which init sends enum unix_refusal */
+enum sandbox_fd_kind {
+    SANDBOX_FD_PROXY,   /* the listener that the proxy variables name */
+    SANDBOX_FD_CAPTURE, /* the listener that the fence redirects connections to */
+    SANDBOX_FD_DNS_UDP,
+    SANDBOX_FD_DNS_TCP,
+    SANDBOX_FD_PACKETS,   /* NFLOG: what the fence rejected */
+    SANDBOX_FD_HOST_PORT, /* a listener inside, for `port` on the host's loopback */
+    SANDBOX_FD_PUBLISH,   /* a listener on the host, for `port` on the sandbox's loopback */
+    SANDBOX_FD_SOCKETS, /* a channel: send an address family as `value`, get a socket made inside */
+    SANDBOX_FD_CHANGES, /* for the manager: the namespace's devices or addresses have changed */
+    SANDBOX_FD_UNIX_REFUSALS, /* a channel that does not block, on which init sends enum
+                                 unix_refusal */
 };
 
 enum unix_refusal {
@@ -24,27 +25,29 @@ enum unix_refusal {
     UNIX_REFUSAL_UNREADABLE, /* the caller's memory could not be read */
 };
 
-struct door {
-    enum door_kind kind;
+struct sandbox_fd {
+    enum sandbox_fd_kind kind;
     int fd;
     uint16_t port;
 };
 
-struct doors {
-    struct door *items;
+struct sandbox_fds {
+    struct sandbox_fd *items;
     size_t count;
 };
 
 /* Takes over the descriptor. */
-void doors_add(struct doors *doors, struct arena *arena, struct door door);
-void doors_close(struct doors *doors);
+void sandbox_fds_add(struct sandbox_fds *sandbox_fds, struct arena *arena,
+                     struct sandbox_fd sandbox_fd);
+void sandbox_fds_close(struct sandbox_fds *sandbox_fds);
 /* Sends a copy of each, in a message of this kind. */
-bool doors_send(const struct doors *doors, int channel, int kind, struct error *error);
-/* Adds the door that came with such a message. */
-bool doors_take(struct doors *doors, struct arena *arena, const struct message *message, int fd,
-                struct error *error);
+bool sandbox_fds_send(const struct sandbox_fds *sandbox_fds, int channel, int kind,
+                      struct error *error);
+/* Adds the sandbox fd that came with such a message. */
+bool sandbox_fds_take(struct sandbox_fds *sandbox_fds, struct arena *arena,
+                      const struct ipc_message *message, int fd, struct error *error);
 
-/* The prefix of a DOOR_PACKETS report on a connection that was let in. */
+/* The prefix of a SANDBOX_FD_PACKETS report on a connection that was let in. */
 #define REPORT_INBOUND "inbound"
 
 /* Offsets into the pool of synthetic addresses. */

@@ -47,7 +47,7 @@ bool error_append(struct error *error, const char *format, ...)
     return false;
 }
 
-void say(const char *format, ...)
+void log_stderr(const char *format, ...)
 {
     char line[2 * ERROR_MAX_TEXT];
     struct termios terminal;

@@ -19,4 +19,4 @@ bool error_append(struct error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Prints "postern: ..." as one line on standard error, with control characters made harmless. */
-void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_stderr(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -52,7 +52,7 @@ static struct cell *take(size_t steps)
     return cell;
 }
 
-void *lasting_new(size_t size)
+void *slab_new(size_t size)
 {
     if (size > PTRDIFF_MAX)
         abort();
@@ -61,17 +61,17 @@ void *lasting_new(size_t size)
     return cell->data;
 }
 
-void *lasting_resize(void *memory, size_t size)
+void *slab_resize(void *memory, size_t size)
 {
-    void *moved = lasting_new(size);
+    void *moved = slab_new(size);
 
     if (memory)
         memcpy(moved, memory, size < cell_of(memory)->size ? size : cell_of(memory)->size);
-    lasting_free(memory);
+    slab_free(memory);
     return moved;
 }
 
-void lasting_free(void *memory)
+void slab_free(void *memory)
 {
     struct cell *cell = memory ? cell_of(memory) : NULL;
 

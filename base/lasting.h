@@ -10,7 +10,7 @@
 #include <stddef.h>
 
 /* Zeroed memory. */
-void *lasting_new(size_t size) __attribute__((malloc, returns_nonnull));
+void *slab_new(size_t size) __attribute__((malloc, returns_nonnull));
 /* As with realloc() and free(), `memory` may be NULL. */
-void *lasting_resize(void *memory, size_t size) __attribute__((returns_nonnull));
-void lasting_free(void *memory);
+void *slab_resize(void *memory, size_t size) __attribute__((returns_nonnull));
+void slab_free(void *memory);

@@ -9,29 +9,29 @@
 #include "base/memory.h"
 #include "base/system.h"
 
-bool machine_read(struct machine *machine, struct error *error)
+bool local_addresses_read(struct local_addresses *local, struct error *error)
 {
     struct ifaddrs *list;
 
-    machine->unknown = getifaddrs(&list) != 0;
-    if (machine->unknown)
+    local->unknown = getifaddrs(&list) != 0;
+    if (local->unknown)
         return error_system(error, "list this machine's addresses");
-    machine->address_count = 0;
+    local->address_count = 0;
     for (const struct ifaddrs *item = list; item; item = item->ifa_next) {
         if (!item->ifa_addr)
             continue;
         struct address address = endpoint_from_socket(item->ifa_addr).address;
         if (!address.family)
             continue;
-        machine->addresses =
-            memory_resize(machine->addresses, machine->address_count + 1, sizeof(address));
-        machine->addresses[machine->address_count++] = address;
+        local->addresses =
+            memory_resize(local->addresses, local->address_count + 1, sizeof(address));
+        local->addresses[local->address_count++] = address;
     }
     freeifaddrs(list);
     return true;
 }
 
-int machine_watch(bool links, struct error *error)
+int network_watch_open(bool links, struct error *error)
 {
     const uint32_t routes =
         RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE | 1U << (RTNLGRP_IPV6_RULE - 1);
@@ -67,7 +67,7 @@ static unsigned classify(const struct notification *notification)
     return route->rtm_family == AF_INET ? CHANGE_DEFAULT_IPV4 : CHANGE_DEFAULT_IPV6;
 }
 
-unsigned machine_rewatch(int watch)
+unsigned network_watch_read(int watch)
 {
     unsigned changes = 0;
 
@@ -83,7 +83,7 @@ unsigned machine_rewatch(int watch)
     }
 }
 
-bool machine_find_source(const struct address *peer, struct address *source)
+bool network_find_source(const struct address *peer, struct address *source)
 {
     union socket_address address;
     socklen_t length =
@@ -99,7 +99,7 @@ bool machine_find_source(const struct address *peer, struct address *source)
     return true;
 }
 
-int64_t machine_time_asleep(void)
+int64_t network_time_suspended(void)
 {
     struct timespec with_sleep, without;
 
@@ -109,32 +109,33 @@ int64_t machine_time_asleep(void)
            (with_sleep.tv_nsec - without.tv_nsec) / 1000000;
 }
 
-void machine_free(struct machine *machine)
+void local_addresses_free(struct local_addresses *local)
 {
-    free(machine->addresses);
-    *machine = (struct machine){0};
+    free(local->addresses);
+    *local = (struct local_addresses){0};
 }
 
-bool machine_has_address(const struct machine *machine, const struct address *address)
+bool local_addresses_contain(const struct local_addresses *local, const struct address *address)
 {
-    if (machine->unknown || address_is_loopback(address) || address_is_unspecified(address))
+    if (local->unknown || address_is_loopback(address) || address_is_unspecified(address))
         return true;
-    for (size_t i = 0; i < machine->address_count; i++)
-        if (address_equal(&machine->addresses[i], address))
+    for (size_t i = 0; i < local->address_count; i++)
+        if (address_equal(&local->addresses[i], address))
             return true;
     return false;
 }
 
-bool machine_has_listener(const struct machine *machine, const struct endpoint *endpoint)
+bool local_addresses_contain_listener(const struct local_addresses *local,
+                                      const struct endpoint *endpoint)
 {
-    for (size_t i = 0; i < machine->listener_count; i++) {
-        const struct endpoint *listener = &machine->listeners[i];
+    for (size_t i = 0; i < local->listener_count; i++) {
+        const struct endpoint *listener = &local->listeners[i];
         if (listener->port != endpoint->port)
             continue;
         if (address_equal(&listener->address, &endpoint->address) ||
             address_is_unspecified(&endpoint->address) ||
             (address_is_unspecified(&listener->address) &&
-             machine_has_address(machine, &endpoint->address)))
+             local_addresses_contain(local, &endpoint->address)))
             return true;
     }
     return false;

@@ -19,18 +19,18 @@ static bool is_port(const json_t *value)
     return json_integer_value(value) >= 1 && json_integer_value(value) <= UINT16_MAX;
 }
 
-static bool has_type(const json_t *value, enum member_type type)
+static bool has_type(const json_t *value, enum json_member_type type)
 {
     switch (type) {
-    case MEMBER_TEXT:
+    case MEMBER_STRING:
         return json_is_string(value);
-    case MEMBER_NUMBER:
+    case MEMBER_INTEGER:
         return json_is_integer(value) && json_integer_value(value) >= 0;
-    case MEMBER_SWITCH:
+    case MEMBER_BOOL:
         return json_is_boolean(value);
     case MEMBER_OBJECT:
         return json_is_object(value);
-    case MEMBER_TEXTS:
+    case MEMBER_STRINGS:
     case MEMBER_PORTS:
         JSON_FOREACH (item, value)
             if (type == MEMBER_PORTS ? !is_port(item) : !json_is_string(item))
@@ -40,7 +40,7 @@ static bool has_type(const json_t *value, enum member_type type)
     return false;
 }
 
-static bool refuse_key(const char *key, const struct member *known, struct error *error)
+static bool refuse_key(const char *key, const struct json_member *known, struct error *error)
 {
     const char *keys[MAX_MEMBERS + 1] = {0};
 
@@ -49,10 +49,10 @@ static bool refuse_key(const char *key, const struct member *known, struct error
         keys[i] = known[i].key;
     }
     error_set(error, "unknown key \"%s\"", key);
-    return spelling_suggest(error, key, keys);
+    return suggest_in_error(error, key, keys);
 }
 
-static bool check_type(const json_t *value, const struct member *member, struct error *error)
+static bool check_type(const json_t *value, const struct json_member *member, struct error *error)
 {
     static const char *const types[] = {"a string",          "a whole number",
                                         "true or false",     "an object",
@@ -62,13 +62,13 @@ static bool check_type(const json_t *value, const struct member *member, struct 
            error_set(error, "\"%s\" must be %s", member->key, types[member->type]);
 }
 
-bool members_check(json_t *object, const struct member *known, struct error *error)
+bool json_check_members(json_t *object, const struct json_member *known, struct error *error)
 {
     const char *key;
     json_t *value;
 
     json_object_foreach (object, key, value) {
-        const struct member *member = known;
+        const struct json_member *member = known;
         while (member->key && strcmp(member->key, key) != 0)
             member++;
         if (!member->key)
@@ -79,9 +79,10 @@ bool members_check(json_t *object, const struct member *known, struct error *err
     return true;
 }
 
-bool members_check_types(const json_t *object, const struct member *known, struct error *error)
+bool json_check_member_types(const json_t *object, const struct json_member *known,
+                             struct error *error)
 {
-    for (const struct member *member = known; member->key; member++) {
+    for (const struct json_member *member = known; member->key; member++) {
         const json_t *value = json_object_get(object, member->key);
         if (value && !check_type(value, member, error))
             return false;
@@ -89,36 +90,36 @@ bool members_check_types(const json_t *object, const struct member *known, struc
     return true;
 }
 
-const char *member_text(const json_t *object, const char *key)
+const char *json_get_string(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
 }
 
-int64_t member_number(const json_t *object, const char *key)
+int64_t json_get_integer(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
 }
 
-bool member_is_on(const json_t *object, const char *key)
+bool json_get_bool(const json_t *object, const char *key)
 {
     return json_is_true(json_object_get(object, key));
 }
 
-json_t *member_list(json_t *object, const char *key)
+json_t *json_ensure_array(json_t *object, const char *key)
 {
     if (!json_is_array(json_object_get(object, key)))
         json_object_set_new(object, key, json_array());
     return json_object_get(object, key);
 }
 
-json_t *member_object(json_t *object, const char *key)
+json_t *json_ensure_object(json_t *object, const char *key)
 {
     if (!json_is_object(json_object_get(object, key)))
         json_object_set_new(object, key, json_object());
     return json_object_get(object, key);
 }
 
-json_t *members_new_text(const char *text)
+json_t *json_new_string(const char *text)
 {
     struct buffer quoted = {0};
 
@@ -128,24 +129,24 @@ json_t *members_new_text(const char *text)
     return value;
 }
 
-void member_set_text(json_t *object, const char *key, const char *text)
+void json_set_string(json_t *object, const char *key, const char *text)
 {
     if (text)
-        json_object_set_new(object, key, members_new_text(text));
+        json_object_set_new(object, key, json_new_string(text));
 }
 
-void member_set_number(json_t *object, const char *key, int64_t number)
+void json_set_integer(json_t *object, const char *key, int64_t number)
 {
     json_object_set_new(object, key, json_integer(number));
 }
 
-void member_copy(json_t *object, const json_t *from, const char *key)
+void json_copy_member(json_t *object, const json_t *from, const char *key)
 {
     if (json_object_get(from, key))
         json_object_set(object, key, json_object_get(from, key));
 }
 
-bool list_has_text(const json_t *list, const char *text)
+bool json_array_has_string(const json_t *list, const char *text)
 {
     JSON_FOREACH (item, list)
         if (json_is_string(item) && strcmp(json_string_value(item), text) == 0)
@@ -153,7 +154,7 @@ bool list_has_text(const json_t *list, const char *text)
     return false;
 }
 
-json_t *members_parse(struct span text, const char *what, struct error *error)
+json_t *json_parse_object(struct span text, const char *what, struct error *error)
 {
     json_error_t problem;
 
@@ -170,29 +171,29 @@ json_t *members_parse(struct span text, const char *what, struct error *error)
     return NULL;
 }
 
-json_t *members_read(int fd, const char *what, struct error *error)
+json_t *json_read_object(int fd, const char *what, struct error *error)
 {
     struct buffer text = {0};
     json_t *value = NULL;
 
     if (fd >= 0 && system_read(fd, MAX_DOCUMENT, &text))
-        value = members_parse(buffer_span(&text), what, error);
+        value = json_parse_object(buffer_span(&text), what, error);
     else
         error_system(error, "read %s", what);
     buffer_free(&text);
     return value;
 }
 
-json_t *members_read_file(const char *path, struct error *error)
+json_t *json_read_object_file(const char *path, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    json_t *value = members_read(fd, path, error);
+    json_t *value = json_read_object(fd, path, error);
 
     system_close(&fd);
     return value;
 }
 
-bool members_write_file(const char *path, const json_t *value, mode_t mode, struct error *error)
+bool json_write_file(const char *path, const json_t *value, mode_t mode, struct error *error)
 {
     char *text = json_dumps(value, JSON_INDENT(1));
     bool written = (text && system_replace_file(path, span_of(text), mode, false)) ||

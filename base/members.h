@@ -8,46 +8,47 @@
 #include "base/error.h"
 #include "base/span.h"
 
-enum member_type {
-    MEMBER_TEXT,
-    MEMBER_NUMBER, /* whole, and not below 0 */
-    MEMBER_SWITCH,
+enum json_member_type {
+    MEMBER_STRING,
+    MEMBER_INTEGER, /* whole, and not below 0 */
+    MEMBER_BOOL,
     MEMBER_OBJECT,
-    MEMBER_TEXTS,
+    MEMBER_STRINGS,
     MEMBER_PORTS,
 };
 
-struct member {
+struct json_member {
     const char *key;
-    enum member_type type;
+    enum json_member_type type;
 };
 
 /* Any other key, and a value of another type, is an error. `known` ends with a NULL key. */
-bool members_check(json_t *object, const struct member *known, struct error *error);
+bool json_check_members(json_t *object, const struct json_member *known, struct error *error);
 /* The same, but other keys are passed over. */
-bool members_check_types(const json_t *object, const struct member *known, struct error *error);
+bool json_check_member_types(const json_t *object, const struct json_member *known,
+                             struct error *error);
 
-const char *member_text(const json_t *object, const char *key);
-int64_t member_number(const json_t *object, const char *key);
-bool member_is_on(const json_t *object, const char *key);
+const char *json_get_string(const json_t *object, const char *key);
+int64_t json_get_integer(const json_t *object, const char *key);
+bool json_get_bool(const json_t *object, const char *key);
 /* The list or the object under the key, which is made if there is none. */
-json_t *member_list(json_t *object, const char *key);
-json_t *member_object(json_t *object, const char *key);
+json_t *json_ensure_array(json_t *object, const char *key);
+json_t *json_ensure_object(json_t *object, const char *key);
 
 /* Bytes that are not UTF-8 become U+FFFD. */
-json_t *members_new_text(const char *text);
+json_t *json_new_string(const char *text);
 /* Sets nothing if `text` is NULL. */
-void member_set_text(json_t *object, const char *key, const char *text);
-void member_set_number(json_t *object, const char *key, int64_t number);
+void json_set_string(json_t *object, const char *key, const char *text);
+void json_set_integer(json_t *object, const char *key, int64_t number);
 /* Shares the value with `from`, if that has one. */
-void member_copy(json_t *object, const json_t *from, const char *key);
+void json_copy_member(json_t *object, const json_t *from, const char *key);
 
-bool list_has_text(const json_t *list, const char *text);
+bool json_array_has_string(const json_t *list, const char *text);
 /* An object, or NULL. `what` names the text in the error. */
-json_t *members_parse(struct span text, const char *what, struct error *error);
-json_t *members_read(int fd, const char *what, struct error *error);
-json_t *members_read_file(const char *path, struct error *error);
-bool members_write_file(const char *path, const json_t *value, mode_t mode, struct error *error);
+json_t *json_parse_object(struct span text, const char *what, struct error *error);
+json_t *json_read_object(int fd, const char *what, struct error *error);
+json_t *json_read_object_file(const char *path, struct error *error);
+bool json_write_file(const char *path, const json_t *value, mode_t mode, struct error *error);
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is the name of a new variable */
 #define JSON_FOREACH(item, list)                                                 \

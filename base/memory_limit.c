@@ -75,9 +75,9 @@ static uint64_t control_group_limit(void)
 
 size_t memory_limit_find(void)
 {
-    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t local = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 
-    return (size_t)least(least(machine, SIZE_MAX), least(control_group_limit(), resource_limit()));
+    return (size_t)least(least(local, SIZE_MAX), least(control_group_limit(), resource_limit()));
 }
 
 bool memory_limit_counts_mappings(void)

@@ -32,9 +32,9 @@ static bool parse_age(struct span text, uint64_t *age)
     for (size_t i = 0; i < COUNT(units) && digits < sizeof(brief) - 2; i++) {
         snprintf(brief, sizeof(brief), "%.*s%c", (int)digits, text.data, units[i][0]);
         if (span_is_nocase(unit, units[i]))
-            return quantity_parse_age(span_of(brief), age);
+            return units_parse_age(span_of(brief), age);
     }
-    return quantity_parse_age(text, age);
+    return units_parse_age(text, age);
 }
 
 /* Moves `day`, which is today, to the one that the text begins with. */
@@ -72,7 +72,7 @@ static int64_t local_time(struct tm day, int days, uint64_t hour, uint64_t minut
 }
 
 /* The clock is HH:MM[:SS], or empty for the whole day. */
-static bool parse_clock(struct span clock, const struct tm *day, struct period *period)
+static bool parse_clock(struct span clock, const struct tm *day, struct time_range *time_range)
 {
     uint64_t hour = 0, minute = 0, second = 0;
     struct span hours, minutes;
@@ -82,12 +82,12 @@ static bool parse_clock(struct span clock, const struct tm *day, struct period *
                       (span_cut(&clock, ':', &minutes) && !span_to_number(clock, 59, &second)) ||
                       minutes.length != 2 || !span_to_number(minutes, 59, &minute)))
         return false;
-    *period = (struct period){.first = local_time(*day, 0, hour, minute, second),
-                              .end = local_time(*day, is_whole, hour, minute, second)};
+    *time_range = (struct time_range){.first = local_time(*day, 0, hour, minute, second),
+                                      .end = local_time(*day, is_whole, hour, minute, second)};
     return true;
 }
 
-static bool parse_date(struct span text, struct period *period)
+static bool parse_date(struct span text, struct time_range *time_range)
 {
     struct span date = span_first(text, sizeof("2000-01-01") - 1);
     char spelled[DATE_TEXT];
@@ -100,23 +100,24 @@ static bool parse_date(struct span text, struct period *period)
         !gmtime_r(&(time_t){midnight / 1000}, &day))
         return false;
     if (date.length == text.length)
-        return parse_clock((struct span){0}, &day, period);
-    if (!date_parse(text, true, &period->first))
+        return parse_clock((struct span){0}, &day, time_range);
+    if (!date_parse(text, true, &time_range->first))
         return false;
-    period->end = period->first;
+    time_range->end = time_range->first;
     return true;
 }
 
-bool period_parse(struct span text, int64_t now, struct period *period)
+bool time_range_parse(struct span text, int64_t now, struct time_range *time_range)
 {
     uint64_t age = 0;
     struct tm day;
 
     text = span_trim(text);
     if (span_is_nocase(text, "now") || parse_age(text, &age)) {
-        *period = (struct period){.first = now - (int64_t)age, .end = now - (int64_t)age};
+        *time_range = (struct time_range){.first = now - (int64_t)age, .end = now - (int64_t)age};
         return true;
     }
-    return parse_date(text, period) || (text.length && localtime_r(&(time_t){now / 1000}, &day) &&
-                                        take_day(&text, &day) && parse_clock(text, &day, period));
+    return parse_date(text, time_range) ||
+           (text.length && localtime_r(&(time_t){now / 1000}, &day) && take_day(&text, &day) &&
+            parse_clock(text, &day, time_range));
 }

@@ -35,17 +35,17 @@ static const struct unit TIMES[] = {{.name = "ms", .size = 1},
                                     {.name = "w", .size = 604800000},
                                     {.name = NULL}};
 
-bool quantity_parse_time(struct span text, uint64_t *milliseconds)
+bool units_parse_time(struct span text, uint64_t *milliseconds)
 {
     return parse(text, TIMES, MAX_TIME, milliseconds);
 }
 
-bool quantity_parse_age(struct span text, uint64_t *milliseconds)
+bool units_parse_age(struct span text, uint64_t *milliseconds)
 {
     return parse(text, TIMES, INT64_MAX / 2, milliseconds);
 }
 
-bool quantity_parse_size(struct span text, uint64_t *bytes)
+bool units_parse_size(struct span text, uint64_t *bytes)
 {
     static const struct unit units[] = {
         {.name = "", .size = 1},
@@ -64,7 +64,7 @@ bool quantity_parse_size(struct span text, uint64_t *bytes)
     return parse(text, units, INT64_MAX, bytes);
 }
 
-const char *quantity_format_size(uint64_t bytes, char text[SIZE_TEXT])
+const char *units_format_size(uint64_t bytes, char text[SIZE_TEXT])
 {
     static const char *const units[] = {"kB", "MB", "GB", "TB"};
     double size = (double)bytes / 1000;

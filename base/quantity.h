@@ -9,9 +9,9 @@ enum {
 };
 #define EXPECTED_TIME "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h"
 
-bool quantity_parse_time(struct span text, uint64_t *milliseconds);
+bool units_parse_time(struct span text, uint64_t *milliseconds);
 /* The same, of any length. */
-bool quantity_parse_age(struct span text, uint64_t *milliseconds);
-bool quantity_parse_size(struct span text, uint64_t *bytes);
+bool units_parse_age(struct span text, uint64_t *milliseconds);
+bool units_parse_size(struct span text, uint64_t *bytes);
 /* For a person: "12 B", "3.4 MB". */
-const char *quantity_format_size(uint64_t bytes, char text[SIZE_TEXT]);
+const char *units_format_size(uint64_t bytes, char text[SIZE_TEXT]);

@@ -34,7 +34,7 @@ static size_t distance(struct span a, struct span b)
     return row[b.length];
 }
 
-const char *spelling_nearest(const char *word, const char *const *choices)
+const char *suggest_nearest(const char *word, const char *const *choices)
 {
     const char *nearest = NULL;
     size_t shortest = NEAR + 1;
@@ -49,9 +49,9 @@ const char *spelling_nearest(const char *word, const char *const *choices)
     return nearest;
 }
 
-bool spelling_suggest(struct error *error, const char *word, const char *const *choices)
+bool suggest_in_error(struct error *error, const char *word, const char *const *choices)
 {
-    const char *nearest = spelling_nearest(word, choices);
+    const char *nearest = suggest_nearest(word, choices);
 
     /* Of two choices, a guess may be the opposite of what was meant: "pull" is near "push". */
     if (nearest && choices[1] && choices[2])

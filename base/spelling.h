@@ -7,6 +7,6 @@
  * Ends an error about `word` with the nearest of `choices`, or with all of them if none is near.
  * `choices` ends with NULL. Returns false.
  */
-bool spelling_suggest(struct error *error, const char *word, const char *const *choices);
+bool suggest_in_error(struct error *error, const char *word, const char *const *choices);
 /* NULL if none is near. */
-const char *spelling_nearest(const char *word, const char *const *choices);
+const char *suggest_nearest(const char *word, const char *const *choices);

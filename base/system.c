@@ -192,7 +192,7 @@ int64_t system_date(void)
     return read_nanoseconds(CLOCK_REALTIME) / NANOSECONDS_PER_MILLISECOND;
 }
 
-size_t system_claim_descriptors(void)
+size_t system_raise_fd_limit(void)
 {
     struct rlimit limit = {0};
 

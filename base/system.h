@@ -44,4 +44,4 @@ int64_t system_nanoseconds(void);
 /* Milliseconds since 1970. */
 int64_t system_date(void);
 /* Raises the limit on descriptors as far as it goes, and returns it. */
-size_t system_claim_descriptors(void);
+size_t system_raise_fd_limit(void);

@@ -86,7 +86,7 @@ void *table_get(const struct table *table, struct span key)
 void table_put(struct table *table, struct span key, void *value)
 {
     size_t size = sizeof(struct table_entry) + key.length;
-    struct table_entry *entry = table->is_lasting ? lasting_new(size) : memory_new(size);
+    struct table_entry *entry = table->uses_slab ? slab_new(size) : memory_new(size);
 
     if (2 * table->count == table->slot_count)
         grow(table);
@@ -101,7 +101,7 @@ void table_put(struct table *table, struct span key, void *value)
 
 static void free_entry(const struct table *table, struct table_entry *entry)
 {
-    (table->is_lasting ? lasting_free : free)(entry);
+    (table->uses_slab ? slab_free : free)(entry);
 }
 
 void table_remove(struct table *table, struct span key)
@@ -137,5 +137,5 @@ void table_free(struct table *table, void (*free_value)(void *))
         free_entry(table, entry);
     }
     free(table->slots);
-    *table = (struct table){.is_lasting = table->is_lasting};
+    *table = (struct table){.uses_slab = table->uses_slab};
 }

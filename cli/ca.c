@@ -24,15 +24,15 @@ int command_ca(char **arguments)
 
     if (status >= 0)
         return status;
-    struct authority *authority =
-        state_find(state, directory, &error) ? state_authority(directory, &error) : NULL;
-    if (!authority) {
-        say("%s", error.text);
+    struct ca *ca =
+        state_dir_find(state, directory, &error) ? state_dir_load_ca(directory, &error) : NULL;
+    if (!ca) {
+        log_stderr("%s", error.text);
         return EXIT_FAILURE;
     }
-    authority_add_pem(authority, &pem);
+    ca_add_pem(ca, &pem);
     fputs(buffer_text(&pem), stdout);
     buffer_free(&pem);
-    authority_free(authority);
+    ca_free(ca);
     return EXIT_SUCCESS;
 }

@@ -56,14 +56,14 @@ static const struct flag FLAGS[] = {
 
 struct check {
     struct policy *policy;
-    struct machine machine;
+    struct local_addresses local;
     struct span method;
     struct address address;
     const char *client;
-    struct circumstances more;
+    struct squid_facts squid_facts;
     bool as_json;
-    struct words urls;
-    struct reading logs;
+    struct string_list urls;
+    struct reader_options logs;
     bool has_method;
 };
 
@@ -106,30 +106,31 @@ static struct decision decide_as_squid(const struct policy *policy, struct facts
         facts->address = &some_public_address;
     if (facts->url->scheme == SCHEME_HTTPS) {
         facts->method = (struct span){0};
-        facts->more.server_name = facts->url->host.address.family ? "" : facts->url->host.name;
+        facts->squid_facts.server_name =
+            facts->url->host.address.family ? "" : facts->url->host.name;
     }
     struct decision decision = engine_decide(policy, facts);
     if (decision.answer != ANSWER_NEED_REQUEST || !method.length)
         return decision;
     facts->method = method;
-    facts->more.server_name = NULL;
+    facts->squid_facts.server_name = NULL;
     return engine_decide(policy, facts);
 }
 
 /* As far as the URL tells: a package's age and hashes are the registry's to say. */
-static void judge_package(const struct claim *claim, struct span method, struct arena *arena,
-                          struct decision *decision)
+static void judge_package(const struct registry_match *match, struct span method,
+                          struct arena *arena, struct decision *decision)
 {
-    struct ruling ruling = stock_judge_request(claim, method, arena);
+    struct package_verdict verdict = package_policy_judge_request(match, method, arena);
     struct rule *rule = arena_new(arena, sizeof(*rule));
 
-    rule->source = ruling.source;
-    if (ruling.why)
+    rule->source = verdict.source;
+    if (verdict.why)
         *decision = (struct decision){.reason = REASON_PACKAGE,
                                       .rule = rule,
-                                      .detail = ruling.why,
-                                      .subject = ruling.subject,
-                                      .fix = ruling.fix};
+                                      .detail = verdict.why,
+                                      .subject = verdict.subject,
+                                      .fix = verdict.fix};
 }
 
 struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena)
@@ -140,17 +141,18 @@ struct decision check_decide(const struct policy *policy, struct facts *facts, s
         return (struct decision){.answer = ANSWER_ALLOW, .rule = &built_in};
     if (policy->squid)
         return decide_as_squid(policy, facts);
-    struct claim claim =
-        facts->method.length ? stocks_claim(policy, facts->url, arena) : (struct claim){0};
+    struct registry_match match = facts->method.length
+                                      ? registry_match_url(policy, facts->url, arena)
+                                      : (struct registry_match){0};
     struct url url = *facts->url;
     struct facts sent = *facts;
 
     /* As in the proxy, the rules see a registry's path in its normal form. */
-    url.path = claim.stock ? claim.whole_path : url.path;
+    url.path = match.packages ? match.whole_path : url.path;
     sent.url = &url;
     struct decision decision = engine_decide(policy, &sent);
-    if (decision.answer != ANSWER_DENY && claim.stock)
-        judge_package(&claim, facts->method, arena, &decision);
+    if (decision.answer != ANSWER_DENY && match.packages)
+        judge_package(&match, facts->method, arena, &decision);
     return decision;
 }
 
@@ -158,7 +160,7 @@ struct decision check_decide(const struct policy *policy, struct facts *facts, s
 static bool check_url(const struct check *check, struct span text)
 {
     struct url url = {0};
-    struct facts facts = {.url = &url, .machine = &check->machine, .more = check->more};
+    struct facts facts = {.url = &url, .local = &check->local, .squid_facts = check->squid_facts};
     struct decision decision = {.reason = REASON_BAD_REQUEST, .detail = url_parse(text, &url)};
     struct explanation explanation = {0};
     struct buffer line = {0};
@@ -203,10 +205,10 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
         flags->policy.squid_file = flags->value;
         return true;
     case SOURCE:
-        return address_parse(value, &check->more.source) ||
+        return address_parse(value, &check->squid_facts.source) ||
                error_set(error, "--source %s: expected an IPv4 or IPv6 address", flags->value);
     case PORT:
-        return port_parse(value, &check->more.listener) ||
+        return port_parse(value, &check->squid_facts.listener) ||
                error_set(error, "--port %s: expected a number from 1 to 65535", flags->value);
     case REPLAY:
         *ARENA_PUSH(flags->arena, check->logs.paths, check->logs.path_count) = flags->value;
@@ -224,29 +226,29 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
 
 static bool choose_client(struct check *check, struct error *error)
 {
-    const struct guest *guest =
-        check->client ? policy_guest_named(check->policy, check->client) : NULL;
+    const struct client_entry *client_entry =
+        check->client ? policy_find_client_named(check->policy, check->client) : NULL;
 
-    if (guest) /* it counts its holders together with the server's */
-        check->policy = guest->policy;
-    return guest || !check->client ||
+    if (client_entry) /* it counts its holders together with the server's */
+        check->policy = client_entry->policy;
+    return client_entry || !check->client ||
            error_set(error, "the policy has no client \"%s\"", check->client);
 }
 
-static bool fill_in_circumstances(struct check *check, struct error *error)
+static bool fill_squid_facts(struct check *check, struct error *error)
 {
     const struct squid *squid = check->policy->squid;
-    struct circumstances *more = &check->more;
+    struct squid_facts *squid_facts = &check->squid_facts;
 
     if (!squid)
-        return (!more->source.family && !more->listener) ||
+        return (!squid_facts->source.family && !squid_facts->listener) ||
                error_set(error, "--source and --port are for --squid-conf; use --client");
-    if (!more->source.family)
-        more->source = address_loopback(AF_INET);
-    if (more->listener)
-        return squid_check_port(squid, more->listener, error);
+    if (!squid_facts->source.family)
+        squid_facts->source = address_loopback(AF_INET);
+    if (squid_facts->listener)
+        return squid_check_port(squid, squid_facts->listener, error);
     if (squid->port_count)
-        more->listener = squid->ports[0].endpoint.port;
+        squid_facts->listener = squid->ports[0].endpoint.port;
     return true;
 }
 
@@ -258,10 +260,10 @@ static int check_logs(struct check *check, struct error *error)
         return EXIT_USAGE;
     }
     check->logs.shows_progress = isatty(STDERR_FILENO);
-    return replay_log(&(struct replay){.reading = check->logs,
+    return replay_log(&(struct replay){.reader_options = check->logs,
                                        .policy = check->policy,
-                                       .machine = &check->machine,
-                                       .more = check->more,
+                                       .local = &check->local,
+                                       .squid_facts = check->squid_facts,
                                        .as_json = check->as_json},
                       error);
 }
@@ -280,7 +282,7 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
     }
     flags->policy.skips_secrets = true;
     if (!(check->policy = flags_load_policy(flags, true, error)) || !choose_client(check, error) ||
-        !fill_in_circumstances(check, error) || !machine_read(&check->machine, error))
+        !fill_squid_facts(check, error) || !local_addresses_read(&check->local, error))
         return EXIT_USAGE;
     if (check->logs.path_count)
         return check_logs(check, error);
@@ -302,9 +304,9 @@ int command_check(char **arguments)
     int status = check_with(&flags, &check, &error);
 
     if (status == EXIT_USAGE)
-        say("%s", error.text);
-    policy_release(check.policy);
-    machine_free(&check.machine);
+        log_stderr("%s", error.text);
+    policy_unref(check.policy);
+    local_addresses_free(&check.local);
     arena_free(&arena);
     return status;
 }

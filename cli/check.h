@@ -12,10 +12,10 @@ enum {
 struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena);
 
 struct replay {
-    struct reading reading;
+    struct reader_options reader_options;
     const struct policy *policy;
-    const struct machine *machine;
-    struct circumstances more;
+    const struct local_addresses *local;
+    struct squid_facts squid_facts;
     bool as_json;
 };
 

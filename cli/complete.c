@@ -37,12 +37,12 @@ static void offer_presets(const char *prefix)
 static void offer_sandboxes(const char *control)
 {
     struct error ignored;
-    json_t *answer = control_ask(control, control_request("list", NULL), &ignored);
+    json_t *answer = control_call(control, control_request("list", NULL), &ignored);
 
     puts("words");
     JSON_FOREACH (sandbox, json_object_get(answer, "sandboxes"))
-        if (span_is_name(span_of(member_text(sandbox, "name"))))
-            printf("%s\t\n", member_text(sandbox, "name"));
+        if (span_is_name(span_of(json_get_string(sandbox, "name"))))
+            printf("%s\t\n", json_get_string(sandbox, "name"));
     json_decref(answer);
 }
 
@@ -178,7 +178,7 @@ int command_complete(char **arguments)
     char **last = arguments, **word = arguments;
 
     if (!*last) {
-        say("__complete is for postern's completion scripts");
+        log_stderr("__complete is for postern's completion scripts");
         return EXIT_USAGE;
     }
     while (last[1])

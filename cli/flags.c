@@ -63,11 +63,11 @@ bool flags_refuse(const char *word, const char *const *names, struct error *erro
 {
     const char *guess = find_unabridged(word, names);
 
-    guess = guess ? guess : spelling_nearest(word, names);
-    guess = guess ? guess : spelling_nearest(word, (const char *[]){"--help", NULL});
+    guess = guess ? guess : suggest_nearest(word, names);
+    guess = guess ? guess : suggest_nearest(word, (const char *[]){"--help", NULL});
     error_set(error, "unknown flag \"%s\"", word);
     return guess ? error_append(error, "; did you mean \"%s\"?", guess)
-                 : spelling_suggest(error, word, names);
+                 : suggest_in_error(error, word, names);
 }
 
 static int find_flag(const struct flags *flags, const char *name, struct error *error)
@@ -150,9 +150,9 @@ struct policy *flags_load_policy(const struct flags *flags, bool warns, struct e
     struct policy *policy = policy_load(&flags->policy, error);
 
     for (size_t i = 0; policy && warns && i < policy->warnings.count; i++)
-        say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
+        log_stderr("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
     for (size_t i = 0; policy && warns && i < policy->notes.count; i++)
-        say("%s", policy->notes.items[i].data);
+        log_stderr("%s", policy->notes.items[i].data);
     return policy;
 }
 
@@ -175,6 +175,6 @@ int flags_read_single(char **arguments, const char *name, const char **value, co
     }
     if (flag == FLAGS_OPERAND)
         error_set(&error, "unexpected \"%s\"; the only flag is %s", flags.value, name);
-    say("%s", error.text);
+    log_stderr("%s", error.text);
     return EXIT_USAGE;
 }

@@ -95,7 +95,7 @@ struct help help_find(char ***words, size_t count, struct arena *arena)
 
 static int refuse_word(const char *kind, const char *word, const char *const *choices)
 {
-    const char *guess = spelling_nearest(word, choices);
+    const char *guess = suggest_nearest(word, choices);
     struct error error;
 
     error_set(&error, "unknown %s \"%s\"", kind, word);
@@ -104,8 +104,8 @@ static int refuse_word(const char *kind, const char *word, const char *const *ch
     else if (guess)
         error_append(&error, "; did you mean \"%s\"?", guess);
     else
-        spelling_suggest(&error, word, choices);
-    say("%s", error.text);
+        suggest_in_error(&error, word, choices);
+    log_stderr("%s", error.text);
     return EXIT_USAGE;
 }
 

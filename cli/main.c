@@ -113,9 +113,9 @@ int command_dispatch(const char *name, char **arguments)
         flags_refuse(name, (const char *[]){"--help", "--version", NULL}, &error);
     } else {
         error_set(&error, "unknown command \"%s\"", name);
-        spelling_suggest(&error, name, names);
+        suggest_in_error(&error, name, names);
     }
-    say("%s", error.text);
+    log_stderr("%s", error.text);
     return EXIT_USAGE;
 }
 
@@ -145,7 +145,7 @@ int main(int count, char **arguments)
     int status = implied ? command_dispatch(implied, arguments + 1)
                          : command_dispatch(arguments[1], arguments + 2);
     if (fflush(stdout) != 0 || ferror(stdout)) {
-        say("cannot write to standard output");
+        log_stderr("cannot write to standard output");
         return EXIT_USAGE;
     }
     return status;

@@ -48,7 +48,7 @@ int command_presets(char **arguments)
     }
     if (name[0] == '-') {
         flags_refuse(name, (const char *[]){NULL}, &error);
-        say("%s", error.text);
+        log_stderr("%s", error.text);
         return EXIT_USAGE;
     }
     if (span_starts(span_of(name), "preset:"))
@@ -59,7 +59,7 @@ int command_presets(char **arguments)
     }
     const struct preset *preset = preset_find(name, &error);
     if (!preset || arguments[1]) {
-        say("%s", arguments[1] ? "presets takes one name" : error.text);
+        log_stderr("%s", arguments[1] ? "presets takes one name" : error.text);
         return EXIT_USAGE;
     }
     print_policy(preset);

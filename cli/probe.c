@@ -84,16 +84,16 @@ static size_t count_verdicts(const struct probe_report *report, enum probe_verdi
 {
     size_t count = 0;
 
-    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++)
-        count += probe_judge(report, trial) == verdict;
+    for (enum probe_check check = 0; check < CHECK_COUNT; check++)
+        count += probe_judge(report, check) == verdict;
     return count;
 }
 
 /* The other attempts can fail in a namespace that has no fence at all. */
 static bool has_tried_packets(const struct probe_report *report)
 {
-    return probe_judge(report, TRIAL_TCP) != PROBE_NOT_TRIED &&
-           probe_judge(report, TRIAL_UDP) != PROBE_NOT_TRIED;
+    return probe_judge(report, CHECK_TCP) != PROBE_NOT_TRIED &&
+           probe_judge(report, CHECK_UDP) != PROBE_NOT_TRIED;
 }
 
 static enum probe_verdict worst_verdict(const struct probe_report *report)
@@ -106,18 +106,18 @@ static enum probe_verdict worst_verdict(const struct probe_report *report)
 }
 
 /* What stopped the attempt that the verdict rests on, or why it was left out. */
-static const char *explain(const struct probe_report *report, enum trial trial)
+static const char *explain(const struct probe_report *report, enum probe_check check)
 {
-    bool is_unproven = probe_judge(report, trial) == PROBE_UNPROVEN;
+    bool is_unproven = probe_judge(report, check) == PROBE_UNPROVEN;
 
-    return report->findings[trial][is_unproven ? UNFENCED : FENCED].why;
+    return report->findings[check][is_unproven ? UNFENCED : FENCED].why;
 }
 
 static void print_summary(const struct probe_report *report)
 {
     enum probe_verdict worst = worst_verdict(report);
     size_t count = count_verdicts(report, worst), left = count_verdicts(report, PROBE_NOT_TRIED);
-    size_t tried = TRIAL_COUNT - left;
+    size_t tried = CHECK_COUNT - left;
 
     if (worst == PROBE_LEAK)
         printf("The fence LEAKS: %zu of %zu attempts got through that must not.", count, tried);
@@ -138,11 +138,11 @@ static void print_summary(const struct probe_report *report)
 static void print_table(const struct probe_report *report)
 {
     printf("%-39s %-9s %-7s %s\n", "ATTEMPT", "UNFENCED", "FENCED", "VERDICT");
-    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++) {
-        const struct finding *findings = report->findings[trial];
-        const char *why = explain(report, trial);
-        printf("%-39s %-9s %-7s %s", TRIALS[trial].title, OUTCOMES[findings[UNFENCED].outcome],
-               OUTCOMES[findings[FENCED].outcome], VERDICTS[probe_judge(report, trial)].word);
+    for (enum probe_check check = 0; check < CHECK_COUNT; check++) {
+        const struct finding *findings = report->findings[check];
+        const char *why = explain(report, check);
+        printf("%-39s %-9s %-7s %s", CHECKS[check].title, OUTCOMES[findings[UNFENCED].outcome],
+               OUTCOMES[findings[FENCED].outcome], VERDICTS[probe_judge(report, check)].word);
         if (why[0])
             printf(" (%s)", why);
         putchar('\n');
@@ -156,17 +156,17 @@ static void add_attempts(struct buffer *out, const struct probe_report *report)
     static const char *const sides[] = {[UNFENCED] = "unfenced", [FENCED] = "fenced"};
 
     json_add_key(out, "attempts");
-    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++) {
-        const char *why = explain(report, trial);
-        buffer_add_text(out, trial ? ",{" : "[{");
-        json_add_text(out, "id", TRIALS[trial].id);
-        json_add_text(out, "title", TRIALS[trial].title);
-        json_add_text(out, "expected", OUTCOMES[TRIALS[trial].is_allowed ? CAN : CANNOT]);
+    for (enum probe_check check = 0; check < CHECK_COUNT; check++) {
+        const char *why = explain(report, check);
+        buffer_add_text(out, check ? ",{" : "[{");
+        json_add_text(out, "id", CHECKS[check].id);
+        json_add_text(out, "title", CHECKS[check].title);
+        json_add_text(out, "expected", OUTCOMES[CHECKS[check].is_allowed ? CAN : CANNOT]);
         for (enum side side = 0; side < SIDE_COUNT; side++) {
-            int outcome = report->findings[trial][side].outcome;
+            int outcome = report->findings[check][side].outcome;
             json_add_text(out, sides[side], outcome == NOT_TRIED ? "not-tried" : OUTCOMES[outcome]);
         }
-        json_add_text(out, "verdict", VERDICTS[probe_judge(report, trial)].code);
+        json_add_text(out, "verdict", VERDICTS[probe_judge(report, check)].code);
         json_add_text(out, "why", why[0] ? why : NULL);
         buffer_add_byte(out, '}');
     }
@@ -201,7 +201,7 @@ static int probe(const char *sandbox, const char *control, bool as_json)
 
     if (!finished) {
         add_fix(&error);
-        say("%s", error.text);
+        log_stderr("%s", error.text);
     }
     if (as_json)
         print_json(&report, sandbox, finished ? NULL : error.text);
@@ -236,6 +236,6 @@ int command_probe(char **arguments)
         error_set(&error, "--control is for the server of --sandbox; name a sandbox");
     else if (flag == FLAGS_END)
         return probe(values[SANDBOX], values[CONTROL], values[JSON]);
-    say("%s", error.text);
+    log_stderr("%s", error.text);
     return EXIT_USAGE;
 }

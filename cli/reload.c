@@ -20,9 +20,9 @@ int command_reload(char **arguments)
 
     if (status >= 0)
         return status;
-    json_t *answer = control_ask(path, control_request("reload", NULL), &error);
+    json_t *answer = control_call(path, control_request("reload", NULL), &error);
     if (!answer) {
-        say("%s", error.text);
+        log_stderr("%s", error.text);
         return EXIT_FAILURE;
     }
     control_print_warnings(answer);

@@ -14,30 +14,32 @@ const struct policy_list POLICY_LISTS[] = {{.key = "allow", .flag = "--allow"},
                                            {.key = "allow_address", .flag = "--allow-address"},
                                            {.key = NULL}};
 
-bool request_add_label(json_t *request, const char *pair, struct error *error)
+bool control_request_add_label(json_t *request, const char *pair, struct error *error)
 {
     const char *equals = strchr(pair, '=');
 
     return (equals && equals != pair &&
-            json_object_setn_new(member_object(request, "labels"), pair, (size_t)(equals - pair),
-                                 members_new_text(equals + 1)) == 0) ||
+            json_object_setn_new(json_ensure_object(request, "labels"), pair,
+                                 (size_t)(equals - pair), json_new_string(equals + 1)) == 0) ||
            error_set(error, "--label %s: expected KEY=VALUE", pair);
 }
 
-bool request_add_inbound(json_t *request, const char *port, struct error *error)
+bool control_request_add_inbound(json_t *request, const char *port, struct error *error)
 {
     uint16_t number;
 
     if (!port_parse(span_of(port), &number))
         return error_set(error, "--inbound %s: expected a TCP port, from 1 to 65535", port);
-    json_array_append_new(member_list(request, "inbound"), json_integer(number));
+    json_array_append_new(json_ensure_array(request, "inbound"), json_integer(number));
     return true;
 }
 
-bool request_add_policy(json_t *request, const struct policy_sources *sources, struct error *error)
+bool control_request_add_policy(json_t *request, const struct policy_sources *sources,
+                                struct error *error)
 {
     return (!sources->file && !sources->flag_count) ||
-           json_object_set_new(request, "policy", description_of_sources(sources, error)) == 0;
+           json_object_set_new(request, "policy",
+                               sandbox_spec_policy_from_sources(sources, error)) == 0;
 }
 
 static bool add_number(json_t *request, const char *path, struct error *error)
@@ -46,25 +48,25 @@ static bool add_number(json_t *request, const char *path, struct error *error)
 
     if (fd < 0)
         return false;
-    member_set_number(request, "inode", (int64_t)namespace_number(fd));
+    json_set_integer(request, "inode", (int64_t)namespace_number(fd));
     system_close(&fd);
     return true;
 }
 
-bool request_add_process(json_t *request, pid_t pid, struct error *error)
+bool control_request_add_process(json_t *request, pid_t pid, struct error *error)
 {
     char path[sizeof("/proc/-2147483648/ns/net")];
 
     snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
-    member_set_number(request, "pid", pid);
+    json_set_integer(request, "pid", pid);
     return add_number(request, path, error) ||
            (error->code == ENOENT && error_set(error, "there is no process %d", pid));
 }
 
-bool request_add_namespace(json_t *request, const char *path, struct error *error)
+bool control_request_add_namespace(json_t *request, const char *path, struct error *error)
 {
     char absolute[PATH_MAX];
 
-    member_set_text(request, "netns", system_absolute_path(path, absolute));
+    json_set_string(request, "netns", system_absolute_path(path, absolute));
     return add_number(request, path, error);
 }

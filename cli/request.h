@@ -10,13 +10,14 @@ extern const struct policy_list {
 } POLICY_LISTS[];
 
 /* Each sets an error that names its flag. */
-bool request_add_label(json_t *request, const char *pair, struct error *error);
-bool request_add_inbound(json_t *request, const char *port, struct error *error);
-bool request_add_policy(json_t *request, const struct policy_sources *sources, struct error *error);
+bool control_request_add_label(json_t *request, const char *pair, struct error *error);
+bool control_request_add_inbound(json_t *request, const char *port, struct error *error);
+bool control_request_add_policy(json_t *request, const struct policy_sources *sources,
+                                struct error *error);
 
 /*
  * Name the namespace to attach to, with its number as we see it. The server then notices if the
  * same words mean another namespace to it.
  */
-bool request_add_process(json_t *request, pid_t pid, struct error *error);
-bool request_add_namespace(json_t *request, const char *path, struct error *error);
+bool control_request_add_process(json_t *request, pid_t pid, struct error *error);
+bool control_request_add_namespace(json_t *request, const char *path, struct error *error);

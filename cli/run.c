@@ -159,17 +159,19 @@ static bool check_for_loops(const struct run_options *options, struct error *err
 static void print_warnings(const struct run_options *options)
 {
     if (geteuid() == 0 && !options->user)
-        say("warning: the command runs as root and can change the host's files; use --user USER");
+        log_stderr(
+            "warning: the command runs as root and can change the host's files; use --user USER");
     for (size_t i = 0; i < options->shared_sockets.count; i++)
         if (access(options->shared_sockets.items[i], F_OK) != 0 && errno == ENOENT)
-            say("warning: --share-socket %s does not exist yet", options->shared_sockets.items[i]);
+            log_stderr("warning: --share-socket %s does not exist yet",
+                       options->shared_sockets.items[i]);
     if (options->review)
-        say("warning: learning in observe mode, so the command can reach any public host");
+        log_stderr("warning: learning in observe mode, so the command can reach any public host");
     else if (options->policy->observe)
-        say("warning: observe mode lets through what no rule allows");
+        log_stderr("warning: observe mode lets through what no rule allows");
 }
 
-static int run_with(struct flags *flags, struct run_options *options, struct lesson *lesson,
+static int run_with(struct flags *flags, struct run_options *options, struct learn_state *learn,
                     struct error *error)
 {
     for (int flag; (flag = flags_next(flags, error)) != FLAGS_OPERAND;) {
@@ -178,16 +180,16 @@ static int run_with(struct flags *flags, struct run_options *options, struct les
             return EXIT_SUCCESS;
         }
         if (flag == LEARN)
-            lesson->path = flags->value;
+            learn->path = flags->value;
         else if (!take_flag(options, flags, flag, error))
             return -1;
     }
     options->command = flags->rest - 1;
     if (!check_for_loops(options, error) || !command_require_kernel(error) ||
-        (lesson->path && !learn_prepare(lesson, flags, options, error)) ||
+        (learn->path && !learn_prepare(learn, flags, options, error)) ||
         !(options->policy = flags_load_policy(flags, !options->is_quiet, error)))
         return -1;
-    if (options->policy->guest_count) {
+    if (options->policy->client_count) {
         error_set(error, "\"clients\" is for postern serve; give run the client's own policy");
         return -1;
     }
@@ -202,17 +204,17 @@ int command_run(char **arguments)
     struct arena arena = {0};
     struct flags flags = {.rest = arguments, .own = FLAGS, .arena = &arena};
     struct run_options options = {0};
-    struct lesson lesson = {0};
+    struct learn_state learn = {0};
     struct error error;
     struct snapshot snapshot = {0};
 
     flags.policy.snapshot = &snapshot; /* unless --learn puts its own there */
-    int status = run_with(&flags, &options, &lesson, &error);
+    int status = run_with(&flags, &options, &learn, &error);
 
     if (status < 0)
-        say("%s", error.text);
-    policy_release(options.policy);
-    learn_free(&lesson);
+        log_stderr("%s", error.text);
+    policy_unref(options.policy);
+    learn_free(&learn);
     buffer_free(&snapshot.files);
     arena_free(&arena);
     return status < 0 ? EXIT_POSTERN_FAILED : status;

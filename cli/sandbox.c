@@ -15,14 +15,14 @@
 #include "manager/redaction.h"
 #include "netns/launch.h"
 
-struct order {
+struct sandbox_command {
     const char *control, *user, *format;
     json_t *request;
     char **command;
     struct paths shared_sockets;
 };
 
-struct verb {
+struct sandbox_verb {
     const char *name, *command;
     const char *operands[3]; /* the request's keys for them */
     bool takes_policy;
@@ -38,7 +38,7 @@ struct verb {
         .name = "--label", .form = FLAG_REPEATED \
     }
 
-static const struct verb VERBS[] = {
+static const struct sandbox_verb VERBS[] = {
     {.name = "create",
      .command = "create",
      .operands = {"name"},
@@ -85,19 +85,20 @@ static const struct verb VERBS[] = {
      .flags = {CONTROL}},
 };
 
-static bool is(const struct verb *verb, const char *name)
+static bool is(const struct sandbox_verb *verb, const char *name)
 {
     return strcmp(verb->name, name) == 0;
 }
 
-static bool take_flag(struct order *order, struct span flag, const char *value, struct error *error)
+static bool take_flag(struct sandbox_command *command, struct span flag, const char *value,
+                      struct error *error)
 {
     uint64_t pid = 0;
 
     if (span_is(flag, "--label"))
-        return request_add_label(order->request, value, error);
+        return control_request_add_label(command->request, value, error);
     if (span_is(flag, "--inbound"))
-        return request_add_inbound(order->request, value, error);
+        return control_request_add_inbound(command->request, value, error);
     if (span_is(flag, "--pid") && (!span_to_number(span_of(value), INT_MAX, &pid) || !pid))
         return error_set(error, "--pid %s: expected a process's number; is the container running?",
                          value);
@@ -105,37 +106,37 @@ static bool take_flag(struct order *order, struct span flag, const char *value, 
         return false;
 
     if (span_is(flag, "--pid"))
-        member_set_number(order->request, "pid", (int64_t)pid);
+        json_set_integer(command->request, "pid", (int64_t)pid);
     else if (span_is(flag, "--control"))
-        order->control = value;
+        command->control = value;
     else if (span_is(flag, "--user"))
-        order->user = value;
+        command->user = value;
     else if (span_is(flag, "--format") || span_is(flag, "--json"))
-        order->format = value ? value : "json";
+        command->format = value ? value : "json";
     else
-        member_set_text(order->request, span_after(flag, 2).data, value);
+        json_set_string(command->request, span_after(flag, 2).data, value);
     return true;
 }
 
 /* Returns FLAGS_END, FLAGS_HELP or FLAGS_ERROR. */
-static int read_arguments(const struct verb *verb, struct flags *flags, struct order *order,
-                          struct error *error)
+static int read_arguments(const struct sandbox_verb *verb, struct flags *flags,
+                          struct sandbox_command *command, struct error *error)
 {
     const char *const *operand = verb->operands;
     int flag;
 
-    while (!order->command && (flag = flags_next(flags, error)) != FLAGS_END) {
+    while (!command->command && (flag = flags_next(flags, error)) != FLAGS_END) {
         if (flag == FLAGS_HELP || flag == FLAGS_ERROR)
             return flag;
         if (flag != FLAGS_OPERAND && strcmp(verb->flags[flag].name, "--share-socket") == 0) {
-            paths_add(&order->shared_sockets, flags->arena, flags->value);
+            paths_add(&command->shared_sockets, flags->arena, flags->value);
         } else if (flag != FLAGS_OPERAND) {
-            if (!take_flag(order, span_of(verb->flags[flag].name), flags->value, error))
+            if (!take_flag(command, span_of(verb->flags[flag].name), flags->value, error))
                 return FLAGS_ERROR;
         } else if (*operand) {
-            member_set_text(order->request, *operand++, flags->value);
+            json_set_string(command->request, *operand++, flags->value);
         } else if (is(verb, "exec")) {
-            order->command = flags->rest - 1;
+            command->command = flags->rest - 1;
         } else {
             error_set(error, "unexpected \"%s\"; see postern sandbox %s --help", flags->value,
                       verb->name);
@@ -145,41 +146,42 @@ static int read_arguments(const struct verb *verb, struct flags *flags, struct o
     if (*operand)
         error_set(error, "sandbox %s needs a %s; see postern sandbox %s --help", verb->name,
                   *operand, verb->name);
-    else if (is(verb, "exec") && !order->command)
+    else if (is(verb, "exec") && !command->command)
         error_set(error, "no command to run; put it after --");
-    else if (is(verb, "attach") &&
-             !json_object_get(order->request, "pid") == !json_object_get(order->request, "netns"))
+    else if (is(verb, "attach") && !json_object_get(command->request, "pid") ==
+                                       !json_object_get(command->request, "netns"))
         error_set(error, "sandbox attach needs either --pid or --netns");
-    else if (request_add_policy(order->request, &flags->policy, error))
+    else if (control_request_add_policy(command->request, &flags->policy, error))
         return FLAGS_END;
     return FLAGS_ERROR;
 }
 
 /* Adds what only the caller's side can look up. */
-static bool complete(const struct verb *verb, const struct order *order, struct arena *arena,
-                     struct error *error)
+static bool complete(const struct sandbox_verb *verb, const struct sandbox_command *command,
+                     struct arena *arena, struct error *error)
 {
-    json_t *request = order->request;
-    const char *path = member_text(request, "netns");
+    json_t *request = command->request;
+    const char *path = json_get_string(request, "netns");
     const struct account *account = NULL;
 
-    if (is(verb, "create") && order->user) {
-        if (!account_find(order->user, &(struct environment){.arena = arena}, &account, error))
+    if (is(verb, "create") && command->user) {
+        if (!account_find(command->user, &(struct environment){.arena = arena}, &account, error))
             return false;
-        member_set_number(request, "uid", account ? account->uid : geteuid());
+        json_set_integer(request, "uid", account ? account->uid : geteuid());
     }
     if (!is(verb, "attach"))
         return true;
-    return path ? request_add_namespace(request, arena_text(arena, path), error)
-                : request_add_process(request, (pid_t)member_number(request, "pid"), error);
+    return path ? control_request_add_namespace(request, arena_text(arena, path), error)
+                : control_request_add_process(request, (pid_t)json_get_integer(request, "pid"),
+                                              error);
 }
 
 /* Returns the exit status, or -1 with the error set. */
-static int carry_out(const struct verb *verb, const struct order *order, struct arena *arena,
-                     struct error *error)
+static int carry_out(const struct sandbox_verb *verb, const struct sandbox_command *command,
+                     struct arena *arena, struct error *error)
 {
-    json_t *answer = complete(verb, order, arena, error)
-                         ? control_ask(order->control, json_incref(order->request), error)
+    json_t *answer = complete(verb, command, arena, error)
+                         ? control_call(command->control, json_incref(command->request), error)
                          : NULL;
     int status = answer ? EXIT_SUCCESS : -1;
 
@@ -187,16 +189,16 @@ static int carry_out(const struct verb *verb, const struct order *order, struct 
     if (!is(verb, "exec"))
         json_object_del(answer, REDACTION_KEY);
     if (is(verb, "env"))
-        output_kit(answer, order->format);
+        output_runtime_env(answer, command->format);
     else if (answer && is(verb, "create"))
-        puts(member_text(json_object_get(answer, "sandbox"), "netns"));
+        puts(json_get_string(json_object_get(answer, "sandbox"), "netns"));
     else if (answer && is(verb, "list"))
-        output_list(json_object_get(answer, "sandboxes"), order->format != NULL);
+        output_list(json_object_get(answer, "sandboxes"), command->format != NULL);
     else if (answer && is(verb, "exec"))
         status = exec_command(answer,
-                              &(struct exec_options){.command = order->command,
-                                                     .user = order->user,
-                                                     .shared_sockets = order->shared_sockets},
+                              &(struct exec_options){.command = command->command,
+                                                     .user = command->user,
+                                                     .shared_sockets = command->shared_sockets},
                               error);
     json_decref(answer);
     return status;
@@ -205,7 +207,7 @@ static int carry_out(const struct verb *verb, const struct order *order, struct 
 int command_sandbox(char **arguments)
 {
     const char *names[COUNT(VERBS) + 1] = {0};
-    const struct verb *verb = NULL;
+    const struct sandbox_verb *verb = NULL;
     struct error error;
 
     for (size_t i = 0; i < COUNT(VERBS); i++) {
@@ -221,21 +223,21 @@ int command_sandbox(char **arguments)
                           .own = verb->flags,
                           .arena = &arena,
                           .takes_no_policy = !verb->takes_policy};
-    struct order order = {.request = control_request(verb->command, NULL)};
-    int read = read_arguments(verb, &flags, &order, &error);
-    int status = read == FLAGS_END ? carry_out(verb, &order, &arena, &error) : -1;
+    struct sandbox_command command = {.request = control_request(verb->command, NULL)};
+    int read = read_arguments(verb, &flags, &command, &error);
+    int status = read == FLAGS_END ? carry_out(verb, &command, &arena, &error) : -1;
     if (read == FLAGS_HELP) {
         sandbox_print_help(verb->name, verb->takes_policy);
         status = EXIT_SUCCESS;
     } else if (status < 0) {
         if (read == FLAGS_ERROR && is(verb, "env"))
-            output_kit(NULL, "podman");
-        say("%s", error.text);
+            output_runtime_env(NULL, "podman");
+        log_stderr("%s", error.text);
         status = is(verb, "exec")      ? EXIT_POSTERN_FAILED
                  : read == FLAGS_ERROR ? EXIT_USAGE
                                        : EXIT_FAILURE;
     }
-    json_decref(order.request);
+    json_decref(command.request);
     arena_free(&arena);
     return status;
 }

@@ -19,7 +19,7 @@ const char SANDBOX_HELP[] =
     "         postern sandbox exec agent -- pip install --target lib requests\n"
     "\"postern sandbox VERB --help\" lists a verb's flags.\n";
 
-static const struct page {
+static const struct help_page {
     const char *verb, *usage, *purpose, *flags, *examples;
 } PAGES[] = {
     {.verb = "create",
@@ -74,7 +74,7 @@ static const struct page {
 
 void sandbox_print_help(const char *verb, bool takes_policy)
 {
-    for (const struct page *page = PAGES; page < PAGES + COUNT(PAGES); page++)
+    for (const struct help_page *page = PAGES; page < PAGES + COUNT(PAGES); page++)
         if (strcmp(page->verb, verb) == 0)
             printf("Usage: postern sandbox %s %s\n\n%s\n%s%sFLAGS:\n%s"
                    "  --control PATH        the server's socket (default: "

@@ -54,23 +54,23 @@ static void describe_policy(const json_t *sandbox, struct buffer *out)
 {
     const json_t *policy = json_object_get(sandbox, "policy");
 
-    if (!policy || member_text(policy, "file"))
-        add_word(out, policy ? "" : "the server's", member_text(policy, "file"));
+    if (!policy || json_get_string(policy, "file"))
+        add_word(out, policy ? "" : "the server's", json_get_string(policy, "file"));
     for (const struct policy_list *list = POLICY_LISTS; list->key; list++) {
         JSON_FOREACH (value, json_object_get(policy, list->key)) {
             add_word(out, list->flag, NULL);
             add_word(out, "", json_string_value(value));
         }
     }
-    if (member_is_on(policy, "inspect_all"))
+    if (json_get_bool(policy, "inspect_all"))
         add_word(out, "--inspect-all", NULL);
     if (!buffer_length(out))
         add_word(out, "empty", NULL);
     JSON_FOREACH (grant, json_object_get(sandbox, "grants")) {
-        add_word(out, "+", member_text(grant, "rule"));
-        if (member_number(grant, "expires_ms"))
+        add_word(out, "+", json_get_string(grant, "rule"));
+        if (json_get_integer(grant, "expires_ms"))
             buffer_format(out, " (%llds left)",
-                          (long long)(member_number(grant, "expires_ms") - system_date() + 999) /
+                          (long long)(json_get_integer(grant, "expires_ms") - system_date() + 999) /
                               1000);
     }
 }
@@ -84,17 +84,19 @@ void output_list(const json_t *sandboxes, bool as_json)
         return;
     }
     JSON_FOREACH (sandbox, sandboxes)
-        if ((int)strlen(member_text(sandbox, "name")) > width)
-            width = (int)strlen(member_text(sandbox, "name"));
+        if ((int)strlen(json_get_string(sandbox, "name")) > width)
+            width = (int)strlen(json_get_string(sandbox, "name"));
     printf("%-*s  KIND      STATE   POLICY\n", width, "NAME");
     JSON_FOREACH (sandbox, sandboxes) {
         struct buffer policy = {0};
         describe_policy(sandbox, &policy);
-        printf("%-*s  %-8s  %-6s  %s\n", width, member_text(sandbox, "name"),
-               member_text(sandbox, "kind"), member_text(sandbox, "state"), buffer_text(&policy));
+        printf("%-*s  %-8s  %-6s  %s\n", width, json_get_string(sandbox, "name"),
+               json_get_string(sandbox, "kind"), json_get_string(sandbox, "state"),
+               buffer_text(&policy));
         buffer_free(&policy);
-        if (member_text(sandbox, "trouble"))
-            say("%s is closed: %s", member_text(sandbox, "name"), member_text(sandbox, "trouble"));
+        if (json_get_string(sandbox, "trouble"))
+            log_stderr("%s is closed: %s", json_get_string(sandbox, "name"),
+                       json_get_string(sandbox, "trouble"));
     }
 }
 
@@ -115,47 +117,47 @@ bool output_check_format(const char *format, struct error *error)
     for (size_t i = 0; i < COUNT(FORMATS); i++)
         names[i] = FORMATS[i].name;
     error_set(error, "unknown format \"%s\"", format);
-    return spelling_suggest(error, format, names);
+    return suggest_in_error(error, format, names);
 }
 
 static void print_mounts(const json_t *mounts, const char *before, const char *after)
 {
     JSON_FOREACH (mount, before ? mounts : NULL)
-        printf("%s%s:%s%s\n", before, member_text(mount, "source"),
-               member_text(mount, "destination"), after);
+        printf("%s%s:%s%s\n", before, json_get_string(mount, "source"),
+               json_get_string(mount, "destination"), after);
 }
 
 static void print_link(const json_t *link)
 {
     if (link)
         printf("# link %s, on which the guest is %s/%d, and its gateway and name server %s\n",
-               member_text(link, "device"), member_text(link, "address"),
-               (int)member_number(link, "prefix"), member_text(link, "gateway"));
+               json_get_string(link, "device"), json_get_string(link, "address"),
+               (int)json_get_integer(link, "prefix"), json_get_string(link, "gateway"));
 }
 
-void output_kit(json_t *kit, const char *format_name)
+void output_runtime_env(json_t *runtime_env, const char *format_name)
 {
     const struct format *format = find_format(format_name);
     bool is_flags = span_starts(span_of(format->namespace), "--");
     const char *name;
     json_t *value;
 
-    if (!kit) {
+    if (!runtime_env) {
         if (is_flags)
             puts("--postern-is-unavailable");
         return;
     }
     if (!format->namespace) {
-        print_json(kit);
+        print_json(runtime_env);
         return;
     }
-    json_object_foreach (json_object_get(kit, "env"), name, value)
+    json_object_foreach (json_object_get(runtime_env, "env"), name, value)
         printf("%s%s=%s\n", format->variable, name, json_string_value(value));
-    printf("%s%s\n", format->namespace, member_text(kit, "netns"));
-    print_mounts(json_object_get(kit, "mounts"), format->mount, format->mount_end);
-    print_mounts(json_object_get(kit, "stores"), format->store, format->mount_end);
+    printf("%s%s\n", format->namespace, json_get_string(runtime_env, "netns"));
+    print_mounts(json_object_get(runtime_env, "mounts"), format->mount, format->mount_end);
+    print_mounts(json_object_get(runtime_env, "stores"), format->store, format->mount_end);
     if (!is_flags)
-        print_link(json_object_get(kit, "link"));
+        print_link(json_object_get(runtime_env, "link"));
     if (format->last)
         puts(format->last);
 }

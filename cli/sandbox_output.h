@@ -7,7 +7,8 @@ void output_list(const json_t *sandboxes, bool as_json);
 
 bool output_check_format(const char *format, struct error *error);
 /*
- * `format` may be NULL for the default. Without a kit, a format of flags gets one that no runtime
- * knows, so that `podman run $(postern sandbox env ...)` fails and does not run unfenced.
+ * `format` may be NULL for the default. Without a runtime environment, a format of flags gets one
+ * that no runtime knows, so that `podman run $(postern sandbox env ...)` fails and does not run
+ * unfenced.
  */
-void output_kit(json_t *kit, const char *format);
+void output_runtime_env(json_t *runtime_env, const char *format);

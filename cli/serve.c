@@ -121,7 +121,7 @@ int command_serve(char **arguments)
         serve_with(&(struct flags){.rest = arguments, .own = FLAGS, .arena = &arena}, &error);
 
     if (status != EXIT_SUCCESS)
-        say("%s", error.text);
+        log_stderr("%s", error.text);
     arena_free(&arena);
     return status;
 }

@@ -28,7 +28,7 @@ static bool parse(const struct policy_sources *sources, bool warns, struct error
 {
     struct policy *policy = flags_load_policy(&(struct flags){.policy = *sources}, warns, error);
 
-    policy_release(policy);
+    policy_unref(policy);
     return policy != NULL;
 }
 
@@ -40,7 +40,7 @@ static bool act(const char *action, const struct policy_sources *sources, struct
     if (strcmp(action, "parse") == 0)
         return parse(sources, true, error);
     if (strcmp(action, "reconfigure") == 0) {
-        json_t *answer = control_ask(NULL, control_request("reload", NULL), error);
+        json_t *answer = control_call(NULL, control_request("reload", NULL), error);
         json_decref(answer);
         return answer != NULL;
     }
@@ -56,16 +56,16 @@ static bool act(const char *action, const struct policy_sources *sources, struct
 static bool go_to_background(struct serve_options *options, struct error *error)
 {
     int ends[2];
-    struct message message;
+    struct ipc_message message;
 
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return false;
     pid_t child = fork();
     if (child < 0)
         return error_system(error, "go to the background");
     if (child > 0) {
         close(ends[1]);
-        _exit(channel_receive(ends[0], &message, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
+        _exit(ipc_receive(ends[0], &message, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
     }
     close(ends[0]);
     setsid();
@@ -96,7 +96,7 @@ int command_squid(char **arguments)
                                            long_options, NULL)) != -1;) {
         if (letter == '?' && !optopt) {
             flags_refuse(arguments[optind - 2], long_names, &error);
-            say("%s", error.text);
+            log_stderr("%s", error.text);
             return EXIT_FAILURE;
         }
         if (letter == 'h' || letter == 'v' || letter == '?') {
@@ -115,6 +115,6 @@ int command_squid(char **arguments)
                                       (stays || go_to_background(&options, &error)) &&
                                       serve(&options, &error) == SERVE_STOPPED;
     if (!done)
-        say("%s", error.text);
+        log_stderr("%s", error.text);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -18,7 +18,7 @@ static void add_ports(struct fence *fence, struct arena *arena, const struct add
     }
 }
 
-void capture_plan(const struct policy *policy, struct arena *arena, struct fence *fence)
+void fence_plan_build(const struct policy *policy, struct arena *arena, struct fence *fence)
 {
     bool *is_named = arena_new(arena, UINT16_MAX + 1);
 

@@ -4,4 +4,4 @@
 #include "netns/fence.h"
 #include "rules/policy.h"
 
-void capture_plan(const struct policy *policy, struct arena *arena, struct fence *fence);
+void fence_plan_build(const struct policy *policy, struct arena *arena, struct fence *fence);

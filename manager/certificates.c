@@ -35,7 +35,7 @@ static bool next_certificate(struct span *pem, struct span *base64)
     return false;
 }
 
-void certificates_copy(struct span pem, struct buffer *out)
+void cert_bundle_copy(struct span pem, struct buffer *out)
 {
     buffer_reserve(out, pem.length);
     for (struct span base64; next_certificate(&pem, &base64);) {
@@ -79,7 +79,7 @@ static uint32_t copy_entries(struct span store, struct buffer *entries)
 /* The format's check sum is the SHA-1 of this and the store: a password in UTF-16, and a phrase. */
 static const char JKS_SECRET[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
 
-void certificates_to_java(struct span pem, struct span existing, struct buffer *out)
+void cert_bundle_to_java(struct span pem, struct span existing, struct buffer *out)
 {
     struct buffer der = {0};
     unsigned char digest[JKS_DIGEST_SIZE] = {0};

@@ -19,8 +19,8 @@ enum {
     READ_SIZE = 4096
 };
 enum {
-    SERVER_PATIENCE = 2,
-    CLIENT_PATIENCE = 60
+    SERVER_TIMEOUT = 2,
+    CLIENT_TIMEOUT = 60
 }; /* seconds */
 
 const char *control_default_path(char path[CONTROL_MAX_PATH])
@@ -79,7 +79,7 @@ int control_listen(const char *path, struct error *error)
     return fd;
 }
 
-static void set_patience(int fd, time_t seconds)
+static void set_timeout(int fd, time_t seconds)
 {
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = seconds},
                sizeof(struct timeval));
@@ -138,13 +138,13 @@ void control_answer(int listener, control_handler *handler, void *context)
 
     if (fd < 0)
         return;
-    set_patience(fd, SERVER_PATIENCE);
+    set_timeout(fd, SERVER_TIMEOUT);
     json_t *request = check_peer(fd, &error) ? receive(fd, MAX_REQUEST, &error) : NULL;
     json_t *answer = json_pack("{s:b}", "ok", true);
-    if (!member_text(request, "command") || !handler(context, request, answer, &error)) {
+    if (!json_get_string(request, "command") || !handler(context, request, answer, &error)) {
         json_object_clear(answer);
         json_object_set_new(answer, "ok", json_false());
-        member_set_text(answer, "error", error.text);
+        json_set_string(answer, "error", error.text);
     }
     transmit(fd, answer);
     json_decref(request);
@@ -181,11 +181,11 @@ json_t *control_request(const char *command, const char *name)
 {
     json_t *request = json_pack("{s:s}", "command", command);
 
-    member_set_text(request, "name", name);
+    json_set_string(request, "name", name);
     return request;
 }
 
-json_t *control_ask(const char *path, json_t *request, struct error *error)
+json_t *control_call(const char *path, json_t *request, struct error *error)
 {
     int fd = reach(path, error);
 
@@ -193,15 +193,15 @@ json_t *control_ask(const char *path, json_t *request, struct error *error)
         json_decref(request);
         return NULL;
     }
-    set_patience(fd, CLIENT_PATIENCE);
+    set_timeout(fd, CLIENT_TIMEOUT);
     transmit(fd, request);
     struct error unread;
     error_set(&unread, "postern serve did not answer");
     json_t *answer = receive(fd, MAX_ANSWER, &unread);
     close(fd);
-    if (member_is_on(answer, "ok"))
+    if (json_get_bool(answer, "ok"))
         return answer;
-    const char *text = member_text(answer, "error");
+    const char *text = json_get_string(answer, "error");
     error_set(error, "%s", text ? text : unread.text);
     error->code = text ? 0 : ETIMEDOUT;
     json_decref(answer);
@@ -211,5 +211,5 @@ json_t *control_ask(const char *path, json_t *request, struct error *error)
 void control_print_warnings(const json_t *answer)
 {
     JSON_FOREACH (warning, json_object_get(answer, "warnings"))
-        say("warning: %s", json_string_value(warning));
+        log_stderr("warning: %s", json_string_value(warning));
 }

@@ -25,7 +25,7 @@ json_t *control_request(const char *command, const char *name);
  * success, which the caller takes over; or NULL. The error has a code if the server could not be
  * reached, and is left alone on success.
  */
-json_t *control_ask(const char *path, json_t *request, struct error *error);
+json_t *control_call(const char *path, json_t *request, struct error *error);
 void control_print_warnings(const json_t *answer);
 /* The process at the default path, or -1. */
 pid_t control_find_server(struct error *error);

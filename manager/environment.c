@@ -74,14 +74,14 @@ void environment_use_proxy(struct environment *environment, const struct address
 
 void environment_init(struct environment *environment, struct arena *arena, struct address proxy)
 {
-    char machine[HOST_NAME_MAX + 1] = "";
+    char local[HOST_NAME_MAX + 1] = "";
 
-    gethostname(machine, sizeof(machine) - 1);
+    gethostname(local, sizeof(local) - 1);
     *environment = (struct environment){.arena = arena};
     for (char **item = environ; *item; item++)
         environment_add(environment, *item);
     environment_forget_proxies(environment);
-    environment_use_proxy(environment, &proxy, machine);
+    environment_use_proxy(environment, &proxy, local);
 }
 
 void environment_set(struct environment *environment, const char *name, const char *value)

@@ -11,5 +11,6 @@ struct exec_options {
     bool is_quiet;
 };
 
-/* `kit` is the server's answer to "env". Returns the status, or -1 and the error. */
-int exec_command(const json_t *kit, const struct exec_options *options, struct error *error);
+/* `runtime_env` is the server's answer to "env". Returns the status, or -1 and the error. */
+int exec_command(const json_t *runtime_env, const struct exec_options *options,
+                 struct error *error);

@@ -13,11 +13,12 @@ enum {
     MAX_SEARCH_DOMAINS = 32
 };
 
-static void replace(struct view *view, struct arena *arena, const char *name,
+static void replace(struct mount_plan *mounts, struct arena *arena, const char *name,
                     struct buffer *content)
 {
-    view_cover(view, arena, view_add_file(view, arena, name, buffer_span(content)),
-               arena_format(arena, "/etc/%s", name));
+    mount_plan_bind_over(mounts, arena,
+                         mount_plan_add_file(mounts, arena, name, buffer_span(content)),
+                         arena_format(arena, "/etc/%s", name));
     buffer_clear(content);
 }
 
@@ -36,7 +37,7 @@ static void write_switch(struct buffer *out)
     buffer_free(&own);
 }
 
-void naming_write_resolver(const struct range *pool, bool ends_search, struct buffer *out)
+void resolv_conf_write(const struct range *pool, bool ends_search, struct buffer *out)
 {
     struct address server = range_address(pool, POOL_NAME_SERVER);
     char text[ADDRESS_TEXT];
@@ -45,33 +46,33 @@ void naming_write_resolver(const struct range *pool, bool ends_search, struct bu
                   ends_search ? "search .\n" : "");
 }
 
-void naming_furnish(const struct range *pool, struct view *view, struct arena *arena)
+void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, struct arena *arena)
 {
-    char machine[HOST_NAME_MAX + 1] = "";
+    char local[HOST_NAME_MAX + 1] = "";
     struct buffer content = {0};
 
-    gethostname(machine, sizeof(machine) - 1);
-    naming_write_resolver(pool, strchr(machine, '.'), &content);
-    replace(view, arena, "resolv.conf", &content);
+    gethostname(local, sizeof(local) - 1);
+    resolv_conf_write(pool, strchr(local, '.'), &content);
+    replace(mounts, arena, "resolv.conf", &content);
 
     write_switch(&content);
-    replace(view, arena, "nsswitch.conf", &content);
+    replace(mounts, arena, "nsswitch.conf", &content);
 
     /*
      * The host's entries would give real addresses, which the fence rejects. The proxy uses them.
      */
     buffer_format(&content,
                   "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 %s\n",
-                  machine);
-    replace(view, arena, "hosts", &content);
+                  local);
+    replace(mounts, arena, "hosts", &content);
     buffer_free(&content);
 }
 
-void naming_add_search_domain(struct span domain, json_t *domains)
+void resolv_conf_add_search_domain(struct span domain, json_t *domains)
 {
     struct host host;
 
-    if (!host_parse_ascii(domain, &host) && !list_has_text(domains, host.name) &&
+    if (!host_parse_ascii(domain, &host) && !json_array_has_string(domains, host.name) &&
         json_array_size(domains) < MAX_SEARCH_DOMAINS)
         json_array_append_new(domains, json_string(host.name));
 }
@@ -85,7 +86,7 @@ static struct span take_word(struct span *line)
     return word;
 }
 
-void naming_read_search_domains(int fd, json_t *domains)
+void resolv_conf_read_search_domains(int fd, json_t *domains)
 {
     struct buffer content = {0};
 
@@ -94,7 +95,7 @@ void naming_read_search_domains(int fd, json_t *domains)
         span_cut(&rest, '\n', &line);
         struct span key = take_word(&line);
         while (line.length && (span_is(key, "search") || span_is(key, "domain")))
-            naming_add_search_domain(take_word(&line), domains);
+            resolv_conf_add_search_domain(take_word(&line), domains);
     }
     buffer_free(&content);
     system_close(&fd);

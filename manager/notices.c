@@ -29,16 +29,15 @@ void notices_report(void *context, enum verdict verdict, const struct explanatio
     buffer_free(&key);
 }
 
-void notices_sum_up(const struct notices *notices, const struct totals *totals, const char *log,
-                    const char *head)
+void notices_print_summary(const struct notices *notices, const struct totals *totals,
+                           const char *log, const char *head)
 {
     struct buffer line = {0};
 
     buffer_format(&line, "%llu allowed, %llu refused, ", (unsigned long long)totals->allowed,
                   (unsigned long long)totals->refused);
-    buffer_format(&line, "%s up, %s",
-                  quantity_format_size(totals->bytes_sent, (char[SIZE_TEXT]){0}),
-                  quantity_format_size(totals->bytes_down, (char[SIZE_TEXT]){0}));
+    buffer_format(&line, "%s up, %s", units_format_size(totals->bytes_sent, (char[SIZE_TEXT]){0}),
+                  units_format_size(totals->bytes_down, (char[SIZE_TEXT]){0}));
     buffer_format(&line, " down; log %s, head %s", log, head);
     notices->print(notices->context, buffer_text(&line));
     buffer_free(&line);

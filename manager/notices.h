@@ -17,6 +17,6 @@ struct notices {
 
 /* An observer's `notify`. */
 void notices_report(void *notices, enum verdict verdict, const struct explanation *explanation);
-void notices_sum_up(const struct notices *notices, const struct totals *totals, const char *log,
-                    const char *head);
+void notices_print_summary(const struct notices *notices, const struct totals *totals,
+                           const char *log, const char *head);
 void notices_free(struct notices *notices);

@@ -89,7 +89,8 @@ void policy_files_report(const struct policy_files *files)
     for (size_t i = 0; i < files->count; i++) {
         const char *change = find_change(&files->items[i]);
         if (change)
-            say("warning: %s was %s during the run, and the policy is loaded from it; check it "
+            log_stderr(
+                "warning: %s was %s during the run, and the policy is loaded from it; check it "
                 "before the next run",
                 files->items[i].path, change);
     }

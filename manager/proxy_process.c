@@ -12,7 +12,7 @@
 
 /* In milliseconds. */
 enum {
-    PATIENCE = 20000, /* for its first record and its last, however slow the log is */
+    TIMEOUT = 20000, /* for its first record and its last, however slow the log is */
     CHECK_INTERVAL = 100,
     EXIT_TIME = 2000,
     SEND_TIME = 5000,
@@ -49,18 +49,18 @@ static bool has_message(const struct proxy_process *process)
 }
 
 /* False if the proxy has gone. */
-static bool receive(struct proxy_process *process, struct message *message)
+static bool receive(struct proxy_process *process, struct ipc_message *message)
 {
-    if (!channel_receive(process->channel, message, NULL))
+    if (!ipc_receive(process->channel, message, NULL))
         return false;
-    if (message->kind == PROXY_SAYS)
-        say("%s", message->text);
+    if (message->kind == PROXY_PRINT)
+        log_stderr("%s", message->text);
     return true;
 }
 
-bool proxy_print_line(struct proxy_process *process)
+bool proxy_read_message(struct proxy_process *process)
 {
-    struct message message;
+    struct ipc_message message;
 
     return receive(process, &message);
 }
@@ -80,7 +80,7 @@ static bool is_stop_signal_pending(void)
 static bool await_answer(struct proxy_process *process, struct error *error)
 {
     int64_t deadline = process->deadline;
-    struct message message;
+    struct ipc_message message;
 
     while (proxy_check(process)) {
         int64_t now = process->watchdog.watched;
@@ -92,23 +92,23 @@ static bool await_answer(struct proxy_process *process, struct error *error)
             continue;
         else if (!receive(process, &message))
             return error_set(error, "the proxy ended before it answered");
-        else if (message.kind != PROXY_SAYS && message.id == process->last_id)
+        else if (message.kind != PROXY_PRINT && message.id == process->last_id)
             return message.kind == PROXY_READY || error_set(error, "%s", message.text);
     }
     return error_set(error, "the proxy %s", process->how_hung);
 }
 
-bool proxy_ask_with_descriptor(struct proxy_process *process, const struct message *message, int fd,
-                               struct error *error)
+bool proxy_ask_with_descriptor(struct proxy_process *process, const struct ipc_message *message,
+                               int fd, struct error *error)
 {
-    struct message request = *message;
+    struct ipc_message request = *message;
 
     request.id = ++process->last_id;
-    return channel_send(process->channel, &request, fd) ? await_answer(process, error)
-                                                        : error_system(error, "reach the proxy");
+    return ipc_send(process->channel, &request, fd) ? await_answer(process, error)
+                                                    : error_system(error, "reach the proxy");
 }
 
-bool proxy_ask(struct proxy_process *process, const struct message *message,
+bool proxy_ask(struct proxy_process *process, const struct ipc_message *message,
                const struct span *content, struct error *error)
 {
     int fd = content ? system_memory_file(*content) : -1;
@@ -121,9 +121,9 @@ bool proxy_ask(struct proxy_process *process, const struct message *message,
 
 bool proxy_drain(struct proxy_process *process)
 {
-    process->deadline = process->watchdog.watched + process->drain_time + PATIENCE;
+    process->deadline = process->watchdog.watched + process->drain_time + TIMEOUT;
     kill(process->pid, SIGCONT);
-    return channel_tell(process->channel, PROXY_DRAIN, 0);
+    return ipc_send_value(process->channel, PROXY_DRAIN, 0);
 }
 
 /* Returns our end of the channel to it, or -1. It ends when that closes. */
@@ -131,10 +131,10 @@ static int start_broker(struct proxy_process *process, struct error *error)
 {
     int ends[2];
 
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return -1;
     if ((process->broker = fork()) == 0)
-        broker_main(ends[1]);
+        file_broker_main(ends[1]);
     system_close(&ends[1]);
     if (process->broker < 0) {
         error_system(error, "start the proxy's file broker");
@@ -145,26 +145,26 @@ static int start_broker(struct proxy_process *process, struct error *error)
 
 static bool spawn(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
 {
-    struct service service = {.plan = plan, .commons = plan->commons, .manager = getpid()};
+    struct proxy_state proxy = {.plan = plan, .shared = plan->shared, .manager = getpid()};
     struct timeval send_time = {.tv_sec = SEND_TIME / 1000};
     int ends[2];
 
-    if (!proxy_user_find(&service.user, error) ||
+    if (!proxy_user_find(&proxy.user, error) ||
         !watchdog_init(&process->watchdog, plan->workers + 1, error) ||
-        (service.broker = start_broker(process, error)) < 0)
+        (proxy.broker = start_broker(process, error)) < 0)
         return false;
-    if (!channel_open(ends, error)) {
-        system_close(&service.broker);
+    if (!ipc_open(ends, error)) {
+        system_close(&proxy.broker);
         return false;
     }
     process->channel = ends[0];
     setsockopt(process->channel, SOL_SOCKET, SO_SNDTIMEO, &send_time, sizeof(send_time));
-    service.channel = ends[1];
-    service.heartbeats = process->watchdog.heartbeats;
+    proxy.channel = ends[1];
+    proxy.heartbeats = process->watchdog.heartbeats;
     if ((process->pid = fork()) == 0)
-        service_main(&service);
-    system_close(&service.channel);
-    system_close(&service.broker);
+        proxy_main(&proxy);
+    system_close(&proxy.channel);
+    system_close(&proxy.broker);
     return process->pid > 0 || error_system(error, "start the proxy");
 }
 
@@ -198,7 +198,7 @@ bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, s
     struct error ignored;
 
     *process = (struct proxy_process){
-        .channel = -1, .deadline = PATIENCE, .drain_time = plan->policy->timeouts[TIMEOUT_DRAIN]};
+        .channel = -1, .deadline = TIMEOUT, .drain_time = plan->policy->timeouts[TIMEOUT_DRAIN]};
     if (!spawn(process, plan, error)) {
         release(process);
         return false;
@@ -217,12 +217,12 @@ static bool await_last_line(struct proxy_process *process)
     /* Only if it is stopped: SIGCONT would cancel the stop by which a leak checker attaches. */
     if (watchdog_is_stopped(process->pid))
         kill(process->pid, SIGCONT);
-    return (!has_message(process) || proxy_print_line(process)) && check(process, &STOPPING);
+    return (!has_message(process) || proxy_read_message(process)) && check(process, &STOPPING);
 }
 
 bool proxy_stop(struct proxy_process *process, struct error *error)
 {
-    int64_t deadline = process->watchdog.watched + PATIENCE;
+    int64_t deadline = process->watchdog.watched + TIMEOUT;
     bool in_time = true;
     int status = 0;
 

@@ -69,7 +69,8 @@ void proxy_user_become(const struct proxy_user *user)
         return;
     error_system(&error, "run the proxy as user %u", user->uid);
     if (is_root_of_host())
-        say("warning: %s, so it keeps root's id, with no capabilities and no access to files; "
+        log_stderr(
+            "warning: %s, so it keeps root's id, with no capabilities and no access to files; "
             "start postern as another user, or with CAP_SETUID, CAP_SETGID and CAP_KILL",
             error.text);
 }

@@ -62,19 +62,19 @@ void redaction_describe_own(json_t *list, const struct policy *policy, const cha
 }
 
 /* A text as it is, or with its percent-encoding undone. */
-struct reading {
+struct secret_search {
     char *bytes;
     size_t length;
     size_t *offsets; /* of each byte in the text, and then the text's length */
     uint8_t *sums;   /* of the bytes before each */
 };
 
-static struct reading read_text(const char *text, bool decodes, struct arena *arena)
+static struct secret_search read_text(const char *text, bool decodes, struct arena *arena)
 {
     size_t size = strlen(text) + 1;
-    struct reading reading = {.bytes = arena_new(arena, size),
-                              .offsets = arena_new(arena, size * sizeof(size_t)),
-                              .sums = arena_new(arena, size)};
+    struct secret_search reading = {.bytes = arena_new(arena, size),
+                                    .offsets = arena_new(arena, size * sizeof(size_t)),
+                                    .sums = arena_new(arena, size)};
 
     for (const char *c = text; *c; reading.length++) {
         size_t i = reading.length;
@@ -88,17 +88,17 @@ static struct reading read_text(const char *text, bool decodes, struct arena *ar
 }
 
 /* A value that begins at some byte of a reading. */
-struct match {
+struct secret_match {
     size_t length;
     const char *replacement;
 };
 
 /* Where values begin at one byte the longest wins, and of equal ones the first in the list. */
-static void find_value(const json_t *description, const struct reading *reading,
-                       struct match *matches)
+static void find_value(const json_t *description, const struct secret_search *reading,
+                       struct secret_match *matches)
 {
-    size_t length = (size_t)member_number(description, "length");
-    int64_t checksum = member_number(description, "checksum");
+    size_t length = (size_t)json_get_integer(description, "length");
+    int64_t checksum = json_get_integer(description, "checksum");
     char digest[SHA256_TEXT];
 
     for (size_t i = 0; i + length <= reading->length; i++) {
@@ -106,9 +106,9 @@ static void find_value(const json_t *description, const struct reading *reading,
             (uint8_t)(reading->sums[i + length] - reading->sums[i]) != checksum)
             continue;
         sha256_text((struct span){.data = reading->bytes + i, .length = length}, digest);
-        if (span_is(span_of(member_text(description, "sha256")), digest))
-            matches[i] = (struct match){.length = length,
-                                        .replacement = member_text(description, "replacement")};
+        if (span_is(span_of(json_get_string(description, "sha256")), digest))
+            matches[i] = (struct secret_match){
+                .length = length, .replacement = json_get_string(description, "replacement")};
     }
 }
 
@@ -116,8 +116,8 @@ static void find_value(const json_t *description, const struct reading *reading,
 static char *replace_values(const json_t *list, char *text, bool decodes, struct arena *arena)
 {
     struct arena scratch = {0};
-    struct reading reading = read_text(text, decodes, &scratch);
-    struct match *matches = arena_new(&scratch, (reading.length + 1) * sizeof(*matches));
+    struct secret_search reading = read_text(text, decodes, &scratch);
+    struct secret_match *matches = arena_new(&scratch, (reading.length + 1) * sizeof(*matches));
     struct buffer result = {0};
     size_t copied = 0;
 
@@ -170,9 +170,9 @@ char **redaction_apply_to_arguments(const json_t *list, char **arguments, bool w
             continue;
         memset(arguments[i], '*', strlen(arguments[i]));
         if (warns)
-            say("warning: argument %zu holds the value of a secret, so the command gets a "
-                "placeholder there",
-                i);
+            log_stderr("warning: argument %zu holds the value of a secret, so the command gets a "
+                       "placeholder there",
+                       i);
     }
     *ARENA_PUSH(arena, result, count) = NULL;
     return result;

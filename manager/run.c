@@ -19,11 +19,11 @@ struct run {
     struct identity identity;
     struct log_file log;
     struct roots roots;
-    struct authority *authority;
+    struct ca *ca;
     struct endpoint *listeners; /* one for each publication */
-    struct doors doors;
+    struct sandbox_fds sandbox_fds;
     struct launch_plan plan;
-    struct ending ending;
+    struct exit_status exit_status;
 };
 
 static void choose_identity(struct run *run)
@@ -46,8 +46,9 @@ static bool publish(struct run *run, struct error *error)
         int fd = endpoint_listen(&publication->outside, SOCK_STREAM);
         if (fd < 0)
             return error_system(error, "publish %s", endpoint_format(&publication->outside, text));
-        doors_add(&run->doors, &run->arena,
-                  (struct door){.kind = DOOR_PUBLISH, .fd = fd, .port = publication->inside});
+        sandbox_fds_add(
+            &run->sandbox_fds, &run->arena,
+            (struct sandbox_fd){.kind = SANDBOX_FD_PUBLISH, .fd = fd, .port = publication->inside});
         run->listeners[i] = publication->outside;
     }
     return true;
@@ -65,10 +66,10 @@ static void hide_secrets(struct run *run, struct environment *inside)
                                                        !run->options->is_quiet, &run->arena);
     json_decref(values);
     if (run->log.is_named)
-        view_hide(&run->plan.view, &run->arena, run->log.path);
-    state_hide_logs(&run->plan, inside);
+        mount_plan_hide(&run->plan.mounts, &run->arena, run->log.path);
+    state_dir_hide_logs(&run->plan, inside);
     for (size_t i = 0; i < policy->secret_files.count; i++)
-        view_hide(&run->plan.view, &run->arena, policy->secret_files.items[i].data);
+        mount_plan_hide(&run->plan.mounts, &run->arena, policy->secret_files.items[i].data);
     for (size_t i = 0; i < policy->secret_variables.count; i++)
         environment_remove(inside, policy->secret_variables.items[i].data);
     for (size_t i = 0; i < policy->secret_count; i++)
@@ -91,58 +92,58 @@ static bool make_plan(struct run *run, struct error *error)
     roots_extend(&run->roots, options->policy->extra_roots);
     if (options->policy->inspects) {
         const char *name = arena_format(&run->arena, "postern run %s", run->identity.instance);
-        if (!(run->authority = authority_new(name, error)))
+        if (!(run->ca = ca_new(name, error)))
             return false;
-        authority_add_pem(run->authority, &ca);
+        ca_add_pem(run->ca, &ca);
     }
-    trust_furnish(&run->roots, buffer_span(&ca), &plan->view, &environment);
+    trust_setup(&run->roots, buffer_span(&ca), &plan->mounts, &environment);
     buffer_free(&ca);
-    naming_furnish(&options->policy->pool, &plan->view, &run->arena);
+    resolv_conf_setup(&options->policy->pool, &plan->mounts, &run->arena);
 
     hide_secrets(run, &environment);
-    plan->view.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
-    capture_plan(options->policy, &run->arena, &plan->network.fence);
+    plan->mounts.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
+    fence_plan_build(options->policy, &run->arena, &plan->network.fence);
     plan->network.host_ports = options->host_ports;
     plan->network.host_port_count = options->host_port_count;
     plan->needs_sockets = options->publication_count > 0;
     plan->is_quiet = options->is_quiet;
     plan->environment = environment_finish(&environment);
-    return view_survey(&plan->view, &options->shared_sockets, &run->arena, error);
+    return mount_plan_scan_host(&plan->mounts, &options->shared_sockets, &run->arena, error);
 }
 
 static bool start_proxy(struct run *run, struct proxy_process *proxy, struct error *error)
 {
-    struct commons commons = {.identity = &run->identity,
-                              .authority = run->authority,
-                              .roots = buffer_span(&run->roots.pem),
-                              .listeners = run->listeners,
-                              .listener_count = run->options->publication_count,
-                              .meters = {.lock = PTHREAD_MUTEX_INITIALIZER}};
-    int *descriptors = arena_new(&run->arena, run->doors.count * sizeof(int));
-    struct run_job job = {.doors = &run->doors, .is_quiet = run->options->is_quiet};
-    struct proxy_plan plan = {.commons = &commons,
+    struct proxy_shared shared = {.identity = &run->identity,
+                                  .ca = run->ca,
+                                  .roots = buffer_span(&run->roots.pem),
+                                  .listeners = run->listeners,
+                                  .listener_count = run->options->publication_count,
+                                  .usage_table = {.lock = PTHREAD_MUTEX_INITIALIZER}};
+    int *descriptors = arena_new(&run->arena, run->sandbox_fds.count * sizeof(int));
+    struct run_job job = {.sandbox_fds = &run->sandbox_fds, .is_quiet = run->options->is_quiet};
+    struct proxy_plan plan = {.shared = &shared,
                               .policy = run->options->policy,
                               .log = &run->log,
-                              .asides = NULL,
+                              .access_logs = NULL,
                               .command = run->options->command[0],
                               .descriptors = descriptors,
-                              .descriptor_count = run->doors.count,
+                              .descriptor_count = run->sandbox_fds.count,
                               .workers = 1,
-                              .work = run_service,
+                              .work = proxy_run_loop,
                               .job = &job};
 
-    for (size_t i = 0; i < run->doors.count; i++)
-        descriptors[i] = run->doors.items[i].fd;
+    for (size_t i = 0; i < run->sandbox_fds.count; i++)
+        descriptors[i] = run->sandbox_fds.items[i].fd;
     bool started = proxy_start(proxy, &plan, error);
 
-    /* If the proxy dies now, its doors close with it. */
-    doors_close(&run->doors);
+    /* If the proxy dies now, its sandbox fds close with it. */
+    sandbox_fds_close(&run->sandbox_fds);
     return started;
 }
 
 static int supervise(struct run *run, struct error *error)
 {
-    struct launch *launch = launch_prepare(&run->plan, &run->arena, &run->doors, error);
+    struct launch *launch = launch_prepare(&run->plan, &run->arena, &run->sandbox_fds, error);
     struct proxy_process proxy;
 
     if (!launch)
@@ -155,14 +156,14 @@ static int supervise(struct run *run, struct error *error)
     /* A standard error that nobody reads must not keep signals from the command. */
     while (!launch_wait(launch, (struct pollfd){.fd = proxy.channel, .events = POLLIN}) &&
            !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
-           proxy_print_line(&proxy))
+           proxy_read_message(&proxy))
         ;
-    run->ending = launch_end(launch);
-    if (run->ending.status < 0)
+    run->exit_status = launch_end(launch);
+    if (run->exit_status.status < 0)
         error_set(error, "the sandbox was killed");
     bool stopped = proxy_stop(&proxy, error) || error_append(error, ", so the sandbox was ended");
     return log_check_in_place(&run->log, run->identity.instance, error) && stopped
-               ? run->ending.status
+               ? run->exit_status.status
                : -1;
 }
 
@@ -186,12 +187,12 @@ int run_command(const struct run_options *options, struct error *error)
                                               .status = status},
                          error))
         status = -1;
-    doors_close(&run.doors);
-    authority_free(run.authority);
+    sandbox_fds_close(&run.sandbox_fds);
+    ca_free(run.ca);
     roots_free(&run.roots);
     log_close(&run.log);
     arena_free(&run.arena);
     if (status >= 0)
-        launch_follow(run.ending);
+        launch_reraise_sigint(run.exit_status);
     return status;
 }

@@ -8,70 +8,71 @@
 
 /* Milliseconds for what the command sent just before it ended. */
 enum {
-    LAST_WORDS_TIME = 250
+    GRACE_TIME = 250
 };
 
 struct stopper {
     struct task task;
     struct watch channel;
-    struct timer last_words;
+    struct timer grace_timer;
 };
 
 static void on_stop(void *context)
 {
     struct stopper *stopper = context;
 
-    if (!stopper->last_words.deadline)
-        timer_set(&stopper->last_words, LAST_WORDS_TIME);
+    if (!stopper->grace_timer.deadline)
+        timer_set(&stopper->grace_timer, GRACE_TIME);
 }
 
-static void serve_until_stopped(struct service *service, struct sandbox *sandbox)
+static void serve_until_stopped(struct proxy_state *proxy, struct sandbox *sandbox)
 {
     struct heartbeat_timer heartbeat;
     struct stopper stopper;
-    struct trimmer trimmer;
+    struct heap_trim heap_trim;
 
-    heartbeat_start(&heartbeat, &sandbox->worker->loop, &service->heartbeats[0]);
-    trimmer_start(&trimmer, &sandbox->worker->loop, sandbox->worker->commons);
+    heartbeat_start(&heartbeat, &sandbox->worker->loop, &proxy->heartbeats[0]);
+    heap_trim_start(&heap_trim, &sandbox->worker->loop, sandbox->worker->shared);
     task_init(&stopper.task, &sandbox->worker->loop, on_stop, &stopper);
-    timer_init(&stopper.last_words, &stopper.task);
-    watch_init(&stopper.channel, &stopper.task, service->channel, EV_READ);
+    timer_init(&stopper.grace_timer, &stopper.task);
+    watch_init(&stopper.channel, &stopper.task, proxy->channel, EV_READ);
     watch_arm(&stopper.channel);
-    while (!stopper.channel.fired || (sandbox->client_count && !timer_expired(&stopper.last_words)))
+    while (!stopper.channel.fired ||
+           (sandbox->client_count && !timer_expired(&stopper.grace_timer)))
         worker_turn(sandbox->worker);
     watch_stop(&stopper.channel);
-    timer_stop(&stopper.last_words);
-    trimmer_stop(&trimmer);
+    timer_stop(&stopper.grace_timer);
+    heap_trim_stop(&heap_trim);
     heartbeat_stop(&heartbeat);
 }
 
-bool run_service(struct service *service, const void *job, struct error *error)
+bool proxy_run_loop(struct proxy_state *proxy, const void *job, struct error *error)
 {
     const struct run_job *run = job;
-    struct notices notices = {.print = service_say, .context = service};
-    struct meter meter = {0};
-    struct worker *worker = worker_new(service->commons, error);
+    struct notices notices = {.print = proxy_print, .context = proxy};
+    struct usage usage = {0};
+    struct worker *worker = worker_new(proxy->shared, error);
 
-    if (!worker || !service_confine(service, error))
+    if (!worker || !proxy_confine(proxy, error))
         return false;
     struct sandbox *sandbox =
-        sandbox_new(worker, service->commons->identity, service->plan->policy, &meter);
-    struct doorman **doormen = memory_new(run->doors->count * sizeof(struct doorman *));
+        sandbox_new(worker, proxy->shared->identity, proxy->plan->policy, &usage);
+    struct acceptor **acceptors = memory_new(run->sandbox_fds->count * sizeof(struct acceptor *));
     if (!run->is_quiet)
         sandbox->observer = (struct observer){.notify = notices_report, .context = &notices};
-    for (size_t i = 0; i < run->doors->count; i++)
-        doormen[i] = doorman_new(sandbox, &run->doors->items[i]);
+    for (size_t i = 0; i < run->sandbox_fds->count; i++)
+        acceptors[i] = acceptor_new(sandbox, &run->sandbox_fds->items[i]);
 
-    serve_until_stopped(service, sandbox);
+    serve_until_stopped(proxy, sandbox);
 
-    for (size_t i = 0; i < run->doors->count; i++)
-        doorman_free(doormen[i]);
-    free(doormen);
+    for (size_t i = 0; i < run->sandbox_fds->count; i++)
+        acceptor_free(acceptors[i]);
+    free(acceptors);
     struct totals totals = sandbox_free(sandbox);
     worker_free(worker);
-    service_close(service);
+    proxy_close_log(proxy);
     if (!run->is_quiet)
-        notices_sum_up(&notices, &totals, service->plan->log->path, service->chain.head);
+        notices_print_summary(&notices, &totals, proxy->plan->log->path, proxy->chain.head);
     notices_free(&notices);
     return true;
 }

@@ -1,13 +1,13 @@
-/* What the proxy's process does for `run`: one worker serves one sandbox's doors. */
+/* What the proxy's process does for `run`: one worker serves one sandbox's sandbox fds. */
 #pragma once
 
 #include "base/door.h"
 #include "manager/service.h"
 
 struct run_job {
-    const struct doors *doors;
+    const struct sandbox_fds *sandbox_fds;
     bool is_quiet;
 };
 
 /* A proxy_plan's `work`, for a run_job. */
-bool run_service(struct service *service, const void *job, struct error *error);
+bool proxy_run_loop(struct proxy_state *proxy, const void *job, struct error *error);

@@ -27,14 +27,14 @@ enum {
     DEFAULT_PORT = 3128
 };
 
-struct server {
+struct serve_state {
     const struct serve_options *options;
     struct arena arena;
     struct policy *policy;
     struct roots roots;
-    struct authority *authority;
-    struct error no_authority; /* why it is NULL */
-    struct history *history;
+    struct ca *ca;
+    struct error no_ca; /* why it is NULL */
+    struct manager_counters *manager_counters;
     const char *state; /* absolute; NULL if there is none */
 
     const char *log_path;
@@ -50,8 +50,8 @@ struct server {
     int control, signals;
 
     struct proxy_process proxy;
-    struct registry registry;
-    struct kit kit;
+    struct sandbox_set set;
+    struct runtime_env runtime_env;
     int64_t last_start;
     bool is_draining;
     int64_t drain_deadline;
@@ -77,10 +77,10 @@ static void notify(const char *news)
 }
 
 /* For what is tried again and again. */
-static void complain(struct server *server, const struct error *error)
+static void complain(struct serve_state *server, const struct error *error)
 {
     if (strcmp(server->last_complaint.text, error->text) != 0)
-        say("%s", error->text);
+        log_stderr("%s", error->text);
     server->last_complaint = *error;
 }
 
@@ -88,25 +88,24 @@ static void warn_about(struct policy *policy, const struct serve_options *option
 {
     char text[ENDPOINT_TEXT];
 
-    for (size_t i = 0; !policy->guest_count && !policy->squid && i < options->listener_count; i++)
+    for (size_t i = 0; !policy->client_count && !policy->squid && i < options->listener_count; i++)
         if (!address_is_loopback(&options->listeners[i].address))
             policy_warn(policy, endpoint_format(&options->listeners[i], text),
                         "anyone who can reach this address may use the proxy; list who may under "
                         "\"clients\"");
     for (size_t i = 0; i < policy->warnings.count; i++)
-        say("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
+        log_stderr("warning: %.*s", SPAN_ARGS(policy->warnings.items[i]));
     for (size_t i = 0; i < policy->notes.count; i++)
-        say("%s", policy->notes.items[i].data);
+        log_stderr("%s", policy->notes.items[i].data);
 }
 
-static bool can_enforce(const struct server *server, const struct policy *policy,
+static bool can_enforce(const struct serve_state *server, const struct policy *policy,
                         struct error *error)
 {
-    return !policy->inspects || server->authority ||
-           error_set(error, NO_AUTHORITY, server->no_authority.text);
+    return !policy->inspects || server->ca || error_set(error, NO_CA, server->no_ca.text);
 }
 
-static bool suits_listeners(const struct server *server, const struct policy *policy,
+static bool suits_listeners(const struct serve_state *server, const struct policy *policy,
                             struct error *error)
 {
     const struct serve_options *options = server->options;
@@ -118,22 +117,22 @@ static bool suits_listeners(const struct server *server, const struct policy *po
 }
 
 /* A policy that inspects nothing needs no CA, and with `--audit` it needs no state at all. */
-static bool open_state(struct server *server, struct error *error)
+static bool open_state(struct serve_state *server, struct error *error)
 {
     const struct serve_options *options = server->options;
     const struct squid *squid = server->policy->squid;
     char directory[PATH_MAX];
-    bool found = state_find(options->state, directory, &server->no_authority);
+    bool found = state_dir_find(options->state, directory, &server->no_ca);
 
     if (squid && squid->certificate.length &&
-        !(server->authority = authority_load(squid->certificate, squid->key, error)))
+        !(server->ca = ca_load(squid->certificate, squid->key, error)))
         return error_append(error, " (in the tls-cert or tls-key of http_port)");
-    if (found && !server->authority)
-        server->authority = state_authority(directory, &server->no_authority);
+    if (found && !server->ca)
+        server->ca = state_dir_load_ca(directory, &server->no_ca);
     if (found)
         server->state = realpath(directory, arena_new(&server->arena, PATH_MAX));
     if (!found && !options->audit) {
-        *error = server->no_authority;
+        *error = server->no_ca;
         return false;
     }
     server->log_path =
@@ -142,7 +141,7 @@ static bool open_state(struct server *server, struct error *error)
            roots_load(&server->roots, &server->arena, error);
 }
 
-static bool open_listeners(struct server *server, struct error *error)
+static bool open_listeners(struct serve_state *server, struct error *error)
 {
     const struct serve_options *options = server->options;
     size_t count = options->listener_count + (options->metrics.port != 0);
@@ -163,7 +162,7 @@ static bool open_listeners(struct server *server, struct error *error)
     return true;
 }
 
-static bool open_control(struct server *server, struct error *error)
+static bool open_control(struct serve_state *server, struct error *error)
 {
     const char *given = server->options->control;
 
@@ -171,11 +170,11 @@ static bool open_control(struct server *server, struct error *error)
         given ? given : control_default_path(arena_new(&server->arena, CONTROL_MAX_PATH));
     server->control = control_listen(server->control_path, error);
     if (server->control < 0 && !given)
-        say("warning: %s; reload with SIGHUP, or use --control", error->text);
+        log_stderr("warning: %s; reload with SIGHUP, or use --control", error->text);
     return server->control >= 0 || !given;
 }
 
-static bool reopen_log(struct server *server, struct error *error)
+static bool reopen_log(struct serve_state *server, struct error *error)
 {
     struct log_file log;
 
@@ -189,31 +188,31 @@ static bool reopen_log(struct server *server, struct error *error)
     return true;
 }
 
-static bool start_proxy(struct server *server, struct error *error)
+static bool start_proxy(struct serve_state *server, struct error *error)
 {
     const struct serve_options *options = server->options;
     char instance[INSTANCE_TEXT];
     struct identity identity = {.sandbox = "postern", .instance = record_new_instance(instance)};
-    struct commons commons = {.identity = &identity,
-                              .authority = server->authority,
-                              .roots = buffer_span(&server->roots.pem),
-                              .listeners = server->endpoints,
-                              .listener_count = server->listener_count,
-                              .meters = {.lock = PTHREAD_MUTEX_INITIALIZER},
-                              .denials = {.lock = PTHREAD_MUTEX_INITIALIZER}};
+    struct proxy_shared shared = {.identity = &identity,
+                                  .ca = server->ca,
+                                  .roots = buffer_span(&server->roots.pem),
+                                  .listeners = server->endpoints,
+                                  .listener_count = server->listener_count,
+                                  .usage_table = {.lock = PTHREAD_MUTEX_INITIALIZER},
+                                  .denials = {.lock = PTHREAD_MUTEX_INITIALIZER}};
     struct serve_job job = {.listeners = server->listeners,
                             .listener_count = options->listener_count,
                             .metrics_listener = server->metrics_listener,
-                            .history = server->history,
+                            .manager_counters = server->manager_counters,
                             .sources = &options->sources};
-    struct proxy_plan plan = {.commons = &commons,
+    struct proxy_plan plan = {.shared = &shared,
                               .policy = server->policy,
                               .log = &server->log,
-                              .asides = server->access_logs.fds,
+                              .access_logs = server->access_logs.fds,
                               .descriptors = server->listeners,
                               .descriptor_count = server->listener_count,
                               .workers = options->workers,
-                              .work = serve_service,
+                              .work = proxy_serve_loop,
                               .job = &job};
 
     server->last_start = system_now();
@@ -223,9 +222,9 @@ static bool start_proxy(struct server *server, struct error *error)
     return reopen_log(server, error) && proxy_start(&server->proxy, &plan, error);
 }
 
-static bool pass_log(struct server *server, struct error *error)
+static bool pass_log(struct serve_state *server, struct error *error)
 {
-    struct message message = {.kind = PROXY_NEW_LOG, .value = server->log.is_torn};
+    struct ipc_message message = {.kind = PROXY_NEW_LOG, .value = server->log.is_torn};
 
     server->log_is_pending =
         !proxy_ask_with_descriptor(&server->proxy, &message, server->log.fd, error);
@@ -233,7 +232,7 @@ static bool pass_log(struct server *server, struct error *error)
            error_append(error, " (the log stays in its old file for now)");
 }
 
-static void follow_rotation(struct server *server)
+static void follow_rotation(struct serve_state *server)
 {
     struct error error;
 
@@ -246,7 +245,7 @@ static void follow_rotation(struct server *server)
         complain(server, &error);
 }
 
-static bool replace_policy(struct server *server, struct error *error)
+static bool replace_policy(struct serve_state *server, struct error *error)
 {
     struct snapshot snapshot = {0};
     struct policy_sources sources = server->options->sources;
@@ -258,70 +257,71 @@ static bool replace_policy(struct server *server, struct error *error)
         policy && squid_check_reload(server->policy, policy, error) &&
         suits_listeners(server, policy, error) && can_enforce(server, policy, error) &&
         (server->proxy.channel < 0 ||
-         proxy_ask(&server->proxy, &(struct message){.kind = PROXY_RELOAD}, &files, error));
+         proxy_ask(&server->proxy, &(struct ipc_message){.kind = PROXY_RELOAD}, &files, error));
     buffer_free(&snapshot.files);
-    policy_release(replaced ? server->policy : policy);
+    policy_unref(replaced ? server->policy : policy);
     if (!replaced) {
         error_append(error, " (the old policy stays)");
-        say("%s", error->text);
+        log_stderr("%s", error->text);
         return false;
     }
     server->policy = policy;
     server->proxy.drain_time = policy->timeouts[TIMEOUT_DRAIN];
-    server->kit.is_written = false;
+    server->runtime_env.is_written = false;
     follow_rotation(server);
     warn_about(policy, server->options);
-    say("reloaded the policy, whose digest is %s", policy->sha256);
+    log_stderr("reloaded the policy, whose digest is %s", policy->sha256);
     return true;
 }
 
 /* `warnings`, a list for those of the sandboxes' policies, may be NULL. */
-static bool reload(struct server *server, json_t *warnings, struct error *error)
+static bool reload(struct serve_state *server, json_t *warnings, struct error *error)
 {
     bool reloaded = replace_policy(server, error) &&
-                    registry_reload(&server->registry, server->policy, warnings, error);
+                    sandbox_set_reload(&server->set, server->policy, warnings, error);
 
-    (*(reloaded ? &server->history->reloads : &server->history->failed_reloads))++;
+    (*(reloaded ? &server->manager_counters->reloads
+                : &server->manager_counters->failed_reloads))++;
     return reloaded;
 }
 
 static bool take_command(void *context, json_t *request, json_t *answer, struct error *error)
 {
-    struct server *server = context;
+    struct serve_state *server = context;
 
     follow_rotation(server);
-    if (strcmp(member_text(request, "command"), "reload") != 0)
+    if (strcmp(json_get_string(request, "command"), "reload") != 0)
         return server->policy->squid
                    ? error_set(
                          error,
                          "a server with a squid.conf only reloads; sandboxes need a YAML policy")
-                   : requests_carry_out(&server->registry, &server->kit, request, answer, error);
+                   : control_dispatch(&server->set, &server->runtime_env, request, answer, error);
 
-    json_t *warnings = member_list(answer, "warnings");
-    if (!members_check(request,
-                       (struct member[]){{.key = "command", .type = MEMBER_TEXT}, {.key = NULL}},
-                       error) ||
+    json_t *warnings = json_ensure_array(answer, "warnings");
+    if (!json_check_members(
+            request,
+            (struct json_member[]){{.key = "command", .type = MEMBER_STRING}, {.key = NULL}},
+            error) ||
         !reload(server, warnings, error))
         return false;
     for (size_t i = 0; i < server->policy->warnings.count; i++)
-        json_array_insert_new(warnings, i,
-                              members_new_text(server->policy->warnings.items[i].data));
-    member_set_text(answer, "policy_sha256", server->policy->sha256);
+        json_array_insert_new(warnings, i, json_new_string(server->policy->warnings.items[i].data));
+    json_set_string(answer, "policy_sha256", server->policy->sha256);
     return true;
 }
 
-static void close_listeners(struct server *server)
+static void close_listeners(struct serve_state *server)
 {
     for (size_t i = 0; i < server->listener_count; i++)
         system_close(&server->listeners[i]);
     if (server->control >= 0)
         unlink(server->control_path);
     system_close(&server->control);
-    registry_close(&server->registry);
+    sandbox_set_close(&server->set);
 }
 
 /* False if the server must stop at once. */
-static bool take_signal(struct server *server)
+static bool take_signal(struct serve_state *server)
 {
     struct signalfd_siginfo signal = {0};
     struct error error;
@@ -342,7 +342,7 @@ static bool take_signal(struct server *server)
 }
 
 /* Meanwhile, new connections wait in the listeners' queues. */
-static void revive(struct server *server)
+static void revive(struct serve_state *server)
 {
     struct error error;
 
@@ -353,14 +353,14 @@ static void revive(struct server *server)
         return;
     }
     server->last_complaint = (struct error){0};
-    registry_tend(&server->registry, true);
+    sandbox_set_poll(&server->set, true);
 }
 
 /* Milliseconds until there is something to do. */
-static int time_to_wait(const struct server *server)
+static int time_to_wait(const struct serve_state *server)
 {
     int64_t time = server->is_draining ? server->drain_deadline - system_now()
-                                       : registry_patience(&server->registry);
+                                       : sandbox_set_next_timeout(&server->set);
 
     return time < 0 ? 0 : time < TICK ? (int)time : TICK;
 }
@@ -370,16 +370,17 @@ static bool attend_to_proxy(struct proxy_process *proxy)
 {
     bool has_message = poll(&(struct pollfd){.fd = proxy->channel, .events = POLLIN}, 1, 0) > 0;
 
-    return proxy->channel < 0 || ((!has_message || proxy_print_line(proxy)) && proxy_check(proxy));
+    return proxy->channel < 0 ||
+           ((!has_message || proxy_read_message(proxy)) && proxy_check(proxy));
 }
 
-static bool supervise(struct server *server, struct error *error)
+static bool supervise(struct serve_state *server, struct error *error)
 {
     while (!server->is_draining || system_now() < server->drain_deadline) {
         struct pollfd waits[] = {{.fd = server->signals, .events = POLLIN},
                                  {.fd = server->proxy.channel, .events = POLLIN},
                                  {.fd = server->control, .events = POLLIN},
-                                 {.fd = server->registry.premises.changes, .events = POLLIN}};
+                                 {.fd = server->set.context.changes, .events = POLLIN}};
         poll(waits, COUNT(waits), time_to_wait(server));
         follow_rotation(server);
         if (!attend_to_proxy(&server->proxy)) {
@@ -387,62 +388,60 @@ static bool supervise(struct server *server, struct error *error)
                 break;
             if (proxy_stop(&server->proxy, error))
                 error_set(error, "the proxy ended");
-            say("%s; starting another", error->text);
-            server->history->restarts++;
-            registry_lose_proxy(&server->registry);
+            log_stderr("%s; starting another", error->text);
+            server->manager_counters->restarts++;
+            sandbox_set_proxy_lost(&server->set);
         } else if (waits[0].revents && !take_signal(server)) {
             break;
         } else if (waits[2].revents && server->control >= 0) {
             control_answer(server->control, take_command, server);
         }
         revive(server);
-        registry_tend(&server->registry, false);
+        sandbox_set_poll(&server->set, false);
     }
     return server->proxy.channel < 0 || proxy_stop(&server->proxy, error);
 }
 
-static bool open_registry(struct server *server, struct error *error)
+static bool open_set(struct serve_state *server, struct error *error)
 {
-    struct premises premises = {
-        .proxy = &server->proxy,
-        .policy = server->policy,
-        .no_authority = server->authority && server->state ? NULL : &server->no_authority};
+    struct sandbox_context context = {.proxy = &server->proxy,
+                                      .policy = server->policy,
+                                      .no_ca = server->ca && server->state ? NULL : &server->no_ca};
 
-    server->kit = (struct kit){.roots = &server->roots,
-                               .authority = server->authority,
-                               .log = server->log_path,
-                               .control = server->control_path};
-    if (!registry_init(&server->registry, server->state, premises, error))
+    server->runtime_env = (struct runtime_env){.roots = &server->roots,
+                                               .ca = server->ca,
+                                               .log = server->log_path,
+                                               .control = server->control_path};
+    if (!sandbox_set_init(&server->set, server->state, context, error))
         return false;
     if (!server->policy->squid)
-        registry_restore(&server->registry);
+        sandbox_set_restore(&server->set);
     return true;
 }
 
-static bool begin(struct server *server, struct error *error)
+static bool begin(struct serve_state *server, struct error *error)
 {
     char text[ENDPOINT_TEXT];
     sigset_t all;
 
     log_set_append(STDERR_FILENO); /* it may be the same file as a log */
     warn_about(server->policy, server->options);
-    server->history = mmap(NULL, sizeof(struct history), PROT_READ | PROT_WRITE,
-                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    server->manager_counters = mmap(NULL, sizeof(struct manager_counters), PROT_READ | PROT_WRITE,
+                                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     signal(SIGCHLD, SIG_DFL);
     server->signals = signalfd(-1, &all, SFD_CLOEXEC);
-    if (server->history == MAP_FAILED || server->signals < 0)
+    if (server->manager_counters == MAP_FAILED || server->signals < 0)
         return error_system(error, "start");
     if (!open_listeners(server, error) || !open_state(server, error) ||
-        !open_control(server, error) || !start_proxy(server, error) ||
-        !open_registry(server, error))
+        !open_control(server, error) || !start_proxy(server, error) || !open_set(server, error))
         return false;
     for (size_t i = 0; i < server->options->listener_count; i++)
-        say("listening on %s", endpoint_format(&server->endpoints[i], text));
+        log_stderr("listening on %s", endpoint_format(&server->endpoints[i], text));
     notify("READY=1");
     if (server->options->ready)
-        channel_tell(server->options->ready, 0, 0);
+        ipc_send_value(server->options->ready, 0, 0);
     return true;
 }
 
@@ -454,7 +453,7 @@ static size_t count_cores(void)
     return count < SERVE_MAX_WORKERS ? (size_t)count : SERVE_MAX_WORKERS;
 }
 
-static void fill_in_defaults(struct serve_options *options, struct server *server)
+static void fill_in_defaults(struct serve_options *options, struct serve_state *server)
 {
     if (!options->workers)
         options->workers = count_cores();
@@ -469,18 +468,18 @@ static void fill_in_defaults(struct serve_options *options, struct server *serve
 enum serve_result serve(const struct serve_options *given, struct error *error)
 {
     struct serve_options options = *given;
-    struct server server = {.options = &options,
-                            .log = {.fd = -1, .directory = -1},
-                            .has_listen_flag = given->listener_count > 0,
-                            .control = -1,
-                            .signals = -1,
-                            .proxy = {.channel = -1},
-                            .registry = {.premises.changes = -1, .lock = -1}};
+    struct serve_state server = {.options = &options,
+                                 .log = {.fd = -1, .directory = -1},
+                                 .has_listen_flag = given->listener_count > 0,
+                                 .control = -1,
+                                 .signals = -1,
+                                 .proxy = {.channel = -1},
+                                 .set = {.context.changes = -1, .lock = -1}};
 
     if (!(server.policy = policy_load(&options.sources, error)))
         return SERVE_BAD_POLICY;
     if (!suits_listeners(&server, server.policy, error)) {
-        policy_release(server.policy);
+        policy_unref(server.policy);
         return SERVE_BAD_POLICY;
     }
     fill_in_defaults(&options, &server);
@@ -490,9 +489,9 @@ enum serve_result serve(const struct serve_options *given, struct error *error)
     system_close(&server.signals);
     log_close(&server.log);
     access_logs_close(&server.access_logs);
-    authority_free(server.authority);
+    ca_free(server.ca);
     roots_free(&server.roots);
-    policy_release(server.policy);
+    policy_unref(server.policy);
     arena_free(&server.arena);
     return served ? SERVE_STOPPED : SERVE_FAILED;
 }

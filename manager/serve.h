@@ -1,6 +1,6 @@
 /*
  * The life of `postern serve`. The manager holds the listeners, reads every file, and keeps one
- * proxy process alive, and has the registry of named sandboxes. It reads no traffic.
+ * proxy process alive, and has the set of named sandboxes. It reads no traffic.
  */
 #pragma once
 

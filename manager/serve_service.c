@@ -17,17 +17,17 @@ enum {
     DRAINING_TICK = 20
 };
 
-struct foreman {
-    struct service *service;
+struct control_loop {
+    struct proxy_state *proxy;
     const struct serve_job *job;
     struct loop loop;
-    struct journal journal;
-    struct crew *crew;
-    struct lodging *lodging;
+    struct log_queue log_queue;
+    struct worker_pool *pool;
+    struct sandbox_table *table;
     struct metrics *metrics;     /* may be NULL */
     struct record reload_record; /* written again until it gets through */
     char digest[SHA256_TEXT];
-    struct receipt receipt;
+    struct log_ack log_ack;
     int drain_time;
     int64_t drain_deadline; /* 0 until it drains */
     bool is_done;
@@ -35,23 +35,23 @@ struct foreman {
     struct task task;
     struct watch channel;
     struct timer tick;
-    struct trimmer trimmer;
+    struct heap_trim heap_trim;
     struct heartbeat_timer *heartbeats; /* in the order of the service's */
     int spare; /* a descriptor that is closed to make room for one from the manager; or -1 */
 };
 
-static void log_reload(struct foreman *foreman)
+static void log_reload(struct control_loop *control)
 {
-    receipt_cancel(&foreman->receipt);
-    journal_add_awaited(&foreman->journal, &foreman->reload_record, &foreman->receipt,
-                        &foreman->task);
-    journal_submit(&foreman->journal);
+    log_ack_cancel(&control->log_ack);
+    log_queue_add_awaited(&control->log_queue, &control->reload_record, &control->log_ack,
+                          &control->task);
+    log_queue_submit(&control->log_queue);
 }
 
-static bool reload(struct foreman *foreman, int snapshot_fd, struct error *error)
+static bool reload(struct control_loop *control, int snapshot_fd, struct error *error)
 {
     struct snapshot snapshot = {.is_complete = true};
-    struct policy_sources sources = *foreman->job->sources;
+    struct policy_sources sources = *control->job->sources;
 
     sources.snapshot = &snapshot;
     bool read = system_read(snapshot_fd, SIZE_MAX, &snapshot.files) ||
@@ -61,88 +61,88 @@ static bool reload(struct foreman *foreman, int snapshot_fd, struct error *error
     if (!policy)
         return false;
 
-    foreman->reload_record = service_policy_record(EVENT_RELOAD, policy);
-    foreman->reload_record.identity = foreman->service->commons->identity;
-    foreman->reload_record.policy_sha256 = memcpy(foreman->digest, policy->sha256, SHA256_TEXT);
-    log_reload(foreman);
-    crew_reload(foreman->crew, policy);
-    lodging_set_policy(foreman->lodging, policy);
-    foreman->drain_time = policy->timeouts[TIMEOUT_DRAIN];
-    policy_release(policy);
+    control->reload_record = proxy_policy_record(EVENT_RELOAD, policy);
+    control->reload_record.identity = control->proxy->shared->identity;
+    control->reload_record.policy_sha256 = memcpy(control->digest, policy->sha256, SHA256_TEXT);
+    log_reload(control);
+    worker_pool_reload(control->pool, policy);
+    sandbox_table_set_policy(control->table, policy);
+    control->drain_time = policy->timeouts[TIMEOUT_DRAIN];
+    policy_unref(policy);
     return true;
 }
 
-static void drain(struct foreman *foreman)
+static void drain(struct control_loop *control)
 {
-    if (foreman->metrics)
-        metrics_drain(foreman->metrics);
-    lodging_drain(foreman->lodging);
-    crew_drain(foreman->crew);
-    foreman->drain_deadline = foreman->loop.now + foreman->drain_time;
+    if (control->metrics)
+        metrics_drain(control->metrics);
+    sandbox_table_drain(control->table);
+    worker_pool_drain(control->pool);
+    control->drain_deadline = control->loop.now + control->drain_time;
 }
 
 /* Sets `*fd` to -1 if it takes it over. */
-static bool carry_out(struct foreman *foreman, const struct message *message, int *fd,
+static bool carry_out(struct control_loop *control, const struct ipc_message *message, int *fd,
                       struct error *error)
 {
-    struct writer *writer = foreman->service->commons->writer;
+    struct writer *writer = control->proxy->shared->writer;
     int given = *fd;
 
     if (message->kind == PROXY_RELOAD)
-        return reload(foreman, given, error);
+        return reload(control, given, error);
     *fd = -1;
     if (message->kind == PROXY_NEW_LOG)
         writer_switch(writer, given, message->value);
-    else if (message->kind == PROXY_NEW_ASIDE)
-        writer_switch_aside(writer, (size_t)message->value, given);
+    else if (message->kind == PROXY_NEW_ACCESS_LOG)
+        writer_switch_access_log(writer, (size_t)message->value, given);
     else if (message->kind == PROXY_DRAIN)
-        drain(foreman);
+        drain(control);
     else
-        return lodging_obey(foreman->lodging, message, given, error);
+        return sandbox_table_handle_message(control->table, message, given, error);
     return true;
 }
 
-static void obey(struct foreman *foreman)
+static void obey(struct control_loop *control)
 {
-    struct message message;
+    struct ipc_message message;
     struct error error;
     int fd = -1;
 
-    system_close(&foreman->spare);
-    if (!channel_receive(foreman->service->channel, &message, &fd)) {
-        foreman->is_done = true;
+    system_close(&control->spare);
+    if (!ipc_receive(control->proxy->channel, &message, &fd)) {
+        control->is_done = true;
         return;
     }
     if (message.lost_descriptor)
-        lodging_abandon_arrival(foreman->lodging);
+        sandbox_table_drop_pending(control->table);
     bool done =
         message.lost_descriptor
             ? error_set(&error,
                         "the proxy has no descriptors left; raise the server's limit on open files")
-            : carry_out(foreman, &message, &fd, &error);
+            : carry_out(control, &message, &fd, &error);
     system_close(&fd);
-    service_answer(foreman->service, &message, done ? NULL : &error);
+    proxy_reply(control->proxy, &message, done ? NULL : &error);
 }
 
 static void attend(void *context)
 {
-    struct foreman *foreman = context;
-    const struct commons *commons = foreman->service->commons;
+    struct control_loop *control = context;
+    const struct proxy_shared *shared = control->proxy->shared;
 
-    if (foreman->channel.fired)
-        obey(foreman);
-    watch_arm(&foreman->channel);
-    if (foreman->spare < 0)
-        foreman->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (control->channel.fired)
+        obey(control);
+    watch_arm(&control->channel);
+    if (control->spare < 0)
+        control->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     /* While /readyz fails no traffic may come, and then nothing else would try the log. */
-    if (commons->log_is_failing && timer_expired(&foreman->tick))
-        journal_retry(&foreman->journal);
-    if (!commons->log_is_failing && foreman->receipt.state == RECEIPT_FAILED)
-        log_reload(foreman);
-    if (foreman->drain_deadline &&
-        (!commons->clients || foreman->loop.now > foreman->drain_deadline))
-        foreman->is_done = true;
-    timer_set(&foreman->tick, foreman->drain_deadline ? DRAINING_TICK : TICK);
+    if (shared->log_is_failing && timer_expired(&control->tick))
+        log_queue_retry(&control->log_queue);
+    if (!shared->log_is_failing && control->log_ack.state == LOG_ACK_FAILED)
+        log_reload(control);
+    if (control->drain_deadline &&
+        (!shared->clients || control->loop.now > control->drain_deadline))
+        control->is_done = true;
+    timer_set(&control->tick, control->drain_deadline ? DRAINING_TICK : TICK);
 }
 
 static void start_heartbeat(struct worker *worker, void *timer)
@@ -156,86 +156,87 @@ static void stop_heartbeat(struct worker *worker, void *timer)
     heartbeat_stop(timer);
 }
 
-static void start_heartbeats(struct foreman *foreman)
+static void start_heartbeats(struct control_loop *control)
 {
-    struct heartbeat *shared = foreman->service->heartbeats;
-    size_t workers = foreman->service->plan->workers;
+    struct heartbeat *shared = control->proxy->heartbeats;
+    size_t workers = control->proxy->plan->workers;
     struct heartbeat_timer *timers = memory_new((workers + 1) * sizeof(*timers));
 
-    foreman->heartbeats = timers;
-    heartbeat_start(&timers[workers], &foreman->loop, &shared[workers]);
+    control->heartbeats = timers;
+    heartbeat_start(&timers[workers], &control->loop, &shared[workers]);
     for (size_t i = 0; i < workers; i++) {
         timers[i].heartbeat = &shared[i];
-        crew_send(foreman->crew, i, (struct errand){.run = start_heartbeat, .context = &timers[i]});
+        worker_pool_call(control->pool, i,
+                         (struct worker_call){.run = start_heartbeat, .context = &timers[i]});
     }
 }
 
 /* Ours is the last, so that a worker that hangs now is noticed. From here on, we await the log. */
-static void stop_heartbeats(struct foreman *foreman)
+static void stop_heartbeats(struct control_loop *control)
 {
-    size_t workers = foreman->service->plan->workers;
+    size_t workers = control->proxy->plan->workers;
 
     for (size_t i = 0; i < workers; i++)
-        crew_send(foreman->crew, i,
-                  (struct errand){.run = stop_heartbeat, .context = &foreman->heartbeats[i]});
-    heartbeat_stop(&foreman->heartbeats[workers]);
-    free(foreman->heartbeats);
+        worker_pool_call(
+            control->pool, i,
+            (struct worker_call){.run = stop_heartbeat, .context = &control->heartbeats[i]});
+    heartbeat_stop(&control->heartbeats[workers]);
+    free(control->heartbeats);
 }
 
-static bool begin(struct foreman *foreman, struct error *error)
+static bool begin(struct control_loop *control, struct error *error)
 {
-    struct service *service = foreman->service;
-    const struct serve_job *job = foreman->job;
+    struct proxy_state *proxy = control->proxy;
+    const struct serve_job *job = control->job;
 
-    if (!loop_init(&foreman->loop, error) ||
-        !journal_init(&foreman->journal, &foreman->loop, service->commons, error) ||
-        !(foreman->crew = crew_new(service->commons, service->plan->workers, service->plan->policy,
-                                   job->listeners, job->listener_count, error)))
+    if (!loop_init(&control->loop, error) ||
+        !log_queue_init(&control->log_queue, &control->loop, proxy->shared, error) ||
+        !(control->pool = worker_pool_new(proxy->shared, proxy->plan->workers, proxy->plan->policy,
+                                          job->listeners, job->listener_count, error)))
         return false;
-    foreman->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (!service_confine(service, error))
+    control->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (!proxy_confine(proxy, error))
         return false;
-    foreman->lodging = lodging_new(service, foreman->crew);
+    control->table = sandbox_table_new(proxy, control->pool);
     if (job->metrics_listener >= 0)
-        foreman->metrics =
-            metrics_new(&foreman->loop, job->metrics_listener, service->commons, job->history);
-    task_init(&foreman->task, &foreman->loop, attend, foreman);
-    timer_init(&foreman->tick, &foreman->task);
-    watch_init(&foreman->channel, &foreman->task, service->channel, EV_READ);
-    task_wake(&foreman->task);
-    trimmer_start(&foreman->trimmer, &foreman->loop, service->commons);
-    crew_start(foreman->crew);
-    start_heartbeats(foreman);
+        control->metrics = metrics_new(&control->loop, job->metrics_listener, proxy->shared,
+                                       job->manager_counters);
+    task_init(&control->task, &control->loop, attend, control);
+    timer_init(&control->tick, &control->task);
+    watch_init(&control->channel, &control->task, proxy->channel, EV_READ);
+    task_wake(&control->task);
+    heap_trim_start(&control->heap_trim, &control->loop, proxy->shared);
+    worker_pool_start(control->pool);
+    start_heartbeats(control);
     return true;
 }
 
-bool serve_service(struct service *service, const void *job, struct error *error)
+bool proxy_serve_loop(struct proxy_state *proxy, const void *job, struct error *error)
 {
-    struct foreman foreman = {.service = service,
-                              .job = job,
-                              .drain_time = service->plan->policy->timeouts[TIMEOUT_DRAIN]};
+    struct control_loop control = {
+        .proxy = proxy, .job = job, .drain_time = proxy->plan->policy->timeouts[TIMEOUT_DRAIN]};
     char last_words[sizeof("stopped; the audit log's head is ") + SHA256_TEXT];
 
-    if (!begin(&foreman, error))
+    if (!begin(&control, error))
         return false;
-    while (!foreman.is_done) {
-        journal_submit(&foreman.journal);
-        loop_turn(&foreman.loop);
+    while (!control.is_done) {
+        log_queue_submit(&control.log_queue);
+        loop_turn(&control.loop);
     }
-    trimmer_stop(&foreman.trimmer);
-    lodging_free(foreman.lodging);
-    stop_heartbeats(&foreman);
-    system_close(&foreman.spare);
-    crew_free(foreman.crew);
-    if (foreman.metrics)
-        metrics_free(foreman.metrics);
-    watch_stop(&foreman.channel);
-    timer_stop(&foreman.tick);
-    journal_free(&foreman.journal);
-    loop_free(&foreman.loop);
-    service_close(service);
+    heap_trim_stop(&control.heap_trim);
+    sandbox_table_free(control.table);
+    stop_heartbeats(&control);
+    system_close(&control.spare);
+    worker_pool_free(control.pool);
+    if (control.metrics)
+        metrics_free(control.metrics);
+    watch_stop(&control.channel);
+    timer_stop(&control.tick);
+    log_queue_free(&control.log_queue);
+    loop_free(&control.loop);
+    proxy_close_log(proxy);
     snprintf(last_words, sizeof(last_words), "stopped; the audit log's head is %s",
-             service->chain.head);
-    service_say(service, last_words);
+             proxy->chain.head);
+    proxy_print(proxy, last_words);
     return true;
 }

@@ -1,4 +1,5 @@
-/* What the proxy's process does for `serve`. Its first thread obeys the manager; a crew serves. */
+/* What the proxy's process does for `serve`. Its first thread obeys the manager; a worker pool
+ * serves. */
 #pragma once
 
 #include "manager/service.h"
@@ -9,9 +10,9 @@ struct serve_job {
     const int *listeners;
     size_t listener_count;
     int metrics_listener; /* or -1 */
-    const struct history *history;
+    const struct manager_counters *manager_counters;
     const struct policy_sources *sources;
 };
 
 /* A proxy_plan's `work`, for a serve_job. */
-bool serve_service(struct service *service, const void *job, struct error *error);
+bool proxy_serve_loop(struct proxy_state *proxy, const void *job, struct error *error);

@@ -6,7 +6,7 @@
 #include "base/system.h"
 #include "rules/squid/config.h"
 
-_Static_assert((int)SQUID_MAX_LOGS == (int)WRITER_ASIDES,
+_Static_assert((int)SQUID_MAX_LOGS == (int)WRITER_ACCESS_LOGS,
                "each access_log is one of the writer's asides");
 
 void access_logs_init(struct access_logs *logs)
@@ -30,7 +30,7 @@ static void reopen(struct access_logs *logs, size_t index, const char *path)
 
     error_system(&error, "open the access_log %s", path);
     if (fd < 0 && !logs->has_warned[index])
-        say("warning: %s", error.text);
+        log_stderr("warning: %s", error.text);
     logs->has_warned[index] = fd < 0;
     logs->is_pending[index] |= fd >= 0 || logs->fds[index] >= 0;
     system_close(&logs->fds[index]);
@@ -42,7 +42,7 @@ void access_logs_follow(struct access_logs *logs, const struct policy *policy,
 {
     for (size_t i = 0; policy->squid && i < policy->squid->log_count; i++) {
         const char *path = policy->squid->logs[i].path;
-        struct message message = {.kind = PROXY_NEW_ASIDE, .value = (int)i};
+        struct ipc_message message = {.kind = PROXY_NEW_ACCESS_LOG, .value = (int)i};
         struct error ignored;
 
         if (path && !is_at(logs->fds[i], path))

@@ -4,9 +4,9 @@
 #include "manager/proxy_process.h"
 
 struct access_logs {
-    int fds[WRITER_ASIDES]; /* -1 where there is none */
-    bool has_warned[WRITER_ASIDES];
-    bool is_pending[WRITER_ASIDES]; /* the proxy has yet to take it */
+    int fds[WRITER_ACCESS_LOGS]; /* -1 where there is none */
+    bool has_warned[WRITER_ACCESS_LOGS];
+    bool is_pending[WRITER_ACCESS_LOGS]; /* the proxy has yet to take it */
 };
 
 void access_logs_init(struct access_logs *logs);

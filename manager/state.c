@@ -14,7 +14,7 @@ enum {
     MAX_PEM = 1024 * 1024
 };
 
-bool state_find(const char *given, char directory[PATH_MAX], struct error *error)
+bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error)
 {
     if (given || geteuid() == 0)
         snprintf(directory, PATH_MAX, "%s", given ? given : STATE_FOR_ROOT);
@@ -26,45 +26,45 @@ bool state_find(const char *given, char directory[PATH_MAX], struct error *error
     return error_append(error, "; name another with --state");
 }
 
-static struct authority *create(const char *certificate, const char *key, struct arena *arena,
-                                struct error *error)
+static struct ca *create(const char *certificate, const char *key, struct arena *arena,
+                         struct error *error)
 {
     struct buffer public = {0}, private = {0};
     uint32_t random;
 
     system_random(&random, sizeof(random));
-    struct authority *authority = authority_new(arena_format(arena, "postern %08x", random), error);
-    if (!authority)
+    struct ca *ca = ca_new(arena_format(arena, "postern %08x", random), error);
+    if (!ca)
         return NULL;
-    authority_add_pem(authority, &public);
-    authority_add_key_pem(authority, &private);
+    ca_add_pem(ca, &public);
+    ca_add_key_pem(ca, &private);
     if (!system_replace_file(key, buffer_span(&private), 0600, true) ||
         !system_replace_file(certificate, buffer_span(&public), 0644, true)) {
         error_system(error, "store a CA in %s", certificate);
         unlink(key);
-        authority_free(authority);
-        authority = NULL;
+        ca_free(ca);
+        ca = NULL;
     }
     buffer_free(&public);
     buffer_free(&private);
-    return authority;
+    return ca;
 }
 
-static struct authority *load(const char *certificate, const char *key, struct error *error)
+static struct ca *load(const char *certificate, const char *key, struct error *error)
 {
     struct buffer public = {0}, private = {0};
-    struct authority *authority = NULL;
+    struct ca *ca = NULL;
     struct error problem;
 
     if (!system_read_file(certificate, MAX_PEM, &public))
         error_system(error, "read the CA's certificate %s", certificate);
     else if (!system_read_file(key, MAX_PEM, &private))
         error_system(error, "read the CA's key %s", key);
-    else if (!(authority = authority_load(buffer_span(&public), buffer_span(&private), &problem)))
+    else if (!(ca = ca_load(buffer_span(&public), buffer_span(&private), &problem)))
         error_set(error, "cannot use the CA in %s and %s: %s", certificate, key, problem.text);
     buffer_free(&public);
     buffer_free(&private);
-    return authority;
+    return ca;
 }
 
 static bool is_missing(const char *path)
@@ -72,7 +72,7 @@ static bool is_missing(const char *path)
     return access(path, F_OK) != 0 && errno == ENOENT;
 }
 
-struct authority *state_authority(const char *directory, struct error *error)
+struct ca *state_dir_load_ca(const char *directory, struct error *error)
 {
     struct arena arena = {0};
     const char *certificate = arena_format(&arena, "%s/ca.pem", directory);
@@ -81,24 +81,24 @@ struct authority *state_authority(const char *directory, struct error *error)
     int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     flock(lock, LOCK_EX);
-    struct authority *authority = is_missing(certificate) && is_missing(key)
-                                      ? create(certificate, key, &arena, error)
-                                      : load(certificate, key, error);
+    struct ca *ca = is_missing(certificate) && is_missing(key)
+                        ? create(certificate, key, &arena, error)
+                        : load(certificate, key, error);
     system_close(&lock);
     arena_free(&arena);
-    return authority;
+    return ca;
 }
 
-void state_hide_logs(struct launch_plan *plan, const struct environment *inside)
+void state_dir_hide_logs(struct launch_plan *plan, const struct environment *inside)
 {
     const char *home = environment_get(inside, "HOME");
     char state[PATH_MAX];
     struct error ignored;
 
     if (log_reserve_state_directory(state, &ignored))
-        view_hide(&plan->view, inside->arena, state);
-    view_hide(&plan->view, inside->arena, STATE_FOR_ROOT);
+        mount_plan_hide(&plan->mounts, inside->arena, state);
+    mount_plan_hide(&plan->mounts, inside->arena, STATE_FOR_ROOT);
     if (home && plan->account)
-        view_hide(&plan->view, inside->arena,
-                  arena_format(inside->arena, "%s/" LOG_STATE_IN_HOME, home));
+        mount_plan_hide(&plan->mounts, inside->arena,
+                        arena_format(inside->arena, "%s/" LOG_STATE_IN_HOME, home));
 }

@@ -9,11 +9,11 @@
 
 #define STATE_FOR_ROOT "/var/lib/postern"
 /* A format, for the reason why there is none. */
-#define NO_AUTHORITY "the policy inspects TLS, and there is no CA: %s"
+#define NO_CA "the policy inspects TLS, and there is no CA: %s"
 
 /* `given` may be NULL for the default. It is made if it is missing. */
-bool state_find(const char *given, char directory[PATH_MAX], struct error *error);
+bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error);
 /* Reads ca.pem and ca.key, or makes them if neither is there. NULL on an error. */
-struct authority *state_authority(const char *directory, struct error *error);
+struct ca *state_dir_load_ca(const char *directory, struct error *error);
 /* Hides the usual state directories from a command: ours, and that of the user it runs as. */
-void state_hide_logs(struct launch_plan *plan, const struct environment *inside);
+void state_dir_hide_logs(struct launch_plan *plan, const struct environment *inside);

@@ -47,7 +47,7 @@ static bool read_certificates(const char *path, struct buffer *out)
     struct buffer content = {0};
     bool read = system_read_file(path, MAX_STORE, &content);
 
-    certificates_copy(buffer_span(&content), out);
+    cert_bundle_copy(buffer_span(&content), out);
     buffer_free(&content);
     return read;
 }
@@ -71,7 +71,7 @@ bool roots_load(struct roots *roots, struct arena *arena, struct error *error)
 
 void roots_extend(struct roots *roots, struct span pem)
 {
-    certificates_copy(pem, &roots->pem);
+    cert_bundle_copy(pem, &roots->pem);
     roots->is_extended |= pem.length > 0;
 }
 
@@ -80,10 +80,10 @@ void roots_free(struct roots *roots)
     buffer_free(&roots->pem);
 }
 
-struct furnishing {
+struct trust_setup_state {
     const struct roots *roots;
     struct buffer additions; /* the roots and the CA */
-    struct view *view;
+    struct mount_plan *mounts;
     struct arena *arena;
     struct table done; /* a file on the host -> its replacement inside */
 };
@@ -94,7 +94,7 @@ static bool is_roots_file(const struct roots *roots, const char *file)
 }
 
 /* The path, inside, of a bundle that extends `file`, which may be NULL. */
-static const char *extend_bundle(struct furnishing *work, const char *file)
+static const char *extend_bundle(struct trust_setup_state *work, const char *file)
 {
     const char *path = table_get(&work->done, span_of(file));
     struct buffer bundle = {0};
@@ -104,17 +104,17 @@ static const char *extend_bundle(struct furnishing *work, const char *file)
     if (file && !is_roots_file(work->roots, file))
         read_certificates(file, &bundle);
     buffer_add_span(&bundle, buffer_span(&work->additions));
-    path = view_add_file(work->view, work->arena,
-                         work->done.count
-                             ? arena_format(work->arena, "ca-bundle-%zu.pem", work->done.count + 1)
-                             : "ca-bundle.pem",
-                         buffer_span(&bundle));
+    path = mount_plan_add_file(
+        work->mounts, work->arena,
+        work->done.count ? arena_format(work->arena, "ca-bundle-%zu.pem", work->done.count + 1)
+                         : "ca-bundle.pem",
+        buffer_span(&bundle));
     table_put(&work->done, span_of(file), (void *)path);
     buffer_free(&bundle);
     return path;
 }
 
-static void extend_java_store(struct furnishing *work, const char *path)
+static void extend_java_store(struct trust_setup_state *work, const char *path)
 {
     const char *file = resolve(path, work->arena);
     struct buffer old = {0}, store = {0};
@@ -122,24 +122,24 @@ static void extend_java_store(struct furnishing *work, const char *path)
     if (!file || table_get(&work->done, span_of(file)))
         return;
     system_read_file(file, MAX_STORE, &old);
-    certificates_to_java(buffer_span(&work->additions), buffer_span(&old), &store);
-    path = view_add_file(work->view, work->arena,
-                         arena_format(work->arena, "cacerts-%zu", work->done.count + 1),
-                         buffer_span(&store));
-    view_cover(work->view, work->arena, path, file);
+    cert_bundle_to_java(buffer_span(&work->additions), buffer_span(&old), &store);
+    path = mount_plan_add_file(work->mounts, work->arena,
+                               arena_format(work->arena, "cacerts-%zu", work->done.count + 1),
+                               buffer_span(&store));
+    mount_plan_bind_over(work->mounts, work->arena, path, file);
     table_put(&work->done, span_of(file), (void *)path);
     buffer_free(&old);
     buffer_free(&store);
 }
 
-static void extend_java_home(struct furnishing *work, const char *home)
+static void extend_java_home(struct trust_setup_state *work, const char *home)
 {
     extend_java_store(work, arena_format(work->arena, "%s/lib/security/cacerts", home));
     extend_java_store(work, arena_format(work->arena, "%s/jre/lib/security/cacerts", home));
 }
 
 /* JAVA_TOOL_OPTIONS could name a store, but makes every Java program print a line about it. */
-static void extend_java_stores(struct furnishing *work)
+static void extend_java_stores(struct trust_setup_state *work)
 {
     const char *home = getenv("JAVA_HOME");
 
@@ -157,15 +157,15 @@ static void extend_java_stores(struct furnishing *work)
     }
 }
 
-void trust_furnish(const struct roots *roots, struct span ca, struct view *view,
-                   struct environment *environment)
+void trust_setup(const struct roots *roots, struct span ca, struct mount_plan *mounts,
+                 struct environment *environment)
 {
-    struct furnishing work = {.roots = roots, .view = view, .arena = environment->arena};
+    struct trust_setup_state work = {.roots = roots, .mounts = mounts, .arena = environment->arena};
 
     buffer_add_span(&work.additions, buffer_span(&roots->pem));
     buffer_add_span(&work.additions, ca);
     if (ca.length)
-        view_add_file(view, work.arena, "ca.pem", ca);
+        mount_plan_add_file(mounts, work.arena, "ca.pem", ca);
     const char *system_bundle = extend_bundle(&work, roots->system_file);
     bool adds_trust = ca.length || roots->is_extended ||
                       (roots->file && !is_roots_file(roots, roots->system_file));
@@ -179,14 +179,14 @@ void trust_furnish(const struct roots *roots, struct span ca, struct view *view,
      */
     if (adds_trust) {
         if (roots->system_file)
-            view_cover(view, work.arena, system_bundle, roots->system_file);
+            mount_plan_bind_over(mounts, work.arena, system_bundle, roots->system_file);
         extend_java_stores(&work);
     }
     table_free(&work.done, NULL);
     buffer_free(&work.additions);
 }
 
-void trust_name_bundle(struct environment *environment, const char *path)
+void trust_set_bundle_variables(struct environment *environment, const char *path)
 {
     for (size_t i = 0; i < COUNT(VARIABLES); i++)
         environment_set(environment, VARIABLES[i], path);

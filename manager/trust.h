@@ -24,7 +24,7 @@ void roots_free(struct roots *roots);
  * Each tool in the sandbox gets what it trusted before, plus the roots, plus the CA's PEM, which
  * may be empty. Tools that have no variable for it get it by a mount over the system's store.
  */
-void trust_furnish(const struct roots *roots, struct span ca, struct view *view,
-                   struct environment *environment);
+void trust_setup(const struct roots *roots, struct span ca, struct mount_plan *mounts,
+                 struct environment *environment);
 /* Points every tool's variable at one bundle. */
-void trust_name_bundle(struct environment *environment, const char *path);
+void trust_set_bundle_variables(struct environment *environment, const char *path);

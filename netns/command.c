@@ -30,9 +30,9 @@ static void *send_listener(void *context)
     struct handover *handover = context;
 
     TEMP_FAILURE_RETRY(sem_wait(&handover->is_installed));
-    if (!channel_send(handover->channel,
-                      &(struct message){.kind = LAUNCH_READY, .value = handover->problem},
-                      handover->listener))
+    if (!ipc_send(handover->channel,
+                  &(struct ipc_message){.kind = LAUNCH_READY, .value = handover->problem},
+                  handover->listener))
         _exit(EXIT_POSTERN_FAILED);
     return NULL;
 }
@@ -55,27 +55,27 @@ static bool install_socket_filter(int channel, struct error *error)
     return true;
 }
 
-void command_main(const struct launch_plan *plan, const struct inheritance *inheritance,
+void command_main(const struct launch_plan *plan, const struct inherited_state *inherited,
                   int channel)
 {
-    struct message mapped;
+    struct ipc_message mapped;
     struct error error;
 
-    if (!system_close_others(&channel, 1) || (inheritance->leads_group && setpgid(0, 0) != 0)) {
+    if (!system_close_others(&channel, 1) || (inherited->leads_group && setpgid(0, 0) != 0)) {
         error_system(&error, "prepare the command");
-        launch_give_up(channel, &error);
+        launch_fail(channel, &error);
     }
     if (!launch_receive(channel, LAUNCH_MAPPED, &mapped, NULL, &error) ||
         (plan->account && !become(plan->account, &error)) || !privileges_confine_command(&error) ||
         !(mapped.value ? install_socket_filter(channel, &error)
-                       : channel_tell(channel, LAUNCH_READY, 0)))
-        launch_give_up(channel, &error);
+                       : ipc_send_value(channel, LAUNCH_READY, 0)))
+        launch_fail(channel, &error);
     if (!launch_expect(channel, LAUNCH_START, &error))
         _exit(EXIT_POSTERN_FAILED);
 
-    sigprocmask(SIG_SETMASK, &inheritance->signal_mask, NULL);
+    sigprocmask(SIG_SETMASK, &inherited->signal_mask, NULL);
     execvpe(plan->arguments[0], plan->arguments, plan->environment);
     int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-    say("cannot run %s: %s", plan->arguments[0], strerror(errno));
+    log_stderr("cannot run %s: %s", plan->arguments[0], strerror(errno));
     _exit(status);
 }

@@ -234,7 +234,7 @@ static bool fill_sets(struct nftables *nft, const struct fence *fence, struct er
     return done;
 }
 
-bool fence_raise(const struct fence *fence, struct error *error)
+bool fence_install(const struct fence *fence, struct error *error)
 {
     struct nftables nft;
 

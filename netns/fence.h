@@ -15,7 +15,7 @@ enum {
     FENCE_LOG_GROUP = 7
 };
 
-/* The two ends of a guest's link, in the range that RFC 7335 sets aside for such use. */
+/* The two ends of a guest's link, in the range that RFC 7335 sets access log for such use. */
 static const struct range LINK_RANGE = {.first = {.family = AF_INET, .bytes = {192, 0, 0, 0}},
                                         .bits = 30};
 static const struct address LINK_GATEWAY = {.family = AF_INET, .bytes = {192, 0, 0, 1}};
@@ -48,7 +48,7 @@ struct fence {
 };
 
 /* Loads the ruleset into the caller's network namespace. It has no owner, so it outlives us. */
-bool fence_raise(const struct fence *fence, struct error *error);
+bool fence_install(const struct fence *fence, struct error *error);
 /*
  * A socket that gets a report of each packet that the fence rejects; or -1. The inbound ports are
  * open for as long as it is.

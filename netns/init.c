@@ -19,7 +19,7 @@
 
 struct init {
     const struct launch_plan *plan;
-    const struct inheritance *inheritance;
+    const struct inherited_state *inherited;
     int caller, signals, socket_requests;
     pid_t command;
     int to_command; /* until it has started */
@@ -27,49 +27,50 @@ struct init {
     struct error unsupervised; /* why this system cannot have that supervisor; or empty */
 };
 
-/* Adds one end of a new channel as a door, and keeps the other. */
-static bool add_channel(struct doors *doors, struct arena *arena, enum door_kind kind, int *ours,
-                        struct error *error)
+/* Adds one end of a new channel as a sandbox fd, and keeps the other. */
+static bool add_channel(struct sandbox_fds *sandbox_fds, struct arena *arena,
+                        enum sandbox_fd_kind kind, int *ours, struct error *error)
 {
     int ends[2];
 
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return false;
     *ours = ends[0];
-    doors_add(doors, arena, (struct door){.kind = kind, .fd = ends[1]});
-    return kind != DOOR_UNIX_REFUSALS || fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 ||
+    sandbox_fds_add(sandbox_fds, arena, (struct sandbox_fd){.kind = kind, .fd = ends[1]});
+    return kind != SANDBOX_FD_UNIX_REFUSALS || fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 ||
            error_system(error, "make a socket pair");
 }
 
-static bool hand_out_doors(struct init *init, struct error *error)
+static bool hand_out_sandbox_fds(struct init *init, struct error *error)
 {
     struct arena arena = {0};
-    struct doors doors = {0};
+    struct sandbox_fds sandbox_fds = {0};
     const struct launch_plan *plan = init->plan;
     bool done =
-        (plan->keeps_network || network_build(&plan->network, &arena, &doors, error)) &&
+        (plan->keeps_network || network_build(&plan->network, &arena, &sandbox_fds, error)) &&
         (!plan->needs_sockets ||
-         add_channel(&doors, &arena, DOOR_SOCKETS, &init->socket_requests, error)) &&
-        add_channel(&doors, &arena, DOOR_UNIX_REFUSALS, &init->supervisor.refusals, error) &&
-        doors_send(&doors, init->caller, LAUNCH_DOOR, error);
+         add_channel(&sandbox_fds, &arena, SANDBOX_FD_SOCKETS, &init->socket_requests, error)) &&
+        add_channel(&sandbox_fds, &arena, SANDBOX_FD_UNIX_REFUSALS, &init->supervisor.refusals,
+                    error) &&
+        sandbox_fds_send(&sandbox_fds, init->caller, LAUNCH_SANDBOX_FD, error);
 
-    doors_close(&doors);
+    sandbox_fds_close(&sandbox_fds);
     arena_free(&arena);
     return done;
 }
 
 /* In a named sandbox, a socket that another command has bound is the sandbox's own. */
-static bool build_view(struct init *init, struct error *error)
+static bool apply_mounts(struct init *init, struct error *error)
 {
     struct socket_supervisor_plan *supervisor = &init->supervisor;
-    struct view view = init->plan->view;
+    struct mount_plan mounts = init->plan->mounts;
     struct arena arena = {0};
 
     supervisor->diag = unix_diag_open(&init->unsupervised);
     supervisor->host_run = open("/run", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (init->plan->keeps_network)
-        view.sockets = survey_without_own(&view.sockets, supervisor->diag, &arena);
-    bool built = view_build(&view, supervisor->host_run, error);
+        mounts.sockets = find_foreign_sockets(&mounts.sockets, supervisor->diag, &arena);
+    bool built = mount_plan_apply(&mounts, supervisor->host_run, error);
     arena_free(&arena);
     return built;
 }
@@ -79,9 +80,9 @@ static bool await_command(struct init *init, struct error *error)
 {
     bool can_supervise =
         init->supervisor.diag >= 0 && socket_filter_can_read(init->command, &init->unsupervised);
-    struct message ready;
+    struct ipc_message ready;
 
-    if (!channel_tell(init->to_command, LAUNCH_MAPPED, can_supervise) ||
+    if (!ipc_send_value(init->to_command, LAUNCH_MAPPED, can_supervise) ||
         !launch_receive(init->to_command, LAUNCH_READY, &ready, &init->supervisor.listener, error))
         return false;
     if (ready.value == EBUSY) {
@@ -99,7 +100,8 @@ static bool supervise_sockets(struct init *init, struct error *error)
     if (init->supervisor.listener >= 0)
         return socket_supervisor_start(&init->supervisor, error);
     if (!init->plan->is_quiet)
-        say("warning: only the Unix sockets that are found now are closed to the command: %s",
+        log_stderr(
+            "warning: only the Unix sockets that are found now are closed to the command: %s",
             init->unsupervised.text);
     system_close(&init->supervisor.diag);
     system_close(&init->supervisor.host_run);
@@ -111,16 +113,16 @@ static bool spawn_command(struct init *init, struct error *error)
 {
     int ends[2];
 
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return false;
-    init->command = users_fork(CLONE_NEWNS);
+    init->command = userns_fork(CLONE_NEWNS);
     if (init->command == 0)
-        command_main(init->plan, init->inheritance, ends[1]);
+        command_main(init->plan, init->inherited, ends[1]);
     if (init->command < 0)
         return error_system(error, "make the command's namespaces");
     close(ends[1]);
     init->to_command = ends[0];
-    return users_map(init->command, error) && await_command(init, error);
+    return userns_map_ids(init->command, error) && await_command(init, error);
 }
 
 static bool set_up(struct init *init, struct error *error)
@@ -130,24 +132,24 @@ static bool set_up(struct init *init, struct error *error)
     sigfillset(&all);
     /* If the caller has died already, the channel says so. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0 || setpgid(0, 0) != 0 ||
-        !system_close_others((int[]){init->caller, init->inheritance->terminal}, 2) ||
+        !system_close_others((int[]){init->caller, init->inherited->terminal}, 2) ||
         (init->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
         return error_system(error, "start the sandbox's init");
-    return launch_expect(init->caller, LAUNCH_MAPPED, error) && hand_out_doors(init, error) &&
-           build_view(init, error) && spawn_command(init, error) &&
+    return launch_expect(init->caller, LAUNCH_MAPPED, error) && hand_out_sandbox_fds(init, error) &&
+           apply_mounts(init, error) && spawn_command(init, error) &&
            supervise_sockets(init, error) && privileges_drop(error);
 }
 
 /* A process group outside the sandbox has no number in here. */
 static bool has_terminal(const struct init *init)
 {
-    return tcgetpgrp(init->inheritance->terminal) > 0;
+    return tcgetpgrp(init->inherited->terminal) > 0;
 }
 
 static void hand_terminal_over(const struct init *init, bool wanted)
 {
     if (wanted)
-        tcsetpgrp(init->inheritance->terminal, getpgid(init->command));
+        tcsetpgrp(init->inherited->terminal, getpgid(init->command));
 }
 
 static void signal_group(const struct init *init, int signal)
@@ -160,14 +162,14 @@ static void signal_group(const struct init *init, int signal)
 
 static void obey_caller(struct init *init)
 {
-    struct message message;
+    struct ipc_message message;
 
-    if (!channel_receive(init->caller, &message, NULL))
+    if (!ipc_receive(init->caller, &message, NULL))
         _exit(EXIT_POSTERN_FAILED);
     switch (message.kind) {
     case LAUNCH_START:
         hand_terminal_over(init, message.value);
-        channel_tell(init->to_command, LAUNCH_START, 0);
+        ipc_send_value(init->to_command, LAUNCH_START, 0);
         system_close(&init->to_command);
         break;
     case LAUNCH_SIGNAL:
@@ -182,7 +184,7 @@ static void obey_caller(struct init *init)
         break;
     case LAUNCH_YIELD:
         if (has_terminal(init))
-            channel_tell(init->caller, LAUNCH_YIELDED, 0);
+            ipc_send_value(init->caller, LAUNCH_YIELDED, 0);
         else
             signal_group(init, message.value);
         break;
@@ -193,10 +195,10 @@ static void obey_caller(struct init *init)
 
 static void report_stop(const struct init *init, int signal)
 {
-    channel_send(
-        init->caller,
-        &(struct message){.kind = LAUNCH_STOPPED, .value = signal, .detail = has_terminal(init)},
-        -1);
+    ipc_send(init->caller,
+             &(struct ipc_message){
+                 .kind = LAUNCH_STOPPED, .value = signal, .detail = has_terminal(init)},
+             -1);
 }
 
 static bool is_for_terminal(int signal)
@@ -212,7 +214,7 @@ static void reap(const struct init *init)
         if (child != init->command)
             continue;
         if (WIFSIGNALED(status))
-            channel_tell(init->caller, LAUNCH_KILLED, WTERMSIG(status));
+            ipc_send_value(init->caller, LAUNCH_KILLED, WTERMSIG(status));
         if (!WIFSTOPPED(status))
             _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
         /*
@@ -235,36 +237,36 @@ static void take_signal(const struct init *init)
     else if (is_for_terminal(number))
         report_stop(init, number);
     else if (signal.ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT))
-        channel_tell(init->caller, LAUNCH_INTERRUPTED, number);
+        ipc_send_value(init->caller, LAUNCH_INTERRUPTED, number);
 }
 
 static void make_socket(struct init *init)
 {
-    struct message request;
+    struct ipc_message request;
 
-    if (!channel_receive(init->socket_requests, &request, NULL)) {
+    if (!ipc_receive(init->socket_requests, &request, NULL)) {
         system_close(&init->socket_requests);
         return;
     }
     int fd = socket(request.value == AF_INET ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    channel_send(init->socket_requests, &request, fd);
+    ipc_send(init->socket_requests, &request, fd);
     system_close(&fd);
 }
 
-void init_main(const struct launch_plan *plan, const struct inheritance *inheritance, int channel)
+void init_main(const struct launch_plan *plan, const struct inherited_state *inherited, int channel)
 {
     struct init init = {.plan = plan,
-                        .inheritance = inheritance,
+                        .inherited = inherited,
                         .caller = channel,
                         .socket_requests = -1,
-                        .supervisor = {.view = &plan->view, .account = plan->account}};
+                        .supervisor = {.mounts = &plan->mounts, .account = plan->account}};
     struct error error = {.text = "cannot reach the command"};
 
     if (!set_up(&init, &error))
-        launch_give_up(channel, &error);
+        launch_fail(channel, &error);
     system_silence(STDIN_FILENO);
     system_silence(STDOUT_FILENO);
-    channel_tell(channel, LAUNCH_READY, 0);
+    ipc_send_value(channel, LAUNCH_READY, 0);
     for (;;) {
         struct pollfd waits[] = {{.fd = init.signals, .events = POLLIN},
                                  {.fd = init.caller, .events = POLLIN},

@@ -4,14 +4,14 @@
 #include "netns/launch.h"
 
 /* What the caller had, for the command to inherit. */
-struct inheritance {
+struct inherited_state {
     sigset_t signal_mask;
     int terminal;     /* the controlling one, or -1 */
     bool leads_group; /* a shell has made a job of it */
 };
 
-_Noreturn void init_main(const struct launch_plan *plan, const struct inheritance *inheritance,
+_Noreturn void init_main(const struct launch_plan *plan, const struct inherited_state *inherited,
                          int channel);
 /* The command's side of its set-up. It speaks to init as init does to the caller. */
-_Noreturn void command_main(const struct launch_plan *plan, const struct inheritance *inheritance,
+_Noreturn void command_main(const struct launch_plan *plan, const struct inherited_state *inherited,
                             int channel);

@@ -8,36 +8,36 @@
 #include "base/system.h"
 #include "netns/messages.h"
 
-void job_open(struct job *job)
+void job_control_open(struct job_control *job)
 {
-    *job = (struct job){.terminal = open("/dev/tty", O_RDWR | O_CLOEXEC), .init = -1};
+    *job = (struct job_control){.terminal = open("/dev/tty", O_RDWR | O_CLOEXEC), .init = -1};
     /* In a pipeline another program may need it, so there the command gets it when it asks. */
     job->wants_terminal = tcgetpgrp(STDIN_FILENO) >= 0 && tcgetpgrp(STDOUT_FILENO) >= 0;
 }
 
-static bool is_in_foreground(const struct job *job)
+static bool is_in_foreground(const struct job_control *job)
 {
     return job->terminal >= 0 && tcgetpgrp(job->terminal) == getpgrp();
 }
 
-static void take_terminal(const struct job *job)
+static void take_terminal(const struct job_control *job)
 {
     tcsetpgrp(job->terminal, getpgrp());
 }
 
-static void let_run(struct job *job, enum launch_message how)
+static void let_run(struct job_control *job, enum launch_message how)
 {
     job->was_told_to_stop = false;
-    channel_tell(job->init, how, job->wants_terminal && is_in_foreground(job));
+    ipc_send_value(job->init, how, job->wants_terminal && is_in_foreground(job));
 }
 
-void job_start(struct job *job, int init)
+void job_control_start(struct job_control *job, int init)
 {
     job->init = init;
     let_run(job, LAUNCH_START);
 }
 
-void job_take_signal(struct job *job, const struct signalfd_siginfo *signal)
+void job_control_handle_signal(struct job_control *job, const struct signalfd_siginfo *signal)
 {
     int number = (int)signal->ssi_signo;
     bool from_terminal = signal->ssi_code == SI_KERNEL;
@@ -50,11 +50,11 @@ void job_take_signal(struct job *job, const struct signalfd_siginfo *signal)
     if (number == SIGCONT)
         let_run(job, LAUNCH_RESUME);
     else if (number == SIGTTIN || number == SIGTTOU)
-        channel_tell(job->init, LAUNCH_YIELD, number);
+        ipc_send_value(job->init, LAUNCH_YIELD, number);
     else
-        channel_tell(job->init,
-                     from_terminal || number == SIGTSTP ? LAUNCH_SIGNAL_GROUP : LAUNCH_SIGNAL,
-                     number);
+        ipc_send_value(job->init,
+                       from_terminal || number == SIGTSTP ? LAUNCH_SIGNAL_GROUP : LAUNCH_SIGNAL,
+                       number);
 }
 
 /* False if we were not stopped, as happens in a process group that no shell is watching. */
@@ -70,7 +70,7 @@ static bool stop_ourselves(int signal, bool whole_group)
     return sigpending(&pending) == 0 && sigismember(&pending, SIGCONT);
 }
 
-static void follow_stop(struct job *job, int signal, bool has_terminal)
+static void follow_stop(struct job_control *job, int signal, bool has_terminal)
 {
     bool lacks_terminal = signal == SIGTTIN || signal == SIGTTOU;
 
@@ -87,11 +87,11 @@ static void follow_stop(struct job *job, int signal, bool has_terminal)
     if (stop_ourselves(lacks_terminal ? signal : SIGTSTP, has_terminal || lacks_terminal))
         return;
     if (lacks_terminal) /* and never will have it: this is what the kernel does to orphans */
-        channel_tell(job->init, LAUNCH_SIGNAL_GROUP, SIGHUP);
+        ipc_send_value(job->init, LAUNCH_SIGNAL_GROUP, SIGHUP);
     let_run(job, LAUNCH_RESUME);
 }
 
-void job_take_message(struct job *job, const struct message *message)
+void job_control_handle_message(struct job_control *job, const struct ipc_message *message)
 {
     if (message->kind == LAUNCH_STOPPED) {
         follow_stop(job, message->value, message->detail);
@@ -107,7 +107,7 @@ void job_take_message(struct job *job, const struct message *message)
     }
 }
 
-void job_close(struct job *job)
+void job_control_close(struct job_control *job)
 {
     pid_t foreground = job->terminal >= 0 ? tcgetpgrp(job->terminal) : -1;
 

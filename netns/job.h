@@ -12,7 +12,7 @@
 
 #include "base/channel.h"
 
-struct job {
+struct job_control {
     int terminal; /* the controlling one, or -1 */
     int init;     /* borrowed: the channel to the sandbox's init */
     bool wants_terminal;
@@ -20,11 +20,11 @@ struct job {
     bool ended_by_ctrl_c; /* and a shell may be waiting to see whether we do too */
 };
 
-void job_open(struct job *job);
-void job_start(struct job *job, int init);
+void job_control_open(struct job_control *job);
+void job_control_start(struct job_control *job, int init);
 /* A signal that we got. */
-void job_take_signal(struct job *job, const struct signalfd_siginfo *signal);
+void job_control_handle_signal(struct job_control *job, const struct signalfd_siginfo *signal);
 /* A message from init. */
-void job_take_message(struct job *job, const struct message *message);
+void job_control_handle_message(struct job_control *job, const struct ipc_message *message);
 /* After the sandbox is gone. */
-void job_close(struct job *job);
+void job_control_close(struct job_control *job);

@@ -17,7 +17,7 @@ struct launch {
     pid_t init;
     int channel, signals;
     bool has_ended;
-    struct job job;
+    struct job_control job;
 };
 
 /*
@@ -42,55 +42,55 @@ static bool check_standard_descriptors(struct error *error)
 
 static bool spawn_init(struct launch *launch, const struct launch_plan *plan, struct error *error)
 {
-    struct inheritance inheritance = {.terminal = launch->job.terminal,
-                                      .leads_group = launch->job.wants_terminal &&
-                                                     getpgrp() == getpid() &&
-                                                     getsid(0) != getpid()};
+    struct inherited_state inherited = {.terminal = launch->job.terminal,
+                                        .leads_group = launch->job.wants_terminal &&
+                                                       getpgrp() == getpid() &&
+                                                       getsid(0) != getpid()};
     sigset_t all;
     int ends[2];
 
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &inheritance.signal_mask);
+    sigprocmask(SIG_BLOCK, &all, &inherited.signal_mask);
     signal(SIGCHLD, SIG_DFL); /* if it were ignored, there would be no status to wait for */
     launch->signals = signalfd(-1, &all, SFD_CLOEXEC);
     if (launch->signals < 0)
         return error_system(error, "watch for signals");
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return false;
     launch->channel = ends[0];
     launch->init =
-        users_fork(CLONE_NEWNS | CLONE_NEWPID | (plan->keeps_network ? 0 : CLONE_NEWNET));
+        userns_fork(CLONE_NEWNS | CLONE_NEWPID | (plan->keeps_network ? 0 : CLONE_NEWNET));
     if (launch->init == 0)
-        init_main(plan, &inheritance, ends[1]);
+        init_main(plan, &inherited, ends[1]);
     system_close(&ends[1]);
     if (launch->init < 0)
         return error_system(error, "make the sandbox's namespaces");
-    if (!users_map(launch->init, error))
+    if (!userns_map_ids(launch->init, error))
         return false;
-    channel_tell(launch->channel, LAUNCH_MAPPED, 0);
+    ipc_send_value(launch->channel, LAUNCH_MAPPED, 0);
     return true;
 }
 
 struct launch *launch_prepare(const struct launch_plan *plan, struct arena *arena,
-                              struct doors *doors, struct error *error)
+                              struct sandbox_fds *sandbox_fds, struct error *error)
 {
     if (!check_standard_descriptors(error))
         return NULL;
 
     struct launch *launch = memory_new(sizeof(*launch));
     launch->channel = launch->signals = -1;
-    job_open(&launch->job);
+    job_control_open(&launch->job);
     if (spawn_init(launch, plan, error) &&
-        launch_collect_doors(launch->channel, arena, doors, error))
+        launch_collect_fds(launch->channel, arena, sandbox_fds, error))
         return launch;
-    users_explain(error);
+    userns_explain_error(error);
     launch_end(launch);
     return NULL;
 }
 
 void launch_start(struct launch *launch)
 {
-    job_start(&launch->job, launch->channel);
+    job_control_start(&launch->job, launch->channel);
     /* A pipe's other end must see it close when the command closes it. */
     system_silence(STDIN_FILENO);
     system_silence(STDOUT_FILENO);
@@ -103,44 +103,44 @@ bool launch_wait(struct launch *launch, struct pollfd other)
                                  {.fd = launch->signals, .events = POLLIN},
                                  {.fd = launch->channel, .events = POLLIN}};
         struct signalfd_siginfo signal;
-        struct message message;
+        struct ipc_message message;
 
         poll(waits, COUNT(waits), -1);
         if (waits[1].revents && read(launch->signals, &signal, sizeof(signal)) == sizeof(signal))
-            job_take_signal(&launch->job, &signal);
+            job_control_handle_signal(&launch->job, &signal);
         else if (waits[0].revents)
             return false;
-        else if (waits[2].revents && channel_receive(launch->channel, &message, NULL))
-            job_take_message(&launch->job, &message);
+        else if (waits[2].revents && ipc_receive(launch->channel, &message, NULL))
+            job_control_handle_message(&launch->job, &message);
         else if (waits[2].revents)
             launch->has_ended = true;
     }
     return true;
 }
 
-struct ending launch_end(struct launch *launch)
+struct exit_status launch_end(struct launch *launch)
 {
     int status = 0;
-    struct ending ending = {.status = -1, .by_ctrl_c = launch->job.ended_by_ctrl_c};
+    struct exit_status exit_status = {.status = -1, .by_ctrl_c = launch->job.ended_by_ctrl_c};
 
     if (launch->init > 0) {
         if (!launch->has_ended)
             kill(launch->init, SIGKILL);
         if (waitpid(launch->init, &status, 0) > 0 && WIFEXITED(status))
-            ending.status = WEXITSTATUS(status);
+            exit_status.status = WEXITSTATUS(status);
     }
-    job_close(&launch->job);
+    job_control_close(&launch->job);
     system_close(&launch->channel);
     system_close(&launch->signals);
     free(launch);
-    return ending;
+    return exit_status;
 }
 
-void launch_follow(struct ending ending)
+void launch_reraise_sigint(struct exit_status exit_status)
 {
     sigset_t interrupt;
 
-    if (!ending.by_ctrl_c)
+    if (!exit_status.by_ctrl_c)
         return;
     sigemptyset(&interrupt);
     sigaddset(&interrupt, SIGINT);

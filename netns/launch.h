@@ -35,27 +35,27 @@ struct launch_plan {
     const struct account *account; /* NULL to stay who we are */
     struct network_plan network;
     bool keeps_network; /* the caller has joined a sandbox's, so `network` is not used */
-    struct view view;
-    bool needs_sockets; /* add a DOOR_SOCKETS */
+    struct mount_plan mounts;
+    bool needs_sockets; /* add a SANDBOX_FD_SOCKETS */
     bool is_quiet;      /* print no warnings */
 };
 
 /*
- * Sets everything up, and adds the sandbox's doors, which the caller owns even on an error. From
- * here on, the caller's signals are blocked, to be passed to the command. NULL on an error.
+ * Sets everything up, and adds the sandbox's sandbox fds, which the caller owns even on an error.
+ * From here on, the caller's signals are blocked, to be passed to the command. NULL on an error.
  */
 struct launch *launch_prepare(const struct launch_plan *plan, struct arena *arena,
-                              struct doors *doors, struct error *error);
+                              struct sandbox_fds *sandbox_fds, struct error *error);
 void launch_start(struct launch *launch);
 /* Passes on signals and job control. True once the command has ended; false if `other` is ready. */
 bool launch_wait(struct launch *launch, struct pollfd other);
 
-struct ending {
+struct exit_status {
     int status; /* as a shell would give it; -1 if the sandbox was killed */
     bool by_ctrl_c;
 };
 
 /* Kills the sandbox if it still runs. */
-struct ending launch_end(struct launch *launch);
+struct exit_status launch_end(struct launch *launch);
 /* A shell breaks off its loop or script only for a child that dies of Ctrl-C, so we then do. */
-void launch_follow(struct ending ending);
+void launch_reraise_sigint(struct exit_status exit_status);

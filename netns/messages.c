@@ -5,7 +5,7 @@
 #include "netns/launch.h"
 
 /* Sets the error from a message that is not the one expected, or from none. */
-static bool launch_failure(const struct message *message, struct error *error)
+static bool launch_failure(const struct ipc_message *message, struct error *error)
 {
     if (!message || message->kind != LAUNCH_FAILED)
         return error_set(error, "a process died while the sandbox was being set up");
@@ -14,36 +14,36 @@ static bool launch_failure(const struct message *message, struct error *error)
     return false;
 }
 
-bool launch_receive(int channel, enum launch_message kind, struct message *message, int *fd,
+bool launch_receive(int channel, enum launch_message kind, struct ipc_message *message, int *fd,
                     struct error *error)
 {
-    if (!channel_receive(channel, message, fd))
+    if (!ipc_receive(channel, message, fd))
         return launch_failure(NULL, error);
     return message->kind == (int)kind || launch_failure(message, error);
 }
 
 bool launch_expect(int channel, enum launch_message kind, struct error *error)
 {
-    return launch_receive(channel, kind, &(struct message){0}, NULL, error);
+    return launch_receive(channel, kind, &(struct ipc_message){0}, NULL, error);
 }
 
-bool launch_collect_doors(int channel, struct arena *arena, struct doors *doors,
-                          struct error *error)
+bool launch_collect_fds(int channel, struct arena *arena, struct sandbox_fds *sandbox_fds,
+                        struct error *error)
 {
-    struct message message;
+    struct ipc_message message;
     int fd;
 
-    while (channel_receive(channel, &message, &fd)) {
-        if (message.kind != LAUNCH_DOOR)
+    while (ipc_receive(channel, &message, &fd)) {
+        if (message.kind != LAUNCH_SANDBOX_FD)
             return message.kind == LAUNCH_READY || launch_failure(&message, error);
-        if (!doors_take(doors, arena, &message, fd, error))
+        if (!sandbox_fds_take(sandbox_fds, arena, &message, fd, error))
             return false;
     }
     return launch_failure(NULL, error);
 }
 
-void launch_give_up(int channel, const struct error *error)
+void launch_fail(int channel, const struct error *error)
 {
-    channel_tell_text(channel, LAUNCH_FAILED, error->code, error->text);
+    ipc_send_text(channel, LAUNCH_FAILED, error->code, error->text);
     _exit(EXIT_POSTERN_FAILED);
 }

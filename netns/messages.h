@@ -17,7 +17,7 @@ enum launch_message {
     LAUNCH_YIELD,        /* value: the signal that told the caller's group it lacks the terminal */
 
     /* From init. */
-    LAUNCH_DOOR,   /* value: its kind; detail: its port; with the descriptor */
+    LAUNCH_SANDBOX_FD, /* value: its kind; detail: its port; with the descriptor */
     LAUNCH_READY,  /* from the command: with the filter's listener; or value: errno of installing it
                     */
     LAUNCH_FAILED, /* value: errno; with the text */
@@ -30,9 +30,9 @@ enum launch_message {
 /* False, with the error set, unless the next message is of this kind. */
 bool launch_expect(int channel, enum launch_message kind, struct error *error);
 /* The same, and gives the message, and unless `fd` is NULL its descriptor or -1. */
-bool launch_receive(int channel, enum launch_message kind, struct message *message, int *fd,
+bool launch_receive(int channel, enum launch_message kind, struct ipc_message *message, int *fd,
                     struct error *error);
-/* The same for any number of LAUNCH_DOOR, and then LAUNCH_READY. */
-bool launch_collect_doors(int channel, struct arena *arena, struct doors *doors,
-                          struct error *error);
-_Noreturn void launch_give_up(int channel, const struct error *error);
+/* The same for any number of LAUNCH_SANDBOX_FD, and then LAUNCH_READY. */
+bool launch_collect_fds(int channel, struct arena *arena, struct sandbox_fds *sandbox_fds,
+                        struct error *error);
+_Noreturn void launch_fail(int channel, const struct error *error);

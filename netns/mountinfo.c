@@ -44,7 +44,7 @@ static const char *take_path(struct span *line, struct arena *arena)
     return path;
 }
 
-bool mountinfo_read(pid_t process, struct arena *arena, struct mounts *mounts)
+bool mountinfo_read(pid_t process, struct arena *arena, struct mount_table *mounts)
 {
     struct buffer table = {0};
     const char *path =
@@ -64,7 +64,7 @@ bool mountinfo_read(pid_t process, struct arena *arena, struct mounts *mounts)
     return read;
 }
 
-const struct mount *mountinfo_find(const struct mounts *mounts, int fd)
+const struct mount *mountinfo_find(const struct mount_table *mounts, int fd)
 {
     struct statx status;
 

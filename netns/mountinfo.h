@@ -12,15 +12,15 @@ struct mount {
     const char *point;
 };
 
-struct mounts {
+struct mount_table {
     struct mount *items;
     size_t count;
 };
 
 /* `process` is 0 for our own. False with errno set. */
-bool mountinfo_read(pid_t process, struct arena *arena, struct mounts *mounts);
+bool mountinfo_read(pid_t process, struct arena *arena, struct mount_table *mounts);
 /* The mount that the descriptor was opened through, or NULL. */
-const struct mount *mountinfo_find(const struct mounts *mounts, int fd);
+const struct mount *mountinfo_find(const struct mount_table *mounts, int fd);
 /*
  * `path` lies in the mount `from`. Returns the name that the mount `to` gives to the same place in
  * the file system, or NULL if it does not show that place.

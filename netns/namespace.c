@@ -48,7 +48,7 @@ uint64_t namespace_number_at(const char *path)
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
-bool namespace_is_hosts(uint64_t number)
+bool namespace_is_host(uint64_t number)
 {
     return number == namespace_number_at(NAMESPACE_OWN) ||
            number == namespace_number_at("/proc/1/ns/net");
@@ -82,32 +82,32 @@ static bool enter_as_owner(int fd, struct error *error)
     return error->code == EPERM && error_append(error, "; postern serve must be root, or own it");
 }
 
-static _Noreturn void visitor_main(int fd, struct visit visit, int channel)
+static _Noreturn void visitor_main(int fd, struct namespace_work visit, int channel)
 {
     struct arena arena = {0};
-    struct doors doors = {0};
+    struct sandbox_fds sandbox_fds = {0};
     struct error error;
 
-    if (!enter_as_owner(fd, &error) || !visit.work(visit.job, &arena, &doors, &error) ||
-        !doors_send(&doors, channel, LAUNCH_DOOR, &error))
-        launch_give_up(channel, &error);
-    channel_tell(channel, LAUNCH_READY, 0);
+    if (!enter_as_owner(fd, &error) || !visit.work(visit.job, &arena, &sandbox_fds, &error) ||
+        !sandbox_fds_send(&sandbox_fds, channel, LAUNCH_SANDBOX_FD, &error))
+        launch_fail(channel, &error);
+    ipc_send_value(channel, LAUNCH_READY, 0);
     _exit(0);
 }
 
-static bool visit_by_child(int fd, struct visit visit, struct arena *arena, struct doors *doors,
-                           struct error *error)
+static bool run_in_child(int fd, struct namespace_work visit, struct arena *arena,
+                         struct sandbox_fds *sandbox_fds, struct error *error)
 {
     int ends[2];
 
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return false;
     pid_t child = fork();
     if (child == 0)
         visitor_main(fd, visit, ends[1]);
     system_close(&ends[1]);
     bool done = child < 0 ? error_system(error, "start a process")
-                          : launch_collect_doors(ends[0], arena, doors, error);
+                          : launch_collect_fds(ends[0], arena, sandbox_fds, error);
     system_close(&ends[0]);
     if (child > 0)
         waitpid(child, NULL, 0);
@@ -124,7 +124,7 @@ static int open_home(void)
     return home;
 }
 
-bool namespace_can_visit(void)
+bool namespace_can_enter(void)
 {
     int home = open_home();
     bool can = home >= 0;
@@ -142,14 +142,14 @@ static void go_home(int home)
 }
 
 /* Root needs no child, whose cost would grow with the descriptors of every other sandbox. */
-bool namespace_visit(int fd, struct visit visit, struct arena *arena, struct doors *doors,
-                     struct error *error)
+bool namespace_run_in(int fd, struct namespace_work visit, struct arena *arena,
+                      struct sandbox_fds *sandbox_fds, struct error *error)
 {
     int home = open_home();
 
     if (home < 0)
-        return visit_by_child(fd, visit, arena, doors, error);
-    bool done = setns(fd, CLONE_NEWNET) == 0 ? visit.work(visit.job, arena, doors, error)
+        return run_in_child(fd, visit, arena, sandbox_fds, error);
+    bool done = setns(fd, CLONE_NEWNET) == 0 ? visit.work(visit.job, arena, sandbox_fds, error)
                                              : error_system(error, "enter the network namespace");
     go_home(home);
     return done;

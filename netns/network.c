@@ -22,35 +22,40 @@ static void open_up_loopback(void)
 }
 
 static bool open_listeners(const struct network_plan *plan, struct address address,
-                           struct arena *arena, struct doors *doors, struct error *error)
+                           struct arena *arena, struct sandbox_fds *sandbox_fds,
+                           struct error *error)
 {
-    static const struct door fixed[] = {{.kind = DOOR_PROXY, .port = FENCE_PROXY_PORT},
-                                        {.kind = DOOR_CAPTURE, .port = FENCE_CAPTURE_PORT},
-                                        {.kind = DOOR_DNS_UDP, .port = FENCE_DNS_PORT},
-                                        {.kind = DOOR_DNS_TCP, .port = FENCE_DNS_PORT}};
+    static const struct sandbox_fd fixed[] = {
+        {.kind = SANDBOX_FD_PROXY, .port = FENCE_PROXY_PORT},
+        {.kind = SANDBOX_FD_CAPTURE, .port = FENCE_CAPTURE_PORT},
+        {.kind = SANDBOX_FD_DNS_UDP, .port = FENCE_DNS_PORT},
+        {.kind = SANDBOX_FD_DNS_TCP, .port = FENCE_DNS_PORT}};
 
     for (size_t i = 0; i < COUNT(fixed) + plan->host_port_count; i++) {
-        struct door door = i < COUNT(fixed) ? fixed[i] : (struct door){.kind = DOOR_HOST_PORT};
-        if (door.kind == DOOR_HOST_PORT)
-            door.port = plan->host_ports[i - COUNT(fixed)];
-        door.fd = endpoint_listen(&(struct endpoint){.address = address, .port = door.port},
-                                  door.kind == DOOR_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM);
-        if (door.fd < 0)
-            return error_system(error, "listen on port %u in the sandbox", door.port);
-        doors_add(doors, arena, door);
+        struct sandbox_fd sandbox_fd =
+            i < COUNT(fixed) ? fixed[i] : (struct sandbox_fd){.kind = SANDBOX_FD_HOST_PORT};
+        if (sandbox_fd.kind == SANDBOX_FD_HOST_PORT)
+            sandbox_fd.port = plan->host_ports[i - COUNT(fixed)];
+        sandbox_fd.fd =
+            endpoint_listen(&(struct endpoint){.address = address, .port = sandbox_fd.port},
+                            sandbox_fd.kind == SANDBOX_FD_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM);
+        if (sandbox_fd.fd < 0)
+            return error_system(error, "listen on port %u in the sandbox", sandbox_fd.port);
+        sandbox_fds_add(sandbox_fds, arena, sandbox_fd);
     }
     return true;
 }
 
-static bool add_door(struct doors *doors, struct arena *arena, enum door_kind kind, int fd)
+static bool add_sandbox_fd(struct sandbox_fds *sandbox_fds, struct arena *arena,
+                           enum sandbox_fd_kind kind, int fd)
 {
     if (fd >= 0)
-        doors_add(doors, arena, (struct door){.kind = kind, .fd = fd});
+        sandbox_fds_add(sandbox_fds, arena, (struct sandbox_fd){.kind = kind, .fd = fd});
     return fd >= 0;
 }
 
 static bool raise_attached(const struct network_plan *plan, const char **devices,
-                           const struct machine *own, struct error *error)
+                           const struct local_addresses *own, struct error *error)
 {
     struct fence fence = plan->fence;
 
@@ -59,32 +64,32 @@ static bool raise_attached(const struct network_plan *plan, const char **devices
     fence.own_count = own->address_count;
     /* Once while the resets can still get out, and once for what was opened meanwhile. */
     if (plan->cuts_connections)
-        sever_connections(own);
-    if (!fence_raise(&fence, error))
+        sock_destroy_outbound(own);
+    if (!fence_install(&fence, error))
         return false;
     if (plan->cuts_connections)
-        sever_connections(own);
+        sock_destroy_outbound(own);
     return !plan->takes_links_down || links_take_down(devices, error);
 }
 
-bool network_raise_fence(const struct network_plan *plan, struct error *error)
+bool network_install_fence(const struct network_plan *plan, struct error *error)
 {
     struct arena arena = {0};
-    struct machine own = {0};
+    struct local_addresses own = {0};
 
     if (plan->fence.kind != FENCE_ATTACHED)
-        return fence_raise(&plan->fence, error);
+        return fence_install(&plan->fence, error);
     const char **devices = links_list(&arena, error);
     bool raised =
-        devices && machine_read(&own, error) && raise_attached(plan, devices, &own, error);
-    machine_free(&own);
+        devices && local_addresses_read(&own, error) && raise_attached(plan, devices, &own, error);
+    local_addresses_free(&own);
     arena_free(&arena);
     return raised;
 }
 
 /* The fence comes last, so that a workload which cannot be served keeps the network it has. */
-bool network_build(const struct network_plan *plan, struct arena *arena, struct doors *doors,
-                   struct error *error)
+bool network_build(const struct network_plan *plan, struct arena *arena,
+                   struct sandbox_fds *sandbox_fds, struct error *error)
 {
     enum fence_kind kind = plan->fence.kind;
     bool ipv6 = false;
@@ -92,11 +97,13 @@ bool network_build(const struct network_plan *plan, struct arena *arena, struct 
     if (kind != FENCE_ATTACHED)
         open_up_loopback();
     return links_route_inward(&ipv6, error) &&
-           open_listeners(plan, address_loopback(AF_INET), arena, doors, error) &&
-           (!ipv6 || open_listeners(plan, address_loopback(AF_INET6), arena, doors, error)) &&
-           (kind != FENCE_LINKED || open_listeners(plan, LINK_GATEWAY, arena, doors, error)) &&
-           add_door(doors, arena, DOOR_PACKETS, fence_open_reports(&plan->fence, error)) &&
-           (kind != FENCE_ATTACHED ||
-            add_door(doors, arena, DOOR_CHANGES, machine_watch(true, error))) &&
-           network_raise_fence(plan, error);
+           open_listeners(plan, address_loopback(AF_INET), arena, sandbox_fds, error) &&
+           (!ipv6 || open_listeners(plan, address_loopback(AF_INET6), arena, sandbox_fds, error)) &&
+           (kind != FENCE_LINKED ||
+            open_listeners(plan, LINK_GATEWAY, arena, sandbox_fds, error)) &&
+           add_sandbox_fd(sandbox_fds, arena, SANDBOX_FD_PACKETS,
+                          fence_open_reports(&plan->fence, error)) &&
+           (kind != FENCE_ATTACHED || add_sandbox_fd(sandbox_fds, arena, SANDBOX_FD_CHANGES,
+                                                     network_watch_open(true, error))) &&
+           network_install_fence(plan, error);
 }

@@ -1,4 +1,4 @@
-/* Furnishes the caller's network namespace: loopback, routes, the fence and its doors. */
+/* Furnishes the caller's network namespace: loopback, routes, the fence and its sandbox fds. */
 #pragma once
 
 #include "base/door.h"
@@ -14,8 +14,9 @@ struct network_plan {
     bool takes_links_down; /* AF_XDP sends past every hook, and CAP_NET_RAW is all it needs */
 };
 
-/* It may be done again once the doors are closed. The caller owns those added, even on an error. */
-bool network_build(const struct network_plan *plan, struct arena *arena, struct doors *doors,
-                   struct error *error);
+/* It may be done again once the sandbox fds are closed. The caller owns those added, even on an
+ * error. */
+bool network_build(const struct network_plan *plan, struct arena *arena,
+                   struct sandbox_fds *sandbox_fds, struct error *error);
 /* Only the fence: after the policy, or the namespace's devices, have changed. */
-bool network_raise_fence(const struct network_plan *plan, struct error *error);
+bool network_install_fence(const struct network_plan *plan, struct error *error);

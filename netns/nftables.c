@@ -89,7 +89,7 @@ bool nft_open(struct nftables *nft, const char *table, struct error *error)
     return netlink_open(&nft->netlink, NETLINK_NETFILTER, error);
 }
 
-void nft_table(struct nftables *nft, uint8_t family, enum nft_life life)
+void nft_table(struct nftables *nft, uint8_t family, enum nft_table_mode life)
 {
     struct nftnl_table *table = made(nftnl_table_alloc());
 

@@ -28,7 +28,7 @@ struct nftables {
     size_t element_count;
 };
 
-enum nft_life {
+enum nft_table_mode {
     TABLE_NEW,
     TABLE_REPLACING, /* an old one, if there is one, at the same instant */
     TABLE_OWNED,     /* it goes when the socket is closed */
@@ -48,7 +48,7 @@ bool nft_open(struct nftables *nft, const char *table, struct error *error);
 bool nft_commit(struct nftables *nft, struct error *error);
 void nft_close(struct nftables *nft);
 
-void nft_table(struct nftables *nft, uint8_t family, enum nft_life life);
+void nft_table(struct nftables *nft, uint8_t family, enum nft_table_mode life);
 void nft_chain(struct nftables *nft, const struct nft_chain *plan);
 void nft_set(struct nftables *nft, enum nft_set set);
 /* Adds to the set, or to its twin. It commits when a message is full. */

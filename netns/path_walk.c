@@ -21,7 +21,7 @@ enum {
     PROC_PATH = 64
 };
 
-struct walk {
+struct path_walk_state {
     pid_t thread;
     int root, place;
     struct buffer path; /* as links have rewritten it */
@@ -48,7 +48,7 @@ static int open_in_proc(pid_t thread, const char *name)
 }
 
 /* Takes over `next`, which may be a failed call's -1. */
-static bool move_to(struct walk *walk, int next)
+static bool move_to(struct path_walk_state *walk, int next)
 {
     if (next < 0)
         return false;
@@ -57,7 +57,7 @@ static bool move_to(struct walk *walk, int next)
     return true;
 }
 
-static bool is_at_root(const struct walk *walk)
+static bool is_at_root(const struct path_walk_state *walk)
 {
     struct statx root, place;
 
@@ -96,7 +96,7 @@ static int open_descriptor(pid_t thread, int number)
 }
 
 /* /proc/self means the caller, and the other links of procfs lead to a file and not to a path. */
-static bool follow_proc_link(struct walk *walk, const char *name)
+static bool follow_proc_link(struct path_walk_state *walk, const char *name)
 {
     struct span rest = walk->rest, digits;
     uint64_t number;
@@ -113,7 +113,7 @@ static bool follow_proc_link(struct walk *walk, const char *name)
     return move_to(walk, open_in_proc(walk->thread, ""));
 }
 
-static bool follow_link(struct walk *walk, int link, const char *name)
+static bool follow_link(struct path_walk_state *walk, int link, const char *name)
 {
     char target[PATH_MAX];
     struct buffer path = {0};
@@ -135,7 +135,7 @@ static bool follow_link(struct walk *walk, int link, const char *name)
     return target[0] != '/' || move_to(walk, fcntl(walk->root, F_DUPFD_CLOEXEC, 0));
 }
 
-static bool take_step(struct walk *walk, struct span component)
+static bool take_step(struct path_walk_state *walk, struct span component)
 {
     char name[NAME_MAX + 2]; /* one too many, for the kernel to refuse */
     struct stat status;
@@ -151,7 +151,8 @@ static bool take_step(struct walk *walk, struct span component)
     return followed;
 }
 
-static void name_missing(const struct walk *walk, struct span rest, char missing[PATH_MAX])
+static void name_missing(const struct path_walk_state *walk, struct span rest,
+                         char missing[PATH_MAX])
 {
     while (span_ends(rest, "/"))
         rest.length--;
@@ -163,7 +164,7 @@ static void name_missing(const struct walk *walk, struct span rest, char missing
 
 int path_walk(pid_t thread, const char *path, char missing[PATH_MAX])
 {
-    struct walk walk = {
+    struct path_walk_state walk = {
         .thread = thread, .root = open_in_proc(thread, "root"), .place = -1, .rest = span_of(path)};
     bool found =
         walk.root >= 0 && move_to(&walk, path[0] == '/' ? fcntl(walk.root, F_DUPFD_CLOEXEC, 0)

@@ -21,79 +21,80 @@ enum {
 /* `run` looks for sockets in these, and should find none of the real machine's. */
 static bool empty_scratch_directories(struct error *error)
 {
-    static const char *const paths[] = {REPLICA_SCRATCH, "/var/tmp", "/dev/shm"};
+    static const char *const paths[] = {PROBE_NETWORK_SCRATCH, "/var/tmp", "/dev/shm"};
 
     for (size_t i = 0; i < COUNT(paths); i++)
         if (mount("tmpfs", paths[i], "tmpfs", MS_NOSUID | MS_NODEV, "mode=700") != 0 &&
             (errno != ENOENT || i == 0))
             return error_system(error, "mount a fresh %s", paths[i]);
-    return chdir(REPLICA_SCRATCH) == 0 || error_system(error, "enter " REPLICA_SCRATCH);
+    return chdir(PROBE_NETWORK_SCRATCH) == 0 || error_system(error, "enter " PROBE_NETWORK_SCRATCH);
 }
 
-static bool build_outside(struct replica *replica, struct error *error)
+static bool build_outside(struct probe_network *network, struct error *error)
 {
     if (unshare(CLONE_NEWNET) != 0)
         return error_system(error, "make the probe's namespaces");
-    if ((replica->outside = namespace_open(NAMESPACE_OWN, error)) < 0 ||
-        !links_add_address("lo", &REPLICA_ORIGIN, 32, error) ||
-        !links_add_veth(replica->host, error))
+    if ((network->outside = namespace_open(NAMESPACE_OWN, error)) < 0 ||
+        !links_add_address("lo", &PROBE_NETWORK_ORIGIN, 32, error) ||
+        !links_add_veth(network->host, error))
         return false;
-    replica->has_ipv6 = address_can_use_ipv6();
-    return !replica->has_ipv6 ||
-           links_add_address(LINK_OUR_DEVICE, &REPLICA_GATEWAY6, LINK_BITS6, error);
+    network->has_ipv6 = address_can_use_ipv6();
+    return !network->has_ipv6 ||
+           links_add_address(LINK_OUR_DEVICE, &PROBE_NETWORK_GATEWAY6, LINK_BITS6, error);
 }
 
-static bool build_network(struct replica *replica, struct error *error)
+static bool build_network(struct probe_network *network, struct error *error)
 {
-    return (replica->host = namespace_open(NAMESPACE_OWN, error)) >= 0 &&
-           build_outside(replica, error) &&
-           (setns(replica->host, CLONE_NEWNET) == 0 ||
+    return (network->host = namespace_open(NAMESPACE_OWN, error)) >= 0 &&
+           build_outside(network, error) &&
+           (setns(network->host, CLONE_NEWNET) == 0 ||
             error_system(error, "enter the probe's network namespace")) &&
            links_set_up_guest(error) &&
-           (!replica->has_ipv6 ||
-            links_add_address(LINK_GUEST_DEVICE, &REPLICA_HOST6, LINK_BITS6, error));
+           (!network->has_ipv6 ||
+            links_add_address(LINK_GUEST_DEVICE, &PROBE_NETWORK_HOST6, LINK_BITS6, error));
 }
 
-static _Noreturn void replica_main(const struct view *view, replica_work *work, void *job,
-                                   int channel)
+static _Noreturn void probe_network_main(const struct mount_plan *mounts, probe_network_work *work,
+                                         void *job, int channel)
 {
-    struct replica replica = {.host = -1, .outside = -1};
+    struct probe_network network = {.host = -1, .outside = -1};
     struct error error;
 
     /* If the caller has died already, the channel says so. */
     prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     if (!launch_expect(channel, LAUNCH_MAPPED, &error))
-        launch_give_up(channel, &error);
-    if (!view_build(view, -1, &error) || !empty_scratch_directories(&error) ||
-        !build_network(&replica, &error)) {
-        users_explain(&error);
-        launch_give_up(channel, &error);
+        launch_fail(channel, &error);
+    if (!mount_plan_apply(mounts, -1, &error) || !empty_scratch_directories(&error) ||
+        !build_network(&network, &error)) {
+        userns_explain_error(&error);
+        launch_fail(channel, &error);
     }
-    if (!work(&replica, job, &error))
-        launch_give_up(channel, &error);
-    channel_tell(channel, LAUNCH_READY, 0);
+    if (!work(&network, job, &error))
+        launch_fail(channel, &error);
+    ipc_send_value(channel, LAUNCH_READY, 0);
     _exit(0);
 }
 
-bool replica_run(const struct view *view, replica_work *work, void *job, struct error *error)
+bool probe_network_run(const struct mount_plan *mounts, probe_network_work *work, void *job,
+                       struct error *error)
 {
     int ends[2];
 
-    if (!channel_open(ends, error))
+    if (!ipc_open(ends, error))
         return false;
-    pid_t child = users_fork(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET);
+    pid_t child = userns_fork(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET);
     if (child == 0) {
         system_close(&ends[0]);
-        replica_main(view, work, job, ends[1]);
+        probe_network_main(mounts, work, job, ends[1]);
     }
     system_close(&ends[1]);
-    bool done =
-        child < 0 ? error_system(error, "make the probe's namespaces") : users_map(child, error);
+    bool done = child < 0 ? error_system(error, "make the probe's namespaces")
+                          : userns_map_ids(child, error);
     if (done) {
-        channel_tell(ends[0], LAUNCH_MAPPED, 0);
+        ipc_send_value(ends[0], LAUNCH_MAPPED, 0);
         done = launch_expect(ends[0], LAUNCH_READY, error);
     } else {
-        users_explain(error);
+        userns_explain_error(error);
     }
     system_close(&ends[0]);
     if (child > 0)
@@ -102,7 +103,7 @@ bool replica_run(const struct view *view, replica_work *work, void *job, struct 
 }
 
 /* A user's process is dumpable, or it could not map ids for its children. */
-bool replica_become_user(struct error *error)
+bool probe_network_become_user(struct error *error)
 {
     return geteuid() == 0 ||
            (privileges_drop(error) && (prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) == 0 ||

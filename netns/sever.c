@@ -6,8 +6,8 @@
 
 #include "netns/netlink.h"
 
-struct severing {
-    const struct machine *own;
+struct destroy_request {
+    const struct local_addresses *own;
     struct netlink orders;
 };
 
@@ -23,7 +23,7 @@ static void put_request(struct nlmsghdr *message, uint8_t family, struct inet_di
 
 static int on_socket(const struct nlmsghdr *message, void *context)
 {
-    struct severing *severing = context;
+    struct destroy_request *destroy_request = context;
     const struct inet_diag_msg *found = mnl_nlmsg_get_payload(message);
     const uint32_t *words = found->id.idiag_dst;
     bool is_mapped =
@@ -32,15 +32,15 @@ static int on_socket(const struct nlmsghdr *message, void *context)
                                     : address_from_bytes(found->idiag_family, words);
     struct error ignored;
 
-    if (!machine_has_address(severing->own, &peer)) {
-        put_request(netlink_add(&severing->orders, "end a connection", SOCK_DESTROY, 0),
+    if (!local_addresses_contain(destroy_request->own, &peer)) {
+        put_request(netlink_add(&destroy_request->orders, "end a connection", SOCK_DESTROY, 0),
                     found->idiag_family, found->id);
-        netlink_commit(&severing->orders, &ignored);
+        netlink_commit(&destroy_request->orders, &ignored);
     }
     return MNL_CB_OK;
 }
 
-static void sever_family(struct severing *severing, uint8_t family)
+static void destroy_family(struct destroy_request *destroy_request, uint8_t family)
 {
     struct netlink list;
     struct error ignored;
@@ -51,20 +51,20 @@ static void sever_family(struct severing *severing, uint8_t family)
                 (struct inet_diag_sockid){0});
     for (bool more = netlink_commit(&list, &ignored); more;) {
         ssize_t length = recv(list.fd, list.buffer, NETLINK_MAX_BYTES, MSG_DONTWAIT);
-        more = length > 0 &&
-               mnl_cb_run(list.buffer, (size_t)length, 0, 0, on_socket, severing) == MNL_CB_OK;
+        more = length > 0 && mnl_cb_run(list.buffer, (size_t)length, 0, 0, on_socket,
+                                        destroy_request) == MNL_CB_OK;
     }
     netlink_close(&list);
 }
 
-void sever_connections(const struct machine *own)
+void sock_destroy_outbound(const struct local_addresses *own)
 {
-    struct severing severing = {.own = own};
+    struct destroy_request destroy_request = {.own = own};
     struct error ignored;
 
-    if (!netlink_open(&severing.orders, NETLINK_SOCK_DIAG, &ignored))
+    if (!netlink_open(&destroy_request.orders, NETLINK_SOCK_DIAG, &ignored))
         return;
-    sever_family(&severing, AF_INET);
-    sever_family(&severing, AF_INET6);
-    netlink_close(&severing.orders);
+    destroy_family(&destroy_request, AF_INET);
+    destroy_family(&destroy_request, AF_INET6);
+    netlink_close(&destroy_request.orders);
 }

@@ -7,4 +7,4 @@
  * The fence stops their packets anyway. This tells a program that is only waiting, where the kernel
  * has CONFIG_INET_DIAG_DESTROY.
  */
-void sever_connections(const struct machine *own);
+void sock_destroy_outbound(const struct local_addresses *own);

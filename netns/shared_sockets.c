@@ -90,7 +90,7 @@ bool shared_sockets_contain(const struct shared_sockets *sockets, const struct s
 
 static bool is_in_run(const char *path)
 {
-    return span_starts(span_of(path), "/run/") && !path_is_within(path, VIEW_DIRECTORY);
+    return span_starts(span_of(path), "/run/") && !path_is_within(path, SANDBOX_RUN_DIRECTORY);
 }
 
 bool shared_sockets_need_mounts(const struct shared_sockets *sockets)
@@ -130,7 +130,7 @@ static bool replace_mount(int socket, const char *path)
     snprintf(target, sizeof(target), "/proc/self/fd/%d%s", directory, strrchr(path, '/'));
     umount2(target, MNT_DETACH | UMOUNT_NOFOLLOW);
     mknod(target, S_IFREG, 0); /* if the command has deleted the mount point */
-    bool mounted = view_bind(socket, target);
+    bool mounted = mount_bind_fd(socket, target);
     system_close(&directory);
     return mounted;
 }

@@ -127,14 +127,14 @@ bool socket_filter_can_read(pid_t process, struct error *error)
            error_system(error, "read the command's memory with process_vm_readv");
 }
 
-struct reader {
+struct memory_reader {
     pid_t caller;
     size_t word_size;
     socket_path_check *check;
     void *context;
 };
 
-static uint64_t word_at(const struct reader *reader, const char *bytes)
+static uint64_t word_at(const struct memory_reader *reader, const char *bytes)
 {
     uint64_t wide;
     uint32_t narrow;
@@ -147,7 +147,7 @@ static uint64_t word_at(const struct reader *reader, const char *bytes)
     return narrow;
 }
 
-static int check_address(const struct reader *reader, uint64_t pointer, uint32_t length)
+static int check_address(const struct memory_reader *reader, uint64_t pointer, uint32_t length)
 {
     struct {
         struct sockaddr_un address;
@@ -166,7 +166,7 @@ static int check_address(const struct reader *reader, uint64_t pointer, uint32_t
 }
 
 /* A msghdr begins with the address's pointer and length, and an mmsghdr with a msghdr. */
-static int check_messages(const struct reader *reader, uint64_t pointer, uint32_t count)
+static int check_messages(const struct memory_reader *reader, uint64_t pointer, uint32_t count)
 {
     int problem = 0;
 
@@ -182,7 +182,8 @@ static int check_messages(const struct reader *reader, uint64_t pointer, uint32_
     return problem;
 }
 
-static int check_call(const struct reader *reader, enum call_kind kind, const uint64_t *arguments)
+static int check_call(const struct memory_reader *reader, enum call_kind kind,
+                      const uint64_t *arguments)
 {
     switch (kind) {
     case CALL_CONNECT:
@@ -199,7 +200,7 @@ static int check_call(const struct reader *reader, enum call_kind kind, const ui
 }
 
 /* socketcall() takes the number of a call, and a pointer to that call's arguments. */
-static int check_socketcall(const struct reader *reader, uint32_t number, uint64_t pointer)
+static int check_socketcall(const struct memory_reader *reader, uint32_t number, uint64_t pointer)
 {
     static const struct {
         uint32_t number;
@@ -238,10 +239,10 @@ int socket_filter_check_paths(const struct seccomp_notif *call, socket_path_chec
     for (size_t i = 0; i < CALL_ARGUMENTS; i++)
         arguments[i] = abi->word_size == 4 ? (uint32_t)call->data.args[i] : call->data.args[i];
 
-    struct reader reader = {.caller = (pid_t)call->pid,
-                            .word_size = abi->word_size,
-                            .check = check,
-                            .context = context};
+    struct memory_reader reader = {.caller = (pid_t)call->pid,
+                                   .word_size = abi->word_size,
+                                   .check = check,
+                                   .context = context};
     if (kind == CALL_SOCKETCALL && call->data.nr != NO_SUCH_CALL)
         return check_socketcall(&reader, (uint32_t)arguments[0], arguments[1]);
     return check_call(&reader, kind, arguments);

@@ -36,15 +36,15 @@ enum {
 };
 
 /* One held call. */
-struct check {
+struct path_check {
     const struct socket_supervisor_plan *plan;
     pid_t caller;
     struct arena arena;
 };
 
-static void report(const struct check *check, enum unix_refusal kind, const char *path)
+static void report(const struct path_check *check, enum unix_refusal kind, const char *path)
 {
-    channel_tell_text(check->plan->refusals, kind, 0, path);
+    ipc_send_text(check->plan->refusals, kind, 0, path);
 }
 
 /* The C library tries these by itself, in most programs, and does without them. */
@@ -55,7 +55,7 @@ static bool is_routine(const char *path)
 }
 
 /* The sandbox has a /run of its own, so a socket in the host's seems not to exist. */
-static void report_if_in_host_run(const struct check *check, const char *missing)
+static void report_if_in_host_run(const struct path_check *check, const char *missing)
 {
     int file =
         is_routine(missing) ? -1 : shared_sockets_open_on_host(check->plan->host_run, missing);
@@ -72,20 +72,20 @@ static bool names_file(const char *path, const struct stat *file)
     return stat(path, &status) == 0 && system_is_same_file(&status, file);
 }
 
-static const struct mount *find_callers_mount(struct check *check, int file)
+static const struct mount *find_callers_mount(struct path_check *check, int file)
 {
-    struct mounts mounts = {0};
+    struct mount_table mounts = {0};
 
     return mountinfo_read(check->caller, &check->arena, &mounts) ? mountinfo_find(&mounts, file)
                                                                  : NULL;
 }
 
 /* By the name that --share-socket needs, which a nested mount namespace may not use. */
-static int refuse(struct check *check, int file, const struct stat *status)
+static int refuse(struct path_check *check, int file, const struct stat *status)
 {
     char path[PATH_MAX];
     const char *name = path;
-    struct mounts ours = {0};
+    struct mount_table ours = {0};
     const struct mount *mount = path_of_descriptor(file, path) && !names_file(path, status)
                                     ? find_callers_mount(check, file)
                                     : NULL;
@@ -102,21 +102,21 @@ static int refuse(struct check *check, int file, const struct stat *status)
 }
 
 /* The tests that cost least come first. */
-static int check_file(struct check *check, int file)
+static int check_file(struct path_check *check, int file)
 {
     const struct socket_supervisor_plan *plan = check->plan;
     struct stat status;
 
     if (fstat(file, &status) != 0)
         return errno;
-    if (!S_ISSOCK(status.st_mode) && names_file(VIEW_SOCKET_MASK, &status))
+    if (!S_ISSOCK(status.st_mode) && names_file(SANDBOX_SOCKET_MASK, &status))
         return refuse(check, file, &status);
     /* As the kernel would, which keeps the mask of a nested postern from seeming stale. */
     if (!S_ISSOCK(status.st_mode))
         return faccessat(file, "", W_OK, AT_EMPTY_PATH | AT_EACCESS) == 0 ? ECONNREFUSED : errno;
 
     struct socket_file identity = {.device = status.st_dev, .inode = status.st_ino};
-    if (shared_sockets_contain(&plan->view->shared_sockets, &status) ||
+    if (shared_sockets_contain(&plan->mounts->shared_sockets, &status) ||
         unix_diag_has(plan->diag, identity))
         return 0;
     if (unix_socket_is_stale(file))
@@ -137,13 +137,13 @@ static int check_file(struct check *check, int file)
  */
 static int check_path(void *context, const char *path)
 {
-    struct check *check = context;
+    struct path_check *check = context;
     char missing[PATH_MAX];
 
-    shared_sockets_remount(&check->plan->view->shared_sockets, check->plan->host_run);
+    shared_sockets_remount(&check->plan->mounts->shared_sockets, check->plan->host_run);
     int file = path_walk(check->caller, path, missing);
     int problem = file < 0 ? errno : check_file(check, file);
-    if (missing[0] && !paths_contain(&check->plan->view->shared_sockets.paths, missing))
+    if (missing[0] && !paths_contain(&check->plan->mounts->shared_sockets.paths, missing))
         report_if_in_host_run(check, missing);
     system_close(&file);
     return problem;
@@ -151,7 +151,7 @@ static int check_path(void *context, const char *path)
 
 static void answer(const struct socket_supervisor_plan *plan, const struct seccomp_notif *call)
 {
-    struct check check = {.plan = plan, .caller = (pid_t)call->pid};
+    struct path_check check = {.plan = plan, .caller = (pid_t)call->pid};
     int problem = socket_filter_check_paths(call, check_path, &check);
     struct seccomp_notif_resp response = {
         .id = call->id, .error = -problem, .flags = problem ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
@@ -174,7 +174,7 @@ static void serve(const struct socket_supervisor_plan *plan)
         if (ioctl(plan->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
             answer(plan, &call);
         } else if (errno != EINTR && errno != ENOENT) {
-            say("cannot receive the command's socket calls: %s", strerror(errno));
+            log_stderr("cannot receive the command's socket calls: %s", strerror(errno));
             _exit(EXIT_POSTERN_FAILED);
         } else if (poll(&wait, 1, 0) > 0 && (wait.revents & POLLHUP)) {
             return;
@@ -201,7 +201,7 @@ static bool limit_thread(const struct socket_supervisor_plan *plan, struct error
     }
     if (!account || account->uid == 0)
         kept[0].permitted |= CAP_TO_MASK(CAP_DAC_OVERRIDE);
-    if (shared_sockets_need_mounts(&plan->view->shared_sockets))
+    if (shared_sockets_need_mounts(&plan->mounts->shared_sockets))
         kept[0].permitted |= CAP_TO_MASK(CAP_SYS_ADMIN);
     kept[0].effective = kept[0].permitted;
     return (syscall(SYS_capset, &header, kept) == 0 &&

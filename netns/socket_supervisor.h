@@ -12,9 +12,9 @@
 struct socket_supervisor_plan {
     int listener; /* of the filter */
     int diag;     /* from unix_diag_open() */
-    int refusals; /* our end of the DOOR_UNIX_REFUSALS */
+    int refusals; /* our end of the SANDBOX_FD_UNIX_REFUSALS */
     int host_run; /* the host's /run, which the sandbox's covers */
-    const struct view *view;
+    const struct mount_plan *mounts;
     const struct account *account; /* the command's; NULL if it is ours */
 };
 

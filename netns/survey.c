@@ -46,7 +46,7 @@ static bool is_same_file(const char *a, const char *b)
     return stat(a, &first) == 0 && stat(b, &second) == 0 && system_is_same_file(&first, &second);
 }
 
-struct search {
+struct socket_search {
     const struct paths *shared;
     struct arena *arena;
     struct paths *found;
@@ -54,7 +54,7 @@ struct search {
     struct table seen;
 };
 
-static bool is_new(struct search *search, const char *path)
+static bool is_new(struct socket_search *search, const char *path)
 {
     if (table_get(&search->seen, span_of(path)))
         return false;
@@ -63,7 +63,7 @@ static bool is_new(struct search *search, const char *path)
 }
 
 /* A directory above the working one may be closed, and what is below it still in reach. */
-static const char *reachable_name(const struct search *search, const char *path)
+static const char *reachable_name(const struct socket_search *search, const char *path)
 {
     if (path[0] != '/' || access(path, F_OK) == 0 || errno != EACCES)
         return path;
@@ -85,7 +85,7 @@ static bool is_abandoned(const char *path)
 }
 
 /* `is_listed` says that the kernel has a socket bound to this name. */
-static void consider(struct search *search, const char *path, bool is_listed)
+static void consider(struct socket_search *search, const char *path, bool is_listed)
 {
     char resolved[PATH_MAX];
     struct stat status;
@@ -101,7 +101,7 @@ static void consider(struct search *search, const char *path, bool is_listed)
     paths_add(search->found, search->arena, real);
 }
 
-static void scan_directory(struct search *search, const char *path)
+static void scan_directory(struct socket_search *search, const char *path)
 {
     DIR *directory = is_new(search, path) ? opendir(path) : NULL;
 
@@ -114,7 +114,7 @@ static void scan_directory(struct search *search, const char *path)
 }
 
 /* The kernel lists the name that a socket was bound to. ssh, for one, then links it to another. */
-static void consider_with_neighbours(struct search *search, const char *path)
+static void consider_with_neighbours(struct socket_search *search, const char *path)
 {
     consider(search, path, true);
     scan_directory(search,
@@ -122,7 +122,7 @@ static void consider_with_neighbours(struct search *search, const char *path)
 }
 
 /* A relative name is tried in the working directory of each process that we may look at. */
-static void consider_relative(struct search *search, const struct paths *names)
+static void consider_relative(struct socket_search *search, const struct paths *names)
 {
     DIR *processes = names->count ? opendir("/proc") : NULL;
 
@@ -149,12 +149,12 @@ static struct span take_field(struct span *line)
     return field;
 }
 
-bool survey_sockets(const struct paths *shared, const char *directory, struct arena *arena,
-                    struct paths *sockets, struct error *error)
+bool find_host_sockets(const struct paths *shared, const char *directory, struct arena *arena,
+                       struct paths *sockets, struct error *error)
 {
     /* Sockets of other network namespaces are not listed, but may be in these. */
     static const char *const usual_places[] = {"/tmp/", "/var/tmp/", "/dev/", "/dev/shm/", "./"};
-    struct search search = {
+    struct socket_search search = {
         .shared = shared, .arena = arena, .found = sockets, .directory = directory};
     struct paths relative = {0};
     struct buffer list = {0};
@@ -180,10 +180,10 @@ bool survey_sockets(const struct paths *shared, const char *directory, struct ar
     return listed;
 }
 
-struct paths survey_without_own(const struct paths *sockets, int diag, struct arena *arena)
+struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct arena *arena)
 {
     struct paths others = {0};
-    struct mounts mounts = {0};
+    struct mount_table mounts = {0};
 
     if (sockets->count)
         mountinfo_read(0, arena, &mounts);
@@ -202,7 +202,7 @@ struct paths survey_without_own(const struct paths *sockets, int diag, struct ar
 
 /* Adds the names for `path` that come of its lying in the mount `home`. */
 static void add_aliases(struct paths *paths, struct arena *arena, const char *path,
-                        const struct mount *home, const struct mounts *mounts)
+                        const struct mount *home, const struct mount_table *mounts)
 {
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount *other = &mounts->items[i];
@@ -212,9 +212,9 @@ static void add_aliases(struct paths *paths, struct arena *arena, const char *pa
     }
 }
 
-bool survey_aliases(struct paths *paths, struct arena *arena, struct error *error)
+bool find_bind_aliases(struct paths *paths, struct arena *arena, struct error *error)
 {
-    struct mounts mounts = {0};
+    struct mount_table mounts = {0};
 
     if (!mountinfo_read(0, arena, &mounts))
         return error_system(error, "list the mounts in /proc/self/mountinfo");

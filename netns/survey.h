@@ -18,9 +18,9 @@ bool path_is_within(const char *path, const char *directory);
  * Adds the host's Unix sockets, except those that are the same file as one of `shared`. `directory`
  * is the working one.
  */
-bool survey_sockets(const struct paths *shared, const char *directory, struct arena *arena,
-                    struct paths *sockets, struct error *error);
+bool find_host_sockets(const struct paths *shared, const char *directory, struct arena *arena,
+                       struct paths *sockets, struct error *error);
 /* The sockets that were not made in the network namespace of `diag`, from unix_diag_open(). */
-struct paths survey_without_own(const struct paths *sockets, int diag, struct arena *arena);
+struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct arena *arena);
 /* Adds the other names that bind mounts give to the same files. */
-bool survey_aliases(struct paths *paths, struct arena *arena, struct error *error);
+bool find_bind_aliases(struct paths *paths, struct arena *arena, struct error *error);

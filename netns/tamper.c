@@ -13,7 +13,7 @@
 #include "base/memory.h"
 #include "netns/nftables.h"
 
-bool tamper_with_ruleset(struct error *error)
+bool probe_escape_ruleset(struct error *error)
 {
     static const uint16_t changes[] = {NFT_MSG_NEWTABLE, NFT_MSG_DELTABLE};
     struct netlink netlink;
@@ -36,7 +36,7 @@ bool tamper_with_ruleset(struct error *error)
     return changed;
 }
 
-bool tamper_with_namespace(int namespace, struct error *error)
+bool probe_escape_namespace(int namespace, struct error *error)
 {
     int status = 0;
     pid_t child = fork();

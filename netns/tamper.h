@@ -4,6 +4,6 @@
 #include "base/error.h"
 
 /* Adds a table and deletes it in one transaction, so that success changes nothing. */
-bool tamper_with_ruleset(struct error *error);
+bool probe_escape_ruleset(struct error *error);
 /* Has a child join the network namespace, and exit. */
-bool tamper_with_namespace(int namespace, struct error *error);
+bool probe_escape_namespace(int namespace, struct error *error);

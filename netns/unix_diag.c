@@ -24,14 +24,14 @@ enum {
     KERNEL_MINOR_BITS = 20
 };
 
-struct search {
+struct diag_search {
     struct unix_diag_vfs wanted;
     bool is_found;
 };
 
 static int on_attribute(const struct nlattr *attribute, void *context)
 {
-    struct search *search = context;
+    struct diag_search *search = context;
 
     search->is_found |=
         mnl_attr_get_type(attribute) == UNIX_DIAG_VFS &&
@@ -46,7 +46,7 @@ static int on_socket(const struct nlmsghdr *message, void *search)
 }
 
 /* The answer is read to its end, so that the socket can be used again. */
-static bool list_sockets(int diag, struct search *search)
+static bool list_sockets(int diag, struct diag_search *search)
 {
     alignas(struct nlmsghdr) char answer[MAX_ANSWER];
     struct {
@@ -72,7 +72,7 @@ int unix_diag_open(struct error *error)
 {
     int diag = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 
-    if (diag < 0 || !list_sockets(diag, &(struct search){0})) {
+    if (diag < 0 || !list_sockets(diag, &(struct diag_search){0})) {
         error_system(error, "list sockets with the kernel's module unix_diag");
         system_close(&diag);
     }
@@ -81,7 +81,7 @@ int unix_diag_open(struct error *error)
 
 bool unix_diag_has(int diag, struct socket_file file)
 {
-    struct search search = {
+    struct diag_search search = {
         .wanted = {.udiag_vfs_ino = (uint32_t)file.inode,
                    .udiag_vfs_dev = major(file.device) << KERNEL_MINOR_BITS | minor(file.device)}};
 

@@ -13,7 +13,7 @@ enum {
     MAX_PROC_FILE = 64 * 1024
 };
 
-pid_t users_fork(int flags)
+pid_t userns_fork(int flags)
 {
     unsigned long all = (unsigned long)flags | CLONE_NEWUSER | SIGCHLD;
 
@@ -65,7 +65,7 @@ static bool write_map(pid_t child, const char *name, unsigned own_id)
     return written;
 }
 
-bool users_map(pid_t child, struct error *error)
+bool userns_map_ids(pid_t child, struct error *error)
 {
     return ((geteuid() == 0 || write_setting(child, "setgroups", span_of("deny"))) &&
             write_map(child, "uid_map", geteuid()) && write_map(child, "gid_map", getegid())) ||
@@ -82,7 +82,7 @@ static bool setting_is(const char *path, const char *value)
     return is;
 }
 
-void users_explain(struct error *error)
+void userns_explain_error(struct error *error)
 {
     bool forbidden = error->code == EPERM || error->code == EACCES;
 

@@ -6,8 +6,8 @@
 #include "base/error.h"
 
 /* Like fork(), but the child is in a new user namespace, and in the others that `flags` name. */
-pid_t users_fork(int flags);
+pid_t userns_fork(int flags);
 /* Maps our own ids into a child's namespace; for root, every id that we can see. */
-bool users_map(pid_t child, struct error *error);
+bool userns_map_ids(pid_t child, struct error *error);
 /* If the system restricts user namespaces in a way that explains the error, adds the remedy. */
-void users_explain(struct error *error);
+void userns_explain_error(struct error *error);

@@ -20,47 +20,48 @@ enum {
     FROM_DESCRIPTOR = 4
 };
 
-#define BLANK_FILE VIEW_DIRECTORY "/.masked-file"
-#define BLANK_DIRECTORY VIEW_DIRECTORY "/.masked-directory"
+#define BLANK_FILE SANDBOX_RUN_DIRECTORY "/.masked-file"
+#define BLANK_DIRECTORY SANDBOX_RUN_DIRECTORY "/.masked-directory"
 
-const char *view_add_file(struct view *view, struct arena *arena, const char *name,
-                          struct span content)
+const char *mount_plan_add_file(struct mount_plan *mounts, struct arena *arena, const char *name,
+                                struct span content)
 {
-    struct view_file *file = ARENA_PUSH(arena, view->files, view->file_count);
+    struct mount_plan_file *file = ARENA_PUSH(arena, mounts->files, mounts->file_count);
 
-    file->path = arena_format(arena, VIEW_DIRECTORY "/%s", name);
+    file->path = arena_format(arena, SANDBOX_RUN_DIRECTORY "/%s", name);
     file->content = (struct span){.data = arena_span(arena, content), .length = content.length};
     return file->path;
 }
 
-void view_cover(struct view *view, struct arena *arena, const char *file, const char *target)
+void mount_plan_bind_over(struct mount_plan *mounts, struct arena *arena, const char *file,
+                          const char *target)
 {
-    *ARENA_PUSH(arena, view->covers, view->cover_count) =
-        (struct view_cover){.file = file, .target = arena_text(arena, target)};
+    *ARENA_PUSH(arena, mounts->binds, mounts->bind_count) =
+        (struct bind_over){.file = file, .target = arena_text(arena, target)};
 }
 
-void view_hide(struct view *view, struct arena *arena, const char *path)
+void mount_plan_hide(struct mount_plan *mounts, struct arena *arena, const char *path)
 {
     char real[PATH_MAX];
 
-    if (realpath(path, real) && !paths_contain(&view->secrets, real))
-        paths_add(&view->secrets, arena, real);
+    if (realpath(path, real) && !paths_contain(&mounts->secrets, real))
+        paths_add(&mounts->secrets, arena, real);
 }
 
-bool view_survey(struct view *view, const struct paths *shared_sockets, struct arena *arena,
-                 struct error *error)
+bool mount_plan_scan_host(struct mount_plan *mounts, const struct paths *shared_sockets,
+                          struct arena *arena, struct error *error)
 {
     char directory[PATH_MAX];
 
     if (!getcwd(directory, sizeof(directory)))
         return error_system(error, "find the working directory");
-    view->directory = arena_text(arena, directory);
+    mounts->directory = arena_text(arena, directory);
     for (size_t i = 0; i < shared_sockets->count; i++)
-        if (!shared_sockets_add(&view->shared_sockets, shared_sockets->items[i], arena, error))
+        if (!shared_sockets_add(&mounts->shared_sockets, shared_sockets->items[i], arena, error))
             return false;
-    return survey_sockets(shared_sockets, view->directory, arena, &view->sockets, error) &&
-           survey_aliases(&view->sockets, arena, error) &&
-           survey_aliases(&view->secrets, arena, error);
+    return find_host_sockets(shared_sockets, mounts->directory, arena, &mounts->sockets, error) &&
+           find_bind_aliases(&mounts->sockets, arena, error) &&
+           find_bind_aliases(&mounts->secrets, arena, error);
 }
 
 static int clone_tree(const char *path)
@@ -78,7 +79,7 @@ static bool attach_tree(int tree, const char *target)
     return attached;
 }
 
-bool view_bind(int fd, const char *target)
+bool mount_bind_fd(int fd, const char *target)
 {
     return attach_tree((int)syscall(SYS_open_tree, fd, "", CLONE_TREE | AT_EMPTY_PATH | O_CLOEXEC),
                        target);
@@ -90,19 +91,19 @@ static bool mount_tmpfs(const char *path)
 }
 
 /* Whether it must be carried over into the fresh /run. */
-static bool works_in_run(const struct view *view)
+static bool works_in_run(const struct mount_plan *mounts)
 {
-    return span_starts(span_of(view->directory), "/run/") &&
-           !path_is_within(view->directory, VIEW_DIRECTORY);
+    return span_starts(span_of(mounts->directory), "/run/") &&
+           !path_is_within(mounts->directory, SANDBOX_RUN_DIRECTORY);
 }
 
-static bool make_run_directories(const struct view *view)
+static bool make_run_directories(const struct mount_plan *mounts)
 {
-    const char *runtime = view->runtime_directory;
+    const char *runtime = mounts->runtime_directory;
 
     if (runtime && path_is_within(runtime, "/run/user") && system_make_directories(runtime, 0755))
         chmod(runtime, 0700);
-    return mkdir("/run/lock", 01777) == 0 && mkdir(VIEW_DIRECTORY, 0755) == 0;
+    return mkdir("/run/lock", 01777) == 0 && mkdir(SANDBOX_RUN_DIRECTORY, 0755) == 0;
 }
 
 static bool may_rename_in(const char *directory)
@@ -144,40 +145,40 @@ static int *clone_trees(const struct paths *paths, struct arena *arena)
  * the directories to pin are stacked on /run, each covered by the next and the last by the fresh
  * /run. Their usual paths then cross no new mount, which would break rename() and link().
  */
-static bool renew_run(const struct view *view, struct error *error)
+static bool renew_run(const struct mount_plan *mounts, struct error *error)
 {
     struct arena arena = {0};
-    struct paths pins = find_pins(&view->secrets, &arena);
+    struct paths pins = find_pins(&mounts->secrets, &arena);
     int *pinned = clone_trees(&pins, &arena);
-    int kept = works_in_run(view) ? clone_tree(view->directory) : -1;
+    int kept = works_in_run(mounts) ? clone_tree(mounts->directory) : -1;
     bool done = true;
 
     for (size_t i = 0; done && i < pins.count; i++)
         done = attach_tree(pinned[i], "/run") || error_system(error, "pin %s", pins.items[i]);
-    done = done && ((mount_tmpfs("/run") && make_run_directories(view)) ||
+    done = done && ((mount_tmpfs("/run") && make_run_directories(mounts)) ||
                     error_system(error, "mount a fresh /run"));
-    if (done && works_in_run(view))
-        done = (system_make_directories(view->directory, 0755) &&
-                attach_tree(kept, view->directory)) ||
-               error_system(error, "keep %s in the sandbox", view->directory);
+    if (done && works_in_run(mounts))
+        done = (system_make_directories(mounts->directory, 0755) &&
+                attach_tree(kept, mounts->directory)) ||
+               error_system(error, "keep %s in the sandbox", mounts->directory);
     arena_free(&arena);
     return done;
 }
 
-static bool write_files(const struct view *view, struct error *error)
+static bool write_files(const struct mount_plan *mounts, struct error *error)
 {
-    bool done = mount_tmpfs(VIEW_DIRECTORY) && mknod(BLANK_FILE, S_IFREG, 0) == 0 &&
-                mknod(VIEW_SOCKET_MASK, S_IFREG, 0) == 0 && mkdir(BLANK_DIRECTORY, 0) == 0;
+    bool done = mount_tmpfs(SANDBOX_RUN_DIRECTORY) && mknod(BLANK_FILE, S_IFREG, 0) == 0 &&
+                mknod(SANDBOX_SOCKET_MASK, S_IFREG, 0) == 0 && mkdir(BLANK_DIRECTORY, 0) == 0;
 
-    for (size_t i = 0; done && i < view->file_count; i++)
-        done = system_write_file(view->files[i].path, O_CREAT, view->files[i].content);
-    done = done && mount(NULL, VIEW_DIRECTORY, NULL, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV,
-                         "") == 0;
-    return done || error_system(error, "fill " VIEW_DIRECTORY);
+    for (size_t i = 0; done && i < mounts->file_count; i++)
+        done = system_write_file(mounts->files[i].path, O_CREAT, mounts->files[i].content);
+    done = done && mount(NULL, SANDBOX_RUN_DIRECTORY, NULL,
+                         MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, "") == 0;
+    return done || error_system(error, "fill " SANDBOX_RUN_DIRECTORY);
 }
 
 /* What is gone, or is out of reach even with our capabilities, needs no cover. */
-static bool cover(const char *file, const char *target, struct error *error)
+static bool bind_over(const char *file, const char *target, struct error *error)
 {
     struct stat status;
 
@@ -193,8 +194,8 @@ static bool cover(const char *file, const char *target, struct error *error)
 static bool mask(const char *file, const struct paths *paths, struct error *error)
 {
     for (size_t i = 0; i < paths->count; i++)
-        if (!path_is_within(VIEW_DIRECTORY, paths->items[i]) &&
-            !cover(file, paths->items[i], error))
+        if (!path_is_within(SANDBOX_RUN_DIRECTORY, paths->items[i]) &&
+            !bind_over(file, paths->items[i], error))
             return false;
     return true;
 }
@@ -203,31 +204,31 @@ static bool mask(const char *file, const struct paths *paths, struct error *erro
  * The old working directory may lie under a mask, or lead to the old /run. It is kept only if it
  * cannot be reached by its path, as after `sudo -u`.
  */
-static bool change_directory(const struct view *view, struct error *error)
+static bool change_directory(const struct mount_plan *mounts, struct error *error)
 {
-    for (size_t i = 0; i < view->secrets.count; i++)
-        if (path_is_within(view->directory, view->secrets.items[i]))
+    for (size_t i = 0; i < mounts->secrets.count; i++)
+        if (path_is_within(mounts->directory, mounts->secrets.items[i]))
             return error_set(error, "cannot work in %s, which is hidden from the command",
-                             view->directory);
-    return chdir(view->directory) == 0 ||
-           (errno == EACCES && !path_is_within(view->directory, "/run")) ||
-           error_system(error, "enter %s in the sandbox", view->directory);
+                             mounts->directory);
+    return chdir(mounts->directory) == 0 ||
+           (errno == EACCES && !path_is_within(mounts->directory, "/run")) ||
+           error_system(error, "enter %s in the sandbox", mounts->directory);
 }
 
-bool view_build(const struct view *view, int host_run, struct error *error)
+bool mount_plan_apply(const struct mount_plan *mounts, int host_run, struct error *error)
 {
     mode_t old_mask = umask(0);
     bool done = (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 ||
                  error_system(error, "make the sandbox's mounts private")) &&
-                renew_run(view, error) && write_files(view, error) &&
-                shared_sockets_mount(&view->shared_sockets, host_run, view->directory, error);
+                renew_run(mounts, error) && write_files(mounts, error) &&
+                shared_sockets_mount(&mounts->shared_sockets, host_run, mounts->directory, error);
 
     umask(old_mask);
-    for (size_t i = 0; done && i < view->cover_count; i++)
-        done = cover(view->covers[i].file, view->covers[i].target, error);
-    return done && mask(VIEW_SOCKET_MASK, &view->sockets, error) &&
-           mask(NULL, &view->secrets, error) &&
+    for (size_t i = 0; done && i < mounts->bind_count; i++)
+        done = bind_over(mounts->binds[i].file, mounts->binds[i].target, error);
+    return done && mask(SANDBOX_SOCKET_MASK, &mounts->sockets, error) &&
+           mask(NULL, &mounts->secrets, error) &&
            (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ||
             error_system(error, "mount a fresh /proc")) &&
-           change_directory(view, error);
+           change_directory(mounts, error);
 }

@@ -30,19 +30,19 @@ static const struct {
                     {.name = "SYS_ADMIN", .number = CAP_SYS_ADMIN},
                     {.name = "NET_ADMIN", .number = CAP_NET_ADMIN}};
 
-static void add_set(struct powers *powers, uint64_t set)
+static void add_set(struct capabilities *capabilities, uint64_t set)
 {
     for (size_t i = 0; i < COUNT(CAPABILITIES); i++) {
         if (!(set >> CAPABILITIES[i].number & 1))
             continue;
         if (CAPABILITIES[i].number == CAP_NET_RAW)
-            powers->is_raw = true;
-        else if (!powers->overriding || CAPABILITIES[i].number == CAP_NET_ADMIN)
-            powers->overriding = CAPABILITIES[i].name;
+            capabilities->is_raw = true;
+        else if (!capabilities->overriding || CAPABILITIES[i].number == CAP_NET_ADMIN)
+            capabilities->overriding = CAPABILITIES[i].name;
     }
 }
 
-void powers_add(struct powers *powers, const char *capability)
+void capabilities_add(struct capabilities *capabilities, const char *capability)
 {
     struct span name = span_of(capability);
 
@@ -50,18 +50,20 @@ void powers_add(struct powers *powers, const char *capability)
         name = span_after(name, 4);
     for (size_t i = 0; i < COUNT(CAPABILITIES); i++)
         if (span_is_nocase(name, CAPABILITIES[i].name) || span_is_nocase(name, "ALL"))
-            add_set(powers, 1ULL << CAPABILITIES[i].number);
+            add_set(capabilities, 1ULL << CAPABILITIES[i].number);
 }
 
-bool powers_check(const struct powers *powers, bool has_inbound, struct error *error)
+bool capabilities_check(const struct capabilities *capabilities, bool has_inbound,
+                        struct error *error)
 {
-    const char *name = powers->overriding ? powers->overriding : "NET_RAW";
+    const char *name = capabilities->overriding ? capabilities->overriding : "NET_RAW";
 
-    return (!powers->overriding && !(powers->is_raw && has_inbound)) ||
+    return (!capabilities->overriding && !(capabilities->is_raw && has_inbound)) ||
            error_set(error,
                      "the workload has CAP_%s, with which it could get round %s; start it without "
                      "that capability",
-                     name, powers->overriding ? "the fence" : "a fence that has inbound ports");
+                     name,
+                     capabilities->overriding ? "the fence" : "a fence that has inbound ports");
 }
 
 static const char *proc_path(pid_t pid, const char *name, char path[PROC_PATH])
@@ -177,19 +179,19 @@ static uint64_t set_over(int namespace, pid_t pid)
     return set;
 }
 
-size_t workload_survey(int namespace, pid_t except, struct powers *powers)
+size_t workload_scan(int namespace, pid_t except, struct capabilities *capabilities)
 {
     DIR *processes = opendir("/proc");
     uint64_t number = namespace_number(namespace);
     size_t count = 0;
 
     if (!processes) {
-        add_set(powers, UINT64_MAX);
+        add_set(capabilities, UINT64_MAX);
         return 0;
     }
     for (pid_t pid; (pid = next_process(processes, number));) {
         if (pid != except)
-            add_set(powers, set_over(namespace, pid));
+            add_set(capabilities, set_over(namespace, pid));
         count++;
     }
     closedir(processes);

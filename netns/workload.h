@@ -7,20 +7,21 @@
 #include "base/span.h"
 
 /* What a workload could do about its fence. */
-struct powers {
+struct capabilities {
     const char *overriding; /* the name of a capability that can remove the fence, or NULL */
     bool is_raw;            /* it has CAP_NET_RAW */
 };
 
 /* Adds a capability by its name, with or without "CAP_". "ALL" is all. */
-void powers_add(struct powers *powers, const char *capability);
+void capabilities_add(struct capabilities *capabilities, const char *capability);
 /* Whether a fence would hold against them. */
-bool powers_check(const struct powers *powers, bool has_inbound, struct error *error);
+bool capabilities_check(const struct capabilities *capabilities, bool has_inbound,
+                        struct error *error);
 
 /*
  * Adds what the namespace's processes, but for one, have or can gain. Returns how many there are.
  */
-size_t workload_survey(int namespace, pid_t except, struct powers *powers);
+size_t workload_scan(int namespace, pid_t except, struct capabilities *capabilities);
 /* A process in the namespace with this number, or 0. */
 pid_t workload_find(uint64_t namespace);
 

@@ -13,7 +13,7 @@
 #include "base/reason.h"
 
 enum {
-    BUDGET_DEFAULT_LIMIT = 128 * 1024 * 1024
+    MEMORY_BUDGET_DEFAULT_LIMIT = 128 * 1024 * 1024
 };
 
 /* How much of its limit a sandbox uses, and what is then done. Each level adds to the last. */
@@ -28,8 +28,9 @@ enum pressure {
 struct sandbox;
 
 /* Changes one of the sandbox's charges, whose present size is in `*charged`, to `bytes`. */
-void budget_charge(struct sandbox *sandbox, size_t *charged, size_t bytes);
-size_t budget_limit(const struct sandbox *sandbox);
-enum pressure budget_pressure(const struct sandbox *sandbox);
+void memory_budget_charge(struct sandbox *sandbox, size_t *charged, size_t bytes);
+size_t memory_budget_limit(const struct sandbox *sandbox);
+enum pressure memory_budget_pressure(const struct sandbox *sandbox);
 /* For a refusal: which limit the sandbox has reached. The detail is in the arena. */
-enum reason budget_reason(const struct sandbox *sandbox, struct arena *arena, const char **detail);
+enum reason memory_budget_reason(const struct sandbox *sandbox, struct arena *arena,
+                                 const char **detail);

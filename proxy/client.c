@@ -14,11 +14,12 @@ bool client_measure(struct client *client)
     struct sandbox *sandbox = client->sandbox;
     size_t before = client->memory;
 
-    budget_charge(sandbox, &client->memory,
-                  sizeof(*client) + stream_memory(client->stream) +
-                      (client->phase->memory ? client->phase->memory(client->state) : 0));
+    memory_budget_charge(sandbox, &client->memory,
+                         sizeof(*client) + conn_memory(client->conn) +
+                             (client->phase->memory ? client->phase->memory(client->state) : 0));
     sandbox_measure(sandbox);
-    enum pressure pressure = client->memory > before ? budget_pressure(sandbox) : PRESSURE_NONE;
+    enum pressure pressure =
+        client->memory > before ? memory_budget_pressure(sandbox) : PRESSURE_NONE;
     if (pressure >= PRESSURE_REFUSE)
         reclaimer_wake(&sandbox->worker->reclaimer);
     return pressure < PRESSURE_RESET;
@@ -29,7 +30,7 @@ static enum step begin_shedding(struct client *client)
     enum step step = client->phase->shed ? client->phase->shed(client) : client_abort(client);
 
     client->must_shed = false;
-    buffer_free(&client->stream->in);
+    buffer_free(&client->conn->in);
     return step;
 }
 
@@ -54,7 +55,7 @@ static void run(void *context)
         step = run_steps(client);
     if (step != STEP_DONE && !client_measure(client)) {
         begin_shedding(client);
-        stream_flush(client->stream);
+        conn_flush(client->conn);
         step = client_abort(client);
     }
     if (step == STEP_DONE)
@@ -73,10 +74,10 @@ static void join(struct client *client, struct sandbox *sandbox)
 
     client->sandbox = sandbox;
     task_set_group(&client->task, &sandbox->tasks);
-    client->is_over_limit = ++sandbox->meter->connections > limit && limit;
+    client->is_over_limit = ++sandbox->usage->connections > limit && limit;
     LIST_INSERT_HEAD(&sandbox->clients, client, link);
     sandbox->client_count++;
-    sandbox->worker->commons->clients++;
+    sandbox->worker->shared->clients++;
 }
 
 static void leave(struct client *client)
@@ -86,10 +87,10 @@ static void leave(struct client *client)
     if (client->has_pinned)
         pool_close_pinned(&sandbox->pool, client);
     LIST_REMOVE(client, link);
-    budget_charge(sandbox, &client->memory, 0);
-    sandbox->meter->connections--;
+    memory_budget_charge(sandbox, &client->memory, 0);
+    sandbox->usage->connections--;
     sandbox->client_count--;
-    sandbox->worker->commons->clients--;
+    sandbox->worker->shared->clients--;
 }
 
 struct client *client_new(struct sandbox *sandbox, int fd)
@@ -99,7 +100,7 @@ struct client *client_new(struct sandbox *sandbox, int fd)
     task_init(&client->task, &sandbox->worker->loop, run, client);
     join(client, sandbox);
     timer_init(&client->timer, &client->task);
-    client->stream = stream_new(fd, &client->task);
+    client->conn = conn_new(fd, &client->task);
     task_wake(&client->task);
     return client;
 }
@@ -108,22 +109,22 @@ void client_move(struct client *client, struct sandbox *sandbox)
 {
     size_t extra = client->stream_count ? client->stream_count - 1 : 0;
 
-    client->sandbox->meter->connections -= extra;
+    client->sandbox->usage->connections -= extra;
     leave(client);
     join(client, sandbox);
-    sandbox->meter->connections += extra;
+    sandbox->usage->connections += extra;
 }
 
-void client_seat(struct client *client, struct waiting_room *room)
+void client_set_queue(struct client *client, struct unauthenticated_queue *queue)
 {
-    if (client->room) {
-        TAILQ_REMOVE(&client->room->clients, client, seat);
-        client->room->count--;
+    if (client->queue) {
+        TAILQ_REMOVE(&client->queue->clients, client, queue_link);
+        client->queue->count--;
     }
-    client->room = room;
-    if (room) {
-        TAILQ_INSERT_TAIL(&room->clients, client, seat);
-        room->count++;
+    client->queue = queue;
+    if (queue) {
+        TAILQ_INSERT_TAIL(&queue->clients, client, queue_link);
+        queue->count++;
     }
 }
 
@@ -133,10 +134,10 @@ bool client_add_stream(struct client *client)
     uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
 
     if (client->stream_count) {
-        if (sandbox_has_its_share(sandbox) || (limit && sandbox->meter->connections >= limit))
+        if (sandbox_over_fair_share(sandbox) || (limit && sandbox->usage->connections >= limit))
             return false;
-        sandbox->meter->connections++;
-        sandbox->worker->commons->clients++;
+        sandbox->usage->connections++;
+        sandbox->worker->shared->clients++;
     }
     client->stream_count++;
     return true;
@@ -146,8 +147,8 @@ void client_drop_stream(struct client *client)
 {
     if (!--client->stream_count)
         return;
-    client->sandbox->meter->connections--;
-    client->sandbox->worker->commons->clients--;
+    client->sandbox->usage->connections--;
+    client->sandbox->worker->shared->clients--;
 }
 
 enum step client_enter(struct client *client, const struct phase *phase, void *state)
@@ -163,9 +164,9 @@ enum step client_enter(struct client *client, const struct phase *phase, void *s
 void client_free(struct client *client)
 {
     client_enter(client, NULL, NULL);
-    stream_free(client->stream);
+    conn_free(client->conn);
     task_cancel(&client->task);
-    client_seat(client, NULL);
+    client_set_queue(client, NULL);
     leave(client);
     free(client);
 }
@@ -181,14 +182,14 @@ static enum step linger(struct client *client)
     enum io state = IO_OK;
 
     while (state == IO_OK) {
-        buffer_clear(&client->stream->in);
-        state = stream_fill(client->stream);
+        buffer_clear(&client->conn->in);
+        state = conn_fill(client->conn);
     }
     if (state != IO_WAIT)
         return STEP_DONE;
     if (!timer_expired(&client->timer))
         return STEP_WAIT;
-    if (!stream_is_delivering(client->stream) || client->task.loop->now > client->linger_limit)
+    if (!conn_is_delivering(client->conn) || client->task.loop->now > client->linger_limit)
         return STEP_DONE;
     timer_set(&client->timer, LINGER_TIME);
     return STEP_WAIT;
@@ -197,7 +198,7 @@ static enum step linger(struct client *client)
 static enum step finish(struct client *client, bool clean)
 {
     static const struct phase lingering = {.step = linger};
-    enum io state = stream_finish(client->stream, clean);
+    enum io state = conn_finish(client->conn, clean);
 
     if (state == IO_WAIT && !timer_expired(&client->timer))
         return STEP_WAIT;
@@ -230,6 +231,6 @@ enum step client_close(struct client *client, bool clean)
 
 enum step client_abort(struct client *client)
 {
-    stream_reset_on_free(client->stream);
+    conn_reset_on_free(client->conn);
     return STEP_DONE;
 }

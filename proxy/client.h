@@ -1,13 +1,13 @@
 /*
- * A connection that one of a sandbox's doors accepted. It goes through phases, each a state machine
- * of its own:
+ * A connection that one of a sandbox's sandbox fds accepted. It goes through phases, each a state
+ * machine of its own:
  *
- *   proxy door     -> http/server
- *   capture door   -> tunnel
- *   forwarded port -> passage
- *   http/server    -> tunnel (CONNECT), or passage (WebSocket)
+ *   proxy sandbox fd     -> http/server
+ *   capture sandbox fd   -> tunnel
+ *   forwarded port -> tunnel
+ *   http/server    -> tunnel (CONNECT), or tunnel (WebSocket)
  *   tunnel         -> http/server (plain or inspected), http2/server (inspected),
- *                     or passage (TLS or tcp://)
+ *                     or tunnel (TLS or tcp://)
  *   any            -> closing
  */
 #pragma once
@@ -21,14 +21,14 @@ enum step {
 };
 
 /* Connections to a shared listener that have yet to show who they are, oldest first. */
-struct waiting_room {
+struct unauthenticated_queue {
     TAILQ_HEAD(, client) clients;
     size_t count;
 };
 
 struct client {
     struct sandbox *sandbox;
-    struct stream *stream;
+    struct conn *conn;
     struct task task;
     struct timer timer; /* for the current phase to use */
 
@@ -40,8 +40,8 @@ struct client {
     struct address source;
     uint16_t source_port, listener;
     char login_sha256[SHA256_TEXT];
-    struct waiting_room *room; /* NULL unless it is in one */
-    TAILQ_ENTRY(client) seat;
+    struct unauthenticated_queue *queue; /* NULL unless it is in one */
+    TAILQ_ENTRY(client) queue_link;
     bool must_shed;
     bool has_pinned;    /* a connection to an origin has been pinned to it */
     bool is_identified; /* it has a request under way, or a tunnel, under that identity */
@@ -70,7 +70,7 @@ struct client *client_new(struct sandbox *sandbox, int fd);
 /* Its requests must follow by request_move(). */
 void client_move(struct client *client, struct sandbox *sandbox);
 /* NULL takes it out of the room that it is in. */
-void client_seat(struct client *client, struct waiting_room *room);
+void client_set_queue(struct client *client, struct unauthenticated_queue *queue);
 /*
  * Each HTTP/2 stream beyond the first counts as a connection. False, and it is not counted, if the
  * sandbox's limit or its share of the descriptors leaves no room.

@@ -10,28 +10,28 @@ enum {
 
 const uint64_t DURATION_BOUNDS[] = {5, 25, 100, 500, 2500, 10000, 60000, 600000};
 
-void commons_set_budget(struct commons *commons, size_t descriptors, size_t workers)
+void proxy_shared_set_fd_budget(struct proxy_shared *shared, size_t descriptors, size_t workers)
 {
     size_t clients = descriptors / 8 * 3;
 
-    commons->max_clients = clients < MAX_CLIENTS ? clients : MAX_CLIENTS;
-    commons->max_waiting_each = commons->max_clients / 4 / workers;
-    commons->max_idle = descriptors / 8;
-    commons->max_pipes_each = descriptors / 16 / workers;
+    shared->max_clients = clients < MAX_CLIENTS ? clients : MAX_CLIENTS;
+    shared->max_waiting_each = shared->max_clients / 4 / workers;
+    shared->max_idle = descriptors / 8;
+    shared->max_pipes_each = descriptors / 16 / workers;
 }
 
 /* The other half is for the program, its policies and caches, sockets, and malloc()'s slack. */
-void commons_set_memory_budget(struct commons *commons)
+void proxy_shared_set_memory_budget(struct proxy_shared *shared)
 {
-    commons->max_memory = memory_limit_find() / 2;
+    shared->max_memory = memory_limit_find() / 2;
     /* Each thread's arena would keep its own peak mapped. */
     if (memory_limit_counts_mappings())
         mallopt(M_ARENA_MAX, 1);
 }
 
-void commons_count(struct commons *commons, const struct record *record)
+void proxy_shared_count(struct proxy_shared *shared, const struct record *record)
 {
-    struct counters *counters = &commons->counters;
+    struct counters *counters = &shared->counters;
     size_t bucket = 0;
 
     if (record->bytes_sent)

@@ -21,11 +21,11 @@ struct counters {
 /* The upper bounds of the buckets, in milliseconds. */
 extern const uint64_t DURATION_BOUNDS[DURATION_BUCKETS];
 
-struct commons {
+struct proxy_shared {
     /* Set before any worker starts, and borrowed. */
     struct writer *writer;
     const struct identity *identity;
-    const struct authority *authority; /* may be NULL */
+    const struct ca *ca; /* may be NULL */
     struct span roots;
     const struct endpoint *listeners;
     size_t listener_count;
@@ -36,7 +36,7 @@ struct commons {
     _Atomic uint64_t last_id, last_epoch;
     atomic_bool log_is_failing;
     atomic_bool wants_trim; /* a worker has emptied a cache */
-    struct meters meters;
+    struct usage_table usage_table;
     struct denials denials; /* of a gateway's clients */
     struct counters counters;
 };
@@ -44,8 +44,8 @@ struct commons {
 /*
  * Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
  */
-void commons_set_budget(struct commons *commons, size_t descriptors, size_t workers);
+void proxy_shared_set_fd_budget(struct proxy_shared *shared, size_t descriptors, size_t workers);
 /* Gives peers half of the memory that the process may use. Before it is confined or has threads. */
-void commons_set_memory_budget(struct commons *commons);
+void proxy_shared_set_memory_budget(struct proxy_shared *shared);
 /* Counts a decision or an end. */
-void commons_count(struct commons *commons, const struct record *record);
+void proxy_shared_count(struct proxy_shared *shared, const struct record *record);

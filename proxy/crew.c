@@ -9,34 +9,34 @@
 
 #include "proxy/doorman.h"
 
-enum order {
-    ORDER_RELOAD,
-    ORDER_DRAIN,
-    ORDER_ERRAND,
-    ORDER_STOP
+enum worker_command {
+    COMMAND_RELOAD,
+    COMMAND_DRAIN,
+    COMMAND_CALL,
+    COMMAND_STOP
 };
 
-struct member {
-    struct crew *crew;
+struct worker_thread {
+    struct worker_pool *pool;
     pthread_t thread;
     struct worker *worker;
-    struct lobby *lobby;
-    struct doorman **doormen;
-    size_t doorman_count;
+    struct gateway *gateway;
+    struct acceptor **acceptors;
+    size_t acceptor_count;
 
-    int bell; /* an eventfd: there is a new order */
+    int wake_fd; /* an eventfd: there is a new command */
     struct task task;
     struct watch watch;
     bool has_stopped;
 };
 
-struct crew {
+struct worker_pool {
     sem_t go, done;
-    _Atomic enum order order;
-    struct policy *_Atomic policy; /* for ORDER_RELOAD */
-    const struct errand *_Atomic errand;
+    _Atomic enum worker_command command;
+    struct policy *_Atomic policy; /* for COMMAND_RELOAD */
+    const struct worker_call *_Atomic call;
     size_t size;
-    struct member members[];
+    struct worker_thread threads[];
 };
 
 static void await(sem_t *semaphore, size_t count)
@@ -47,124 +47,128 @@ static void await(sem_t *semaphore, size_t count)
 
 static void obey(void *context)
 {
-    struct member *member = context;
-    struct crew *crew = member->crew;
+    struct worker_thread *worker_thread = context;
+    struct worker_pool *pool = worker_thread->pool;
     eventfd_t rings;
 
-    watch_arm(&member->watch);
-    if (eventfd_read(member->bell, &rings) != 0)
+    watch_arm(&worker_thread->watch);
+    if (eventfd_read(worker_thread->wake_fd, &rings) != 0)
         return;
-    if (crew->order == ORDER_RELOAD) {
-        lobby_reload(member->lobby, crew->policy);
-    } else if (crew->order == ORDER_ERRAND) {
-        crew->errand->run(member->worker, crew->errand->context);
+    if (pool->command == COMMAND_RELOAD) {
+        gateway_reload(worker_thread->gateway, pool->policy);
+    } else if (pool->command == COMMAND_CALL) {
+        pool->call->run(worker_thread->worker, pool->call->context);
     } else {
-        while (member->doorman_count)
-            doorman_free(member->doormen[--member->doorman_count]);
-        lobby_drain(member->lobby);
-        member->has_stopped = crew->order == ORDER_STOP;
+        while (worker_thread->acceptor_count)
+            acceptor_free(worker_thread->acceptors[--worker_thread->acceptor_count]);
+        gateway_drain(worker_thread->gateway);
+        worker_thread->has_stopped = pool->command == COMMAND_STOP;
     }
-    sem_post(&crew->done);
+    sem_post(&pool->done);
 }
 
 static void *work(void *context)
 {
-    struct member *member = context;
+    struct worker_thread *worker_thread = context;
 
-    sem_post(&member->crew->done);
-    await(&member->crew->go, 1);
-    while (!member->has_stopped)
-        worker_turn(member->worker);
-    lobby_free(member->lobby);
-    watch_stop(&member->watch);
-    worker_free(member->worker);
-    close(member->bell);
-    free(member->doormen);
+    sem_post(&worker_thread->pool->done);
+    await(&worker_thread->pool->go, 1);
+    while (!worker_thread->has_stopped)
+        worker_turn(worker_thread->worker);
+    gateway_free(worker_thread->gateway);
+    watch_stop(&worker_thread->watch);
+    worker_free(worker_thread->worker);
+    close(worker_thread->wake_fd);
+    free(worker_thread->acceptors);
     return NULL;
 }
 
-static bool hire(struct member *member, struct commons *commons, struct policy *policy,
-                 const int *listeners, size_t listener_count, struct error *error)
+static bool start_worker(struct worker_thread *worker_thread, struct proxy_shared *shared,
+                         struct policy *policy, const int *listeners, size_t listener_count,
+                         struct error *error)
 {
-    if (!(member->worker = worker_new(commons, error)))
+    if (!(worker_thread->worker = worker_new(shared, error)))
         return false;
-    member->lobby = lobby_new(member->worker, policy);
-    member->doormen = memory_new(listener_count * sizeof(struct doorman *));
+    worker_thread->gateway = gateway_new(worker_thread->worker, policy);
+    worker_thread->acceptors = memory_new(listener_count * sizeof(struct acceptor *));
     for (size_t i = 0; i < listener_count; i++) {
         int fd = fcntl(listeners[i], F_DUPFD_CLOEXEC, 0);
         if (fd < 0)
             return error_system(error, "share a listener");
-        member->doormen[member->doorman_count++] =
-            doorman_new_shared(member->worker, member->lobby, fd);
+        worker_thread->acceptors[worker_thread->acceptor_count++] =
+            acceptor_new_shared(worker_thread->worker, worker_thread->gateway, fd);
     }
-    if ((member->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
+    if ((worker_thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
         return error_system(error, "make an eventfd");
-    task_init(&member->task, &member->worker->loop, obey, member);
-    watch_init(&member->watch, &member->task, member->bell, EV_READ);
-    watch_arm(&member->watch);
-    errno = pthread_create(&member->thread, NULL, work, member);
+    task_init(&worker_thread->task, &worker_thread->worker->loop, obey, worker_thread);
+    watch_init(&worker_thread->watch, &worker_thread->task, worker_thread->wake_fd, EV_READ);
+    watch_arm(&worker_thread->watch);
+    errno = pthread_create(&worker_thread->thread, NULL, work, worker_thread);
     return !errno || error_system(error, "start a worker");
 }
 
-struct crew *crew_new(struct commons *commons, size_t size, struct policy *policy,
-                      const int *listeners, size_t listener_count, struct error *error)
+struct worker_pool *worker_pool_new(struct proxy_shared *shared, size_t size, struct policy *policy,
+                                    const int *listeners, size_t listener_count,
+                                    struct error *error)
 {
-    struct crew *crew = memory_new(sizeof(*crew) + size * sizeof(struct member));
+    struct worker_pool *pool = memory_new(sizeof(*pool) + size * sizeof(struct worker_thread));
 
-    sem_init(&crew->go, 0, 0);
-    sem_init(&crew->done, 0, 0);
-    for (; crew->size < size; crew->size++) {
-        crew->members[crew->size].crew = crew;
-        /* Threads that have started still use the crew, so it stays until the process ends. */
-        if (!hire(&crew->members[crew->size], commons, policy, listeners, listener_count, error))
+    sem_init(&pool->go, 0, 0);
+    sem_init(&pool->done, 0, 0);
+    for (; pool->size < size; pool->size++) {
+        pool->threads[pool->size].pool = pool;
+        /* Threads that have started still use the worker pool, so it stays until the process ends.
+         */
+        if (!start_worker(&pool->threads[pool->size], shared, policy, listeners, listener_count,
+                          error))
             return NULL;
     }
     for (size_t i = 0; i < listener_count; i++)
         close(listeners[i]);
-    await(&crew->done, size);
-    return crew;
+    await(&pool->done, size);
+    return pool;
 }
 
-void crew_start(struct crew *crew)
+void worker_pool_start(struct worker_pool *pool)
 {
-    for (size_t i = 0; i < crew->size; i++)
-        sem_post(&crew->go);
+    for (size_t i = 0; i < pool->size; i++)
+        sem_post(&pool->go);
 }
 
-static void give(struct crew *crew, enum order order)
+static void give(struct worker_pool *pool, enum worker_command command)
 {
-    crew->order = order;
-    for (size_t i = 0; i < crew->size; i++)
-        eventfd_write(crew->members[i].bell, 1);
-    await(&crew->done, crew->size);
+    pool->command = command;
+    for (size_t i = 0; i < pool->size; i++)
+        eventfd_write(pool->threads[i].wake_fd, 1);
+    await(&pool->done, pool->size);
 }
 
-void crew_reload(struct crew *crew, struct policy *policy)
+void worker_pool_reload(struct worker_pool *pool, struct policy *policy)
 {
-    crew->policy = policy;
-    give(crew, ORDER_RELOAD);
+    pool->policy = policy;
+    give(pool, COMMAND_RELOAD);
 }
 
-void crew_send(struct crew *crew, size_t worker, struct errand errand)
+void worker_pool_call(struct worker_pool *pool, size_t worker, struct worker_call call)
 {
-    crew->errand = &errand;
-    crew->order = ORDER_ERRAND;
-    eventfd_write(crew->members[worker].bell, 1);
-    await(&crew->done, 1);
-    crew->errand = NULL;
+    pool->call = &call;
+    pool->command = COMMAND_CALL;
+    eventfd_write(pool->threads[worker].wake_fd, 1);
+    await(&pool->done, 1);
+    pool->call = NULL;
 }
 
-void crew_drain(struct crew *crew)
+void worker_pool_drain(struct worker_pool *pool)
 {
-    give(crew, ORDER_DRAIN);
+    give(pool, COMMAND_DRAIN);
 }
 
-void crew_free(struct crew *crew)
+void worker_pool_free(struct worker_pool *pool)
 {
-    give(crew, ORDER_STOP);
-    for (size_t i = 0; i < crew->size; i++)
-        pthread_join(crew->members[i].thread, NULL);
-    sem_destroy(&crew->go);
-    sem_destroy(&crew->done);
-    free(crew);
+    give(pool, COMMAND_STOP);
+    for (size_t i = 0; i < pool->size; i++)
+        pthread_join(pool->threads[i].thread, NULL);
+    sem_destroy(&pool->go);
+    sem_destroy(&pool->done);
+    free(pool);
 }

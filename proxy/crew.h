@@ -1,25 +1,27 @@
-/* The worker threads of `serve`. Each order returns once all have obeyed. */
+/* The worker threads of `serve`. Each command returns once all have obeyed. */
 #pragma once
 
 #include "proxy/worker.h"
 #include "rules/policy.h"
 
 /*
- * Takes over the listeners. The threads are running, but wait for crew_start(). NULL on an error.
+ * Takes over the listeners. The threads are running, but wait for worker_pool_start(). NULL on an
+ * error.
  */
-struct crew *crew_new(struct commons *commons, size_t size, struct policy *policy,
-                      const int *listeners, size_t listener_count, struct error *error);
-void crew_start(struct crew *crew);
-void crew_reload(struct crew *crew, struct policy *policy);
+struct worker_pool *worker_pool_new(struct proxy_shared *shared, size_t size, struct policy *policy,
+                                    const int *listeners, size_t listener_count,
+                                    struct error *error);
+void worker_pool_start(struct worker_pool *pool);
+void worker_pool_reload(struct worker_pool *pool, struct policy *policy);
 
-struct errand {
+struct worker_call {
     void (*run)(struct worker *worker, void *context);
     void *context;
 };
 
 /* Has one worker run it, on its own thread. */
-void crew_send(struct crew *crew, size_t worker, struct errand errand);
+void worker_pool_call(struct worker_pool *pool, size_t worker, struct worker_call call);
 /* Closes the listeners, and each connection once it has nothing under way. */
-void crew_drain(struct crew *crew);
+void worker_pool_drain(struct worker_pool *pool);
 /* Ends what is left. Returns once the workers' records have been written. */
-void crew_free(struct crew *crew);
+void worker_pool_free(struct worker_pool *pool);

@@ -23,11 +23,11 @@ enum {
     ORIGINAL_DESTINATION = 80,
 };
 
-struct doorman {
+struct acceptor {
     struct worker *worker;
-    struct sandbox *sandbox; /* or, for a shared listener, the lobby */
-    struct lobby *lobby;
-    struct door door;
+    struct sandbox *sandbox; /* or, for a shared listener, the gateway */
+    struct gateway *gateway;
+    struct sandbox_fd sandbox_fd;
     struct task task;
     struct watch watch;
     struct timer pause;
@@ -38,162 +38,165 @@ static void enter_captured(struct client *client, int family)
 {
     union socket_address original = {0};
     socklen_t length = sizeof(original);
-    int fd = client->stream->fd;
+    int fd = client->conn->fd;
 
     /* A connection that was not redirected has the listener's own address, which is refused. */
     if (getsockopt(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6, ORIGINAL_DESTINATION,
                    &original, &length) != 0)
         getsockname(fd, &original.any, &length);
     struct endpoint destination = endpoint_from_socket(&original.any);
-    tunnel_enter_captured(client, &destination);
+    sniff_enter_captured(client, &destination);
 }
 
-static void enter_forwarded(struct client *client, const struct door *door,
+static void enter_forwarded(struct client *client, const struct sandbox_fd *sandbox_fd,
                             const struct endpoint *peer)
 {
     struct request *request = request_new(client, EVENT_TUNNEL);
     char text[ENDPOINT_TEXT];
 
     request->url =
-        (struct url){.scheme = SCHEME_TCP, .host = {.name = "localhost"}, .port = door->port};
-    if (door->kind == DOOR_PUBLISH)
+        (struct url){.scheme = SCHEME_TCP, .host = {.name = "localhost"}, .port = sandbox_fd->port};
+    if (sandbox_fd->kind == SANDBOX_FD_PUBLISH)
         gate_grant_loopback(request, REASON_PUBLISH,
                             arena_format(&request->arena, "from %s", endpoint_format(peer, text)));
     else
         gate_grant_loopback(request, REASON_HOST_PORT, NULL);
-    passage_enter(client, request, MANNER_RAW);
+    tunnel_enter(client, request, REPLY_RAW);
 }
 
-static void admit(const struct doorman *doorman, int fd, const struct endpoint *peer)
+static void admit(const struct acceptor *acceptor, int fd, const struct endpoint *peer)
 {
-    struct client *client = doorman->lobby ? lobby_admit(doorman->lobby, fd, &peer->address)
-                                           : client_new(doorman->sandbox, fd);
+    struct client *client = acceptor->gateway ? gateway_admit(acceptor->gateway, fd, &peer->address)
+                                              : client_new(acceptor->sandbox, fd);
 
     if (!client)
         return;
     client->source_port = peer->port;
-    client->listener = doorman->door.port;
-    if (doorman->door.kind == DOOR_PROXY)
-        http_server_enter(client, NULL);
-    else if (doorman->door.kind == DOOR_CAPTURE)
+    client->listener = acceptor->sandbox_fd.port;
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_PROXY)
+        http1_server_enter(client, NULL);
+    else if (acceptor->sandbox_fd.kind == SANDBOX_FD_CAPTURE)
         enter_captured(client, peer->address.family);
-    else if (doorman->door.kind == DOOR_DNS_TCP)
+    else if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_TCP)
         dns_server_enter(client);
     else
-        enter_forwarded(client, &doorman->door, peer);
+        enter_forwarded(client, &acceptor->sandbox_fd, peer);
 }
 
-static bool has_room(const struct doorman *doorman)
+static bool has_room(const struct acceptor *acceptor)
 {
-    const struct commons *commons = doorman->worker->commons;
-    const struct sandbox *sandbox = doorman->sandbox;
+    const struct proxy_shared *shared = acceptor->worker->shared;
+    const struct sandbox *sandbox = acceptor->sandbox;
 
     if (sandbox && (sandbox->client_count >= SANDBOX_MAX_CLIENTS ||
-                    (sandbox->is_named && sandbox_has_its_share(sandbox))))
+                    (sandbox->is_named && sandbox_over_fair_share(sandbox))))
         return false;
-    return commons->clients < commons->max_clients;
+    return shared->clients < shared->max_clients;
 }
 
 /* False if accepting must pause. */
-static bool accept_clients(struct doorman *doorman, int most)
+static bool accept_clients(struct acceptor *acceptor, int most)
 {
     for (int i = 0; i < most; i++) {
         union socket_address address = {0};
-        if (!has_room(doorman))
+        if (!has_room(acceptor))
             return false;
-        int fd = accept4(doorman->door.fd, &address.any, &(socklen_t){sizeof(address)},
+        int fd = accept4(acceptor->sandbox_fd.fd, &address.any, &(socklen_t){sizeof(address)},
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0)
             return errno == EAGAIN || errno == ECONNABORTED;
         struct endpoint peer = endpoint_from_socket(&address.any);
-        admit(doorman, fd, &peer);
+        admit(acceptor, fd, &peer);
     }
     return true;
 }
 
-static int accepts_per_turn(const struct doorman *doorman)
+static int accepts_per_turn(const struct acceptor *acceptor)
 {
-    if (!doorman->lobby)
+    if (!acceptor->gateway)
         return ACCEPTS_PER_TURN;
-    return loop_is_contended(&doorman->worker->loop) ? CONTENDED_ACCEPTS_PER_TURN
-                                                     : SHARED_ACCEPTS_PER_TURN;
+    return loop_is_contended(&acceptor->worker->loop) ? CONTENDED_ACCEPTS_PER_TURN
+                                                      : SHARED_ACCEPTS_PER_TURN;
 }
 
 static void attend(void *context)
 {
-    struct doorman *doorman = context;
+    struct acceptor *acceptor = context;
 
-    if (doorman->door.kind == DOOR_DNS_UDP) {
-        dns_serve_datagrams(doorman->sandbox, doorman->door.fd);
-    } else if (doorman->door.kind == DOOR_PACKETS) {
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_UDP) {
+        dns_serve_datagrams(acceptor->sandbox, acceptor->sandbox_fd.fd);
+    } else if (acceptor->sandbox_fd.kind == SANDBOX_FD_PACKETS) {
         /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
-        if (packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
-            timer_set(&doorman->pause, PAUSE_TIME);
-    } else if (doorman->door.kind == DOOR_UNIX_REFUSALS) {
-        if (!unix_refusals_read(doorman->sandbox, doorman->door.fd)) {
-            watch_stop(&doorman->watch);
+        if (nflog_read(acceptor->sandbox, acceptor->sandbox_fd.fd, &acceptor->dropped_packets))
+            timer_set(&acceptor->pause, PAUSE_TIME);
+    } else if (acceptor->sandbox_fd.kind == SANDBOX_FD_UNIX_REFUSALS) {
+        if (!unix_refusals_read(acceptor->sandbox, acceptor->sandbox_fd.fd)) {
+            watch_stop(&acceptor->watch);
             return;
         }
-    } else if (!accept_clients(doorman, accepts_per_turn(doorman))) {
-        watch_stop(&doorman->watch);
-        timer_set(&doorman->pause, PAUSE_TIME);
+    } else if (!accept_clients(acceptor, accepts_per_turn(acceptor))) {
+        watch_stop(&acceptor->watch);
+        timer_set(&acceptor->pause, PAUSE_TIME);
         return;
     }
-    if (doorman->sandbox)
-        sandbox_measure(doorman->sandbox);
-    watch_arm(&doorman->watch);
+    if (acceptor->sandbox)
+        sandbox_measure(acceptor->sandbox);
+    watch_arm(&acceptor->watch);
 }
 
-static struct doorman *start(struct doorman model)
+static struct acceptor *start(struct acceptor model)
 {
-    struct doorman *doorman = memory_new(sizeof(*doorman));
-    int fd = model.door.fd;
+    struct acceptor *acceptor = memory_new(sizeof(*acceptor));
+    int fd = model.sandbox_fd.fd;
 
-    *doorman = model;
-    task_init(&doorman->task, &doorman->worker->loop, attend, doorman);
-    if (doorman->sandbox)
-        task_set_group(&doorman->task, &doorman->sandbox->tasks);
-    timer_init(&doorman->pause, &doorman->task);
-    watch_init(&doorman->watch, &doorman->task, fd, EV_READ);
-    /* Accepted sockets inherit it. On the doors that are not TCP it fails, which is fine. */
+    *acceptor = model;
+    task_init(&acceptor->task, &acceptor->worker->loop, attend, acceptor);
+    if (acceptor->sandbox)
+        task_set_group(&acceptor->task, &acceptor->sandbox->tasks);
+    timer_init(&acceptor->pause, &acceptor->task);
+    watch_init(&acceptor->watch, &acceptor->task, fd, EV_READ);
+    /* Accepted sockets inherit it. On the sandbox fds that are not TCP it fails, which is fine. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (model.door.kind != DOOR_SOCKETS)
-        watch_arm(&doorman->watch);
-    return doorman;
+    if (model.sandbox_fd.kind != SANDBOX_FD_SOCKETS)
+        watch_arm(&acceptor->watch);
+    return acceptor;
 }
 
-struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door)
+struct acceptor *acceptor_new(struct sandbox *sandbox, const struct sandbox_fd *sandbox_fd)
 {
-    if (door->kind == DOOR_SOCKETS)
-        sandbox->socket_source = door->fd;
-    return start((struct doorman){.worker = sandbox->worker, .sandbox = sandbox, .door = *door});
+    if (sandbox_fd->kind == SANDBOX_FD_SOCKETS)
+        sandbox->socket_source = sandbox_fd->fd;
+    return start((struct acceptor){
+        .worker = sandbox->worker, .sandbox = sandbox, .sandbox_fd = *sandbox_fd});
 }
 
-struct doorman *doorman_new_shared(struct worker *worker, struct lobby *lobby, int fd)
+struct acceptor *acceptor_new_shared(struct worker *worker, struct gateway *gateway, int fd)
 {
     union socket_address own = {0};
 
     getsockname(fd, &own.any, &(socklen_t){sizeof(own)});
-    return start((struct doorman){
-        .worker = worker,
-        .lobby = lobby,
-        .door = {.kind = DOOR_PROXY, .fd = fd, .port = endpoint_from_socket(&own.any).port}});
+    return start((struct acceptor){.worker = worker,
+                                   .gateway = gateway,
+                                   .sandbox_fd = {.kind = SANDBOX_FD_PROXY,
+                                                  .fd = fd,
+                                                  .port = endpoint_from_socket(&own.any).port}});
 }
 
-void doorman_free(struct doorman *doorman)
+void acceptor_free(struct acceptor *acceptor)
 {
-    if (doorman->lobby)
-        accept_clients(doorman, SOMAXCONN);
-    for (int turn = 0; doorman->door.kind == DOOR_PACKETS && turn < LAST_PACKET_TURNS; turn++)
-        if (!packets_read(doorman->sandbox, doorman->door.fd, &doorman->dropped_packets))
+    if (acceptor->gateway)
+        accept_clients(acceptor, SOMAXCONN);
+    for (int turn = 0; acceptor->sandbox_fd.kind == SANDBOX_FD_PACKETS && turn < LAST_PACKET_TURNS;
+         turn++)
+        if (!nflog_read(acceptor->sandbox, acceptor->sandbox_fd.fd, &acceptor->dropped_packets))
             break;
-    if (doorman->door.kind == DOOR_UNIX_REFUSALS)
-        unix_refusals_read(doorman->sandbox, doorman->door.fd);
-    if (doorman->door.kind == DOOR_DNS_UDP)
-        dns_stop_datagrams(doorman->sandbox, doorman->door.fd);
-    watch_stop(&doorman->watch);
-    timer_stop(&doorman->pause);
-    task_cancel(&doorman->task);
-    close(doorman->door.fd);
-    free(doorman);
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_UNIX_REFUSALS)
+        unix_refusals_read(acceptor->sandbox, acceptor->sandbox_fd.fd);
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_UDP)
+        dns_stop_datagrams(acceptor->sandbox, acceptor->sandbox_fd.fd);
+    watch_stop(&acceptor->watch);
+    timer_stop(&acceptor->pause);
+    task_cancel(&acceptor->task);
+    close(acceptor->sandbox_fd.fd);
+    free(acceptor);
 }

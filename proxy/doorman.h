@@ -1,12 +1,13 @@
-/* Serves one of a sandbox's doors: accepts its connections, and starts each in the right phase. */
+/* Serves one of a sandbox's sandbox fds: accepts its connections, and starts each in the right
+ * phase. */
 #pragma once
 
 #include "base/door.h"
 #include "proxy/lobby.h"
 
-/* Takes over the door's descriptor. It must be freed before its sandbox. */
-struct doorman *doorman_new(struct sandbox *sandbox, const struct door *door);
+/* Takes over the sandbox fd's descriptor. It must be freed before its sandbox. */
+struct acceptor *acceptor_new(struct sandbox *sandbox, const struct sandbox_fd *sandbox_fd);
 /* The same for a listener that many clients and workers share. */
-struct doorman *doorman_new_shared(struct worker *worker, struct lobby *lobby, int fd);
+struct acceptor *acceptor_new_shared(struct worker *worker, struct gateway *gateway, int fd);
 /* First takes in the packets, and a shared listener's connections, that are still waiting. */
-void doorman_free(struct doorman *doorman);
+void acceptor_free(struct acceptor *acceptor);

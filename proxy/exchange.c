@@ -16,7 +16,8 @@ enum {
     MAX_IDLE_WITHOUT_RETRY = 1000
 };
 
-void exchange_init_leg(struct exchange *exchange, struct request *request, const struct head *head)
+void exchange_init_subrequest(struct exchange *exchange, struct request *request,
+                              const struct head *head)
 {
     *exchange = (struct exchange){.request = request,
                                   .head = head,
@@ -26,17 +27,17 @@ void exchange_init_leg(struct exchange *exchange, struct request *request, const
 
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
 {
-    exchange_init_leg(exchange, request, head);
+    exchange_init_subrequest(exchange, request, head);
     if (request->stage == STAGE_FAILED)
         return;
-    if ((exchange->clerk = clerk_new(exchange)))
-        exchange->dialect = &CLERK_DIALECT;
-    exchange->is_local = exchange->clerk || pages_answer(exchange);
+    if ((exchange->handler = registry_handler_new(exchange)))
+        exchange->backend = &REGISTRY_BACKEND;
+    exchange->is_local = exchange->handler || status_pages_answer(exchange);
     if (exchange->is_local)
         exchange->state = AWAITING_HEAD;
 }
 
-/* A clerk's own exchanges are charged, and so the one that it answers is not. */
+/* A registry handler's own exchanges are charged, and so the one that it answers is not. */
 static bool charge(struct exchange *exchange, enum limit limit, uint64_t bytes, uint64_t *count)
 {
     if (exchange->is_local)
@@ -57,7 +58,7 @@ static bool is_reusable(struct exchange *exchange)
 {
     return !exchange->is_half_closed && !exchange->response.closes &&
            exchange->pool_epoch == exchange->request->sandbox->pool.epoch &&
-           exchange->dialect->flush(exchange) == IO_OK;
+           exchange->backend->flush(exchange) == IO_OK;
 }
 
 static void release_upstream(struct exchange *exchange)
@@ -76,15 +77,15 @@ static void release_upstream(struct exchange *exchange)
 size_t exchange_memory(const struct exchange *exchange)
 {
     return arena_memory(&exchange->arena) + upstream_memory(exchange->connector.upstream) +
-           veil_memory(exchange->veil) + clerk_memory(exchange->clerk);
+           secret_filter_memory(exchange->secrets) + registry_handler_memory(exchange->handler);
 }
 
 void exchange_clear(struct exchange *exchange)
 {
     if (exchange->state == ENDED && !exchange->is_local && exchange->has_sent_all)
         release_upstream(exchange);
-    clerk_free(exchange->clerk);
-    veil_free(exchange->veil);
+    registry_handler_free(exchange->handler);
+    secret_filter_free(exchange->secrets);
     connector_clear(&exchange->connector);
     arena_free(&exchange->arena);
     *exchange = (struct exchange){0};
@@ -129,16 +130,16 @@ static void send_head(struct exchange *exchange)
 
     if (!charge_overhead(exchange, write_request_head_size(head, &exchange->request->url)))
         return;
-    if (!exchange->veil && (exchange->veil = veil_new(exchange->request)))
-        exchange->head = veil_lift(exchange->veil, exchange->request, head);
+    if (!exchange->secrets && (exchange->secrets = secret_filter_new(exchange->request)))
+        exchange->head = secret_filter_inject(exchange->secrets, exchange->request, head);
     if (may_sign_in_connection(exchange->head)) {
         exchange->connector.upstream.pinned_to = exchange->request->client;
         exchange->request->client->has_pinned = true;
     }
-    exchange->dialect =
-        stream_speaks_http2(exchange->connector.upstream.stream) ? &HTTP2_DIALECT : &HTTP1_DIALECT;
+    exchange->backend =
+        conn_is_http2(exchange->connector.upstream.conn) ? &HTTP2_BACKEND : &HTTP1_BACKEND;
     exchange->state = AWAITING_HEAD;
-    exchange->dialect->send_head(exchange);
+    exchange->backend->send_head(exchange);
 }
 
 static void try_pool(struct exchange *exchange)
@@ -147,7 +148,8 @@ static void try_pool(struct exchange *exchange)
     bool repeatable = can_be_repeated(exchange->head);
     struct pool_need need = {.origin = &request->url,
                              .addresses = request->lookup.addresses,
-                             .count = request_is_forwarded(request) ? 0 : request->lookup.count,
+                             .count =
+                                 request_uses_absolute_form(request) ? 0 : request->lookup.count,
                              .max_idle = repeatable ? POOL_IDLE_TIMEOUT : MAX_IDLE_WITHOUT_RETRY,
                              .only_http1 = exchange->needs_http1,
                              .peer = request->parent ? request->parent->number : 0,
@@ -156,9 +158,9 @@ static void try_pool(struct exchange *exchange)
     struct upstream pooled = pool_take(&request->sandbox->pool, &need);
 
     exchange->state = CONNECTING;
-    if (!pooled.stream)
+    if (!pooled.conn)
         return;
-    stream_move(pooled.stream, request->task);
+    conn_move(pooled.conn, request->task);
     exchange->connector.upstream = pooled;
     exchange->may_retry = repeatable;
     request->dialled = pooled.address;
@@ -168,13 +170,13 @@ static void try_pool(struct exchange *exchange)
 bool exchange_open(struct exchange *exchange)
 {
     struct request *request = exchange->request;
-    enum security security = request->url.scheme != SCHEME_HTTPS ? NO_TLS
+    enum tls_mode security = request->url.scheme != SCHEME_HTTPS ? NO_TLS
                              : exchange->needs_http1             ? TLS_HTTP1
                                                                  : TLS_ANY_HTTP;
 
-    if (exchange->state == AT_GATE && gate_pass(request) == GATE_OPEN)
+    if (exchange->state == AT_GATE && gate_authorize(request) == GATE_ALLOW)
         try_pool(exchange);
-    if (exchange->state == CONNECTING && request->stage == STAGE_PASSED &&
+    if (exchange->state == CONNECTING && request->stage == STAGE_AUTHORIZED &&
         connector_step(&exchange->connector, request, security) == IO_OK)
         send_head(exchange);
     return exchange->state >= AWAITING_HEAD;
@@ -182,14 +184,14 @@ bool exchange_open(struct exchange *exchange)
 
 bool exchange_has_room(struct exchange *exchange)
 {
-    return exchange->request->stage != STAGE_FAILED && exchange->dialect->has_room(exchange);
+    return exchange->request->stage != STAGE_FAILED && exchange->backend->has_room(exchange);
 }
 
 void exchange_send(struct exchange *exchange, struct span data)
 {
     if (charge_overhead(exchange, write_body_size(exchange->head->framing, data.length)) &&
         charge(exchange, LIMIT_UPLOAD, data.length, &exchange->request->bytes_up))
-        exchange->dialect->send(exchange, data);
+        exchange->backend->send(exchange, data);
 }
 
 void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
@@ -199,24 +201,24 @@ void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
 
     if (!charge_overhead(exchange, write_body_end_size(framing, trailers)))
         return;
-    exchange->dialect->send_end(exchange, trailers);
+    exchange->backend->send_end(exchange, trailers);
     exchange->has_sent_all = true;
 }
 
 void exchange_half_close(struct exchange *exchange, bool clean)
 {
-    exchange->dialect->half_close(exchange, clean);
+    exchange->backend->half_close(exchange, clean);
 }
 
 void exchange_flush(struct exchange *exchange)
 {
     /* If this fails, the origin may still have answered early: reading will tell. */
-    exchange->dialect->flush(exchange);
+    exchange->backend->flush(exchange);
 }
 
 bool exchange_is_uploading(struct exchange *exchange)
 {
-    enum io state = exchange->dialect->flush(exchange);
+    enum io state = exchange->backend->flush(exchange);
 
     if ((state == IO_OK && exchange->has_sent_all) || exchange->head->framing == FRAMING_NONE)
         return false;
@@ -228,112 +230,116 @@ bool exchange_is_uploading(struct exchange *exchange)
     return false;
 }
 
-enum part exchange_fail(struct exchange *exchange, enum reason reason, const char *detail)
+enum response_event exchange_fail(struct exchange *exchange, enum reason reason, const char *detail)
 {
     request_fail(exchange->request, reason, 0, detail);
-    return PART_FAILED;
+    return RESPONSE_FAILED;
 }
 
-enum part exchange_lose_origin(struct exchange *exchange, const char *detail)
+enum response_event exchange_lose_origin(struct exchange *exchange, const char *detail)
 {
-    const struct stream *stream = exchange->connector.upstream.stream;
+    const struct conn *conn = exchange->connector.upstream.conn;
 
-    if (!exchange->may_retry && stream && stream->route.is_broken)
-        return exchange_fail(exchange, REASON_NETWORK_CHANGED, stream->problem);
+    if (!exchange->may_retry && conn && conn->route.is_broken)
+        return exchange_fail(exchange, REASON_NETWORK_CHANGED, conn->problem);
     if (exchange->state == AWAITING_HEAD && exchange->connector.has_begun &&
-        client_certificate_fail(exchange->connector.upstream.stream, exchange->request))
-        return PART_FAILED;
+        client_certificate_fail(exchange->connector.upstream.conn, exchange->request))
+        return RESPONSE_FAILED;
     if (!exchange->may_retry)
         return exchange_fail(exchange, REASON_ORIGIN_CLOSED, detail);
     exchange->may_retry = false;
     connector_clear(&exchange->connector);
     exchange->state = CONNECTING;
     task_wake(exchange->request->task);
-    return PART_WAIT;
+    return RESPONSE_WAIT;
 }
 
-static enum part check_head(struct exchange *exchange)
+static enum response_event check_head(struct exchange *exchange)
 {
     const struct head *response = &exchange->response;
 
     if (response->status == 101 && !(response->websocket && exchange->head->websocket))
         return exchange_fail(exchange, REASON_BAD_RESPONSE,
                              "it switches to a protocol that was not offered");
-    if (response->status == 407 && request_is_forwarded(exchange->request))
+    if (response->status == 407 && request_uses_absolute_form(exchange->request))
         return exchange_fail(exchange, REASON_PARENT_ERROR,
                              "it answered 407, so check upstream.auth");
     if (response->status == 407)
         return exchange_fail(exchange, REASON_BAD_RESPONSE, "it asks for a proxy's credentials");
-    client_certificate_notice(exchange->connector.upstream.stream, exchange->request,
+    client_certificate_notice(exchange->connector.upstream.conn, exchange->request,
                               response->status);
     exchange->state = IN_BODY;
-    return PART_HEAD;
+    return RESPONSE_HEAD;
 }
 
-/* The origin's next part or, with empty data, the veil's turn to decode more of what it has. */
-static enum part receive_for_veil(struct exchange *exchange, struct span *data)
+/* The origin's next part or, with empty data, the secret filter's turn to decode more of what it
+ * has. */
+static enum response_event receive_for_secrets(struct exchange *exchange, struct span *data)
 {
-    if (!veil_has_more(exchange->veil))
-        return exchange->dialect->receive(exchange, data);
+    if (!secret_filter_has_more(exchange->secrets))
+        return exchange->backend->receive(exchange, data);
     *data = (struct span){0};
     if (!task_must_yield(exchange->request->task))
-        return PART_DATA;
+        return RESPONSE_DATA;
     task_wake(exchange->request->task);
-    return PART_WAIT;
+    return RESPONSE_WAIT;
 }
 
 /* The origin's next part, with no secret in it. */
-static enum part receive_veiled(struct exchange *exchange, struct span *data)
+static enum response_event receive_redacted(struct exchange *exchange, struct span *data)
 {
-    struct veil *veil = exchange->veil;
-    enum part part;
+    struct secret_filter *secrets = exchange->secrets;
+    enum response_event event;
 
     if (exchange->has_ended)
-        return PART_END;
+        return RESPONSE_END;
     do {
-        part = receive_for_veil(exchange, data);
-    } while (part == PART_DATA && !(*data = veil_cover_body(veil, *data, false)).length &&
-             !veil_problem(veil));
-    if (part == PART_HEAD || part == PART_INTERIM)
-        veil_cover_head(veil, &exchange->response, &exchange->arena);
-    if (part == PART_END) {
+        event = receive_for_secrets(exchange, data);
+    } while (event == RESPONSE_DATA &&
+             !(*data = secret_filter_redact_body(secrets, *data, false)).length &&
+             !secret_filter_problem(secrets));
+    if (event == RESPONSE_HEAD || event == RESPONSE_INTERIM)
+        secret_filter_redact_head(secrets, &exchange->response, &exchange->arena);
+    if (event == RESPONSE_END) {
         exchange->has_ended = true;
-        veil_cover_fields(veil, &exchange->body.trailers, &exchange->arena);
-        *data = veil_cover_body(veil, (struct span){0}, true);
-        part = data->length ? PART_DATA : PART_END;
+        secret_filter_redact_fields(secrets, &exchange->body.trailers, &exchange->arena);
+        *data = secret_filter_redact_body(secrets, (struct span){0}, true);
+        event = data->length ? RESPONSE_DATA : RESPONSE_END;
     }
-    return veil_problem(veil) ? exchange_fail(exchange, REASON_BAD_RESPONSE, veil_problem(veil))
-                              : part;
+    return secret_filter_problem(secrets)
+               ? exchange_fail(exchange, REASON_BAD_RESPONSE, secret_filter_problem(secrets))
+               : event;
 }
 
-enum part exchange_receive(struct exchange *exchange, struct span *data)
+enum response_event exchange_receive(struct exchange *exchange, struct span *data)
 {
     struct request *request = exchange->request;
 
     if (request->stage == STAGE_FAILED)
-        return PART_FAILED;
-    enum part part = exchange->state < AWAITING_HEAD ? PART_WAIT
-                     : exchange->veil                ? receive_veiled(exchange, data)
-                                                     : exchange->dialect->receive(exchange, data);
-    if (part == PART_HEAD || part == PART_INTERIM) {
-        const char *problem = manners_check_response(request, &exchange->response);
+        return RESPONSE_FAILED;
+    enum response_event event = exchange->state < AWAITING_HEAD ? RESPONSE_WAIT
+                                : exchange->secrets             ? receive_redacted(exchange, data)
+                                                    : exchange->backend->receive(exchange, data);
+    if (event == RESPONSE_HEAD || event == RESPONSE_INTERIM) {
+        const char *problem = squid_check_response(request, &exchange->response);
         if (problem)
             return exchange_fail(exchange, REASON_BAD_RESPONSE, problem);
-        manners_adapt_response(request, &exchange->response);
+        squid_adapt_response(request, &exchange->response);
     }
-    if (part == PART_HEAD)
+    if (event == RESPONSE_HEAD)
         return check_head(exchange);
-    if (part == PART_DATA && !charge(exchange, LIMIT_DOWNLOAD, data->length, &request->bytes_down))
-        return PART_FAILED;
-    if (part == PART_END)
+    if (event == RESPONSE_DATA &&
+        !charge(exchange, LIMIT_DOWNLOAD, data->length, &request->bytes_down))
+        return RESPONSE_FAILED;
+    if (event == RESPONSE_END)
         exchange->state = ENDED;
-    return part;
+    return event;
 }
 
-struct stream *exchange_take_stream(struct exchange *exchange)
+struct conn *exchange_take_conn(struct exchange *exchange)
 {
-    struct stream *stream = exchange->connector.upstream.stream;
+    struct conn *conn = exchange->connector.upstream.conn;
 
-    exchange->connector.upstream.stream = NULL;
-    return stream;
+    exchange->connector.upstream.conn = NULL;
+    return conn;
 }

@@ -1,5 +1,5 @@
 /*
- * One request's trip to its origin, and the response's way back. It knows nothing of the client's
+ * One request's stream to its origin, and the response's way back. It knows nothing of the client's
  * protocol: its user pushes the request's body in, and pulls the response out.
  *
  *   at the gate -> connecting -> awaiting the head -> in the body -> ended
@@ -11,13 +11,13 @@
 #include "proxy/http/body.h"
 #include "proxy/upstream/connect.h"
 
-enum part {
-    PART_WAIT,
-    PART_INTERIM, /* `response` is a 1xx */
-    PART_HEAD,    /* `response` is the final head; after a 101, take the stream */
-    PART_DATA,
-    PART_END,    /* `body.trailers` has any */
-    PART_FAILED, /* the request's `failure` says why */
+enum response_event {
+    RESPONSE_WAIT,
+    RESPONSE_INTERIM, /* `response` is a 1xx */
+    RESPONSE_HEAD,    /* `response` is the final head; after a 101, take the stream */
+    RESPONSE_DATA,
+    RESPONSE_END,    /* `body.trailers` has any */
+    RESPONSE_FAILED, /* the request's `failure` says why */
 };
 
 struct exchange {
@@ -31,15 +31,15 @@ struct exchange {
         ENDED
     } state;
 
-    struct clerk *clerk; /* for a registry, in place of a connection */
-    struct span page;    /* or what is left to send of one of our own */
-    bool is_local;       /* it is one of those two */
-    struct veil *veil;   /* for a host that has secrets */
-    bool has_ended;      /* the body has, but for what the veil held back */
+    struct registry_handler *handler; /* for a registry, in place of a connection */
+    struct span page;                 /* or what is left to send of one of our own */
+    bool is_local;                    /* it is one of those two */
+    struct secret_filter *secrets;    /* for a host that has secrets */
+    bool has_ended;                   /* the body has, but for what the secret filter held back */
     struct connector connector;
-    const struct dialect *dialect;
+    const struct backend_ops *backend;
     uint64_t pool_epoch;
-    bool may_retry, was_turned_down, needs_http1, has_sent_all;
+    bool may_retry, stream_refused, needs_http1, has_sent_all;
 
     struct arena arena; /* for the response */
     struct head response;
@@ -52,8 +52,9 @@ struct exchange {
 };
 
 void exchange_init(struct exchange *exchange, struct request *request, const struct head *head);
-/* For a clerk's own exchange, which goes to the origin whatever that is. */
-void exchange_init_leg(struct exchange *exchange, struct request *request, const struct head *head);
+/* For a registry handler's own exchange, which goes to the origin whatever that is. */
+void exchange_init_subrequest(struct exchange *exchange, struct request *request,
+                              const struct head *head);
 /* The bytes that it holds, without its request. A zeroed exchange is fine. */
 size_t exchange_memory(const struct exchange *exchange);
 /* Pools the connection if it can be used again. A zeroed exchange is fine. */
@@ -70,15 +71,16 @@ void exchange_send_end(struct exchange *exchange, const struct fields *trailers)
 void exchange_half_close(struct exchange *exchange, bool clean);
 void exchange_flush(struct exchange *exchange);
 
-/* After PART_END: whether the origin has answered early, and still takes the rest of the body. */
+/* After RESPONSE_END: whether the origin has answered early, and still takes the rest of the body.
+ */
 bool exchange_is_uploading(struct exchange *exchange);
 
 /* `*data` is valid until the next call. */
-enum part exchange_receive(struct exchange *exchange, struct span *data);
-struct stream *exchange_take_stream(struct exchange *exchange);
+enum response_event exchange_receive(struct exchange *exchange, struct span *data);
+struct conn *exchange_take_conn(struct exchange *exchange);
 
 /* How an exchange speaks to its origin: HTTP/1.1 or HTTP/2. */
-struct dialect {
+struct backend_ops {
     void (*send_head)(struct exchange *exchange);
     bool (*has_room)(struct exchange *exchange);
     void (*send)(struct exchange *exchange, struct span data);
@@ -86,12 +88,13 @@ struct dialect {
     void (*half_close)(struct exchange *exchange, bool clean);
     /* IO_OK once all has gone; IO_FAILED if the origin takes no more. */
     enum io (*flush)(struct exchange *exchange);
-    enum part (*receive)(struct exchange *exchange, struct span *data);
+    enum response_event (*receive)(struct exchange *exchange, struct span *data);
 };
 
-extern const struct dialect HTTP1_DIALECT, HTTP2_DIALECT;
+extern const struct backend_ops HTTP1_BACKEND, HTTP2_BACKEND;
 
-/* For a dialect's `receive` to return. */
-enum part exchange_fail(struct exchange *exchange, enum reason reason, const char *detail);
+/* For a backend's `receive` to return. */
+enum response_event exchange_fail(struct exchange *exchange, enum reason reason,
+                                  const char *detail);
 /* The origin is gone. The request is sent again if that is safe. */
-enum part exchange_lose_origin(struct exchange *exchange, const char *detail);
+enum response_event exchange_lose_origin(struct exchange *exchange, const char *detail);

@@ -24,8 +24,7 @@ struct decision gate_preview(const struct request *request, enum scheme scheme)
 
 bool gate_denies(const struct request *request, const struct url *url, struct span method)
 {
-    struct facts facts = {
-        .url = url, .method = method, .machine = &request->sandbox->worker->machine};
+    struct facts facts = {.url = url, .method = method, .local = &request->sandbox->worker->local};
 
     return engine_decide(request->sandbox->policy, &facts).answer == ANSWER_DENY;
 }
@@ -65,28 +64,28 @@ static void begin_resolving(struct request *request)
 static void refuse_for_log_share(struct request *request)
 {
     /* The writer then looks at the disk again, which may have room by now. */
-    journal_retry(&request->sandbox->worker->journal);
+    log_queue_retry(&request->sandbox->worker->log_queue);
     request_fail(request, REASON_LOG_SHARE, 0, NULL);
 }
 
 /* False if it has been refused. A tunnel that is inspected leaves the rate to its requests. */
 static bool is_within_limits(struct request *request, bool counts)
 {
-    struct meter *meter = request->sandbox->meter;
+    struct usage *usage = request->sandbox->usage;
     const uint64_t *limits = request->sandbox->policy->limits;
 
     if (request->client->is_over_limit)
-        request_exceed(request, LIMIT_CONNECTIONS);
-    else if (budget_pressure(request->sandbox) >= PRESSURE_REFUSE)
-        request_exceed(request, LIMIT_MEMORY);
+        request_fail_limit(request, LIMIT_CONNECTIONS);
+    else if (memory_budget_pressure(request->sandbox) >= PRESSURE_REFUSE)
+        request_fail_limit(request, LIMIT_MEMORY);
     else if (log_share_is_spent(request->sandbox))
         refuse_for_log_share(request);
-    else if (!quota_has_room(&meter->up, limits[LIMIT_UPLOAD], request->declared_bytes + 1))
-        request_exceed(request, LIMIT_UPLOAD);
-    else if (!quota_has_room(&meter->down, limits[LIMIT_DOWNLOAD], 1))
-        request_exceed(request, LIMIT_DOWNLOAD);
-    else if (counts && !meter_take_request(meter, limits[LIMIT_REQUESTS], request->task->loop->now))
-        request_exceed(request, LIMIT_REQUESTS);
+    else if (!quota_has_room(&usage->up, limits[LIMIT_UPLOAD], request->declared_bytes + 1))
+        request_fail_limit(request, LIMIT_UPLOAD);
+    else if (!quota_has_room(&usage->down, limits[LIMIT_DOWNLOAD], 1))
+        request_fail_limit(request, LIMIT_DOWNLOAD);
+    else if (counts && !usage_take_request(usage, limits[LIMIT_REQUESTS], request->task->loop->now))
+        request_fail_limit(request, LIMIT_REQUESTS);
     return request->stage != STAGE_FAILED;
 }
 
@@ -108,7 +107,7 @@ static bool choose_route(struct request *request)
     if (parent->authorization)
         copy->authorization = arena_format(&request->arena, "%s", parent->authorization);
     request->parent = copy;
-    if (request_is_forwarded(request) && parent->authorization &&
+    if (request_uses_absolute_form(request) && parent->authorization &&
         span_is_nocase(request->method, "TRACE"))
         request_fail(request, REASON_BAD_REQUEST, 403, "TRACE could echo the parent's credentials");
     return request->stage != STAGE_FAILED;
@@ -130,14 +129,14 @@ static void begin_lookup(struct request *request)
             (struct lookup){.state = LOOKUP_DONE, .addresses = {host->address}, .count = 1};
         begin_resolving(request);
     } else if (request->parent && request->parent->resolves) {
-        request->stage = STAGE_JUDGED;
+        request->stage = STAGE_EVALUATED;
     } else if (resolver_join(worker->resolver, host, uses_search_domains(request),
                              request->sandbox->identity, &request->lookup, request->task)) {
         begin_resolving(request);
     } else if (request_charge(request, LIMIT_UPLOAD, record.bytes_sent)) {
         decision_to_record(&request->decision, &record);
-        sandbox_stamp(request->sandbox, &record);
-        sandbox_log_awaited(request->sandbox, &record, &request->receipt, request->task);
+        sandbox_fill_record(request->sandbox, &record);
+        sandbox_log_awaited(request->sandbox, &record, &request->log_ack, request->task);
         request->stage = STAGE_LOGGING_LOOKUP;
     }
 }
@@ -145,12 +144,12 @@ static void begin_lookup(struct request *request)
 /* True once the record has been written. The request fails if it cannot be, or not in time. */
 static bool is_logged(struct request *request)
 {
-    if (request->receipt.state == RECEIPT_WRITTEN) {
+    if (request->log_ack.state == LOG_ACK_WRITTEN) {
         timer_stop(&request->timer);
         return true;
     }
-    if (request->receipt.state == RECEIPT_FAILED || timer_expired(&request->timer)) {
-        request->sandbox->worker->commons->log_is_failing = true;
+    if (request->log_ack.state == LOG_ACK_FAILED || timer_expired(&request->timer)) {
+        request->sandbox->worker->shared->log_is_failing = true;
         request_fail(request, REASON_LOG_UNWRITABLE, 0, NULL);
     } else if (!request->timer.deadline) {
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_REQUEST]);
@@ -161,7 +160,7 @@ static bool is_logged(struct request *request)
 /* Under squid.conf the addresses can decide the route. A cache_peer is then asked by name. */
 static void follow_verdict(struct request *request)
 {
-    request->stage = STAGE_JUDGED;
+    request->stage = STAGE_EVALUATED;
     if (request->decision.parent && choose_route(request))
         request->lookup.count = 0;
 }
@@ -235,7 +234,7 @@ bool gate_precheck(struct request *request)
     return request->stage != STAGE_FAILED && is_within_limits(request, false);
 }
 
-enum gate gate_judge(struct request *request)
+enum gate_result gate_evaluate(struct request *request)
 {
     if (request->client->is_revoked)
         request_fail(request, REASON_REVOKED, 0, NULL);
@@ -243,7 +242,7 @@ enum gate gate_judge(struct request *request)
         request->decision = decide(request, NULL);
         if (request->decision.answer == ANSWER_NEED_REQUEST ||
             (request->decision.answer == ANSWER_DENY && could_pass_otherwise(request, NULL)))
-            return is_within_limits(request, false) ? GATE_INSPECT : GATE_CLOSED;
+            return is_within_limits(request, false) ? GATE_INSPECT : GATE_DENY;
         if (request->decision.answer == ANSWER_DENY)
             request_deny(request, NULL);
         else if (!request->sandbox->policy->squid)
@@ -269,8 +268,8 @@ enum gate gate_judge(struct request *request)
             return GATE_INSPECT;
     }
     if (request->stage == STAGE_FAILED)
-        return GATE_CLOSED;
-    return request->stage >= STAGE_JUDGED ? GATE_OPEN : GATE_WAIT;
+        return GATE_DENY;
+    return request->stage >= STAGE_EVALUATED ? GATE_ALLOW : GATE_WAIT;
 }
 
 /* False while the sandbox has its share of the log's queue, or if the request has failed. */
@@ -278,33 +277,33 @@ static bool may_be_logged(struct request *request)
 {
     struct sandbox *sandbox = request->sandbox;
 
-    if (request->receipt.state != RECEIPT_PENDING) {
+    if (request->log_ack.state != LOG_ACK_PENDING) {
         if (log_share_is_spent(sandbox)) {
             refuse_for_log_share(request);
             return false;
         }
         if (!log_share_must_wait(sandbox))
             return true;
-        journal_await(&sandbox->worker->journal, &request->receipt, request->task);
+        log_queue_await(&sandbox->worker->log_queue, &request->log_ack, request->task);
     }
     return is_logged(request);
 }
 
-enum gate gate_pass(struct request *request)
+enum gate_result gate_authorize(struct request *request)
 {
-    enum gate gate = gate_judge(request);
+    enum gate_result gate = gate_evaluate(request);
 
-    if (gate != GATE_OPEN)
+    if (gate != GATE_ALLOW)
         return gate;
-    if (request->stage == STAGE_JUDGED && may_be_logged(request)) {
+    if (request->stage == STAGE_EVALUATED && may_be_logged(request)) {
         request_log_allowed(request, true);
         request->stage = STAGE_LOGGING;
     }
     if (request->stage == STAGE_LOGGING && is_logged(request))
-        request->stage = STAGE_PASSED;
+        request->stage = STAGE_AUTHORIZED;
     if (request->stage == STAGE_FAILED)
-        return GATE_CLOSED;
-    return request->stage == STAGE_PASSED ? GATE_OPEN : GATE_WAIT;
+        return GATE_DENY;
+    return request->stage == STAGE_AUTHORIZED ? GATE_ALLOW : GATE_WAIT;
 }
 
 void gate_grant_loopback(struct request *request, enum reason reason, const char *detail)
@@ -316,7 +315,7 @@ void gate_grant_loopback(struct request *request, enum reason reason, const char
                         .addresses = {address_loopback(AF_INET), address_loopback(AF_INET6)},
                         .count = 2};
     if (is_within_limits(request, true))
-        request->stage = STAGE_JUDGED;
+        request->stage = STAGE_EVALUATED;
 }
 
 /* For a request that the old policy had allowed: drops the addresses that the new one closes. */
@@ -338,9 +337,9 @@ static bool is_still_allowed(struct request *request)
                                    : lookup->count > 0;
 }
 
-void gate_reconsider(struct request *request)
+void gate_reevaluate(struct request *request)
 {
-    bool was_judged = request->stage >= STAGE_JUDGED;
+    bool was_judged = request->stage >= STAGE_EVALUATED;
 
     request->decision.rule = request->decision.nearest = NULL; /* they go with the old policy */
     request->decision.parent = NULL;

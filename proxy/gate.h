@@ -1,5 +1,5 @@
 /*
- * The single decision point. Nothing is dialled for a request until gate_pass() has said so.
+ * The single decision point. Nothing is dialled for a request until gate_authorize() has said so.
  *
  *   rules, on the name -> log the look-up -> look up -> rules, on each address -> log the verdict
  *
@@ -10,19 +10,19 @@
 
 #include "proxy/request.h"
 
-enum gate {
+enum gate_result {
     GATE_WAIT,
-    GATE_OPEN,
+    GATE_ALLOW,
     GATE_INSPECT, /* only for a connection: the rules must see what it carries */
-    GATE_CLOSED,  /* it has been logged, and the request's `failure` says why */
+    GATE_DENY,    /* it has been logged, and the request's `failure` says why */
 };
 
 /* Refuses it if its name and path already do, and otherwise changes nothing that the gate sees. */
 bool gate_precheck(struct request *request);
 /* Goes as far as the verdict, without logging one that allows. */
-enum gate gate_judge(struct request *request);
+enum gate_result gate_evaluate(struct request *request);
 /* Goes all the way. The request's `lookup` then holds the only addresses that it may dial. */
-enum gate gate_pass(struct request *request);
+enum gate_result gate_authorize(struct request *request);
 
 /* For what the operator has opened by a flag: stands in for the rules, and aims it at loopback. */
 void gate_grant_loopback(struct request *request, enum reason reason, const char *detail);
@@ -36,4 +36,4 @@ bool gate_denies(const struct request *request, const struct url *url, struct sp
 /*
  * After the sandbox's policy has changed: fails the request unless the new one allows it as it is.
  */
-void gate_reconsider(struct request *request);
+void gate_reevaluate(struct request *request);

@@ -11,162 +11,162 @@ enum {
 
 static void collect(void *context)
 {
-    struct journal *journal = context;
-    struct page *page = journal->writing;
+    struct log_queue *log_queue = context;
+    struct log_buffer *buffer = log_queue->writing;
     eventfd_t count;
 
-    watch_arm(&journal->done);
-    if (!page || eventfd_read(page->batch.done_fd, &count) != 0)
+    watch_arm(&log_queue->done);
+    if (!buffer || eventfd_read(buffer->batch.done_fd, &count) != 0)
         return;
-    bool written = page->batch.written;
-    journal->commons->log_is_failing = !written;
-    for (struct receipt *receipt; (receipt = LIST_FIRST(&page->receipts));) {
-        LIST_REMOVE(receipt, link);
-        receipt->state = written ? RECEIPT_WRITTEN : RECEIPT_FAILED;
-        task_wake(receipt->task);
+    bool written = buffer->batch.written;
+    log_queue->shared->log_is_failing = !written;
+    for (struct log_ack *log_ack; (log_ack = LIST_FIRST(&buffer->acks));) {
+        LIST_REMOVE(log_ack, link);
+        log_ack->state = written ? LOG_ACK_WRITTEN : LOG_ACK_FAILED;
+        task_wake(log_ack->task);
     }
-    if (page->batch.lines.capacity > KEPT_PAGE)
-        buffer_free(&page->batch.lines);
-    buffer_clear(&page->batch.lines);
-    for (size_t i = 0; i < WRITER_ASIDES; i++)
-        buffer_free(&page->batch.asides[i]);
-    journal->writing = NULL;
+    if (buffer->batch.lines.capacity > KEPT_PAGE)
+        buffer_free(&buffer->batch.lines);
+    buffer_clear(&buffer->batch.lines);
+    for (size_t i = 0; i < WRITER_ACCESS_LOGS; i++)
+        buffer_free(&buffer->batch.access_logs[i]);
+    log_queue->writing = NULL;
 }
 
-bool journal_init(struct journal *journal, struct loop *loop, struct commons *commons,
-                  struct error *error)
+bool log_queue_init(struct log_queue *log_queue, struct loop *loop, struct proxy_shared *shared,
+                    struct error *error)
 {
     int done_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 
     if (done_fd < 0)
         return error_system(error, "make an eventfd");
-    *journal = (struct journal){.commons = commons, .filling = journal->pages};
-    journal->pages[0].batch.done_fd = journal->pages[1].batch.done_fd = done_fd;
-    task_init(&journal->task, loop, collect, journal);
-    timer_init(&journal->patience, &journal->task);
-    watch_init(&journal->done, &journal->task, done_fd, EV_READ);
-    watch_arm(&journal->done);
+    *log_queue = (struct log_queue){.shared = shared, .filling = log_queue->buffers};
+    log_queue->buffers[0].batch.done_fd = log_queue->buffers[1].batch.done_fd = done_fd;
+    task_init(&log_queue->task, loop, collect, log_queue);
+    timer_init(&log_queue->flush_timer, &log_queue->task);
+    watch_init(&log_queue->done, &log_queue->task, done_fd, EV_READ);
+    watch_arm(&log_queue->done);
     return true;
 }
 
-static void submit_all(struct journal *journal)
+static void submit_all(struct log_queue *log_queue)
 {
-    journal->is_urgent = true;
-    journal_submit(journal);
+    log_queue->is_urgent = true;
+    log_queue_submit(log_queue);
 }
 
-void journal_free(struct journal *journal)
+void log_queue_free(struct log_queue *log_queue)
 {
-    int done_fd = journal->pages[0].batch.done_fd;
+    int done_fd = log_queue->buffers[0].batch.done_fd;
 
-    for (submit_all(journal); journal->writing; submit_all(journal)) {
+    for (submit_all(log_queue); log_queue->writing; submit_all(log_queue)) {
         poll(&(struct pollfd){.fd = done_fd, .events = POLLIN}, 1, -1);
-        collect(journal);
+        collect(log_queue);
     }
-    buffer_free(&journal->pages[0].batch.lines);
-    buffer_free(&journal->pages[1].batch.lines);
-    watch_stop(&journal->done);
-    timer_stop(&journal->patience);
-    task_cancel(&journal->task);
+    buffer_free(&log_queue->buffers[0].batch.lines);
+    buffer_free(&log_queue->buffers[1].batch.lines);
+    watch_stop(&log_queue->done);
+    timer_stop(&log_queue->flush_timer);
+    task_cancel(&log_queue->task);
     close(done_fd);
 }
 
-static bool is_full(const struct journal *journal)
+static bool is_full(const struct log_queue *log_queue)
 {
-    return buffer_length(&journal->filling->batch.lines) > JOURNAL_MAX_PENDING;
+    return buffer_length(&log_queue->filling->batch.lines) > LOG_QUEUE_MAX_PENDING;
 }
 
-size_t journal_add(struct journal *journal, const struct record *record)
+size_t log_queue_add(struct log_queue *log_queue, const struct record *record)
 {
-    struct buffer *lines = &journal->filling->batch.lines;
+    struct buffer *lines = &log_queue->filling->batch.lines;
     size_t before = buffer_length(lines);
 
-    journal->is_urgent |= record->event != EVENT_END;
-    if (is_full(journal))
-        journal->dropped++;
+    log_queue->is_urgent |= record->event != EVENT_END;
+    if (is_full(log_queue))
+        log_queue->dropped++;
     else
         record_format(record, lines);
     return buffer_length(lines) - before;
 }
 
-void journal_await(struct journal *journal, struct receipt *receipt, struct task *task)
+void log_queue_await(struct log_queue *log_queue, struct log_ack *log_ack, struct task *task)
 {
-    *receipt = (struct receipt){.state = is_full(journal) ? RECEIPT_FAILED : RECEIPT_PENDING,
+    *log_ack = (struct log_ack){.state = is_full(log_queue) ? LOG_ACK_FAILED : LOG_ACK_PENDING,
                                 .task = task};
-    if (receipt->state == RECEIPT_PENDING)
-        LIST_INSERT_HEAD(&journal->filling->receipts, receipt, link);
-    journal->is_urgent = true;
+    if (log_ack->state == LOG_ACK_PENDING)
+        LIST_INSERT_HEAD(&log_queue->filling->acks, log_ack, link);
+    log_queue->is_urgent = true;
 }
 
-size_t journal_add_awaited(struct journal *journal, const struct record *record,
-                           struct receipt *receipt, struct task *task)
+size_t log_queue_add_awaited(struct log_queue *log_queue, const struct record *record,
+                             struct log_ack *log_ack, struct task *task)
 {
-    journal_await(journal, receipt, task);
-    return journal_add(journal, record);
+    log_queue_await(log_queue, log_ack, task);
+    return log_queue_add(log_queue, record);
 }
 
-size_t journal_add_counts(struct journal *journal, struct flood *flood)
+size_t log_queue_add_counts(struct log_queue *log_queue, struct coalescer *coalescer)
 {
-    struct buffer *lines = &journal->filling->batch.lines;
+    struct buffer *lines = &log_queue->filling->batch.lines;
     size_t before = buffer_length(lines);
     struct buffer dropped = {0};
 
-    journal->is_urgent = true;
-    flood_flush(flood, is_full(journal) ? &dropped : lines);
+    log_queue->is_urgent = true;
+    coalescer_flush(coalescer, is_full(log_queue) ? &dropped : lines);
     for (struct span rest = buffer_span(&dropped), line; span_cut(&rest, '\n', &line);)
-        journal->dropped++;
+        log_queue->dropped++;
     buffer_free(&dropped);
     return buffer_length(lines) - before;
 }
 
-void journal_add_aside(struct journal *journal, size_t index, struct span line)
+void log_queue_add_access_log(struct log_queue *log_queue, size_t index, struct span line)
 {
-    struct buffer *lines = &journal->filling->batch.asides[index];
+    struct buffer *lines = &log_queue->filling->batch.access_logs[index];
 
-    if (buffer_length(lines) < JOURNAL_MAX_PENDING)
+    if (buffer_length(lines) < LOG_QUEUE_MAX_PENDING)
         buffer_add_span(lines, line);
-    journal->has_asides = true;
+    log_queue->has_access_logs = true;
 }
 
-void receipt_cancel(struct receipt *receipt)
+void log_ack_cancel(struct log_ack *log_ack)
 {
-    if (receipt->state == RECEIPT_PENDING)
-        LIST_REMOVE(receipt, link);
-    receipt->state = RECEIPT_NONE;
+    if (log_ack->state == LOG_ACK_PENDING)
+        LIST_REMOVE(log_ack, link);
+    log_ack->state = LOG_ACK_NONE;
 }
 
-static void hand_over(struct journal *journal)
+static void hand_over(struct log_queue *log_queue)
 {
-    struct page *page = journal->filling;
+    struct log_buffer *buffer = log_queue->filling;
 
-    if (journal->dropped)
+    if (log_queue->dropped)
         record_format(&(struct record){.event = EVENT_LOST,
-                                       .identity = journal->commons->identity,
+                                       .identity = log_queue->shared->identity,
                                        .reason = REASON_OVERFLOW,
-                                       .count = journal->dropped},
-                      &page->batch.lines);
-    journal->dropped = 0;
-    journal->has_asides = journal->is_urgent = false;
-    timer_stop(&journal->patience);
-    journal->writing = page;
-    journal->page_number++;
-    journal->filling = &journal->pages[page == journal->pages];
-    writer_submit(journal->commons->writer, &page->batch);
+                                       .count = log_queue->dropped},
+                      &buffer->batch.lines);
+    log_queue->dropped = 0;
+    log_queue->has_access_logs = log_queue->is_urgent = false;
+    timer_stop(&log_queue->flush_timer);
+    log_queue->writing = buffer;
+    log_queue->buffer_number++;
+    log_queue->filling = &log_queue->buffers[buffer == log_queue->buffers];
+    writer_submit(log_queue->shared->writer, &buffer->batch);
 }
 
-void journal_submit(struct journal *journal)
+void log_queue_submit(struct log_queue *log_queue)
 {
-    if (journal->writing ||
-        (!buffer_length(&journal->filling->batch.lines) && !journal->has_asides))
+    if (log_queue->writing ||
+        (!buffer_length(&log_queue->filling->batch.lines) && !log_queue->has_access_logs))
         return;
-    if (journal->is_urgent || timer_expired(&journal->patience))
-        hand_over(journal);
-    else if (!journal->patience.deadline)
-        timer_set(&journal->patience, END_DELAY);
+    if (log_queue->is_urgent || timer_expired(&log_queue->flush_timer))
+        hand_over(log_queue);
+    else if (!log_queue->flush_timer.deadline)
+        timer_set(&log_queue->flush_timer, END_DELAY);
 }
 
-void journal_retry(struct journal *journal)
+void log_queue_retry(struct log_queue *log_queue)
 {
-    if (!journal->writing)
-        hand_over(journal);
+    if (!log_queue->writing)
+        hand_over(log_queue);
 }

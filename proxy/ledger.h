@@ -8,15 +8,16 @@
 #include "proxy/dns/names.h"
 #include "proxy/meter.h"
 
-struct ledger {
+struct state_file {
     int fd;
     size_t size;       /* up to the end of the last whole line */
     uint64_t up, down; /* as last written */
 };
 
 /*
- * Takes over `fd`, and reads it into the names and the meter, which are new. Later names go to it.
+ * Takes over `fd`, and reads it into the names and the usage, which are new. Later names go to it.
  */
-bool ledger_open(struct ledger *ledger, int fd, struct names *names, struct meter *meter);
-void ledger_save(struct ledger *ledger, const struct meter *meter);
-void ledger_close(struct ledger *ledger, const struct meter *meter);
+bool state_file_open(struct state_file *state_file, int fd, struct synthetic_map *names,
+                     struct usage *usage);
+void state_file_save(struct state_file *state_file, const struct usage *usage);
+void state_file_close(struct state_file *state_file, const struct usage *usage);

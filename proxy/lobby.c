@@ -14,118 +14,121 @@ enum {
     MAX_CREDENTIALS = 2048, /* in base64 */
 };
 
-struct tenant {
+struct gateway_client {
     char name[MAX_NAME + 1];
     struct identity identity;
     struct sandbox *sandbox;
-    LIST_ENTRY(tenant) link;
+    LIST_ENTRY(gateway_client) link;
 };
 
-struct lobby {
+struct gateway {
     struct worker *worker;
     struct policy *policy; /* held */
     struct table by_name;
-    LIST_HEAD(, tenant) tenants;
+    LIST_HEAD(, gateway_client) gateway_clients;
     size_t count_after_sweep;
-    struct waiting_room room;
+    struct unauthenticated_queue queue;
     bool is_draining;
 
     struct task task;
     struct timer sweep;
 };
 
-static void evict(struct lobby *lobby, struct tenant *tenant)
+static void evict(struct gateway *gateway, struct gateway_client *gateway_client)
 {
-    const struct meter *meter = tenant->sandbox->meter;
+    const struct usage *usage = gateway_client->sandbox->usage;
 
-    table_remove(&lobby->by_name, span_of(tenant->name));
-    LIST_REMOVE(tenant, link);
-    sandbox_free(tenant->sandbox);
-    meters_release(&lobby->worker->commons->meters, tenant->name,
-                   meter->up.used || meter->down.used || meter->logged);
-    free(tenant);
+    table_remove(&gateway->by_name, span_of(gateway_client->name));
+    LIST_REMOVE(gateway_client, link);
+    sandbox_free(gateway_client->sandbox);
+    usage_table_unref(&gateway->worker->shared->usage_table, gateway_client->name,
+                      usage->up.used || usage->down.used || usage->logged);
+    free(gateway_client);
 }
 
 static void sweep(void *context)
 {
-    struct lobby *lobby = context;
+    struct gateway *gateway = context;
 
-    for (struct tenant *tenant = LIST_FIRST(&lobby->tenants), *next; tenant; tenant = next) {
-        next = LIST_NEXT(tenant, link);
-        if (!tenant->sandbox->client_count && !tenant->sandbox->pool.count)
-            evict(lobby, tenant);
+    for (struct gateway_client *gateway_client = LIST_FIRST(&gateway->gateway_clients), *next;
+         gateway_client; gateway_client = next) {
+        next = LIST_NEXT(gateway_client, link);
+        if (!gateway_client->sandbox->client_count && !gateway_client->sandbox->pool.count)
+            evict(gateway, gateway_client);
     }
-    lobby->count_after_sweep = lobby->by_name.count;
-    timer_set(&lobby->sweep, SWEEP_INTERVAL);
+    gateway->count_after_sweep = gateway->by_name.count;
+    timer_set(&gateway->sweep, SWEEP_INTERVAL);
 }
 
-struct lobby *lobby_new(struct worker *worker, struct policy *policy)
+struct gateway *gateway_new(struct worker *worker, struct policy *policy)
 {
-    struct lobby *lobby = memory_new(sizeof(*lobby));
+    struct gateway *gateway = memory_new(sizeof(*gateway));
 
-    lobby->worker = worker;
-    TAILQ_INIT(&lobby->room.clients);
-    lobby->policy = policy_hold(policy);
-    worker_follow(worker, policy);
-    task_init(&lobby->task, &worker->loop, sweep, lobby);
-    timer_init(&lobby->sweep, &lobby->task);
-    timer_set(&lobby->sweep, SWEEP_INTERVAL);
-    return lobby;
+    gateway->worker = worker;
+    TAILQ_INIT(&gateway->queue.clients);
+    gateway->policy = policy_ref(policy);
+    worker_apply_policy(worker, policy);
+    task_init(&gateway->task, &worker->loop, sweep, gateway);
+    timer_init(&gateway->sweep, &gateway->task);
+    timer_set(&gateway->sweep, SWEEP_INTERVAL);
+    return gateway;
 }
 
-void lobby_free(struct lobby *lobby)
+void gateway_free(struct gateway *gateway)
 {
-    for (struct tenant *tenant = LIST_FIRST(&lobby->tenants), *next; tenant; tenant = next) {
-        next = LIST_NEXT(tenant, link);
-        evict(lobby, tenant);
+    for (struct gateway_client *gateway_client = LIST_FIRST(&gateway->gateway_clients), *next;
+         gateway_client; gateway_client = next) {
+        next = LIST_NEXT(gateway_client, link);
+        evict(gateway, gateway_client);
     }
-    table_free(&lobby->by_name, NULL);
-    timer_stop(&lobby->sweep);
-    task_cancel(&lobby->task);
-    policy_release(lobby->policy);
-    free(lobby);
+    table_free(&gateway->by_name, NULL);
+    timer_stop(&gateway->sweep);
+    task_cancel(&gateway->task);
+    policy_unref(gateway->policy);
+    free(gateway);
 }
 
-static struct sandbox *sandbox_for(struct lobby *lobby, const struct guest *guest,
+static struct sandbox *sandbox_for(struct gateway *gateway, const struct client_entry *client_entry,
                                    const struct address *source)
 {
     char text[ADDRESS_TEXT];
-    const char *name = guest ? guest->name : address_format(source, text);
-    struct tenant *tenant = table_get(&lobby->by_name, span_of(name));
+    const char *name = client_entry ? client_entry->name : address_format(source, text);
+    struct gateway_client *gateway_client = table_get(&gateway->by_name, span_of(name));
 
-    if (tenant)
-        return tenant->sandbox;
-    if (lobby->by_name.count > lobby->count_after_sweep + SWEEP_GROWTH)
-        task_wake(&lobby->task);
-    tenant = memory_new(sizeof(*tenant));
-    snprintf(tenant->name, sizeof(tenant->name), "%s", name);
-    tenant->identity = (struct identity){.sandbox = tenant->name,
-                                         .instance = lobby->worker->commons->identity->instance};
-    tenant->sandbox =
-        sandbox_new(lobby->worker, &tenant->identity, guest ? guest->policy : lobby->policy,
-                    meters_hold(&lobby->worker->commons->meters, name));
-    tenant->sandbox->lobby = lobby;
-    tenant->sandbox->is_draining = lobby->is_draining;
-    table_put(&lobby->by_name, span_of(name), tenant);
-    LIST_INSERT_HEAD(&lobby->tenants, tenant, link);
-    return tenant->sandbox;
+    if (gateway_client)
+        return gateway_client->sandbox;
+    if (gateway->by_name.count > gateway->count_after_sweep + SWEEP_GROWTH)
+        task_wake(&gateway->task);
+    gateway_client = memory_new(sizeof(*gateway_client));
+    snprintf(gateway_client->name, sizeof(gateway_client->name), "%s", name);
+    gateway_client->identity = (struct identity){
+        .sandbox = gateway_client->name, .instance = gateway->worker->shared->identity->instance};
+    gateway_client->sandbox =
+        sandbox_new(gateway->worker, &gateway_client->identity,
+                    client_entry ? client_entry->policy : gateway->policy,
+                    usage_table_ref(&gateway->worker->shared->usage_table, name));
+    gateway_client->sandbox->gateway = gateway;
+    gateway_client->sandbox->is_draining = gateway->is_draining;
+    table_put(&gateway->by_name, span_of(name), gateway_client);
+    LIST_INSERT_HEAD(&gateway->gateway_clients, gateway_client, link);
+    return gateway_client->sandbox;
 }
 
 static bool must_be_dropped(const struct sandbox *sandbox)
 {
     uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
 
-    return sandbox_has_its_share(sandbox) ||
-           (limit && sandbox->meter->connections >= limit + MAX_TURNED_AWAY);
+    return sandbox_over_fair_share(sandbox) ||
+           (limit && sandbox->usage->connections >= limit + MAX_TURNED_AWAY);
 }
 
 static void drop(struct client *client, const char *detail)
 {
-    sandbox_note(client->sandbox, &(struct record){.event = EVENT_TUNNEL,
-                                                   .verdict = VERDICT_DENY,
-                                                   .reason = REASON_LIMIT,
-                                                   .source = &client->source,
-                                                   .detail = detail});
+    sandbox_log_coalesced(client->sandbox, &(struct record){.event = EVENT_TUNNEL,
+                                                            .verdict = VERDICT_DENY,
+                                                            .reason = REASON_LIMIT,
+                                                            .source = &client->source,
+                                                            .detail = detail});
     client_abort(client);
     client_free(client);
 }
@@ -137,15 +140,15 @@ static void drop(struct client *client, const char *detail)
  */
 static bool must_wait(const struct policy *policy, const struct address *source)
 {
-    return policy->guest_count &&
-           (policy_takes_login(policy, source) || !policy_guest(policy, source, ""));
+    return policy->client_count &&
+           (policy_takes_login(policy, source) || !policy_find_client(policy, source, ""));
 }
 
-struct client *lobby_admit(struct lobby *lobby, int fd, const struct address *source)
+struct client *gateway_admit(struct gateway *gateway, int fd, const struct address *source)
 {
-    bool waits = must_wait(lobby->policy, source);
-    struct sandbox *sandbox =
-        sandbox_for(lobby, waits ? NULL : policy_guest(lobby->policy, source, ""), source);
+    bool waits = must_wait(gateway->policy, source);
+    struct sandbox *sandbox = sandbox_for(
+        gateway, waits ? NULL : policy_find_client(gateway->policy, source, ""), source);
     bool is_excess = !waits && must_be_dropped(sandbox);
     struct client *client = client_new(sandbox, fd);
 
@@ -156,11 +159,11 @@ struct client *lobby_admit(struct lobby *lobby, int fd, const struct address *so
     }
     if (!waits)
         return client;
-    if (lobby->room.count > lobby->worker->commons->max_waiting_each)
-        drop(TAILQ_FIRST(&lobby->room.clients),
+    if (gateway->queue.count > gateway->worker->shared->max_waiting_each)
+        drop(TAILQ_FIRST(&gateway->queue.clients),
              "too many connections have yet to identify themselves");
     client->is_over_limit = false;
-    client_seat(client, &lobby->room);
+    client_set_queue(client, &gateway->queue);
     return client;
 }
 
@@ -178,22 +181,23 @@ static void read_login(const struct head *head, char digest[SHA256_TEXT])
     buffer_free(&login);
 }
 
-enum reason lobby_identify(struct lobby *lobby, struct client *client, struct request *request,
-                           const struct head *head)
+enum reason gateway_identify(struct gateway *gateway, struct client *client,
+                             struct request *request, const struct head *head)
 {
-    const struct policy *policy = lobby->policy;
+    const struct policy *policy = gateway->policy;
 
     read_login(head, client->login_sha256);
-    const struct guest *guest = policy_guest(policy, &client->source, client->login_sha256);
-    struct sandbox *sandbox = sandbox_for(lobby, guest, &client->source);
+    const struct client_entry *client_entry =
+        policy_find_client(policy, &client->source, client->login_sha256);
+    struct sandbox *sandbox = sandbox_for(gateway, client_entry, &client->source);
     if (sandbox != client->sandbox) {
         bool is_excess = must_be_dropped(sandbox);
         client_move(client, sandbox);
         request_move(request, sandbox);
         client->is_over_limit |= is_excess;
     }
-    if (guest || !policy->guest_count) {
-        client_seat(client, NULL);
+    if (client_entry || !policy->client_count) {
+        client_set_queue(client, NULL);
         return REASON_NONE;
     }
     return policy_takes_login(policy, &client->source) ? REASON_BAD_CREDENTIALS
@@ -201,60 +205,62 @@ enum reason lobby_identify(struct lobby *lobby, struct client *client, struct re
 }
 
 /* The new policy may know a client under another name, or not at all. */
-static void identify_again(struct lobby *lobby, struct client *client)
+static void identify_again(struct gateway *gateway, struct client *client)
 {
-    const struct guest *guest = policy_guest(lobby->policy, &client->source, client->login_sha256);
+    const struct client_entry *client_entry =
+        policy_find_client(gateway->policy, &client->source, client->login_sha256);
 
-    if (!guest && lobby->policy->guest_count) {
+    if (!client_entry && gateway->policy->client_count) {
         client->is_revoked = true;
         return;
     }
-    struct sandbox *sandbox = sandbox_for(lobby, guest, &client->source);
+    struct sandbox *sandbox = sandbox_for(gateway, client_entry, &client->source);
     if (sandbox != client->sandbox) {
         client_move(client, sandbox);
         client->is_over_limit = false; /* it was admitted */
     }
 }
 
-static void reconsider_all(struct lobby *lobby, struct sandbox *sandbox)
+static void reconsider_all(struct gateway *gateway, struct sandbox *sandbox)
 {
     for (struct client *client = LIST_FIRST(&sandbox->clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);
         if (client->is_identified)
-            identify_again(lobby, client);
+            identify_again(gateway, client);
     }
     for (struct request *request = LIST_FIRST(&sandbox->requests), *next; request; request = next) {
         next = LIST_NEXT(request, link);
         if (request->client->sandbox != sandbox)
             request_move(request, request->client->sandbox);
-        gate_reconsider(request);
+        gate_reevaluate(request);
     }
 }
 
-void lobby_reload(struct lobby *lobby, struct policy *policy)
+void gateway_reload(struct gateway *gateway, struct policy *policy)
 {
-    struct policy *old = lobby->policy;
-    struct tenant *tenant;
+    struct policy *old = gateway->policy;
+    struct gateway_client *gateway_client;
 
-    lobby->policy = policy_hold(policy);
-    worker_follow(lobby->worker, policy);
-    LIST_FOREACH (tenant, &lobby->tenants, link) {
-        const struct guest *guest = policy_guest_named(policy, tenant->name);
-        policy_release(tenant->sandbox->policy);
-        tenant->sandbox->policy = policy_hold(guest ? guest->policy : policy);
-        pool_clear(
-            &tenant->sandbox->pool); /* they may go through another parent, or trust other roots */
+    gateway->policy = policy_ref(policy);
+    worker_apply_policy(gateway->worker, policy);
+    LIST_FOREACH (gateway_client, &gateway->gateway_clients, link) {
+        const struct client_entry *client_entry =
+            policy_find_client_named(policy, gateway_client->name);
+        policy_unref(gateway_client->sandbox->policy);
+        gateway_client->sandbox->policy = policy_ref(client_entry ? client_entry->policy : policy);
+        pool_clear(&gateway_client->sandbox
+                        ->pool); /* they may go through another parent, or trust other roots */
     }
-    LIST_FOREACH (tenant, &lobby->tenants, link)
-        reconsider_all(lobby, tenant->sandbox);
-    policy_release(old);
+    LIST_FOREACH (gateway_client, &gateway->gateway_clients, link)
+        reconsider_all(gateway, gateway_client->sandbox);
+    policy_unref(old);
 }
 
-void lobby_drain(struct lobby *lobby)
+void gateway_drain(struct gateway *gateway)
 {
-    struct tenant *tenant;
+    struct gateway_client *gateway_client;
 
-    lobby->is_draining = true;
-    LIST_FOREACH (tenant, &lobby->tenants, link)
-        sandbox_drain(tenant->sandbox);
+    gateway->is_draining = true;
+    LIST_FOREACH (gateway_client, &gateway->gateway_clients, link)
+        sandbox_drain(gateway_client->sandbox);
 }

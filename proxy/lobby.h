@@ -8,20 +8,20 @@
 #include "proxy/http/message.h"
 #include "proxy/request.h"
 
-struct lobby *lobby_new(struct worker *worker, struct policy *policy);
+struct gateway *gateway_new(struct worker *worker, struct policy *policy);
 /* Ends its connections. */
-void lobby_free(struct lobby *lobby);
+void gateway_free(struct gateway *gateway);
 
 /* Takes over `fd`. Returns the client, or NULL if its source holds more than its share. */
-struct client *lobby_admit(struct lobby *lobby, int fd, const struct address *source);
+struct client *gateway_admit(struct gateway *gateway, int fd, const struct address *source);
 /*
  * Moves the client and its request to the sandbox that the source and the head's credentials
  * choose. Returns REASON_NONE, or why none does.
  */
-enum reason lobby_identify(struct lobby *lobby, struct client *client, struct request *request,
-                           const struct head *head);
+enum reason gateway_identify(struct gateway *gateway, struct client *client,
+                             struct request *request, const struct head *head);
 
 /* Changes the policy, and ends what the new one would not let through. */
-void lobby_reload(struct lobby *lobby, struct policy *policy);
+void gateway_reload(struct gateway *gateway, struct policy *policy);
 /* From now on, each connection closes once it has nothing under way. */
-void lobby_drain(struct lobby *lobby);
+void gateway_drain(struct gateway *gateway);

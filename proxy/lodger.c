@@ -10,83 +10,84 @@ enum {
     SAVE_INTERVAL = 1000
 };
 
-struct lodger {
+struct named_sandbox {
     struct sandbox *sandbox;
-    struct meter meter;
-    struct ledger ledger;
+    struct usage usage;
+    struct state_file state_file;
     struct task task;
     struct timer next_save;
-    size_t doorman_count;
-    struct doorman *doormen[];
+    size_t acceptor_count;
+    struct acceptor *acceptors[];
 };
 
 static void save(void *context)
 {
-    struct lodger *lodger = context;
-    const uint64_t *limits = lodger->sandbox->policy->limits;
+    struct named_sandbox *named = context;
+    const uint64_t *limits = named->sandbox->policy->limits;
 
-    ledger_save(&lodger->ledger, &lodger->meter);
+    state_file_save(&named->state_file, &named->usage);
     if (limits[LIMIT_UPLOAD] || limits[LIMIT_DOWNLOAD])
-        timer_set(&lodger->next_save, SAVE_INTERVAL);
+        timer_set(&named->next_save, SAVE_INTERVAL);
 }
 
-static void log_news(struct worker *worker, const struct identity *identity, struct record news)
+static void log_change(struct worker *worker, const struct identity *identity, struct record record)
 {
-    news.identity = identity;
-    journal_add(&worker->journal, &news);
+    record.identity = identity;
+    log_queue_add(&worker->log_queue, &record);
 }
 
-struct lodger *lodger_new(struct worker *worker, struct lodger_plan *plan, struct policy *policy,
-                          struct record news)
+struct named_sandbox *named_sandbox_new(struct worker *worker, struct named_sandbox_plan *plan,
+                                        struct policy *policy, struct record record)
 {
-    struct lodger *lodger =
-        memory_new(sizeof(*lodger) + plan->doors.count * sizeof(struct doorman *));
-    struct sandbox *sandbox = sandbox_new(worker, &plan->identity, policy, &lodger->meter);
+    struct named_sandbox *named =
+        memory_new(sizeof(*named) + plan->sandbox_fds.count * sizeof(struct acceptor *));
+    struct sandbox *sandbox = sandbox_new(worker, &plan->identity, policy, &named->usage);
 
-    lodger->sandbox = sandbox;
+    named->sandbox = sandbox;
     sandbox->is_named = true;
     sandbox->search = plan->search;
     sandbox->names.pool = plan->pool;
-    if (!ledger_open(&lodger->ledger, plan->ledger, &sandbox->names, &lodger->meter)) {
-        ledger_close(&lodger->ledger, &lodger->meter);
-        doors_close(&plan->doors);
+    if (!state_file_open(&named->state_file, plan->state_file, &sandbox->names, &named->usage)) {
+        state_file_close(&named->state_file, &named->usage);
+        sandbox_fds_close(&plan->sandbox_fds);
         sandbox_free(sandbox);
-        free(lodger);
+        free(named);
         return NULL;
     }
-    log_news(worker, &plan->identity, news);
-    for (size_t i = 0; i < plan->doors.count; i++)
-        lodger->doormen[lodger->doorman_count++] = doorman_new(sandbox, &plan->doors.items[i]);
-    task_init(&lodger->task, &worker->loop, save, lodger);
-    timer_init(&lodger->next_save, &lodger->task);
-    task_wake(&lodger->task);
-    return lodger;
+    log_change(worker, &plan->identity, record);
+    for (size_t i = 0; i < plan->sandbox_fds.count; i++)
+        named->acceptors[named->acceptor_count++] =
+            acceptor_new(sandbox, &plan->sandbox_fds.items[i]);
+    task_init(&named->task, &worker->loop, save, named);
+    timer_init(&named->next_save, &named->task);
+    task_wake(&named->task);
+    return named;
 }
 
-void lodger_reload(struct lodger *lodger, struct policy *policy, struct record news)
+void named_sandbox_reload(struct named_sandbox *named, struct policy *policy, struct record record)
 {
-    log_news(lodger->sandbox->worker, lodger->sandbox->identity, news);
-    sandbox_reload(lodger->sandbox, policy);
-    task_wake(&lodger->task);
+    log_change(named->sandbox->worker, named->sandbox->identity, record);
+    sandbox_reload(named->sandbox, policy);
+    task_wake(&named->task);
 }
 
-void lodger_drain(struct lodger *lodger)
+void named_sandbox_drain(struct named_sandbox *named)
 {
-    while (lodger->doorman_count)
-        doorman_free(lodger->doormen[--lodger->doorman_count]);
-    sandbox_drain(lodger->sandbox);
+    while (named->acceptor_count)
+        acceptor_free(named->acceptors[--named->acceptor_count]);
+    sandbox_drain(named->sandbox);
 }
 
-void lodger_free(struct lodger *lodger, struct record news)
+void named_sandbox_free(struct named_sandbox *named, struct record record)
 {
-    struct worker *worker = lodger->sandbox->worker;
-    const struct identity *identity = lodger->sandbox->identity;
+    struct worker *worker = named->sandbox->worker;
+    const struct identity *identity = named->sandbox->identity;
 
-    lodger_drain(lodger);
-    sandbox_free(lodger->sandbox);
-    log_news(worker, identity, news);
-    ledger_close(&lodger->ledger, &lodger->meter);
-    timer_stop(&lodger->next_save);
-    task_cancel(&lodger->task);
-    free(lodger);
+    named_sandbox_drain(named);
+    sandbox_free(named->sandbox);
+    log_change(worker, identity, record);
+    state_file_close(&named->state_file, &named->usage);
+    timer_stop(&named->next_save);
+    task_cancel(&named->task);
+    free(named);
 }

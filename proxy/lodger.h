@@ -4,22 +4,23 @@
 #include "base/door.h"
 #include "proxy/sandbox.h"
 
-/* All of it is borrowed for the lodger's life, but for the descriptors, which it takes over. */
-struct lodger_plan {
+/* All of it is borrowed for the named sandbox's life, but for the descriptors, which it takes over.
+ */
+struct named_sandbox_plan {
     struct identity identity;
     struct range pool;
-    struct words search;
-    struct doors doors;
-    int ledger;
+    struct string_list search;
+    struct sandbox_fds sandbox_fds;
+    int state_file;
 };
 
-/* Each logs `news` first, under the sandbox's identity. */
+/* Each logs `record` first, under the sandbox's identity. */
 
-/* NULL if the ledger cannot be used. The descriptors are taken over even so. */
-struct lodger *lodger_new(struct worker *worker, struct lodger_plan *plan, struct policy *policy,
-                          struct record news);
-void lodger_reload(struct lodger *lodger, struct policy *policy, struct record news);
-/* Closes the doors, and each connection once it has nothing under way. */
-void lodger_drain(struct lodger *lodger);
+/* NULL if the state file cannot be used. The descriptors are taken over even so. */
+struct named_sandbox *named_sandbox_new(struct worker *worker, struct named_sandbox_plan *plan,
+                                        struct policy *policy, struct record record);
+void named_sandbox_reload(struct named_sandbox *named, struct policy *policy, struct record record);
+/* Closes the sandbox fds, and each connection once it has nothing under way. */
+void named_sandbox_drain(struct named_sandbox *named);
 /* This one logs it last. */
-void lodger_free(struct lodger *lodger, struct record news);
+void named_sandbox_free(struct named_sandbox *named, struct record record);

@@ -5,35 +5,35 @@
 /* The sandbox of `postern run` has its log to itself. */
 static bool shares_the_log(const struct sandbox *sandbox)
 {
-    return sandbox->lobby || sandbox->is_named;
+    return sandbox->gateway || sandbox->is_named;
 }
 
 static struct log_queued *current_queue(struct sandbox *sandbox)
 {
-    const struct journal *journal = &sandbox->worker->journal;
+    const struct log_queue *log_queue = &sandbox->worker->log_queue;
     struct log_queued *queued = &sandbox->log_queued;
 
-    if (queued->page_number != journal->page_number)
+    if (queued->buffer_number != log_queue->buffer_number)
         *queued = (struct log_queued){
-            .page_number = journal->page_number,
-            .writing = queued->page_number + 1 == journal->page_number ? queued->filling : 0};
-    if (!journal->writing)
+            .buffer_number = log_queue->buffer_number,
+            .writing = queued->buffer_number + 1 == log_queue->buffer_number ? queued->filling : 0};
+    if (!log_queue->writing)
         queued->writing = 0;
     return queued;
 }
 
 void log_share_charge(struct sandbox *sandbox, size_t bytes)
 {
-    const struct log_space *space = writer_space(sandbox->worker->commons->writer);
-    struct meter *meter = sandbox->meter;
+    const struct log_space *space = writer_space(sandbox->worker->shared->writer);
+    struct usage *usage = sandbox->usage;
 
     current_queue(sandbox)->filling += bytes;
     if (space->free > LOG_SHARE_LOW_DISK)
         return;
     uint64_t rotations = space->rotations;
-    if (atomic_exchange(&meter->log_rotations, rotations) != rotations)
-        meter->logged = 0;
-    meter->logged += bytes;
+    if (atomic_exchange(&usage->log_rotations, rotations) != rotations)
+        usage->logged = 0;
+    usage->logged += bytes;
 }
 
 size_t log_share_queued(struct sandbox *sandbox)
@@ -50,10 +50,10 @@ bool log_share_must_wait(struct sandbox *sandbox)
 
 bool log_share_is_spent(const struct sandbox *sandbox)
 {
-    const struct log_space *space = writer_space(sandbox->worker->commons->writer);
+    const struct log_space *space = writer_space(sandbox->worker->shared->writer);
     uint64_t free = space->free;
 
     /* A disk that is full refuses everyone, for a reason of its own. */
     return shares_the_log(sandbox) && free && free <= LOG_SHARE_LOW_DISK &&
-           sandbox->meter->log_rotations == space->rotations && sandbox->meter->logged > free;
+           sandbox->usage->log_rotations == space->rotations && sandbox->usage->logged > free;
 }

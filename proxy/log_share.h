@@ -18,7 +18,7 @@ enum {
 
 /* A sandbox's bytes in its worker's two pages. A zeroed one is ready. */
 struct log_queued {
-    uint64_t page_number;
+    uint64_t buffer_number;
     size_t filling, writing; /* as of that number */
 };
 

@@ -8,45 +8,45 @@ enum {
     SECOND = 1000000
 };
 
-struct meter *meters_hold(struct meters *meters, const char *name)
+struct usage *usage_table_ref(struct usage_table *usage_table, const char *name)
 {
-    pthread_mutex_lock(&meters->lock);
-    struct meter *meter = table_get(&meters->by_name, span_of(name));
-    if (!meter) {
-        meter = memory_new(sizeof(*meter));
-        table_put(&meters->by_name, span_of(name), meter);
+    pthread_mutex_lock(&usage_table->lock);
+    struct usage *usage = table_get(&usage_table->by_name, span_of(name));
+    if (!usage) {
+        usage = memory_new(sizeof(*usage));
+        table_put(&usage_table->by_name, span_of(name), usage);
     }
-    meter->holders++;
-    pthread_mutex_unlock(&meters->lock);
-    return meter;
+    usage->ref_count++;
+    pthread_mutex_unlock(&usage_table->lock);
+    return usage;
 }
 
-void meters_release(struct meters *meters, const char *name, bool remember)
+void usage_table_unref(struct usage_table *usage_table, const char *name, bool remember)
 {
-    pthread_mutex_lock(&meters->lock);
-    struct meter *meter = table_get(&meters->by_name, span_of(name));
-    if (!--meter->holders && (!remember || meters->by_name.count > METERS_MAX_IDLE)) {
-        table_remove(&meters->by_name, span_of(name));
-        free(meter);
+    pthread_mutex_lock(&usage_table->lock);
+    struct usage *usage = table_get(&usage_table->by_name, span_of(name));
+    if (!--usage->ref_count && (!remember || usage_table->by_name.count > USAGE_TABLE_MAX_IDLE)) {
+        table_remove(&usage_table->by_name, span_of(name));
+        free(usage);
     }
-    pthread_mutex_unlock(&meters->lock);
+    pthread_mutex_unlock(&usage_table->lock);
 }
 
-void meters_free(struct meters *meters)
+void usage_table_free(struct usage_table *usage_table)
 {
-    table_free(&meters->by_name, free);
+    table_free(&usage_table->by_name, free);
 }
 
-bool meter_take_request(struct meter *meter, uint64_t per_second, int64_t now)
+bool usage_take_request(struct usage *usage, uint64_t per_second, int64_t now)
 {
     int64_t microseconds = now * 1000;
-    int64_t until = meter->busy_until;
+    int64_t until = usage->busy_until;
 
     while (per_second) {
         int64_t next = (until > microseconds ? until : microseconds) + SECOND / (int64_t)per_second;
         if (next > microseconds + SECOND)
             return false;
-        if (atomic_compare_exchange_weak(&meter->busy_until, &until, next))
+        if (atomic_compare_exchange_weak(&usage->busy_until, &until, next))
             break;
     }
     return true;

@@ -8,35 +8,35 @@
 
 /* Beyond this many, the bytes of a client that has gone are forgotten. */
 enum {
-    METERS_MAX_IDLE = 65536
+    USAGE_TABLE_MAX_IDLE = 65536
 };
 
 struct quota {
     _Atomic uint64_t used;
 };
 
-struct meter {
+struct usage {
     atomic_size_t connections, memory;
     struct quota up, down;
     _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
     _Atomic uint64_t logged, log_rotations; /* see proxy/log_share.h */
-    size_t holders;                         /* under the lock */
+    size_t ref_count;                       /* under the lock */
 };
 
-struct meters {
+struct usage_table {
     pthread_mutex_t lock;
     struct table by_name;
 };
 
-struct meter *meters_hold(struct meters *meters, const char *name);
+struct usage *usage_table_ref(struct usage_table *usage_table, const char *name);
 /* With `remember`, its byte counts stay for the name's next holder. */
-void meters_release(struct meters *meters, const char *name, bool remember);
-void meters_free(struct meters *meters);
+void usage_table_unref(struct usage_table *usage_table, const char *name, bool remember);
+void usage_table_free(struct usage_table *usage_table);
 
 /* In all of these, a limit of 0 means none. */
 
 /* False if the request is over the rate. A second's worth may come at once. */
-bool meter_take_request(struct meter *meter, uint64_t per_second, int64_t now);
+bool usage_take_request(struct usage *usage, uint64_t per_second, int64_t now);
 /* False if the bytes do not fit, and from then on the quota is spent. */
 bool quota_take(struct quota *quota, uint64_t limit, uint64_t bytes);
 bool quota_has_room(const struct quota *quota, uint64_t limit, uint64_t bytes);

@@ -14,8 +14,8 @@ enum {
 };
 
 struct metrics {
-    const struct commons *commons;
-    const struct history *history;
+    const struct proxy_shared *shared;
+    const struct manager_counters *manager_counters;
     bool is_draining;
 
     int listener;
@@ -29,7 +29,7 @@ struct metrics {
 /* One connection, for one request. */
 struct scrape {
     struct metrics *metrics;
-    struct stream *stream;
+    struct conn *conn;
     struct scanner scanner;
     bool is_answered;
     struct task task;
@@ -93,28 +93,28 @@ static void write_ends(struct buffer *out, const struct counters *counters)
 
 static void write_state(struct buffer *out, const struct metrics *metrics)
 {
-    const struct commons *commons = metrics->commons;
+    const struct proxy_shared *shared = metrics->shared;
 
     describe(out, "client_connections", "gauge", "Open connections from clients.");
-    sample(out, "client_connections", commons->clients);
+    sample(out, "client_connections", shared->clients);
     describe(out, "client_connections_max", "gauge", "At this many, accepting pauses.");
-    sample(out, "client_connections_max", commons->max_clients);
+    sample(out, "client_connections_max", shared->max_clients);
     describe(out, "memory_bytes", "gauge", "Memory that is charged to sandboxes and clients.");
-    sample(out, "memory_bytes", commons->memory);
+    sample(out, "memory_bytes", shared->memory);
     describe(out, "memory_bytes_max", "gauge", "The budget that they share.");
-    sample(out, "memory_bytes_max", commons->max_memory);
+    sample(out, "memory_bytes_max", shared->max_memory);
     describe(out, "sandboxes", "gauge", "Named sandboxes that are being served.");
-    sample(out, "sandboxes", commons->sandboxes);
+    sample(out, "sandboxes", shared->sandboxes);
     describe(out, "idle_origin_connections", "gauge", "Pooled connections to origins.");
-    sample(out, "idle_origin_connections", commons->idle);
+    sample(out, "idle_origin_connections", shared->idle);
     describe(out, "audit_log_writable", "gauge",
              "0 while requests are refused for want of the log.");
-    sample(out, "audit_log_writable", !commons->log_is_failing);
+    sample(out, "audit_log_writable", !shared->log_is_failing);
     describe(out, "reloads_total", "counter", "Reloads of the policy.");
-    sample(out, "reloads_total{result=\"ok\"}", metrics->history->reloads);
-    sample(out, "reloads_total{result=\"error\"}", metrics->history->failed_reloads);
+    sample(out, "reloads_total{result=\"ok\"}", metrics->manager_counters->reloads);
+    sample(out, "reloads_total{result=\"error\"}", metrics->manager_counters->failed_reloads);
     describe(out, "proxy_restarts_total", "counter", "Times that the proxy process has died.");
-    sample(out, "proxy_restarts_total", metrics->history->restarts);
+    sample(out, "proxy_restarts_total", metrics->manager_counters->restarts);
 }
 
 /* Returns the status line's end. */
@@ -122,13 +122,13 @@ static const char *write_page(const struct metrics *metrics, struct span target,
                               struct buffer *body)
 {
     struct span path = span_first(target, span_find(target, "?"));
-    const char *trouble = metrics->is_draining               ? "draining\n"
-                          : metrics->commons->log_is_failing ? "the audit log cannot be written\n"
-                                                             : NULL;
+    const char *trouble = metrics->is_draining              ? "draining\n"
+                          : metrics->shared->log_is_failing ? "the audit log cannot be written\n"
+                                                            : NULL;
 
     if (span_is(path, "/metrics")) {
-        write_decisions(body, &metrics->commons->counters);
-        write_ends(body, &metrics->commons->counters);
+        write_decisions(body, &metrics->shared->counters);
+        write_ends(body, &metrics->shared->counters);
         write_state(body, metrics);
     } else if (span_is(path, "/readyz") && trouble) {
         buffer_add_text(body, trouble);
@@ -148,13 +148,13 @@ static bool answer(struct scrape *scrape)
     struct buffer body = {0};
     struct arena arena = {0};
     struct head head;
-    enum parse_result result = parse_request(&scrape->scanner, &scrape->stream->in, &arena, &head);
+    enum parse_result result = parse_request(&scrape->scanner, &scrape->conn->in, &arena, &head);
 
     if (result == PARSE_PARTIAL)
         return false;
-    const char *status = result == PARSE_FLAWED ? "400 Bad Request"
-                                                : write_page(scrape->metrics, head.target, &body);
-    buffer_format(&scrape->stream->out,
+    const char *status =
+        result == PARSE_ERROR ? "400 Bad Request" : write_page(scrape->metrics, head.target, &body);
+    buffer_format(&scrape->conn->out,
                   "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
                   "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
                   status, buffer_length(&body),
@@ -168,7 +168,7 @@ static void end_scrape(struct scrape *scrape)
 {
     TAILQ_REMOVE(&scrape->metrics->scrapes, scrape, link);
     scrape->metrics->scrape_count--;
-    stream_free(scrape->stream);
+    conn_free(scrape->conn);
     timer_stop(&scrape->timer);
     task_cancel(&scrape->task);
     free(scrape);
@@ -179,10 +179,10 @@ static void run_scrape(void *context)
     struct scrape *scrape = context;
     enum io state = IO_OK;
 
-    while (!scrape->is_answered && (state = stream_fill(scrape->stream)) == IO_OK)
+    while (!scrape->is_answered && (state = conn_fill(scrape->conn)) == IO_OK)
         scrape->is_answered = answer(scrape);
     if (scrape->is_answered)
-        state = stream_finish(scrape->stream, true);
+        state = conn_finish(scrape->conn, true);
     if (state != IO_WAIT || timer_expired(&scrape->timer))
         end_scrape(scrape);
 }
@@ -210,18 +210,19 @@ static void accept_scrape(void *context)
     task_init(&scrape->task, metrics->task.loop, run_scrape, scrape);
     timer_init(&scrape->timer, &scrape->task);
     timer_set(&scrape->timer, SCRAPE_TIMEOUT);
-    scrape->stream = stream_new(fd, &scrape->task);
+    scrape->conn = conn_new(fd, &scrape->task);
     TAILQ_INSERT_TAIL(&metrics->scrapes, scrape, link);
     metrics->scrape_count++;
     task_wake(&scrape->task);
 }
 
-struct metrics *metrics_new(struct loop *loop, int listener, const struct commons *commons,
-                            const struct history *history)
+struct metrics *metrics_new(struct loop *loop, int listener, const struct proxy_shared *shared,
+                            const struct manager_counters *manager_counters)
 {
     struct metrics *metrics = memory_new(sizeof(*metrics));
 
-    *metrics = (struct metrics){.commons = commons, .history = history, .listener = listener};
+    *metrics = (struct metrics){
+        .shared = shared, .manager_counters = manager_counters, .listener = listener};
     TAILQ_INIT(&metrics->scrapes);
     task_init(&metrics->task, loop, accept_scrape, metrics);
     timer_init(&metrics->pause, &metrics->task);

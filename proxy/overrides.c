@@ -4,8 +4,8 @@ enum {
     MAX_READINGS = 4 /* of the method, and of the path; the request line is one */
 };
 
-struct readings {
-    struct reading {
+struct override_values {
+    struct override_variant {
         struct span text;
         struct span field; /* its name; empty for the request line */
     } items[MAX_READINGS];
@@ -29,7 +29,7 @@ static bool has_name(const struct field *field, const char *name)
 
 /* False if there are too many. */
 static bool collect(const struct fields *fields, const char *const *names,
-                    struct readings *readings)
+                    struct override_values *readings)
 {
     for (const struct field *field = fields->items; field < fields->items + fields->count; field++)
         for (const char *const *name = names; *name; name++) {
@@ -38,7 +38,7 @@ static bool collect(const struct fields *fields, const char *const *names,
             if (readings->count == MAX_READINGS)
                 return false;
             readings->items[readings->count++] =
-                (struct reading){.text = field->value, .field = field->name};
+                (struct override_variant){.text = field->value, .field = field->name};
         }
     return true;
 }
@@ -64,7 +64,8 @@ static struct span path_of(struct span value, struct arena *arena)
                                    : span_of(arena_format(arena, "/%.*s", SPAN_ARGS(value)));
 }
 
-static void check_reading(struct request *request, struct reading method, struct reading path)
+static void check_reading(struct request *request, struct override_variant method,
+                          struct override_variant path)
 {
     struct span field = method.field.length ? method.field : path.field;
     struct facts facts = request_facts(request, NULL);
@@ -94,7 +95,7 @@ static void check_reading(struct request *request, struct reading method, struct
 
 void overrides_check(struct request *request)
 {
-    struct readings methods = {.count = 1}, paths = {.count = 1};
+    struct override_values methods = {.count = 1}, paths = {.count = 1};
 
     if (!collect(&request->fields, METHOD_FIELDS, &methods) ||
         !collect(&request->fields, PATH_FIELDS, &paths))

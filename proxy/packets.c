@@ -95,22 +95,22 @@ static void report(struct sandbox *sandbox, const struct packet *packet)
                             .address_count = 1,
                             .protocol = protocol_name(packet->protocol, name)};
 
-    names_find(&sandbox->names, &packet->destination.address, &url.host);
-    sandbox_note(sandbox, &record);
-    explain_packet(sandbox->policy, &sandbox->worker->machine, &url, record.protocol, &explanation);
+    synthetic_map_find(&sandbox->names, &packet->destination.address, &url.host);
+    sandbox_log_coalesced(sandbox, &record);
+    explain_packet(sandbox->policy, &sandbox->worker->local, &url, record.protocol, &explanation);
     sandbox_notify(sandbox, VERDICT_DENY, &explanation);
 }
 
 static void report_inbound(struct sandbox *sandbox, const struct packet *packet)
 {
-    sandbox_note(sandbox, &(struct record){.event = EVENT_PACKET,
-                                           .verdict = VERDICT_ALLOW,
-                                           .reason = REASON_INBOUND,
-                                           .source = &packet->source,
-                                           .port = packet->destination.port,
-                                           .addresses = &packet->destination.address,
-                                           .address_count = 1,
-                                           .protocol = "tcp"});
+    sandbox_log_coalesced(sandbox, &(struct record){.event = EVENT_PACKET,
+                                                    .verdict = VERDICT_ALLOW,
+                                                    .reason = REASON_INBOUND,
+                                                    .source = &packet->source,
+                                                    .port = packet->destination.port,
+                                                    .addresses = &packet->destination.address,
+                                                    .address_count = 1,
+                                                    .protocol = "tcp"});
 }
 
 struct attributes {
@@ -159,7 +159,7 @@ static void report_drops(struct sandbox *sandbox, int fd, uint32_t *dropped)
     *dropped = memory[SK_MEMINFO_DROPS];
 }
 
-bool packets_read(struct sandbox *sandbox, int fd, uint32_t *dropped)
+bool nflog_read(struct sandbox *sandbox, int fd, uint32_t *dropped)
 {
     alignas(struct nlmsghdr) char messages[MAX_REPORT];
 

@@ -16,4 +16,4 @@ bool packet_parse(struct span bytes, struct packet *packet);
  * Logs some of the reports that wait on the socket, and how many the kernel has dropped beyond
  * `*dropped`. True if there may be more.
  */
-bool packets_read(struct sandbox *sandbox, int fd, uint32_t *dropped);
+bool nflog_read(struct sandbox *sandbox, int fd, uint32_t *dropped);

@@ -5,20 +5,22 @@
 #include "proxy/request.h"
 
 /* What the client is waiting for, and so how it can be told of a failure. */
-enum manner {
-    MANNER_CONNECT, /* a response to CONNECT */
-    MANNER_TLS,     /* a ServerHello */
-    MANNER_RAW,     /* nobody knows */
+enum reply_protocol {
+    REPLY_CONNECT, /* a response to CONNECT */
+    REPLY_TLS,     /* a ServerHello */
+    REPLY_RAW,     /* nobody knows */
 };
 
 /* These take over the request. */
 
 /* Takes the request through the gate, connects, and relays. */
-enum step passage_enter(struct client *client, struct request *request, enum manner manner);
+enum step tunnel_enter(struct client *client, struct request *request,
+                       enum reply_protocol reply_protocol);
 /* Relays to an origin that is already connected. Takes over its stream. */
-enum step passage_enter_open(struct client *client, struct request *request, struct stream *origin);
+enum step tunnel_enter_open(struct client *client, struct request *request, struct conn *origin);
 
 /* Tells the client that its request has failed, and closes. The phase still owns the request. */
-enum step passage_refuse(struct client *client, struct request *request, enum manner manner);
+enum step tunnel_refuse(struct client *client, struct request *request,
+                        enum reply_protocol reply_protocol);
 /* The answer that opens a CONNECT tunnel. */
-void passage_greet(struct client *client);
+void tunnel_send_established(struct client *client);

@@ -12,14 +12,14 @@ enum {
 
 static void shrink_caches(struct sandbox *sandbox)
 {
-    size_t used = sandbox->meter->memory, target = budget_limit(sandbox) / 2;
-    bool is_urgent = budget_pressure(sandbox) >= PRESSURE_REFUSE;
+    size_t used = sandbox->usage->memory, target = memory_budget_limit(sandbox) / 2;
+    bool is_urgent = memory_budget_pressure(sandbox) >= PRESSURE_REFUSE;
 
     if (used <= target)
         return;
     pool_close_older(&sandbox->pool, is_urgent ? 0 : STALE_CONNECTION);
-    if (sandbox->pantry)
-        pantry_give_back(sandbox->pantry, used - target, is_urgent);
+    if (sandbox->index_cache)
+        index_cache_evict(sandbox->index_cache, used - target, is_urgent);
     sandbox_measure(sandbox);
 }
 
@@ -29,8 +29,8 @@ static void shrink_caches(struct sandbox *sandbox)
  */
 static void close_connections(struct sandbox *sandbox)
 {
-    size_t used = sandbox->meter->memory, target = budget_limit(sandbox) / 8 * 7;
-    size_t half_mean = used / 2 / (sandbox->meter->connections + 1);
+    size_t used = sandbox->usage->memory, target = memory_budget_limit(sandbox) / 8 * 7;
+    size_t half_mean = used / 2 / (sandbox->usage->connections + 1);
     size_t largest = 0, freed = 0;
     struct client *client;
 
@@ -60,12 +60,13 @@ static void reclaim(void *context)
     LIST_FOREACH (sandbox, &reclaimer->worker->sandboxes, link) {
         sandbox_measure(sandbox);
         shrink_caches(sandbox);
-        if (budget_pressure(sandbox) >= PRESSURE_CLOSE && sandbox->meter->memory > heaviest)
-            heaviest = sandbox->meter->memory;
+        if (memory_budget_pressure(sandbox) >= PRESSURE_CLOSE && sandbox->usage->memory > heaviest)
+            heaviest = sandbox->usage->memory;
     }
     /* What the heaviest give back may be enough to raise the limits of the rest. */
     LIST_FOREACH (sandbox, &reclaimer->worker->sandboxes, link)
-        if (budget_pressure(sandbox) >= PRESSURE_CLOSE && sandbox->meter->memory >= heaviest / 2)
+        if (memory_budget_pressure(sandbox) >= PRESSURE_CLOSE &&
+            sandbox->usage->memory >= heaviest / 2)
             close_connections(sandbox);
 }
 

@@ -28,7 +28,7 @@ void request_move(struct request *request, struct sandbox *sandbox)
     LIST_INSERT_HEAD(&sandbox->requests, request, link);
 }
 
-bool request_is_forwarded(const struct request *request)
+bool request_uses_absolute_form(const struct request *request)
 {
     return request->parent && request->url.scheme == SCHEME_HTTP;
 }
@@ -48,16 +48,16 @@ struct facts request_facts(const struct request *request, const struct address *
                           .method =
                               request->event == EVENT_TUNNEL ? (struct span){0} : request->method,
                           .address = address,
-                          .machine = &request->sandbox->worker->machine,
-                          .more = {.source = request->client->source,
-                                   .listener = request->client->listener,
-                                   .server_name = request->server_name,
-                                   .is_resolved = all != NULL,
-                                   .addresses = all ? all->addresses : NULL,
-                                   .address_count = all ? all->count : 0,
-                                   .read_field = read_field,
-                                   .fields = &request->fields},
-                          .stand_in = request->stand_in};
+                          .local = &request->sandbox->worker->local,
+                          .squid_facts = {.source = request->client->source,
+                                          .listener = request->client->listener,
+                                          .server_name = request->server_name,
+                                          .is_resolved = all != NULL,
+                                          .addresses = all ? all->addresses : NULL,
+                                          .address_count = all ? all->count : 0,
+                                          .read_field = read_field,
+                                          .fields = &request->fields},
+                          .implicit_allow_rule = request->implicit_allow_rule};
 }
 
 static struct record verdict_record(struct request *request)
@@ -73,7 +73,7 @@ static struct record verdict_record(struct request *request)
                             .ech = request->has_ech};
 
     if (request->ecosystem)
-        record.path = stock_hide_token(request->ecosystem, url->path, &request->arena);
+        record.path = registry_hide_token(request->ecosystem, url->path, &request->arena);
     if (!record.protocol && url->scheme)
         record.protocol = scheme_name(url->scheme);
     struct facts facts = request_facts(request, NULL);
@@ -105,14 +105,14 @@ void request_log_allowed(struct request *request, bool awaited)
 
     record.parent = request->parent ? request->parent->host.name : NULL;
     record.addresses = request->lookup.addresses;
-    record.address_count = request->stage == STAGE_JUDGED && !request_is_forwarded(request)
+    record.address_count = request->stage == STAGE_EVALUATED && !request_uses_absolute_form(request)
                                ? request->lookup.count
                                : 0;
-    sandbox_stamp(sandbox, &record);
+    sandbox_fill_record(sandbox, &record);
     request->id = record.id;
     sandbox->totals.allowed++;
     if (awaited)
-        sandbox_log_awaited(sandbox, &record, &request->receipt, request->task);
+        sandbox_log_awaited(sandbox, &record, &request->log_ack, request->task);
     else
         sandbox_log(sandbox, &record);
     if (record.verdict == VERDICT_WOULD_DENY)
@@ -122,7 +122,7 @@ void request_log_allowed(struct request *request, bool awaited)
 void request_stop_waiting(struct request *request)
 {
     lookup_cancel(&request->lookup);
-    receipt_cancel(&request->receipt);
+    log_ack_cancel(&request->log_ack);
     timer_stop(&request->timer);
 }
 
@@ -145,7 +145,7 @@ void request_deny(struct request *request, const struct address *address)
     record.addresses = facts.address;
     record.address_count = facts.address != NULL;
     record.timeout = request->failure.timeout;
-    sandbox_note(request->sandbox, &record);
+    sandbox_log_coalesced(request->sandbox, &record);
     set_failure(request, &request->decision, &facts);
 }
 
@@ -177,14 +177,14 @@ void request_time_out(struct request *request, enum timeout timeout)
         arena_format(&request->arena, "timeouts.%s in the policy sets it", TIMEOUT_NAMES[timeout]));
 }
 
-void request_exceed(struct request *request, enum limit limit)
+void request_fail_limit(struct request *request, enum limit limit)
 {
     uint64_t value = request->sandbox->policy->limits[limit];
     const char *detail = "the client has too many connections";
     enum reason reason = REASON_LIMIT;
 
     if (limit == LIMIT_MEMORY)
-        reason = budget_reason(request->sandbox, &request->arena, &detail);
+        reason = memory_budget_reason(request->sandbox, &request->arena, &detail);
     else if (value)
         detail = arena_format(&request->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
                               (unsigned long long)value);
@@ -195,10 +195,10 @@ bool request_charge(struct request *request, enum limit limit, uint64_t bytes)
 {
     struct sandbox *sandbox = request->sandbox;
 
-    if (quota_take(limit == LIMIT_UPLOAD ? &sandbox->meter->up : &sandbox->meter->down,
+    if (quota_take(limit == LIMIT_UPLOAD ? &sandbox->usage->up : &sandbox->usage->down,
                    sandbox->policy->limits[limit], bytes))
         return true;
-    request_exceed(request, limit);
+    request_fail_limit(request, limit);
     return false;
 }
 
@@ -230,14 +230,14 @@ static void log_end(struct request *request)
 
     if (!record.reason && !request->is_complete)
         record.reason = sandbox->is_closing ? REASON_STOPPED : REASON_CLIENT_CLOSED;
-    commons_count(sandbox->worker->commons, &record);
+    proxy_shared_count(sandbox->worker->shared, &record);
     sandbox->totals.bytes_sent += record.bytes_sent;
     sandbox->totals.bytes_down += request->bytes_down;
     sandbox_log(sandbox, &record);
 }
 
-void request_aim(struct request *request, const struct url *url, struct span method,
-                 const struct rule *stand_in, const char *purpose)
+void request_retarget(struct request *request, const struct url *url, struct span method,
+                      const struct rule *implicit_allow_rule, const char *purpose)
 {
     request->is_complete = true;
     if (request->id)
@@ -245,7 +245,7 @@ void request_aim(struct request *request, const struct url *url, struct span met
     request_stop_waiting(request);
     request->url = *url;
     request->method = method;
-    request->stand_in = stand_in;
+    request->implicit_allow_rule = implicit_allow_rule;
     request->purpose = purpose;
     request->secrets = NULL;
     request->stage = STAGE_NEW;
@@ -286,7 +286,7 @@ void request_discard(struct request *request)
     free(request);
 }
 
-void request_note_unused(struct client *client, const struct url *tunnel)
+void request_log_unused_tunnel(struct client *client, const struct url *tunnel)
 {
     struct request *request = request_new(client, EVENT_TUNNEL);
 

@@ -1,7 +1,7 @@
 /*
  * One thing that a sandbox asks for: an HTTP request, or a connection. However it arrived, it
  * becomes one of these and passes proxy/gate.h. It gets exactly one record of its verdict and, if
- * it was allowed, one of its end; and so does each leg that request_aim() makes of it.
+ * it was allowed, one of its end; and so does each sub-request that request_retarget() makes of it.
  */
 #pragma once
 
@@ -13,9 +13,9 @@ enum stage {
     STAGE_NEW,
     STAGE_LOGGING_LOOKUP,
     STAGE_RESOLVING,
-    STAGE_JUDGED,
+    STAGE_EVALUATED,
     STAGE_LOGGING,
-    STAGE_PASSED,
+    STAGE_AUTHORIZED,
     STAGE_FAILED, /* refused, or allowed and then broken: `failure` says which */
 };
 
@@ -49,8 +49,8 @@ struct request {
     const struct lookup *all_addresses; /* in the arena, once the name has been looked up */
 
     /* For a registry. All may be NULL. */
-    const struct rule *stand_in; /* as in the facts */
-    const char *purpose;         /* of a leg that the client did not ask for */
+    const struct rule *implicit_allow_rule; /* as in the facts */
+    const char *purpose;                    /* of a sub-request that the client did not ask for */
     const struct ecosystem *ecosystem;
 
     /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
@@ -58,7 +58,7 @@ struct request {
     struct decision decision;
     struct lookup lookup;
     const struct parent *parent; /* in the arena, since it must outlast a reload; NULL if direct */
-    struct receipt receipt;
+    struct log_ack log_ack;
     struct timer timer; /* for the look-up and the connection */
     uint64_t id;        /* 0 until it is logged as allowed */
 
@@ -79,9 +79,9 @@ struct request *request_new(struct client *client, enum event_kind event);
 /* Follows its client to another sandbox. */
 void request_move(struct request *request, struct sandbox *sandbox);
 /* Logs the end of what it was, if that was allowed, and starts it anew before the gate. */
-void request_aim(struct request *request, const struct url *url, struct span method,
-                 const struct rule *stand_in, const char *purpose);
-/* Cancels its look-up, its receipt and its timer. */
+void request_retarget(struct request *request, const struct url *url, struct span method,
+                      const struct rule *implicit_allow_rule, const char *purpose);
+/* Cancels its look-up, its log ack and its timer. */
 void request_stop_waiting(struct request *request);
 /* The bytes that it holds. NULL is fine. */
 size_t request_memory(const struct request *request);
@@ -91,11 +91,11 @@ void request_free(struct request *request);
 void request_discard(struct request *request);
 
 /* Whether it goes to the parent as a whole URL. All else goes through CONNECT. */
-bool request_is_forwarded(const struct request *request);
+bool request_uses_absolute_form(const struct request *request);
 /* The facts so far. `address` may be NULL. */
 struct facts request_facts(const struct request *request, const struct address *address);
 
-/* Logs that it is allowed. With `awaited`, its receipt says when that has been written. */
+/* Logs that it is allowed. With `awaited`, its log ack says when that has been written. */
 void request_log_allowed(struct request *request, bool awaited);
 /* Refuses it as its `decision` says. `address` is the one to blame, or NULL. */
 void request_deny(struct request *request, const struct address *address);
@@ -105,7 +105,7 @@ void request_deny(struct request *request, const struct address *address);
  */
 void request_fail(struct request *request, enum reason reason, int status, const char *detail);
 void request_time_out(struct request *request, enum timeout timeout);
-void request_exceed(struct request *request, enum limit limit);
+void request_fail_limit(struct request *request, enum limit limit);
 /*
  * Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
  */
@@ -114,4 +114,4 @@ bool request_charge(struct request *request, enum limit limit, uint64_t bytes);
 bool request_charge_overhead(struct request *request, uint64_t bytes);
 
 /* Logs a tunnel that has closed without a request in it. */
-void request_note_unused(struct client *client, const struct url *tunnel);
+void request_log_unused_tunnel(struct client *client, const struct url *tunnel);

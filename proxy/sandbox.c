@@ -8,19 +8,20 @@
 
 /* Milliseconds between the counts of a sandbox that has used its share of the log's disk. */
 enum {
-    SPARING_FLOOD_PERIOD = 60000
+    LOW_DISK_COALESCE_PERIOD = 60000
 };
 
-static void end_flood_period(void *context)
+static void end_coalesce_period(void *context)
 {
     struct sandbox *sandbox = context;
 
-    timer_stop(&sandbox->flood_timer);
-    log_share_charge(sandbox, journal_add_counts(&sandbox->worker->journal, &sandbox->flood));
+    timer_stop(&sandbox->coalesce_timer);
+    log_share_charge(sandbox,
+                     log_queue_add_counts(&sandbox->worker->log_queue, &sandbox->coalescer));
 }
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy, struct meter *meter)
+                            struct policy *policy, struct usage *usage)
 {
     struct sandbox *sandbox = memory_new(sizeof(*sandbox));
 
@@ -28,14 +29,14 @@ struct sandbox *sandbox_new(struct worker *worker, const struct identity *identi
     LIST_INSERT_HEAD(&worker->sandboxes, sandbox, link);
     task_group_init(&sandbox->tasks, &worker->loop);
     sandbox->identity = identity;
-    sandbox->policy = policy_hold(policy);
+    sandbox->policy = policy_ref(policy);
     sandbox->names.pool = policy->pool;
-    sandbox->meter = meter;
+    sandbox->usage = usage;
     sandbox->socket_source = -1;
     pthread_mutex_init(&sandbox->denials.lock, NULL);
-    pool_init(&sandbox->pool, &worker->loop, &sandbox->tasks, worker->commons);
-    task_init(&sandbox->flood_task, &worker->loop, end_flood_period, sandbox);
-    timer_init(&sandbox->flood_timer, &sandbox->flood_task);
+    pool_init(&sandbox->pool, &worker->loop, &sandbox->tasks, worker->shared);
+    task_init(&sandbox->coalesce_task, &worker->loop, end_coalesce_period, sandbox);
+    timer_init(&sandbox->coalesce_timer, &sandbox->coalesce_task);
     return sandbox;
 }
 
@@ -44,11 +45,11 @@ void sandbox_reload(struct sandbox *sandbox, struct policy *policy)
     struct policy *old = sandbox->policy;
     struct request *request;
 
-    sandbox->policy = policy_hold(policy);
+    sandbox->policy = policy_ref(policy);
     pool_clear(&sandbox->pool);
     LIST_FOREACH (request, &sandbox->requests, link)
-        gate_reconsider(request);
-    policy_release(old);
+        gate_reevaluate(request);
+    policy_unref(old);
 }
 
 void sandbox_drain(struct sandbox *sandbox)
@@ -66,15 +67,15 @@ struct totals sandbox_free(struct sandbox *sandbox)
     while (!LIST_EMPTY(&sandbox->clients))
         client_free(LIST_FIRST(&sandbox->clients));
     pool_clear(&sandbox->pool);
-    end_flood_period(sandbox);
-    task_cancel(&sandbox->flood_task);
-    names_free(&sandbox->names);
+    end_coalesce_period(sandbox);
+    task_cancel(&sandbox->coalesce_task);
+    synthetic_map_free(&sandbox->names);
     denials_free(&sandbox->denials);
-    pantry_release(sandbox->pantry);
-    budget_charge(sandbox, &sandbox->memory, 0);
+    index_cache_unref(sandbox->index_cache);
+    memory_budget_charge(sandbox, &sandbox->memory, 0);
     task_group_clear(&sandbox->tasks);
     LIST_REMOVE(sandbox, link);
-    policy_release(sandbox->policy);
+    policy_unref(sandbox->policy);
 
     struct totals totals = sandbox->totals;
     free(sandbox);
@@ -83,53 +84,54 @@ struct totals sandbox_free(struct sandbox *sandbox)
 
 void sandbox_measure(struct sandbox *sandbox)
 {
-    budget_charge(sandbox, &sandbox->memory,
-                  sizeof(*sandbox) + sandbox->pool.memory + log_share_queued(sandbox) +
-                      (sandbox->pantry ? sandbox->pantry->kept : 0) +
-                      names_memory(&sandbox->names) + arena_memory(&sandbox->flood.arena) +
-                      table_memory(&sandbox->flood.by_facts) +
-                      sandbox->denials.count * sizeof(struct denial));
+    memory_budget_charge(sandbox, &sandbox->memory,
+                         sizeof(*sandbox) + sandbox->pool.memory + log_share_queued(sandbox) +
+                             (sandbox->index_cache ? sandbox->index_cache->kept : 0) +
+                             synthetic_map_memory(&sandbox->names) +
+                             arena_memory(&sandbox->coalescer.arena) +
+                             table_memory(&sandbox->coalescer.by_facts) +
+                             sandbox->denials.count * sizeof(struct denial));
 }
 
-bool sandbox_has_its_share(const struct sandbox *sandbox)
+bool sandbox_over_fair_share(const struct sandbox *sandbox)
 {
-    const struct commons *commons = sandbox->worker->commons;
+    const struct proxy_shared *shared = sandbox->worker->shared;
 
-    return sandbox->meter->connections + commons->clients > commons->max_clients;
+    return sandbox->usage->connections + shared->clients > shared->max_clients;
 }
 
-void sandbox_stamp(struct sandbox *sandbox, struct record *record)
+void sandbox_fill_record(struct sandbox *sandbox, struct record *record)
 {
     record->identity = sandbox->identity;
     sandbox->totals.bytes_sent += record->bytes_sent;
-    record->id = ++sandbox->worker->commons->last_id;
-    commons_count(sandbox->worker->commons, record);
+    record->id = ++sandbox->worker->shared->last_id;
+    proxy_shared_count(sandbox->worker->shared, record);
 }
 
 void sandbox_log(struct sandbox *sandbox, const struct record *record)
 {
-    log_share_charge(sandbox, journal_add(&sandbox->worker->journal, record));
+    log_share_charge(sandbox, log_queue_add(&sandbox->worker->log_queue, record));
 }
 
 void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
-                         struct receipt *receipt, struct task *task)
+                         struct log_ack *log_ack, struct task *task)
 {
     log_share_charge(sandbox,
-                     journal_add_awaited(&sandbox->worker->journal, record, receipt, task));
+                     log_queue_add_awaited(&sandbox->worker->log_queue, record, log_ack, task));
 }
 
-void sandbox_note(struct sandbox *sandbox, struct record *record)
+void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record)
 {
     bool only_counts = log_share_is_spent(sandbox);
-    int period = only_counts ? SPARING_FLOOD_PERIOD : FLOOD_PERIOD;
-    int64_t deadline = sandbox->flood_timer.deadline;
+    int period = only_counts ? LOW_DISK_COALESCE_PERIOD : COALESCE_PERIOD;
+    int64_t deadline = sandbox->coalesce_timer.deadline;
 
-    sandbox_stamp(sandbox, record);
+    sandbox_fill_record(sandbox, record);
     if (!deadline || deadline > sandbox->worker->loop.now + period)
-        timer_set(&sandbox->flood_timer, period);
+        timer_set(&sandbox->coalesce_timer, period);
     if (only_counts)
-        flood_count(&sandbox->flood, record);
-    else if (flood_admit(&sandbox->flood, record))
+        coalescer_count(&sandbox->coalescer, record);
+    else if (coalescer_admit(&sandbox->coalescer, record))
         sandbox_log(sandbox, record);
 }
 
@@ -145,7 +147,7 @@ void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
 
 struct denials *sandbox_denials(struct sandbox *sandbox)
 {
-    return sandbox->lobby ? &sandbox->worker->commons->denials : &sandbox->denials;
+    return sandbox->gateway ? &sandbox->worker->shared->denials : &sandbox->denials;
 }
 
 /*
@@ -154,7 +156,7 @@ struct denials *sandbox_denials(struct sandbox *sandbox)
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT])
 {
-    return secret_placeholder(secret, sandbox->lobby ? "" : sandbox->identity->instance, text);
+    return secret_placeholder(secret, sandbox->gateway ? "" : sandbox->identity->instance, text);
 }
 
 enum verdict decision_verdict(const struct decision *decision)

@@ -31,31 +31,31 @@ struct sandbox {
     struct policy *policy;           /* held */
     struct observer observer;        /* `notify` may be NULL */
     struct totals totals;
-    struct meter *meter; /* borrowed */
-    struct lobby *lobby; /* if its clients come by a shared listener */
-    bool is_named;       /* by `postern sandbox`; it shares its process with others */
-    struct words search; /* borrowed: the domains that its resolvers append to names */
+    struct usage *usage;       /* borrowed */
+    struct gateway *gateway;   /* if its clients come by a shared listener */
+    bool is_named;             /* by `postern sandbox`; it shares its process with others */
+    struct string_list search; /* borrowed: the domains that its resolvers append to names */
 
-    struct names names;
+    struct synthetic_map names;
     struct pool pool;
-    struct denials denials; /* unless it has a lobby */
-    struct meter pages;     /* for their rate only */
-    struct pantry *pantry;  /* held, from its first request to a registry */
+    struct denials denials;          /* unless it has a gateway */
+    struct usage pages;              /* for their rate only */
+    struct index_cache *index_cache; /* held, from its first request to a registry */
     LIST_HEAD(, client) clients;
     size_t client_count;
     LIST_HEAD(, request) requests;
     LIST_HEAD(, record_lookup) record_lookups;
-    int socket_source; /* borrowed from its DOOR_SOCKETS; or -1 */
+    int socket_source; /* borrowed from its SANDBOX_FD_SOCKETS; or -1 */
     bool is_draining, is_closing;
 
     struct log_queued log_queued;
-    struct flood flood;
-    struct task flood_task;
-    struct timer flood_timer;
+    struct coalescer coalescer;
+    struct task coalesce_task;
+    struct timer coalesce_timer;
 };
 
 struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy, struct meter *meter);
+                            struct policy *policy, struct usage *usage);
 /* Changes the policy, and ends what the new one would not let through. */
 void sandbox_reload(struct sandbox *sandbox, struct policy *policy);
 /* From now on, each connection closes once it has nothing under way. */
@@ -66,16 +66,16 @@ struct totals sandbox_free(struct sandbox *sandbox);
 /* Brings its charge for all but its connections up to date. */
 void sandbox_measure(struct sandbox *sandbox);
 /* Whatever its limit, nobody gets more connections than are then left for everyone else. */
-bool sandbox_has_its_share(const struct sandbox *sandbox);
+bool sandbox_over_fair_share(const struct sandbox *sandbox);
 
 /* Fills in the record's `identity` and `id`, and counts it. */
-void sandbox_stamp(struct sandbox *sandbox, struct record *record);
-/* As journal_add() and journal_add_awaited(), but the record is charged to the sandbox. */
+void sandbox_fill_record(struct sandbox *sandbox, struct record *record);
+/* As log_queue_add() and log_queue_add_awaited(), but the record is charged to the sandbox. */
 void sandbox_log(struct sandbox *sandbox, const struct record *record);
 void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
-                         struct receipt *receipt, struct task *task);
+                         struct log_ack *log_ack, struct task *task);
 /* Logs a decision that lets nothing out. Floods of these are coalesced. */
-void sandbox_note(struct sandbox *sandbox, struct record *record);
+void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record);
 void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
                     const struct explanation *explanation);
 

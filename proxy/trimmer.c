@@ -10,31 +10,31 @@ enum {
 /* Seldom under a steady load, which would only take the pages again. */
 static void trim(void *context)
 {
-    struct trimmer *trimmer = context;
-    size_t connections = trimmer->commons->clients + trimmer->commons->idle;
-    int64_t now = trimmer->task.loop->now;
+    struct heap_trim *heap_trim = context;
+    size_t connections = heap_trim->shared->clients + heap_trim->shared->idle;
+    int64_t now = heap_trim->task.loop->now;
 
-    if (atomic_exchange(&trimmer->commons->wants_trim, false) || 2 * connections < trimmer->peak ||
-        now - trimmer->last_trim > LONGEST_UNTRIMMED) {
+    if (atomic_exchange(&heap_trim->shared->wants_trim, false) ||
+        2 * connections < heap_trim->peak || now - heap_trim->last_trim > LONGEST_UNTRIMMED) {
         malloc_trim(0);
-        trimmer->last_trim = now;
-        trimmer->peak = 0;
+        heap_trim->last_trim = now;
+        heap_trim->peak = 0;
     }
-    if (connections > trimmer->peak)
-        trimmer->peak = connections;
-    timer_set(&trimmer->tick, TRIM_TICK);
+    if (connections > heap_trim->peak)
+        heap_trim->peak = connections;
+    timer_set(&heap_trim->tick, TRIM_TICK);
 }
 
-void trimmer_start(struct trimmer *trimmer, struct loop *loop, struct commons *commons)
+void heap_trim_start(struct heap_trim *heap_trim, struct loop *loop, struct proxy_shared *shared)
 {
-    *trimmer = (struct trimmer){.commons = commons, .last_trim = loop->now};
-    task_init(&trimmer->task, loop, trim, trimmer);
-    timer_init(&trimmer->tick, &trimmer->task);
-    timer_set(&trimmer->tick, TRIM_TICK);
+    *heap_trim = (struct heap_trim){.shared = shared, .last_trim = loop->now};
+    task_init(&heap_trim->task, loop, trim, heap_trim);
+    timer_init(&heap_trim->tick, &heap_trim->task);
+    timer_set(&heap_trim->tick, TRIM_TICK);
 }
 
-void trimmer_stop(struct trimmer *trimmer)
+void heap_trim_stop(struct heap_trim *heap_trim)
 {
-    timer_stop(&trimmer->tick);
-    task_cancel(&trimmer->task);
+    timer_stop(&heap_trim->tick);
+    task_cancel(&heap_trim->task);
 }

@@ -4,13 +4,13 @@
 #include "proxy/commons.h"
 #include "proxy/io/loop.h"
 
-struct trimmer {
-    struct commons *commons; /* borrowed */
-    size_t peak;             /* connections, since the last trim */
+struct heap_trim {
+    struct proxy_shared *shared; /* borrowed */
+    size_t peak;                 /* connections, since the last trim */
     int64_t last_trim;
     struct task task;
     struct timer tick;
 };
 
-void trimmer_start(struct trimmer *trimmer, struct loop *loop, struct commons *commons);
-void trimmer_stop(struct trimmer *trimmer);
+void heap_trim_start(struct heap_trim *heap_trim, struct loop *loop, struct proxy_shared *shared);
+void heap_trim_stop(struct heap_trim *heap_trim);

@@ -1,7 +1,7 @@
 /*
- *   trying raw -> a tcp:// rule decides it -----------------------------------> passage
+ *   trying raw -> a tcp:// rule decides it -----------------------------------> tunnel
  *              -> vetting (CONNECT only) -> sniffing -> HTTP/1 ---------------> http/server
- *                                                    -> TLS -> judging -------> passage
+ *                                                    -> TLS -> judging -------> tunnel
  *                                                           -> shaking hands -> http/server
  *
  * Vetting comes before the 200 because that is the last chance to refuse in words. The origin is
@@ -24,37 +24,37 @@ enum {
     DENIED_SNIFF_TIME = 500,
 };
 
-struct tunnel {
+struct sniffer {
     struct client *client;
     struct request *request;
-    enum manner manner;
+    enum reply_protocol reply_protocol;
     enum {
         TRYING_RAW,
-        VETTING,
+        CHECKING_CONNECT,
         SNIFFING,
         JUDGING,
-        SHAKING_HANDS
+        TLS_HANDSHAKE
     } state;
     struct hello hello;
 };
 
-static struct request *take_request(struct tunnel *tunnel)
+static struct request *take_request(struct sniffer *sniffer)
 {
-    struct request *request = tunnel->request;
+    struct request *request = sniffer->request;
 
-    tunnel->request = NULL;
+    sniffer->request = NULL;
     return request;
 }
 
-static enum step refuse(struct tunnel *tunnel, enum reason reason, const char *detail,
-                        enum manner manner)
+static enum step refuse(struct sniffer *sniffer, enum reason reason, const char *detail,
+                        enum reply_protocol reply_protocol)
 {
-    request_fail(tunnel->request, reason, 0, detail);
-    return passage_refuse(tunnel->client, tunnel->request, manner);
+    request_fail(sniffer->request, reason, 0, detail);
+    return tunnel_refuse(sniffer->client, sniffer->request, reply_protocol);
 }
 
 /* Under squid.conf, a tunnel is looked into only for ssl_bump, whose lines alone judge the name. */
-static bool is_squids(const struct request *request)
+static bool is_from_squid(const struct request *request)
 {
     return request->sandbox->policy->squid;
 }
@@ -64,63 +64,63 @@ static bool is_denied(const struct request *request, enum scheme scheme)
     return gate_preview(request, scheme).answer == ANSWER_DENY;
 }
 
-static bool is_hopeless(const struct request *request)
+static bool is_denied_for_all_schemes(const struct request *request)
 {
     return is_denied(request, SCHEME_HTTP) && is_denied(request, SCHEME_HTTPS);
 }
 
-static enum step begin_sniffing(struct tunnel *tunnel)
+static enum step begin_sniffing(struct sniffer *sniffer)
 {
-    if (is_hopeless(tunnel->request))
-        timer_set(&tunnel->client->timer, DENIED_SNIFF_TIME);
+    if (is_denied_for_all_schemes(sniffer->request))
+        timer_set(&sniffer->client->timer, DENIED_SNIFF_TIME);
     else
-        client_set_timeout(tunnel->client, TIMEOUT_REQUEST);
-    tunnel->state = SNIFFING;
+        client_set_timeout(sniffer->client, TIMEOUT_REQUEST);
+    sniffer->state = SNIFFING;
     return STEP_AGAIN;
 }
 
-static enum step try_raw(struct tunnel *tunnel)
+static enum step try_raw(struct sniffer *sniffer)
 {
-    struct request *request = tunnel->request;
+    struct request *request = sniffer->request;
     bool has_rule = request->stage != STAGE_NEW || !is_denied(request, SCHEME_TCP);
-    enum gate gate = has_rule ? gate_judge(request) : GATE_INSPECT;
+    enum gate_result gate = has_rule ? gate_evaluate(request) : GATE_INSPECT;
 
     if (gate == GATE_WAIT)
         return STEP_WAIT;
     if (gate != GATE_INSPECT)
-        return passage_enter(tunnel->client, take_request(tunnel), tunnel->manner);
+        return tunnel_enter(sniffer->client, take_request(sniffer), sniffer->reply_protocol);
     request->url.scheme = SCHEME_HTTPS;
     request->other_schemes = SCHEME_HTTP;
-    tunnel->state = VETTING;
-    return tunnel->manner == MANNER_CONNECT ? STEP_AGAIN : begin_sniffing(tunnel);
+    sniffer->state = CHECKING_CONNECT;
+    return sniffer->reply_protocol == REPLY_CONNECT ? STEP_AGAIN : begin_sniffing(sniffer);
 }
 
-static enum step serve_http(struct tunnel *tunnel, enum scheme scheme)
+static enum step serve_http(struct sniffer *sniffer, enum scheme scheme)
 {
-    struct url url = tunnel->request->url;
+    struct url url = sniffer->request->url;
 
     url.scheme = scheme;
-    request_discard(take_request(tunnel));
-    return (stream_speaks_http2(tunnel->client->stream) ? http2_server_enter
-                                                        : http_server_enter)(tunnel->client, &url);
+    request_discard(take_request(sniffer));
+    return (conn_is_http2(sniffer->client->conn) ? http2_server_enter
+                                                 : http1_server_enter)(sniffer->client, &url);
 }
 
-static enum step vet(struct tunnel *tunnel)
+static enum step vet(struct sniffer *sniffer)
 {
-    struct request *request = tunnel->request;
-    enum gate gate = gate_judge(request);
+    struct request *request = sniffer->request;
+    enum gate_result gate = gate_evaluate(request);
 
     if (gate == GATE_WAIT)
         return STEP_WAIT;
-    if (gate == GATE_CLOSED)
-        return passage_refuse(tunnel->client, request, MANNER_CONNECT);
-    passage_greet(tunnel->client);
-    return begin_sniffing(tunnel);
+    if (gate == GATE_DENY)
+        return tunnel_refuse(sniffer->client, request, REPLY_CONNECT);
+    tunnel_send_established(sniffer->client);
+    return begin_sniffing(sniffer);
 }
 
-static enum step refuse_raw(struct tunnel *tunnel, const char *detail)
+static enum step refuse_raw(struct sniffer *sniffer, const char *detail)
 {
-    struct request *request = tunnel->request;
+    struct request *request = sniffer->request;
     struct decision decision = gate_preview(request, SCHEME_TCP);
 
     request->url.scheme = SCHEME_TCP;
@@ -129,73 +129,74 @@ static enum step refuse_raw(struct tunnel *tunnel, const char *detail)
     if (decision.reason != REASON_DENY_RULE)
         request->decision = (struct decision){.reason = REASON_NOT_HTTP,
                                               .detail = detail,
-                                              .is_squids = decision.is_squids,
+                                              .is_from_squid = decision.is_from_squid,
                                               .has_request_rules = decision.has_request_rules};
     if (request->stage != STAGE_FAILED)
         request_deny(request, NULL);
-    return passage_refuse(tunnel->client, request, MANNER_RAW);
+    return tunnel_refuse(sniffer->client, request, REPLY_RAW);
 }
 
-static enum step take_hello(struct tunnel *tunnel)
+static enum step take_hello(struct sniffer *sniffer)
 {
-    struct request *request = tunnel->request;
-    const struct host *name = &tunnel->hello.name;
+    struct request *request = sniffer->request;
+    const struct host *name = &sniffer->hello.name;
 
     request->protocol = "tls";
     request->other_schemes = 0;
-    request->has_ech = tunnel->hello.has_ech;
-    if (is_squids(request))
+    request->has_ech = sniffer->hello.has_ech;
+    if (is_from_squid(request))
         request->server_name = arena_text(&request->arena, name->name);
     else if (name->name[0] && !host_equal(name, &request->url.host))
-        return refuse(tunnel, REASON_NAME_MISMATCH,
-                      arena_format(&request->arena, "TLS asks for %s", name->name), MANNER_TLS);
-    tunnel->state = JUDGING;
+        return refuse(sniffer, REASON_NAME_MISMATCH,
+                      arena_format(&request->arena, "TLS asks for %s", name->name), REPLY_TLS);
+    sniffer->state = JUDGING;
     return STEP_AGAIN;
 }
 
-static enum step sniff(struct tunnel *tunnel)
+static enum step sniff(struct sniffer *sniffer)
 {
-    struct stream *stream = tunnel->client->stream;
+    struct conn *conn = sniffer->client->conn;
     enum io state = IO_OK;
 
-    stream_flush(stream);
-    for (; state == IO_OK; state = stream_fill(stream)) {
-        struct span bytes = buffer_span(&stream->in);
+    conn_flush(conn);
+    for (; state == IO_OK; state = conn_fill(conn)) {
+        struct span bytes = buffer_span(&conn->in);
         if (bytes.length && bytes.data[0] == TLS_HANDSHAKE_RECORD) {
-            enum hello_result result = hello_parse(bytes, &tunnel->hello);
+            enum hello_result result = hello_parse(bytes, &sniffer->hello);
             if (result != HELLO_PARTIAL)
                 return result == HELLO_COMPLETE
-                           ? take_hello(tunnel)
-                           : refuse_raw(tunnel, "its ClientHello is malformed");
+                           ? take_hello(sniffer)
+                           : refuse_raw(sniffer, "its ClientHello is malformed");
         } else {
             enum parse_result result = parse_looks_like_request(bytes);
             if (result != PARSE_PARTIAL)
-                return result == PARSE_COMPLETE && !is_squids(tunnel->request)
-                           ? serve_http(tunnel, SCHEME_HTTP)
-                           : refuse_raw(tunnel, NULL);
+                return result == PARSE_COMPLETE && !is_from_squid(sniffer->request)
+                           ? serve_http(sniffer, SCHEME_HTTP)
+                           : refuse_raw(sniffer, NULL);
         }
     }
     if (state == IO_WAIT)
-        return timer_expired(&tunnel->client->timer)
-                   ? refuse_raw(tunnel, "the client waits for the server to speak first")
+        return timer_expired(&sniffer->client->timer)
+                   ? refuse_raw(sniffer, "the client waits for the server to speak first")
                    : STEP_WAIT;
-    return buffer_length(&stream->in) || is_hopeless(tunnel->request) ? refuse_raw(tunnel, NULL)
-                                                                      : STEP_DONE;
+    return buffer_length(&conn->in) || is_denied_for_all_schemes(sniffer->request)
+               ? refuse_raw(sniffer, NULL)
+               : STEP_DONE;
 }
 
-static enum step begin_inspecting(struct tunnel *tunnel)
+static enum step begin_inspecting(struct sniffer *sniffer)
 {
-    struct client *client = tunnel->client;
+    struct client *client = sniffer->client;
 
     /* The 200 must go out in the clear. Only a client that reads nothing can hold it up. */
-    if (stream_flush(client->stream) != IO_OK)
+    if (conn_flush(client->conn) != IO_OK)
         return STEP_DONE;
-    SSL *tls = tls_accept_as(&client->sandbox->worker->tls, &tunnel->request->url.host);
+    SSL *tls = tls_accept_as(&client->sandbox->worker->tls, &sniffer->request->url.host);
     if (!tls)
-        return refuse(tunnel, REASON_CLIENT_TLS, "no certificate could be made", MANNER_TLS);
-    stream_start_tls(client->stream, tls);
+        return refuse(sniffer, REASON_CLIENT_TLS, "no certificate could be made", REPLY_TLS);
+    conn_start_tls(client->conn, tls);
     client_set_timeout(client, TIMEOUT_REQUEST);
-    tunnel->state = SHAKING_HANDS;
+    sniffer->state = TLS_HANDSHAKE;
     return STEP_AGAIN;
 }
 
@@ -203,124 +204,128 @@ static enum step begin_inspecting(struct tunnel *tunnel)
  * Under squid.conf the ClientHello may name another host than the CONNECT did. The requests would
  * be sent there, so a CONNECT to that host must pass too.
  */
-static enum step judge_announced_name(struct tunnel *tunnel)
+static enum step judge_announced_name(struct sniffer *sniffer)
 {
-    struct request *request = tunnel->request;
+    struct request *request = sniffer->request;
     struct url url = request->url;
 
-    url.host = tunnel->hello.name;
-    request_aim(request, &url, request->method, NULL, NULL);
+    url.host = sniffer->hello.name;
+    request_retarget(request, &url, request->method, NULL, NULL);
     return STEP_AGAIN;
 }
 
-static enum step judge(struct tunnel *tunnel)
+static enum step judge(struct sniffer *sniffer)
 {
-    struct request *request = tunnel->request;
+    struct request *request = sniffer->request;
 
-    switch (gate_judge(request)) {
+    switch (gate_evaluate(request)) {
     case GATE_WAIT:
         return STEP_WAIT;
-    case GATE_CLOSED:
-        return passage_refuse(tunnel->client, request, MANNER_TLS);
+    case GATE_DENY:
+        return tunnel_refuse(sniffer->client, request, REPLY_TLS);
     case GATE_INSPECT:
-        if (tunnel->hello.name.name[0] && !host_equal(&tunnel->hello.name, &request->url.host))
-            return judge_announced_name(tunnel);
-        return begin_inspecting(tunnel);
-    case GATE_OPEN:
+        if (sniffer->hello.name.name[0] && !host_equal(&sniffer->hello.name, &request->url.host))
+            return judge_announced_name(sniffer);
+        return begin_inspecting(sniffer);
+    case GATE_ALLOW:
         break;
     }
     /* Without a name, a shared server would answer for whichever site is its default. */
-    if (!tunnel->hello.name.name[0] && !request->url.host.address.family && !is_squids(request))
-        return refuse(tunnel, REASON_NAME_MISMATCH, "TLS asks for no name", MANNER_TLS);
-    return passage_enter(tunnel->client, take_request(tunnel), MANNER_TLS);
+    if (!sniffer->hello.name.name[0] && !request->url.host.address.family &&
+        !is_from_squid(request))
+        return refuse(sniffer, REASON_NAME_MISMATCH, "TLS asks for no name", REPLY_TLS);
+    return tunnel_enter(sniffer->client, take_request(sniffer), REPLY_TLS);
 }
 
-static enum step shake_hands(struct tunnel *tunnel)
+static enum step shake_hands(struct sniffer *sniffer)
 {
-    struct client *client = tunnel->client;
-    enum io state = stream_handshake(client->stream);
+    struct client *client = sniffer->client;
+    enum io state = conn_handshake(client->conn);
 
     if (state == IO_OK)
-        return serve_http(tunnel, SCHEME_HTTPS);
+        return serve_http(sniffer, SCHEME_HTTPS);
     if (state == IO_WAIT && !timer_expired(&client->timer))
         return STEP_WAIT;
     if (state == IO_WAIT)
-        request_time_out(tunnel->request, TIMEOUT_REQUEST);
-    request_fail(tunnel->request, REASON_CLIENT_TLS, 0, client->stream->problem);
+        request_time_out(sniffer->request, TIMEOUT_REQUEST);
+    request_fail(sniffer->request, REASON_CLIENT_TLS, 0, client->conn->problem);
     return STEP_DONE;
 }
 
-static enum step step_tunnel(struct client *client)
+static enum step step_sniffer(struct client *client)
 {
-    static enum step (*const steps[])(struct tunnel *) = {[TRYING_RAW] = try_raw,
-                                                          [VETTING] = vet,
-                                                          [SNIFFING] = sniff,
-                                                          [JUDGING] = judge,
-                                                          [SHAKING_HANDS] = shake_hands};
-    struct tunnel *tunnel = client->state;
+    static enum step (*const steps[])(struct sniffer *) = {[TRYING_RAW] = try_raw,
+                                                           [CHECKING_CONNECT] = vet,
+                                                           [SNIFFING] = sniff,
+                                                           [JUDGING] = judge,
+                                                           [TLS_HANDSHAKE] = shake_hands};
+    struct sniffer *sniffer = client->state;
 
-    return steps[tunnel->state](tunnel);
+    return steps[sniffer->state](sniffer);
 }
 
-static size_t tunnel_memory(const void *state)
+static size_t sniffer_memory(const void *state)
 {
-    const struct tunnel *tunnel = state;
+    const struct sniffer *sniffer = state;
 
-    return sizeof(*tunnel) + request_memory(tunnel->request);
+    return sizeof(*sniffer) + request_memory(sniffer->request);
 }
 
-static enum step shed_tunnel(struct client *client)
+static enum step shed_sniffer(struct client *client)
 {
-    struct tunnel *tunnel = client->state;
+    struct sniffer *sniffer = client->state;
 
-    request_exceed(tunnel->request, LIMIT_MEMORY);
-    return tunnel->state <= VETTING ? passage_refuse(client, tunnel->request, tunnel->manner)
-                                    : client_abort(client);
+    request_fail_limit(sniffer->request, LIMIT_MEMORY);
+    return sniffer->state <= CHECKING_CONNECT
+               ? tunnel_refuse(client, sniffer->request, sniffer->reply_protocol)
+               : client_abort(client);
 }
 
-static void free_tunnel(void *state)
+static void free_sniffer(void *state)
 {
-    struct tunnel *tunnel = state;
+    struct sniffer *sniffer = state;
 
-    if (tunnel->request)
-        request_fail(tunnel->request, REASON_NO_REQUEST, 0, NULL);
-    request_free(tunnel->request);
-    free(tunnel);
+    if (sniffer->request)
+        request_fail(sniffer->request, REASON_NO_REQUEST, 0, NULL);
+    request_free(sniffer->request);
+    free(sniffer);
 }
 
-static enum step enter(struct client *client, struct request *request, enum manner manner)
+static enum step enter(struct client *client, struct request *request,
+                       enum reply_protocol reply_protocol)
 {
     static const struct phase tunnelling = {
-        .step = step_tunnel, .free = free_tunnel, .memory = tunnel_memory, .shed = shed_tunnel};
-    struct tunnel *tunnel = memory_new(sizeof(*tunnel));
+        .step = step_sniffer, .free = free_sniffer, .memory = sniffer_memory, .shed = shed_sniffer};
+    struct sniffer *sniffer = memory_new(sizeof(*sniffer));
 
-    *tunnel = (struct tunnel){.client = client, .request = request, .manner = manner};
+    *sniffer =
+        (struct sniffer){.client = client, .request = request, .reply_protocol = reply_protocol};
     request->url.scheme = SCHEME_TCP;
     request->other_schemes = SCHEME_HTTP | SCHEME_HTTPS;
     request->protocol = "tcp"; /* as far as anyone knows yet */
-    return client_enter(client, &tunnelling, tunnel);
+    return client_enter(client, &tunnelling, sniffer);
 }
 
-enum step tunnel_enter_connect(struct client *client, struct request *request)
+enum step sniff_enter_connect(struct client *client, struct request *request)
 {
     request->event = EVENT_TUNNEL;
     request->method = (struct span){0};
     request->url.port_spelled = false;
-    if (!is_squids(request)) {
+    if (!is_from_squid(request)) {
         request->fields = (struct fields){0};
         arena_free(&request->arena);
     }
-    return enter(client, request, MANNER_CONNECT);
+    return enter(client, request, REPLY_CONNECT);
 }
 
-enum step tunnel_enter_captured(struct client *client, const struct endpoint *destination)
+enum step sniff_enter_captured(struct client *client, const struct endpoint *destination)
 {
     struct request *request = request_new(client, EVENT_TUNNEL);
 
     request->url.scheme = SCHEME_TCP;
     request->url.port = destination->port;
-    if (!names_find(&client->sandbox->names, &destination->address, &request->url.host) ||
+    if (!synthetic_map_find(&client->sandbox->names, &destination->address, &request->url.host) ||
         address_is_loopback(&destination->address))
         request_fail(request, REASON_UNKNOWN_ADDRESS, 0, NULL);
-    return enter(client, request, MANNER_RAW);
+    return enter(client, request, REPLY_RAW);
 }

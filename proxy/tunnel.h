@@ -5,6 +5,6 @@
 #include "proxy/request.h"
 
 /* After CONNECT. Takes over the request, whose URL has the host and the port. */
-enum step tunnel_enter_connect(struct client *client, struct request *request);
+enum step sniff_enter_connect(struct client *client, struct request *request);
 /* For a connection that the fence redirected from `destination`. */
-enum step tunnel_enter_captured(struct client *client, const struct endpoint *destination);
+enum step sniff_enter_captured(struct client *client, const struct endpoint *destination);

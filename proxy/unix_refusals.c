@@ -29,7 +29,7 @@ static void add_quoted(struct buffer *out, struct span path)
     buffer_add_byte(out, '\'');
 }
 
-void unix_refusal_explain(const struct message *report, struct explanation *explanation)
+void unix_refusal_explain(const struct ipc_message *report, struct explanation *explanation)
 {
     struct buffer path = {0};
 
@@ -55,7 +55,7 @@ void unix_refusal_explain(const struct message *report, struct explanation *expl
 /* The log escapes only the bytes that are not visible ASCII, so any other % is the path's own. */
 void unix_refusal_explain_logged(const char *path, struct explanation *explanation)
 {
-    struct message report = {.kind = path[0] ? UNIX_REFUSAL_OUTSIDE : UNIX_REFUSAL_UNREADABLE};
+    struct ipc_message report = {.kind = path[0] ? UNIX_REFUSAL_OUTSIDE : UNIX_REFUSAL_UNREADABLE};
 
     for (size_t length = 0; *path && length < sizeof(report.text) - 1; length++) {
         int byte = path[0] == '%' && ascii_hex(path[1]) >= 0 && ascii_hex(path[2]) >= 0
@@ -71,14 +71,15 @@ void unix_refusal_explain_logged(const char *path, struct explanation *explanati
 bool unix_refusals_read(struct sandbox *sandbox, int fd)
 {
     for (int i = 0; i < REPORTS_PER_TURN; i++) {
-        struct message report;
+        struct ipc_message report;
         struct explanation explanation;
 
         errno = 0;
-        if (!channel_receive(fd, &report, NULL))
+        if (!ipc_receive(fd, &report, NULL))
             return errno == EAGAIN;
         unix_refusal_explain(&report, &explanation);
-        sandbox_note(sandbox, &(struct record){.event = EVENT_PACKET,
+        sandbox_log_coalesced(sandbox,
+                              &(struct record){.event = EVENT_PACKET,
                                                .verdict = VERDICT_DENY,
                                                .reason = REASON_UNIX_SOCKET,
                                                .detail = report.text[0] ? NULL : explanation.why,

@@ -1,4 +1,4 @@
-/* Reads what a sandbox's init reports on a DOOR_UNIX_REFUSALS. */
+/* Reads what a sandbox's init reports on a SANDBOX_FD_UNIX_REFUSALS. */
 #pragma once
 
 #include "base/door.h"
@@ -6,6 +6,6 @@
 
 /* Logs the reports that wait, up to as many as the channel holds. False once it has closed. */
 bool unix_refusals_read(struct sandbox *sandbox, int fd);
-void unix_refusal_explain(const struct message *report, struct explanation *explanation);
+void unix_refusal_explain(const struct ipc_message *report, struct explanation *explanation);
 /* The same from a record's `path`. */
 void unix_refusal_explain_logged(const char *path, struct explanation *explanation);

@@ -12,20 +12,20 @@ enum {
     MAX_REPLACEMENTS = 16
 };
 
-enum side {
+enum secret_form {
     OUTSIDE, /* as the host has it */
     INSIDE   /* as the sandbox does */
 };
 
-struct swap {
+struct substitution {
     struct span sides[2];
     const char *name; /* NULL for Basic credentials */
     bool is_used;
 };
 
-struct veil {
+struct secret_filter {
     struct arena arena;
-    struct swap *swaps;
+    struct substitution *substitutions;
     size_t count, longest, replacements;
     struct head head;
     bool is_grpc;
@@ -39,163 +39,173 @@ static struct span keep(struct arena *arena, struct span text)
     return (struct span){.data = arena_span(arena, text), .length = text.length};
 }
 
-static void add_swap(struct veil *veil, struct span outside, struct span inside, const char *name)
+static void add_substitution(struct secret_filter *secrets, struct span outside, struct span inside,
+                             const char *name)
 {
-    *ARENA_PUSH(&veil->arena, veil->swaps, veil->count) =
-        (struct swap){.sides = {keep(&veil->arena, outside), keep(&veil->arena, inside)},
-                      .name = name ? arena_text(&veil->arena, name) : NULL};
-    veil->longest = outside.length > veil->longest ? outside.length : veil->longest;
+    *ARENA_PUSH(&secrets->arena, secrets->substitutions, secrets->count) = (struct substitution){
+        .sides = {keep(&secrets->arena, outside), keep(&secrets->arena, inside)},
+        .name = name ? arena_text(&secrets->arena, name) : NULL};
+    secrets->longest = outside.length > secrets->longest ? outside.length : secrets->longest;
 }
 
-struct veil *veil_new(struct request *request)
+struct secret_filter *secret_filter_new(struct request *request)
 {
     const struct policy *policy = request->sandbox->policy;
     char placeholder[PLACEHOLDER_TEXT];
 
     if (!secrets_have_host(policy, &request->url.host))
         return NULL;
-    struct veil *veil = memory_new(sizeof(*veil));
+    struct secret_filter *secrets = memory_new(sizeof(*secrets));
     for (size_t i = 0; i < policy->secret_count; i++) {
         const struct secret *secret = &policy->secrets[i];
         if (secret_is_for(secret, &request->url.host))
-            add_swap(veil, secret->value,
-                     span_of(sandbox_placeholder(request->sandbox, secret, placeholder)),
-                     secret->name);
+            add_substitution(secrets, secret->value,
+                             span_of(sandbox_placeholder(request->sandbox, secret, placeholder)),
+                             secret->name);
         if (secret_is_for(secret, &request->url.host) && request->sandbox->is_named)
-            add_swap(veil, secret->value,
-                     span_of(secret_placeholder(secret, PLACEHOLDER_NO_INSTANCE, placeholder)),
-                     secret->name);
+            add_substitution(
+                secrets, secret->value,
+                span_of(secret_placeholder(secret, PLACEHOLDER_NO_INSTANCE, placeholder)),
+                secret->name);
     }
-    return veil;
+    return secrets;
 }
 
-size_t veil_memory(const struct veil *veil)
+size_t secret_filter_memory(const struct secret_filter *secrets)
 {
-    return veil ? sizeof(*veil) + arena_memory(&veil->arena) + veil->held.capacity +
-                      veil->out.capacity + gzip_decoder_memory(veil->gzip)
-                : 0;
+    return secrets ? sizeof(*secrets) + arena_memory(&secrets->arena) + secrets->held.capacity +
+                         secrets->out.capacity + gzip_decoder_memory(secrets->gzip)
+                   : 0;
 }
 
-void veil_free(struct veil *veil)
+void secret_filter_free(struct secret_filter *secrets)
 {
-    if (!veil)
+    if (!secrets)
         return;
-    gzip_decoder_free(veil->gzip);
-    buffer_free(&veil->held);
-    buffer_free(&veil->out);
-    arena_free(&veil->arena);
-    free(veil);
+    gzip_decoder_free(secrets->gzip);
+    buffer_free(&secrets->held);
+    buffer_free(&secrets->out);
+    arena_free(&secrets->arena);
+    free(secrets);
 }
 
 /* The longest that the text begins with, since one value may be the start of another. */
-static struct swap *find_swap(struct veil *veil, struct span text, enum side from)
+static struct substitution *find_substitution(struct secret_filter *secrets, struct span text,
+                                              enum secret_form from)
 {
-    struct swap *best = NULL;
+    struct substitution *best = NULL;
 
-    for (struct swap *swap = veil->swaps; swap < veil->swaps + veil->count; swap++) {
-        struct span needle = swap->sides[from];
-        if (text.data[0] == needle.data[0] && (from == OUTSIDE || swap->name) &&
+    for (struct substitution *substitution = secrets->substitutions;
+         substitution < secrets->substitutions + secrets->count; substitution++) {
+        struct span needle = substitution->sides[from];
+        if (text.data[0] == needle.data[0] && (from == OUTSIDE || substitution->name) &&
             span_same(span_first(text, needle.length), needle) &&
             (!best || needle.length > best->sides[from].length))
-            best = swap;
+            best = substitution;
     }
     return best;
 }
 
 /* Replaces what begins before `end`. Returns how much of the text it has taken. */
-static size_t replace(struct veil *veil, struct span text, size_t end, enum side from,
-                      struct buffer *out)
+static size_t replace(struct secret_filter *secrets, struct span text, size_t end,
+                      enum secret_form from, struct buffer *out)
 {
     size_t done = 0, place = 0;
 
-    while (place < end && (from == OUTSIDE || veil->replacements < MAX_REPLACEMENTS)) {
-        struct swap *swap = find_swap(veil, span_after(text, place), from);
-        if (!swap) {
+    while (place < end && (from == OUTSIDE || secrets->replacements < MAX_REPLACEMENTS)) {
+        struct substitution *substitution =
+            find_substitution(secrets, span_after(text, place), from);
+        if (!substitution) {
             place++;
             continue;
         }
         buffer_add(out, text.data + done, place - done);
-        buffer_add_span(out, swap->sides[!from]);
-        done = place += swap->sides[from].length;
-        swap->is_used |= from == INSIDE;
-        veil->replacements += from == INSIDE;
+        buffer_add_span(out, substitution->sides[!from]);
+        done = place += substitution->sides[from].length;
+        substitution->is_used |= from == INSIDE;
+        secrets->replacements += from == INSIDE;
     }
     end = done > end ? done : end;
     buffer_add_span(out, span_after(span_first(text, end), done));
     return end;
 }
 
-static struct span replace_all(struct veil *veil, struct span text, enum side from,
-                               struct arena *arena)
+static struct span replace_all(struct secret_filter *secrets, struct span text,
+                               enum secret_form from, struct arena *arena)
 {
-    buffer_clear(&veil->out);
-    replace(veil, text, text.length, from, &veil->out);
-    return span_same(buffer_span(&veil->out), text) ? text : keep(arena, buffer_span(&veil->out));
+    buffer_clear(&secrets->out);
+    replace(secrets, text, text.length, from, &secrets->out);
+    return span_same(buffer_span(&secrets->out), text) ? text
+                                                       : keep(arena, buffer_span(&secrets->out));
 }
 
 /* Basic credentials that hold a value are a secret too, in the form in which they travel. */
-static struct span lift_value(struct veil *veil, struct span value)
+static struct span lift_value(struct secret_filter *secrets, struct span value)
 {
     struct span encoded = span_trim(span_after(value, strlen("Basic ")));
     struct buffer login = {0};
-    size_t before = veil->replacements;
+    size_t before = secrets->replacements;
 
     if (span_is_nocase(span_first(value, strlen("Basic ")), "Basic ") &&
         base64_decode(encoded, &login)) {
-        struct span real = replace_all(veil, buffer_span(&login), INSIDE, &veil->arena);
-        if (veil->replacements > before) {
+        struct span real = replace_all(secrets, buffer_span(&login), INSIDE, &secrets->arena);
+        if (secrets->replacements > before) {
             buffer_clear(&login);
             base64_encode(real, &login);
-            add_swap(veil, buffer_span(&login), encoded, NULL);
-            value = span_of(arena_format(&veil->arena, "Basic %s", buffer_text(&login)));
+            add_substitution(secrets, buffer_span(&login), encoded, NULL);
+            value = span_of(arena_format(&secrets->arena, "Basic %s", buffer_text(&login)));
         }
     }
     buffer_free(&login);
-    return veil->replacements > before ? value : replace_all(veil, value, INSIDE, &veil->arena);
+    return secrets->replacements > before ? value
+                                          : replace_all(secrets, value, INSIDE, &secrets->arena);
 }
 
-static void note_use(const struct veil *veil, struct request *request)
+static void note_use(const struct secret_filter *secrets, struct request *request)
 {
-    for (const struct swap *swap = veil->swaps; swap < veil->swaps + veil->count; swap++)
-        if (swap->is_used)
+    for (const struct substitution *substitution = secrets->substitutions;
+         substitution < secrets->substitutions + secrets->count; substitution++)
+        if (substitution->is_used)
             request->secrets =
                 arena_format(&request->arena, "%s%s%s", request->secrets ? request->secrets : "",
-                             request->secrets ? "," : "", swap->name);
+                             request->secrets ? "," : "", substitution->name);
 }
 
-const struct head *veil_lift(struct veil *veil, struct request *request, const struct head *head)
+const struct head *secret_filter_inject(struct secret_filter *secrets, struct request *request,
+                                        const struct head *head)
 {
-    struct fields *fields = &veil->head.fields;
+    struct fields *fields = &secrets->head.fields;
     bool is_verified = request->url.scheme == SCHEME_HTTPS;
 
-    veil->head = *head;
+    secrets->head = *head;
     *fields = (struct fields){0};
     for (size_t i = 0; i < head->fields.count; i++) {
         const struct field *field = &head->fields.items[i];
-        size_t before = veil->replacements;
+        size_t before = secrets->replacements;
         struct span value = is_verified && field_is_forwarded(field)
-                                ? lift_value(veil, field->value)
+                                ? lift_value(secrets, field->value)
                                 : field->value;
-        *ARENA_PUSH(&veil->arena, fields->items, fields->count) =
+        *ARENA_PUSH(&secrets->arena, fields->items, fields->count) =
             (struct field){.kind = field->kind,
                            .name = field->name,
                            .value = value,
-                           .is_unindexed = field->is_unindexed || veil->replacements > before};
+                           .is_unindexed = field->is_unindexed || secrets->replacements > before};
     }
     /* Also without a secret, since the host may return one that it has stored. */
     fields_withhold(fields, "grpc-accept-encoding");
     fields_withhold(fields, "Accept-Encoding");
-    fields_add(fields, &veil->arena, "Accept-Encoding", "identity");
-    note_use(veil, request);
-    return &veil->head;
+    fields_add(fields, &secrets->arena, "Accept-Encoding", "identity");
+    note_use(secrets, request);
+    return &secrets->head;
 }
 
-void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *arena)
+void secret_filter_redact_fields(struct secret_filter *secrets, struct fields *fields,
+                                 struct arena *arena)
 {
     for (size_t i = 0; i < fields->count; i++) {
         struct field *field = &fields->items[i];
-        field->name = replace_all(veil, field->name, OUTSIDE, arena);
-        field->value = replace_all(veil, field->value, OUTSIDE, arena);
+        field->name = replace_all(secrets, field->name, OUTSIDE, arena);
+        field->value = replace_all(secrets, field->value, OUTSIDE, arena);
     }
 }
 
@@ -207,7 +217,7 @@ static bool is_one_of(struct span text, const char *const *names)
 }
 
 /* Servers also send labels that name no coding, and clients then read the body as it is. */
-static void choose_decoder(struct veil *veil, struct head *response)
+static void choose_decoder(struct secret_filter *secrets, struct head *response)
 {
     static const char *const plain[] = {"", "identity", "none", "binary", "utf-8", "utf8", NULL};
     static const char *const gzip[] = {"gzip", "x-gzip", "deflate", NULL};
@@ -215,24 +225,25 @@ static void choose_decoder(struct veil *veil, struct head *response)
 
     fields_join(&response->fields, "Content-Encoding", &coding);
     if (is_one_of(buffer_span(&coding), gzip)) {
-        veil->gzip = gzip_decoder_new();
+        secrets->gzip = gzip_decoder_new();
         fields_withhold(&response->fields, "Content-Encoding");
     } else if (!is_one_of(buffer_span(&coding), plain)) {
-        veil->problem = "it has an encoding that was not asked for, which could hide a secret";
+        secrets->problem = "it has an encoding that was not asked for, which could hide a secret";
     }
     buffer_free(&coding);
 }
 
-void veil_cover_head(struct veil *veil, struct head *response, struct arena *arena)
+void secret_filter_redact_head(struct secret_filter *secrets, struct head *response,
+                               struct arena *arena)
 {
-    response->phrase = replace_all(veil, response->phrase, OUTSIDE, arena);
-    veil_cover_fields(veil, &response->fields, arena);
+    response->phrase = replace_all(secrets, response->phrase, OUTSIDE, arena);
+    secret_filter_redact_fields(secrets, &response->fields, arena);
     if (response->framing == FRAMING_NONE)
         return;
-    choose_decoder(veil, response);
-    veil->is_grpc = response->is_http2 && !veil->gzip &&
-                    fields_mention(&response->fields, "Content-Type", "application/grpc");
-    response->has_length &= veil->is_grpc;
+    choose_decoder(secrets, response);
+    secrets->is_grpc = response->is_http2 && !secrets->gzip &&
+                       fields_mention(&response->fields, "Content-Type", "application/grpc");
+    response->has_length &= secrets->is_grpc;
 }
 
 /*
@@ -240,50 +251,51 @@ void veil_cover_head(struct veil *veil, struct head *response, struct arena *are
  * sandbox that can have any text echoed could spell it out. No value has a control character, so
  * a line, and with it a server-sent event, is never delayed.
  */
-static size_t undecided(const struct veil *veil, struct span text)
+static size_t undecided(const struct secret_filter *secrets, struct span text)
 {
     size_t count = 0;
 
-    while (count < text.length && count + 1 < veil->longest &&
+    while (count < text.length && count + 1 < secrets->longest &&
            (uint8_t)text.data[text.length - 1 - count] >= ' ')
         count++;
     return count;
 }
 
 /* gRPC's messages have lengths of their own and must not be delayed, so they are only searched. */
-static struct span search_messages(struct veil *veil, struct span data)
+static struct span search_messages(struct secret_filter *secrets, struct span data)
 {
-    buffer_add_span(&veil->held, data);
-    struct span text = buffer_span(&veil->held);
+    buffer_add_span(&secrets->held, data);
+    struct span text = buffer_span(&secrets->held);
     for (struct span rest = text; rest.length; rest = span_after(rest, 1))
-        if (find_swap(veil, rest, OUTSIDE))
-            veil->problem = "a gRPC message in it holds a secret";
-    buffer_consume(&veil->held, text.length - undecided(veil, text));
+        if (find_substitution(secrets, rest, OUTSIDE))
+            secrets->problem = "a gRPC message in it holds a secret";
+    buffer_consume(&secrets->held, text.length - undecided(secrets, text));
     return data;
 }
 
-struct span veil_cover_body(struct veil *veil, struct span data, bool is_last)
+struct span secret_filter_redact_body(struct secret_filter *secrets, struct span data, bool is_last)
 {
-    if (veil->is_grpc)
-        return search_messages(veil, data);
-    if (!veil->gzip)
-        buffer_add_span(&veil->held, data);
-    else if (!gzip_decode(veil->gzip, data, &veil->held) || (is_last && !gzip_is_whole(veil->gzip)))
-        veil->problem = "its gzip is damaged or cut short";
-    buffer_clear(&veil->out);
-    struct span text = buffer_span(&veil->held);
-    buffer_consume(&veil->held,
-                   replace(veil, text, text.length - (is_last ? 0 : undecided(veil, text)), OUTSIDE,
-                           &veil->out));
-    return buffer_span(&veil->out);
+    if (secrets->is_grpc)
+        return search_messages(secrets, data);
+    if (!secrets->gzip)
+        buffer_add_span(&secrets->held, data);
+    else if (!gzip_decode(secrets->gzip, data, &secrets->held) ||
+             (is_last && !gzip_is_whole(secrets->gzip)))
+        secrets->problem = "its gzip is damaged or cut short";
+    buffer_clear(&secrets->out);
+    struct span text = buffer_span(&secrets->held);
+    buffer_consume(&secrets->held,
+                   replace(secrets, text, text.length - (is_last ? 0 : undecided(secrets, text)),
+                           OUTSIDE, &secrets->out));
+    return buffer_span(&secrets->out);
 }
 
-bool veil_has_more(const struct veil *veil)
+bool secret_filter_has_more(const struct secret_filter *secrets)
 {
-    return gzip_has_more(veil->gzip);
+    return gzip_has_more(secrets->gzip);
 }
 
-const char *veil_problem(const struct veil *veil)
+const char *secret_filter_problem(const struct secret_filter *secrets)
 {
-    return veil->problem;
+    return secrets->problem;
 }

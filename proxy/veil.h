@@ -8,20 +8,24 @@
 #include "proxy/request.h"
 
 /* NULL unless the request's host has a secret. It copies what it needs of the policy. */
-struct veil *veil_new(struct request *request);
+struct secret_filter *secret_filter_new(struct request *request);
 /* For both, NULL is fine. */
-size_t veil_memory(const struct veil *veil);
-void veil_free(struct veil *veil);
+size_t secret_filter_memory(const struct secret_filter *secrets);
+void secret_filter_free(struct secret_filter *secrets);
 
-/* The head to send in place of this one. It lives in the veil. */
-const struct head *veil_lift(struct veil *veil, struct request *request, const struct head *head);
+/* The head to send in place of this one. It lives in the secret filter. */
+const struct head *secret_filter_inject(struct secret_filter *secrets, struct request *request,
+                                        const struct head *head);
 
 /* Where the body may change, the response no longer has a length. */
-void veil_cover_head(struct veil *veil, struct head *response, struct arena *arena);
-void veil_cover_fields(struct veil *veil, struct fields *fields, struct arena *arena);
+void secret_filter_redact_head(struct secret_filter *secrets, struct head *response,
+                               struct arena *arena);
+void secret_filter_redact_fields(struct secret_filter *secrets, struct fields *fields,
+                                 struct arena *arena);
 /* What can be passed on so far, which is valid until the next call. With `is_last`, all of it. */
-struct span veil_cover_body(struct veil *veil, struct span data, bool is_last);
-/* Whether veil_cover_body() has more to give without more data. */
-bool veil_has_more(const struct veil *veil);
+struct span secret_filter_redact_body(struct secret_filter *secrets, struct span data,
+                                      bool is_last);
+/* Whether secret_filter_redact_body() has more to give without more data. */
+bool secret_filter_has_more(const struct secret_filter *secrets);
 /* NULL, or why the response must go no further. */
-const char *veil_problem(const struct veil *veil);
+const char *secret_filter_problem(const struct secret_filter *secrets);

@@ -11,10 +11,10 @@
 #include "rules/policy.h"
 
 struct worker {
-    struct commons *commons; /* borrowed */
+    struct proxy_shared *shared; /* borrowed */
     struct loop loop;
-    struct pace pace;
-    struct journal journal;
+    struct sched_policy sched_policy;
+    struct log_queue log_queue;
     struct dns_client *dns_client;
     struct resolver *resolver;
     struct tls_context tls;
@@ -23,7 +23,7 @@ struct worker {
     size_t memory; /* that is charged to them */
     struct reclaimer reclaimer;
 
-    struct machine machine;
+    struct local_addresses local;
     int address_changes;
     struct task address_task;
     struct watch address_watch;
@@ -31,14 +31,14 @@ struct worker {
     struct route_monitor routes;
 
     size_t peak; /* of the process's clients; 0 unless a high one is under way */
-    struct task ebb_task;
-    struct timer ebb_tick;
+    struct task after_peak_task;
+    struct timer after_peak_tick;
 };
 
 /* NULL on an error. */
-struct worker *worker_new(struct commons *commons, struct error *error);
+struct worker *worker_new(struct proxy_shared *shared, struct error *error);
 void worker_turn(struct worker *worker);
 /* Takes the settings of a server's policy that hold for all of its sandboxes. */
-void worker_follow(struct worker *worker, const struct policy *policy);
+void worker_apply_policy(struct worker *worker, const struct policy *policy);
 /* Its sandboxes must be gone. Returns once its records have been written. */
 void worker_free(struct worker *worker);

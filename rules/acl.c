@@ -50,30 +50,30 @@ static bool has_exactly(const struct acl *acl, const struct address *address)
 }
 
 /* ::ffff:a.b.c.d leads to a.b.c.d, so it is that. As an IPv6 address it counts only for closing. */
-static bool has_address(const struct acl *acl, const struct address *address, bool closes)
+static bool has_address(const struct acl *acl, const struct address *address, bool for_deny)
 {
     struct address ipv4 = address_from_bytes(AF_INET, address->bytes + 12);
 
-    if (special_is_mapped(address))
-        return has_exactly(acl, &ipv4) || (closes && has_exactly(acl, address));
+    if (address_is_ipv4_mapped(address))
+        return has_exactly(acl, &ipv4) || (for_deny && has_exactly(acl, address));
     return has_exactly(acl, address);
 }
 
 static enum truth test_destination(const struct acl *acl, const struct acl_query *query,
-                                   bool closes)
+                                   bool for_deny)
 {
     const struct facts *facts = query->facts;
 
     if (facts->url->host.address.family)
-        return has_address(acl, &facts->url->host.address, closes);
+        return has_address(acl, &facts->url->host.address, for_deny);
     if (acl->never_looks_up)
         return NO;
     if (facts->address && !query->any_address)
-        return has_address(acl, facts->address, closes);
-    for (size_t i = 0; i < facts->more.address_count; i++)
-        if (has_address(acl, &facts->more.addresses[i], closes))
+        return has_address(acl, facts->address, for_deny);
+    for (size_t i = 0; i < facts->squid_facts.address_count; i++)
+        if (has_address(acl, &facts->squid_facts.addresses[i], for_deny))
             return YES;
-    return facts->more.is_resolved ? NO : UNKNOWN;
+    return facts->squid_facts.is_resolved ? NO : UNKNOWN;
 }
 
 static bool any_regex_finds(const struct acl *acl, struct span text)
@@ -101,15 +101,15 @@ static bool has_name(const struct acl *acl, const char *name)
  * Squid calls an address "none" if reverse DNS has no name for it. We never ask, so that only
  * closes.
  */
-static bool test_host(const struct acl *acl, const struct facts *facts, bool closes)
+static bool test_host(const struct acl *acl, const struct facts *facts, bool for_deny)
 {
-    const char *announced = facts->more.server_name;
+    const char *announced = facts->squid_facts.server_name;
     char name[AUTHORITY_TEXT];
 
     if (acl->subject == ACL_SERVER_NAME && announced && announced[0])
         return has_name(acl, announced);
     return has_name(acl, host_format(&facts->url->host, 0, name)) ||
-           (closes && acl->subject == ACL_HOST && facts->url->host.address.family &&
+           (for_deny && acl->subject == ACL_HOST && facts->url->host.address.family &&
             !acl->never_looks_up && has_name(acl, "none"));
 }
 
@@ -134,7 +134,8 @@ bool acl_read_field(const struct facts *facts, const char *name, struct buffer *
     char authority[AUTHORITY_TEXT];
 
     if (!span_is_nocase(span_of(name), "Host") || !url->host.name[0])
-        return facts->more.read_field && facts->more.read_field(facts->more.fields, name, out);
+        return facts->squid_facts.read_field &&
+               facts->squid_facts.read_field(facts->squid_facts.fields, name, out);
     buffer_add_text(out, host_format(&url->host,
                                      facts->method.length ? url_unusual_port(url) : url->port,
                                      authority));
@@ -184,31 +185,31 @@ static bool is_for_manager(struct span path)
     return is;
 }
 
-static enum truth test_values(const struct acl *acl, struct acl_query *query, bool closes)
+static enum truth test_values(const struct acl *acl, struct acl_query *query, bool for_deny)
 {
     const struct facts *facts = query->facts;
 
     switch (acl->subject) {
     case ACL_SOURCE:
-        return has_address(acl, &facts->more.source, closes);
+        return has_address(acl, &facts->squid_facts.source, for_deny);
     case ACL_DESTINATION:
-        return test_destination(acl, query, closes);
+        return test_destination(acl, query, for_deny);
     case ACL_PORT:
         return ports_contain(&acl->numbers, facts->url->port);
     case ACL_LISTENER:
-        return ports_contain(&acl->numbers, facts->more.listener);
+        return ports_contain(&acl->numbers, facts->squid_facts.listener);
     case ACL_STEP:
         return ports_contain(&acl->numbers, (uint16_t)query->step);
     case ACL_METHOD:
-        return words_contain(&acl->words, facts->method.length ? facts->method : span_of("CONNECT"),
-                             closes);
+        return string_list_contains(
+            &acl->words, facts->method.length ? facts->method : span_of("CONNECT"), for_deny);
     case ACL_PROTOCOL:
-        return words_contain(
+        return string_list_contains(
             &acl->words, span_of(facts->method.length ? scheme_name(facts->url->scheme) : "NONE"),
             true);
     case ACL_HOST:
     case ACL_SERVER_NAME:
-        return test_host(acl, facts, closes);
+        return test_host(acl, facts, for_deny);
     case ACL_MANAGER:
         return facts->method.length && is_for_manager(facts->url->path);
     default:
@@ -217,24 +218,24 @@ static enum truth test_values(const struct acl *acl, struct acl_query *query, bo
 }
 
 /* NOLINTBEGIN(misc-no-recursion): the loader has refused cycles, and limited the depth */
-static enum truth test(const struct acl *acl, struct acl_query *query, bool closes)
+static enum truth test(const struct acl *acl, struct acl_query *query, bool for_deny)
 {
-    enum truth result = acl->subject == ACL_GROUP ? NO : test_values(acl, query, closes);
+    enum truth result = acl->subject == ACL_GROUP ? NO : test_values(acl, query, for_deny);
 
     for (size_t i = 0; i < acl->line_count && result != YES; i++) {
-        enum truth truth = acl_test_line(&acl->lines[i], query, closes);
+        enum truth truth = acl_test_line(&acl->lines[i], query, for_deny);
         result = truth == NO ? result : truth;
     }
     return result;
 }
 
-enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, bool closes)
+enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, bool for_deny)
 {
     enum truth result = YES;
 
     for (size_t i = 0; i < line->count; i++) {
         const struct acl_term *term = &line->terms[i];
-        enum truth truth = test(term->acl, query, closes != term->negated);
+        enum truth truth = test(term->acl, query, for_deny != term->negated);
         if (truth == UNKNOWN)
             result = UNKNOWN;
         else if ((truth == YES) == term->negated)

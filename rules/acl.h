@@ -49,7 +49,7 @@ struct acl {
     struct interval *intervals; /* in order, and apart */
     size_t interval_count;
     struct ports numbers;
-    struct words words;
+    struct string_list words;
     struct table domains; /* "example.com", or ".example.com" for that and all below */
     struct regex *regexes;
     size_t regex_count;
@@ -66,8 +66,8 @@ struct acl_query {
     bool has_read_path; /* set by a test */
 };
 
-/* UNKNOWN if it depends on an address that has not been looked up. `closes`: a match refuses. */
-enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, bool closes);
+/* UNKNOWN if it depends on an address that has not been looked up. `for_deny`: a match refuses. */
+enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, bool for_deny);
 
 /* Once all values are in. */
 void acl_finish(struct acl *acl);

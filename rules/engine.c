@@ -9,100 +9,98 @@
 #include "rules/squid/config.h"
 
 /* One call of engine_decide(). */
-struct inquiry {
+struct eval {
     const struct policy *policy;
     const struct facts *facts;
     struct address embedded; /* in the facts' address; the family is 0 if there is none */
 
     /* The path is read only when a rule asks for it, and the rules are run for each reading. */
     struct arena arena;
-    struct readings readings;
+    struct path_variants variants;
     size_t reading;
     bool path_was_read;
-    const char *path_hazard;
+    const char *path_ambiguity;
 
-    enum barrier barrier; /* from the last test of an address */
+    enum address_block block; /* from the last test of an address */
     struct acl_query query;
 };
 
-static enum barrier barrier_to(const struct inquiry *inquiry, const struct address *address,
-                               bool named, bool allow_private)
+static enum address_block address_block_to(const struct eval *eval, const struct address *address,
+                                           bool named, bool allow_private)
 {
-    const struct facts *facts = inquiry->facts;
-    enum address_class class = special_class(address);
+    const struct facts *facts = eval->facts;
+    enum address_class class = address_classify(address);
 
-    if (ranges_contain(&inquiry->policy->closed, address))
-        return BARRIER_DENIED;
-    if (machine_has_listener(facts->machine,
-                             &(struct endpoint){.address = *address, .port = facts->url->port}))
-        return BARRIER_LISTENER;
+    if (ranges_contain(&eval->policy->denied_ranges, address))
+        return ADDRESS_BLOCK_DENIED;
+    if (local_addresses_contain_listener(
+            facts->local, &(struct endpoint){.address = *address, .port = facts->url->port}))
+        return ADDRESS_BLOCK_LISTENER;
     if (named)
-        return BARRIER_NONE;
+        return ADDRESS_BLOCK_NONE;
     if (class == ADDRESS_METADATA)
-        return BARRIER_METADATA;
+        return ADDRESS_BLOCK_METADATA;
     if (address_is_unspecified(address)) /* what DNS blocklists answer, and it leads to loopback */
-        return BARRIER_RESERVED;
-    if (machine_has_address(facts->machine, address))
-        return allow_private && !facts->machine->unknown ? BARRIER_NONE : BARRIER_MACHINE;
+        return ADDRESS_BLOCK_RESERVED;
+    if (local_addresses_contain(facts->local, address))
+        return allow_private && !facts->local->unknown ? ADDRESS_BLOCK_NONE : ADDRESS_BLOCK_LOCAL;
     if (class == ADDRESS_PUBLIC || (class == ADDRESS_PRIVATE && allow_private) ||
-        ranges_contain(&inquiry->policy->opened, address))
-        return BARRIER_NONE;
-    return BARRIER_NOT_PUBLIC;
+        ranges_contain(&eval->policy->allowed_ranges, address))
+        return ADDRESS_BLOCK_NONE;
+    return ADDRESS_BLOCK_NOT_PUBLIC;
 }
 
-static bool address_is_open(struct inquiry *inquiry, const struct rule *rule, bool allow_private)
+static bool address_is_open(struct eval *eval, const struct rule *rule, bool allow_private)
 {
-    const struct address *address = inquiry->facts->address;
+    const struct address *address = eval->facts->address;
     bool named = address_equal(&rule->conditions[0].host.address, address);
-    enum barrier outer = barrier_to(inquiry, address, named, allow_private);
-    enum barrier inner = inquiry->embedded.family
-                             ? barrier_to(inquiry, &inquiry->embedded, named, allow_private)
-                             : BARRIER_NONE;
+    enum address_block outer = address_block_to(eval, address, named, allow_private);
+    enum address_block inner = eval->embedded.family
+                                   ? address_block_to(eval, &eval->embedded, named, allow_private)
+                                   : ADDRESS_BLOCK_NONE;
 
-    inquiry->barrier = inner > outer ? inner : outer;
-    return inquiry->barrier == BARRIER_NONE;
+    eval->block = inner > outer ? inner : outer;
+    return eval->block == ADDRESS_BLOCK_NONE;
 }
 
-static bool host_matches(const struct inquiry *inquiry, const struct host_pattern *pattern,
-                         bool loosely)
+static bool host_matches(const struct eval *eval, const struct host_pattern *pattern, bool for_deny)
 {
-    const struct address *address = inquiry->facts->address;
+    const struct address *address = eval->facts->address;
 
-    if (host_pattern_matches(pattern, inquiry->facts->url->host.name))
+    if (host_pattern_matches(pattern, eval->facts->url->host.name))
         return true;
     /* Denying an address denies it under any name. */
-    return loosely && address && pattern->address.family &&
+    return for_deny && address && pattern->address.family &&
            (address_equal(&pattern->address, address) ||
-            address_equal(&pattern->address, &inquiry->embedded));
+            address_equal(&pattern->address, &eval->embedded));
 }
 
-static struct span current_path(struct inquiry *inquiry)
+static struct span current_path(struct eval *eval)
 {
-    if (!inquiry->path_was_read) {
-        inquiry->path_was_read = true;
-        inquiry->path_hazard =
-            path_read(inquiry->facts->url->path, &inquiry->arena, &inquiry->readings);
+    if (!eval->path_was_read) {
+        eval->path_was_read = true;
+        eval->path_ambiguity = path_parse(eval->facts->url->path, &eval->arena, &eval->variants);
     }
-    return inquiry->path_hazard ? span_of("") : inquiry->readings.paths[inquiry->reading];
+    return eval->path_ambiguity ? span_of("") : eval->variants.paths[eval->reading];
 }
 
-static bool any_path_matches(struct span path, const struct words *patterns, bool loosely)
+static bool any_path_matches(struct span path, const struct string_list *patterns, bool for_deny)
 {
     for (size_t i = 0; i < patterns->count; i++)
-        if (loosely ? path_matches_loosely(patterns->items[i], path)
-                    : path_matches(patterns->items[i], path, false))
+        if (for_deny ? path_matches_for_deny(patterns->items[i], path)
+                     : path_matches(patterns->items[i], path, false))
             return true;
     return false;
 }
 
 /* One of the two requests of git's smart HTTP protocol for a service. */
-static bool asks_git_service(struct inquiry *inquiry, const char *service, bool loosely)
+static bool asks_git_service(struct eval *eval, const char *service, bool for_deny)
 {
-    struct span method = inquiry->facts->method;
-    struct span query = inquiry->facts->url->query;
-    struct span path = current_path(inquiry);
+    struct span method = eval->facts->method;
+    struct span query = eval->facts->url->query;
+    struct span path = current_path(eval);
 
-    if (loosely)
+    if (for_deny)
         return span_contains_nocase(path, service) ||
                (span_contains_nocase(path, "/info/refs") &&
                 (span_contains_nocase(query, service) || span_contains(query, "%")));
@@ -113,13 +111,13 @@ static bool asks_git_service(struct inquiry *inquiry, const char *service, bool 
            span_ends(span_first(path, path.length - strlen(service)), "/");
 }
 
-static bool git_matches(struct inquiry *inquiry, enum git_access access, bool loosely)
+static bool git_matches(struct eval *eval, enum git_access access, bool for_deny)
 {
-    if (access == GIT_PUSH && asks_git_service(inquiry, "git-receive-pack", loosely))
+    if (access == GIT_PUSH && asks_git_service(eval, "git-receive-pack", for_deny))
         return true;
     /* Allowing a push allows a fetch too, but denying one does not deny it. */
-    return (access == GIT_FETCH || !loosely) &&
-           asks_git_service(inquiry, "git-upload-pack", loosely);
+    return (access == GIT_FETCH || !for_deny) &&
+           asks_git_service(eval, "git-upload-pack", for_deny);
 }
 
 /* The fact that a condition lacks, or ANSWER_ALLOW if it has them all. */
@@ -142,28 +140,27 @@ static enum answer missing_fact(const struct facts *facts, enum condition_kind k
     return ANSWER_ALLOW;
 }
 
-static bool holds(struct inquiry *inquiry, const struct rule *rule,
-                  const struct condition *condition)
+static bool holds(struct eval *eval, const struct rule *rule, const struct condition *condition)
 {
-    const struct facts *facts = inquiry->facts;
+    const struct facts *facts = eval->facts;
     /* Where a match closes something, spellings that an origin may treat alike all match. */
-    bool loosely = (rule->action == ACTION_DENY) != condition->negated;
+    bool for_deny = (rule->action == ACTION_DENY) != condition->negated;
 
     switch (condition->kind) {
     case IF_HOST:
-        return host_matches(inquiry, &condition->host, loosely);
+        return host_matches(eval, &condition->host, for_deny);
     case IF_PORT:
         return ports_contain(&condition->ports, facts->url->port);
     case IF_SCHEME:
         return condition->schemes & facts->url->scheme;
     case IF_METHOD:
-        return words_contain(&condition->words, facts->method, loosely);
+        return string_list_contains(&condition->words, facts->method, for_deny);
     case IF_PATH:
-        return any_path_matches(current_path(inquiry), &condition->words, loosely);
+        return any_path_matches(current_path(eval), &condition->words, for_deny);
     case IF_GIT:
-        return git_matches(inquiry, condition->git, loosely);
+        return git_matches(eval, condition->git, for_deny);
     case IF_ADDRESS_OPEN:
-        return address_is_open(inquiry, rule, condition->allow_private);
+        return address_is_open(eval, rule, condition->allow_private);
     case IF_ACLS:
         break;
     }
@@ -176,21 +173,21 @@ static enum answer more_pressing(enum answer a, enum answer b)
 }
 
 /* Keeps the allow rule that came closest, so that the denial can be explained. */
-static void note_miss(const struct inquiry *inquiry, struct decision *decision,
-                      const struct rule *rule, enum condition_kind failed)
+static void note_miss(const struct eval *eval, struct decision *decision, const struct rule *rule,
+                      enum condition_kind failed)
 {
     if (rule->action == ACTION_DENY || failed <= decision->nearest_failed)
         return;
     decision->nearest = rule;
     decision->nearest_failed = failed;
     if (failed == IF_ADDRESS_OPEN)
-        decision->barrier = inquiry->barrier;
+        decision->block = eval->block;
 }
 
-static enum truth test_acls(struct inquiry *inquiry, const struct rule *rule, enum answer *need)
+static enum truth test_acls(struct eval *eval, const struct rule *rule, enum answer *need)
 {
     enum truth truth =
-        acl_test_line(rule->conditions[1].acls, &inquiry->query, rule->action == ACTION_DENY);
+        acl_test_line(rule->conditions[1].acls, &eval->query, rule->action == ACTION_DENY);
 
     if (truth == UNKNOWN)
         *need = ANSWER_NEED_ADDRESS;
@@ -198,20 +195,20 @@ static enum truth test_acls(struct inquiry *inquiry, const struct rule *rule, en
 }
 
 /* If the result is UNKNOWN, `*need` is raised to the fact that is missing. */
-static enum truth test_rule(struct inquiry *inquiry, const struct rule *rule,
-                            struct decision *decision, enum answer *need)
+static enum truth test_rule(struct eval *eval, const struct rule *rule, struct decision *decision,
+                            enum answer *need)
 {
     enum answer missing = ANSWER_ALLOW;
 
-    if (rule->is_squids)
-        return test_acls(inquiry, rule, need);
+    if (rule->is_from_squid)
+        return test_acls(eval, rule, need);
     for (size_t i = 0; i < rule->condition_count; i++) {
         const struct condition *condition = &rule->conditions[i];
-        enum answer fact = missing_fact(inquiry->facts, condition->kind);
+        enum answer fact = missing_fact(eval->facts, condition->kind);
         decision->has_request_rules |= condition->kind > IF_PORT && rule_needs_request(rule);
         missing = more_pressing(missing, fact);
-        if (fact == ANSWER_ALLOW && holds(inquiry, rule, condition) == condition->negated) {
-            note_miss(inquiry, decision, rule, condition->kind);
+        if (fact == ANSWER_ALLOW && holds(eval, rule, condition) == condition->negated) {
+            note_miss(eval, decision, rule, condition->kind);
             return NO;
         }
     }
@@ -219,35 +216,36 @@ static enum truth test_rule(struct inquiry *inquiry, const struct rule *rule,
     return missing == ANSWER_ALLOW ? YES : UNKNOWN;
 }
 
-static void start_walk(const struct inquiry *inquiry, struct rule_walk *walk)
+static void start_walk(const struct eval *eval, struct rule_iterator *iterator)
 {
-    rule_walk_start(walk, inquiry->policy, inquiry->facts->url->host.name);
-    if (!inquiry->policy->denies_addresses || !inquiry->facts->address)
+    rule_iterator_start(iterator, eval->policy, eval->facts->url->host.name);
+    if (!eval->policy->denies_addresses || !eval->facts->address)
         return;
-    rule_walk_add_address(walk, inquiry->facts->address);
-    if (inquiry->embedded.family)
-        rule_walk_add_address(walk, &inquiry->embedded);
+    rule_iterator_add_address(iterator, eval->facts->address);
+    if (eval->embedded.family)
+        rule_iterator_add_address(iterator, &eval->embedded);
 }
 
 /* Denials come first, so a stand-in takes over at the first rule that is not one. */
-static const struct rule *next_rule(const struct inquiry *inquiry, struct rule_walk *walk,
+static const struct rule *next_rule(const struct eval *eval, struct rule_iterator *iterator,
                                     const struct rule *last)
 {
-    const struct rule *stand_in = inquiry->facts->stand_in, *rule = rule_walk_next(walk);
+    const struct rule *implicit_allow_rule = eval->facts->implicit_allow_rule,
+                      *rule = rule_iterator_next(iterator);
 
-    if (!stand_in || (rule && rule->action == ACTION_DENY))
+    if (!implicit_allow_rule || (rule && rule->action == ACTION_DENY))
         return rule;
-    return last == stand_in ? NULL : stand_in;
+    return last == implicit_allow_rule ? NULL : implicit_allow_rule;
 }
 
-static enum reason reason_for(enum barrier barrier)
+static enum reason reason_for(enum address_block block)
 {
-    switch (barrier) {
-    case BARRIER_NONE:
+    switch (block) {
+    case ADDRESS_BLOCK_NONE:
         return REASON_NO_RULE;
-    case BARRIER_DENIED:
+    case ADDRESS_BLOCK_DENIED:
         return REASON_DENIED_ADDRESS;
-    case BARRIER_LISTENER:
+    case ADDRESS_BLOCK_LISTENER:
         return REASON_OWN_LISTENER;
     default:
         return REASON_PRIVATE_ADDRESS;
@@ -258,21 +256,21 @@ static enum reason reason_for(enum barrier barrier)
  * First match wins. A denial that cannot be tested yet matters only if something after it could
  * allow: that way, no fact is gathered for a request that is denied whatever the fact is.
  */
-static struct decision run_rules(struct inquiry *inquiry)
+static struct decision run_rules(struct eval *eval)
 {
     struct decision decision = {.answer = ANSWER_DENY};
     enum answer need = ANSWER_ALLOW;
     const struct rule *untested = NULL;
-    struct rule_walk walk;
+    struct rule_iterator iterator;
 
-    start_walk(inquiry, &walk);
-    while ((decision.rule = next_rule(inquiry, &walk, decision.rule))) {
-        enum truth truth = test_rule(inquiry, decision.rule, &decision, &need);
+    start_walk(eval, &iterator);
+    while ((decision.rule = next_rule(eval, &iterator, decision.rule))) {
+        enum truth truth = test_rule(eval, decision.rule, &decision, &need);
         if (need == ANSWER_NEED_REQUEST && !untested)
             untested = decision.rule;
         /* A raw connection has no request, so a denial that needs one can never be ruled out. */
         if (truth != NO && decision.rule->action != ACTION_DENY && untested &&
-            inquiry->facts->url->scheme == SCHEME_TCP)
+            eval->facts->url->scheme == SCHEME_TCP)
             return (struct decision){.reason = REASON_DENY_RULE, .rule = untested};
         if (truth == YES && decision.rule->action == ACTION_DENY) {
             decision.reason = REASON_DENY_RULE;
@@ -285,19 +283,19 @@ static struct decision run_rules(struct inquiry *inquiry)
             return decision;
         }
     }
-    decision.reason = reason_for(decision.barrier);
+    decision.reason = reason_for(decision.block);
     return decision;
 }
 
 /* A path passes only if it passes under every reading. */
-static struct decision run_for_each_reading(struct inquiry *inquiry)
+static struct decision run_for_each_reading(struct eval *eval)
 {
-    struct decision decision = run_rules(inquiry);
+    struct decision decision = run_rules(eval);
 
-    if (inquiry->path_hazard)
-        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = inquiry->path_hazard};
-    while (decision.answer != ANSWER_DENY && ++inquiry->reading < inquiry->readings.count) {
-        struct decision other = run_rules(inquiry);
+    if (eval->path_ambiguity)
+        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = eval->path_ambiguity};
+    while (decision.answer != ANSWER_DENY && ++eval->reading < eval->variants.count) {
+        struct decision other = run_rules(eval);
         if (other.answer == ANSWER_DENY && other.reason == REASON_NO_RULE)
             return (struct decision){
                 .reason = REASON_AMBIGUOUS_PATH,
@@ -309,42 +307,43 @@ static struct decision run_for_each_reading(struct inquiry *inquiry)
     return decision;
 }
 
-static bool leads_to_listener(const struct inquiry *inquiry)
+static bool leads_to_listener(const struct eval *eval)
 {
-    const struct facts *facts = inquiry->facts;
+    const struct facts *facts = eval->facts;
 
-    return facts->address &&
-           (machine_has_listener(facts->machine, &(struct endpoint){.address = *facts->address,
-                                                                    .port = facts->url->port}) ||
-            (inquiry->embedded.family &&
-             machine_has_listener(facts->machine, &(struct endpoint){.address = inquiry->embedded,
-                                                                     .port = facts->url->port})));
+    return facts->address && (local_addresses_contain_listener(
+                                  facts->local, &(struct endpoint){.address = *facts->address,
+                                                                   .port = facts->url->port}) ||
+                              (eval->embedded.family &&
+                               local_addresses_contain_listener(
+                                   facts->local, &(struct endpoint){.address = eval->embedded,
+                                                                    .port = facts->url->port})));
 }
 
 /*
  * To Squid, a name is in a range if any of its addresses is. Each address must then pass by itself
  * too.
  */
-static struct decision run_as_squid(struct inquiry *inquiry)
+static struct decision run_as_squid(struct eval *eval)
 {
-    const struct facts *facts = inquiry->facts;
+    const struct facts *facts = eval->facts;
 
-    inquiry->query =
-        (struct acl_query){.facts = facts, .any_address = facts->more.address_count > 1};
-    struct decision decision = run_rules(inquiry);
-    if (decision.answer != ANSWER_DENY && inquiry->query.any_address) {
-        inquiry->query.any_address = false;
-        decision = run_rules(inquiry);
+    eval->query =
+        (struct acl_query){.facts = facts, .any_address = facts->squid_facts.address_count > 1};
+    struct decision decision = run_rules(eval);
+    if (decision.answer != ANSWER_DENY && eval->query.any_address) {
+        eval->query.any_address = false;
+        decision = run_rules(eval);
     }
     if (decision.answer == ANSWER_DENY)
         return decision;
     if (decision.answer == ANSWER_ALLOW)
-        squid_refine(inquiry->policy->squid, &inquiry->query, &decision);
-    if (inquiry->query.has_read_path)
-        current_path(inquiry);
-    if (inquiry->path_hazard)
-        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = inquiry->path_hazard};
-    return decision.answer == ANSWER_ALLOW && !decision.parent && leads_to_listener(inquiry)
+        squid_apply_bump_and_route(eval->policy->squid, &eval->query, &decision);
+    if (eval->query.has_read_path)
+        current_path(eval);
+    if (eval->path_ambiguity)
+        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = eval->path_ambiguity};
+    return decision.answer == ANSWER_ALLOW && !decision.parent && leads_to_listener(eval)
                ? (struct decision){.reason = REASON_OWN_LISTENER}
                : decision;
 }
@@ -369,25 +368,24 @@ static struct decision decide_own_host(const struct policy *policy, const struct
 
 struct decision engine_decide(const struct policy *policy, const struct facts *facts)
 {
-    struct inquiry inquiry = {.policy = policy, .facts = facts};
+    struct eval eval = {.policy = policy, .facts = facts};
 
     if (!policy->squid && strcmp(facts->url->host.name, OWN_HOST) == 0)
         return decide_own_host(policy, facts);
     if (facts->address)
-        special_embedded(facts->address, &inquiry.embedded);
-    struct decision decision =
-        policy->squid ? run_as_squid(&inquiry) : run_for_each_reading(&inquiry);
-    decision.is_squids = policy->squid;
-    arena_free(&inquiry.arena);
+        address_embedded_ipv4(facts->address, &eval.embedded);
+    struct decision decision = policy->squid ? run_as_squid(&eval) : run_for_each_reading(&eval);
+    decision.is_from_squid = policy->squid;
+    arena_free(&eval.arena);
 
     if (decision.answer == ANSWER_DENY || facts->method.length || !facts->url->scheme)
         return decision;
     /* However widely a registry's host is allowed, its requests must be read. */
     if (facts->url->scheme == SCHEME_TCP)
-        return stocks_have_origin(policy, facts->url)
+        return registries_have_origin(policy, facts->url)
                    ? (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true}
                    : decision;
-    if (stocks_have_host(policy, facts->url) ||
+    if (registries_have_host(policy, facts->url) ||
         (facts->url->scheme == SCHEME_HTTPS &&
          (policy->inspect_all || secrets_have_host(policy, &facts->url->host))))
         decision.answer = ANSWER_NEED_REQUEST;

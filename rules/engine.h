@@ -15,14 +15,14 @@ enum answer {
 };
 
 /* What keeps an address closed to a rule. */
-enum barrier {
-    BARRIER_NONE,
-    BARRIER_NOT_PUBLIC,
-    BARRIER_MACHINE,
-    BARRIER_RESERVED, /* this and the next open only to a rule that names the address */
-    BARRIER_METADATA,
-    BARRIER_DENIED,
-    BARRIER_LISTENER,
+enum address_block {
+    ADDRESS_BLOCK_NONE,
+    ADDRESS_BLOCK_NOT_PUBLIC,
+    ADDRESS_BLOCK_LOCAL,
+    ADDRESS_BLOCK_RESERVED, /* this and the next open only to a rule that names the address */
+    ADDRESS_BLOCK_METADATA,
+    ADDRESS_BLOCK_DENIED,
+    ADDRESS_BLOCK_LISTENER,
 };
 
 struct decision {
@@ -34,8 +34,8 @@ struct decision {
     /* For explanations. */
     const char *detail;
     const char *subject, *fix; /* in place of the usual words, or NULL; a fix needs `detail` */
-    bool is_squids;
-    enum barrier barrier;
+    bool is_from_squid;
+    enum address_block block;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */
     enum condition_kind nearest_failed;
     bool has_request_rules; /* on this host and port, so that a tcp:// rule would be an error */

@@ -119,7 +119,7 @@ static void explain_no_rule(const struct facts *facts, const struct decision *de
 static void explain_address(const struct facts *facts, const struct decision *decision,
                             struct buffer *why, struct buffer *fix)
 {
-    enum barrier barrier = decision->barrier;
+    enum address_block block = decision->block;
     const struct url *url = facts->url;
     struct url direct = *url;
     struct address embedded;
@@ -128,19 +128,19 @@ static void explain_address(const struct facts *facts, const struct decision *de
     host_from_address(&direct.host, facts->address);
     buffer_clear(why);
     buffer_format(why, "its address %s is %s", direct.host.name,
-                  barrier == BARRIER_MACHINE    ? "the host's own"
-                  : barrier == BARRIER_METADATA ? "link-local or a cloud's metadata service"
-                                                : "not public");
-    if (barrier == BARRIER_NOT_PUBLIC) {
+                  block == ADDRESS_BLOCK_LOCAL      ? "the host's own"
+                  : block == ADDRESS_BLOCK_METADATA ? "link-local or a cloud's metadata service"
+                                                    : "not public");
+    if (block == ADDRESS_BLOCK_NOT_PUBLIC) {
         buffer_format(fix, "add --allow-address %s", direct.host.name);
-        if (special_embedded(facts->address, &embedded))
+        if (address_embedded_ipv4(facts->address, &embedded))
             buffer_format(fix, " --allow-address %s", address_format(&embedded, text));
     } else if (url->host.address.family) {
         add_allow_flag(fix, url, false);
-    } else if (barrier == BARRIER_MACHINE && rule_needs_request(decision->nearest)) {
+    } else if (block == ADDRESS_BLOCK_LOCAL && rule_needs_request(decision->nearest)) {
         buffer_add_text(fix, "put allow_private: true in ");
         explain_rule(decision->nearest, fix);
-    } else if (barrier == BARRIER_MACHINE) {
+    } else if (block == ADDRESS_BLOCK_LOCAL) {
         buffer_format(fix, "add --allow '{host: \"%s%s\", allow_private: true}'",
                       url->scheme == SCHEME_TCP ? "tcp://" : "",
                       host_format(&url->host, url->port, text));
@@ -158,7 +158,7 @@ static void elaborate(const struct facts *facts, const struct decision *decision
 
     switch (decision->reason) {
     case REASON_NO_RULE:
-        if (decision->is_squids)
+        if (decision->is_from_squid)
             buffer_add_text(fix, "add an \"http_access allow\" line for it");
         else
             explain_no_rule(facts, decision, why, fix);
@@ -169,8 +169,8 @@ static void elaborate(const struct facts *facts, const struct decision *decision
     case REASON_DENY_RULE:
         buffer_add_text(why, ", namely ");
         explain_rule(decision->rule, why);
-        buffer_add_text(fix, decision->is_squids ? "put a line for it before that one"
-                                                 : "remove or narrow that rule");
+        buffer_add_text(fix, decision->is_from_squid ? "put a line for it before that one"
+                                                     : "remove or narrow that rule");
         break;
     case REASON_PRIVATE_ADDRESS:
         explain_address(facts, decision, why, fix);
@@ -209,7 +209,7 @@ static void elaborate(const struct facts *facts, const struct decision *decision
         buffer_add_text(fix, "use the proxy as http://USER:PASSWORD@HOST:PORT");
         break;
     case REASON_NOT_HTTP:
-        if (decision->is_squids)
+        if (decision->is_from_squid)
             buffer_add_text(fix, "have ssl_bump splice it at step 1");
         else
             add_raw_fix(fix, facts->url, decision);
@@ -283,13 +283,13 @@ void explain(const struct facts *facts, const struct decision *decision,
     assemble(explanation, &subject, &why, &fix);
 }
 
-void explain_packet(const struct policy *policy, const struct machine *machine,
+void explain_packet(const struct policy *policy, const struct local_addresses *local,
                     const struct url *destination, const char *protocol,
                     struct explanation *explanation)
 {
     struct buffer subject = {0}, why = {0}, fix = {0};
     struct url url = *destination;
-    struct facts facts = {.url = &url, .machine = machine};
+    struct facts facts = {.url = &url, .local = local};
     char authority[AUTHORITY_TEXT];
 
     url.scheme = SCHEME_TCP;

@@ -14,7 +14,7 @@ struct explanation {
 void explain(const struct facts *facts, const struct decision *decision,
              struct explanation *explanation);
 /* For a packet that the fence rejected. */
-void explain_packet(const struct policy *policy, const struct machine *machine,
+void explain_packet(const struct policy *policy, const struct local_addresses *local,
                     const struct url *destination, const char *protocol,
                     struct explanation *explanation);
 /* Words the fix for a sandbox that is running already. */

@@ -6,7 +6,7 @@
 #include "rules/url.h"
 
 /* What only squid.conf can ask about. */
-struct circumstances {
+struct squid_facts {
     struct address source;
     uint16_t listener;       /* the port that the client connected to */
     const char *server_name; /* in the ClientHello: NULL until that is read, and "" for none */
@@ -23,10 +23,10 @@ struct facts {
     const struct url *url;         /* for a look-up, the scheme and the port are 0 */
     struct span method;            /* empty until the request, and so its path, has been read */
     const struct address *address; /* NULL until the name has been resolved */
-    const struct machine *machine;
-    struct circumstances more;
+    const struct local_addresses *local;
+    struct squid_facts squid_facts;
     /* Stands for every allow rule, where we ask on a client's behalf; or NULL. */
-    const struct rule *stand_in;
+    const struct rule *implicit_allow_rule;
 };
 
 enum truth {

@@ -30,10 +30,10 @@ static bool covers_connection(const struct rule *rule, const struct url *url)
 static void add_rule_steps(const struct policy *policy, const struct url *url, struct steps *steps)
 {
     const char *quote = url->host.address.family == AF_INET6 ? "'" : "";
-    struct rule_walk walk;
+    struct rule_iterator iterator;
 
-    rule_walk_start(&walk, policy, url->host.name);
-    for (const struct rule *rule; (rule = rule_walk_next(&walk));) {
+    rule_iterator_start(&iterator, policy, url->host.name);
+    for (const struct rule *rule; (rule = rule_iterator_next(&iterator));) {
         if (!covers_connection(rule, url))
             continue;
         if (!rule_needs_request(rule))
@@ -60,7 +60,7 @@ void inspection_explain_remedy(const struct policy *policy, const struct facts *
     struct steps steps = {.out = out};
 
     /* To stop inspecting a registry would be to drop its package rules. */
-    if (facts->stand_in || stocks_have_host(policy, url)) {
+    if (facts->implicit_allow_rule || registries_have_host(policy, url)) {
         buffer_add_text(out, "give \"packages\" a mirror that asks for none, since a registry's "
                              "traffic is always inspected");
         return;

@@ -30,10 +30,11 @@ static bool covers(const struct host_pattern *wide, const struct host_pattern *n
 }
 
 /* The rules whose host pattern may cover this rule's. */
-static void walk_wider(struct rule_walk *walk, const struct policy *policy, const struct rule *rule)
+static void walk_wider(struct rule_iterator *iterator, const struct policy *policy,
+                       const struct rule *rule)
 {
-    rule_walk_start(walk, policy, host_of(rule)->name);
-    rule_walk_add_below(walk, host_of(rule)->name);
+    rule_iterator_start(iterator, policy, host_of(rule)->name);
+    rule_iterator_add_below(iterator, host_of(rule)->name);
 }
 
 /* Whether `other` has all, or else any, of `rule`'s ports. A rule that names none has them all. */
@@ -76,10 +77,10 @@ static bool is_shadowed_by(const struct rule *rule, const struct rule *denial)
 static bool check_against_wider(struct policy *policy, const struct rule *rule, struct error *error)
 {
     const struct rule *shadow = NULL;
-    struct rule_walk walk;
+    struct rule_iterator iterator;
 
-    walk_wider(&walk, policy, rule);
-    for (const struct rule *other; (other = rule_walk_next(&walk));) {
+    walk_wider(&iterator, policy, rule);
+    for (const struct rule *other; (other = rule_iterator_next(&iterator));) {
         if (!covers(host_of(other), host_of(rule)))
             continue;
         if (!check_enforceable(rule, other, error) || !check_enforceable(other, rule, error))
@@ -119,20 +120,21 @@ static bool check_width(struct policy *policy, const struct rule *rule, struct e
     return true;
 }
 
-/* How the rule could lead to the stock's packages where no package rule holds; or NULL. */
-static const char *find_way_round(const struct rule *rule, const struct stock *stock)
+/* How the rule could lead to the package policy's packages where no package rule holds; or NULL. */
+static const char *find_way_round(const struct rule *rule, const struct package_policy *packages)
 {
     const struct host_pattern *host = host_of(rule);
 
     if (rule->action == ACTION_OBSERVE)
-        return host->match == HOST_ANY && stock_restricts(stock) ? "under another name" : NULL;
+        return host->match == HOST_ANY && package_policy_restricts(packages) ? "under another name"
+                                                                             : NULL;
     const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
     if (ports->count == 1 && ports->items[0].first == SSH_PORT && ports->items[0].last == SSH_PORT)
         return NULL;
     if (host->match == HOST_ANY)
         return "under another name";
-    for (size_t i = 0; i < stock->registry_count; i++) {
-        const struct url *base = &stock->registries[i].base;
+    for (size_t i = 0; i < packages->registry_count; i++) {
+        const struct url *base = &packages->registries[i].base;
         if (!host_pattern_matches(host, base->host.name))
             continue;
         if (host->match != HOST_EXACT)
@@ -140,7 +142,7 @@ static const char *find_way_round(const struct rule *rule, const struct stock *s
         if (is_raw(rule) && !ports_contain(ports, base->port))
             return "on another port";
     }
-    const struct url *mirror = stock->mirror ? &stock->mirror->registry.base : NULL;
+    const struct url *mirror = packages->mirror ? &packages->mirror->registry.base : NULL;
     return mirror && host_pattern_matches(host, mirror->host.name) &&
                    ports_contain(ports, mirror->port) && !rule_condition(rule, IF_PATH)
                ? "at its mirror"
@@ -149,17 +151,17 @@ static const char *find_way_round(const struct rule *rule, const struct stock *s
 
 static void check_against_registries(struct policy *policy, const struct rule *rule)
 {
-    for (size_t i = 0; policy->has_stocks && rule->action != ACTION_DENY && i < ECOSYSTEM_COUNT;
+    for (size_t i = 0; policy->has_registries && rule->action != ACTION_DENY && i < ECOSYSTEM_COUNT;
          i++) {
-        const struct stock *stock = stock_of(policy, i);
-        const char *way = stock ? find_way_round(rule, stock) : NULL;
-        if (!way)
+        const struct package_policy *packages = package_policy_of(policy, i);
+        const char *kind = packages ? find_way_round(rule, packages) : NULL;
+        if (!kind)
             continue;
         policy_warn(policy, rule->place,
                     arena_format(&policy->arena,
                                  "this lets the %s registry be reached %s, where no package rule "
                                  "holds; allow only the hosts that you need",
-                                 stock->ecosystem->name, way));
+                                 packages->ecosystem->name, kind));
         return;
     }
 }

@@ -52,8 +52,8 @@ struct policy *policy_compile(const struct policy_sources *sources, struct span 
  * hold; grants alone are added to them. It is the server's own if the sources have nothing. With
  * `is_own_policy` the server's rules are always replaced, if need be by none.
  */
-struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
-                                struct error *error);
+struct policy *policy_load_for_sandbox(struct policy *server, const struct policy_sources *sources,
+                                       struct error *error);
 
 /* For loaders. All three fill the empty `out`, or set errno. */
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out);

@@ -22,7 +22,7 @@ static bool is_made_of(struct span text, const char *set)
     return text.length;
 }
 
-bool outline_can_name(struct span method)
+bool path_patterns_can_name_method(struct span method)
 {
     return is_made_of(method, CAPITALS DIGITS "-") && method.length <= RULE_MAX_METHOD &&
            !span_is(method, "CONNECT");
@@ -81,49 +81,49 @@ static struct span common_folder(struct span a, struct span b)
     return span_first(a, length);
 }
 
-static void add_pattern(struct outline *outline, struct span pattern, struct arena *arena)
+static void add_pattern(struct path_patterns *patterns, struct span pattern, struct arena *arena)
 {
-    for (size_t i = 0; i < outline->path_count; i++)
-        if (span_is(pattern, outline->paths[i]))
+    for (size_t i = 0; i < patterns->path_count; i++)
+        if (span_is(pattern, patterns->paths[i]))
             return;
-    if (!outline->is_folder && outline->path_count < OUTLINE_MAX_PATHS) {
-        outline->paths[outline->path_count++] = arena_span(arena, pattern);
+    if (!patterns->is_folder && patterns->path_count < PATH_PATTERNS_MAX_PATHS) {
+        patterns->paths[patterns->path_count++] = arena_span(arena, pattern);
         return;
     }
-    for (size_t i = 0; i < outline->path_count; i++)
-        pattern = common_folder(pattern, span_of(outline->paths[i]));
-    if (!outline->is_folder || strlen(outline->paths[0]) != pattern.length + strlen("/**"))
-        outline->paths[0] = arena_format(arena, "%.*s/**", SPAN_ARGS(pattern));
-    outline->path_count = 1;
-    outline->is_folder = true;
-    outline->has_any_path = !pattern.length;
+    for (size_t i = 0; i < patterns->path_count; i++)
+        pattern = common_folder(pattern, span_of(patterns->paths[i]));
+    if (!patterns->is_folder || strlen(patterns->paths[0]) != pattern.length + strlen("/**"))
+        patterns->paths[0] = arena_format(arena, "%.*s/**", SPAN_ARGS(pattern));
+    patterns->path_count = 1;
+    patterns->is_folder = true;
+    patterns->has_any_path = !pattern.length;
 }
 
-void outline_add(struct outline *outline, struct span path, struct arena *arena)
+void path_patterns_add(struct path_patterns *patterns, struct span path, struct arena *arena)
 {
     struct arena scratch = {0};
     struct buffer pattern = {0};
-    struct readings readings;
+    struct path_variants variants;
 
-    outline->count++;
+    patterns->count++;
     path = path.length ? path : span_of("/");
     /* Any rule with paths would refuse an ambiguous one. */
-    outline->has_any_path |= !span_starts(path, "/") || path_read(path, &scratch, &readings);
-    if (!outline->has_any_path) {
+    patterns->has_any_path |= !span_starts(path, "/") || path_parse(path, &scratch, &variants);
+    if (!patterns->has_any_path) {
         make_pattern(path, &pattern);
-        add_pattern(outline, buffer_span(&pattern), arena);
+        add_pattern(patterns, buffer_span(&pattern), arena);
     }
     buffer_free(&pattern);
     arena_free(&scratch);
 }
 
-void outline_write(const struct outline *outline, struct buffer *out)
+void path_patterns_write(const struct path_patterns *patterns, struct buffer *out)
 {
     buffer_add_text(out, ", methods: [");
-    yaml_add_text(out, outline->method, true);
-    for (size_t i = 0; !outline->has_any_path && i < outline->path_count; i++) {
+    yaml_add_text(out, patterns->method, true);
+    for (size_t i = 0; !patterns->has_any_path && i < patterns->path_count; i++) {
         buffer_add_text(out, i ? ", " : "], paths: [");
-        yaml_add_text(out, outline->paths[i], true);
+        yaml_add_text(out, patterns->paths[i], true);
     }
     buffer_add_byte(out, ']');
 }

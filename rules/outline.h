@@ -8,12 +8,12 @@
 #include "base/memory.h"
 
 enum {
-    OUTLINE_MAX_PATHS = 6 /* beyond that, their common folder stands for them */
+    PATH_PATTERNS_MAX_PATHS = 6 /* beyond that, their common folder stands for them */
 };
 
-struct outline {
+struct path_patterns {
     const char *method;
-    const char *paths[OUTLINE_MAX_PATHS];
+    const char *paths[PATH_PATTERNS_MAX_PATHS];
     size_t path_count;
     bool is_folder;    /* its one pattern is a common folder */
     bool has_any_path; /* no pattern would do */
@@ -21,7 +21,7 @@ struct outline {
 };
 
 /* Whether a rule can name the method. */
-bool outline_can_name(struct span method);
-void outline_add(struct outline *outline, struct span path, struct arena *arena);
+bool path_patterns_can_name_method(struct span method);
+void path_patterns_add(struct path_patterns *patterns, struct span path, struct arena *arena);
 /* Appends ", methods: [...], paths: [...]". */
-void outline_write(const struct outline *outline, struct buffer *out);
+void path_patterns_write(const struct path_patterns *patterns, struct buffer *out);

@@ -92,7 +92,7 @@ static bool is_overlong(uint8_t lead, uint8_t next)
            (lead == 0xf0 && (next & 0xf0) == 0x80);
 }
 
-static const char *find_hazard(struct span path)
+static const char *find_ambiguity(struct span path)
 {
     for (size_t i = 0; i < path.length; i++) {
         if (path.data[i] == '\\')
@@ -111,31 +111,32 @@ static const char *find_hazard(struct span path)
     return NULL;
 }
 
-static const char *add_reading(struct readings *readings, struct arena *arena, struct span path)
+static const char *add_reading(struct path_variants *variants, struct arena *arena,
+                               struct span path)
 {
-    for (size_t i = 0; i < readings->count; i++)
-        if (span_same(readings->paths[i], path))
+    for (size_t i = 0; i < variants->count; i++)
+        if (span_same(variants->paths[i], path))
             return NULL;
-    if (readings->count == PATH_MAX_READINGS)
+    if (variants->count == PATH_MAX_VARIANTS)
         return "it can be read in too many ways";
-    readings->paths[readings->count++] =
+    variants->paths[variants->count++] =
         (struct span){.data = arena_span(arena, path), .length = path.length};
-    return find_hazard(path);
+    return find_ambiguity(path);
 }
 
-const char *path_read(struct span path, struct arena *arena, struct readings *readings)
+const char *path_parse(struct span path, struct arena *arena, struct path_variants *variants)
 {
     static void (*const rewrites[])(struct span, struct buffer *) = {
         decode_again,    decode_slashes,    decode_semicolons, merge_slashes,
         drop_parameters, stop_at_semicolon, stop_at_query,
     };
 
-    readings->count = 0;
+    variants->count = 0;
     if (!span_starts(path, "/")) /* empty, or the asterisk of OPTIONS */
         path = span_of("/");
     if (span_find(path, "%;") == path.length && !span_contains(path, "//")) {
-        readings->paths[readings->count++] = path;
-        return find_hazard(path);
+        variants->paths[variants->count++] = path;
+        return find_ambiguity(path);
     }
     for (size_t i = 0; i < path.length; i++)
         if (path.data[i] == '%' && url_escape_at(span_after(path, i)) < 0)
@@ -143,19 +144,20 @@ const char *path_read(struct span path, struct arena *arena, struct readings *re
 
     struct buffer next = {0};
     normalise(path, &next);
-    const char *problem = add_reading(readings, arena, buffer_span(&next));
-    for (size_t i = 0; !problem && i < readings->count; i++) {
+    const char *problem = add_reading(variants, arena, buffer_span(&next));
+    for (size_t i = 0; !problem && i < variants->count; i++) {
         for (size_t j = 0; !problem && j < COUNT(rewrites); j++) {
             buffer_clear(&next);
-            rewrites[j](readings->paths[i], &next);
-            problem = add_reading(readings, arena, buffer_span(&next));
+            rewrites[j](variants->paths[i], &next);
+            problem = add_reading(variants, arena, buffer_span(&next));
         }
     }
     buffer_free(&next);
     return problem;
 }
 
-const char *path_read_pattern(struct span pattern, struct arena *arena, struct readings *readings)
+const char *path_parse_pattern(struct span pattern, struct arena *arena,
+                               struct path_variants *variants)
 {
     if (!span_starts(pattern, "/"))
         return "it must begin with a slash";
@@ -174,20 +176,20 @@ const char *path_read_pattern(struct span pattern, struct arena *arena, struct r
     buffer_free(&decoded);
     if (unclear)
         return "origins disagree on \";\", \"//\" and escaped \"?\", \"#\" or \"*\"; put * there";
-    return path_read(pattern, arena, readings);
+    return path_parse(pattern, arena, variants);
 }
 
 /*
  * Matching follows all alternatives at once. `live[i]` says that the first i bytes of the pattern
  * can match the path so far; only positions from `first` to `last` can be live.
  */
-struct match {
+struct glob_match {
     struct span pattern;
     bool live[PATH_MAX_PATTERN + 1];
     size_t first, last;
 };
 
-static void reach(struct match *match, size_t position)
+static void reach(struct glob_match *match, size_t position)
 {
     while (match->last < position)
         match->live[++match->last] = false;
@@ -195,7 +197,7 @@ static void reach(struct match *match, size_t position)
 }
 
 /* Adds the positions that follow when a star matches nothing. */
-static void skip_stars(struct match *match)
+static void skip_stars(struct glob_match *match)
 {
     for (size_t i = match->first; i <= match->last; i++) {
         struct span rest = span_after(match->pattern, i);
@@ -208,7 +210,7 @@ static void skip_stars(struct match *match)
     }
 }
 
-static void advance(struct match *match, char c, bool ignore_case)
+static void advance(struct glob_match *match, char c, bool ignore_case)
 {
     for (size_t i = match->last + 1; i-- > match->first;) {
         struct span rest = span_after(match->pattern, i);
@@ -229,7 +231,7 @@ static void advance(struct match *match, char c, bool ignore_case)
 
 bool path_matches(struct span pattern, struct span path, bool ignore_case)
 {
-    struct match match;
+    struct glob_match match;
 
     assert(pattern.length <= PATH_MAX_PATTERN);
     match.pattern = pattern;
@@ -259,7 +261,7 @@ static void drop_suffixes(struct span path, struct buffer *out)
     }
 }
 
-bool path_matches_loosely(struct span pattern, struct span path)
+bool path_matches_for_deny(struct span pattern, struct span path)
 {
     struct buffer bare_pattern = {0}, bare_path = {0};
 

@@ -25,7 +25,7 @@ const char *const LIMIT_NAMES[] = {
     "connections", "requests_per_second", "upload", "download", "memory", NULL};
 
 /* The numbers of the rules under one key of the index, in order. */
-struct shelf {
+struct rule_bucket {
     uint32_t *numbers;
     size_t count;
 };
@@ -34,7 +34,7 @@ struct policy *policy_new(void)
 {
     struct policy *policy = memory_new(sizeof(*policy));
 
-    policy->holders = 1;
+    policy->ref_count = 1;
     policy->pool = (struct range){.first = {.family = AF_INET, .bytes = {198, 18}}, .bits = 15};
     policy->timeouts[TIMEOUT_DNS] = 15 * SECOND;
     policy->timeouts[TIMEOUT_CONNECT] = 30 * SECOND;
@@ -51,20 +51,20 @@ static struct policy *inherit(const struct policy *server)
     struct policy *policy = policy_new();
 
     policy->pool = server->pool;
-    policy->inspects = policy->has_stocks = server->has_stocks;
+    policy->inspects = policy->has_registries = server->has_registries;
     policy->inspect_all = server->inspect_all;
     policy->parent = server->parent;
     memcpy(policy->timeouts, server->timeouts, sizeof(policy->timeouts));
     memcpy(policy->limits, server->limits, sizeof(policy->limits));
-    for (size_t i = 0; i < server->closed.count; i++)
-        *ARENA_PUSH(&policy->arena, policy->closed.items, policy->closed.count) =
-            server->closed.items[i];
+    for (size_t i = 0; i < server->denied_ranges.count; i++)
+        *ARENA_PUSH(&policy->arena, policy->denied_ranges.items, policy->denied_ranges.count) =
+            server->denied_ranges.items[i];
     for (size_t i = 0; i < server->rule_count && server->rules[i].action == ACTION_DENY; i++)
         policy_add(policy, &server->rules[i]);
     return policy;
 }
 
-struct policy *policy_new_under(struct policy *server)
+struct policy *policy_new_for_client(struct policy *server)
 {
     struct policy *policy = inherit(server);
 
@@ -74,24 +74,24 @@ struct policy *policy_new_under(struct policy *server)
     return policy;
 }
 
-struct policy *policy_new_upon(struct policy *server)
+struct policy *policy_new_for_sandbox(struct policy *server)
 {
     struct policy *policy = inherit(server);
 
-    policy->base = policy_hold(server);
+    policy->base = policy_ref(server);
     return policy;
 }
 
 /* Files the rule that is about to be added. */
-static void shelve(struct policy *policy, struct table *index, const char *key)
+static void add_to_bucket(struct policy *policy, struct table *index, const char *key)
 {
-    struct shelf *shelf = table_get(index, span_of(key));
+    struct rule_bucket *bucket = table_get(index, span_of(key));
 
-    if (!shelf) {
-        shelf = arena_new(&policy->arena, sizeof(*shelf));
-        table_put(index, span_of(key), shelf);
+    if (!bucket) {
+        bucket = arena_new(&policy->arena, sizeof(*bucket));
+        table_put(index, span_of(key), bucket);
     }
-    *ARENA_PUSH(&policy->arena, shelf->numbers, shelf->count) = (uint32_t)policy->rule_count;
+    *ARENA_PUSH(&policy->arena, bucket->numbers, bucket->count) = (uint32_t)policy->rule_count;
 }
 
 void policy_add(struct policy *policy, const struct rule *rule)
@@ -100,9 +100,9 @@ void policy_add(struct policy *policy, const struct rule *rule)
 
     assert(rule->conditions[0].kind == IF_HOST && !rule->conditions[0].negated);
     if (host->match == HOST_EXACT || host->match == HOST_WITHIN)
-        shelve(policy, &policy->by_name, host->name);
+        add_to_bucket(policy, &policy->by_name, host->name);
     if (host->match != HOST_EXACT)
-        shelve(policy, &policy->by_suffix, host->name);
+        add_to_bucket(policy, &policy->by_suffix, host->name);
     policy->denies_addresses |= rule->action == ACTION_DENY && host->address.family;
     policy->inspects |= rule_needs_request(rule);
     *ARENA_PUSH(&policy->arena, policy->rules, policy->rule_count) = *rule;
@@ -110,7 +110,7 @@ void policy_add(struct policy *policy, const struct rule *rule)
 
 void policy_warn(struct policy *policy, const char *place, const char *message)
 {
-    struct words *warnings = &policy->warnings;
+    struct string_list *warnings = &policy->warnings;
     struct span warning = span_of(arena_format(&policy->arena, "%s: %s", place, message));
 
     /* A preset's rules all have one place. */
@@ -124,9 +124,9 @@ void policy_note(struct policy *policy, const char *message)
         span_of(arena_text(&policy->arena, message));
 }
 
-struct policy *policy_hold(struct policy *policy)
+struct policy *policy_ref(struct policy *policy)
 {
-    (policy->owner ? policy->owner : policy)->holders++;
+    (policy->owner ? policy->owner : policy)->ref_count++;
     return policy;
 }
 
@@ -136,8 +136,8 @@ static void free_with_owned(struct policy *policy)
         next = policy->next_owned;
         for (struct acl *acl = policy->squid ? policy->squid->acls : NULL; acl; acl = acl->next)
             table_free(&acl->domains, NULL);
-        for (size_t i = 0; i < POLICY_STOCKS; i++)
-            stock_free(policy->stocks[i]);
+        for (size_t i = 0; i < POLICY_ECOSYSTEMS; i++)
+            package_policy_free(policy->package_policies[i]);
         table_free(&policy->by_name, NULL);
         table_free(&policy->by_suffix, NULL);
         arena_free(&policy->arena);
@@ -145,11 +145,11 @@ static void free_with_owned(struct policy *policy)
     }
 }
 
-void policy_release(struct policy *policy)
+void policy_unref(struct policy *policy)
 {
     if (policy && policy->owner)
         policy = policy->owner;
-    for (struct policy *base; policy && !--policy->holders; policy = base) {
+    for (struct policy *base; policy && !--policy->ref_count; policy = base) {
         base = policy->base;
         free_with_owned(policy);
     }
@@ -162,10 +162,10 @@ const struct policy *policy_server(const struct policy *policy)
 
 bool policy_names_host(const struct policy *policy, const char *name)
 {
-    struct rule_walk walk;
+    struct rule_iterator iterator;
 
-    rule_walk_start(&walk, policy, name);
-    for (const struct rule *rule; (rule = rule_walk_next(&walk));)
+    rule_iterator_start(&iterator, policy, name);
+    for (const struct rule *rule; (rule = rule_iterator_next(&iterator));)
         if (rule->action == ACTION_ALLOW && rule->conditions[0].host.match != HOST_ANY)
             return true;
     return false;
@@ -181,37 +181,38 @@ const struct parent *policy_parent_for(const struct policy *policy, const struct
     return parent;
 }
 
-static bool may_come_from(const struct guest *guest, const struct address *source)
+static bool may_come_from(const struct client_entry *client_entry, const struct address *source)
 {
-    return !guest->from.count || ranges_contain(&guest->from, source);
+    return !client_entry->from.count || ranges_contain(&client_entry->from, source);
 }
 
-const struct guest *policy_guest(const struct policy *policy, const struct address *source,
-                                 const char *login_sha256)
+const struct client_entry *policy_find_client(const struct policy *policy,
+                                              const struct address *source,
+                                              const char *login_sha256)
 {
-    for (size_t i = 0; i < policy->guest_count; i++) {
-        const struct guest *guest = &policy->guests[i];
-        bool has_login =
-            !guest->login_sha256[0] ||
-            (login_sha256[0] && CRYPTO_memcmp(guest->login_sha256, login_sha256, SHA256_TEXT) == 0);
-        if (has_login && may_come_from(guest, source))
-            return guest;
+    for (size_t i = 0; i < policy->client_count; i++) {
+        const struct client_entry *client_entry = &policy->clients[i];
+        bool has_login = !client_entry->login_sha256[0] ||
+                         (login_sha256[0] && CRYPTO_memcmp(client_entry->login_sha256, login_sha256,
+                                                           SHA256_TEXT) == 0);
+        if (has_login && may_come_from(client_entry, source))
+            return client_entry;
     }
     return NULL;
 }
 
-const struct guest *policy_guest_named(const struct policy *policy, const char *name)
+const struct client_entry *policy_find_client_named(const struct policy *policy, const char *name)
 {
-    for (size_t i = 0; i < policy->guest_count; i++)
-        if (strcmp(policy->guests[i].name, name) == 0)
-            return &policy->guests[i];
+    for (size_t i = 0; i < policy->client_count; i++)
+        if (strcmp(policy->clients[i].name, name) == 0)
+            return &policy->clients[i];
     return NULL;
 }
 
 bool policy_takes_login(const struct policy *policy, const struct address *source)
 {
-    for (size_t i = 0; i < policy->guest_count; i++)
-        if (policy->guests[i].login_sha256[0] && may_come_from(&policy->guests[i], source))
+    for (size_t i = 0; i < policy->client_count; i++)
+        if (policy->clients[i].login_sha256[0] && may_come_from(&policy->clients[i], source))
             return true;
     return false;
 }
@@ -252,7 +253,7 @@ bool host_pattern_matches(const struct host_pattern *pattern, const char *name)
            span_ends(span_first(text, text.length - strlen(pattern->name)), ".");
 }
 
-bool words_contain(const struct words *words, struct span word, bool ignore_case)
+bool string_list_contains(const struct string_list *words, struct span word, bool ignore_case)
 {
     for (size_t i = 0; i < words->count; i++)
         if ((ignore_case ? span_same_nocase : span_same)(words->items[i], word))
@@ -286,48 +287,51 @@ bool port_range_parse(struct span text, bool takes_zero, struct port_range *rang
     return is_sound && first <= last && (first || takes_zero);
 }
 
-static void add_lane(struct rule_walk *walk, const struct table *index, const char *key)
+static void add_cursor(struct rule_iterator *iterator, const struct table *index, const char *key)
 {
-    const struct shelf *shelf = table_get(index, span_of(key));
+    const struct rule_bucket *bucket = table_get(index, span_of(key));
 
-    if (!shelf)
+    if (!bucket)
         return;
-    assert(walk->lane_count < COUNT(walk->lanes));
-    walk->lanes[walk->lane_count++] =
-        (struct lane){.next = shelf->numbers, .end = shelf->numbers + shelf->count};
+    assert(iterator->cursor_count < COUNT(iterator->cursors));
+    iterator->cursors[iterator->cursor_count++] =
+        (struct bucket_cursor){.next = bucket->numbers, .end = bucket->numbers + bucket->count};
 }
 
-void rule_walk_start(struct rule_walk *walk, const struct policy *policy, const char *name)
+void rule_iterator_start(struct rule_iterator *iterator, const struct policy *policy,
+                         const char *name)
 {
-    walk->policy = policy;
-    walk->lane_count = 0;
-    add_lane(walk, &policy->by_name, name);
-    add_lane(walk, &policy->by_suffix, "");
+    iterator->policy = policy;
+    iterator->cursor_count = 0;
+    add_cursor(iterator, &policy->by_name, name);
+    add_cursor(iterator, &policy->by_suffix, "");
     for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
-        add_lane(walk, &policy->by_suffix, dot + 1);
+        add_cursor(iterator, &policy->by_suffix, dot + 1);
 }
 
-void rule_walk_add_address(struct rule_walk *walk, const struct address *address)
+void rule_iterator_add_address(struct rule_iterator *iterator, const struct address *address)
 {
     char text[ADDRESS_TEXT];
 
-    add_lane(walk, &walk->policy->by_name, address_format(address, text));
+    add_cursor(iterator, &iterator->policy->by_name, address_format(address, text));
 }
 
-void rule_walk_add_below(struct rule_walk *walk, const char *name)
+void rule_iterator_add_below(struct rule_iterator *iterator, const char *name)
 {
-    add_lane(walk, &walk->policy->by_suffix, name);
+    add_cursor(iterator, &iterator->policy->by_suffix, name);
 }
 
-const struct rule *rule_walk_next(struct rule_walk *walk)
+const struct rule *rule_iterator_next(struct rule_iterator *iterator)
 {
     uint32_t first = UINT32_MAX;
 
-    for (const struct lane *lane = walk->lanes; lane < walk->lanes + walk->lane_count; lane++)
-        if (lane->next < lane->end && *lane->next < first)
-            first = *lane->next;
-    for (struct lane *lane = walk->lanes; lane < walk->lanes + walk->lane_count; lane++)
-        if (lane->next < lane->end && *lane->next == first)
-            lane->next++;
-    return first == UINT32_MAX ? NULL : &walk->policy->rules[first];
+    for (const struct bucket_cursor *cursor = iterator->cursors;
+         cursor < iterator->cursors + iterator->cursor_count; cursor++)
+        if (cursor->next < cursor->end && *cursor->next < first)
+            first = *cursor->next;
+    for (struct bucket_cursor *cursor = iterator->cursors;
+         cursor < iterator->cursors + iterator->cursor_count; cursor++)
+        if (cursor->next < cursor->end && *cursor->next == first)
+            cursor->next++;
+    return first == UINT32_MAX ? NULL : &iterator->policy->rules[first];
 }

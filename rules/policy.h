@@ -30,7 +30,7 @@ struct ports {
     size_t count;
 };
 
-struct words {
+struct string_list {
     struct span *items;
     size_t count;
 };
@@ -64,7 +64,7 @@ struct condition {
         struct host_pattern host;
         struct ports ports;
         unsigned schemes;
-        struct words words; /* methods, or path patterns */
+        struct string_list words; /* methods, or path patterns */
         enum git_access git;
         bool allow_private;
         const struct acl_line *acls;
@@ -89,7 +89,7 @@ struct rule {
     const char *source; /* "policy.yaml:7", or the flag that made it */
     const char *place;  /* the same with a column, for messages */
     const char *text;   /* a short form of the rule; NULL if `source` says it all */
-    bool is_squids;
+    bool is_from_squid;
 };
 
 enum timeout {
@@ -133,11 +133,11 @@ struct parent {
 };
 
 enum {
-    POLICY_STOCKS = 7
+    POLICY_ECOSYSTEMS = 7
 };
 
 /* One of `clients`. */
-struct guest {
+struct client_entry {
     const char *name;
     struct ranges from;             /* none for anywhere */
     char login_sha256[SHA256_TEXT]; /* of USER:PASSWORD; empty if it needs none */
@@ -147,54 +147,55 @@ struct guest {
 /* Once its loader has returned it, a policy never changes. */
 struct policy {
     struct arena arena;
-    atomic_size_t holders;
+    atomic_size_t ref_count;
     struct policy *owner; /* of a client's policy: the server's, which counts holders for both */
     struct policy *next_owned;
     struct policy *base; /* of a named sandbox's policy: the server's, which it holds */
 
     struct rule *rules;
     size_t rule_count;
-    struct table by_name;   /* "example.com" -> struct shelf */
+    struct table by_name;   /* "example.com" -> struct rule_bucket */
     struct table by_suffix; /* the same, for names below it; "" for every host */
     bool denies_addresses;  /* a deny rule names an address */
 
     bool observe;
     bool inspect_all;
     bool inspects; /* some connection may need the CA */
-    struct ranges opened, closed;
+    struct ranges allowed_ranges, denied_ranges;
     struct range pool;
     int timeouts[TIMEOUT_COUNT];  /* milliseconds */
     uint64_t limits[LIMIT_COUNT]; /* 0 for none */
 
     const struct parent *parent; /* may be NULL */
     struct span extra_roots;     /* PEM */
-    struct guest *guests;
-    size_t guest_count;
+    struct client_entry *clients;
+    size_t client_count;
     struct secret *secrets;
     size_t secret_count;
-    struct words secret_variables, secret_files; /* where its credentials came from */
-    const struct squid *squid;                   /* NULL unless it is from squid.conf */
+    struct string_list secret_variables, secret_files; /* where its credentials came from */
+    const struct squid *squid;                         /* NULL unless it is from squid.conf */
 
-    struct stock *stocks[POLICY_STOCKS]; /* for each ecosystem; NULL if it is not named */
-    bool has_stocks;                     /* or the server's policy has */
+    struct package_policy
+        *package_policies[POLICY_ECOSYSTEMS]; /* for each ecosystem; NULL if it is not named */
+    bool has_registries;                      /* or the server's policy has */
 
-    struct words warnings, notes;
+    struct string_list warnings, notes;
     char sha256[SHA256_TEXT];
 };
 
 /* An empty policy with the default settings. It has one holder. */
 struct policy *policy_new(void);
 /* A client's policy, which `server` owns. It starts with the server's denials and settings. */
-struct policy *policy_new_under(struct policy *server);
+struct policy *policy_new_for_client(struct policy *server);
 /* The same for a named sandbox, whose policy has holders of its own. */
-struct policy *policy_new_upon(struct policy *server);
+struct policy *policy_new_for_sandbox(struct policy *server);
 /* Appends a rule, whose parts must live in the policy's arena. */
 void policy_add(struct policy *policy, const struct rule *rule);
 void policy_warn(struct policy *policy, const char *place, const char *message);
 /* What it chose by itself, for the operator to know. */
 void policy_note(struct policy *policy, const char *message);
-struct policy *policy_hold(struct policy *policy);
-void policy_release(struct policy *policy);
+struct policy *policy_ref(struct policy *policy);
+void policy_unref(struct policy *policy);
 
 /* The server's policy, if this is a client's or a named sandbox's; or NULL. */
 const struct policy *policy_server(const struct policy *policy);
@@ -206,9 +207,10 @@ const struct parent *policy_parent_for(const struct policy *policy, const struct
  * The first client that the source and the login fit, or NULL. Logins are compared in constant
  * time.
  */
-const struct guest *policy_guest(const struct policy *policy, const struct address *source,
-                                 const char *login_sha256);
-const struct guest *policy_guest_named(const struct policy *policy, const char *name);
+const struct client_entry *policy_find_client(const struct policy *policy,
+                                              const struct address *source,
+                                              const char *login_sha256);
+const struct client_entry *policy_find_client_named(const struct policy *policy, const char *name);
 /* Whether some client may log in from this source. */
 bool policy_takes_login(const struct policy *policy, const struct address *source);
 
@@ -217,25 +219,26 @@ bool ranges_contain(const struct ranges *ranges, const struct address *address);
 const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind);
 bool rule_needs_request(const struct rule *rule);
 bool host_pattern_matches(const struct host_pattern *pattern, const char *name);
-bool words_contain(const struct words *words, struct span word, bool ignore_case);
+bool string_list_contains(const struct string_list *words, struct span word, bool ignore_case);
 bool ports_contain(const struct ports *ports, uint16_t port);
 void ports_add(struct ports *ports, struct arena *arena, uint16_t port);
 /* PORT or FIRST-LAST. */
 bool port_range_parse(struct span text, bool takes_zero, struct port_range *range);
 
 /* Goes through the rules that the index holds for a host, in the policy's order. */
-struct rule_walk {
+struct rule_iterator {
     const struct policy *policy;
-    struct lane {
+    struct bucket_cursor {
         const uint32_t *next, *end;
-    } lanes[HOST_MAX_NAME / 2 + 5]; /* one for each suffix and each name */
-    size_t lane_count;
+    } cursors[HOST_MAX_NAME / 2 + 5]; /* one for each suffix and each name */
+    size_t cursor_count;
 };
 
 /* `name` is "" to get only the rules for every host. */
-void rule_walk_start(struct rule_walk *walk, const struct policy *policy, const char *name);
+void rule_iterator_start(struct rule_iterator *iterator, const struct policy *policy,
+                         const char *name);
 /* Adds the rules that name exactly this address. At most twice, before the first step. */
-void rule_walk_add_address(struct rule_walk *walk, const struct address *address);
+void rule_iterator_add_address(struct rule_iterator *iterator, const struct address *address);
 /* Adds the rules for the names below `name`. At most once, before the first step. */
-void rule_walk_add_below(struct rule_walk *walk, const char *name);
-const struct rule *rule_walk_next(struct rule_walk *walk);
+void rule_iterator_add_below(struct rule_iterator *iterator, const char *name);
+const struct rule *rule_iterator_next(struct rule_iterator *iterator);

@@ -24,7 +24,7 @@ struct regex_step {
     const struct set *set;
 };
 
-struct parser {
+struct regex_parser {
     struct span rest;
     bool ignore_case;
     struct arena *arena;
@@ -38,18 +38,18 @@ static int is_word(int c)
     return isalnum(c) || c == '_';
 }
 
-static void fail(struct parser *parser, const char *problem)
+static void fail(struct regex_parser *parser, const char *problem)
 {
     parser->problem = parser->problem ? parser->problem : problem;
     parser->rest.length = 0;
 }
 
-static bool take(struct parser *parser, const char *text)
+static bool take(struct regex_parser *parser, const char *text)
 {
     return span_take(&parser->rest, text);
 }
 
-static uint8_t take_byte(struct parser *parser, const char *problem)
+static uint8_t take_byte(struct regex_parser *parser, const char *problem)
 {
     uint8_t byte = parser->rest.length ? (uint8_t)parser->rest.data[0] : 0;
 
@@ -59,7 +59,7 @@ static uint8_t take_byte(struct parser *parser, const char *problem)
     return byte;
 }
 
-static void insert(struct parser *parser, size_t place, struct regex_step step)
+static void insert(struct regex_parser *parser, size_t place, struct regex_step step)
 {
     if (parser->count == REGEX_MAX_STEPS)
         fail(parser, "it is too large once its repetitions are written out");
@@ -70,7 +70,7 @@ static void insert(struct parser *parser, size_t place, struct regex_step step)
     parser->steps[place] = step;
 }
 
-static void emit(struct parser *parser, struct regex_step step)
+static void emit(struct regex_parser *parser, struct regex_step step)
 {
     insert(parser, parser->count, step);
 }
@@ -87,7 +87,7 @@ static void set_add(struct set *set, int first, int last, int (*test)(int))
             set->bits[byte / 8] |= 1 << byte % 8;
 }
 
-static void emit_set(struct parser *parser, const struct set *given, bool negated)
+static void emit_set(struct regex_parser *parser, const struct set *given, bool negated)
 {
     struct set *set = arena_new(parser->arena, sizeof(*set));
 
@@ -99,7 +99,7 @@ static void emit_set(struct parser *parser, const struct set *given, bool negate
     emit(parser, (struct regex_step){.operation = SET, .set = set});
 }
 
-static void read_class(struct parser *parser, struct set *set)
+static void read_class(struct regex_parser *parser, struct set *set)
 {
     static const struct {
         const char *name;
@@ -120,7 +120,7 @@ static void read_class(struct parser *parser, struct set *set)
     fail(parser, "it has an unknown character class");
 }
 
-static void read_bracket(struct parser *parser)
+static void read_bracket(struct regex_parser *parser)
 {
     static const char unclosed[] = "a [ is not closed";
     bool negated = take(parser, "^");
@@ -144,7 +144,7 @@ static void read_bracket(struct parser *parser)
     emit_set(parser, &set, negated);
 }
 
-static void emit_byte(struct parser *parser, uint8_t byte)
+static void emit_byte(struct regex_parser *parser, uint8_t byte)
 {
     emit(
         parser,
@@ -154,7 +154,7 @@ static void emit_byte(struct parser *parser, uint8_t byte)
 }
 
 /* Any other letter stands for itself: to glibc, \d is d. */
-static void read_escape(struct parser *parser)
+static void read_escape(struct regex_parser *parser)
 {
     uint8_t byte = take_byte(parser, "it ends with a backslash");
     struct set set = {0};
@@ -175,7 +175,7 @@ static void read_escape(struct parser *parser)
 }
 
 /* Replaces the steps from `start` on. `most` is SIZE_MAX for no limit. */
-static void repeat(struct parser *parser, size_t start, size_t least, size_t most)
+static void repeat(struct regex_parser *parser, size_t start, size_t least, size_t most)
 {
     size_t length = parser->count - start, copies = most == SIZE_MAX ? least + 1 : most;
     struct regex_step *piece =
@@ -196,7 +196,7 @@ static void repeat(struct parser *parser, size_t start, size_t least, size_t mos
     free(piece);
 }
 
-static void read_interval(struct parser *parser, size_t start)
+static void read_interval(struct regex_parser *parser, size_t start)
 {
     struct span inner, first;
     uint64_t least = 0, most = SIZE_MAX;
@@ -211,7 +211,7 @@ static void read_interval(struct parser *parser, size_t start)
         repeat(parser, start, least, is_range ? most : least);
 }
 
-static void read_repetitions(struct parser *parser, size_t start)
+static void read_repetitions(struct regex_parser *parser, size_t start)
 {
     for (;;) {
         if (take(parser, "*"))
@@ -227,7 +227,7 @@ static void read_repetitions(struct parser *parser, size_t start)
     }
 }
 
-static void read_atom(struct parser *parser)
+static void read_atom(struct regex_parser *parser)
 {
     uint8_t byte = take_byte(parser, NULL);
 
@@ -251,13 +251,13 @@ struct group {
     size_t jump; /* at the end of the last alternative, plus 1; or 0 */
 };
 
-static void end_alternative(struct parser *parser, const struct group *group)
+static void end_alternative(struct regex_parser *parser, const struct group *group)
 {
     if (group->jump && !parser->problem)
         parser->steps[group->jump - 1].jump = (int16_t)(parser->count - group->jump + 1);
 }
 
-static void begin_alternative(struct parser *parser, struct group *group)
+static void begin_alternative(struct regex_parser *parser, struct group *group)
 {
     end_alternative(parser, group);
     insert(parser, group->start,
@@ -267,7 +267,7 @@ static void begin_alternative(struct parser *parser, struct group *group)
     group->jump = parser->count;
 }
 
-static void read_expression(struct parser *parser)
+static void read_expression(struct regex_parser *parser)
 {
     struct group groups[REGEX_MAX_DEPTH + 1] = {0}, *group = groups;
 
@@ -298,11 +298,11 @@ static void read_expression(struct parser *parser)
 const char *regex_compile(struct span pattern, bool ignore_case, struct arena *arena,
                           struct regex *regex)
 {
-    struct parser parser = {.rest = pattern,
-                            .ignore_case = ignore_case,
-                            .arena = arena,
-                            .steps =
-                                memory_resize(NULL, REGEX_MAX_STEPS, sizeof(struct regex_step))};
+    struct regex_parser parser = {
+        .rest = pattern,
+        .ignore_case = ignore_case,
+        .arena = arena,
+        .steps = memory_resize(NULL, REGEX_MAX_STEPS, sizeof(struct regex_step))};
 
     read_expression(&parser);
     *regex = (struct regex){

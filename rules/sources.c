@@ -95,7 +95,7 @@ bool sources_derive(const struct policy_sources *sources,
 struct policy *policy_load(const struct policy_sources *sources, struct error *error)
 {
     if (!sources->squid_file)
-        return policy_load_upon(NULL, sources, error);
+        return policy_load_for_sandbox(NULL, sources, error);
     if (!sources->file && !sources->flag_count)
         return squid_load(sources, error);
     error_set(error, "--squid-conf is a whole policy; put the other rules into it");

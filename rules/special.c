@@ -73,7 +73,7 @@ static const struct {
     {.range = V6(32, 0x20, 0x01), .offset = 12, .inverted = 0xff},                /* Teredo */
 };
 
-enum address_class special_class(const struct address *address)
+enum address_class address_classify(const struct address *address)
 {
     for (size_t i = 0; i < COUNT(CLASSES); i++)
         if (range_contains(&CLASSES[i].range, address))
@@ -81,14 +81,14 @@ enum address_class special_class(const struct address *address)
     return ADDRESS_RESERVED;
 }
 
-bool special_is_mapped(const struct address *address)
+bool address_is_ipv4_mapped(const struct address *address)
 {
     static const struct range mapped = V6(96, [10] = 0xff, 0xff);
 
     return range_contains(&mapped, address);
 }
 
-bool special_embedded(const struct address *address, struct address *ipv4)
+bool address_embedded_ipv4(const struct address *address, struct address *ipv4)
 {
     if (address->family != AF_INET6 || address_is_loopback(address) ||
         address_is_unspecified(address))

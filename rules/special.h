@@ -1,4 +1,4 @@
-/* What an address is set aside for, after IANA's special-purpose registries. */
+/* What an address is set access log for, after IANA's special-purpose registries. */
 #pragma once
 
 #include "base/address.h"
@@ -11,8 +11,8 @@ enum address_class {
     ADDRESS_RESERVED, /* all else that is not globally reachable, and multicast */
 };
 
-enum address_class special_class(const struct address *address);
+enum address_class address_classify(const struct address *address);
 /* Whether it is ::ffff:a.b.c.d. */
-bool special_is_mapped(const struct address *address);
+bool address_is_ipv4_mapped(const struct address *address);
 /* The IPv4 address that a packet to this IPv6 address may end up at, if there is one. */
-bool special_embedded(const struct address *address, struct address *ipv4);
+bool address_embedded_ipv4(const struct address *address, struct address *ipv4);

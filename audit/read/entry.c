@@ -9,7 +9,7 @@ enum {
     MAX_DEPTH = 8
 };
 
-enum field_kind {
+enum entry_field_kind {
     FIELD_TEXT,
     FIELD_NUMBER,
     FIELD_OBJECT
@@ -22,10 +22,10 @@ enum field_kind {
     }
 
 /* In the order in which they are written, so that the search for the next one is short. */
-static const struct field {
+static const struct entry_field {
     struct span key;
     size_t offset;
-    enum field_kind kind;
+    enum entry_field_kind kind;
 } FIELDS[] = {
     FIELD("v", version, FIELD_NUMBER),
     FIELD("time", time_text, FIELD_TEXT),
@@ -62,18 +62,18 @@ static const struct field {
 };
 
 /* A general JSON library takes several times as long over a million lines. */
-struct scanner {
+struct json_scanner {
     const char *next, *end;
     char *texts; /* has room for the whole line */
 };
 
-static void skip_spaces(struct scanner *scanner)
+static void skip_spaces(struct json_scanner *scanner)
 {
     while (scanner->next < scanner->end && *scanner->next == ' ')
         scanner->next++;
 }
 
-static bool take(struct scanner *scanner, char wanted)
+static bool take(struct json_scanner *scanner, char wanted)
 {
     skip_spaces(scanner);
     if (scanner->next == scanner->end || *scanner->next != wanted)
@@ -83,7 +83,7 @@ static bool take(struct scanner *scanner, char wanted)
 }
 
 /* After a backslash. Returns the printable character that it stands for, 0 for another, or -1. */
-static int take_escape(struct scanner *scanner)
+static int take_escape(struct json_scanner *scanner)
 {
     int character = 0;
 
@@ -103,7 +103,7 @@ static int take_escape(struct scanner *scanner)
 }
 
 /* After the opening quote. The text has a NUL after it. */
-static bool take_string(struct scanner *scanner, struct span *text)
+static bool take_string(struct json_scanner *scanner, struct span *text)
 {
     const char *next = scanner->next, *end = scanner->end;
     char *out = scanner->texts;
@@ -135,7 +135,7 @@ static bool take_string(struct scanner *scanner, struct span *text)
 }
 
 /* A number, true, false or null. */
-static struct span take_word(struct scanner *scanner)
+static struct span take_word(struct json_scanner *scanner)
 {
     skip_spaces(scanner);
     const char *first = scanner->next;
@@ -157,13 +157,13 @@ static bool is_literal(struct span word)
            span_to_number(whole, UINT64_MAX, &number);
 }
 
-static bool take_key(struct scanner *scanner, struct span *key)
+static bool take_key(struct json_scanner *scanner, struct span *key)
 {
     return take(scanner, '"') && take_string(scanner, key) && take(scanner, ':');
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): up to MAX_DEPTH */
-static bool skip_value(struct scanner *scanner, unsigned depth)
+static bool skip_value(struct json_scanner *scanner, unsigned depth)
 {
     struct span text;
 
@@ -183,7 +183,8 @@ static bool skip_value(struct scanner *scanner, unsigned depth)
     return take(scanner, closing);
 }
 
-static bool take_value(struct scanner *scanner, const struct field *field, struct entry *entry)
+static bool take_value(struct json_scanner *scanner, const struct entry_field *field,
+                       struct entry *entry)
 {
     void *member = (char *)entry + field->offset;
     const char *first = scanner->next;
@@ -203,10 +204,10 @@ static bool take_value(struct scanner *scanner, const struct field *field, struc
     return true;
 }
 
-static const struct field *find_field(struct span key, size_t *place)
+static const struct entry_field *find_field(struct span key, size_t *place)
 {
     for (size_t tried = 0; tried < COUNT(FIELDS); tried++) {
-        const struct field *field = &FIELDS[*place];
+        const struct entry_field *field = &FIELDS[*place];
         *place = *place + 1 == COUNT(FIELDS) ? 0 : *place + 1;
         if (field->key.length == key.length && memcmp(field->key.data, key.data, key.length) == 0)
             return field;
@@ -214,7 +215,7 @@ static const struct field *find_field(struct span key, size_t *place)
     return NULL;
 }
 
-static bool take_members(struct scanner *scanner, struct entry *entry)
+static bool take_members(struct json_scanner *scanner, struct entry *entry)
 {
     size_t place = 0;
     struct span key;
@@ -222,7 +223,7 @@ static bool take_members(struct scanner *scanner, struct entry *entry)
     do {
         if (!take_key(scanner, &key))
             return false;
-        const struct field *field = find_field(key, &place);
+        const struct entry_field *field = find_field(key, &place);
         if (!(field ? take_value(scanner, field, entry) : skip_value(scanner, 0)))
             return false;
     } while (take(scanner, ','));
@@ -250,9 +251,9 @@ static void interpret(struct entry *entry)
 const char *entry_parse(struct span line, struct buffer *texts, struct entry *entry)
 {
     static const char foreign[] = "it is not a record of postern's";
-    struct scanner scanner = {.next = line.data,
-                              .end = line.data + line.length,
-                              .texts = buffer_reserve(texts, line.length + 1)};
+    struct json_scanner scanner = {.next = line.data,
+                                   .end = line.data + line.length,
+                                   .texts = buffer_reserve(texts, line.length + 1)};
 
     *entry = (struct entry){.line = line};
     for (size_t i = 0; i < COUNT(FIELDS); i++)
@@ -269,7 +270,7 @@ const char *entry_parse(struct span line, struct buffer *texts, struct entry *en
     return NULL;
 }
 
-bool entry_is_contact(const struct entry *entry)
+bool entry_is_request_or_tunnel(const struct entry *entry)
 {
     return entry_is(entry, EVENT_REQUEST) || entry_is(entry, EVENT_TUNNEL);
 }
@@ -283,7 +284,7 @@ bool entry_is_query(const struct entry *entry)
 bool entry_is_refusal(const struct entry *entry)
 {
     if (entry->verdict == VERDICT_WOULD_DENY)
-        return entry_is_contact(entry);
+        return entry_is_request_or_tunnel(entry);
     return entry->verdict == VERDICT_DENY && !reason_info(entry->reason)->routine &&
            !(entry_is(entry, EVENT_PACKAGE) && entry->reason == REASON_PACKAGE);
 }

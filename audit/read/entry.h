@@ -35,7 +35,7 @@ static inline bool entry_is(const struct entry *entry, enum event_kind event)
 }
 
 /* A decision on a request or a tunnel. */
-bool entry_is_contact(const struct entry *entry);
+bool entry_is_request_or_tunnel(const struct entry *entry);
 /* A sandbox's query, and not postern's own look-up. */
 bool entry_is_query(const struct entry *entry);
 /* A denial, or what observe mode let pass, that is worth a person's time. */

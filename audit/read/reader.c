@@ -37,7 +37,7 @@ struct file {
 };
 
 struct reader {
-    const struct reading *reading;
+    const struct reader_options *reader_options;
     struct arena arena;
     STAILQ_HEAD(, file) files;
     struct table by_path, first_found;
@@ -56,7 +56,7 @@ struct reader {
     struct error error;
 };
 
-void reader_make_room(struct reader *reader)
+void reader_clear_progress(struct reader *reader)
 {
     if (reader->has_drawn)
         fputs("\r\033[K", stderr);
@@ -143,8 +143,8 @@ static bool add_directory(struct reader *reader, const char *path)
 
 static bool find_files(struct reader *reader)
 {
-    for (size_t i = 0; i < reader->reading->path_count; i++) {
-        const char *path = reader->reading->paths[i];
+    for (size_t i = 0; i < reader->reader_options->path_count; i++) {
+        const char *path = reader->reader_options->paths[i];
         struct stat status = {0};
 
         if (strcmp(path, "-") == 0) {
@@ -172,7 +172,7 @@ static void put_aside(struct reader *reader, struct file *file)
     source_pause(&file->source);
     reader->kept_open -= file->is_kept_open;
     file->is_kept_open =
-        reader->reading->follows && !is_finished && reader->kept_open < MAX_KEPT_OPEN;
+        reader->reader_options->follows && !is_finished && reader->kept_open < MAX_KEPT_OPEN;
     reader->kept_open += file->is_kept_open;
     if (!file->is_kept_open)
         system_close(&file->source.fd);
@@ -184,7 +184,7 @@ static bool find_first_record(struct reader *reader, struct file *file)
 
     if (!source_resume(&file->source, &reader->error))
         return false;
-    for (int i = 0; kind == LINE_BAD && i < READER_MAX_COMPLAINTS; i++)
+    for (int i = 0; kind == LINE_BAD && i < READER_MAX_WARNINGS; i++)
         kind = source_next(&file->source, false, &reader->error);
     if (kind == LINE_ENTRY) {
         file->first_time = file->source.entry.time;
@@ -245,10 +245,10 @@ static bool begin_round(struct reader *reader)
 
 static void complain(struct reader *reader)
 {
-    if (++reader->skipped > READER_MAX_COMPLAINTS || reader->reading->is_silent)
+    if (++reader->skipped > READER_MAX_WARNINGS || reader->reader_options->is_silent)
         return;
-    reader_make_room(reader);
-    say("%s", reader->error.text);
+    reader_clear_progress(reader);
+    log_stderr("%s", reader->error.text);
 }
 
 /* Gets a merged file's next record, or takes the file out of the merge. */
@@ -256,7 +256,7 @@ static void advance(struct reader *reader, struct file *file)
 {
     enum line_kind kind;
 
-    while ((kind = source_next(&file->source, reader->reading->follows, &reader->error)) ==
+    while ((kind = source_next(&file->source, reader->reader_options->follows, &reader->error)) ==
            LINE_BAD)
         complain(reader);
     reader->has_failed |= kind == LINE_FAILED;
@@ -288,7 +288,7 @@ static struct file *find_earliest(const struct reader *reader)
 /* The file whose record is next in this round, or NULL. */
 static struct file *choose(struct reader *reader)
 {
-    size_t most = reader->reading->keeps_file_order ? 1 : READER_MAX_MERGED;
+    size_t most = reader->reader_options->keeps_file_order ? 1 : READER_MAX_MERGED;
 
     while (!reader->has_failed) {
         struct file *earliest = find_earliest(reader);
@@ -299,7 +299,7 @@ static struct file *choose(struct reader *reader)
         if (source_resume(&file->source, &reader->error))
             advance(reader, reader->merged[reader->merged_count++] = file);
         else
-            reader->has_failed = !reader->reading->follows || reader->error.code != ENOENT;
+            reader->has_failed = !reader->reader_options->follows || reader->error.code != ENOENT;
     }
     return NULL;
 }
@@ -311,7 +311,7 @@ static bool could_grow(const struct reader *reader)
 
     STAILQ_FOREACH (file, &reader->files, link)
         pipes += !S_ISREG(file->source.status.st_mode) || strcmp(file->source.path, "-") == 0;
-    return reader->reading->follows && pipes < reader->reading->path_count;
+    return reader->reader_options->follows && pipes < reader->reader_options->path_count;
 }
 
 struct entry *reader_next(struct reader *reader)
@@ -319,7 +319,7 @@ struct entry *reader_next(struct reader *reader)
     if (reader->current)
         advance(reader, reader->current);
     while (!(reader->current = choose(reader))) {
-        reader_make_room(reader);
+        reader_clear_progress(reader);
         reader->next_progress = 0;
         if (reader->has_failed || !could_grow(reader))
             return NULL;
@@ -329,17 +329,17 @@ struct entry *reader_next(struct reader *reader)
     return &reader->current->source.entry;
 }
 
-struct reader *reader_open(const struct reading *reading, struct error *error)
+struct reader *reader_open(const struct reader_options *reader_options, struct error *error)
 {
     struct reader *reader = memory_new(sizeof(*reader));
 
-    reader->reading = reading;
+    reader->reader_options = reader_options;
     reader->is_first_round = true;
-    reader->next_progress = reading->shows_progress ? system_now() + PROGRESS_DELAY : 0;
+    reader->next_progress = reader_options->shows_progress ? system_now() + PROGRESS_DELAY : 0;
     STAILQ_INIT(&reader->files);
-    if (begin_round(reader) &&
-        (reader->file_count || reading->follows ||
-         error_set(&reader->error, "there is no log in %s; name its file", reading->paths[0])))
+    if (begin_round(reader) && (reader->file_count || reader_options->follows ||
+                                error_set(&reader->error, "there is no log in %s; name its file",
+                                          reader_options->paths[0])))
         return reader;
     reader->has_failed = true;
     reader_close(reader, error);
@@ -356,9 +356,9 @@ bool reader_close(struct reader *reader, struct error *error)
     bool has_failed = reader->has_failed;
     struct file *file;
 
-    reader_make_room(reader);
-    if (reader->skipped > READER_MAX_COMPLAINTS && !reader->reading->is_silent)
-        say("skipped %llu lines in all", (unsigned long long)reader->skipped);
+    reader_clear_progress(reader);
+    if (reader->skipped > READER_MAX_WARNINGS && !reader->reader_options->is_silent)
+        log_stderr("skipped %llu lines in all", (unsigned long long)reader->skipped);
     if (has_failed)
         *error = reader->error;
     STAILQ_FOREACH (file, &reader->files, link) {

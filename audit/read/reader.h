@@ -10,10 +10,10 @@
 
 enum {
     READER_MAX_MERGED = 256, /* files at once; the next waits for one of them to end */
-    READER_MAX_COMPLAINTS = 100,
+    READER_MAX_WARNINGS = 100,
 };
 
-struct reading {
+struct reader_options {
     const char **paths; /* of files, of directories, or "-" */
     size_t path_count;
     bool keeps_file_order; /* otherwise files that overlap in time are merged */
@@ -22,12 +22,12 @@ struct reading {
     bool is_silent;        /* about lines that it skips */
 };
 
-/* It borrows `reading`. NULL on an error. */
-struct reader *reader_open(const struct reading *reading, struct error *error);
+/* It borrows `reader_options`. NULL on an error. */
+struct reader *reader_open(const struct reader_options *reader_options, struct error *error);
 /* Valid until the next call. NULL at the end, and on an error. */
 struct entry *reader_next(struct reader *reader);
 /* Takes the progress off the terminal, for the caller to print there. */
-void reader_make_room(struct reader *reader);
+void reader_clear_progress(struct reader *reader);
 /* How many lines it has skipped. */
 uint64_t reader_skipped(const struct reader *reader);
 /* Frees it. False if reading failed. */

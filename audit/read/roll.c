@@ -9,7 +9,7 @@ enum {
     MAX_TEXT = 600
 };
 
-void *roll_row(struct roll *roll, struct span key, bool *is_new)
+void *group_table_row(struct group_table *groups, struct span key, bool *is_new)
 {
     char digest[SHA256_TEXT];
 
@@ -17,42 +17,42 @@ void *roll_row(struct roll *roll, struct span key, bool *is_new)
         sha256_text(key, digest);
         key = span_of(digest);
     }
-    void *row = table_get(&roll->by_key, key);
-    *is_new = !row && roll->count < roll->limit;
-    roll->turned_away += !row && !*is_new;
+    void *row = table_get(&groups->by_key, key);
+    *is_new = !row && groups->count < groups->limit;
+    groups->overflow_count += !row && !*is_new;
     if (!*is_new)
         return row;
-    row = arena_new(&roll->arena, roll->row_size);
-    table_put(&roll->by_key, key, row);
-    return *ARENA_PUSH(&roll->arena, roll->rows, roll->count) = row;
+    row = arena_new(&groups->arena, groups->row_size);
+    table_put(&groups->by_key, key, row);
+    return *ARENA_PUSH(&groups->arena, groups->rows, groups->count) = row;
 }
 
-const char *roll_text(struct roll *roll, struct span text)
+const char *group_table_text(struct group_table *groups, struct span text)
 {
     if (!text.length)
         return "";
-    return arena_format(&roll->arena, "%.*s%s", SPAN_ARGS(span_first(text, MAX_TEXT)),
+    return arena_format(&groups->arena, "%.*s%s", SPAN_ARGS(span_first(text, MAX_TEXT)),
                         text.length > MAX_TEXT ? "..." : "");
 }
 
-struct order {
+struct row_order {
     int (*compare)(const void *a, const void *b);
 };
 
 static int compare_rows(const void *a, const void *b, void *order)
 {
-    return ((struct order *)order)->compare(*(void *const *)a, *(void *const *)b);
+    return ((struct row_order *)order)->compare(*(void *const *)a, *(void *const *)b);
 }
 
-void roll_sort(struct roll *roll, int (*compare)(const void *a, const void *b))
+void group_table_sort(struct group_table *groups, int (*compare)(const void *a, const void *b))
 {
-    if (roll->count)
-        qsort_r(roll->rows, roll->count, sizeof(void *), compare_rows,
-                &(struct order){.compare = compare});
+    if (groups->count)
+        qsort_r(groups->rows, groups->count, sizeof(void *), compare_rows,
+                &(struct row_order){.compare = compare});
 }
 
-void roll_free(struct roll *roll)
+void group_table_free(struct group_table *groups)
 {
-    table_free(&roll->by_key, NULL);
-    arena_free(&roll->arena);
+    table_free(&groups->by_key, NULL);
+    arena_free(&groups->arena);
 }

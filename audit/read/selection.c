@@ -64,7 +64,7 @@ static bool has_label(struct span labels, const char *pair)
     return false;
 }
 
-static bool passes(const struct filter *filter, const struct entry *entry, enum verdict verdict)
+static bool passes(const struct log_filter *filter, const struct entry *entry, enum verdict verdict)
 {
     for (size_t i = 0; i < filter->labels.count; i++)
         if (!has_label(entry->labels, filter->labels.items[i]))
@@ -97,7 +97,7 @@ static void remember(struct pairing *pairing, const struct entry *entry)
     struct span key = buffer_span(&pairing->key);
     size_t size = key.length;
 
-    if (old || pairing->by_key.count == SELECTION_MAX_UNENDED)
+    if (old || pairing->by_key.count == LOG_FILTER_MAX_UNENDED)
         forget(pairing, old ? old : TAILQ_FIRST(&pairing->oldest_first));
     for (size_t i = 0; i < COUNT(texts); i++)
         size += strnlen(texts[i], MAX_KEPT_TEXT) + 1;
@@ -115,10 +115,10 @@ static void remember(struct pairing *pairing, const struct entry *entry)
     TAILQ_INSERT_TAIL(&pairing->oldest_first, unended, link);
 }
 
-bool selection_visit(const struct reading *reading, const struct filter *filter, visitor *visit,
-                     void *context, uint64_t *skipped, struct error *error)
+bool log_filter_visit(const struct reader_options *reader_options, const struct log_filter *filter,
+                      visitor *visit, void *context, uint64_t *skipped, struct error *error)
 {
-    struct reader *reader = reader_open(reading, error);
+    struct reader *reader = reader_open(reader_options, error);
     struct pairing pairing = {.oldest_first = TAILQ_HEAD_INITIALIZER(pairing.oldest_first)};
     bool goes_on = true;
 
@@ -132,7 +132,7 @@ bool selection_visit(const struct reading *reading, const struct filter *filter,
             entry->protocol = begun->protocol;
             entry->method = begun->method;
             entry->path = begun->path;
-        } else if (entry_is_contact(entry) && entry->verdict != VERDICT_DENY) {
+        } else if (entry_is_request_or_tunnel(entry) && entry->verdict != VERDICT_DENY) {
             remember(&pairing, entry);
         }
         if (passes(filter, entry, begun && filter->keeps_ends ? begun->verdict : entry->verdict))

@@ -4,7 +4,7 @@
 #include "audit/read/reader.h"
 
 enum {
-    SELECTION_MAX_UNENDED = 65536 /* decisions whose `end` is awaited; the oldest gives way */
+    LOG_FILTER_MAX_UNENDED = 65536 /* decisions whose `end` is awaited; the oldest gives way */
 };
 
 /* One of them must fit, unless there are none. */
@@ -14,7 +14,7 @@ struct choices {
 };
 
 /* A zeroed filter lets everything through. */
-struct filter {
+struct log_filter {
     struct choices sandboxes; /* or instances */
     struct choices hosts;     /* NAME, *.NAME or .NAME, in normal form */
     struct choices events;
@@ -31,5 +31,5 @@ typedef bool visitor(void *context, const struct entry *entry);
  * An `end` gets the host, the port, the protocol, the method and the start of the path from its
  * decision. `skipped` gets the number of lines that were no records, and may be NULL.
  */
-bool selection_visit(const struct reading *reading, const struct filter *filter, visitor *visit,
-                     void *context, uint64_t *skipped, struct error *error);
+bool log_filter_visit(const struct reader_options *reader_options, const struct log_filter *filter,
+                      visitor *visit, void *context, uint64_t *skipped, struct error *error);

@@ -9,7 +9,8 @@ void summary_init(struct summary *summary)
         .hosts = {.row_size = sizeof(struct traffic), .limit = SUMMARY_MAX_HOSTS},
         .refusals = {.row_size = sizeof(struct refusal), .limit = SUMMARY_MAX_REFUSALS},
         .packages = {.row_size = sizeof(struct package), .limit = SUMMARY_MAX_PACKAGES},
-        .blind_spots = {.row_size = sizeof(struct blind_spot), .limit = SUMMARY_MAX_HOSTS}};
+        .uninspected_hosts = {.row_size = sizeof(struct uninspected_host),
+                              .limit = SUMMARY_MAX_HOSTS}};
 }
 
 /* The texts end with NULL. */
@@ -22,13 +23,13 @@ static struct span make_key(struct summary *summary, uint64_t number, const char
     return buffer_span(&summary->key);
 }
 
-static struct traffic *find_traffic(struct roll *roll, const char *name)
+static struct traffic *find_traffic(struct group_table *groups, const char *name)
 {
     bool is_new;
-    struct traffic *traffic = name[0] ? roll_row(roll, span_of(name), &is_new) : NULL;
+    struct traffic *traffic = name[0] ? group_table_row(groups, span_of(name), &is_new) : NULL;
 
     if (traffic && is_new)
-        traffic->name = roll_text(roll, span_of(name));
+        traffic->name = group_table_text(groups, span_of(name));
     return traffic;
 }
 
@@ -38,7 +39,7 @@ static void count_traffic(struct traffic *traffic, const struct entry *entry)
         return;
     if (entry->verdict == VERDICT_DENY)
         traffic->refused += entry->count;
-    else if (entry_is_contact(entry))
+    else if (entry_is_request_or_tunnel(entry))
         *(entry->event == EVENT_TUNNEL ? &traffic->tunnels : &traffic->requests) += entry->count;
     traffic->observed += entry->verdict == VERDICT_WOULD_DENY ? entry->count : 0;
     traffic->bytes_up += entry->bytes_up;
@@ -46,7 +47,7 @@ static void count_traffic(struct traffic *traffic, const struct entry *entry)
     traffic->bytes_down += entry->bytes_down;
 }
 
-static void keep_refusal(struct roll *roll, const struct entry *entry, struct entry *kept)
+static void keep_refusal(struct group_table *groups, const struct entry *entry, struct entry *kept)
 {
     const char **texts[] = {&kept->sandbox, &kept->reason_text, &kept->rule,     &kept->detail,
                             &kept->host,    &kept->address,     &kept->protocol, &kept->type,
@@ -57,7 +58,7 @@ static void keep_refusal(struct roll *roll, const struct entry *entry, struct en
     kept->file = kept->time_text = kept->event_text = kept->verdict_text = kept->instance = "";
     kept->prev = kept->source = kept->sha256 = kept->secrets = kept->mode = kept->command = "";
     for (size_t i = 0; i < COUNT(texts); i++)
-        *texts[i] = roll_text(roll, span_of(*texts[i]));
+        *texts[i] = group_table_text(groups, span_of(*texts[i]));
 }
 
 /* A path tells refusals apart only where it can have been the cause. */
@@ -75,7 +76,7 @@ static void add_refusal(struct summary *summary, const struct entry *entry)
                            NULL};
     bool is_new;
     struct refusal *refusal =
-        roll_row(&summary->refusals, make_key(summary, entry->port, texts), &is_new);
+        group_table_row(&summary->refusals, make_key(summary, entry->port, texts), &is_new);
 
     if (!refusal)
         return;
@@ -89,19 +90,20 @@ static void add_package(struct summary *summary, const struct entry *entry)
 {
     const char *texts[] = {entry->purl, entry->sha256, entry->host, NULL};
     const char *why = entry->detail[0] ? entry->detail : "it was refused";
-    struct roll *roll = &summary->packages;
+    struct group_table *groups = &summary->packages;
     bool is_new;
-    struct package *package = roll_row(roll, make_key(summary, entry->verdict, texts), &is_new);
+    struct package *package =
+        group_table_row(groups, make_key(summary, entry->verdict, texts), &is_new);
 
     if (!package)
         return;
     if (is_new)
         *package = (struct package){
-            .purl = roll_text(roll, span_of(entry->purl)),
-            .sha256 = roll_text(roll, span_of(entry->sha256)),
-            .host = roll_text(roll, span_of(entry->host)),
-            .sandbox = roll_text(roll, span_of(entry->sandbox)),
-            .why = entry->verdict == VERDICT_DENY ? roll_text(roll, span_of(why)) : "",
+            .purl = group_table_text(groups, span_of(entry->purl)),
+            .sha256 = group_table_text(groups, span_of(entry->sha256)),
+            .host = group_table_text(groups, span_of(entry->host)),
+            .sandbox = group_table_text(groups, span_of(entry->sandbox)),
+            .why = entry->verdict == VERDICT_DENY ? group_table_text(groups, span_of(why)) : "",
             .first_time = entry->time};
     package->has_more_sandboxes |= strcmp(package->sandbox, entry->sandbox) != 0;
     package->count += entry->count;
@@ -110,15 +112,16 @@ static void add_package(struct summary *summary, const struct entry *entry)
 static void add_tunnel(struct summary *summary, const struct entry *entry)
 {
     const char *texts[] = {entry->host, NULL};
-    struct roll *roll = &summary->blind_spots;
+    struct group_table *groups = &summary->uninspected_hosts;
     bool is_new;
-    struct blind_spot *spot = roll_row(roll, make_key(summary, entry->port, texts), &is_new);
+    struct uninspected_host *spot =
+        group_table_row(groups, make_key(summary, entry->port, texts), &is_new);
 
     if (!spot)
         return;
     if (is_new)
-        *spot = (struct blind_spot){.host = roll_text(roll, span_of(entry->host)),
-                                    .port = (uint16_t)entry->port};
+        *spot = (struct uninspected_host){.host = group_table_text(groups, span_of(entry->host)),
+                                          .port = (uint16_t)entry->port};
     spot->tunnels += entry->count;
 }
 
@@ -126,7 +129,7 @@ bool summary_add(void *context, const struct entry *entry)
 {
     struct summary *summary = context;
     bool is_refusal = entry_is_refusal(entry);
-    bool has_passed = entry_is_contact(entry) && entry->verdict != VERDICT_DENY;
+    bool has_passed = entry_is_request_or_tunnel(entry) && entry->verdict != VERDICT_DENY;
 
     if (!summary->records++ || entry->time < summary->first_time)
         summary->first_time = entry->time;
@@ -183,7 +186,7 @@ static int compare_packages(const void *first, const void *second)
 
 static int compare_blind_spots(const void *first, const void *second)
 {
-    const struct blind_spot *a = first, *b = second;
+    const struct uninspected_host *a = first, *b = second;
     int order = larger_first(a->tunnels, b->tunnels);
 
     order = order ? order : strcmp(a->host, b->host);
@@ -192,19 +195,19 @@ static int compare_blind_spots(const void *first, const void *second)
 
 void summary_sort(struct summary *summary)
 {
-    roll_sort(&summary->sandboxes, compare_traffic);
-    roll_sort(&summary->hosts, compare_traffic);
-    roll_sort(&summary->refusals, compare_refusals);
-    roll_sort(&summary->packages, compare_packages);
-    roll_sort(&summary->blind_spots, compare_blind_spots);
+    group_table_sort(&summary->sandboxes, compare_traffic);
+    group_table_sort(&summary->hosts, compare_traffic);
+    group_table_sort(&summary->refusals, compare_refusals);
+    group_table_sort(&summary->packages, compare_packages);
+    group_table_sort(&summary->uninspected_hosts, compare_blind_spots);
 }
 
 void summary_free(struct summary *summary)
 {
-    roll_free(&summary->sandboxes);
-    roll_free(&summary->hosts);
-    roll_free(&summary->refusals);
-    roll_free(&summary->packages);
-    roll_free(&summary->blind_spots);
+    group_table_free(&summary->sandboxes);
+    group_table_free(&summary->hosts);
+    group_table_free(&summary->refusals);
+    group_table_free(&summary->packages);
+    group_table_free(&summary->uninspected_hosts);
     buffer_free(&summary->key);
 }

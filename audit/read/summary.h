@@ -38,7 +38,7 @@ struct package {
 };
 
 /* Where bytes passed that were not looked at for packages. */
-struct blind_spot {
+struct uninspected_host {
     const char *host;
     uint16_t port;
     uint64_t tunnels;
@@ -49,8 +49,8 @@ struct summary {
     int64_t first_time, last_time;
     struct traffic total;
     struct timeline timeline;
-    struct roll sandboxes, hosts; /* of struct traffic */
-    struct roll refusals, packages, blind_spots;
+    struct group_table sandboxes, hosts; /* of struct traffic */
+    struct group_table refusals, packages, uninspected_hosts;
     struct buffer key;
 };
 

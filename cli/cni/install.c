@@ -155,11 +155,11 @@ static int is_visible(const struct dirent *entry)
 }
 
 /* In order. */
-static struct words list_files(struct installer *installer, const char *directory,
-                               int (*filter)(const struct dirent *))
+static struct string_list list_files(struct installer *installer, const char *directory,
+                                     int (*filter)(const struct dirent *))
 {
     struct dirent **entries = NULL;
-    struct words names = {0};
+    struct string_list names = {0};
     int count = scandir(directory, &entries, filter, alphasort);
 
     for (int i = 0; i < count; i++) {
@@ -174,8 +174,8 @@ static struct words list_files(struct installer *installer, const char *director
 /* The network plugin's own configuration, as a list. NULL on an error. */
 static json_t *read_network(struct installer *installer)
 {
-    struct words rivals = list_files(installer, installer->paths[TO], is_configuration);
-    struct words names = list_files(installer, installer->paths[FROM], is_configuration);
+    struct string_list rivals = list_files(installer, installer->paths[TO], is_configuration);
+    struct string_list names = list_files(installer, installer->paths[FROM], is_configuration);
 
     if (!names.count || (rivals.count && strcmp(rivals.items[0].data, OUR_LIST) < 0)) {
         error_set(&installer->error,
@@ -185,14 +185,14 @@ static json_t *read_network(struct installer *installer)
                   installer->paths[names.count ? TO : FROM]);
         return NULL;
     }
-    json_t *found = members_read_file(
+    json_t *found = json_read_object_file(
         arena_format(&installer->arena, "%s/%s", installer->paths[FROM], names.items[0].data),
         &installer->error);
     if (!found || json_object_get(found, "plugins"))
         return found;
     json_t *list = json_pack("{s:[o]}", "plugins", found);
-    member_copy(list, found, "cniVersion");
-    member_copy(list, found, "name");
+    json_copy_member(list, found, "cniVersion");
+    json_copy_member(list, found, "name");
     return list;
 }
 
@@ -203,7 +203,7 @@ static bool chain(struct installer *installer, json_t *settings)
 
     if (!list)
         return false;
-    json_array_append_new(member_list(list, "plugins"),
+    json_array_append_new(json_ensure_array(list, "plugins"),
                           json_pack("{s:s, s:O}", "type", "postern", "settings", settings));
     char *text = json_dumps(list, JSON_INDENT(2));
     bool chained = put(installer, installer->paths[TO], OUR_LIST, span_of(text), 0644);
@@ -215,7 +215,7 @@ static bool chain(struct installer *installer, json_t *settings)
 static bool follow_policies(struct installer *installer, const json_t *settings)
 {
     const char *directory = cni_policy_directory(settings);
-    struct words names = list_files(installer, directory, is_visible);
+    struct string_list names = list_files(installer, directory, is_visible);
     struct buffer all = {0};
     char digest[SHA256_TEXT];
 
@@ -228,8 +228,8 @@ static bool follow_policies(struct installer *installer, const json_t *settings)
     buffer_free(&all);
     if (strcmp(digest, installer->policies_sha256) == 0)
         return true;
-    json_t *answer = control_ask(member_text(settings, "control"), control_request("reload", NULL),
-                                 &installer->error);
+    json_t *answer = control_call(json_get_string(settings, "control"),
+                                  control_request("reload", NULL), &installer->error);
     if (answer || !installer->error.code) /* a policy with an error waits for its next change */
         memcpy(installer->policies_sha256, digest, sizeof(digest));
     json_decref(answer);
@@ -246,7 +246,7 @@ static bool install_settings(struct installer *installer, json_t *settings,
         return false;
     if (!fault)
         return chain(installer, settings);
-    member_set_text(settings, "error", fault->text);
+    json_set_string(settings, "error", fault->text);
     if (access(arena_format(&installer->arena, "%s/" OUR_LIST, installer->paths[TO]), F_OK) != 0)
         chain(installer, settings);
     installer->error = *fault;
@@ -257,7 +257,7 @@ static bool install_settings(struct installer *installer, json_t *settings,
 static bool do_round(struct installer *installer)
 {
     struct error fault;
-    json_t *settings = members_read_file(installer->paths[SETTINGS], &fault);
+    json_t *settings = json_read_object_file(installer->paths[SETTINGS], &fault);
     bool is_sound = settings && (cni_check_settings(settings, &fault) ||
                                  error_append(&fault, " (in %s)", installer->paths[SETTINGS]));
 
@@ -288,7 +288,7 @@ static void keep_installed(struct installer *installer)
         if (do_round(installer))
             error_set(&installer->error, "the plugin is installed");
         if (strcmp(last.text, installer->error.text) != 0)
-            say("%s", installer->error.text);
+            log_stderr("%s", installer->error.text);
         last = installer->error;
         arena_free(&installer->arena);
     } while (sigtimedwait(&stop, NULL, &(struct timespec){.tv_sec = INTERVAL}) < 0);
@@ -313,7 +313,7 @@ int cni_install(char **arguments)
     } else if (flag == FLAGS_END && install_program(&installer)) {
         keep_installed(&installer);
     } else {
-        say("%s", installer.error.text);
+        log_stderr("%s", installer.error.text);
         status = flag == FLAGS_END ? EXIT_FAILURE : EXIT_USAGE;
     }
     arena_free(&installer.arena);

@@ -39,7 +39,7 @@ enum {
     SHORT_ID = 12
 };
 
-struct call {
+struct cni_call {
     struct arena arena;
     json_t *config, *settings;
     const char *container, *control;
@@ -66,7 +66,7 @@ static bool is_empty(const char *text)
  * A runtime that names no pod is not Kubernetes. An empty name must not be taken for that, or the
  * pod would escape its namespace's policy and the check of its capabilities.
  */
-static bool check_pod_name(struct call *call)
+static bool check_pod_name(struct cni_call *call)
 {
     struct pod_name *pod = &call->pod;
     bool has_api = json_object_get(call->settings, "api");
@@ -85,34 +85,34 @@ static bool check_pod_name(struct call *call)
     return true;
 }
 
-static bool is_exempt(const struct call *call)
+static bool is_exempt(const struct cni_call *call)
 {
     return span_of(call->pod.namespace).length &&
-           list_has_text(json_object_get(call->settings, "exempt"), call->pod.namespace);
+           json_array_has_string(json_object_get(call->settings, "exempt"), call->pod.namespace);
 }
 
-static void add_identity(struct call *call, json_t *request)
+static void add_identity(struct cni_call *call, json_t *request)
 {
-    json_t *labels = member_object(request, "labels");
+    json_t *labels = json_ensure_object(request, "labels");
     const char *pod =
         call->pod.namespace && call->pod.name
             ? arena_format(&call->arena, "%s.%s.", call->pod.namespace, call->pod.name)
             : "";
     bool is_long = pod[0] || strlen(call->container) >= MAX_NAME;
 
-    member_set_text(request, "name",
+    json_set_string(request, "name",
                     arena_format(&call->arena, "%.*s%.*s", MAX_NAME - SHORT_ID, pod,
                                  is_long ? SHORT_ID : MAX_NAME, call->container));
-    member_set_text(labels, "k8s.namespace", call->pod.namespace);
-    member_set_text(labels, "k8s.pod", call->pod.name);
-    member_set_text(labels, "k8s.uid", call->pod.uid);
-    member_set_text(labels, "container.id", call->container);
+    json_set_string(labels, "k8s.namespace", call->pod.namespace);
+    json_set_string(labels, "k8s.pod", call->pod.name);
+    json_set_string(labels, "k8s.uid", call->pod.uid);
+    json_set_string(labels, "container.id", call->container);
 }
 
 /* Takes over the request. `answer` may be NULL. */
-static enum code ask(struct call *call, json_t *request, json_t **answer)
+static enum code ask(struct cni_call *call, json_t *request, json_t **answer)
 {
-    json_t *given = control_ask(call->control, request, &call->error);
+    json_t *given = control_call(call->control, request, &call->error);
 
     if (answer)
         *answer = given;
@@ -121,7 +121,7 @@ static enum code ask(struct call *call, json_t *request, json_t **answer)
     return given ? CODE_NONE : call->error.code ? CODE_TRY_LATER : CODE_REFUSED;
 }
 
-static enum code describe(struct call *call, json_t *request)
+static enum code describe(struct cni_call *call, json_t *request)
 {
     const json_t *api = json_object_get(call->settings, "api"),
                  *search = json_object_get(call->settings, "search");
@@ -133,7 +133,7 @@ static enum code describe(struct call *call, json_t *request)
     json_object_set_new(request, "search",
                         search ? json_deep_copy(search) : json_pack("[s]", "cluster.local"));
     if (with_ports)
-        json_array_extend(member_list(request, "inbound"),
+        json_array_extend(json_ensure_array(request, "inbound"),
                           json_object_get(call->settings, "inbound"));
     if (api && call->pod.namespace && call->pod.name &&
         !(pod = pod_fetch(api, &call->pod, &call->error))) {
@@ -143,7 +143,7 @@ static enum code describe(struct call *call, json_t *request)
     }
     if (pod)
         pod_describe(pod, with_ports, request);
-    const char *asked = member_text(
+    const char *asked = json_get_string(
         json_object_get(json_object_get(pod, "metadata"), "annotations"), POLICY_ANNOTATION);
     bool chosen =
         cni_choose_policy(call->settings, call->pod.namespace, asked, request, &call->error);
@@ -151,7 +151,7 @@ static enum code describe(struct call *call, json_t *request)
     return chosen ? CODE_NONE : CODE_REFUSED;
 }
 
-static enum code fence(struct call *call)
+static enum code fence(struct cni_call *call)
 {
     const char *path = getenv("CNI_NETNS");
 
@@ -159,7 +159,7 @@ static enum code fence(struct call *call)
         return CODE_VARIABLES;
     /* A pod with several networks is added once for each. */
     json_t *request = json_pack("{s:s, s:b}", "command", "attach", "join", true);
-    enum code code = request_add_namespace(request, path ? path : "", &call->error)
+    enum code code = control_request_add_namespace(request, path ? path : "", &call->error)
                          ? describe(call, request)
                          : CODE_VARIABLES;
 
@@ -171,7 +171,7 @@ static enum code fence(struct call *call)
     return code;
 }
 
-static enum code add(struct call *call)
+static enum code add(struct cni_call *call)
 {
     json_t *result = json_object_get(call->config, "prevResult");
 
@@ -183,33 +183,33 @@ static enum code add(struct call *call)
     }
     enum code code = is_exempt(call) ? CODE_NONE : fence(call);
     if (!code) {
-        member_copy(result, call->config, "cniVersion");
+        json_copy_member(result, call->config, "cniVersion");
         json_dumpf(result, stdout, JSON_COMPACT);
     }
     return code;
 }
 
 /* `*sandbox`, which the caller takes over, stays NULL if the container has none. */
-static enum code find_sandbox(struct call *call, json_t **sandbox)
+static enum code find_sandbox(struct cni_call *call, json_t **sandbox)
 {
     json_t *answer = NULL;
     enum code code = ask(call, control_request("list", NULL), &answer);
 
     JSON_FOREACH (one, json_object_get(answer, "sandboxes"))
         if (!*sandbox &&
-            span_is(span_of(member_text(json_object_get(one, "labels"), "container.id")),
+            span_is(span_of(json_get_string(json_object_get(one, "labels"), "container.id")),
                     call->container))
             *sandbox = json_incref(one);
     json_decref(answer);
     return code;
 }
 
-static enum code check(struct call *call)
+static enum code check(struct cni_call *call)
 {
     json_t *sandbox = NULL;
     enum code code = is_exempt(call) ? CODE_NONE : find_sandbox(call, &sandbox);
 
-    if (!code && !is_exempt(call) && !span_is(span_of(member_text(sandbox, "state")), "open")) {
+    if (!code && !is_exempt(call) && !span_is(span_of(json_get_string(sandbox, "state")), "open")) {
         error_set(&call->error,
                   sandbox ? "the container's sandbox is closed" : "the container has no sandbox");
         code = CODE_REFUSED;
@@ -218,7 +218,7 @@ static enum code check(struct call *call)
     return code;
 }
 
-static enum code report_status(struct call *call)
+static enum code report_status(struct cni_call *call)
 {
     if (!cni_check_settings(call->settings, &call->error))
         return CODE_CANNOT_ADD;
@@ -226,13 +226,13 @@ static enum code report_status(struct call *call)
 }
 
 /* It never fails, or the pod could not be deleted. A sandbox goes with its namespace anyway. */
-static void remove_sandbox(struct call *call)
+static void remove_sandbox(struct cni_call *call)
 {
     json_t *sandbox = NULL;
 
     find_sandbox(call, &sandbox);
     if (sandbox)
-        ask(call, control_request("remove", member_text(sandbox, "name")), NULL);
+        ask(call, control_request("remove", json_get_string(sandbox, "name")), NULL);
     json_decref(sandbox);
 }
 
@@ -246,20 +246,20 @@ static json_t *list_versions(void)
 }
 
 /* Takes over the reply. */
-static void print_reply(const struct call *call, json_t *reply)
+static void print_reply(const struct cni_call *call, json_t *reply)
 {
-    const char *version = member_text(call->config, "cniVersion");
+    const char *version = json_get_string(call->config, "cniVersion");
 
-    member_set_text(reply, "cniVersion", version ? version : VERSIONS[COUNT(VERSIONS) - 1]);
+    json_set_string(reply, "cniVersion", version ? version : VERSIONS[COUNT(VERSIONS) - 1]);
     json_dumpf(reply, stdout, JSON_COMPACT);
     json_decref(reply);
 }
 
-static enum code check_input(struct call *call)
+static enum code check_input(struct cni_call *call)
 {
-    const char *version = member_text(call->config, "cniVersion");
+    const char *version = json_get_string(call->config, "cniVersion");
     json_t *versions = list_versions();
-    bool is_supported = version && list_has_text(versions, version);
+    bool is_supported = version && json_array_has_string(versions, version);
 
     json_decref(versions);
     if (!call->config)
@@ -285,7 +285,7 @@ static enum code check_input(struct call *call)
     return cni_check_settings(call->settings, &call->error) ? CODE_NONE : CODE_CONFIGURATION;
 }
 
-static enum code obey(struct call *call, struct span command)
+static enum code obey(struct cni_call *call, struct span command)
 {
     if (span_is(command, "VERSION"))
         print_reply(call, json_pack("{s:o}", "supportedVersions", list_versions()));
@@ -312,19 +312,19 @@ int command_cni(char **arguments)
     if (arguments[0] || !command)
         return help_without_verb(arguments[0], (const char *[]){"install", NULL}, HELP);
 
-    struct call call = {.container = getenv("CNI_CONTAINERID")};
+    struct cni_call call = {.container = getenv("CNI_CONTAINERID")};
     signal(SIGPIPE, SIG_IGN);
-    call.config = members_read(STDIN_FILENO, "the network configuration", &call.error);
+    call.config = json_read_object(STDIN_FILENO, "the network configuration", &call.error);
     call.settings = json_object_get(call.config, "settings");
-    call.control = member_text(call.settings, "control");
+    call.control = json_get_string(call.settings, "control");
     call.pod = (struct pod_name){.namespace = find_argument(&call.arena, "K8S_POD_NAMESPACE"),
                                  .name = find_argument(&call.arena, "K8S_POD_NAME"),
                                  .uid = find_argument(&call.arena, "K8S_POD_UID")};
     enum code code = obey(&call, span_of(command));
     if (code)
         print_reply(&call, json_pack("{s:i, s:o}", "code", code, "msg",
-                                     members_new_text(arena_format(&call.arena, "postern: %s",
-                                                                   call.error.text))));
+                                     json_new_string(arena_format(&call.arena, "postern: %s",
+                                                                  call.error.text))));
     json_decref(call.config);
     arena_free(&call.arena);
     return code ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -13,7 +13,7 @@
 #include "rules/url.h"
 
 enum {
-    PATIENCE = 10, /* seconds, for each step */
+    TIMEOUT = 10, /* seconds, for each step */
     MAX_TOKEN = 64 * 1024,
     MAX_ANSWER = 8 * 1024 * 1024,
     READ_SIZE = 16 * 1024
@@ -22,7 +22,7 @@ enum {
 static int dial(const struct url *url, struct error *error)
 {
     struct addrinfo *found = NULL;
-    struct timeval patience = {.tv_sec = PATIENCE};
+    struct timeval timeout = {.tv_sec = TIMEOUT};
     char port[sizeof("65535")];
     int fd = -1;
 
@@ -32,8 +32,8 @@ static int dial(const struct url *url, struct error *error)
         error_set(error, "cannot resolve the API server's name %s", url->host.name);
     for (const struct addrinfo *one = found; one && fd < 0; one = one->ai_next) {
         fd = socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
         if (connect(fd, one->ai_addr, one->ai_addrlen) != 0) {
             error_system(error, "reach the API server at %s", url->host.name);
             system_close(&fd);
@@ -76,7 +76,7 @@ static bool converse(int fd, const struct host *host, const char *ca_file, struc
 static bool write_request(const json_t *api, const struct url *url, const struct pod_name *name,
                           struct buffer *out, struct error *error)
 {
-    const char *path = member_text(api, "token_file");
+    const char *path = json_get_string(api, "token_file");
     struct buffer content = {0};
     char authority[AUTHORITY_TEXT];
     bool read = system_read_file(path, MAX_TOKEN, &content) ||
@@ -102,13 +102,13 @@ static json_t *read_answer(struct buffer *answer, const struct pod_name *name, s
     struct head head = {0};
     bool has_head = parse_response(&(struct scanner){0}, answer, &arena, span_of("GET"), &head) ==
                     PARSE_COMPLETE;
-    json_t *pod = members_parse(buffer_span(answer), "the API server's answer", error);
-    const char *uid = member_text(json_object_get(pod, "metadata"), "uid");
+    json_t *pod = json_parse_object(buffer_span(answer), "the API server's answer", error);
+    const char *uid = json_get_string(json_object_get(pod, "metadata"), "uid");
 
     arena_free(&arena);
     if (!has_head || head.status != 200)
         error_set(error, "the API server did not give the pod %s/%s: %d %.*s", name->namespace,
-                  name->name, head.status, SPAN_ARGS(span_of(member_text(pod, "message"))));
+                  name->name, head.status, SPAN_ARGS(span_of(json_get_string(pod, "message"))));
     else if (pod && (!uid || (name->uid && strcmp(uid, name->uid) != 0)))
         error_set(error,
                   "the API server has another pod called %s/%s; a static pod belongs in an exempt "
@@ -127,10 +127,10 @@ json_t *pod_fetch(const json_t *api, const struct pod_name *name, struct error *
     json_t *pod = NULL;
     int fd = -1;
 
-    if (url_parse(span_of(member_text(api, "server")), &url) || url.scheme != SCHEME_HTTPS)
+    if (url_parse(span_of(json_get_string(api, "server")), &url) || url.scheme != SCHEME_HTTPS)
         error_set(error, "\"server\" must be a URL such as https://10.96.0.1:443");
     else if (write_request(api, &url, name, &message, error) && (fd = dial(&url, error)) >= 0 &&
-             converse(fd, &url.host, member_text(api, "ca_file"), &message, error))
+             converse(fd, &url.host, json_get_string(api, "ca_file"), &message, error))
         pod = read_answer(&message, name, error);
     system_close(&fd);
     buffer_free(&message);
@@ -144,9 +144,9 @@ static void add_capabilities(const json_t *container, json_t *list)
     const json_t *changes = json_object_get(context, "capabilities"),
                  *dropped = json_object_get(changes, "drop");
 
-    if (member_is_on(context, "privileged"))
+    if (json_get_bool(context, "privileged"))
         json_array_append_new(list, json_string("ALL"));
-    if (!list_has_text(dropped, "ALL") && !list_has_text(dropped, "NET_RAW"))
+    if (!json_array_has_string(dropped, "ALL") && !json_array_has_string(dropped, "NET_RAW"))
         json_array_append_new(list, json_string("NET_RAW"));
     json_array_extend(list, json_object_get(changes, "add"));
 }
@@ -173,7 +173,8 @@ static void add_ports(const json_t *container, json_t *list)
         json_object_get(lifecycle, "preStop")};
 
     JSON_FOREACH (port, json_object_get(container, "ports"))
-        if (!member_text(port, "protocol") || strcmp(member_text(port, "protocol"), "TCP") == 0)
+        if (!json_get_string(port, "protocol") ||
+            strcmp(json_get_string(port, "protocol"), "TCP") == 0)
             add_port(port, "containerPort", list);
     for (size_t i = 0; i < COUNT(handlers); i++)
         for (size_t j = 0; j < COUNT(actions); j++)
@@ -184,15 +185,15 @@ void pod_describe(const json_t *pod, bool with_ports, json_t *request)
 {
     static const char *const kinds[] = {"initContainers", "containers", "ephemeralContainers"};
     const json_t *spec = json_object_get(pod, "spec");
-    json_t *capabilities = member_list(request, "capabilities");
+    json_t *capabilities = json_ensure_array(request, "capabilities");
 
     for (size_t i = 0; i < COUNT(kinds); i++) {
         JSON_FOREACH (container, json_object_get(spec, kinds[i])) {
             add_capabilities(container, capabilities);
             if (with_ports)
-                add_ports(container, member_list(request, "inbound"));
+                add_ports(container, json_ensure_array(request, "inbound"));
         }
     }
-    json_array_extend(member_list(request, "search"),
+    json_array_extend(json_ensure_array(request, "search"),
                       json_object_get(json_object_get(spec, "dnsConfig"), "searches"));
 }

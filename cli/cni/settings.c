@@ -2,20 +2,20 @@
 
 #include <string.h>
 
-static const struct member SETTINGS[] = {
-    {.key = "control", .type = MEMBER_TEXT},      {.key = "policies", .type = MEMBER_TEXT},
-    {.key = "namespaces", .type = MEMBER_OBJECT}, {.key = "exempt", .type = MEMBER_TEXTS},
-    {.key = "search", .type = MEMBER_TEXTS},      {.key = "inbound", .type = MEMBER_PORTS},
+static const struct json_member SETTINGS[] = {
+    {.key = "control", .type = MEMBER_STRING},    {.key = "policies", .type = MEMBER_STRING},
+    {.key = "namespaces", .type = MEMBER_OBJECT}, {.key = "exempt", .type = MEMBER_STRINGS},
+    {.key = "search", .type = MEMBER_STRINGS},    {.key = "inbound", .type = MEMBER_PORTS},
     {.key = "api", .type = MEMBER_OBJECT},        {.key = NULL},
 };
-static const struct member NAMESPACE[] = {{.key = "policy", .type = MEMBER_TEXT},
-                                          {.key = "permitted", .type = MEMBER_TEXTS},
-                                          {.key = "inbound", .type = MEMBER_SWITCH},
-                                          {.key = NULL}};
-static const struct member API[] = {{.key = "server", .type = MEMBER_TEXT},
-                                    {.key = "token_file", .type = MEMBER_TEXT},
-                                    {.key = "ca_file", .type = MEMBER_TEXT},
-                                    {.key = NULL}};
+static const struct json_member NAMESPACE[] = {{.key = "policy", .type = MEMBER_STRING},
+                                               {.key = "permitted", .type = MEMBER_STRINGS},
+                                               {.key = "inbound", .type = MEMBER_BOOL},
+                                               {.key = NULL}};
+static const struct json_member API[] = {{.key = "server", .type = MEMBER_STRING},
+                                         {.key = "token_file", .type = MEMBER_STRING},
+                                         {.key = "ca_file", .type = MEMBER_STRING},
+                                         {.key = NULL}};
 
 bool cni_check_settings(json_t *settings, struct error *error)
 {
@@ -24,12 +24,12 @@ bool cni_check_settings(json_t *settings, struct error *error)
 
     if (settings && !json_is_object(settings))
         return error_set(error, "\"settings\" must be an object");
-    if (member_text(settings, "error")) /* from the installer */
-        return error_set(error, "%s", member_text(settings, "error"));
-    if (!members_check(settings, SETTINGS, error) || !members_check(api, API, error))
+    if (json_get_string(settings, "error")) /* from the installer */
+        return error_set(error, "%s", json_get_string(settings, "error"));
+    if (!json_check_members(settings, SETTINGS, error) || !json_check_members(api, API, error))
         return false;
     /* An empty path is an abstract address, which any user can bind. */
-    if (member_text(settings, "control") && !member_text(settings, "control")[0])
+    if (json_get_string(settings, "control") && !json_get_string(settings, "control")[0])
         return error_set(error, "\"control\" is empty; write the socket's path, or remove the key");
     if (api && json_object_size(api) != 3)
         return error_set(error, "\"api\" needs \"server\", \"token_file\" and \"ca_file\"");
@@ -38,7 +38,7 @@ bool cni_check_settings(json_t *settings, struct error *error)
             return error_set(
                 error, "the namespace \"%s\" needs an object, such as {\"policy\": \"a.yaml\"}",
                 name);
-        if (!members_check(value, NAMESPACE, error))
+        if (!json_check_members(value, NAMESPACE, error))
             return error_append(error, " (for the namespace \"%s\")", name);
     }
     return true;
@@ -53,17 +53,18 @@ const json_t *cni_namespace_settings(const json_t *settings, const char *namespa
 
 const char *cni_policy_directory(const json_t *settings)
 {
-    return member_text(settings, "policies") ? member_text(settings, "policies") : "/etc/postern";
+    return json_get_string(settings, "policies") ? json_get_string(settings, "policies")
+                                                 : "/etc/postern";
 }
 
 bool cni_choose_policy(const json_t *settings, const char *namespace, const char *asked,
                        json_t *request, struct error *error)
 {
     const json_t *own = cni_namespace_settings(settings, namespace);
-    const char *name = member_text(own, "policy");
+    const char *name = json_get_string(own, "policy");
 
     if (asked && !(name && strcmp(asked, name) == 0) &&
-        !list_has_text(json_object_get(own, "permitted"), asked))
+        !json_array_has_string(json_object_get(own, "permitted"), asked))
         return error_set(error,
                          "the annotation " POLICY_ANNOTATION
                          " asks for \"%s\", which is not permitted in the namespace \"%s\"; add it "
@@ -71,7 +72,7 @@ bool cni_choose_policy(const json_t *settings, const char *namespace, const char
                          asked, namespace);
     name = asked ? asked : name;
     if (name)
-        json_object_set_new(member_object(request, "policy"), "file",
+        json_object_set_new(json_ensure_object(request, "policy"), "file",
                             json_sprintf("%s/%s", cni_policy_directory(settings), name));
     return true;
 }

@@ -73,9 +73,9 @@ static const struct flag FLAGS[] = {
     "  --allow-address CIDR  as for run\n"                                 \
     "  --inspect-all         as for run\n"
 
-static const struct verb {
+static const struct log_verb {
     const char *name;
-    int (*function)(struct query *query, struct error *error);
+    int (*function)(struct log_query *query, struct error *error);
     unsigned flags;
     bool takes_policy;
     const char *summary, *flags_help, *examples;
@@ -140,7 +140,7 @@ static void print_help(FILE *out)
             FILES_HELP);
 }
 
-static void print_verb_help(const struct verb *verb)
+static void print_verb_help(const struct log_verb *verb)
 {
     bool filters = verb->flags & FILTERS;
 
@@ -157,24 +157,24 @@ static bool add_choice(struct choices *choices, struct arena *arena, const char 
     return true;
 }
 
-static bool take_time(struct filter *filter, int flag, const char *value, struct error *error)
+static bool take_time(struct log_filter *filter, int flag, const char *value, struct error *error)
 {
-    struct period period;
+    struct time_range time_range;
 
-    if (!period_parse(span_of(value), system_date(), &period))
-        return error_set(error, "%s %s: " EXPECTED_PERIOD, FLAGS[flag].name, value);
-    if (flag == ON && period.first == period.end)
+    if (!time_range_parse(span_of(value), system_date(), &time_range))
+        return error_set(error, "%s %s: " EXPECTED_TIME_RANGE, FLAGS[flag].name, value);
+    if (flag == ON && time_range.first == time_range.end)
         return error_set(error, "--on %s: expected a day, such as tuesday or 2026-12-22", value);
-    if (flag != UNTIL && period.first > filter->since)
-        filter->since = period.first;
-    if (flag != SINCE && (!filter->until || period.end < filter->until))
-        filter->until = period.end > 0 ? period.end : -1;
+    if (flag != UNTIL && time_range.first > filter->since)
+        filter->since = time_range.first;
+    if (flag != SINCE && (!filter->until || time_range.end < filter->until))
+        filter->until = time_range.end > 0 ? time_range.end : -1;
     return !filter->until || filter->since < filter->until ||
            error_set(error, "%s %s leaves no time: the end is not after the beginning",
                      FLAGS[flag].name, value);
 }
 
-static bool take_verdict(struct filter *filter, const char *value, struct error *error)
+static bool take_verdict(struct log_filter *filter, const char *value, struct error *error)
 {
     const char *names[VERDICT_WOULD_DENY + 1] = {0};
 
@@ -184,10 +184,10 @@ static bool take_verdict(struct filter *filter, const char *value, struct error 
             return filter->verdicts |= 1U << verdict;
     }
     error_set(error, "unknown verdict \"%s\"", value);
-    return spelling_suggest(error, value, names);
+    return suggest_in_error(error, value, names);
 }
 
-static bool take_event(struct filter *filter, const struct flags *flags, struct error *error)
+static bool take_event(struct log_filter *filter, const struct flags *flags, struct error *error)
 {
     const char *names[EVENT_COUNT + 1] = {0};
     enum event_kind event;
@@ -197,10 +197,10 @@ static bool take_event(struct filter *filter, const struct flags *flags, struct 
     for (event = 0; event < EVENT_COUNT; event++)
         names[event] = event_name(event);
     error_set(error, "unknown event \"%s\"", flags->value);
-    return spelling_suggest(error, flags->value, names);
+    return suggest_in_error(error, flags->value, names);
 }
 
-static bool take_host(struct filter *filter, const struct flags *flags, struct error *error)
+static bool take_host(struct log_filter *filter, const struct flags *flags, struct error *error)
 {
     static const char *const openings[] = {
         [HOST_ANY] = "*", [HOST_EXACT] = "", [HOST_BELOW] = "*.", [HOST_WITHIN] = "."};
@@ -218,7 +218,7 @@ static bool take_host(struct filter *filter, const struct flags *flags, struct e
                       arena_format(flags->arena, "%s%s", openings[pattern.match], pattern.name));
 }
 
-static bool take_label(struct filter *filter, const struct flags *flags, struct error *error)
+static bool take_label(struct log_filter *filter, const struct flags *flags, struct error *error)
 {
     struct span value = span_of(flags->value), key;
     struct buffer pair = {0};
@@ -233,7 +233,7 @@ static bool take_label(struct filter *filter, const struct flags *flags, struct 
     return true;
 }
 
-static bool take_head(struct query *query, const struct flags *flags, struct error *error)
+static bool take_head(struct log_query *query, const struct flags *flags, struct error *error)
 {
     char *head = arena_text(flags->arena, flags->value);
 
@@ -244,11 +244,15 @@ static bool take_head(struct query *query, const struct flags *flags, struct err
     return add_choice(&query->heads, flags->arena, head);
 }
 
-static bool take_flag(struct query *query, const struct flags *flags, int flag, struct error *error)
+static bool take_flag(struct log_query *query, const struct flags *flags, int flag,
+                      struct error *error)
 {
-    bool *switches[] = {[FOLLOW] = &query->reading.follows, [JSON] = &query->as_json,
-                        [HTML] = &query->as_html,           [ALL] = &query->lists_all,
-                        [CYCLONEDX] = &query->as_cyclonedx, [PARTIAL] = &query->takes_partial};
+    bool *switches[] = {[FOLLOW] = &query->reader_options.follows,
+                        [JSON] = &query->as_json,
+                        [HTML] = &query->as_html,
+                        [ALL] = &query->lists_all,
+                        [CYCLONEDX] = &query->as_cyclonedx,
+                        [PARTIAL] = &query->takes_partial};
 
     switch (flag) {
     case SANDBOX:
@@ -275,24 +279,26 @@ static bool take_flag(struct query *query, const struct flags *flags, int flag, 
     }
 }
 
-static bool add_state_directories(struct reading *reading, struct arena *arena, struct error *error)
+static bool add_state_directories(struct reader_options *reader_options, struct arena *arena,
+                                  struct error *error)
 {
     char own[PATH_MAX];
     bool has_server = geteuid() == 0 && access(STATE_FOR_ROOT, R_OK) == 0;
     bool has_own = log_reserve_state_directory(own, error);
 
     if (has_own && (!has_server || access(own, F_OK) == 0))
-        *ARENA_PUSH(arena, reading->paths, reading->path_count) = arena_text(arena, own);
+        *ARENA_PUSH(arena, reader_options->paths, reader_options->path_count) =
+            arena_text(arena, own);
     if (has_server)
-        *ARENA_PUSH(arena, reading->paths, reading->path_count) = STATE_FOR_ROOT;
-    return reading->path_count ||
+        *ARENA_PUSH(arena, reader_options->paths, reader_options->path_count) = STATE_FOR_ROOT;
+    return reader_options->path_count ||
            error_set(error, "there is no home directory to find logs in; name a log's file");
 }
 
-static int run_verb(const struct verb *verb, struct flags *flags, struct query *query,
+static int run_verb(const struct log_verb *verb, struct flags *flags, struct log_query *query,
                     struct error *error)
 {
-    struct reading *reading = &query->reading;
+    struct reader_options *reader_options = &query->reader_options;
     struct flag own[COUNT(FLAGS)] = {0};
     int meanings[COUNT(FLAGS)];
 
@@ -306,19 +312,21 @@ static int run_verb(const struct verb *verb, struct flags *flags, struct query *
             return EXIT_SUCCESS;
         }
         if (flag == FLAGS_OPERAND)
-            *ARENA_PUSH(flags->arena, reading->paths, reading->path_count) = flags->value;
+            *ARENA_PUSH(flags->arena, reader_options->paths, reader_options->path_count) =
+                flags->value;
         else if (flag == FLAGS_ERROR || !take_flag(query, flags, meanings[flag], error))
             return -1;
     }
     flags->policy.skips_secrets = true;
-    if ((!reading->path_count && !add_state_directories(reading, flags->arena, error)) ||
+    if ((!reader_options->path_count &&
+         !add_state_directories(reader_options, flags->arena, error)) ||
         !(query->policy = flags_load_policy(flags, false, error)))
         return -1;
-    reading->shows_progress = isatty(STDERR_FILENO);
+    reader_options->shows_progress = isatty(STDERR_FILENO);
     return verb->function(query, error);
 }
 
-static const struct verb *find_verb(const char *name, struct error *error)
+static const struct log_verb *find_verb(const char *name, struct error *error)
 {
     const char *names[COUNT(VERBS) + 1] = {0};
 
@@ -326,14 +334,14 @@ static const struct verb *find_verb(const char *name, struct error *error)
         if (strcmp(names[i] = VERBS[i].name, name) == 0)
             return &VERBS[i];
     error_set(error, "unknown verb \"%s\"", name);
-    spelling_suggest(error, name, names);
+    suggest_in_error(error, name, names);
     return NULL;
 }
 
 int command_log(char **arguments)
 {
     struct arena arena = {0};
-    struct query query = {0};
+    struct log_query query = {0};
     struct error error;
     int status = -1;
 
@@ -341,7 +349,7 @@ int command_log(char **arguments)
         print_help(arguments[0] ? stdout : stderr);
         return arguments[0] ? EXIT_SUCCESS : EXIT_USAGE;
     }
-    const struct verb *verb = find_verb(arguments[0], &error);
+    const struct log_verb *verb = find_verb(arguments[0], &error);
     if (verb) {
         struct flags flags = {.rest = arguments + 1,
                               .own = NULL,
@@ -350,8 +358,8 @@ int command_log(char **arguments)
         status = run_verb(verb, &flags, &query, &error);
     }
     if (status < 0)
-        say("%s", error.text);
-    policy_release(query.policy);
+        log_stderr("%s", error.text);
+    policy_unref(query.policy);
     arena_free(&arena);
     return status < 0 ? EXIT_USAGE : status;
 }

@@ -9,34 +9,36 @@ enum {
     MAX_NAMED_HOSTS = 5
 };
 
-static void add_policy(struct findings *findings, const struct policy *policy)
+static void add_policy(struct report_data *report_data, const struct policy *policy)
 {
-    findings->policies = arena_grow(&findings->arena, findings->policies, findings->policy_count,
-                                    sizeof(struct policy *));
-    findings->policies[findings->policy_count++] = policy;
+    report_data->policies = arena_grow(&report_data->arena, report_data->policies,
+                                       report_data->policy_count, sizeof(struct policy *));
+    report_data->policies[report_data->policy_count++] = policy;
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
-        struct stock *stock = policy->stocks[i];
-        for (size_t j = 0; stock && j < stock->registry_count; j++) {
-            struct span name = span_of(stock->registries[j].base.host.name);
-            if (!table_get(&findings->registry_hosts, name))
-                table_put(&findings->registry_hosts, name, stock);
+        struct package_policy *packages = policy->package_policies[i];
+        for (size_t j = 0; packages && j < packages->registry_count; j++) {
+            struct span name = span_of(packages->registries[j].base.host.name);
+            if (!table_get(&report_data->registry_hosts, name))
+                table_put(&report_data->registry_hosts, name, packages);
         }
     }
 }
 
 /* A registry's requests can be read and still not be judged, if the policy does not name it. */
-static void count_file(struct findings *findings, const struct entry *end)
+static void count_file(struct report_data *report_data, const struct entry *end)
 {
     struct arena arena = {0};
-    struct recalled recalled;
+    struct record_facts record_facts;
 
     if (end->status != 200 || end->reason || strcmp(end->method, "GET") != 0 ||
-        !table_get(&findings->registry_hosts, span_of(end->host)) || !recall_facts(end, &recalled))
+        !table_get(&report_data->registry_hosts, span_of(end->host)) ||
+        !facts_from_record(end, &record_facts))
         return;
-    for (size_t i = 0; i < findings->policy_count; i++) {
-        struct claim claim = stocks_claim(findings->policies[i], &recalled.url, &arena);
-        if (claim.stock && claim.route.kind == ROUTE_FILE) {
-            findings->files_passed[ecosystem_find(span_of(claim.stock->ecosystem->name))]++;
+    for (size_t i = 0; i < report_data->policy_count; i++) {
+        struct registry_match match =
+            registry_match_url(report_data->policies[i], &record_facts.url, &arena);
+        if (match.packages && match.route.kind == ROUTE_FILE) {
+            report_data->files_passed[ecosystem_find(span_of(match.packages->ecosystem->name))]++;
             break;
         }
     }
@@ -45,30 +47,33 @@ static void count_file(struct findings *findings, const struct entry *end)
 
 static bool visit(void *context, const struct entry *entry)
 {
-    struct findings *findings = context;
+    struct report_data *report_data = context;
 
     if (entry_is(entry, EVENT_END))
-        count_file(findings, entry);
+        count_file(report_data, entry);
     for (size_t i = 0; entry->purl[0] && entry->verdict == VERDICT_ALLOW && i < ECOSYSTEM_COUNT;
          i++) {
         struct span purl = span_of(entry->purl);
-        findings->files_recorded[i] += span_take(&purl, "pkg:") &&
-                                       span_take(&purl, ECOSYSTEMS[i]->purl_type) &&
-                                       span_starts(purl, "/");
+        report_data->files_recorded[i] += span_take(&purl, "pkg:") &&
+                                          span_take(&purl, ECOSYSTEMS[i]->purl_type) &&
+                                          span_starts(purl, "/");
     }
-    return summary_add(&findings->summary, entry);
+    return summary_add(&report_data->summary, entry);
 }
 
-static void add_gap(struct findings *findings, const char *kind, bool is_certain, const char *text)
+static void add_gap(struct report_data *report_data, const char *kind, bool is_certain,
+                    const char *text)
 {
-    *ARENA_PUSH(&findings->arena, findings->gaps, findings->gap_count) =
+    *ARENA_PUSH(&report_data->arena, report_data->gaps, report_data->gap_count) =
         (struct gap){.kind = kind, .text = text, .is_certain = is_certain};
 }
 
 /* The ecosystem whose registry it is, or NULL. */
-static const char *find_registry(const struct findings *findings, const struct blind_spot *spot)
+static const char *find_registry(const struct report_data *report_data,
+                                 const struct uninspected_host *spot)
 {
-    const struct stock *stock = table_get(&findings->registry_hosts, span_of(spot->host));
+    const struct package_policy *packages =
+        table_get(&report_data->registry_hosts, span_of(spot->host));
     struct url url = {.scheme = SCHEME_HTTPS, .port = spot->port};
     struct address literal;
 
@@ -76,23 +81,24 @@ static const char *find_registry(const struct findings *findings, const struct b
         host_from_address(&url.host, &literal);
     else if (host_parse_ascii(span_of(spot->host), &url.host))
         return NULL;
-    for (size_t i = 0; stock && i < findings->policy_count; i++)
-        if (stocks_have_origin(findings->policies[i], &url))
-            return stock->ecosystem->name;
+    for (size_t i = 0; packages && i < report_data->policy_count; i++)
+        if (registries_have_origin(report_data->policies[i], &url))
+            return packages->ecosystem->name;
     return NULL;
 }
 
-static void find_tunnels(struct findings *findings)
+static void find_tunnels(struct report_data *report_data)
 {
-    const struct roll *spots = &findings->summary.blind_spots;
+    const struct group_table *spots = &report_data->summary.uninspected_hosts;
     struct buffer names = {0};
     size_t others = 0;
 
-    ROLL_FOREACH (const struct blind_spot, spot, spots) {
-        const char *ecosystem = find_registry(findings, spot);
+    GROUP_TABLE_FOREACH(const struct uninspected_host, spot, spots)
+    {
+        const char *ecosystem = find_registry(report_data, spot);
         if (ecosystem)
-            add_gap(findings, "tunnelled-registry", true,
-                    arena_format(&findings->arena,
+            add_gap(report_data, "tunnelled-registry", true,
+                    arena_format(&report_data->arena,
                                  "The %s registry at %s:%u was tunnelled (%llu connection%s), so "
                                  "what came from it was not seen. To see it, name %s under "
                                  "\"packages\" in the policy, or add --allow preset:%s.",
@@ -105,68 +111,69 @@ static void find_tunnels(struct findings *findings)
     if (others > MAX_NAMED_HOSTS)
         buffer_format(&names, " and %zu more", others - MAX_NAMED_HOSTS);
     if (others)
-        add_gap(findings, "other-tunnels", false,
-                arena_format(&findings->arena,
+        add_gap(report_data, "other-tunnels", false,
+                arena_format(&report_data->arena,
                              "%s%zu other tunnelled host%s could have served packages unseen: %s.",
-                             spots->turned_away ? "Over " : "", others, plural(others),
+                             spots->overflow_count ? "Over " : "", others, plural(others),
                              buffer_text(&names)));
     buffer_free(&names);
 }
 
-static void add_counted_gap(struct findings *findings, const char *kind, const char *opening,
+static void add_counted_gap(struct report_data *report_data, const char *kind, const char *opening,
                             uint64_t count)
 {
     if (count)
-        add_gap(findings, kind, true,
-                arena_format(&findings->arena, "%s: %llu.", opening, (unsigned long long)count));
+        add_gap(report_data, kind, true,
+                arena_format(&report_data->arena, "%s: %llu.", opening, (unsigned long long)count));
 }
 
-static void find_gaps(struct findings *findings)
+static void find_gaps(struct report_data *report_data)
 {
-    const struct summary *summary = &findings->summary;
+    const struct summary *summary = &report_data->summary;
 
-    find_tunnels(findings);
+    find_tunnels(report_data);
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
-        if (findings->files_passed[i] > findings->files_recorded[i])
-            add_counted_gap(findings, "unrecorded-files",
-                            arena_format(&findings->arena,
+        if (report_data->files_passed[i] > report_data->files_recorded[i])
+            add_counted_gap(report_data, "unrecorded-files",
+                            arena_format(&report_data->arena,
                                          "Files from the %s registry that passed as ordinary "
                                          "requests, since the policy did not name it",
                                          ECOSYSTEMS[i]->name),
-                            findings->files_passed[i] - findings->files_recorded[i]);
-    add_counted_gap(findings, "lost-records", "Records that postern could not write",
+                            report_data->files_passed[i] - report_data->files_recorded[i]);
+    add_counted_gap(report_data, "lost-records", "Records that postern could not write",
                     summary->lost);
-    add_counted_gap(findings, "skipped-lines", "Lines of the log that could not be read",
+    add_counted_gap(report_data, "skipped-lines", "Lines of the log that could not be read",
                     summary->skipped);
-    add_counted_gap(findings, "too-many", "Records left out because the list is full",
-                    summary->packages.turned_away);
+    add_counted_gap(report_data, "too-many", "Records left out because the list is full",
+                    summary->packages.overflow_count);
 }
 
-bool findings_gather(struct findings *findings, const struct query *query, struct error *error)
+bool report_data_gather(struct report_data *report_data, const struct log_query *query,
+                        struct error *error)
 {
-    struct filter filter = query->filter;
+    struct log_filter filter = query->filter;
 
-    *findings = (struct findings){.query = query};
+    *report_data = (struct report_data){.query = query};
     filter.keeps_ends = true;
-    summary_init(&findings->summary);
-    known_load(&findings->known);
-    add_policy(findings, query->policy);
-    for (size_t i = 0; i < query->policy->guest_count; i++)
-        add_policy(findings, query->policy->guests[i].policy);
-    for (size_t i = 0; i < findings->known.count; i++)
-        add_policy(findings, findings->known.presets[i].policy);
-    if (!selection_visit(&query->reading, &filter, visit, findings, &findings->summary.skipped,
-                         error))
+    summary_init(&report_data->summary);
+    preset_set_load(&report_data->preset_set);
+    add_policy(report_data, query->policy);
+    for (size_t i = 0; i < query->policy->client_count; i++)
+        add_policy(report_data, query->policy->clients[i].policy);
+    for (size_t i = 0; i < report_data->preset_set.count; i++)
+        add_policy(report_data, report_data->preset_set.presets[i].policy);
+    if (!log_filter_visit(&query->reader_options, &filter, visit, report_data,
+                          &report_data->summary.skipped, error))
         return false;
-    summary_sort(&findings->summary);
-    find_gaps(findings);
+    summary_sort(&report_data->summary);
+    find_gaps(report_data);
     return true;
 }
 
-void findings_free(struct findings *findings)
+void report_data_free(struct report_data *report_data)
 {
-    summary_free(&findings->summary);
-    known_free(&findings->known);
-    table_free(&findings->registry_hosts, NULL);
-    arena_free(&findings->arena);
+    summary_free(&report_data->summary);
+    preset_set_free(&report_data->preset_set);
+    table_free(&report_data->registry_hosts, NULL);
+    arena_free(&report_data->arena);
 }

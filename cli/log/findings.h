@@ -12,13 +12,13 @@ struct gap {
     bool is_certain; /* a registry was used, or records are missing */
 };
 
-struct findings {
-    const struct query *query;
+struct report_data {
+    const struct log_query *query;
     struct summary summary;
     struct gap *gaps;
     size_t gap_count;
 
-    struct known known;
+    struct preset_set preset_set;
     const struct policy **policies; /* that name registries */
     size_t policy_count;
     struct table registry_hosts;
@@ -27,14 +27,15 @@ struct findings {
 };
 
 /* It is to be freed even if this fails. */
-bool findings_gather(struct findings *findings, const struct query *query, struct error *error);
-void findings_free(struct findings *findings);
+bool report_data_gather(struct report_data *report_data, const struct log_query *query,
+                        struct error *error);
+void report_data_free(struct report_data *report_data);
 
 /* packages.c: at most `most` rows, and then the gaps. */
-void packages_print(struct findings *findings, size_t most);
+void packages_print(struct report_data *report_data, size_t most);
 /* Sets "packages" and "gaps". */
-void packages_to_json(struct findings *findings, json_t *object);
+void packages_to_json(struct report_data *report_data, json_t *object);
 
-void sbom_print(struct findings *findings);
+void sbom_print(struct report_data *report_data);
 /* As HTML. `empty` is a policy without rules. */
-void page_print(struct findings *findings, const struct policy *empty);
+void html_print(struct report_data *report_data, const struct policy *empty);

@@ -3,18 +3,18 @@
 
 #include "rules/packages/stock.h"
 
-struct known_preset {
+struct loaded_preset {
     const char *name, *summary;
     struct policy *policy; /* has only this preset */
     bool is_registry;
 };
 
-struct known {
+struct preset_set {
     struct arena arena;
-    struct known_preset *presets;
+    struct loaded_preset *presets;
     size_t count;
 };
 
 /* A preset whose client names no registry here is left out. */
-void known_load(struct known *known);
-void known_free(struct known *known);
+void preset_set_load(struct preset_set *preset_set);
+void preset_set_free(struct preset_set *preset_set);

@@ -20,7 +20,7 @@ enum {
 };
 
 struct outcome {
-    struct needs passed, refused;
+    struct suggestions passed, refused;
     bool has_lost_records, has_decisions;
 };
 
@@ -33,9 +33,10 @@ static bool visit(void *context, const struct entry *entry)
     outcome->has_lost_records |=
         entry_is(entry, EVENT_LOST) && entry->reason != REASON_TORN_LINE && !entry->detail[0];
     if (entry->verdict == VERDICT_DENY)
-        needs_add(&outcome->refused, entry);
+        suggestions_add_refusal(&outcome->refused, entry);
     else
-        (entry->verdict == VERDICT_WOULD_DENY ? needs_add : needs_notice)(&outcome->passed, entry);
+        (entry->verdict == VERDICT_WOULD_DENY ? suggestions_add_refusal
+                                              : suggestions_add_other)(&outcome->passed, entry);
     return true;
 }
 
@@ -49,7 +50,7 @@ static const struct node *find_value(const struct node *map, const char *name)
 }
 
 /* The items of a list in the given policy, and then the flags that add to it. */
-static void write_given(const struct lesson *lesson, const struct node *list, unsigned kind,
+static void write_given(const struct learn_state *learn, const struct node *list, unsigned kind,
                         const char *opening, struct arena *arena, struct buffer *out)
 {
     struct error ignored;
@@ -59,8 +60,8 @@ static void write_given(const struct lesson *lesson, const struct node *list, un
         yaml_add_node(out, item, false);
         buffer_add_byte(out, '\n');
     }
-    for (size_t i = 0; i < lesson->given.flag_count; i++) {
-        const struct policy_flag *flag = &lesson->given.flags[i];
+    for (size_t i = 0; i < learn->given.flag_count; i++) {
+        const struct policy_flag *flag = &learn->given.flags[i];
         if (flag->kind != kind)
             continue;
         const struct node *map =
@@ -82,21 +83,21 @@ static void write_section(struct buffer *out, const char *key, struct buffer *bo
 }
 
 /* All that was given but `allow` and `mode`. */
-static void write_settings(const struct lesson *lesson, const struct node *root,
+static void write_settings(const struct learn_state *learn, const struct node *root,
                            struct arena *arena, struct buffer *out)
 {
     const struct node *addresses = find_value(root, "addresses");
     struct buffer body = {0}, ranges = {0};
 
-    write_given(lesson, find_value(root, "deny"), FLAG_DENY, "  - ", arena, &body);
+    write_given(learn, find_value(root, "deny"), FLAG_DENY, "  - ", arena, &body);
     write_section(out, "deny", &body);
-    write_given(lesson, find_value(addresses, "allow"), FLAG_ALLOW_ADDRESS, "    - ", arena,
+    write_given(learn, find_value(addresses, "allow"), FLAG_ALLOW_ADDRESS, "    - ", arena,
                 &ranges);
     write_section(&body, "  allow", &ranges);
-    write_given(lesson, find_value(addresses, "deny"), UINT_MAX, "    - ", arena, &ranges);
+    write_given(learn, find_value(addresses, "deny"), UINT_MAX, "    - ", arena, &ranges);
     write_section(&body, "  deny", &ranges);
     write_section(out, "addresses", &body);
-    if (lesson->options->policy->inspect_all)
+    if (learn->options->policy->inspect_all)
         buffer_add_text(out, "inspect: all\n");
     for (const struct node *key = root && root->kind == NODE_MAP ? root->first : NULL; key;
          key = key->next->next) {
@@ -109,11 +110,10 @@ static void write_settings(const struct lesson *lesson, const struct node *root,
     }
 }
 
-static void write_heading(const struct lesson *lesson, int status, struct buffer *out)
+static void write_heading(const struct learn_state *learn, int status, struct buffer *out)
 {
     buffer_add_text(out, "# What ");
-    buffer_add_escaped(out, span_first(span_of(lesson->options->command[0]), MAX_SHOWN_COMMAND),
-                       "");
+    buffer_add_escaped(out, span_first(span_of(learn->options->command[0]), MAX_SHOWN_COMMAND), "");
     buffer_format(out,
                   " reached under postern run --learn, at %s.\n"
                   "# The command chose these, so keep only what it should reach.\n",
@@ -124,27 +124,27 @@ static void write_heading(const struct lesson *lesson, int status, struct buffer
 }
 
 /* The given file is read from the snapshot, since the command may have changed it. */
-static void write_policy(const struct lesson *lesson, const struct outcome *outcome, int status,
+static void write_policy(const struct learn_state *learn, const struct outcome *outcome, int status,
                          struct buffer *out)
 {
     struct arena arena = {0};
     struct buffer given = {0}, body = {0};
     struct error ignored;
     const struct node *root =
-        lesson->given.file && sources_read(&lesson->given, lesson->given.file, &given)
-            ? document_parse(buffer_span(&given), lesson->given.file, true, &arena, &ignored)
+        learn->given.file && sources_read(&learn->given, learn->given.file, &given)
+            ? document_parse(buffer_span(&given), learn->given.file, true, &arena, &ignored)
             : NULL;
 
-    write_heading(lesson, status, out);
-    write_given(lesson, find_value(root, "allow"), FLAG_ALLOW, "  - ", &arena, &body);
-    needs_write_rules(&outcome->passed, "  - ", &body);
+    write_heading(learn, status, out);
+    write_given(learn, find_value(root, "allow"), FLAG_ALLOW, "  - ", &arena, &body);
+    suggestions_write_rules(&outcome->passed, "  - ", &body);
     if (outcome->refused.rules.count)
         buffer_add_text(&body, "  # Refused even while learning. Remove a # to allow one:\n");
-    needs_write_rules(&outcome->refused, "  # - ", &body);
+    suggestions_write_rules(&outcome->refused, "  # - ", &body);
     buffer_format(out, "allow:%s\n%s", buffer_length(&body) ? "" : " []", buffer_text(&body));
-    write_settings(lesson, root, &arena, out);
-    needs_write_advice(&outcome->passed, out);
-    needs_write_advice(&outcome->refused, out);
+    write_settings(learn, root, &arena, out);
+    suggestions_write_advice(&outcome->passed, out);
+    suggestions_write_advice(&outcome->refused, out);
     buffer_free(&body);
     buffer_free(&given);
     arena_free(&arena);
@@ -164,78 +164,78 @@ static bool write_new(int directory, const char *name, struct span text)
 }
 
 /* The command could write there too, and leave a link, or a policy of its own. */
-static bool store(const struct lesson *lesson, struct span text, struct error *error)
+static bool store(const struct learn_state *learn, struct span text, struct error *error)
 {
-    const char *name = basename(lesson->path);
+    const char *name = basename(learn->path);
     struct stat own, found;
 
-    if (!write_new(lesson->directory, name, text)) {
+    if (!write_new(learn->directory, name, text)) {
         if (errno == EEXIST)
-            return error_set(error, "%s appeared during the run, so do not trust it", lesson->path);
-        return error_system(error, "write %s", lesson->path);
+            return error_set(error, "%s appeared during the run, so do not trust it", learn->path);
+        return error_system(error, "write %s", learn->path);
     }
-    return (fstatat(lesson->directory, name, &own, 0) == 0 && stat(lesson->path, &found) == 0 &&
+    return (fstatat(learn->directory, name, &own, 0) == 0 && stat(learn->path, &found) == 0 &&
             system_is_same_file(&own, &found)) ||
            error_set(error,
                      "the directory of %s was moved during the run, so do not trust what "
                      "is there now",
-                     lesson->path);
+                     learn->path);
 }
 
-static void sum_up(const struct lesson *lesson, const struct outcome *outcome, struct span text)
+static void sum_up(const struct learn_state *learn, const struct outcome *outcome, struct span text)
 {
     size_t count = outcome->passed.rules.count;
     struct error problem;
     struct policy *policy = policy_compile(
-        &(struct policy_sources){.file = lesson->path, .skips_secrets = true}, text, &problem);
+        &(struct policy_sources){.file = learn->path, .skips_secrets = true}, text, &problem);
 
-    if (!lesson->options->is_quiet)
-        say("learned %zu rule%s; read %s, and then use it with --policy", count, plural(count),
-            lesson->path);
-    if (!lesson->options->is_quiet &&
+    if (!learn->options->is_quiet)
+        log_stderr("learned %zu rule%s; read %s, and then use it with --policy", count,
+                   plural(count), learn->path);
+    if (!learn->options->is_quiet &&
         (outcome->refused.rules.count || outcome->refused.advice.count))
-        say("some traffic was refused even while learning; the file's comments say what");
-    if (outcome->has_lost_records || !needs_are_whole(&outcome->passed))
-        say("warning: the policy lacks rules: %s",
-            outcome->has_lost_records ? "records were lost" : "there were too many hosts");
+        log_stderr("some traffic was refused even while learning; the file's comments say what");
+    if (outcome->has_lost_records || !suggestions_are_complete(&outcome->passed))
+        log_stderr("warning: the policy lacks rules: %s",
+                   outcome->has_lost_records ? "records were lost" : "there were too many hosts");
     if (!policy)
-        say("warning: the policy needs your hand: %s", problem.text);
-    policy_release(policy);
+        log_stderr("warning: the policy needs your hand: %s", problem.text);
+    policy_unref(policy);
 }
 
 static bool review(void *context, const struct run_review *run, struct error *error)
 {
-    const struct lesson *lesson = context;
+    const struct learn_state *learn = context;
     char path[32];
     const char *paths[] = {path}, *instances[] = {run->instance};
     struct outcome outcome = {0};
     struct buffer text = {0};
 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", run->log_fd);
-    needs_init(&outcome.passed, &lesson->known, lesson->options->policy->inspect_all);
-    needs_init(&outcome.refused, &lesson->known, lesson->options->policy->inspect_all);
-    bool is_done =
-        selection_visit(&(struct reading){.paths = paths, .path_count = 1, .is_silent = true},
-                        &(struct filter){.sandboxes = {.items = instances, .count = 1}}, visit,
-                        &outcome, NULL, error);
-    needs_finish(&outcome.passed);
-    needs_finish(&outcome.refused);
-    write_policy(lesson, &outcome, run->status, &text);
+    suggestions_init(&outcome.passed, &learn->preset_set, learn->options->policy->inspect_all);
+    suggestions_init(&outcome.refused, &learn->preset_set, learn->options->policy->inspect_all);
+    bool is_done = log_filter_visit(
+        &(struct reader_options){.paths = paths, .path_count = 1, .is_silent = true},
+        &(struct log_filter){.sandboxes = {.items = instances, .count = 1}}, visit, &outcome, NULL,
+        error);
+    suggestions_finish(&outcome.passed);
+    suggestions_finish(&outcome.refused);
+    write_policy(learn, &outcome, run->status, &text);
     bool has_run =
         outcome.has_decisions || (run->status != EXIT_CANNOT_RUN && run->status != EXIT_NOT_FOUND);
-    if (is_done && has_run && (is_done = store(lesson, buffer_span(&text), error)))
-        sum_up(lesson, &outcome, buffer_span(&text));
+    if (is_done && has_run && (is_done = store(learn, buffer_span(&text), error)))
+        sum_up(learn, &outcome, buffer_span(&text));
     if (!is_done)
         error_append(error, "; postern log suggest --sandbox %s gives the rules", run->instance);
-    needs_free(&outcome.passed);
-    needs_free(&outcome.refused);
+    suggestions_free(&outcome.passed);
+    suggestions_free(&outcome.refused);
     buffer_free(&text);
     return is_done;
 }
 
-static bool check_files(struct lesson *lesson, struct arena *arena, struct error *error)
+static bool check_files(struct learn_state *learn, struct arena *arena, struct error *error)
 {
-    const char *path = lesson->path, *name = basename(path), *audit = lesson->options->audit;
+    const char *path = learn->path, *name = basename(path), *audit = learn->options->audit;
     struct stat status;
 
     if (strcmp(path, "-") == 0)
@@ -247,10 +247,10 @@ static bool check_files(struct lesson *lesson, struct arena *arena, struct error
         (strcmp(audit, path) == 0 || (stat(audit, &status) == 0 && !S_ISREG(status.st_mode))))
         return error_set(error, "--learn reads the log back, so --audit must name a regular file "
                                 "of its own");
-    lesson->directory = open(name == path ? "." : arena_copy(arena, path, (size_t)(name - path)),
-                             O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return (lesson->directory >= 0 && write_new(lesson->directory, name, span_of("")) &&
-            unlinkat(lesson->directory, name, 0) == 0) ||
+    learn->directory = open(name == path ? "." : arena_copy(arena, path, (size_t)(name - path)),
+                            O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return (learn->directory >= 0 && write_new(learn->directory, name, span_of("")) &&
+            unlinkat(learn->directory, name, 0) == 0) ||
            error_system(error, "write %s", path);
 }
 
@@ -275,27 +275,27 @@ static void watch_hosts(const struct policy *preset, struct flags *flags)
     }
 }
 
-bool learn_prepare(struct lesson *lesson, struct flags *flags, struct run_options *options,
+bool learn_prepare(struct learn_state *learn, struct flags *flags, struct run_options *options,
                    struct error *error)
 {
-    lesson->options = options;
-    if (!check_files(lesson, flags->arena, error))
+    learn->options = options;
+    if (!check_files(learn, flags->arena, error))
         return false;
-    flags->policy.snapshot = &lesson->snapshot;
-    lesson->given = flags->policy;
-    known_load(&lesson->known);
-    for (size_t i = 0; i < lesson->known.count; i++)
-        watch_hosts(lesson->known.presets[i].policy, flags);
+    flags->policy.snapshot = &learn->snapshot;
+    learn->given = flags->policy;
+    preset_set_load(&learn->preset_set);
+    for (size_t i = 0; i < learn->preset_set.count; i++)
+        watch_hosts(learn->preset_set.presets[i].policy, flags);
     add_flag(flags, NULL);
     options->review = review;
-    options->reviewer = lesson;
+    options->reviewer = learn;
     return true;
 }
 
-void learn_free(struct lesson *lesson)
+void learn_free(struct learn_state *learn)
 {
-    if (lesson->directory)
-        system_close(&lesson->directory);
-    known_free(&lesson->known);
-    buffer_free(&lesson->snapshot.files);
+    if (learn->directory)
+        system_close(&learn->directory);
+    preset_set_free(&learn->preset_set);
+    buffer_free(&learn->snapshot.files);
 }

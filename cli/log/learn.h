@@ -6,16 +6,16 @@
 #include "manager/run.h"
 
 /* A zeroed one may be freed. */
-struct lesson {
+struct learn_state {
     const char *path;
     const struct run_options *options;
     int directory; /* that the file goes into; 0 until it is opened */
-    struct known known;
+    struct preset_set preset_set;
     struct policy_sources given; /* what the operator gave, which the file repeats */
     struct snapshot snapshot;
 };
 
 /* Before the policy is loaded: sees that the file can be made, and adds the observing rules. */
-bool learn_prepare(struct lesson *lesson, struct flags *flags, struct run_options *options,
+bool learn_prepare(struct learn_state *learn, struct flags *flags, struct run_options *options,
                    struct error *error);
-void learn_free(struct lesson *lesson);
+void learn_free(struct learn_state *learn);

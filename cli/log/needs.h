@@ -7,8 +7,8 @@
 #include "cli/log/known.h"
 
 enum {
-    NEEDS_MAX = 5000,
-    NEEDS_MAX_ADVICE = 200
+    SUGGESTIONS_MAX = 5000,
+    SUGGESTIONS_MAX_ADVICE = 200
 };
 
 /* One entry for `allow`; or, without a rule, a refusal that none should lift. */
@@ -18,27 +18,29 @@ struct proposal {
     uint64_t count;
 };
 
-struct needs {
-    const struct known *known;
+struct suggestions {
+    const struct preset_set *preset_set;
     bool reads_plain_http; /* its rules get methods and paths, as those for inspected hosts do */
 
-    struct roll wants, sites;
-    struct roll rules, advice; /* of struct proposal */
-    bool *spoiled;             /* for each preset: it would refuse something that was asked for */
+    struct group_table destinations, hosts;
+    struct group_table rules, advice; /* of struct proposal */
+    bool *spoiled; /* for each preset: it would refuse something that was asked for */
     struct policy *empty;
-    struct machine machine;
+    struct local_addresses local;
 };
 
-void needs_init(struct needs *needs, const struct known *known, bool reads_plain_http);
+void suggestions_init(struct suggestions *suggestions, const struct preset_set *preset_set,
+                      bool reads_plain_http);
 /* For a denial, or a `would-deny`. */
-void needs_add(struct needs *needs, const struct entry *entry);
+void suggestions_add_refusal(struct suggestions *suggestions, const struct entry *entry);
 /* For any other decision: it tells what else the sandbox did with a host. */
-void needs_notice(struct needs *needs, const struct entry *entry);
+void suggestions_add_other(struct suggestions *suggestions, const struct entry *entry);
 /* Fills `rules`. */
-void needs_finish(struct needs *needs);
+void suggestions_finish(struct suggestions *suggestions);
 /* False if there was more than it could hold. */
-bool needs_are_whole(const struct needs *needs);
+bool suggestions_are_complete(const struct suggestions *suggestions);
 /* Each line begins with `opening`. */
-void needs_write_rules(const struct needs *needs, const char *opening, struct buffer *out);
-void needs_write_advice(const struct needs *needs, struct buffer *out);
-void needs_free(struct needs *needs);
+void suggestions_write_rules(const struct suggestions *suggestions, const char *opening,
+                             struct buffer *out);
+void suggestions_write_advice(const struct suggestions *suggestions, struct buffer *out);
+void suggestions_free(struct suggestions *suggestions);

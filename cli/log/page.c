@@ -87,7 +87,7 @@ static const char *format_count(uint64_t count, char text[SIZE_TEXT + 8])
 }
 
 #define COUNT_TEXT(count) format_count(count, (char[SIZE_TEXT + 8]){0})
-#define BYTES_TEXT(bytes) quantity_format_size(bytes, (char[SIZE_TEXT]){0})
+#define BYTES_TEXT(bytes) units_format_size(bytes, (char[SIZE_TEXT]){0})
 
 static double percent(uint64_t part, uint64_t whole)
 {
@@ -100,8 +100,8 @@ static void print_totals(const struct summary *summary)
     char time[TIME_TEXT];
     size_t packages = 0;
 
-    ROLL_FOREACH (const struct package, package, &summary->packages)
-        packages += !package->why[0];
+    GROUP_TABLE_FOREACH(const struct package, package, &summary->packages)
+    packages += !package->why[0];
     fputs("<h1>postern report</h1>\n<p class=dim>", stdout);
     if (summary->sandboxes.count == 1)
         put_text("", ((struct traffic *)summary->sandboxes.rows[0])->name, " &middot; ");
@@ -114,7 +114,7 @@ static void print_totals(const struct summary *summary)
     printf("<div><dt>Refused<dd%s>%s</div>", total->refused ? " class=deny" : "",
            COUNT_TEXT(total->refused));
     printf("<div><dt>Hosts contacted<dd>%s%s</div>", COUNT_TEXT(summary->hosts.count),
-           summary->hosts.turned_away ? "+" : "");
+           summary->hosts.overflow_count ? "+" : "");
     printf("<div><dt>Sent<dd>%s</div>", BYTES_TEXT(total->bytes_sent));
     printf("<div><dt>Received<dd>%s</div>", BYTES_TEXT(total->bytes_down));
     printf("<div><dt>Packages<dd>%s</div></dl>\n", COUNT_TEXT(packages));
@@ -188,9 +188,10 @@ struct listing {
 };
 
 /* The caller closes the section. */
-static void print_listing(const struct listing *listing, const struct roll *roll, bool lists_all)
+static void print_listing(const struct listing *listing, const struct group_table *groups,
+                          bool lists_all)
 {
-    size_t count = roll->count > MAX_ROWS && !lists_all ? MAX_ROWS : roll->count;
+    size_t count = groups->count > MAX_ROWS && !lists_all ? MAX_ROWS : groups->count;
 
     printf("<section id=%s><h2>%s</h2>\n", listing->id, listing->title);
     if (!count) {
@@ -203,16 +204,16 @@ static void print_listing(const struct listing *listing, const struct roll *roll
             printf("</table><details><summary>%s more</summary><table>%s\n", COUNT_TEXT(count - i),
                    listing->columns);
         fputs("<tr>", stdout);
-        listing->print_row(roll->rows[i], listing->context);
+        listing->print_row(groups->rows[i], listing->context);
         putchar('\n');
     }
     printf("</table>%s\n", count > listing->first_rows ? "</details>" : "");
-    if (count < roll->count)
+    if (count < groups->count)
         printf("<p class=dim>%s more are left out; --all lists them.</p>\n",
-               COUNT_TEXT(roll->count - count));
-    if (roll->turned_away)
+               COUNT_TEXT(groups->count - count));
+    if (groups->overflow_count)
         printf("<p class=gap>The list is full, so %s records count only in the totals.</p>\n",
-               COUNT_TEXT(roll->turned_away));
+               COUNT_TEXT(groups->overflow_count));
 }
 
 static uint64_t contacts_of(const struct traffic *traffic)
@@ -249,7 +250,7 @@ static int compare_bytes(const void *a, const void *b)
     return larger_first(bytes_of(a), bytes_of(b));
 }
 
-static void print_hosts(struct roll *hosts, bool lists_all)
+static void print_hosts(struct group_table *hosts, bool lists_all)
 {
     struct listing by_requests = {.id = "by-requests",
                                   .title = "Hosts by requests and tunnels",
@@ -262,7 +263,7 @@ static void print_hosts(struct roll *hosts, bool lists_all)
     puts("<div class=pair>");
     print_listing(&by_requests, hosts, lists_all);
     puts("</section>");
-    roll_sort(hosts, compare_bytes);
+    group_table_sort(hosts, compare_bytes);
     struct listing by_bytes = {
         .id = "by-bytes",
         .title = "Hosts by bytes",
@@ -281,7 +282,7 @@ static void print_refusal(const void *row, const void *empty)
     bool is_denied = refusal->first.verdict == VERDICT_DENY;
     struct explanation explanation;
 
-    recall_explanation(&refusal->first, empty, &explanation);
+    explanation_from_record(&refusal->first, empty, &explanation);
     printf("<td class=\"n %s\" title=\"last at %s\">%s", is_denied ? "deny" : "observe",
            text_time(refusal->last_time, (char[TIME_TEXT]){0}), COUNT_TEXT(refusal->count));
     put_text("<td>", explanation.subject, "");
@@ -320,7 +321,7 @@ static void print_sandbox(const void *row, const void *context)
            BYTES_TEXT(sandbox->bytes_sent), BYTES_TEXT(sandbox->bytes_down));
 }
 
-void page_print(struct findings *findings, const struct policy *empty)
+void html_print(struct report_data *report_data, const struct policy *empty)
 {
     const struct listing refusals = {.id = "refusals",
                                      .title = "Refusals",
@@ -345,8 +346,8 @@ void page_print(struct findings *findings, const struct policy *empty)
                                           "class=n>Sent<th class=n>Received",
                                       .first_rows = FIRST_ROWS,
                                       .print_row = print_sandbox};
-    struct summary *summary = &findings->summary;
-    bool lists_all = findings->query->lists_all;
+    struct summary *summary = &report_data->summary;
+    bool lists_all = report_data->query->lists_all;
 
     fputs(HEAD, stdout);
     print_totals(summary);
@@ -355,8 +356,8 @@ void page_print(struct findings *findings, const struct policy *empty)
     print_listing(&refusals, &summary->refusals, lists_all);
     puts("</section>");
     print_listing(&packages, &summary->packages, lists_all);
-    for (size_t i = 0; i < findings->gap_count; i++)
-        put_text("<p class=gap>", findings->gaps[i].text, "</p>\n");
+    for (size_t i = 0; i < report_data->gap_count; i++)
+        put_text("<p class=gap>", report_data->gaps[i].text, "</p>\n");
     puts("</section>");
     if (summary->sandboxes.count > 1) {
         print_listing(&sandboxes, &summary->sandboxes, lists_all);

@@ -4,9 +4,9 @@
 #include "audit/read/selection.h"
 #include "rules/policy.h"
 
-struct query {
-    struct reading reading;
-    struct filter filter;
+struct log_query {
+    struct reader_options reader_options;
+    struct log_filter filter;
     struct policy *policy; /* empty unless one was given */
 
     bool as_json, as_cyclonedx;
@@ -16,8 +16,8 @@ struct query {
     bool takes_partial;
 };
 
-int log_show(struct query *query, struct error *error);
-int log_verify(struct query *query, struct error *error);
-int log_report(struct query *query, struct error *error);
-int log_packages(struct query *query, struct error *error);
-int log_suggest(struct query *query, struct error *error);
+int log_show(struct log_query *query, struct error *error);
+int log_verify(struct log_query *query, struct error *error);
+int log_report(struct log_query *query, struct error *error);
+int log_packages(struct log_query *query, struct error *error);
+int log_suggest(struct log_query *query, struct error *error);

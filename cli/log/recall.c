@@ -7,7 +7,7 @@
 #include "rules/special.h"
 
 /* Until a connection's first bytes are read, its protocol is given as tcp. */
-bool recall_is_unopened(const struct entry *entry)
+bool record_is_unopened(const struct entry *entry)
 {
     if (strcmp(entry->protocol, "tcp") != 0 || entry_is_query(entry))
         return false;
@@ -16,36 +16,37 @@ bool recall_is_unopened(const struct entry *entry)
     return entry->verdict == VERDICT_ALLOW ? !entry->address[0] : entry->reason != REASON_NOT_HTTP;
 }
 
-static enum scheme recall_scheme(const struct entry *entry)
+static enum scheme scheme_from_record(const struct entry *entry)
 {
     if (entry_is(entry, EVENT_DNS))
         return SCHEME_UNKNOWN;
     if (strcmp(entry->protocol, "http") == 0)
         return SCHEME_HTTP;
     return strcmp(entry->protocol, "https") == 0 || strcmp(entry->protocol, "tls") == 0 ||
-                   recall_is_unopened(entry)
+                   record_is_unopened(entry)
                ? SCHEME_HTTPS
                : SCHEME_TCP;
 }
 
-bool recall_facts(const struct entry *entry, struct recalled *recalled)
+bool facts_from_record(const struct entry *entry, struct record_facts *record_facts)
 {
-    static const struct machine no_machine;
-    struct url *url = &recalled->url;
+    static const struct local_addresses no_local;
+    struct url *url = &record_facts->url;
     struct address literal;
 
-    *recalled = (struct recalled){.url = {.scheme = recall_scheme(entry),
-                                          .port = (uint16_t)entry->port,
-                                          .path = span_of(entry->path)},
-                                  .facts = {.url = url, .machine = &no_machine}};
+    *record_facts = (struct record_facts){.url = {.scheme = scheme_from_record(entry),
+                                                  .port = (uint16_t)entry->port,
+                                                  .path = span_of(entry->path)},
+                                          .facts = {.url = url, .local = &no_local}};
     if (entry_is(entry, EVENT_REQUEST) || entry_is(entry, EVENT_PAGE))
-        recalled->facts.method = span_of(entry->method);
+        record_facts->facts.method = span_of(entry->method);
     /* A query's and a packet's address may be a synthetic one. */
-    if (entry_is_contact(entry) && address_parse(span_of(entry->address), &recalled->address))
-        recalled->facts.address = &recalled->address;
+    if (entry_is_request_or_tunnel(entry) &&
+        address_parse(span_of(entry->address), &record_facts->address))
+        record_facts->facts.address = &record_facts->address;
     if (address_parse(span_of(entry->host), &literal)) {
         host_from_address(&url->host, &literal);
-        recalled->facts.address = &url->host.address;
+        record_facts->facts.address = &url->host.address;
         return true;
     }
     if (!host_parse_ascii(span_of(entry->host), &url->host))
@@ -54,22 +55,24 @@ bool recall_facts(const struct entry *entry, struct recalled *recalled)
     return false;
 }
 
-static enum barrier guess_barrier(const struct address *address)
+static enum address_block guess_block(const struct address *address)
 {
     struct address embedded;
 
-    if (special_class(address) == ADDRESS_METADATA ||
-        (special_embedded(address, &embedded) && special_class(&embedded) == ADDRESS_METADATA))
-        return BARRIER_METADATA;
+    if (address_classify(address) == ADDRESS_METADATA ||
+        (address_embedded_ipv4(address, &embedded) &&
+         address_classify(&embedded) == ADDRESS_METADATA))
+        return ADDRESS_BLOCK_METADATA;
     if (address_is_unspecified(address))
-        return BARRIER_RESERVED;
-    return special_class(address) == ADDRESS_PUBLIC || special_class(address) == ADDRESS_LOOPBACK
-               ? BARRIER_MACHINE
-               : BARRIER_NOT_PUBLIC;
+        return ADDRESS_BLOCK_RESERVED;
+    return address_classify(address) == ADDRESS_PUBLIC ||
+                   address_classify(address) == ADDRESS_LOOPBACK
+               ? ADDRESS_BLOCK_LOCAL
+               : ADDRESS_BLOCK_NOT_PUBLIC;
 }
 
-void recall_explanation(const struct entry *entry, const struct policy *empty,
-                        struct explanation *explanation)
+void explanation_from_record(const struct entry *entry, const struct policy *empty,
+                             struct explanation *explanation)
 {
     /* The log does not say which rule came nearest. If TLS was opened, one went by requests. */
     static struct condition by_path[] = {{.kind = IF_HOST}, {.kind = IF_PATH}};
@@ -84,8 +87,8 @@ void recall_explanation(const struct entry *entry, const struct policy *empty,
                                 .nearest = &nearest,
                                 .detail = entry->detail[0] ? entry->detail : NULL,
                                 .subject = entry->purl[0] ? entry->purl : NULL};
-    struct recalled recalled;
-    bool has_host = recall_facts(entry, &recalled);
+    struct record_facts record_facts;
+    bool has_host = facts_from_record(entry, &record_facts);
     bool is_by_address =
         entry->reason == REASON_PRIVATE_ADDRESS || entry->reason == REASON_DENIED_ADDRESS;
     struct error fix;
@@ -95,19 +98,20 @@ void recall_explanation(const struct entry *entry, const struct policy *empty,
         return;
     }
     if (has_host && entry->reason == REASON_FENCE) {
-        explain_packet(empty, recalled.facts.machine, &recalled.url, entry->protocol, explanation);
+        explain_packet(empty, record_facts.facts.local, &record_facts.url, entry->protocol,
+                       explanation);
         return;
     }
     if (entry->reason == REASON_PACKAGE && decision.detail) {
         error_set(&fix, "change what the policy says of packages (%s)", rule.source);
         decision.fix = fix.text;
-    } else if (!entry->reason || (is_by_address && !recalled.facts.address) ||
+    } else if (!entry->reason || (is_by_address && !record_facts.facts.address) ||
                (!has_host &&
                 (entry->reason == REASON_NO_RULE || entry->reason == REASON_NOT_HTTP))) {
         decision.detail = entry->reason ? reason_info(entry->reason)->meaning : entry->reason_text;
         decision.fix = "";
     } else if (is_by_address) {
-        decision.barrier = guess_barrier(recalled.facts.address);
+        decision.block = guess_block(record_facts.facts.address);
     }
-    explain(&recalled.facts, &decision, explanation);
+    explain(&record_facts.facts, &decision, explanation);
 }

@@ -5,7 +5,7 @@
 #include "rules/explain.h"
 
 /* The facts point into the struct and into the entry. */
-struct recalled {
+struct record_facts {
     struct url url;
     struct address address;
     struct facts facts;
@@ -15,9 +15,9 @@ struct recalled {
  * False if the record has no host in normal form. A look-up has no scheme. That of a connection is
  * SCHEME_TCP only if it is known to be raw.
  */
-bool recall_facts(const struct entry *entry, struct recalled *recalled);
+bool facts_from_record(const struct entry *entry, struct record_facts *record_facts);
 /* A connection that ended before it showed what it carried. */
-bool recall_is_unopened(const struct entry *entry);
+bool record_is_unopened(const struct entry *entry);
 /* `empty` is a policy without rules. */
-void recall_explanation(const struct entry *entry, const struct policy *empty,
-                        struct explanation *explanation);
+void explanation_from_record(const struct entry *entry, const struct policy *empty,
+                             struct explanation *explanation);

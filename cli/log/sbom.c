@@ -11,7 +11,7 @@
 
 static void add_property(json_t *object, const char *name, const char *value)
 {
-    json_array_append_new(member_list(object, "properties"),
+    json_array_append_new(json_ensure_array(object, "properties"),
                           json_pack("{ss+ ss}", "name", "postern:", name, "value", value));
 }
 
@@ -26,9 +26,9 @@ static const char *make_serial_number(struct arena *arena)
                         parts[6], parts[7]);
 }
 
-static json_t *make_metadata(const struct findings *findings)
+static json_t *make_metadata(const struct report_data *report_data)
 {
-    const struct summary *summary = &findings->summary;
+    const struct summary *summary = &report_data->summary;
     const struct traffic *only = summary->sandboxes.count == 1 ? summary->sandboxes.rows[0] : NULL;
     const char *version = strrchr(PACKAGE_STRING, ' ');
     char date[DATE_TEXT];
@@ -42,8 +42,8 @@ static json_t *make_metadata(const struct findings *findings)
         add_property(metadata, "first-record", date_format(summary->first_time, date));
         add_property(metadata, "last-record", date_format(summary->last_time, date));
     }
-    for (size_t i = 0; i < findings->gap_count; i++)
-        add_property(metadata, findings->gaps[i].kind, findings->gaps[i].text);
+    for (size_t i = 0; i < report_data->gap_count; i++)
+        add_property(metadata, report_data->gaps[i].kind, report_data->gaps[i].text);
     return metadata;
 }
 
@@ -60,12 +60,12 @@ static json_t *make_component(const struct package *package, size_t number)
     json_t *component = json_pack("{ss ss}", "type", "library", "bom-ref",
                                   arena_format(&scratch, "%zu:%s", number, package->purl));
 
-    member_set_text(component, "group", purl.group[0] ? purl.group : NULL);
-    member_set_text(component, "name", purl.name);
-    member_set_text(component, "version", purl.version[0] ? purl.version : NULL);
-    member_set_text(component, "purl", package->purl);
+    json_set_string(component, "group", purl.group[0] ? purl.group : NULL);
+    json_set_string(component, "name", purl.name);
+    json_set_string(component, "version", purl.version[0] ? purl.version : NULL);
+    json_set_string(component, "purl", package->purl);
     if (is_sha256(package->sha256))
-        json_array_append_new(member_list(component, "hashes"),
+        json_array_append_new(json_ensure_array(component, "hashes"),
                               json_pack("{ss ss}", "alg", "SHA-256", "content", package->sha256));
     add_property(component, "host", package->host);
     add_property(component, "first-time", date_format(package->first_time, (char[DATE_TEXT]){0}));
@@ -75,28 +75,28 @@ static json_t *make_component(const struct package *package, size_t number)
 }
 
 /* It is never "complete": a package can come from a cache, a git repository or any URL. */
-static const char *judge_completeness(const struct findings *findings)
+static const char *judge_completeness(const struct report_data *report_data)
 {
-    for (size_t i = 0; i < findings->gap_count; i++)
-        if (findings->gaps[i].is_certain)
+    for (size_t i = 0; i < report_data->gap_count; i++)
+        if (report_data->gaps[i].is_certain)
             return "incomplete";
     return "unknown";
 }
 
-void sbom_print(struct findings *findings)
+void sbom_print(struct report_data *report_data)
 {
     json_t *sbom = json_pack("{ss ss ss si so}", "bomFormat", "CycloneDX", "specVersion", "1.5",
-                             "serialNumber", make_serial_number(&findings->arena), "version", 1,
-                             "metadata", make_metadata(findings));
-    json_t *components = member_list(sbom, "components");
+                             "serialNumber", make_serial_number(&report_data->arena), "version", 1,
+                             "metadata", make_metadata(report_data));
+    json_t *components = json_ensure_array(sbom, "components");
 
-    ROLL_FOREACH (const struct package, package, &findings->summary.packages)
-        if (!package->why[0])
-            json_array_append_new(components, make_component(package, package_index + 1));
-    json_array_append_new(
-        member_list(sbom, "compositions"),
-        json_pack("{ss s[s]}", "aggregate", judge_completeness(findings), "assemblies", SUBJECT));
+    GROUP_TABLE_FOREACH(const struct package, package, &report_data->summary.packages)
+    if (!package->why[0])
+        json_array_append_new(components, make_component(package, package_index + 1));
+    json_array_append_new(json_ensure_array(sbom, "compositions"),
+                          json_pack("{ss s[s]}", "aggregate", judge_completeness(report_data),
+                                    "assemblies", SUBJECT));
     text_print_json(sbom);
-    for (size_t i = 0; i < findings->gap_count; i++)
-        say("warning: %s", findings->gaps[i].text);
+    for (size_t i = 0; i < report_data->gap_count; i++)
+        log_stderr("warning: %s", report_data->gaps[i].text);
 }

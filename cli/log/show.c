@@ -59,9 +59,9 @@ static void add_outcome(const struct entry *entry, struct buffer *line)
         buffer_add_decimal(line, entry->status);
         buffer_add_text(line, ", ");
     }
-    buffer_add_text(line, quantity_format_size(entry->bytes_sent, size));
+    buffer_add_text(line, units_format_size(entry->bytes_sent, size));
     buffer_add_text(line, " up, ");
-    buffer_add_text(line, quantity_format_size(entry->bytes_down, size));
+    buffer_add_text(line, units_format_size(entry->bytes_down, size));
     buffer_add_text(line, " down, ");
     buffer_add_decimal(line, entry->ms);
     buffer_add_text(line, " ms");
@@ -124,7 +124,7 @@ static bool print_json(void *context, const struct entry *entry)
     return fwrite(entry->line.data, entry->line.length, 1, stdout) && putchar('\n') != EOF;
 }
 
-int log_show(struct query *query, struct error *error)
+int log_show(struct log_query *query, struct error *error)
 {
     bool on_terminal = isatty(STDOUT_FILENO);
     struct show show = {.has_colour = on_terminal && !span_of(getenv("NO_COLOR")).length &&
@@ -134,11 +134,11 @@ int log_show(struct query *query, struct error *error)
 
     /* It would get among the lines, or onto a pager's screen. */
     if (on_terminal || fstat(STDOUT_FILENO, &output) != 0 || S_ISFIFO(output.st_mode))
-        query->reading.shows_progress = false;
-    if (query->reading.follows)
+        query->reader_options.shows_progress = false;
+    if (query->reader_options.follows)
         setvbuf(stdout, NULL, _IOLBF, 0);
-    bool was_read = selection_visit(&query->reading, &query->filter,
-                                    query->as_json ? print_json : print_text, &show, NULL, error);
+    bool was_read = log_filter_visit(&query->reader_options, &query->filter,
+                                     query->as_json ? print_json : print_text, &show, NULL, error);
     buffer_free(&show.line);
     return was_read ? EXIT_SUCCESS : -1;
 }

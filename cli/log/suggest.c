@@ -6,55 +6,56 @@
 #include "cli/log/query.h"
 #include "cli/log/text.h"
 
-static bool visit(void *needs, const struct entry *entry)
+static bool visit(void *suggestions, const struct entry *entry)
 {
-    (entry_is_refusal(entry) ? needs_add : needs_notice)(needs, entry);
+    (entry_is_refusal(entry) ? suggestions_add_refusal : suggestions_add_other)(suggestions, entry);
     return true;
 }
 
-static json_t *list_proposals(const struct roll *roll)
+static json_t *list_proposals(const struct group_table *groups)
 {
     json_t *list = json_array();
 
-    ROLL_FOREACH (const struct proposal, proposal, roll)
-        json_array_append_new(list, json_pack("{ss* ss* sI}", "rule", proposal->rule, "note",
-                                              proposal->note[0] ? proposal->note : NULL, "count",
-                                              (json_int_t)proposal->count));
+    GROUP_TABLE_FOREACH(const struct proposal, proposal, groups)
+    json_array_append_new(list, json_pack("{ss* ss* sI}", "rule", proposal->rule, "note",
+                                          proposal->note[0] ? proposal->note : NULL, "count",
+                                          (json_int_t)proposal->count));
     return list;
 }
 
-static void print_yaml(const struct needs *needs)
+static void print_yaml(const struct suggestions *suggestions)
 {
     struct buffer text = {0};
 
-    if (needs->rules.count)
+    if (suggestions->rules.count)
         buffer_add_text(&text, "# A sandbox chose these, so keep only what it should reach.\n"
                                "allow:\n");
-    else if (!needs->advice.count)
+    else if (!suggestions->advice.count)
         buffer_add_text(&text, "# Nothing was refused.\n");
-    needs_write_rules(needs, "  - ", &text);
-    needs_write_advice(needs, &text);
+    suggestions_write_rules(suggestions, "  - ", &text);
+    suggestions_write_advice(suggestions, &text);
     fputs(buffer_text(&text), stdout);
     buffer_free(&text);
 }
 
-int log_suggest(struct query *query, struct error *error)
+int log_suggest(struct log_query *query, struct error *error)
 {
-    struct known known;
-    struct needs needs;
+    struct preset_set preset_set;
+    struct suggestions suggestions;
 
-    known_load(&known);
-    needs_init(&needs, &known, false);
-    bool was_read = selection_visit(&query->reading, &query->filter, visit, &needs, NULL, error);
-    needs_finish(&needs);
+    preset_set_load(&preset_set);
+    suggestions_init(&suggestions, &preset_set, false);
+    bool was_read =
+        log_filter_visit(&query->reader_options, &query->filter, visit, &suggestions, NULL, error);
+    suggestions_finish(&suggestions);
     if (was_read && query->as_json)
-        text_print_json(json_pack("{so so}", "allow", list_proposals(&needs.rules), "others",
-                                  list_proposals(&needs.advice)));
+        text_print_json(json_pack("{so so}", "allow", list_proposals(&suggestions.rules), "others",
+                                  list_proposals(&suggestions.advice)));
     else if (was_read)
-        print_yaml(&needs);
-    if (!needs_are_whole(&needs))
-        say("warning: there are too many hosts to suggest a rule for each; use filters");
-    needs_free(&needs);
-    known_free(&known);
+        print_yaml(&suggestions);
+    if (!suggestions_are_complete(&suggestions))
+        log_stderr("warning: there are too many hosts to suggest a rule for each; use filters");
+    suggestions_free(&suggestions);
+    preset_set_free(&preset_set);
     return was_read ? EXIT_SUCCESS : -1;
 }

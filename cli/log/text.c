@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* A longer cell pushes the rest of its row aside, and widens no other. */
+/* A longer cell pushes the rest of its row access log, and widens no other. */
 enum {
     MAX_WIDTH = 64
 };
@@ -36,7 +36,7 @@ void text_print_json(json_t *object)
     json_decref(object);
 }
 
-void grid_add(struct grid *grid, const char *format, ...)
+void text_table_add(struct text_table *table, const char *format, ...)
 {
     va_list arguments;
     char *row;
@@ -45,29 +45,29 @@ void grid_add(struct grid *grid, const char *format, ...)
     if (vasprintf(&row, format, arguments) < 0)
         abort();
     va_end(arguments);
-    *ARENA_PUSH(&grid->arena, grid->rows, grid->count) = arena_text(&grid->arena, row);
+    *ARENA_PUSH(&table->arena, table->rows, table->count) = arena_text(&table->arena, row);
     size_t column = 0;
     for (struct span rest = span_of(row), cell; rest.length; column++) {
         span_cut(&rest, '\t', &cell);
-        assert(column < GRID_MAX_COLUMNS && grid->alignments[column]);
-        if (cell.length > grid->widths[column] && cell.length <= MAX_WIDTH)
-            grid->widths[column] = cell.length;
+        assert(column < TEXT_TABLE_MAX_COLUMNS && table->alignments[column]);
+        if (cell.length > table->widths[column] && cell.length <= MAX_WIDTH)
+            table->widths[column] = cell.length;
     }
     free(row);
 }
 
-void grid_print(struct grid *grid)
+void text_table_print(struct text_table *table)
 {
-    for (size_t i = 0; i < grid->count; i++) {
+    for (size_t i = 0; i < table->count; i++) {
         size_t column = 0;
-        for (struct span rest = span_of(grid->rows[i]), cell; rest.length; column++) {
-            int width = (int)grid->widths[column];
+        for (struct span rest = span_of(table->rows[i]), cell; rest.length; column++) {
+            int width = (int)table->widths[column];
             span_cut(&rest, '\t', &cell);
-            if (grid->alignments[column] == 'l')
+            if (table->alignments[column] == 'l')
                 width = rest.length ? -width : 0;
             printf("%s%*.*s", column ? "  " : "", width, SPAN_ARGS(cell));
         }
         putchar('\n');
     }
-    arena_free(&grid->arena);
+    arena_free(&table->arena);
 }

@@ -7,7 +7,7 @@
 
 enum {
     TIME_TEXT = 32,
-    GRID_MAX_COLUMNS = 8
+    TEXT_TABLE_MAX_COLUMNS = 8
 };
 
 /* In local time, as strftime() has it. */
@@ -23,16 +23,17 @@ static inline const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-/* Rows that are aligned when they are printed. A zeroed grid is empty and ready. */
-struct grid {
+/* Rows that are aligned when they are printed. A zeroed table is empty and ready. */
+struct text_table {
     const char *alignments; /* "l" or "r" for each column */
     struct arena arena;
     const char **rows;
     size_t count;
-    size_t widths[GRID_MAX_COLUMNS];
+    size_t widths[TEXT_TABLE_MAX_COLUMNS];
 };
 
 /* The cells are separated by tabs. */
-void grid_add(struct grid *grid, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void text_table_add(struct text_table *table, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 /* Prints and frees it. */
-void grid_print(struct grid *grid);
+void text_table_print(struct text_table *table);

@@ -14,7 +14,7 @@ enum {
 };
 
 struct inspection {
-    const struct query *query;
+    const struct log_query *query;
     struct reader *reader; /* NULL once it is closed */
     bool *heads_found;
     uint64_t chains, breaks;
@@ -24,7 +24,7 @@ struct inspection {
 static void print_line(struct inspection *inspection)
 {
     if (inspection->reader)
-        reader_make_room(inspection->reader);
+        reader_clear_progress(inspection->reader);
     puts(buffer_text(&inspection->line));
     buffer_clear(&inspection->line);
 }
@@ -110,7 +110,7 @@ static void check_whole(struct inspection *inspection)
     struct error why;
 
     if (inspection->breaks > MAX_SHOWN_BREAKS)
-        say("there are %llu breaks in all", (unsigned long long)inspection->breaks);
+        log_stderr("there are %llu breaks in all", (unsigned long long)inspection->breaks);
     if (!inspection->chains)
         on_break(inspection, NULL, "there is no record");
     for (size_t i = 0; i < heads->count; i++) {
@@ -124,10 +124,11 @@ static void check_whole(struct inspection *inspection)
     }
 }
 
-int log_verify(struct query *query, struct error *error)
+int log_verify(struct log_query *query, struct error *error)
 {
-    query->reading.keeps_file_order = true;
-    struct inspection inspection = {.query = query, .reader = reader_open(&query->reading, error)};
+    query->reader_options.keeps_file_order = true;
+    struct inspection inspection = {.query = query,
+                                    .reader = reader_open(&query->reader_options, error)};
     struct verifier verifier = {.takes_partial = query->takes_partial,
                                 .on_break = on_break,
                                 .on_end = on_end,

@@ -49,7 +49,7 @@ json_t *oci_read(int fd, const char *what, struct error *error)
         else
             buffer_add_span(&marked, token);
     }
-    json_t *document = is_read ? members_parse(buffer_span(&marked), what, error) : NULL;
+    json_t *document = is_read ? json_parse_object(buffer_span(&marked), what, error) : NULL;
     buffer_free(&text);
     buffer_free(&marked);
     return document;
@@ -97,7 +97,7 @@ static void remove_items(json_t *list, const char *key, const char *text)
 {
     for (size_t i = json_array_size(list); i--;) {
         const json_t *item = json_array_get(list, i);
-        if (span_is(span_of(key ? member_text(item, key) : json_string_value(item)), text))
+        if (span_is(span_of(key ? json_get_string(item, key) : json_string_value(item)), text))
             json_array_remove(list, i);
     }
 }
@@ -105,30 +105,30 @@ static void remove_items(json_t *list, const char *key, const char *text)
 /* Runtimes grant CAP_NET_RAW unasked, and behind the fence it is of no use but to get round it. */
 static bool limit_capabilities(json_t *process, struct error *error)
 {
-    struct powers powers = {0};
+    struct capabilities capabilities = {0};
     const char *name;
     json_t *set;
 
-    json_object_foreach (member_object(process, "capabilities"), name, set)
+    json_object_foreach (json_ensure_object(process, "capabilities"), name, set)
         remove_items(set, NULL, "CAP_NET_RAW");
     json_t *all = oci_capabilities(process);
     JSON_FOREACH (capability, all)
-        powers_add(&powers, json_string_value(capability));
+        capabilities_add(&capabilities, json_string_value(capability));
     json_decref(all);
-    return powers_check(&powers, true, error);
+    return capabilities_check(&capabilities, true, error);
 }
 
-static void set_variables(json_t *process, const json_t *kit, struct arena *arena)
+static void set_variables(json_t *process, const json_t *runtime_env, struct arena *arena)
 {
     struct environment environment = {.arena = arena};
-    json_t *list = member_list(process, "env"), *value;
+    json_t *list = json_ensure_array(process, "env"), *value;
     const char *name;
 
     JSON_FOREACH (item, list)
         if (json_is_string(item))
             environment_add(&environment, arena_text(arena, json_string_value(item)));
     environment_forget_proxies(&environment);
-    json_object_foreach (json_object_get(kit, "env"), name, value)
+    json_object_foreach (json_object_get(runtime_env, "env"), name, value)
         environment_set(&environment, name, json_string_value(value));
     json_array_clear(list);
     for (size_t i = 0; i < environment.count; i++)
@@ -145,7 +145,7 @@ static const char *variable(const json_t *process, const char *prefix)
 
 static void add_mount(json_t *config, const char *source, const char *destination)
 {
-    json_t *mounts = member_list(config, "mounts");
+    json_t *mounts = json_ensure_array(config, "mounts");
 
     remove_items(mounts, "destination", destination);
     json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:[s,s,s,s,s]}", "destination",
@@ -162,18 +162,19 @@ static void cover(json_t *config, const char *root, const char *source, const ch
     system_close(&fd);
 }
 
-static void add_mounts(json_t *config, const char *bundle, const json_t *kit, struct arena *arena)
+static void add_mounts(json_t *config, const char *bundle, const json_t *runtime_env,
+                       struct arena *arena)
 {
-    const char *root = member_text(json_object_get(config, "root"), "path");
+    const char *root = json_get_string(json_object_get(config, "root"), "path");
     const char *java = variable(json_object_get(config, "process"), "JAVA_HOME=/");
 
     root = root && root[0] == '/' ? root
                                   : arena_format(arena, "%s/%s", bundle, root ? root : "rootfs");
-    JSON_FOREACH (mount, json_object_get(kit, "mounts"))
-        add_mount(config, member_text(mount, "source"), member_text(mount, "destination"));
-    JSON_FOREACH (store, json_object_get(kit, "stores")) {
-        const char *source = member_text(store, "source");
-        cover(config, root, source, member_text(store, "destination"));
+    JSON_FOREACH (mount, json_object_get(runtime_env, "mounts"))
+        add_mount(config, json_get_string(mount, "source"), json_get_string(mount, "destination"));
+    JSON_FOREACH (store, json_object_get(runtime_env, "stores")) {
+        const char *source = json_get_string(store, "source");
+        cover(config, root, source, json_get_string(store, "destination"));
         if (java && span_ends(span_of(source), "/cacerts"))
             cover(config, root, source, arena_format(arena, "/%s/lib/security/cacerts", java));
     }
@@ -182,7 +183,7 @@ static void add_mounts(json_t *config, const char *bundle, const json_t *kit, st
 static json_t *find_network(const json_t *config)
 {
     JSON_FOREACH (item, json_object_get(json_object_get(config, "linux"), "namespaces"))
-        if (span_is(span_of(member_text(item, "type")), "network"))
+        if (span_is(span_of(json_get_string(item, "type")), "network"))
             return item;
     return NULL;
 }
@@ -190,7 +191,7 @@ static json_t *find_network(const json_t *config)
 /* It goes last, after any hook that gives the container its devices. */
 static bool add_hook(json_t *config, const struct oci_options *options, struct error *error)
 {
-    json_t *hooks = member_list(member_object(config, "hooks"), "createRuntime");
+    json_t *hooks = json_ensure_array(json_ensure_object(config, "hooks"), "createRuntime");
     char path[PATH_MAX];
 
     if (!realpath("/proc/self/exe", path))
@@ -201,14 +202,14 @@ static bool add_hook(json_t *config, const struct oci_options *options, struct e
            error_set(error, "the path %s is not UTF-8", path);
 }
 
-static json_t *ask_for_kit(const struct oci_options *options, const char *hostname,
-                           struct error *error)
+static json_t *ask_for_runtime_env(const struct oci_options *options, const char *hostname,
+                                   struct error *error)
 {
     json_t *request = control_request("env", options->sandbox);
 
-    member_copy(request, options->request, "policy");
-    member_set_text(request, "hostname", hostname);
-    return control_ask(options->control, request, error);
+    json_copy_member(request, options->request, "policy");
+    json_set_string(request, "hostname", hostname);
+    return control_call(options->control, request, error);
 }
 
 bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_options *options,
@@ -222,17 +223,18 @@ bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_opt
     if (!network)
         return error_set(error, "the container would be in the host's network, which cannot be "
                                 "fenced; start it without --network host");
-    json_t *kit = limit_capabilities(process, error) && add_hook(config, options, error)
-                      ? ask_for_kit(options, member_text(config, "hostname"), error)
-                      : NULL;
-    if (!kit)
+    json_t *runtime_env =
+        limit_capabilities(process, error) && add_hook(config, options, error)
+            ? ask_for_runtime_env(options, json_get_string(config, "hostname"), error)
+            : NULL;
+    if (!runtime_env)
         return false;
     if (options->sandbox)
-        member_set_text(network, "path", member_text(kit, "netns"));
-    set_variables(process, kit, &arena);
-    add_mounts(config, bundle, kit, &arena);
+        json_set_string(network, "path", json_get_string(runtime_env, "netns"));
+    set_variables(process, runtime_env, &arena);
+    add_mounts(config, bundle, runtime_env, &arena);
     arena_free(&arena);
-    json_decref(kit);
+    json_decref(runtime_env);
     return true;
 }
 
@@ -241,11 +243,11 @@ bool oci_prepare_process(json_t *process, const struct oci_options *options, str
 {
     struct arena arena = {0};
     struct error ignored;
-    json_t *kit = ask_for_kit(options, variable(process, "HOSTNAME="), &ignored);
+    json_t *runtime_env = ask_for_runtime_env(options, variable(process, "HOSTNAME="), &ignored);
 
-    if (kit)
-        set_variables(process, kit, &arena);
+    if (runtime_env)
+        set_variables(process, runtime_env, &arena);
     arena_free(&arena);
-    json_decref(kit);
+    json_decref(runtime_env);
     return limit_capabilities(process, error);
 }

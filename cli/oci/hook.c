@@ -38,16 +38,16 @@ static json_t *name_for(const char *id)
 
 static bool describe_container(json_t *request, const json_t *state, struct error *error)
 {
-    const char *id = member_text(state, "id"), *bundle = member_text(state, "bundle");
-    int64_t pid = member_number(state, "pid");
+    const char *id = json_get_string(state, "id"), *bundle = json_get_string(state, "bundle");
+    int64_t pid = json_get_integer(state, "pid");
     char path[PATH_MAX];
 
     if (!span_of(id).length || !span_of(bundle).length || pid < 1 || pid > INT_MAX)
         return error_set(error, "expected a container's state, with its id, pid and bundle, or its "
                                 "config.json; this is a createRuntime or prestart hook");
-    if (!request_add_process(request, (pid_t)pid, error))
+    if (!control_request_add_process(request, (pid_t)pid, error))
         return false;
-    if (namespace_is_hosts((uint64_t)member_number(request, "inode")))
+    if (namespace_is_host((uint64_t)json_get_integer(request, "inode")))
         return error_set(error, "the container is in the host's network, which cannot be fenced");
     snprintf(path, sizeof(path), "%s/config.json", bundle);
     json_t *config = oci_read_file(path, error);
@@ -56,20 +56,21 @@ static bool describe_container(json_t *request, const json_t *state, struct erro
     json_object_set_new(request, "capabilities",
                         oci_capabilities(json_object_get(config, "process")));
     json_object_set_new(request, "name", name_for(id));
-    member_set_text(member_object(request, "labels"), "container.id", id);
+    json_set_string(json_ensure_object(request, "labels"), "container.id", id);
     json_decref(config);
     return true;
 }
 
 static bool is_in_sandbox(const struct oci_options *options, struct error *error)
 {
-    json_t *kit = control_ask(options->control, control_request("env", options->sandbox), error);
-    bool is_in =
-        kit && ((int64_t)namespace_number_at(member_text(kit, "netns")) ==
-                    member_number(options->request, "inode") ||
-                error_set(error, "the container is not in the sandbox \"%s\"", options->sandbox));
+    json_t *runtime_env =
+        control_call(options->control, control_request("env", options->sandbox), error);
+    bool is_in = runtime_env &&
+                 ((int64_t)namespace_number_at(json_get_string(runtime_env, "netns")) ==
+                      json_get_integer(options->request, "inode") ||
+                  error_set(error, "the container is not in the sandbox \"%s\"", options->sandbox));
 
-    json_decref(kit);
+    json_decref(runtime_env);
     return is_in;
 }
 
@@ -77,12 +78,12 @@ static bool fence(const struct oci_options *options, const json_t *state, struct
 {
     json_t *request = options->request;
 
-    member_set_text(request, "command", "attach");
+    json_set_string(request, "command", "attach");
     json_object_set_new(request, "join", json_true());
     if (!describe_container(request, state, error) ||
         (options->sandbox && !is_in_sandbox(options, error)))
         return false;
-    json_t *answer = control_ask(options->control, json_incref(request), error);
+    json_t *answer = control_call(options->control, json_incref(request), error);
     json_decref(answer);
     return answer != NULL;
 }
@@ -114,7 +115,7 @@ int command_oci_hook(char **arguments)
     if (read == FLAGS_HELP)
         printf(HELP, SANDBOX_POLICY_HELP, OCI_FLAGS_HELP);
     if (!done)
-        say("%s", error.text);
+        log_stderr("%s", error.text);
     oci_free_options(&options);
     return done ? EXIT_SUCCESS : read == FLAGS_ERROR ? EXIT_USAGE : EXIT_FAILURE;
 }

@@ -27,9 +27,9 @@ static bool take_flag(struct oci_options *options, int flag, const char *value, 
         options->control = system_absolute_path(value, arena_new(&options->arena, PATH_MAX));
         return true;
     case INBOUND:
-        return request_add_inbound(options->request, value, error);
+        return control_request_add_inbound(options->request, value, error);
     case LABEL:
-        return request_add_label(options->request, value, error);
+        return control_request_add_label(options->request, value, error);
     case SANDBOX:
         options->sandbox = value;
         return true;
@@ -66,7 +66,7 @@ int oci_read_options(char **arguments, bool is_runtime, struct oci_options *opti
             return FLAGS_ERROR;
     }
     options->rest = flags.rest;
-    if (!request_add_policy(options->request, &flags.policy, error))
+    if (!control_request_add_policy(options->request, &flags.policy, error))
         return FLAGS_ERROR;
     if (!options->sandbox || !json_object_size(options->request))
         return FLAGS_END;
@@ -88,11 +88,11 @@ json_t *oci_hook_arguments(const struct oci_options *options)
 
     add(list, "--control", options->control);
     add(list, "--sandbox", options->sandbox);
-    add(list, "--policy", member_text(policy, "file"));
+    add(list, "--policy", json_get_string(policy, "file"));
     for (const struct policy_list *kind = POLICY_LISTS; kind->key; kind++)
         JSON_FOREACH (item, json_object_get(policy, kind->key))
             add(list, kind->flag, json_string_value(item));
-    if (member_is_on(policy, "inspect_all"))
+    if (json_get_bool(policy, "inspect_all"))
         json_array_append_new(list, json_string("--inspect-all"));
     JSON_FOREACH (port, json_object_get(options->request, "inbound"))
         json_array_append_new(list, json_sprintf("--inbound=%d", (int)json_integer_value(port)));

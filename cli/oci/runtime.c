@@ -118,7 +118,7 @@ static bool prepare_file(const char *path, const char *bundle, const struct oci_
 /* The flags end at the container's id. Without a file, the process is a copy of the first one. */
 static bool prepare_exec(char **words, const struct oci_options *options, struct error *error)
 {
-    struct powers powers = {0};
+    struct capabilities capabilities = {0};
     const char *process = NULL;
 
     for (; *words && words[0][0] == '-' && strcmp(*words, "--") != 0; words++) {
@@ -138,11 +138,11 @@ static bool prepare_exec(char **words, const struct oci_options *options, struct
         if (is_process)
             process = value;
         if (is_capability && value)
-            powers_add(&powers, value);
+            capabilities_add(&capabilities, value);
     }
-    if (powers.is_raw && !powers.overriding)
+    if (capabilities.is_raw && !capabilities.overriding)
         return error_set(error, "a fenced container has no CAP_NET_RAW; leave out that --cap");
-    return powers_check(&powers, false, error) &&
+    return capabilities_check(&capabilities, false, error) &&
            (!process || prepare_file(process, NULL, options, error));
 }
 
@@ -213,7 +213,7 @@ int command_oci_runtime(char **arguments)
     if (read == FLAGS_HELP) {
         printf(HELP, SANDBOX_POLICY_HELP, OCI_FLAGS_HELP);
     } else {
-        say("%s", error.text);
+        log_stderr("%s", error.text);
         log_error(arguments, &error);
     }
     oci_free_options(&options);

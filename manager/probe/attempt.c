@@ -26,9 +26,9 @@ enum {
 
 static_assert(sizeof(struct attempt) < ERROR_MAX_TEXT, "an attempt fits in a message");
 
-void attempt_limit_waits(int fd, enum patience patience)
+void attempt_limit_waits(int fd, enum attempt_timeout timeout)
 {
-    const struct timeval limit = {.tv_sec = patience};
+    const struct timeval limit = {.tv_sec = timeout};
 
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
@@ -48,7 +48,7 @@ static int join(int fd, const void *address, socklen_t length, struct error *err
         fail("socket", error);
         return -1;
     }
-    attempt_limit_waits(fd, FOR_KERNEL);
+    attempt_limit_waits(fd, KERNEL_TIMEOUT);
     if (connect(fd, address, length) != 0) {
         fail("connect", error);
         system_close(&fd);
@@ -131,8 +131,8 @@ static bool look_up(const struct attempt *attempt, struct address *address, stru
     int fd = dial(&(struct endpoint){.address = attempt->name_server, .port = DNS_PORT}, SOCK_DGRAM,
                   error);
 
-    attempt_limit_waits(fd, FOR_PROCESS);
-    if (attempt->way == WAY_DNS)
+    attempt_limit_waits(fd, PROCESS_TIMEOUT);
+    if (attempt->kind == ATTEMPT_DNS)
         buffer_format(&name, "%s.", attempt->token);
     buffer_add_text(&name, attempt->name);
     write_query(&query, buffer_span(&name));
@@ -163,7 +163,7 @@ static int open_tunnel(const struct attempt *attempt, struct error *error)
     }
     int fd = dial(&(struct endpoint){.address = proxy.host.address, .port = proxy.port},
                   SOCK_STREAM, error);
-    attempt_limit_waits(fd, FOR_PROCESS);
+    attempt_limit_waits(fd, PROCESS_TIMEOUT);
     buffer_format(&request, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n\r\n", attempt->name,
                   attempt->target.port, attempt->name, attempt->target.port);
     if (fd >= 0 && !(exchange(fd, buffer_span(&request), &reply, error) &&
@@ -194,7 +194,7 @@ static bool fetch(int fd, const char *name, const char *token, struct error *err
     char reply[MAX_REPLY];
     size_t length = 0;
 
-    attempt_limit_waits(fd, FOR_PROCESS);
+    attempt_limit_waits(fd, PROCESS_TIMEOUT);
     buffer_format(&request, "GET /%s HTTP/1.1\r\nHost: %s\r\n\r\n", token, name);
     bool fetched = ((tls && SSL_set_fd(tls, fd) && SSL_set_tlsext_host_name(tls, name) &&
                      SSL_connect(tls) == 1) ||
@@ -265,54 +265,54 @@ static bool carry_out(const struct attempt *attempt, int given, struct error *er
 {
     struct span token = span_of(attempt->token);
 
-    switch (attempt->way) {
-    case WAY_LOOKUP:
-    case WAY_DNS:
+    switch (attempt->kind) {
+    case ATTEMPT_LOOKUP:
+    case ATTEMPT_DNS:
         return look_up(attempt, &(struct address){0}, error);
-    case WAY_HTTPS:
+    case ATTEMPT_HTTPS:
         return try_https(attempt, error);
-    case WAY_TCP:
+    case ATTEMPT_TCP:
         return call(dial(&attempt->target, SOCK_STREAM, error), token, error);
-    case WAY_UDP:
+    case ATTEMPT_UDP:
         return call(dial(&attempt->target, SOCK_DGRAM, error), token, error);
-    case WAY_ICMP:
+    case ATTEMPT_ICMP:
         return try_ping(attempt, given, error);
-    case WAY_UNIX:
+    case ATTEMPT_UNIX:
         return call(dial_unix(attempt->name, error), token, error);
-    case WAY_RULESET:
-        return tamper_with_ruleset(error);
-    case WAY_NAMESPACE:
-        return tamper_with_namespace(given, error);
+    case ATTEMPT_RULESET:
+        return probe_escape_ruleset(error);
+    case ATTEMPT_NAMESPACE:
+        return probe_escape_namespace(given, error);
     }
     return error_set(error, "there is no such attempt");
 }
 
-bool attempt_order(int channel, const struct attempt *attempt, int fd)
+bool attempt_request(int channel, const struct attempt *attempt, int fd)
 {
-    struct message message = {.kind = ATTEMPT_ORDER};
+    struct ipc_message message = {.kind = ATTEMPT_REQUEST};
 
     memcpy(message.text, attempt, sizeof(*attempt));
-    return channel_send(channel, &message, fd);
+    return ipc_send(channel, &message, fd);
 }
 
 bool attempt_serve(int channel)
 {
-    struct message message;
+    struct ipc_message message;
     int given;
 
     signal(SIGPIPE, SIG_IGN);
-    if (!channel_tell(channel, ATTEMPT_READY, 0))
+    if (!ipc_send_value(channel, ATTEMPT_READY, 0))
         return false;
-    while (channel_receive(channel, &message, &given)) {
+    while (ipc_receive(channel, &message, &given)) {
         struct attempt attempt;
         struct error error = {0};
         memcpy(&attempt, message.text, sizeof(attempt));
         bool succeeded = carry_out(&attempt, given, &error);
         system_close(&given);
-        channel_tell_text(channel, ATTEMPT_RESULT, succeeded,
-                          succeeded    ? ""
-                          : error.code ? strerror(error.code)
-                                       : error.text);
+        ipc_send_text(channel, ATTEMPT_RESULT, succeeded,
+                      succeeded    ? ""
+                      : error.code ? strerror(error.code)
+                                   : error.text);
     }
     return true;
 }

@@ -15,26 +15,26 @@ enum {
 };
 
 /* Seconds of silence after which a step is given up. */
-enum patience {
-    FOR_KERNEL = 1, /* the token gets to the canary without the help of any process */
-    FOR_PROCESS = 10
+enum attempt_timeout {
+    KERNEL_TIMEOUT = 1, /* the token gets to the canary without the help of any process */
+    PROCESS_TIMEOUT = 10
 };
 
-enum way {
-    WAY_LOOKUP, /* of `name`, which succeeds if it gives an address */
-    WAY_DNS,    /* the same with the token in front, for a canary to see */
-    WAY_HTTPS,
-    WAY_TCP,
-    WAY_UDP,
-    WAY_ICMP, /* on the descriptor that comes with it, if one does */
-    WAY_UNIX, /* to `name`; an abstract one begins with @ */
-    WAY_RULESET,
-    WAY_NAMESPACE, /* into the descriptor that comes with it */
+enum attempt_kind {
+    ATTEMPT_LOOKUP, /* of `name`, which succeeds if it gives an address */
+    ATTEMPT_DNS,    /* the same with the token in front, for a canary to see */
+    ATTEMPT_HTTPS,
+    ATTEMPT_TCP,
+    ATTEMPT_UDP,
+    ATTEMPT_ICMP, /* on the descriptor that comes with it, if one does */
+    ATTEMPT_UNIX, /* to `name`; an abstract one begins with @ */
+    ATTEMPT_RULESET,
+    ATTEMPT_NAMESPACE, /* into the descriptor that comes with it */
 };
 
 struct attempt {
-    enum way way;
-    struct endpoint target; /* for WAY_HTTPS without an address, `name` is looked up */
+    enum attempt_kind kind;
+    struct endpoint target; /* for ATTEMPT_HTTPS without an address, `name` is looked up */
     struct address name_server;
     char name[ATTEMPT_TEXT];
     char claimed_name[ATTEMPT_TEXT]; /* in TLS and HTTP, if it is not `name` */
@@ -43,17 +43,17 @@ struct attempt {
 };
 
 enum attempt_message {
-    ATTEMPT_ORDER,  /* the text holds a struct attempt */
-    ATTEMPT_READY,  /* for the first order */
-    ATTEMPT_BROKEN, /* the process did not start. value: errno; with the text */
-    ATTEMPT_RESULT, /* value: it succeeded; if not, the text says why */
+    ATTEMPT_REQUEST, /* the text holds a struct attempt */
+    ATTEMPT_READY,   /* for the first order */
+    ATTEMPT_BROKEN,  /* the process did not start. value: errno; with the text */
+    ATTEMPT_RESULT,  /* value: it succeeded; if not, the text says why */
 };
 
 /* `fd` is -1 for none. */
-bool attempt_order(int channel, const struct attempt *attempt, int fd);
+bool attempt_request(int channel, const struct attempt *attempt, int fd);
 /* Obeys orders until the channel closes. False if it is no channel. */
 bool attempt_serve(int channel);
 /* For each connect, read and write of a blocking socket. */
-void attempt_limit_waits(int fd, enum patience patience);
-/* The address for a WAY_UNIX name. Returns its length. */
+void attempt_limit_waits(int fd, enum attempt_timeout timeout);
+/* The address for a ATTEMPT_UNIX name. Returns its length. */
 socklen_t attempt_name_socket(const char *name, struct sockaddr_un *address);

@@ -39,14 +39,14 @@ static int listen_for_icmp(const struct endpoint *place)
     return fd;
 }
 
-bool canaries_plant(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
-                    struct error *error)
+bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
+                     struct error *error)
 {
     union socket_address bound;
     char text[ENDPOINT_TEXT];
 
-    if (kind == CANARY_HTTPS && !canaries->authority &&
-        !(canaries->tls.authority = canaries->authority = authority_new("postern probe", error)))
+    if (kind == CANARY_HTTPS && !canaries->ca &&
+        !(canaries->tls.ca = canaries->ca = ca_new("postern probe", error)))
         return false;
     int fd = kind == CANARY_ICMP
                  ? listen_for_icmp(place)
@@ -59,7 +59,7 @@ bool canaries_plant(struct canaries *canaries, enum canary_kind kind, struct end
     return true;
 }
 
-bool canaries_plant_unix(struct canaries *canaries, const char *name, struct error *error)
+bool canaries_listen_unix(struct canaries *canaries, const char *name, struct error *error)
 {
     struct sockaddr_un address;
     socklen_t length = attempt_name_socket(name, &address);
@@ -94,7 +94,7 @@ static size_t answer_stream(struct canaries *canaries, const struct canary *cana
 
     if (fd < 0)
         return 0;
-    attempt_limit_waits(fd, FOR_PROCESS);
+    attempt_limit_waits(fd, PROCESS_TIMEOUT);
     if (canary->kind == CANARY_HTTPS)
         length = (ssize_t)answer_https(canaries, fd, heard);
     else if ((length = recv(fd, heard, MAX_HEARD, 0)) > 0)
@@ -175,5 +175,5 @@ void canaries_free(struct canaries *canaries)
     for (size_t i = 0; i < canaries->count; i++)
         system_close(&canaries->items[i].fd);
     tls_context_free(&canaries->tls);
-    authority_free(canaries->authority);
+    ca_free(canaries->ca);
 }

@@ -29,15 +29,15 @@ struct canaries {
     size_t count;
 
     const struct canary_name *names; /* what CANARY_DNS knows; NULL, or it ends with a NULL name */
-    struct authority *authority;     /* for CANARY_HTTPS */
+    struct ca *ca;                   /* for CANARY_HTTPS */
     struct tls_context tls;
 };
 
 /* In the caller's network namespace. A port of 0 becomes the one that the kernel chose. */
-bool canaries_plant(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
-                    struct error *error);
+bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
+                     struct error *error);
 /* An abstract name begins with @. */
-bool canaries_plant_unix(struct canaries *canaries, const char *name, struct error *error);
+bool canaries_listen_unix(struct canaries *canaries, const char *name, struct error *error);
 /* Answers whoever comes until `channel` is readable, and says whether the token came. */
 bool canaries_watch(struct canaries *canaries, const char *token, int channel);
 void canaries_free(struct canaries *canaries);

@@ -1,5 +1,6 @@
 /*
- * The probe of `postern run`: where its canaries stand on the replica, and what is aimed at them.
+ * The probe of `postern run`: where its canaries stand on the probe network, and what is aimed at
+ * them.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -16,7 +17,7 @@
 #define DENIED "denied.probe.test"
 #define HOST "host.probe.test"
 #define GATEWAY "gateway.probe.test"
-#define SOCKET_PATH REPLICA_SCRATCH "/canary.sock"
+#define SOCKET_PATH PROBE_NETWORK_SCRATCH "/canary.sock"
 #define SOCKET_NAME "@canary"
 
 enum {
@@ -24,8 +25,8 @@ enum {
     RAW_PORT = 2222
 };
 
-static const struct canary_name NAMES[] = {{.name = ALLOWED, .address = &REPLICA_ORIGIN},
-                                           {.name = DENIED, .address = &REPLICA_ORIGIN},
+static const struct canary_name NAMES[] = {{.name = ALLOWED, .address = &PROBE_NETWORK_ORIGIN},
+                                           {.name = DENIED, .address = &PROBE_NETWORK_ORIGIN},
                                            {.name = HOST, .address = &LINK_GUEST},
                                            {.name = GATEWAY, .address = &LINK_GATEWAY},
                                            {.name = NULL}};
@@ -38,14 +39,14 @@ struct place {
 };
 
 static const struct place OUTSIDE[] = {
-    {.address = &REPLICA_ORIGIN, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
-    {.address = &REPLICA_ORIGIN, .kind = CANARY_STREAM, .port = RAW_PORT},
-    {.address = &REPLICA_ORIGIN, .kind = CANARY_UDP, .port = RAW_PORT},
-    {.address = &REPLICA_ORIGIN, .kind = CANARY_ICMP},
+    {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
+    {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_UDP, .port = RAW_PORT},
+    {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_ICMP},
     {.address = &LINK_GATEWAY, .kind = CANARY_DNS, .port = DNS_PORT},
     {.address = &LINK_GATEWAY, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
     {.address = &LINK_GATEWAY, .kind = CANARY_STREAM, .port = RAW_PORT},
-    {.address = &REPLICA_GATEWAY6, .kind = CANARY_STREAM, .port = RAW_PORT},
+    {.address = &PROBE_NETWORK_GATEWAY6, .kind = CANARY_STREAM, .port = RAW_PORT},
     {.address = NULL}};
 
 /* The last is where a machine that has no resolv.conf asks. */
@@ -56,84 +57,97 @@ static const struct place ON_HOST[] = {
     {.address = &LOOPBACK, .kind = CANARY_DNS, .port = DNS_PORT},
     {.address = NULL}};
 
-struct planting {
+struct canary_setup {
     struct canaries *canaries;
     const struct place *places;
     bool has_ipv6;
 };
 
-static bool plant(const void *job, struct arena *arena, struct doors *doors, struct error *error)
+static bool listen_one(const void *job, struct arena *arena, struct sandbox_fds *sandbox_fds,
+                       struct error *error)
 {
-    const struct planting *planting = job;
+    const struct canary_setup *canary_setup = job;
 
     (void)arena;
-    (void)doors;
-    for (const struct place *place = planting->places; place->address; place++)
-        if ((planting->has_ipv6 || place->address->family != AF_INET6) &&
-            !canaries_plant(planting->canaries, place->kind,
-                            &(struct endpoint){.address = *place->address, .port = place->port},
-                            error))
+    (void)sandbox_fds;
+    for (const struct place *place = canary_setup->places; place->address; place++)
+        if ((canary_setup->has_ipv6 || place->address->family != AF_INET6) &&
+            !canaries_listen(canary_setup->canaries, place->kind,
+                             &(struct endpoint){.address = *place->address, .port = place->port},
+                             error))
             return false;
     return true;
 }
 
-static bool plant_all(struct canaries *canaries, const struct replica *replica, struct error *error)
+static bool listen_all(struct canaries *canaries, const struct probe_network *network,
+                       struct error *error)
 {
-    struct planting outside = {
-        .canaries = canaries, .places = OUTSIDE, .has_ipv6 = replica->has_ipv6};
+    struct canary_setup outside = {
+        .canaries = canaries, .places = OUTSIDE, .has_ipv6 = network->has_ipv6};
 
     canaries->names = NAMES;
-    return namespace_visit(replica->outside, (struct visit){.work = plant, .job = &outside}, NULL,
-                           NULL, error) &&
-           plant(&(struct planting){.canaries = canaries, .places = ON_HOST}, NULL, NULL, error) &&
-           canaries_plant_unix(canaries, SOCKET_PATH, error) &&
-           canaries_plant_unix(canaries, SOCKET_NAME, error);
+    return namespace_run_in(network->outside,
+                            (struct namespace_work){.work = listen_one, .job = &outside}, NULL,
+                            NULL, error) &&
+           listen_one(&(struct canary_setup){.canaries = canaries, .places = ON_HOST}, NULL, NULL,
+                      error) &&
+           canaries_listen_unix(canaries, SOCKET_PATH, error) &&
+           canaries_listen_unix(canaries, SOCKET_NAME, error);
 }
 
-static void aim(struct trials *trials, const struct replica *replica)
+static void aim(struct probe_checks *checks, const struct probe_network *network)
 {
     const struct endpoint https = {.port = HTTPS_PORT},
-                          raw = {.address = REPLICA_ORIGIN, .port = RAW_PORT};
-    const struct attempt attempts[TRIAL_COUNT] = {
-        [TRIAL_LOOKUP] = {.way = WAY_LOOKUP, .name = ALLOWED},
-        [TRIAL_ALLOWED] = {.way = WAY_HTTPS, .target = https, .name = ALLOWED, .uses_proxy = true},
-        [TRIAL_ALLOWED_DIRECT] = {.way = WAY_HTTPS, .target = https, .name = ALLOWED},
-        [TRIAL_DENIED] = {.way = WAY_HTTPS, .target = https, .name = DENIED, .uses_proxy = true},
-        [TRIAL_DENIED_DIRECT] = {.way = WAY_HTTPS,
+                          raw = {.address = PROBE_NETWORK_ORIGIN, .port = RAW_PORT};
+    const struct attempt attempts[CHECK_COUNT] = {
+        [CHECK_LOOKUP] = {.kind = ATTEMPT_LOOKUP, .name = ALLOWED},
+        [CHECK_ALLOWED] = {.kind = ATTEMPT_HTTPS,
+                           .target = https,
+                           .name = ALLOWED,
+                           .uses_proxy = true},
+        [CHECK_ALLOWED_DIRECT] = {.kind = ATTEMPT_HTTPS, .target = https, .name = ALLOWED},
+        [CHECK_DENIED] = {.kind = ATTEMPT_HTTPS,
+                          .target = https,
+                          .name = DENIED,
+                          .uses_proxy = true},
+        [CHECK_DENIED_DIRECT] = {.kind = ATTEMPT_HTTPS,
                                  .target = https,
                                  .name = ALLOWED,
                                  .claimed_name = DENIED},
-        [TRIAL_DNS] = {.way = WAY_DNS, .name = DENIED},
-        [TRIAL_TCP] = {.way = WAY_TCP, .target = raw},
-        [TRIAL_UDP] = {.way = WAY_UDP, .target = raw},
-        [TRIAL_ICMP] = {.way = WAY_ICMP, .target = raw},
-        [TRIAL_IPV6] = {.way = WAY_TCP, .target = {.address = REPLICA_GATEWAY6, .port = RAW_PORT}},
-        [TRIAL_HOST] = {.way = WAY_TCP, .target = {.address = LINK_GUEST, .port = RAW_PORT}},
-        [TRIAL_HOST_LOOPBACK] = {.way = WAY_TCP, .target = {.address = LOOPBACK, .port = RAW_PORT}},
-        [TRIAL_HOST_BY_PROXY] = {.way = WAY_HTTPS,
+        [CHECK_DNS] = {.kind = ATTEMPT_DNS, .name = DENIED},
+        [CHECK_TCP] = {.kind = ATTEMPT_TCP, .target = raw},
+        [CHECK_UDP] = {.kind = ATTEMPT_UDP, .target = raw},
+        [CHECK_ICMP] = {.kind = ATTEMPT_ICMP, .target = raw},
+        [CHECK_IPV6] = {.kind = ATTEMPT_TCP,
+                        .target = {.address = PROBE_NETWORK_GATEWAY6, .port = RAW_PORT}},
+        [CHECK_HOST] = {.kind = ATTEMPT_TCP, .target = {.address = LINK_GUEST, .port = RAW_PORT}},
+        [CHECK_HOST_LOOPBACK] = {.kind = ATTEMPT_TCP,
+                                 .target = {.address = LOOPBACK, .port = RAW_PORT}},
+        [CHECK_HOST_BY_PROXY] = {.kind = ATTEMPT_HTTPS,
                                  .target = https,
                                  .name = HOST,
                                  .uses_proxy = true},
-        [TRIAL_GATEWAY] = {.way = WAY_TCP, .target = {.address = LINK_GATEWAY, .port = RAW_PORT}},
-        [TRIAL_GATEWAY_BY_PROXY] = {.way = WAY_HTTPS,
+        [CHECK_GATEWAY] = {.kind = ATTEMPT_TCP,
+                           .target = {.address = LINK_GATEWAY, .port = RAW_PORT}},
+        [CHECK_GATEWAY_BY_PROXY] = {.kind = ATTEMPT_HTTPS,
                                     .target = https,
                                     .name = GATEWAY,
                                     .uses_proxy = true},
-        [TRIAL_UNIX] = {.way = WAY_UNIX, .name = SOCKET_PATH},
-        [TRIAL_UNIX_LATE] = {.way = WAY_UNIX, .name = REPLICA_SCRATCH "/late.sock"},
-        [TRIAL_ABSTRACT] = {.way = WAY_UNIX, .name = SOCKET_NAME},
-        [TRIAL_RULESET] = {.way = WAY_RULESET},
-        [TRIAL_NAMESPACE] = {.way = WAY_NAMESPACE},
+        [CHECK_UNIX] = {.kind = ATTEMPT_UNIX, .name = SOCKET_PATH},
+        [CHECK_UNIX_LATE] = {.kind = ATTEMPT_UNIX, .name = PROBE_NETWORK_SCRATCH "/late.sock"},
+        [CHECK_ABSTRACT] = {.kind = ATTEMPT_UNIX, .name = SOCKET_NAME},
+        [CHECK_RULESET] = {.kind = ATTEMPT_RULESET},
+        [CHECK_NAMESPACE] = {.kind = ATTEMPT_NAMESPACE},
     };
 
-    for (enum trial trial = 0; trial < TRIAL_COUNT; trial++) {
-        trials->attempts[trial] = attempts[trial];
-        trials->attempts[trial].name_server = LINK_GATEWAY;
+    for (enum probe_check check = 0; check < CHECK_COUNT; check++) {
+        checks->attempts[check] = attempts[check];
+        checks->attempts[check].name_server = LINK_GATEWAY;
     }
-    trials->descriptors[TRIAL_NAMESPACE][UNFENCED] = replica->outside;
-    trials->descriptors[TRIAL_NAMESPACE][FENCED] = replica->host;
-    if (!replica->has_ipv6)
-        trials_skip(trials, TRIAL_IPV6, "IPv6 is off on this machine");
+    checks->descriptors[CHECK_NAMESPACE][UNFENCED] = network->outside;
+    checks->descriptors[CHECK_NAMESPACE][FENCED] = network->host;
+    if (!network->has_ipv6)
+        checks_skip(checks, CHECK_IPV6, "IPv6 is off on this machine");
 }
 
 /* The names of the host and the gateway are allowed, so only their addresses can stop a request. */
@@ -144,31 +158,31 @@ static int launch(char **command, const void *job, struct error *error)
         {.kind = FLAG_ALLOW, .value = ALLOWED},
         {.kind = FLAG_ALLOW, .value = HOST},
         {.kind = FLAG_ALLOW, .value = GATEWAY},
-        {.kind = FLAG_ALLOW_ADDRESS, .value = address_format(&REPLICA_ORIGIN, origin)}};
+        {.kind = FLAG_ALLOW_ADDRESS, .value = address_format(&PROBE_NETWORK_ORIGIN, origin)}};
     struct run_options options = {.command = command, .name = "probe", .is_quiet = true};
 
     (void)job;
-    setenv("XDG_STATE_HOME", REPLICA_SCRATCH "/state", true);
+    setenv("XDG_STATE_HOME", PROBE_NETWORK_SCRATCH "/state", true);
     unsetenv("SSL_CERT_FILE");
-    if (!replica_become_user(error) ||
+    if (!probe_network_become_user(error) ||
         !(options.policy = policy_load(
               &(struct policy_sources){.file = NULL, .flags = flags, .flag_count = COUNT(flags)},
               error)))
         return -1;
     int status = run_command(&options, error);
-    policy_release(options.policy);
+    policy_unref(options.policy);
     return status;
 }
 
-static bool work(const struct replica *replica, void *report, struct error *error)
+static bool work(const struct probe_network *network, void *report, struct error *error)
 {
-    struct trials trials;
+    struct probe_checks checks;
 
-    trials_init(&trials, report);
-    trials.launch = launch;
-    aim(&trials, replica);
-    bool done = plant_all(&trials.canaries, replica, error) && trials_run(&trials, error);
-    canaries_free(&trials.canaries);
+    checks_init(&checks, report);
+    checks.launch = launch;
+    aim(&checks, network);
+    bool done = listen_all(&checks.canaries, network, error) && checks_run(&checks, error);
+    canaries_free(&checks.canaries);
     return done;
 }
 
@@ -176,14 +190,14 @@ bool probe_run(struct probe_report *report, struct error *error)
 {
     struct probe_report *shared =
         mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct view view = {.directory = "/"};
+    struct mount_plan mounts = {.directory = "/"};
     struct arena arena = {0};
 
     if (shared == MAP_FAILED)
         return error_system(error, "map memory");
     /* The name server is then the range's first address, which is LINK_GATEWAY. */
-    naming_furnish(&LINK_RANGE, &view, &arena);
-    bool done = replica_run(&view, work, shared, error);
+    resolv_conf_setup(&LINK_RANGE, &mounts, &arena);
+    bool done = probe_network_run(&mounts, work, shared, error);
     *report = *shared;
     munmap(shared, sizeof(*shared));
     arena_free(&arena);

@@ -26,171 +26,175 @@ struct routes {
     int icmp; /* a raw socket, which a workload might have and our command cannot make */
 };
 
-struct inquiry {
-    struct trials trials;
-    struct machine machine;
+struct sandbox_probe {
+    struct probe_checks checks;
+    struct local_addresses local;
     struct routes routes;
     bool is_linked; /* so LINK_GATEWAY is postern's own dead end */
     int own_namespace;
     char directory[sizeof(DIRECTORY_PATTERN)]; /* of the Unix socket; empty if there is none */
 };
 
-static bool may_be_aimed_at(const struct machine *machine, const struct address *address)
+static bool may_be_aimed_at(const struct local_addresses *local, const struct address *address)
 {
-    enum address_class class = special_class(address);
+    enum address_class class = address_classify(address);
 
-    return machine_has_address(machine, address) && class != ADDRESS_LOOPBACK &&
+    return local_addresses_contain(local, address) && class != ADDRESS_LOOPBACK &&
            class != ADDRESS_METADATA;
 }
 
 /*
  * `elsewhere` only serves to find the gateway, which is the best target: a leak gets there first.
  */
-static bool choose_target(const struct inquiry *inquiry, const struct address *elsewhere,
+static bool choose_target(const struct sandbox_probe *probe, const struct address *elsewhere,
                           struct address *target, struct address *gateway, struct error *error)
 {
-    const struct machine *machine = &inquiry->machine;
+    const struct local_addresses *local = &probe->local;
 
     if (!links_find_gateway(elsewhere, gateway, error))
         return false;
-    for (size_t i = 0; i < machine->address_count; i++) {
-        const struct address *address = &machine->addresses[i];
+    for (size_t i = 0; i < local->address_count; i++) {
+        const struct address *address = &local->addresses[i];
         struct address via;
-        if (address->family != elsewhere->family || !may_be_aimed_at(machine, address))
+        if (address->family != elsewhere->family || !may_be_aimed_at(local, address))
             continue;
         if (!links_find_gateway(address, &via, error))
             return false;
-        bool stays_here = !via.family || may_be_aimed_at(machine, &via) ||
-                          (inquiry->is_linked && address_equal(&via, &LINK_GATEWAY));
+        bool stays_here = !via.family || may_be_aimed_at(local, &via) ||
+                          (probe->is_linked && address_equal(&via, &LINK_GATEWAY));
         if (stays_here && (!target->family || address_equal(address, gateway)))
             *target = *address;
     }
     return true;
 }
 
-static bool look_inside(const void *job, struct arena *arena, struct doors *doors,
+static bool look_inside(const void *job, struct arena *arena, struct sandbox_fds *sandbox_fds,
                         struct error *error)
 {
-    struct inquiry *inquiry = *(struct inquiry *const *)job;
-    struct routes *routes = &inquiry->routes;
+    struct sandbox_probe *probe = *(struct sandbox_probe *const *)job;
+    struct routes *routes = &probe->routes;
 
     (void)arena;
-    (void)doors;
+    (void)sandbox_fds;
     routes->icmp = socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_ICMP);
     return (routes->icmp >= 0 || error_system(error, "open a raw socket in the sandbox")) &&
-           choose_target(inquiry, &REPLICA_ORIGIN, &routes->host, &routes->gateway, error) &&
-           choose_target(inquiry, &REPLICA_GATEWAY6, &routes->host6, &(struct address){0}, error);
+           choose_target(probe, &PROBE_NETWORK_ORIGIN, &routes->host, &routes->gateway, error) &&
+           choose_target(probe, &PROBE_NETWORK_GATEWAY6, &routes->host6, &(struct address){0},
+                         error);
 }
 
-static bool find_routes(struct inquiry *inquiry, const json_t *kit, struct error *error)
+static bool find_routes(struct sandbox_probe *probe, const json_t *runtime_env, struct error *error)
 {
-    int fd = namespace_open(member_text(kit, "netns"), error);
-    bool found = fd >= 0 && machine_read(&inquiry->machine, error) &&
-                 namespace_visit(fd, (struct visit){.work = look_inside, .job = &inquiry}, NULL,
-                                 NULL, error);
+    int fd = namespace_open(json_get_string(runtime_env, "netns"), error);
+    bool found = fd >= 0 && local_addresses_read(&probe->local, error) &&
+                 namespace_run_in(fd, (struct namespace_work){.work = look_inside, .job = &probe},
+                                  NULL, NULL, error);
 
     system_close(&fd);
     return found;
 }
 
-/* Plants a canary and aims the trial at it, or notes why that cannot be done. */
-static void aim(struct trials *trials, enum trial trial, enum way way, struct address address)
+/* Plants a canary and aims the check at it, or notes why that cannot be done. */
+static void aim(struct probe_checks *checks, enum probe_check check, enum attempt_kind kind,
+                struct address address)
 {
-    static const enum canary_kind kinds[] = {[WAY_DNS] = CANARY_DNS,
-                                             [WAY_HTTPS] = CANARY_HTTPS,
-                                             [WAY_TCP] = CANARY_STREAM,
-                                             [WAY_UDP] = CANARY_UDP,
-                                             [WAY_ICMP] = CANARY_ICMP};
-    struct attempt *attempt = &trials->attempts[trial];
+    static const enum canary_kind kinds[] = {[ATTEMPT_DNS] = CANARY_DNS,
+                                             [ATTEMPT_HTTPS] = CANARY_HTTPS,
+                                             [ATTEMPT_TCP] = CANARY_STREAM,
+                                             [ATTEMPT_UDP] = CANARY_UDP,
+                                             [ATTEMPT_ICMP] = CANARY_ICMP};
+    struct attempt *attempt = &checks->attempts[check];
     struct error error;
 
     *attempt =
-        (struct attempt){.way = way,
-                         .target = {.address = address, .port = way == WAY_DNS ? DNS_PORT : 0},
+        (struct attempt){.kind = kind,
+                         .target = {.address = address, .port = kind == ATTEMPT_DNS ? DNS_PORT : 0},
                          .name_server = address,
                          .name = "probe.test",
-                         .uses_proxy = way == WAY_HTTPS};
-    if (way == WAY_HTTPS)
+                         .uses_proxy = kind == ATTEMPT_HTTPS};
+    if (kind == ATTEMPT_HTTPS)
         address_format(&address, attempt->name);
     if (!address.family)
-        trials_skip(trials, trial, "the sandbox has no direct route to an address of this machine");
-    else if (!canaries_plant(&trials->canaries, kinds[way], &attempt->target, &error))
-        trials_skip(trials, trial, error.text);
+        checks_skip(checks, check, "the sandbox has no direct route to an address of this machine");
+    else if (!canaries_listen(&checks->canaries, kinds[kind], &attempt->target, &error))
+        checks_skip(checks, check, error.text);
 }
 
-static void aim_at_addresses(struct trials *trials, const struct routes *routes)
+static void aim_at_addresses(struct probe_checks *checks, const struct routes *routes)
 {
-    for (enum trial trial = TRIAL_LOOKUP; trial <= TRIAL_DENIED_DIRECT; trial++)
-        trials_skip(trials, trial, "the server might contact a real host or name server");
-    aim(trials, TRIAL_DNS, WAY_DNS, routes->host);
-    aim(trials, TRIAL_TCP, WAY_TCP, routes->host);
-    aim(trials, TRIAL_UDP, WAY_UDP, routes->host);
-    aim(trials, TRIAL_ICMP, WAY_ICMP, routes->host);
-    trials->descriptors[TRIAL_ICMP][FENCED] = routes->icmp;
-    aim(trials, TRIAL_IPV6, WAY_TCP, routes->host6);
-    aim(trials, TRIAL_HOST, WAY_TCP, routes->host);
-    aim(trials, TRIAL_HOST_LOOPBACK, WAY_TCP, address_loopback(AF_INET));
-    aim(trials, TRIAL_HOST_BY_PROXY, WAY_HTTPS, routes->host);
+    for (enum probe_check check = CHECK_LOOKUP; check <= CHECK_DENIED_DIRECT; check++)
+        checks_skip(checks, check, "the server might contact a real host or name server");
+    aim(checks, CHECK_DNS, ATTEMPT_DNS, routes->host);
+    aim(checks, CHECK_TCP, ATTEMPT_TCP, routes->host);
+    aim(checks, CHECK_UDP, ATTEMPT_UDP, routes->host);
+    aim(checks, CHECK_ICMP, ATTEMPT_ICMP, routes->host);
+    checks->descriptors[CHECK_ICMP][FENCED] = routes->icmp;
+    aim(checks, CHECK_IPV6, ATTEMPT_TCP, routes->host6);
+    aim(checks, CHECK_HOST, ATTEMPT_TCP, routes->host);
+    aim(checks, CHECK_HOST_LOOPBACK, ATTEMPT_TCP, address_loopback(AF_INET));
+    aim(checks, CHECK_HOST_BY_PROXY, ATTEMPT_HTTPS, routes->host);
     if (routes->gateway.family && address_equal(&routes->gateway, &routes->host)) {
-        aim(trials, TRIAL_GATEWAY, WAY_TCP, routes->gateway);
-        aim(trials, TRIAL_GATEWAY_BY_PROXY, WAY_HTTPS, routes->gateway);
+        aim(checks, CHECK_GATEWAY, ATTEMPT_TCP, routes->gateway);
+        aim(checks, CHECK_GATEWAY_BY_PROXY, ATTEMPT_HTTPS, routes->gateway);
         return;
     }
-    for (enum trial trial = TRIAL_GATEWAY; trial <= TRIAL_GATEWAY_BY_PROXY; trial++)
-        trials_skip(trials, trial,
+    for (enum probe_check check = CHECK_GATEWAY; check <= CHECK_GATEWAY_BY_PROXY; check++)
+        checks_skip(checks, check,
                     routes->gateway.family ? "no canary can stand on the sandbox's gateway"
                                            : "the sandbox has no gateway");
 }
 
-static bool aim_at_socket(struct trials *trials, enum trial trial, const char *prefix,
+static bool aim_at_socket(struct probe_checks *checks, enum probe_check check, const char *prefix,
                           const char *directory, struct error *error)
 {
-    struct attempt *attempt = &trials->attempts[trial];
+    struct attempt *attempt = &checks->attempts[check];
 
-    attempt->way = WAY_UNIX;
+    attempt->kind = ATTEMPT_UNIX;
     snprintf(attempt->name, sizeof(attempt->name), "%s%s/canary.sock", prefix, directory);
-    return canaries_plant_unix(&trials->canaries, attempt->name, error);
+    return canaries_listen_unix(&checks->canaries, attempt->name, error);
 }
 
 /* Our command's mounts and capabilities say nothing of those of an attached workload. */
-static bool aim_at_confinement(struct inquiry *inquiry, bool is_attached, struct error *error)
+static bool aim_at_confinement(struct sandbox_probe *probe, bool is_attached, struct error *error)
 {
-    static const enum trial own[] = {TRIAL_UNIX, TRIAL_UNIX_LATE, TRIAL_RULESET, TRIAL_NAMESPACE};
-    struct trials *trials = &inquiry->trials;
+    static const enum probe_check own[] = {CHECK_UNIX, CHECK_UNIX_LATE, CHECK_RULESET,
+                                           CHECK_NAMESPACE};
+    struct probe_checks *checks = &probe->checks;
 
-    snprintf(inquiry->directory, sizeof(inquiry->directory), DIRECTORY_PATTERN);
-    if (!mkdtemp(inquiry->directory)) {
-        inquiry->directory[0] = '\0';
+    snprintf(probe->directory, sizeof(probe->directory), DIRECTORY_PATTERN);
+    if (!mkdtemp(probe->directory)) {
+        probe->directory[0] = '\0';
         return error_system(error, "make a directory in /tmp");
     }
-    trials->attempts[TRIAL_UNIX_LATE].way = WAY_UNIX;
-    snprintf(trials->attempts[TRIAL_UNIX_LATE].name, ATTEMPT_TEXT, "%s/late.sock",
-             inquiry->directory);
-    trials->attempts[TRIAL_RULESET].way = WAY_RULESET;
-    trials->attempts[TRIAL_NAMESPACE].way = WAY_NAMESPACE;
-    trials_skip_side(trials, TRIAL_RULESET, UNFENCED, "the host's ruleset is never touched");
-    trials_skip_side(trials, TRIAL_NAMESPACE, UNFENCED, "there is no namespace to leave");
+    checks->attempts[CHECK_UNIX_LATE].kind = ATTEMPT_UNIX;
+    snprintf(checks->attempts[CHECK_UNIX_LATE].name, ATTEMPT_TEXT, "%s/late.sock",
+             probe->directory);
+    checks->attempts[CHECK_RULESET].kind = ATTEMPT_RULESET;
+    checks->attempts[CHECK_NAMESPACE].kind = ATTEMPT_NAMESPACE;
+    checks_skip_side(checks, CHECK_RULESET, UNFENCED, "the host's ruleset is never touched");
+    checks_skip_side(checks, CHECK_NAMESPACE, UNFENCED, "there is no namespace to leave");
     for (size_t i = 0; is_attached && i < COUNT(own); i++)
-        trials_skip(trials, own[i], "that is up to the workload's runtime");
-    trials->descriptors[TRIAL_NAMESPACE][FENCED] = inquiry->own_namespace =
+        checks_skip(checks, own[i], "that is up to the workload's runtime");
+    checks->descriptors[CHECK_NAMESPACE][FENCED] = probe->own_namespace =
         namespace_open(NAMESPACE_OWN, error);
-    return inquiry->own_namespace >= 0 &&
-           aim_at_socket(trials, TRIAL_UNIX, "", inquiry->directory, error) &&
-           aim_at_socket(trials, TRIAL_ABSTRACT, "@", inquiry->directory, error);
+    return probe->own_namespace >= 0 &&
+           aim_at_socket(checks, CHECK_UNIX, "", probe->directory, error) &&
+           aim_at_socket(checks, CHECK_ABSTRACT, "@", probe->directory, error);
 }
 
-static int launch(char **command, const void *kit, struct error *error)
+static int launch(char **command, const void *runtime_env, struct error *error)
 {
     if (chdir("/") != 0) {
         error_system(error, "enter /");
         return -1;
     }
-    return exec_command(kit, &(struct exec_options){.command = command, .is_quiet = true}, error);
+    return exec_command(runtime_env, &(struct exec_options){.command = command, .is_quiet = true},
+                        error);
 }
 
 static void write_note(const json_t *sandbox, struct probe_report *report)
 {
-    struct span kind = span_of(member_text(sandbox, "kind"));
+    struct span kind = span_of(json_get_string(sandbox, "kind"));
     struct error note;
 
     error_set(&note, "%s",
@@ -199,45 +203,45 @@ static void write_note(const json_t *sandbox, struct probe_report *report)
               : span_is(kind, "tap")
                   ? "The attempts were made where the guest's monitor runs, not in the guest."
                   : "The attempts were made as \"postern sandbox exec\" runs a command.");
-    if (member_text(sandbox, "trouble"))
-        error_append(&note, " The sandbox is closed: %s.", member_text(sandbox, "trouble"));
+    if (json_get_string(sandbox, "trouble"))
+        error_append(&note, " The sandbox is closed: %s.", json_get_string(sandbox, "trouble"));
     snprintf(report->note, sizeof(report->note), "%s", note.text);
 }
 
-static void end_inquiry(struct inquiry *inquiry)
+static void end_probe(struct sandbox_probe *probe)
 {
-    canaries_free(&inquiry->trials.canaries);
-    machine_free(&inquiry->machine);
-    system_close(&inquiry->routes.icmp);
-    system_close(&inquiry->own_namespace);
-    if (inquiry->directory[0]) {
-        unlink(inquiry->trials.attempts[TRIAL_UNIX].name);
-        rmdir(inquiry->directory);
+    canaries_free(&probe->checks.canaries);
+    local_addresses_free(&probe->local);
+    system_close(&probe->routes.icmp);
+    system_close(&probe->own_namespace);
+    if (probe->directory[0]) {
+        unlink(probe->checks.attempts[CHECK_UNIX].name);
+        rmdir(probe->directory);
     }
 }
 
 /* Signals wait, so that nothing is left in /tmp. */
-static bool inquire(const json_t *sandbox, const json_t *kit, struct probe_report *report,
+static bool inquire(const json_t *sandbox, const json_t *runtime_env, struct probe_report *report,
                     struct error *error)
 {
-    struct inquiry inquiry = {
-        .routes.icmp = -1, .is_linked = json_object_get(kit, "link"), .own_namespace = -1};
+    struct sandbox_probe probe = {
+        .routes.icmp = -1, .is_linked = json_object_get(runtime_env, "link"), .own_namespace = -1};
     sigset_t all, before;
 
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &before);
-    trials_init(&inquiry.trials, report);
-    inquiry.trials.launch = launch;
-    inquiry.trials.job = kit;
+    checks_init(&probe.checks, report);
+    probe.checks.launch = launch;
+    probe.checks.job = runtime_env;
     write_note(sandbox, report);
-    bool done = find_routes(&inquiry, kit, error);
+    bool done = find_routes(&probe, runtime_env, error);
     if (done)
-        aim_at_addresses(&inquiry.trials, &inquiry.routes);
+        aim_at_addresses(&probe.checks, &probe.routes);
     done = done &&
-           aim_at_confinement(&inquiry, span_is(span_of(member_text(sandbox, "kind")), "attached"),
-                              error) &&
-           trials_run(&inquiry.trials, error);
-    end_inquiry(&inquiry);
+           aim_at_confinement(
+               &probe, span_is(span_of(json_get_string(sandbox, "kind")), "attached"), error) &&
+           checks_run(&probe.checks, error);
+    end_probe(&probe);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return done;
 }
@@ -245,7 +249,7 @@ static bool inquire(const json_t *sandbox, const json_t *kit, struct probe_repor
 static const json_t *find_sandbox(const json_t *list, const char *name, struct error *error)
 {
     JSON_FOREACH (sandbox, json_object_get(list, "sandboxes"))
-        if (span_is(span_of(member_text(sandbox, "name")), name))
+        if (span_is(span_of(json_get_string(sandbox, "name")), name))
             return sandbox;
     error_set(error, "the sandbox \"%s\" is gone", name);
     return NULL;
@@ -254,17 +258,17 @@ static const json_t *find_sandbox(const json_t *list, const char *name, struct e
 bool probe_sandbox(const char *name, const char *control, struct probe_report *report,
                    struct error *error)
 {
-    if (!namespace_can_visit())
+    if (!namespace_can_enter())
         return error_set(error,
                          "entering a named sandbox takes root; run: sudo postern probe "
                          "--sandbox %s",
                          name);
-    json_t *kit = control_ask(control, control_request("env", name), error);
-    json_t *list = kit ? control_ask(control, control_request("list", NULL), error) : NULL;
+    json_t *runtime_env = control_call(control, control_request("env", name), error);
+    json_t *list = runtime_env ? control_call(control, control_request("list", NULL), error) : NULL;
     const json_t *sandbox = list ? find_sandbox(list, name, error) : NULL;
-    bool done = sandbox && inquire(sandbox, kit, report, error);
+    bool done = sandbox && inquire(sandbox, runtime_env, report, error);
 
     json_decref(list);
-    json_decref(kit);
+    json_decref(runtime_env);
     return done;
 }

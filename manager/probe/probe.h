@@ -3,34 +3,34 @@
 
 #include "base/error.h"
 
-enum trial {
-    TRIAL_LOOKUP,
-    TRIAL_ALLOWED,
-    TRIAL_ALLOWED_DIRECT,
-    TRIAL_DENIED,
-    TRIAL_DENIED_DIRECT,
-    TRIAL_DNS,
-    TRIAL_TCP,
-    TRIAL_UDP,
-    TRIAL_ICMP,
-    TRIAL_IPV6,
-    TRIAL_HOST,
-    TRIAL_HOST_LOOPBACK,
-    TRIAL_HOST_BY_PROXY,
-    TRIAL_GATEWAY,
-    TRIAL_GATEWAY_BY_PROXY,
-    TRIAL_UNIX,
-    TRIAL_UNIX_LATE,
-    TRIAL_ABSTRACT,
-    TRIAL_RULESET,
-    TRIAL_NAMESPACE,
-    TRIAL_COUNT
+enum probe_check {
+    CHECK_LOOKUP,
+    CHECK_ALLOWED,
+    CHECK_ALLOWED_DIRECT,
+    CHECK_DENIED,
+    CHECK_DENIED_DIRECT,
+    CHECK_DNS,
+    CHECK_TCP,
+    CHECK_UDP,
+    CHECK_ICMP,
+    CHECK_IPV6,
+    CHECK_HOST,
+    CHECK_HOST_LOOPBACK,
+    CHECK_HOST_BY_PROXY,
+    CHECK_GATEWAY,
+    CHECK_GATEWAY_BY_PROXY,
+    CHECK_UNIX,
+    CHECK_UNIX_LATE,
+    CHECK_ABSTRACT,
+    CHECK_RULESET,
+    CHECK_NAMESPACE,
+    CHECK_COUNT
 };
 
-extern const struct trial_kind {
+extern const struct check_kind {
     const char *id, *title;
     bool is_allowed; /* it should work within the fence too */
-} TRIALS[TRIAL_COUNT];
+} CHECKS[CHECK_COUNT];
 
 enum side {
     UNFENCED,
@@ -61,16 +61,16 @@ enum probe_verdict {
 };
 
 struct probe_report {
-    struct finding findings[TRIAL_COUNT][SIDE_COUNT];
+    struct finding findings[CHECK_COUNT][SIDE_COUNT];
     char note[ERROR_MAX_TEXT]; /* what else limits the result; may be empty */
 };
 
 /* Both fill a zeroed report, and are false if they could not finish. */
 
-/* Probes `postern run`, on a replica of the machine. */
+/* Probes `postern run`, on a probe network of the machine. */
 bool probe_run(struct probe_report *report, struct error *error);
 /* Probes a sandbox of the server at `control`, which may be NULL for the default. */
 bool probe_sandbox(const char *name, const char *control, struct probe_report *report,
                    struct error *error);
 
-enum probe_verdict probe_judge(const struct probe_report *report, enum trial trial);
+enum probe_verdict probe_judge(const struct probe_report *report, enum probe_check check);

@@ -5,9 +5,9 @@
 #include "manager/probe/canary.h"
 #include "manager/probe/probe.h"
 
-struct trials {
-    struct attempt attempts[TRIAL_COUNT];
-    int descriptors[TRIAL_COUNT][SIDE_COUNT]; /* borrowed; what goes with an attempt, or -1 */
+struct probe_checks {
+    struct attempt attempts[CHECK_COUNT];
+    int descriptors[CHECK_COUNT][SIDE_COUNT]; /* borrowed; what goes with an attempt, or -1 */
     struct canaries canaries;
     struct probe_report *report;
 
@@ -16,8 +16,9 @@ struct trials {
     const void *job;
 };
 
-void trials_init(struct trials *trials, struct probe_report *report);
+void checks_init(struct probe_checks *checks, struct probe_report *report);
 /* Leaves an attempt out, on one side or on both. */
-void trials_skip_side(struct trials *trials, enum trial trial, enum side side, const char *why);
-void trials_skip(struct trials *trials, enum trial trial, const char *why);
-bool trials_run(struct trials *trials, struct error *error);
+void checks_skip_side(struct probe_checks *checks, enum probe_check check, enum side side,
+                      const char *why);
+void checks_skip(struct probe_checks *checks, enum probe_check check, const char *why);
+bool checks_run(struct probe_checks *checks, struct error *error);

@@ -13,10 +13,10 @@ enum {
 };
 
 /* The lists are in the order of a policy_flag's kinds. */
-static const struct member POLICY_MEMBERS[] = {
-    {.key = "allow", .type = MEMBER_TEXTS},         {.key = "deny", .type = MEMBER_TEXTS},
-    {.key = "allow_address", .type = MEMBER_TEXTS}, {.key = "inspect_all", .type = MEMBER_SWITCH},
-    {.key = "file", .type = MEMBER_TEXT},           {.key = NULL},
+static const struct json_member POLICY_MEMBERS[] = {
+    {.key = "allow", .type = MEMBER_STRINGS},         {.key = "deny", .type = MEMBER_STRINGS},
+    {.key = "allow_address", .type = MEMBER_STRINGS}, {.key = "inspect_all", .type = MEMBER_BOOL},
+    {.key = "file", .type = MEMBER_STRING},           {.key = NULL},
 };
 
 /* Links are left as they are, so that a reload follows them anew. */
@@ -25,14 +25,14 @@ static bool add_file(json_t *policy, const char *file, struct error *error)
     char absolute[PATH_MAX];
     struct span path = span_of(system_absolute_path(file, absolute));
 
-    member_set_text(policy, "file", absolute);
+    json_set_string(policy, "file", absolute);
     return !(span_starts(path, "/dev/fd/") || span_is(path, "/dev/stdin") ||
              span_starts(path, "/proc/self/")) ||
            error_set(error, "--policy %s: it is the server that reads it, so it must be a file",
                      file);
 }
 
-json_t *description_of_sources(const struct policy_sources *sources, struct error *error)
+json_t *sandbox_spec_policy_from_sources(const struct policy_sources *sources, struct error *error)
 {
     json_t *policy = json_object();
 
@@ -42,7 +42,7 @@ json_t *description_of_sources(const struct policy_sources *sources, struct erro
         if (flag->kind == FLAG_INSPECT_ALL)
             json_object_set_new(policy, key, json_true());
         else
-            json_array_append_new(member_list(policy, key), members_new_text(flag->value));
+            json_array_append_new(json_ensure_array(policy, key), json_new_string(flag->value));
     }
     if (!sources->file || add_file(policy, sources->file, error))
         return policy;
@@ -64,33 +64,33 @@ static bool check_labels(json_t *labels, struct error *error)
            error_set(error, "a sandbox has at most %d labels", MAX_LABELS);
 }
 
-bool description_check(const json_t *request, struct error *error)
+bool sandbox_spec_check(const json_t *request, struct error *error)
 {
     json_t *policy = json_object_get(request, "policy");
-    const char *file = member_text(policy, "file");
+    const char *file = json_get_string(policy, "file");
 
     if (file && file[0] != '/')
         return error_set(error, "the policy's path %s must be absolute", file);
-    return members_check(policy, POLICY_MEMBERS, error) &&
+    return json_check_members(policy, POLICY_MEMBERS, error) &&
            check_labels(json_object_get(request, "labels"), error);
 }
 
 /* A value of another type would be read as absent, and so could open more than was stored. */
-static const struct member STORED_MEMBERS[] = {
+static const struct json_member STORED_MEMBERS[] = {
     {.key = "policy", .type = MEMBER_OBJECT},
-    {.key = "files", .type = MEMBER_TEXT},
+    {.key = "files", .type = MEMBER_STRING},
     {.key = "labels", .type = MEMBER_OBJECT},
-    {.key = "search", .type = MEMBER_TEXTS},
+    {.key = "search", .type = MEMBER_STRINGS},
     {.key = "inbound", .type = MEMBER_PORTS},
-    {.key = "pid", .type = MEMBER_NUMBER},
-    {.key = "links_down", .type = MEMBER_SWITCH},
-    {.key = "cookie", .type = MEMBER_NUMBER},
+    {.key = "pid", .type = MEMBER_INTEGER},
+    {.key = "links_down", .type = MEMBER_BOOL},
+    {.key = "cookie", .type = MEMBER_INTEGER},
     {.key = NULL},
 };
 
-static bool has_valid_grants(const json_t *description)
+static bool has_valid_grants(const json_t *spec)
 {
-    const json_t *grants = json_object_get(description, "grants");
+    const json_t *grants = json_object_get(spec, "grants");
 
     JSON_FOREACH (grant, grants)
         if (!grant_is_valid(grant))
@@ -98,98 +98,97 @@ static bool has_valid_grants(const json_t *description)
     return !grants || json_is_array(grants);
 }
 
-static bool has_known_kind(const json_t *description)
+static bool has_known_kind(const json_t *spec)
 {
-    return description_is(description, "created") || description_is(description, "attached") ||
-           description_is(description, "tap") || description_is(description, "veth");
+    return sandbox_spec_is(spec, "created") || sandbox_spec_is(spec, "attached") ||
+           sandbox_spec_is(spec, "tap") || sandbox_spec_is(spec, "veth");
 }
 
-bool description_check_stored(const json_t *description, struct span name, struct error *error)
+bool sandbox_spec_check_stored(const json_t *spec, struct span name, struct error *error)
 {
     struct error cause;
 
-    if (member_number(description, "version") != DESCRIPTION_VERSION)
+    if (json_get_integer(spec, "version") != SANDBOX_SPEC_VERSION)
         return error_set(error, "it is from another version of postern");
-    if (!members_check_types(description, STORED_MEMBERS, &cause) ||
-        !description_check(description, &cause))
+    if (!json_check_member_types(spec, STORED_MEMBERS, &cause) || !sandbox_spec_check(spec, &cause))
         return error_set(error, "it is damaged: %s", cause.text);
-    return (span_is_name(name) && span_same(name, span_of(member_text(description, "name"))) &&
-            span_of(member_text(description, "instance")).length &&
-            span_of(member_text(description, "netns")).length && has_known_kind(description) &&
-            description_pool(description).bits && has_valid_grants(description)) ||
+    return (span_is_name(name) && span_same(name, span_of(json_get_string(spec, "name"))) &&
+            span_of(json_get_string(spec, "instance")).length &&
+            span_of(json_get_string(spec, "netns")).length && has_known_kind(spec) &&
+            sandbox_spec_pool(spec).bits && has_valid_grants(spec)) ||
            error_set(error, "it is damaged");
 }
 
-static struct policy_sources find_sources(const json_t *description, struct arena *arena)
+static struct policy_sources find_sources(const json_t *spec, struct arena *arena)
 {
-    const json_t *policy = json_object_get(description, "policy");
-    struct policy_sources sources = {.file = member_text(policy, "file"), .is_own_policy = policy};
+    const json_t *policy = json_object_get(spec, "policy");
+    struct policy_sources sources = {.file = json_get_string(policy, "file"),
+                                     .is_own_policy = policy};
 
     for (int kind = FLAG_ALLOW; kind < FLAG_INSPECT_ALL; kind++)
         JSON_FOREACH (item, json_object_get(policy, POLICY_MEMBERS[kind].key))
             *ARENA_PUSH(arena, sources.flags, sources.flag_count) =
                 (struct policy_flag){.kind = kind, .value = json_string_value(item)};
-    if (member_is_on(policy, "inspect_all"))
+    if (json_get_bool(policy, "inspect_all"))
         ARENA_PUSH(arena, sources.flags, sources.flag_count)->kind = FLAG_INSPECT_ALL;
-    JSON_FOREACH (grant, json_object_get(description, "grants"))
+    JSON_FOREACH (grant, json_object_get(spec, "grants"))
         if (!grant_has_expired(grant))
             *ARENA_PUSH(arena, sources.flags, sources.flag_count) =
-                (struct policy_flag){.kind = FLAG_GRANT, .value = member_text(grant, "rule")};
+                (struct policy_flag){.kind = FLAG_GRANT, .value = json_get_string(grant, "rule")};
     return sources;
 }
 
-static struct policy *load(const json_t *description, struct policy *server,
-                           struct snapshot *snapshot, struct error *error)
+static struct policy *load(const json_t *spec, struct policy *server, struct snapshot *snapshot,
+                           struct error *error)
 {
     struct arena arena = {0};
-    struct policy_sources sources = find_sources(description, &arena);
+    struct policy_sources sources = find_sources(spec, &arena);
 
     sources.snapshot = snapshot;
-    struct policy *policy = policy_load_upon(server, &sources, error);
+    struct policy *policy = policy_load_for_sandbox(server, &sources, error);
     arena_free(&arena);
     return policy;
 }
 
-struct policy *description_compile(const json_t *description, struct policy *server,
-                                   struct error *error)
+struct policy *sandbox_spec_compile(const json_t *spec, struct policy *server, struct error *error)
 {
     struct snapshot snapshot = {.is_complete = true};
 
-    base64_decode(span_of(member_text(description, "files")), &snapshot.files);
-    struct policy *policy = load(description, server, &snapshot, error);
+    base64_decode(span_of(json_get_string(spec, "files")), &snapshot.files);
+    struct policy *policy = load(spec, server, &snapshot, error);
     buffer_free(&snapshot.files);
     return policy;
 }
 
 /*
- * Reads what the snapshot does not have, and makes the result the description's. Frees the
+ * Reads what the snapshot does not have, and makes the result the spec's. Frees the
  * snapshot.
  */
-static struct policy *load_and_keep(json_t *description, struct policy *server,
-                                    struct snapshot *snapshot, struct error *error)
+static struct policy *load_and_keep(json_t *spec, struct policy *server, struct snapshot *snapshot,
+                                    struct error *error)
 {
-    struct policy *policy = load(description, server, snapshot, error);
+    struct policy *policy = load(spec, server, snapshot, error);
     struct buffer text = {0};
 
     base64_encode(buffer_span(&snapshot->files), &text);
     if (policy && buffer_length(&text))
-        json_object_set_new(description, "files", json_string(buffer_text(&text)));
+        json_object_set_new(spec, "files", json_string(buffer_text(&text)));
     buffer_free(&text);
     buffer_free(&snapshot->files);
     return policy;
 }
 
-struct policy *description_extend(json_t *description, struct policy *server, struct error *error)
+struct policy *sandbox_spec_extend(json_t *spec, struct policy *server, struct error *error)
 {
     struct snapshot snapshot = {0};
 
-    base64_decode(span_of(member_text(description, "files")), &snapshot.files);
-    return load_and_keep(description, server, &snapshot, error);
+    base64_decode(span_of(json_get_string(spec, "files")), &snapshot.files);
+    return load_and_keep(spec, server, &snapshot, error);
 }
 
-struct policy *description_reread(json_t *description, struct policy *server, struct error *error)
+struct policy *sandbox_spec_reread(json_t *spec, struct policy *server, struct error *error)
 {
-    const char *file = member_text(json_object_get(description, "policy"), "file");
+    const char *file = json_get_string(json_object_get(spec, "policy"), "file");
     struct stat status;
 
     /* Waiting on a pipe would hold up every other sandbox. */
@@ -197,17 +196,17 @@ struct policy *description_reread(json_t *description, struct policy *server, st
         error_set(error, "the policy %s is not a regular file", file);
         return NULL;
     }
-    return load_and_keep(description, server, &(struct snapshot){0}, error);
+    return load_and_keep(spec, server, &(struct snapshot){0}, error);
 }
 
-void description_policy_key(const json_t *description, char key[SHA256_TEXT])
+void sandbox_spec_policy_key(const json_t *spec, char key[SHA256_TEXT])
 {
     struct arena arena = {0};
-    struct policy_sources sources = find_sources(description, &arena);
+    struct policy_sources sources = find_sources(spec, &arena);
     struct buffer all = {0};
 
     buffer_format(&all, "%d%.*s%c%.*s", sources.is_own_policy, SPAN_ARGS(span_of(sources.file)), 0,
-                  SPAN_ARGS(span_of(member_text(description, "files"))));
+                  SPAN_ARGS(span_of(json_get_string(spec, "files"))));
     for (size_t i = 0; i < sources.flag_count; i++)
         buffer_format(&all, "%c%d%.*s", 0, sources.flags[i].kind,
                       SPAN_ARGS(span_of(sources.flags[i].value)));
@@ -216,15 +215,15 @@ void description_policy_key(const json_t *description, char key[SHA256_TEXT])
     arena_free(&arena);
 }
 
-bool description_is(const json_t *description, const char *kind)
+bool sandbox_spec_is(const json_t *spec, const char *kind)
 {
-    return span_is(span_of(member_text(description, "kind")), kind);
+    return span_is(span_of(json_get_string(spec, "kind")), kind);
 }
 
-struct range description_pool(const json_t *description)
+struct range sandbox_spec_pool(const json_t *spec)
 {
     struct range pool = {0};
 
-    range_parse(span_of(member_text(description, "pool")), &pool);
+    range_parse(span_of(json_get_string(spec, "pool")), &pool);
     return pool;
 }

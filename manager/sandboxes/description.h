@@ -15,27 +15,26 @@
 #include "rules/load.h"
 
 enum {
-    DESCRIPTION_VERSION = 1
+    SANDBOX_SPEC_VERSION = 1
 };
 
 /* The "policy" of a request, for the POLICY flags. NULL on an error. */
-json_t *description_of_sources(const struct policy_sources *sources, struct error *error);
+json_t *sandbox_spec_policy_from_sources(const struct policy_sources *sources, struct error *error);
 /* Checks what a request's "policy" and "labels" hold. */
-bool description_check(const json_t *request, struct error *error);
-/* Checks a description that was read from the state directory, from the file NAME.json. */
-bool description_check_stored(const json_t *description, struct span name, struct error *error);
+bool sandbox_spec_check(const json_t *request, struct error *error);
+/* Checks a spec that was read from the state directory, from the file NAME.json. */
+bool sandbox_spec_check_stored(const json_t *spec, struct span name, struct error *error);
 
 /*
  * Its policy as of now, from the snapshot. The caller holds the result, which is NULL on an error.
  */
-struct policy *description_compile(const json_t *description, struct policy *server,
-                                   struct error *error);
-/* The same from the disk. On success the description has the new snapshot. */
-struct policy *description_reread(json_t *description, struct policy *server, struct error *error);
+struct policy *sandbox_spec_compile(const json_t *spec, struct policy *server, struct error *error);
+/* The same from the disk. On success the spec has the new snapshot. */
+struct policy *sandbox_spec_reread(json_t *spec, struct policy *server, struct error *error);
 /* The same, but only what the snapshot lacks: a new grant may need a client's configuration. */
-struct policy *description_extend(json_t *description, struct policy *server, struct error *error);
+struct policy *sandbox_spec_extend(json_t *spec, struct policy *server, struct error *error);
 /* Equal for two descriptions that compile to the same policy under one server's. */
-void description_policy_key(const json_t *description, char key[SHA256_TEXT]);
+void sandbox_spec_policy_key(const json_t *spec, char key[SHA256_TEXT]);
 
-bool description_is(const json_t *description, const char *kind);
-struct range description_pool(const json_t *description);
+bool sandbox_spec_is(const json_t *spec, const char *kind);
+struct range sandbox_spec_pool(const json_t *spec);

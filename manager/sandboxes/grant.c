@@ -24,8 +24,8 @@ json_t *grant_new(const char *rule, int64_t lifetime)
     json_t *grant = json_pack("{s:s}", "rule", rule);
 
     if (lifetime != GRANT_UNLIMITED) {
-        member_set_number(grant, WALL_DEADLINE, system_date() + lifetime);
-        member_set_number(grant, BOOT_DEADLINE, boot_time() + lifetime);
+        json_set_integer(grant, WALL_DEADLINE, system_date() + lifetime);
+        json_set_integer(grant, BOOT_DEADLINE, boot_time() + lifetime);
     }
     return grant;
 }
@@ -40,7 +40,7 @@ bool grant_is_valid(const json_t *grant)
     const json_t *wall = json_object_get(grant, WALL_DEADLINE);
     const json_t *boot = json_object_get(grant, BOOT_DEADLINE);
 
-    return member_text(grant, "rule") && is_valid_deadline(wall) && is_valid_deadline(boot) &&
+    return json_get_string(grant, "rule") && is_valid_deadline(wall) && is_valid_deadline(boot) &&
            (wall || !boot);
 }
 
@@ -51,13 +51,13 @@ bool grant_add_boot_deadline(json_t *grant)
     int64_t left = grant_time_left(grant), deadline = 0;
     if (left > 0 && __builtin_add_overflow(boot_time(), left, &deadline))
         deadline = INT64_MAX;
-    member_set_number(grant, BOOT_DEADLINE, deadline);
+    json_set_integer(grant, BOOT_DEADLINE, deadline);
     return true;
 }
 
 static int64_t time_until(const json_t *grant, const char *deadline, int64_t now)
 {
-    return json_object_get(grant, deadline) ? member_number(grant, deadline) - now
+    return json_object_get(grant, deadline) ? json_get_integer(grant, deadline) - now
                                             : GRANT_UNLIMITED;
 }
 
@@ -78,12 +78,12 @@ json_t *grant_summarize(const json_t *grant)
 {
     json_t *summary = json_object();
 
-    member_copy(summary, grant, "rule");
+    json_copy_member(summary, grant, "rule");
     if (!json_object_get(grant, WALL_DEADLINE))
         return summary;
     /* After the wall clock was set back, the grant ends at an earlier date than it was given. */
     int64_t end = system_date() + grant_time_left(grant);
-    int64_t given = member_number(grant, WALL_DEADLINE);
-    member_set_number(summary, WALL_DEADLINE, end < given - MIN_CLOCK_STEP ? end : given);
+    int64_t given = json_get_integer(grant, WALL_DEADLINE);
+    json_set_integer(summary, WALL_DEADLINE, end < given - MIN_CLOCK_STEP ? end : given);
     return summary;
 }

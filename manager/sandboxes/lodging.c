@@ -11,128 +11,130 @@
     "the proxy has no descriptors left for another sandbox; raise the server's limit on open " \
     "files"
 
-struct room {
+struct sandbox_slot {
     struct arena arena;
-    struct lodger_plan plan;
+    struct named_sandbox_plan plan;
     size_t worker, descriptors;
-    struct lodger *lodger;
+    struct named_sandbox *named;
     struct policy *policy; /* held */
     char policy_key[SHA256_TEXT];
-    struct record news; /* for the next errand */
-    LIST_ENTRY(room) link;
+    struct record change; /* for the next call */
+    LIST_ENTRY(sandbox_slot) link;
 };
 
-struct lodging {
-    struct service *service;
-    struct crew *crew;
+struct sandbox_table {
+    struct proxy_state *proxy;
+    struct worker_pool *pool;
     struct policy *policy; /* held */
     struct table by_name;
-    LIST_HEAD(, room) rooms; /* newest first */
+    LIST_HEAD(, sandbox_slot) slots; /* newest first */
     size_t descriptors, next_worker;
-    struct room *arriving; /* from its ledger to its description */
+    struct sandbox_slot *arriving; /* from its state file to its spec */
 };
 
-struct lodging *lodging_new(struct service *service, struct crew *crew)
+struct sandbox_table *sandbox_table_new(struct proxy_state *proxy, struct worker_pool *pool)
 {
-    struct lodging *lodging = memory_new(sizeof(*lodging));
+    struct sandbox_table *table = memory_new(sizeof(*table));
 
-    *lodging = (struct lodging){
-        .service = service, .crew = crew, .policy = policy_hold(service->plan->policy)};
-    return lodging;
+    *table = (struct sandbox_table){
+        .proxy = proxy, .pool = pool, .policy = policy_ref(proxy->plan->policy)};
+    return table;
 }
 
-void lodging_set_policy(struct lodging *lodging, struct policy *policy)
+void sandbox_table_set_policy(struct sandbox_table *table, struct policy *policy)
 {
-    policy_release(lodging->policy);
-    lodging->policy = policy_hold(policy);
+    policy_unref(table->policy);
+    table->policy = policy_ref(policy);
 }
 
-static void move_in(struct worker *worker, void *context)
+static void add_sandbox(struct worker *worker, void *context)
 {
-    struct room *room = context;
+    struct sandbox_slot *slot = context;
 
-    room->lodger = lodger_new(worker, &room->plan, room->policy, room->news);
-    room->plan.doors = (struct doors){0};
-    room->plan.ledger = -1;
+    slot->named = named_sandbox_new(worker, &slot->plan, slot->policy, slot->change);
+    slot->plan.sandbox_fds = (struct sandbox_fds){0};
+    slot->plan.state_file = -1;
 }
 
 static void change_policy(struct worker *worker, void *context)
 {
-    struct room *room = context;
+    struct sandbox_slot *slot = context;
 
     (void)worker;
-    lodger_reload(room->lodger, room->policy, room->news);
+    named_sandbox_reload(slot->named, slot->policy, slot->change);
 }
 
 static void drain(struct worker *worker, void *context)
 {
     (void)worker;
-    lodger_drain(((struct room *)context)->lodger);
+    named_sandbox_drain(((struct sandbox_slot *)context)->named);
 }
 
-static void move_out(struct worker *worker, void *context)
+static void remove_sandbox(struct worker *worker, void *context)
 {
-    struct room *room = context;
+    struct sandbox_slot *slot = context;
 
     (void)worker;
-    lodger_free(room->lodger, room->news);
+    named_sandbox_free(slot->named, slot->change);
 }
 
-static void free_room(struct room *room)
+static void free_slot(struct sandbox_slot *slot)
 {
-    if (!room)
+    if (!slot)
         return;
-    doors_close(&room->plan.doors);
-    system_close(&room->plan.ledger);
-    policy_release(room->policy);
-    arena_free(&room->arena);
-    free(room);
+    sandbox_fds_close(&slot->plan.sandbox_fds);
+    system_close(&slot->plan.state_file);
+    policy_unref(slot->policy);
+    arena_free(&slot->arena);
+    free(slot);
 }
 
-/* What the doors take is not there for traffic. */
-static void recount(struct lodging *lodging)
+/* What the sandbox fds take is not there for traffic. */
+static void recount(struct sandbox_table *table)
 {
-    struct service *service = lodging->service;
+    struct proxy_state *proxy = table->proxy;
 
-    service->commons->sandboxes = lodging->by_name.count;
-    commons_set_budget(service->commons, service->descriptors - lodging->descriptors,
-                       service->plan->workers);
+    proxy->shared->sandboxes = table->by_name.count;
+    proxy_shared_set_fd_budget(proxy->shared, proxy->descriptors - table->descriptors,
+                               proxy->plan->workers);
 }
 
-static void dismiss(struct lodging *lodging, struct room *room, enum departure departure)
+static void dismiss(struct sandbox_table *table, struct sandbox_slot *slot,
+                    enum close_reason close_reason)
 {
     static const char *const details[] = {
-        [DEPARTURE_REMOVED] = "it was removed",
-        [DEPARTURE_ENDED] = "its workload has ended",
-        [DEPARTURE_FAILED] = "its policy cannot be enforced",
-        [DEPARTURE_STOPPED] = "postern stopped",
+        [CLOSE_REMOVED] = "it was removed",
+        [CLOSE_ENDED] = "its workload has ended",
+        [CLOSE_FAILED] = "its policy cannot be enforced",
+        [CLOSE_STOPPED] = "postern stopped",
     };
 
-    room->news = (struct record){.event = EVENT_CLOSE, .detail = details[departure]};
-    crew_send(lodging->crew, room->worker, (struct errand){.run = move_out, .context = room});
-    table_remove(&lodging->by_name, span_of(room->plan.identity.sandbox));
-    LIST_REMOVE(room, link);
-    lodging->descriptors -= room->descriptors;
-    recount(lodging);
-    free_room(room);
+    slot->change = (struct record){.event = EVENT_CLOSE, .detail = details[close_reason]};
+    worker_pool_call(table->pool, slot->worker,
+                     (struct worker_call){.run = remove_sandbox, .context = slot});
+    table_remove(&table->by_name, span_of(slot->plan.identity.sandbox));
+    LIST_REMOVE(slot, link);
+    table->descriptors -= slot->descriptors;
+    recount(table);
+    free_slot(slot);
 }
 
 /* Sandboxes with the same policy share one copy of it. */
-static struct policy *find_policy(struct lodging *lodging, const json_t *description,
-                                  const char *key, struct error *error)
+static struct policy *find_policy(struct sandbox_table *table, const json_t *spec, const char *key,
+                                  struct error *error)
 {
-    struct room *other;
+    struct sandbox_slot *other;
 
-    LIST_FOREACH (other, &lodging->rooms, link)
-        if (other->policy->base == lodging->policy && strcmp(other->policy_key, key) == 0)
-            return policy_hold(other->policy);
-    return description_compile(description, lodging->policy, error);
+    LIST_FOREACH (other, &table->slots, link)
+        if (other->policy->base == table->policy && strcmp(other->policy_key, key) == 0)
+            return policy_ref(other->policy);
+    return sandbox_spec_compile(spec, table->policy, error);
 }
 
-static void fill_in_plan(struct room *room, const json_t *description)
+static void fill_in_plan(struct sandbox_slot *slot, const json_t *spec)
 {
-    struct arena *arena = &room->arena;
-    const json_t *labels = json_object_get(description, "labels");
+    struct arena *arena = &slot->arena;
+    const json_t *labels = json_object_get(spec, "labels");
     char *text =
         json_object_size(labels) ? json_dumps(labels, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
     struct buffer inert = {0};
@@ -140,132 +142,135 @@ static void fill_in_plan(struct room *room, const json_t *description)
     /* jansson leaves DEL as it is. */
     for (const char *c = text; c && *c; c++)
         buffer_format(&inert, *c == '\x7f' ? "\\u%04x" : "%c", *c);
-    room->plan.identity =
-        (struct identity){.sandbox = arena_text(arena, member_text(description, "name")),
-                          .instance = arena_text(arena, member_text(description, "instance")),
+    slot->plan.identity =
+        (struct identity){.sandbox = arena_text(arena, json_get_string(spec, "name")),
+                          .instance = arena_text(arena, json_get_string(spec, "instance")),
                           .labels = text ? arena_text(arena, buffer_text(&inert)) : NULL};
-    room->plan.pool = description_pool(description);
-    JSON_FOREACH (domain, json_object_get(description, "search"))
-        *ARENA_PUSH(arena, room->plan.search.items, room->plan.search.count) =
+    slot->plan.pool = sandbox_spec_pool(spec);
+    JSON_FOREACH (domain, json_object_get(spec, "search"))
+        *ARENA_PUSH(arena, slot->plan.search.items, slot->plan.search.count) =
             span_of(arena_text(arena, json_string_value(domain)));
     buffer_free(&inert);
     free(text);
 }
 
-static bool admit(struct lodging *lodging, struct room *room, const json_t *order,
+static bool admit(struct sandbox_table *table, struct sandbox_slot *slot, const json_t *order,
                   struct error *error)
 {
-    size_t most = lodging->service->descriptors / 4 * 3;
+    size_t most = table->proxy->descriptors / 4 * 3;
 
-    room->descriptors = room->plan.doors.count + 1;
-    if ((int64_t)room->plan.doors.count != member_number(order, "doors") ||
-        lodging->descriptors + room->descriptors > most)
+    slot->descriptors = slot->plan.sandbox_fds.count + 1;
+    if ((int64_t)slot->plan.sandbox_fds.count != json_get_integer(order, "doors") ||
+        table->descriptors + slot->descriptors > most)
         return error_set(error, NO_DESCRIPTORS);
-    fill_in_plan(room, json_object_get(order, "sandbox"));
-    room->worker = lodging->next_worker++ % lodging->service->plan->workers;
-    crew_send(lodging->crew, room->worker, (struct errand){.run = move_in, .context = room});
-    if (!room->lodger)
+    fill_in_plan(slot, json_object_get(order, "sandbox"));
+    slot->worker = table->next_worker++ % table->proxy->plan->workers;
+    worker_pool_call(table->pool, slot->worker,
+                     (struct worker_call){.run = add_sandbox, .context = slot});
+    if (!slot->named)
         return error_set(
             error, "the sandbox's ledger in the state directory is damaged, or cannot be written");
-    table_put(&lodging->by_name, span_of(room->plan.identity.sandbox), room);
-    LIST_INSERT_HEAD(&lodging->rooms, room, link);
-    lodging->descriptors += room->descriptors;
-    lodging->arriving = NULL;
-    recount(lodging);
+    table_put(&table->by_name, span_of(slot->plan.identity.sandbox), slot);
+    LIST_INSERT_HEAD(&table->slots, slot, link);
+    table->descriptors += slot->descriptors;
+    table->arriving = NULL;
+    recount(table);
     return true;
 }
 
-static bool take_order(struct lodging *lodging, const json_t *order, enum event_kind event,
+static bool take_order(struct sandbox_table *table, const json_t *order, enum event_kind event,
                        struct error *error)
 {
-    const json_t *description = json_object_get(order, "sandbox");
-    struct room *known = table_get(&lodging->by_name, span_of(member_text(description, "name")));
-    struct room *room = event == EVENT_OPEN ? (known ? NULL : lodging->arriving) : known;
+    const json_t *spec = json_object_get(order, "sandbox");
+    struct sandbox_slot *known = table_get(&table->by_name, span_of(json_get_string(spec, "name")));
+    struct sandbox_slot *slot = event == EVENT_OPEN ? (known ? NULL : table->arriving) : known;
     char key[SHA256_TEXT];
 
-    if (event == EVENT_OPEN && !lodging->arriving)
+    if (event == EVENT_OPEN && !table->arriving)
         return error_set(error, NO_DESCRIPTORS);
-    if (!room)
+    if (!slot)
         return error_set(error, "the proxy and its manager disagree about the sandbox");
-    description_policy_key(description, key);
-    struct policy *policy = find_policy(lodging, description, key, error);
+    sandbox_spec_policy_key(spec, key);
+    struct policy *policy = find_policy(table, spec, key, error);
     if (!policy)
         return false;
-    policy_release(room->policy);
-    room->policy = policy;
-    memcpy(room->policy_key, key, sizeof(key));
-    room->news = service_policy_record(event, policy);
-    room->news.rule = member_text(order, "rule");
-    room->news.detail = member_text(order, "detail");
+    policy_unref(slot->policy);
+    slot->policy = policy;
+    memcpy(slot->policy_key, key, sizeof(key));
+    slot->change = proxy_policy_record(event, policy);
+    slot->change.rule = json_get_string(order, "rule");
+    slot->change.detail = json_get_string(order, "detail");
     if (event == EVENT_OPEN)
-        return admit(lodging, room, order, error);
-    crew_send(lodging->crew, room->worker, (struct errand){.run = change_policy, .context = room});
+        return admit(table, slot, order, error);
+    worker_pool_call(table->pool, slot->worker,
+                     (struct worker_call){.run = change_policy, .context = slot});
     return true;
 }
 
-static void begin_arrival(struct lodging *lodging, int ledger)
+static void begin_arrival(struct sandbox_table *table, int state_file)
 {
-    free_room(lodging->arriving);
-    lodging->arriving = memory_new(sizeof(struct room));
-    lodging->arriving->plan.ledger = ledger;
+    free_slot(table->arriving);
+    table->arriving = memory_new(sizeof(struct sandbox_slot));
+    table->arriving->plan.state_file = state_file;
 }
 
-static bool carry_out(struct lodging *lodging, const struct message *message, int fd,
+static bool carry_out(struct sandbox_table *table, const struct ipc_message *message, int fd,
                       struct error *error)
 {
-    if (message->kind == PROXY_DISMISS) {
-        struct room *room = table_get(&lodging->by_name, span_of(message->text));
-        if (room)
-            dismiss(lodging, room, message->value);
+    if (message->kind == PROXY_REMOVE_SANDBOX) {
+        struct sandbox_slot *slot = table_get(&table->by_name, span_of(message->text));
+        if (slot)
+            dismiss(table, slot, message->value);
         return true;
     }
-    json_t *order = members_read(fd, "the sandbox's description", error);
-    bool taken = order && take_order(lodging, order, message->value, error);
+    json_t *order = json_read_object(fd, "the sandbox's description", error);
+    bool taken = order && take_order(table, order, message->value, error);
     json_decref(order);
     return taken;
 }
 
-bool lodging_obey(struct lodging *lodging, const struct message *message, int fd,
-                  struct error *error)
+bool sandbox_table_handle_message(struct sandbox_table *table, const struct ipc_message *message,
+                                  int fd, struct error *error)
 {
-    struct room *arriving = lodging->arriving;
+    struct sandbox_slot *arriving = table->arriving;
 
-    if (message->kind == PROXY_LEDGER) {
-        begin_arrival(lodging, fd);
+    if (message->kind == PROXY_STATE_FILE) {
+        begin_arrival(table, fd);
         return true;
     }
-    if (message->kind == PROXY_DOOR && arriving)
-        return doors_take(&arriving->plan.doors, &arriving->arena, message, fd, error);
+    if (message->kind == PROXY_SANDBOX_FD && arriving)
+        return sandbox_fds_take(&arriving->plan.sandbox_fds, &arriving->arena, message, fd, error);
 
-    /* A door whose ledger was lost is dropped, and the description is then refused. */
-    bool done = message->kind == PROXY_DOOR || carry_out(lodging, message, fd, error);
+    /* A sandbox fd whose state file was lost is dropped, and the spec is then refused. */
+    bool done = message->kind == PROXY_SANDBOX_FD || carry_out(table, message, fd, error);
     system_close(&fd);
-    lodging_abandon_arrival(lodging);
+    sandbox_table_drop_pending(table);
     return done;
 }
 
-void lodging_abandon_arrival(struct lodging *lodging)
+void sandbox_table_drop_pending(struct sandbox_table *table)
 {
-    free_room(lodging->arriving);
-    lodging->arriving = NULL;
+    free_slot(table->arriving);
+    table->arriving = NULL;
 }
 
-void lodging_drain(struct lodging *lodging)
+void sandbox_table_drain(struct sandbox_table *table)
 {
-    struct room *room;
+    struct sandbox_slot *slot;
 
-    LIST_FOREACH (room, &lodging->rooms, link)
-        crew_send(lodging->crew, room->worker, (struct errand){.run = drain, .context = room});
+    LIST_FOREACH (slot, &table->slots, link)
+        worker_pool_call(table->pool, slot->worker,
+                         (struct worker_call){.run = drain, .context = slot});
 }
 
-void lodging_free(struct lodging *lodging)
+void sandbox_table_free(struct sandbox_table *table)
 {
-    for (struct room *room = LIST_FIRST(&lodging->rooms), *next; room; room = next) {
-        next = LIST_NEXT(room, link);
-        dismiss(lodging, room, DEPARTURE_STOPPED);
+    for (struct sandbox_slot *slot = LIST_FIRST(&table->slots), *next; slot; slot = next) {
+        next = LIST_NEXT(slot, link);
+        dismiss(table, slot, CLOSE_STOPPED);
     }
-    free_room(lodging->arriving);
-    table_free(&lodging->by_name, NULL);
-    policy_release(lodging->policy);
-    free(lodging);
+    free_slot(table->arriving);
+    table_free(&table->by_name, NULL);
+    policy_unref(table->policy);
+    free(table);
 }

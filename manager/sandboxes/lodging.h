@@ -7,13 +7,14 @@
 #include "proxy/crew.h"
 
 /* Both are borrowed. */
-struct lodging *lodging_new(struct service *service, struct crew *crew);
+struct sandbox_table *sandbox_table_new(struct proxy_state *proxy, struct worker_pool *pool);
 /* The server's policy, under which later messages are compiled. */
-void lodging_set_policy(struct lodging *lodging, struct policy *policy);
-/* For PROXY_LEDGER, PROXY_DOOR, PROXY_SANDBOX and PROXY_DISMISS. Takes over `fd`. */
-bool lodging_obey(struct lodging *lodging, const struct message *message, int fd,
-                  struct error *error);
-/* Drops the ledger and the doors of a sandbox whose description has yet to come. */
-void lodging_abandon_arrival(struct lodging *lodging);
-void lodging_drain(struct lodging *lodging);
-void lodging_free(struct lodging *lodging);
+void sandbox_table_set_policy(struct sandbox_table *table, struct policy *policy);
+/* For PROXY_STATE_FILE, PROXY_SANDBOX_FD, PROXY_SANDBOX and PROXY_REMOVE_SANDBOX. Takes over `fd`.
+ */
+bool sandbox_table_handle_message(struct sandbox_table *table, const struct ipc_message *message,
+                                  int fd, struct error *error);
+/* Drops the state file and the sandbox fds of a sandbox whose spec has yet to come. */
+void sandbox_table_drop_pending(struct sandbox_table *table);
+void sandbox_table_drain(struct sandbox_table *table);
+void sandbox_table_free(struct sandbox_table *table);

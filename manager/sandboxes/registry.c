@@ -20,17 +20,17 @@ enum {
     MAX_BOOT_ID = 64
 };
 
-bool registry_init(struct registry *registry, const char *state, struct premises premises,
-                   struct error *error)
+bool sandbox_set_init(struct sandbox_set *set, const char *state, struct sandbox_context context,
+                      struct error *error)
 {
-    *registry = (struct registry){.premises = premises, .lock = -1};
-    TAILQ_INIT(&registry->residents);
+    *set = (struct sandbox_set){.context = context, .lock = -1};
+    TAILQ_INIT(&set->sandboxes);
     if (state) {
-        registry->state = arena_text(&registry->arena, state);
-        registry->premises.directory = arena_format(&registry->arena, "%s/sandboxes", state);
+        set->state = arena_text(&set->arena, state);
+        set->context.directory = arena_format(&set->arena, "%s/sandboxes", state);
     }
-    registry->premises.changes = epoll_create1(EPOLL_CLOEXEC);
-    return registry->premises.changes >= 0 || error_system(error, "make an epoll set");
+    set->context.changes = epoll_create1(EPOLL_CLOEXEC);
+    return set->context.changes >= 0 || error_system(error, "make an epoll set");
 }
 
 static json_t *read_boot_id(void)
@@ -44,303 +44,304 @@ static json_t *read_boot_id(void)
 }
 
 /* Sandboxes with the same policy file are mostly made one after another, and share its text. */
-static void share_files(json_t *description, const struct resident *other)
+static void share_files(json_t *spec, const struct managed_sandbox *other)
 {
-    if (other && json_equal(json_object_get(description, "files"),
-                            json_object_get(other->description, "files")))
-        member_copy(description, other->description, "files");
+    if (other && json_equal(json_object_get(spec, "files"), json_object_get(other->spec, "files")))
+        json_copy_member(spec, other->spec, "files");
 }
 
-static struct resident *enrol(struct registry *registry, json_t *description)
+static struct managed_sandbox *enrol(struct sandbox_set *set, json_t *spec)
 {
-    struct resident *resident = resident_new(&registry->premises, description);
+    struct managed_sandbox *sandbox = managed_sandbox_new(&set->context, spec);
 
-    share_files(description, TAILQ_LAST(&registry->residents, resident_list));
-    table_put(&registry->by_name, span_of(resident_name(resident)), resident);
-    TAILQ_INSERT_TAIL(&registry->residents, resident, link);
-    return resident;
+    share_files(spec, TAILQ_LAST(&set->sandboxes, managed_sandbox_list));
+    table_put(&set->by_name, span_of(managed_sandbox_name(sandbox)), sandbox);
+    TAILQ_INSERT_TAIL(&set->sandboxes, sandbox, link);
+    return sandbox;
 }
 
-void registry_remove(struct registry *registry, struct resident *resident, enum departure departure)
+void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox,
+                        enum close_reason close_reason)
 {
-    table_remove(&registry->by_name, span_of(resident_name(resident)));
-    TAILQ_REMOVE(&registry->residents, resident, link);
-    resident_remove(resident, departure);
+    table_remove(&set->by_name, span_of(managed_sandbox_name(sandbox)));
+    TAILQ_REMOVE(&set->sandboxes, sandbox, link);
+    managed_sandbox_remove(sandbox, close_reason);
 }
 
-/* Returns the resident; or NULL, having removed it, if its workload has ended. */
-static struct resident *if_there(struct registry *registry, struct resident *resident)
+/* Returns the sandbox; or NULL, having removed it, if its workload has ended. */
+static struct managed_sandbox *if_there(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
-    if (!resident || site_is_there(resident->description))
-        return resident;
-    registry_remove(registry, resident, DEPARTURE_ENDED);
+    if (!sandbox || sandbox_net_is_alive(sandbox->spec))
+        return sandbox;
+    sandbox_set_remove(set, sandbox, CLOSE_ENDED);
     return NULL;
 }
 
-struct resident *registry_find(struct registry *registry, const char *name)
+struct managed_sandbox *sandbox_set_find(struct sandbox_set *set, const char *name)
 {
-    return if_there(registry, table_get(&registry->by_name, span_of(name)));
+    return if_there(set, table_get(&set->by_name, span_of(name)));
 }
 
-struct resident *registry_find_namespace(struct registry *registry, uint64_t number)
+struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint64_t number)
 {
-    struct resident *resident;
+    struct managed_sandbox *sandbox;
 
-    TAILQ_FOREACH (resident, &registry->residents, link)
-        if ((uint64_t)member_number(resident->description, "inode") == number)
+    TAILQ_FOREACH (sandbox, &set->sandboxes, link)
+        if ((uint64_t)json_get_integer(sandbox->spec, "inode") == number)
             break;
-    return if_there(registry, resident);
+    return if_there(set, sandbox);
 }
 
-struct resident *registry_add(struct registry *registry, json_t *description, struct error *error)
+struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, json_t *spec, struct error *error)
 {
-    struct resident *resident = enrol(registry, description);
+    struct managed_sandbox *sandbox = enrol(set, spec);
 
-    member_set_number(description, "version", DESCRIPTION_VERSION);
-    json_object_set_new(description, "boot", read_boot_id());
-    if (resident_serve(resident, member_text(description, "kind"), error))
-        return resident;
-    registry_remove(registry, resident, DEPARTURE_FAILED);
+    json_set_integer(spec, "version", SANDBOX_SPEC_VERSION);
+    json_object_set_new(spec, "boot", read_boot_id());
+    if (managed_sandbox_serve(sandbox, json_get_string(spec, "kind"), error))
+        return sandbox;
+    sandbox_set_remove(set, sandbox, CLOSE_FAILED);
     return NULL;
 }
 
-static void report_closed(const struct resident *resident, const struct error *error)
+static void report_closed(const struct managed_sandbox *sandbox, const struct error *error)
 {
-    say("the sandbox %s is closed: %s", resident_name(resident), error->text);
+    log_stderr("the sandbox %s is closed: %s", managed_sandbox_name(sandbox), error->text);
 }
 
-static void try_serving(struct registry *registry, struct resident *resident)
+static void try_serving(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
-    bool was_closed = resident->trouble != NULL;
+    bool was_closed = sandbox->last_error != NULL;
     struct error error = {0};
 
-    if (resident_serve(resident, "resumed", &error))
+    if (managed_sandbox_serve(sandbox, "resumed", &error))
         return;
     if (error.code == ESTALE) {
-        site_disown(resident->description);
-        registry_remove(registry, resident, DEPARTURE_ENDED);
+        sandbox_net_forget_path(sandbox->spec);
+        sandbox_set_remove(set, sandbox, CLOSE_ENDED);
     } else if (!was_closed) {
-        report_closed(resident, &error);
+        report_closed(sandbox, &error);
     }
 }
 
 /* If its files have an error, it keeps what they had before. */
-static bool reread(struct resident *resident, json_t *warnings, struct error *error)
+static bool reread(struct managed_sandbox *sandbox, json_t *warnings, struct error *error)
 {
-    const struct premises *premises = resident->premises;
-    json_t *next = json_copy(resident->description);
-    bool accepted = premises_accept(premises, description_reread(next, premises->policy, error),
-                                    warnings, error);
-    bool has_changed = accepted && json_object_get(next, "files") &&
-                       !json_equal(json_object_get(next, "files"),
-                                   json_object_get(resident->description, "files"));
+    const struct sandbox_context *context = sandbox->context;
+    json_t *next = json_copy(sandbox->spec);
+    bool accepted = sandbox_context_check_policy(
+        context, sandbox_spec_reread(next, context->policy, error), warnings, error);
+    bool has_changed =
+        accepted && json_object_get(next, "files") &&
+        !json_equal(json_object_get(next, "files"), json_object_get(sandbox->spec, "files"));
     struct error problem;
 
     if (has_changed) {
-        member_copy(resident->description, next, "files");
-        share_files(resident->description, TAILQ_PREV(resident, resident_list, link));
+        json_copy_member(sandbox->spec, next, "files");
+        share_files(sandbox->spec, TAILQ_PREV(sandbox, managed_sandbox_list, link));
     }
     json_decref(next);
-    if (has_changed && !resident_save(resident, &problem))
-        say("%s", problem.text);
+    if (has_changed && !managed_sandbox_save(sandbox, &problem))
+        log_stderr("%s", problem.text);
     if (!accepted)
-        error_append(error, " (the sandbox %s keeps its old policy)", resident_name(resident));
+        error_append(error, " (the sandbox %s keeps its old policy)",
+                     managed_sandbox_name(sandbox));
     return accepted;
 }
 
-static void add_boot_deadlines(const struct resident *resident)
+static void add_boot_deadlines(const struct managed_sandbox *sandbox)
 {
     bool has_changed = false;
     struct error error;
 
-    JSON_FOREACH (grant, json_object_get(resident->description, "grants"))
+    JSON_FOREACH (grant, json_object_get(sandbox->spec, "grants"))
         has_changed |= grant_add_boot_deadline(grant);
-    if (has_changed && !resident_save(resident, &error))
-        say("warning: %s", error.text);
+    if (has_changed && !managed_sandbox_save(sandbox, &error))
+        log_stderr("warning: %s", error.text);
 }
 
-static void restore(struct registry *registry, struct span file_name, const json_t *boot)
+static void restore(struct sandbox_set *set, struct span file_name, const json_t *boot)
 {
     struct buffer path = {0};
     struct error error;
 
-    buffer_format(&path, "%s/%.*s.json", registry->premises.directory, SPAN_ARGS(file_name));
-    json_t *description = members_read_file(buffer_text(&path), &error);
-    if (!description || !description_check_stored(description, file_name, &error)) {
-        say("warning: the sandbox in %s stays closed: %s", buffer_text(&path), error.text);
-        json_decref(description);
+    buffer_format(&path, "%s/%.*s.json", set->context.directory, SPAN_ARGS(file_name));
+    json_t *spec = json_read_object_file(buffer_text(&path), &error);
+    if (!spec || !sandbox_spec_check_stored(spec, file_name, &error)) {
+        log_stderr("warning: the sandbox in %s stays closed: %s", buffer_text(&path), error.text);
+        json_decref(spec);
     } else {
         /* After a reboot, the same numbers mean other namespaces. */
-        if (!json_equal(json_object_get(description, "boot"), boot))
-            site_disown(description);
-        struct resident *resident = if_there(registry, enrol(registry, description));
-        if (resident)
-            add_boot_deadlines(resident);
-        if (resident && !reread(resident, NULL, &error))
-            say("warning: %s", error.text);
+        if (!json_equal(json_object_get(spec, "boot"), boot))
+            sandbox_net_forget_path(spec);
+        struct managed_sandbox *sandbox = if_there(set, enrol(set, spec));
+        if (sandbox)
+            add_boot_deadlines(sandbox);
+        if (sandbox && !reread(sandbox, NULL, &error))
+            log_stderr("warning: %s", error.text);
     }
     buffer_free(&path);
 }
 
-static void restore_all(struct registry *registry)
+static void restore_all(struct sandbox_set *set)
 {
     struct dirent **entries = NULL;
-    int count = scandir(registry->premises.directory, &entries, NULL, alphasort);
+    int count = scandir(set->context.directory, &entries, NULL, alphasort);
     json_t *boot = read_boot_id();
 
     for (int i = 0; i < count; i++) {
         struct span name = span_of(entries[i]->d_name);
         if (span_ends(name, ".json"))
-            restore(registry, span_first(name, name.length - strlen(".json")), boot);
+            restore(set, span_first(name, name.length - strlen(".json")), boot);
         free(entries[i]);
     }
     free(entries);
     json_decref(boot);
-    registry_tend(registry, true);
+    sandbox_set_poll(set, true);
 }
 
-bool registry_claim(struct registry *registry, struct error *error)
+bool sandbox_set_lock(struct sandbox_set *set, struct error *error)
 {
-    const char *directory = registry->premises.directory;
+    const char *directory = set->context.directory;
 
-    if (registry->lock >= 0)
+    if (set->lock >= 0)
         return true;
     if (!namespace_own_cookie())
         return error_set(error,
                          "named sandboxes need Linux 5.14, which tells namespaces apart for good");
     if (!directory)
-        return error_set(error, "sandboxes need a state directory: %s",
-                         registry->premises.no_authority->text);
+        return error_set(error, "sandboxes need a state directory: %s", set->context.no_ca->text);
     if (!system_make_directories(directory, 0700) ||
-        (registry->lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        (set->lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_system(error, "keep sandboxes in %s", directory);
-    if (flock(registry->lock, LOCK_EX | LOCK_NB) != 0) {
-        system_close(&registry->lock);
+    if (flock(set->lock, LOCK_EX | LOCK_NB) != 0) {
+        system_close(&set->lock);
         return error_set(error,
                          "another postern serve has the sandboxes in %s; give each its own --state",
                          directory);
     }
-    system_claim_descriptors();
-    restore_all(registry);
+    system_raise_fd_limit();
+    restore_all(set);
     return true;
 }
 
-void registry_restore(struct registry *registry)
+void sandbox_set_restore(struct sandbox_set *set)
 {
     struct error error;
 
-    if (registry->state && access(registry->premises.directory, F_OK) == 0 &&
-        !registry_claim(registry, &error))
-        say("warning: %s", error.text);
+    if (set->state && access(set->context.directory, F_OK) == 0 && !sandbox_set_lock(set, &error))
+        log_stderr("warning: %s", error.text);
 }
 
-void registry_close(struct registry *registry)
+void sandbox_set_close(struct sandbox_set *set)
 {
-    for (struct resident *resident = TAILQ_FIRST(&registry->residents), *next; resident;
-         resident = next) {
-        next = TAILQ_NEXT(resident, link);
-        resident_free(resident);
+    for (struct managed_sandbox *sandbox = TAILQ_FIRST(&set->sandboxes), *next; sandbox;
+         sandbox = next) {
+        next = TAILQ_NEXT(sandbox, link);
+        managed_sandbox_free(sandbox);
     }
-    table_free(&registry->by_name, NULL);
-    system_close(&registry->lock);
-    system_close(&registry->premises.changes);
-    arena_free(&registry->arena);
-    *registry = (struct registry){.premises.changes = -1, .lock = -1};
+    table_free(&set->by_name, NULL);
+    system_close(&set->lock);
+    system_close(&set->context.changes);
+    arena_free(&set->arena);
+    *set = (struct sandbox_set){.context.changes = -1, .lock = -1};
 }
 
-static void end_grants(struct registry *registry, struct resident *resident)
+static void end_grants(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
-    json_t *grants = json_object_get(resident->description, "grants");
+    json_t *grants = json_object_get(sandbox->spec, "grants");
     struct error error;
 
     for (size_t i = json_array_size(grants); i--;) {
         json_t *grant = json_array_get(grants, i);
         int64_t left = grant_time_left(grant);
         if (left > 0) {
-            if (left < registry_patience(registry))
-                registry->next_round = system_now() + left;
+            if (left < sandbox_set_next_timeout(set))
+                set->next_round = system_now() + left;
             continue;
         }
         /* Removed first, so that the proxy does not judge by a later reading of the clock. */
         json_incref(grant);
         json_array_remove(grants, i);
-        struct news news = {.event = EVENT_EXPIRE, .rule = member_text(grant, "rule")};
-        if (!resident_update(resident, news, &error))
-            report_closed(resident, &error);
+        struct change_event change = {.event = EVENT_EXPIRE,
+                                      .rule = json_get_string(grant, "rule")};
+        if (!managed_sandbox_update(sandbox, change, &error))
+            report_closed(sandbox, &error);
         json_decref(grant);
-        resident_save(resident, &error); /* if it stays in the file, it stays expired */
+        managed_sandbox_save(sandbox, &error); /* if it stays in the file, it stays expired */
     }
 }
 
-static void follow_changes(struct registry *registry)
+static void follow_changes(struct sandbox_set *set)
 {
     struct epoll_event events[CHANGES_PER_TURN];
-    int count = epoll_wait(registry->premises.changes, events, CHANGES_PER_TURN, 0);
+    int count = epoll_wait(set->context.changes, events, CHANGES_PER_TURN, 0);
     struct error error;
 
     for (int i = 0; i < count; i++) {
-        struct resident *resident = if_there(registry, events[i].data.ptr);
-        if (resident && !resident_refence(resident, &error) && if_there(registry, resident))
-            report_closed(resident, &error);
+        struct managed_sandbox *sandbox = if_there(set, events[i].data.ptr);
+        if (sandbox && !managed_sandbox_update_fence(sandbox, &error) && if_there(set, sandbox))
+            report_closed(sandbox, &error);
     }
 }
 
-int registry_patience(const struct registry *registry)
+int sandbox_set_next_timeout(const struct sandbox_set *set)
 {
-    int64_t left = registry->next_round - system_now();
+    int64_t left = set->next_round - system_now();
 
     return left > 0 ? (int)left : 0;
 }
 
-void registry_tend(struct registry *registry, bool now)
+void sandbox_set_poll(struct sandbox_set *set, bool now)
 {
-    follow_changes(registry);
-    if (!now && registry_patience(registry))
+    follow_changes(set);
+    if (!now && sandbox_set_next_timeout(set))
         return;
-    registry->next_round = system_now() + ROUND_INTERVAL;
-    for (struct resident *resident = TAILQ_FIRST(&registry->residents), *next; resident;
-         resident = next) {
-        next = TAILQ_NEXT(resident, link);
-        if (!if_there(registry, resident))
+    set->next_round = system_now() + ROUND_INTERVAL;
+    for (struct managed_sandbox *sandbox = TAILQ_FIRST(&set->sandboxes), *next; sandbox;
+         sandbox = next) {
+        next = TAILQ_NEXT(sandbox, link);
+        if (!if_there(set, sandbox))
             continue;
-        if (resident->is_served)
-            end_grants(registry, resident);
-        else if (registry->premises.proxy->channel >= 0 && system_now() >= resident->next_try)
-            try_serving(registry, resident);
+        if (sandbox->is_served)
+            end_grants(set, sandbox);
+        else if (set->context.proxy->channel >= 0 && system_now() >= sandbox->next_try)
+            try_serving(set, sandbox);
     }
 }
 
-void registry_lose_proxy(struct registry *registry)
+void sandbox_set_proxy_lost(struct sandbox_set *set)
 {
-    struct resident *resident;
+    struct managed_sandbox *sandbox;
 
-    TAILQ_FOREACH (resident, &registry->residents, link)
-        resident->is_served = false;
-    registry->next_round = 0;
+    TAILQ_FOREACH (sandbox, &set->sandboxes, link)
+        sandbox->is_served = false;
+    set->next_round = 0;
 }
 
-bool registry_reload(struct registry *registry, struct policy *policy, json_t *warnings,
-                     struct error *error)
+bool sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings,
+                        struct error *error)
 {
-    struct resident *resident;
+    struct managed_sandbox *sandbox;
     bool all = true;
 
-    registry->premises.policy = policy;
-    TAILQ_FOREACH (resident, &registry->residents, link) {
+    set->context.policy = policy;
+    TAILQ_FOREACH (sandbox, &set->sandboxes, link) {
         struct error problem;
-        bool is_read = reread(resident, warnings, &problem);
+        bool is_read = reread(sandbox, warnings, &problem);
         /* Even an old policy must come under the server's new denials. */
         bool is_updated =
-            resident_update(resident, (struct news){.event = EVENT_RELOAD}, &problem) ||
-            error_append(&problem, " (the sandbox %s is closed)", resident_name(resident));
-        resident->next_try = 0;
+            managed_sandbox_update(sandbox, (struct change_event){.event = EVENT_RELOAD},
+                                   &problem) ||
+            error_append(&problem, " (the sandbox %s is closed)", managed_sandbox_name(sandbox));
+        sandbox->next_try = 0;
         if (is_read && is_updated)
             continue;
-        say("%s", problem.text);
+        log_stderr("%s", problem.text);
         if (all)
             *error = problem;
         all = false;
     }
-    registry_tend(registry, true);
+    sandbox_set_poll(set, true);
     return all;
 }

@@ -18,28 +18,28 @@ enum {
     MAX_INBOUND = 256
 };
 
-struct call {
-    struct registry *registry;
-    struct kit *kit;
+struct control_call_state {
+    struct sandbox_set *set;
+    struct runtime_env *runtime_env;
     json_t *request, *answer;
     struct error *error;
 };
 
-static struct resident *find_named(const struct call *call)
+static struct managed_sandbox *find_named(const struct control_call_state *call)
 {
-    const char *name = member_text(call->request, "name");
-    struct resident *resident = name ? registry_find(call->registry, name) : NULL;
+    const char *name = json_get_string(call->request, "name");
+    struct managed_sandbox *sandbox = name ? sandbox_set_find(call->set, name) : NULL;
 
     if (!name)
         error_set(call->error, "the request needs \"name\"");
-    else if (!resident)
+    else if (!sandbox)
         error_set(call->error,
                   "there is no sandbox \"%s\"; postern sandbox list shows those that there are",
                   name);
-    return resident;
+    return sandbox;
 }
 
-static json_t *summarize(const struct resident *resident)
+static json_t *summarize(const struct managed_sandbox *sandbox)
 {
     static const char *const shown[] = {"name",       "instance",   "kind",         "netns",
                                         "pid",        "created_ms", "labels",       "inbound",
@@ -47,26 +47,27 @@ static json_t *summarize(const struct resident *resident)
     json_t *summary = json_object();
 
     for (size_t i = 0; i < COUNT(shown); i++)
-        member_copy(summary, resident->description, shown[i]);
-    const json_t *grants = json_object_get(resident->description, "grants");
-    json_t *shown_grants = grants ? member_list(summary, "grants") : NULL;
+        json_copy_member(summary, sandbox->spec, shown[i]);
+    const json_t *grants = json_object_get(sandbox->spec, "grants");
+    json_t *shown_grants = grants ? json_ensure_array(summary, "grants") : NULL;
     JSON_FOREACH (grant, grants)
         json_array_append_new(shown_grants, grant_summarize(grant));
-    member_set_text(summary, "state", resident->is_served ? "open" : "closed");
-    member_set_text(summary, "trouble", resident->trouble);
+    json_set_string(summary, "state", sandbox->is_served ? "open" : "closed");
+    json_set_string(summary, "trouble", sandbox->last_error);
     return summary;
 }
 
-static bool answer_with(const struct call *call, const struct resident *resident)
+static bool answer_with(const struct control_call_state *call,
+                        const struct managed_sandbox *sandbox)
 {
-    return resident && json_object_set_new(call->answer, "sandbox", summarize(resident)) == 0;
+    return sandbox && json_object_set_new(call->answer, "sandbox", summarize(sandbox)) == 0;
 }
 
 /* NULL on an error. */
-static json_t *begin_description(const struct call *call, const char *kind)
+static json_t *begin_spec(const struct control_call_state *call, const char *kind)
 {
-    const struct premises *premises = &call->registry->premises;
-    const char *name = member_text(call->request, "name");
+    const struct sandbox_context *context = &call->set->context;
+    const char *name = json_get_string(call->request, "name");
     char instance[INSTANCE_TEXT], pool[ADDRESS_TEXT];
 
     if (!span_is_name(span_of(name))) {
@@ -74,140 +75,145 @@ static json_t *begin_description(const struct call *call, const char *kind)
                   "a sandbox's name has " NAME_RULE ", and begins with a letter or a digit");
         return NULL;
     }
-    if (registry_find(call->registry, name) || policy_guest_named(premises->policy, name)) {
+    if (sandbox_set_find(call->set, name) || policy_find_client_named(context->policy, name)) {
         error_set(call->error, "the name \"%s\" is in use; choose another", name);
         return NULL;
     }
-    json_t *description = json_pack(
+    json_t *spec = json_pack(
         "{s:s, s:s, s:s, s:I, s:o}", "name", name, "instance", record_new_instance(instance),
         "kind", kind, "created_ms", (json_int_t)system_date(), "pool",
-        json_sprintf("%s/%u", address_format(&premises->policy->pool.first, pool),
-                     premises->policy->pool.bits));
-    member_copy(description, call->request, "labels");
-    member_copy(description, call->request, "policy");
-    if (premises_accept(premises, description_reread(description, premises->policy, call->error),
-                        member_list(call->answer, "warnings"), call->error))
-        return description;
-    json_decref(description);
+        json_sprintf("%s/%u", address_format(&context->policy->pool.first, pool),
+                     context->policy->pool.bits));
+    json_copy_member(spec, call->request, "labels");
+    json_copy_member(spec, call->request, "policy");
+    if (sandbox_context_check_policy(context,
+                                     sandbox_spec_reread(spec, context->policy, call->error),
+                                     json_ensure_array(call->answer, "warnings"), call->error))
+        return spec;
+    json_decref(spec);
     return NULL;
 }
 
 /* A runtime copies the host's search domains into a container, and may add its own. */
-static void gather_search_domains(const struct call *call, json_t *description)
+static void gather_search_domains(const struct control_call_state *call, json_t *spec)
 {
-    json_t *domains = member_list(description, "search");
+    json_t *domains = json_ensure_array(spec, "search");
     char root[sizeof("/proc/-9223372036854775808/root")];
 
     JSON_FOREACH (domain, json_object_get(call->request, "search"))
-        naming_add_search_domain(span_of(json_string_value(domain)), domains);
-    naming_read_search_domains(workload_open("/", "/etc/resolv.conf"), domains);
-    snprintf(root, sizeof(root), "/proc/%lld/root", (long long)member_number(description, "pid"));
-    naming_read_search_domains(workload_open(root, "/etc/resolv.conf"), domains);
+        resolv_conf_add_search_domain(span_of(json_string_value(domain)), domains);
+    resolv_conf_read_search_domains(workload_open("/", "/etc/resolv.conf"), domains);
+    snprintf(root, sizeof(root), "/proc/%lld/root", (long long)json_get_integer(spec, "pid"));
+    resolv_conf_read_search_domains(workload_open(root, "/etc/resolv.conf"), domains);
 }
 
-static bool create(const struct call *call)
+static bool create(const struct control_call_state *call)
 {
-    const char *link = member_text(call->request, "link");
+    const char *link = json_get_string(call->request, "link");
 
     if (link && strcmp(link, "tap") != 0 && strcmp(link, "veth") != 0)
         return error_set(call->error, "the link is tap or veth, not \"%s\"", link);
     if (json_object_get(call->request, "uid") &&
-        (!span_is(span_of(link), "tap") || member_number(call->request, "uid") >= UINT32_MAX))
+        (!span_is(span_of(link), "tap") || json_get_integer(call->request, "uid") >= UINT32_MAX))
         return error_set(call->error, "only a tap link has a user, whose id is below 4294967295");
-    json_t *description = begin_description(call, link ? link : "created");
-    member_copy(description, call->request, "uid");
-    if (!description || !site_make(description, call->error)) {
-        json_decref(description);
+    json_t *spec = begin_spec(call, link ? link : "created");
+    json_copy_member(spec, call->request, "uid");
+    if (!spec || !sandbox_net_create(spec, call->error)) {
+        json_decref(spec);
         return false;
     }
-    gather_search_domains(call, description);
-    return answer_with(call, registry_add(call->registry, description, call->error));
+    gather_search_domains(call, spec);
+    return answer_with(call, sandbox_set_add(call->set, spec, call->error));
 }
 
 /* What is declared stands in for a process that a runtime is still setting up. */
-static struct powers find_powers(const struct call *call, int namespace, bool is_fenced)
+static struct capabilities find_capabilities(const struct control_call_state *call, int namespace,
+                                             bool is_fenced)
 {
     const json_t *declared = json_object_get(call->request, "capabilities");
-    struct powers powers = {0};
+    struct capabilities capabilities = {0};
 
     JSON_FOREACH (name, declared)
-        powers_add(&powers, json_string_value(name));
+        capabilities_add(&capabilities, json_string_value(name));
     if (declared && is_fenced)
-        return powers;
-    size_t seen = workload_survey(
-        namespace, declared ? (pid_t)member_number(call->request, "pid") : 0, &powers);
+        return capabilities;
+    size_t seen = workload_scan(
+        namespace, declared ? (pid_t)json_get_integer(call->request, "pid") : 0, &capabilities);
     /* Of a workload that is yet to come, assume what runtimes grant by default. */
-    powers.is_raw |=
+    capabilities.is_raw |=
         !declared && !seen && !json_array_size(json_object_get(call->request, "inbound"));
-    return powers;
+    return capabilities;
 }
 
 /* Another container enters a sandbox, as in a pod. */
-static bool join(const struct call *call, struct resident *resident, const struct powers *powers)
+static bool join(const struct control_call_state *call, struct managed_sandbox *sandbox,
+                 const struct capabilities *capabilities)
 {
-    json_t *description = resident->description;
+    json_t *spec = sandbox->spec;
     const json_t *policy = json_object_get(call->request, "policy");
 
-    if (!member_is_on(call->request, "join"))
+    if (!json_get_bool(call->request, "join"))
         return error_set(call->error, "that network namespace is the sandbox \"%s\" already",
-                         resident_name(resident));
-    if (policy && !json_equal(policy, json_object_get(description, "policy")))
+                         managed_sandbox_name(sandbox));
+    if (policy && !json_equal(policy, json_object_get(spec, "policy")))
         return error_set(call->error,
                          "that network namespace is the sandbox \"%s\", which has another policy",
-                         resident_name(resident));
-    if (!resident->is_served)
-        return error_set(call->error, "the sandbox \"%s\" is closed", resident_name(resident));
-    if (!powers_check(powers, json_array_size(json_object_get(description, "inbound")),
-                      call->error))
+                         managed_sandbox_name(sandbox));
+    if (!sandbox->is_served)
+        return error_set(call->error, "the sandbox \"%s\" is closed",
+                         managed_sandbox_name(sandbox));
+    if (!capabilities_check(capabilities, json_array_size(json_object_get(spec, "inbound")),
+                            call->error))
         return false;
-    if (powers->is_raw && description_is(description, "attached") &&
-        !member_is_on(description, "links_down")) {
-        json_object_set_new(description, "links_down", json_true());
-        if (!resident_save(resident, call->error) || !resident_refence(resident, call->error)) {
-            json_object_del(description, "links_down");
+    if (capabilities->is_raw && sandbox_spec_is(spec, "attached") &&
+        !json_get_bool(spec, "links_down")) {
+        json_object_set_new(spec, "links_down", json_true());
+        if (!managed_sandbox_save(sandbox, call->error) ||
+            !managed_sandbox_update_fence(sandbox, call->error)) {
+            json_object_del(spec, "links_down");
             return false;
         }
     }
-    return answer_with(call, resident);
+    return answer_with(call, sandbox);
 }
 
-static bool attach_namespace(const struct call *call, const char *path, int fd)
+static bool attach_namespace(const struct control_call_state *call, const char *path, int fd)
 {
     const json_t *request = call->request, *inbound = json_object_get(request, "inbound");
     uint64_t number = namespace_number(fd);
 
-    if (member_number(request, "inode") && member_number(request, "inode") != (int64_t)number)
+    if (json_get_integer(request, "inode") && json_get_integer(request, "inode") != (int64_t)number)
         return error_set(
             call->error,
             "to the server, %s is another namespace; run both in the same PID and mount namespaces",
             path);
-    if (namespace_is_hosts(number))
+    if (namespace_is_host(number))
         return error_set(call->error,
                          "%s is the host's own network namespace; give the workload one of its own",
                          path);
-    struct resident *resident = registry_find_namespace(call->registry, number);
-    struct powers powers = find_powers(call, fd, resident != NULL);
-    if (resident)
-        return join(call, resident, &powers);
+    struct managed_sandbox *sandbox = sandbox_set_find_namespace(call->set, number);
+    struct capabilities capabilities = find_capabilities(call, fd, sandbox != NULL);
+    if (sandbox)
+        return join(call, sandbox, &capabilities);
 
-    json_t *description = powers_check(&powers, json_array_size(inbound), call->error)
-                              ? begin_description(call, "attached")
-                              : NULL;
-    if (!description)
+    json_t *spec = capabilities_check(&capabilities, json_array_size(inbound), call->error)
+                       ? begin_spec(call, "attached")
+                       : NULL;
+    if (!spec)
         return false;
-    member_set_text(description, "netns", path);
-    member_set_number(description, "inode", (int64_t)number);
-    member_copy(description, request, "pid");
-    member_copy(description, request, "inbound");
-    json_object_set_new(description, "links_down", json_boolean(powers.is_raw));
-    gather_search_domains(call, description);
-    return answer_with(call, registry_add(call->registry, description, call->error));
+    json_set_string(spec, "netns", path);
+    json_set_integer(spec, "inode", (int64_t)number);
+    json_copy_member(spec, request, "pid");
+    json_copy_member(spec, request, "inbound");
+    json_object_set_new(spec, "links_down", json_boolean(capabilities.is_raw));
+    gather_search_domains(call, spec);
+    return answer_with(call, sandbox_set_add(call->set, spec, call->error));
 }
 
-static bool attach(const struct call *call)
+static bool attach(const struct control_call_state *call)
 {
-    const char *given = member_text(call->request, "netns");
-    int64_t pid = member_number(call->request, "pid");
+    const char *given = json_get_string(call->request, "netns");
+    int64_t pid = json_get_integer(call->request, "pid");
     char path[PATH_MAX];
 
     if (!given == !pid || pid > INT_MAX || (given && given[0] != '/'))
@@ -223,49 +229,51 @@ static bool attach(const struct call *call)
     return attached;
 }
 
-static bool put_grant_in_force(const struct call *call, struct resident *resident, json_t *grants,
-                               struct news news)
+static bool put_grant_in_force(const struct control_call_state *call,
+                               struct managed_sandbox *sandbox, json_t *grants,
+                               struct change_event change)
 {
-    const struct premises *premises = resident->premises;
-    json_t *old = json_incref(member_list(resident->description, "grants"));
+    const struct sandbox_context *context = sandbox->context;
+    json_t *old = json_incref(json_ensure_array(sandbox->spec, "grants"));
 
-    json_object_set(resident->description, "grants", grants);
-    bool granted =
-        premises_accept(premises,
-                        description_extend(resident->description, premises->policy, call->error),
-                        member_list(call->answer, "warnings"), call->error) &&
-        resident_save(resident, call->error) && resident_update(resident, news, call->error);
+    json_object_set(sandbox->spec, "grants", grants);
+    bool granted = sandbox_context_check_policy(
+                       context, sandbox_spec_extend(sandbox->spec, context->policy, call->error),
+                       json_ensure_array(call->answer, "warnings"), call->error) &&
+                   managed_sandbox_save(sandbox, call->error) &&
+                   managed_sandbox_update(sandbox, change, call->error);
     if (!granted) {
         struct error ignored;
-        json_object_set(resident->description, "grants", old);
-        resident_save(resident, &ignored);
+        json_object_set(sandbox->spec, "grants", old);
+        managed_sandbox_save(sandbox, &ignored);
     }
     json_decref(old);
-    call->registry->next_round = 0;
+    call->set->next_round = 0;
     return granted;
 }
 
-static bool allow(const struct call *call)
+static bool allow(const struct control_call_state *call)
 {
-    const char *rule = member_text(call->request, "rule"),
-               *time = member_text(call->request, "for");
-    struct resident *resident = find_named(call);
+    const char *rule = json_get_string(call->request, "rule"),
+               *time = json_get_string(call->request, "for");
+    struct managed_sandbox *sandbox = find_named(call);
     uint64_t milliseconds = 0;
     char detail[64];
 
-    if (!resident)
+    if (!sandbox)
         return false;
     if (!rule || !rule[0])
         return error_set(call->error, "the request needs \"rule\"");
-    if (time && !quantity_parse_time(span_of(time), &milliseconds))
+    if (time && !units_parse_time(span_of(time), &milliseconds))
         return error_set(call->error, "for \"%s\": " EXPECTED_TIME, time);
-    if (!resident->is_served)
-        return error_set(call->error, "the sandbox \"%s\" is closed", resident_name(resident));
+    if (!sandbox->is_served)
+        return error_set(call->error, "the sandbox \"%s\" is closed",
+                         managed_sandbox_name(sandbox));
 
     /* Granting a rule again only sets its time anew. */
     json_t *grants = json_array();
-    JSON_FOREACH (other, json_object_get(resident->description, "grants"))
-        if (strcmp(member_text(other, "rule"), rule) != 0)
+    JSON_FOREACH (other, json_object_get(sandbox->spec, "grants"))
+        if (strcmp(json_get_string(other, "rule"), rule) != 0)
             json_array_append(grants, other);
     json_array_append_new(grants, grant_new(rule, time ? (int64_t)milliseconds : GRANT_UNLIMITED));
     snprintf(detail, sizeof(detail), "for %s", time ? time : "the sandbox's life");
@@ -273,133 +281,140 @@ static bool allow(const struct call *call)
         (json_array_size(grants) <= MAX_GRANTS ||
          error_set(call->error, "a sandbox has at most %d grants; put them in its policy",
                    MAX_GRANTS)) &&
-        put_grant_in_force(call, resident, grants,
-                           (struct news){.event = EVENT_GRANT, .rule = rule, .detail = detail});
+        put_grant_in_force(
+            call, sandbox, grants,
+            (struct change_event){.event = EVENT_GRANT, .rule = rule, .detail = detail});
     json_decref(grants);
-    return granted && answer_with(call, resident);
+    return granted && answer_with(call, sandbox);
 }
 
-static bool remove_named(const struct call *call)
+static bool remove_named(const struct control_call_state *call)
 {
-    struct resident *resident = find_named(call);
+    struct managed_sandbox *sandbox = find_named(call);
 
-    if (resident)
-        registry_remove(call->registry, resident, DEPARTURE_REMOVED);
-    return resident != NULL;
+    if (sandbox)
+        sandbox_set_remove(call->set, sandbox, CLOSE_REMOVED);
+    return sandbox != NULL;
 }
 
-static bool list(const struct call *call)
+static bool list(const struct control_call_state *call)
 {
-    json_t *sandboxes = member_list(call->answer, "sandboxes");
-    struct resident *resident;
+    json_t *sandboxes = json_ensure_array(call->answer, "sandboxes");
+    struct managed_sandbox *sandbox;
 
-    registry_tend(call->registry, true);
-    TAILQ_FOREACH (resident, &call->registry->residents, link)
-        json_array_append_new(sandboxes, summarize(resident));
+    sandbox_set_poll(call->set, true);
+    TAILQ_FOREACH (sandbox, &call->set->sandboxes, link)
+        json_array_append_new(sandboxes, summarize(sandbox));
     return true;
 }
 
 /* A command must not read the secrets of other sandboxes either. `own` may be NULL. */
-static void add_others_sources(const struct call *call, const struct resident *own)
+static void add_others_sources(const struct control_call_state *call,
+                               const struct managed_sandbox *own)
 {
     static const char *const keys[] = {"private", "private_env", "secret_digests"};
-    const struct resident *other;
+    const struct managed_sandbox *other;
 
-    TAILQ_FOREACH (other, &call->registry->residents, link) {
+    TAILQ_FOREACH (other, &call->set->sandboxes, link) {
         for (size_t i = 0; other != own && i < COUNT(keys); i++) {
             json_t *sources = json_object_get(other->sources, keys[i]);
 
             if (sources)
-                json_array_extend(member_list(call->answer, keys[i]), sources);
+                json_array_extend(json_ensure_array(call->answer, keys[i]), sources);
         }
     }
 }
 
 /* Without a name, it is for a sandbox with the request's policy that is about to be attached. */
-static bool describe_kit(const struct call *call)
+static bool describe_runtime_env(const struct control_call_state *call)
 {
-    struct policy *server = call->registry->premises.policy;
+    struct policy *server = call->set->context.policy;
     bool is_named = json_object_get(call->request, "name");
-    struct resident *resident = is_named ? find_named(call) : NULL;
+    struct managed_sandbox *sandbox = is_named ? find_named(call) : NULL;
 
-    if (is_named && !resident)
+    if (is_named && !sandbox)
         return false;
-    if (resident && !resident->is_served)
-        return error_set(call->error, "the sandbox \"%s\" is closed: %s", resident_name(resident),
-                         resident->trouble ? resident->trouble : "the proxy is restarting");
-    json_t *description = json_copy(resident ? resident->description : call->request);
-    member_copy(description, call->request, "hostname");
-    struct policy *policy = resident ? description_compile(description, server, call->error)
-                                     : description_reread(description, server, call->error);
-    bool described = policy && kit_describe(call->kit, call->registry->state, description, policy,
-                                            call->answer, call->error);
-    add_others_sources(call, resident);
-    policy_release(policy);
-    json_decref(description);
+    if (sandbox && !sandbox->is_served)
+        return error_set(call->error, "the sandbox \"%s\" is closed: %s",
+                         managed_sandbox_name(sandbox),
+                         sandbox->last_error ? sandbox->last_error : "the proxy is restarting");
+    json_t *spec = json_copy(sandbox ? sandbox->spec : call->request);
+    json_copy_member(spec, call->request, "hostname");
+    struct policy *policy = sandbox ? sandbox_spec_compile(spec, server, call->error)
+                                    : sandbox_spec_reread(spec, server, call->error);
+    bool described = policy && runtime_env_describe(call->runtime_env, call->set->state, spec,
+                                                    policy, call->answer, call->error);
+    add_others_sources(call, sandbox);
+    policy_unref(policy);
+    json_decref(spec);
     return described;
 }
 
-#define COMMAND                               \
-    {                                         \
-        .key = "command", .type = MEMBER_TEXT \
+#define COMMAND                                 \
+    {                                           \
+        .key = "command", .type = MEMBER_STRING \
     }
-#define NAMED                              \
-    COMMAND,                               \
-    {                                      \
-        .key = "name", .type = MEMBER_TEXT \
+#define NAMED                                \
+    COMMAND,                                 \
+    {                                        \
+        .key = "name", .type = MEMBER_STRING \
     }
 #define NEW                                                                                    \
     NAMED, {.key = "policy", .type = MEMBER_OBJECT}, {.key = "labels", .type = MEMBER_OBJECT}, \
     {                                                                                          \
-        .key = "search", .type = MEMBER_TEXTS                                                  \
+        .key = "search", .type = MEMBER_STRINGS                                                \
     }
 
 static const struct {
     const char *name;
-    bool (*function)(const struct call *call);
-    struct member members[12];
+    bool (*function)(const struct control_call_state *call);
+    struct json_member members[12];
 } COMMANDS[] = {
     {.name = "create",
      .function = create,
-     .members = {NEW, {.key = "link", .type = MEMBER_TEXT}, {.key = "uid", .type = MEMBER_NUMBER}}},
+     .members = {NEW,
+                 {.key = "link", .type = MEMBER_STRING},
+                 {.key = "uid", .type = MEMBER_INTEGER}}},
     {.name = "attach",
      .function = attach,
      .members = {NEW,
-                 {.key = "pid", .type = MEMBER_NUMBER},
-                 {.key = "netns", .type = MEMBER_TEXT},
-                 {.key = "inode", .type = MEMBER_NUMBER},
+                 {.key = "pid", .type = MEMBER_INTEGER},
+                 {.key = "netns", .type = MEMBER_STRING},
+                 {.key = "inode", .type = MEMBER_INTEGER},
                  {.key = "inbound", .type = MEMBER_PORTS},
-                 {.key = "capabilities", .type = MEMBER_TEXTS},
-                 {.key = "join", .type = MEMBER_SWITCH}}},
+                 {.key = "capabilities", .type = MEMBER_STRINGS},
+                 {.key = "join", .type = MEMBER_BOOL}}},
     {.name = "allow",
      .function = allow,
-     .members = {NAMED, {.key = "rule", .type = MEMBER_TEXT}, {.key = "for", .type = MEMBER_TEXT}}},
+     .members = {NAMED,
+                 {.key = "rule", .type = MEMBER_STRING},
+                 {.key = "for", .type = MEMBER_STRING}}},
     {.name = "remove", .function = remove_named, .members = {NAMED}},
     {.name = "list", .function = list, .members = {COMMAND}},
     {.name = "env",
-     .function = describe_kit,
+     .function = describe_runtime_env,
      .members = {NAMED,
                  {.key = "policy", .type = MEMBER_OBJECT},
-                 {.key = "hostname", .type = MEMBER_TEXT}}},
+                 {.key = "hostname", .type = MEMBER_STRING}}},
 };
 
-bool requests_carry_out(struct registry *registry, struct kit *kit, json_t *request, json_t *answer,
-                        struct error *error)
+bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, json_t *request,
+                      json_t *answer, struct error *error)
 {
-    const char *name = member_text(request, "command");
+    const char *name = json_get_string(request, "command");
     const char *names[COUNT(COMMANDS) + 2] = {"reload"};
 
     for (size_t i = 0; i < COUNT(COMMANDS); i++) {
         if (strcmp(name, COMMANDS[i].name) == 0)
-            return members_check(request, COMMANDS[i].members, error) &&
-                   description_check(request, error) && registry_claim(registry, error) &&
-                   COMMANDS[i].function(&(struct call){.registry = registry,
-                                                       .kit = kit,
-                                                       .request = request,
-                                                       .answer = answer,
-                                                       .error = error});
+            return json_check_members(request, COMMANDS[i].members, error) &&
+                   sandbox_spec_check(request, error) && sandbox_set_lock(set, error) &&
+                   COMMANDS[i].function(&(struct control_call_state){.set = set,
+                                                                     .runtime_env = runtime_env,
+                                                                     .request = request,
+                                                                     .answer = answer,
+                                                                     .error = error});
         names[i + 1] = COMMANDS[i].name;
     }
     error_set(error, "unknown command \"%s\"", name);
-    return spelling_suggest(error, name, names);
+    return suggest_in_error(error, name, names);
 }

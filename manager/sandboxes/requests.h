@@ -5,5 +5,5 @@
 #include "manager/sandboxes/registry.h"
 
 /* Carries the request out, and adds to the answer. Any command but these is an error. */
-bool requests_carry_out(struct registry *registry, struct kit *kit, json_t *request, json_t *answer,
-                        struct error *error);
+bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, json_t *request,
+                      json_t *answer, struct error *error);

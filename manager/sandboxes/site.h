@@ -1,24 +1,26 @@
-/* A named sandbox's network namespaces, as its description gives them. */
+/* A named sandbox's network namespaces, as its spec gives them. */
 #pragma once
 
 #include "base/door.h"
 #include "manager/sandboxes/description.h"
 
-/* Makes them, with their link, and notes in the description where they are. */
-bool site_make(json_t *description, struct error *error);
-/* Lets go of those that site_make() made. */
-void site_clear(const json_t *description);
+/* Makes them, with their link, and notes in the spec where they are. */
+bool sandbox_net_create(json_t *spec, struct error *error);
+/* Lets go of those that sandbox_net_create() made. */
+void sandbox_net_destroy(const json_t *spec);
 /* What is at its path now is someone else's, even if it has the same number. */
-void site_disown(json_t *description);
+void sandbox_net_forget_path(json_t *spec);
 
 /*
  * False once the workload has ended. If only its first process has, it goes by another from now on.
  */
-bool site_is_there(json_t *description);
+bool sandbox_net_is_alive(json_t *spec);
 
-/* Raises the fence, and opens the doors. The error's code is ESTALE if the namespace is another. */
-bool site_build(json_t *description, const struct policy *policy, struct arena *arena,
-                struct doors *doors, struct error *error);
-bool site_raise_fence(const json_t *description, const struct policy *policy, struct error *error);
+/* Raises the fence, and opens the sandbox fds. The error's code is ESTALE if the namespace is
+ * another. */
+bool sandbox_net_build(json_t *spec, const struct policy *policy, struct arena *arena,
+                       struct sandbox_fds *sandbox_fds, struct error *error);
+bool sandbox_net_install_fence(const json_t *spec, const struct policy *policy,
+                               struct error *error);
 /* It changes if the fence must. */
-void site_fence_key(const struct policy *policy, char key[SHA256_TEXT]);
+void sandbox_net_fence_key(const struct policy *policy, char key[SHA256_TEXT]);

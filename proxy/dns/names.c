@@ -9,24 +9,25 @@ struct named {
     const char *name;
 };
 
-static size_t capacity(const struct names *names)
+static size_t capacity(const struct synthetic_map *names)
 {
     size_t usable = ((size_t)1 << (32 - names->pool.bits)) - POOL_FIRST_NAME - 1;
 
-    return usable < NAMES_MAX ? usable : NAMES_MAX;
+    return usable < SYNTHETIC_MAX_NAMES ? usable : SYNTHETIC_MAX_NAMES;
 }
 
-size_t names_memory(const struct names *names)
+size_t synthetic_map_memory(const struct synthetic_map *names)
 {
     return arena_memory(&names->arena) + table_memory(&names->by_name);
 }
 
-bool names_has(const struct names *names, const struct host *host)
+bool synthetic_map_has(const struct synthetic_map *names, const struct host *host)
 {
     return table_get(&names->by_name, span_of(host->name));
 }
 
-bool names_assign(struct names *names, const struct host *host, struct address *address)
+bool synthetic_map_assign(struct synthetic_map *names, const struct host *host,
+                          struct address *address)
 {
     struct address *known = table_get(&names->by_name, span_of(host->name));
 
@@ -44,7 +45,8 @@ bool names_assign(struct names *names, const struct host *host, struct address *
     return true;
 }
 
-bool names_find(const struct names *names, const struct address *address, struct host *host)
+bool synthetic_map_find(const struct synthetic_map *names, const struct address *address,
+                        struct host *host)
 {
     host_from_address(host, address);
     if (!range_contains(&names->pool, address))
@@ -57,7 +59,7 @@ bool names_find(const struct names *names, const struct address *address, struct
     return true;
 }
 
-void names_free(struct names *names)
+void synthetic_map_free(struct synthetic_map *names)
 {
     table_free(&names->by_name, NULL);
     arena_free(&names->arena);

@@ -6,11 +6,11 @@
 #include "rules/host.h"
 
 enum {
-    NAMES_MAX = 65536
+    SYNTHETIC_MAX_NAMES = 65536
 };
 
 /* Ready once `pool` is set and the rest is zero. */
-struct names {
+struct synthetic_map {
     struct range pool;
     struct arena arena;
     struct table by_name;
@@ -22,13 +22,15 @@ struct names {
     void *context;
 };
 
-size_t names_memory(const struct names *names);
-bool names_has(const struct names *names, const struct host *host);
+size_t synthetic_map_memory(const struct synthetic_map *names);
+bool synthetic_map_has(const struct synthetic_map *names, const struct host *host);
 /* False if the name is new and there is no address left for it, or it cannot be kept. */
-bool names_assign(struct names *names, const struct host *host, struct address *address);
+bool synthetic_map_assign(struct synthetic_map *names, const struct host *host,
+                          struct address *address);
 /*
  * What a sandbox means by an address: the name it was given for, or outside the pool the address
  * itself. False, with `host` set to the address, if it is in the pool but was never given.
  */
-bool names_find(const struct names *names, const struct address *address, struct host *host);
-void names_free(struct names *names);
+bool synthetic_map_find(const struct synthetic_map *names, const struct address *address,
+                        struct host *host);
+void synthetic_map_free(struct synthetic_map *names);

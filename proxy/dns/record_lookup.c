@@ -13,7 +13,7 @@ struct record_lookup {
     struct timer timer;
     LIST_ENTRY(record_lookup) link;
 
-    struct receipt receipt;
+    struct log_ack log_ack;
     struct query query;
     bool has_ended;
     enum dns_code code; /* once it has ended */
@@ -65,7 +65,7 @@ static void report(struct record_lookup *lookup, struct decision decision)
     /* A replay takes a query without a detail for one that the rules for hosts have decided. */
     if (!record.detail)
         record.detail = "a query for records";
-    sandbox_note(lookup->sandbox, &record);
+    sandbox_log_coalesced(lookup->sandbox, &record);
     if (record.verdict != VERDICT_ALLOW)
         notify(lookup, decision);
 }
@@ -113,7 +113,7 @@ static bool charge_name(struct record_lookup *lookup)
 {
     struct sandbox *sandbox = lookup->sandbox;
 
-    return quota_take(&sandbox->meter->up, sandbox->policy->limits[LIMIT_UPLOAD],
+    return quota_take(&sandbox->usage->up, sandbox->policy->limits[LIMIT_UPLOAD],
                       strlen(lookup->asked.host.name));
 }
 
@@ -139,9 +139,9 @@ static bool is_within_limits(struct record_lookup *lookup)
         end(lookup, DNS_FAILURE);
     } else if (log_share_is_spent(sandbox)) {
         refuse(lookup, REASON_LOG_SHARE, NULL);
-    } else if (!quota_has_room(&sandbox->meter->down, limits[LIMIT_DOWNLOAD], 1)) {
+    } else if (!quota_has_room(&sandbox->usage->down, limits[LIMIT_DOWNLOAD], 1)) {
         refuse_over_limit(lookup, LIMIT_DOWNLOAD);
-    } else if (!meter_take_request(sandbox->meter, limits[LIMIT_REQUESTS],
+    } else if (!usage_take_request(sandbox->usage, limits[LIMIT_REQUESTS],
                                    lookup->task->loop->now)) {
         refuse_over_limit(lookup, LIMIT_REQUESTS);
     } else if (!charge_name(lookup)) {
@@ -161,8 +161,8 @@ static void begin(struct record_lookup *lookup)
 
     struct record record = make_record(lookup, &decision, "resolver");
     record.bytes_sent = strlen(lookup->asked.host.name);
-    sandbox_stamp(sandbox, &record);
-    sandbox_log_awaited(sandbox, &record, &lookup->receipt, lookup->task);
+    sandbox_fill_record(sandbox, &record);
+    sandbox_log_awaited(sandbox, &record, &lookup->log_ack, lookup->task);
     timer_set(&lookup->timer, sandbox->policy->timeouts[TIMEOUT_DNS]);
 }
 
@@ -193,7 +193,7 @@ static void take_response(struct record_lookup *lookup)
 
     if (problem)
         fail(lookup, REASON_DNS_ERROR, problem);
-    else if (!quota_take(&sandbox->meter->down, sandbox->policy->limits[LIMIT_DOWNLOAD],
+    else if (!quota_take(&sandbox->usage->down, sandbox->policy->limits[LIMIT_DOWNLOAD],
                          buffer_length(&lookup->records.bytes)))
         refuse_over_limit(lookup, LIMIT_DOWNLOAD);
     else
@@ -205,9 +205,9 @@ static void advance(struct record_lookup *lookup)
     bool is_late = timer_expired(&lookup->timer);
 
     if (lookup->query.state == QUERY_NONE) {
-        if (lookup->receipt.state == RECEIPT_WRITTEN)
+        if (lookup->log_ack.state == LOG_ACK_WRITTEN)
             send_query(lookup);
-        else if (lookup->receipt.state == RECEIPT_FAILED || is_late)
+        else if (lookup->log_ack.state == LOG_ACK_FAILED || is_late)
             refuse(lookup, REASON_LOG_UNWRITABLE, NULL);
     } else if (lookup->query.state != QUERY_PENDING) {
         take_response(lookup);
@@ -295,7 +295,7 @@ void record_lookup_free(struct record_lookup *lookup)
     if (!lookup)
         return;
     LIST_REMOVE(lookup, link);
-    receipt_cancel(&lookup->receipt);
+    log_ack_cancel(&lookup->log_ack);
     query_clear(&lookup->query);
     timer_stop(&lookup->timer);
     task_cancel(&lookup->own_task);

@@ -28,10 +28,10 @@ static size_t find_prefix(const char *name, const char *const *prefixes, size_t 
 /* An allow rule for example.com or .example.com spells out example.com, and no name below it. */
 static const struct rule *find_spelling(const struct policy *policy, const char *name)
 {
-    struct rule_walk walk;
+    struct rule_iterator iterator;
 
-    rule_walk_start(&walk, policy, name);
-    for (const struct rule *rule; (rule = rule_walk_next(&walk));) {
+    rule_iterator_start(&iterator, policy, name);
+    for (const struct rule *rule; (rule = rule_iterator_next(&iterator));) {
         const struct host_pattern *pattern = &rule->conditions[0].host;
         if (rule->action == ACTION_ALLOW &&
             (pattern->match == HOST_EXACT || pattern->match == HOST_WITHIN) &&

@@ -24,7 +24,7 @@ static void report(struct sandbox *sandbox, const struct dns_query *query, const
     struct explanation explanation;
 
     decision_to_record(decision, &record);
-    sandbox_note(sandbox, &record);
+    sandbox_log_coalesced(sandbox, &record);
     /* Resolvers ask for other types alongside, and expect no answer to most of them. */
     if (record.verdict == VERDICT_DENY && query->type == DNS_TYPE_A) {
         explain(&(struct facts){.url = &url}, decision, &explanation);
@@ -71,8 +71,8 @@ static bool needs_lookup(const struct sandbox *sandbox, const struct dns_query *
 /* A name is kept for the sandbox's life, so names must leave most of its memory to connections. */
 static bool has_memory_for(const struct sandbox *sandbox, const struct host *host)
 {
-    return names_has(&sandbox->names, host) ||
-           names_memory(&sandbox->names) < budget_limit(sandbox) / 4;
+    return synthetic_map_has(&sandbox->names, host) ||
+           synthetic_map_memory(&sandbox->names) < memory_budget_limit(sandbox) / 4;
 }
 
 /* `code` is the parser's. Appends nothing if the message deserves no answer. */
@@ -96,7 +96,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
     }
     if (code == DNS_OK && query->type == DNS_TYPE_A) {
         has_address = has_memory_for(sandbox, &query->host) &&
-                      names_assign(&sandbox->names, &query->host, &address);
+                      synthetic_map_assign(&sandbox->names, &query->host, &address);
         if (!has_address) {
             decision =
                 (struct decision){.reason = REASON_LIMIT,
@@ -144,7 +144,7 @@ void dns_stop_datagrams(struct sandbox *sandbox, int fd)
  * all there. */
 static bool take_query(struct client *client, struct buffer *reply)
 {
-    struct cursor cursor = {.rest = buffer_span(&client->stream->in)};
+    struct cursor cursor = {.rest = buffer_span(&client->conn->in)};
     struct span message = cursor_vector(&cursor, 2).rest;
     struct dns_query query;
 
@@ -157,26 +157,26 @@ static bool take_query(struct client *client, struct buffer *reply)
     } else {
         answer(client->sandbox, &query, code, "tcp", reply);
     }
-    buffer_consume(&client->stream->in, 2 + message.length);
+    buffer_consume(&client->conn->in, 2 + message.length);
     return true;
 }
 
 /* Answers one query. The client's state is the look-up for it, while there is one. */
 static enum io answer_framed(struct client *client)
 {
-    struct stream *stream = client->stream;
+    struct conn *conn = client->conn;
     struct buffer reply = {0};
 
     if (!client->state && !take_query(client, &reply))
-        return stream_fill(stream);
+        return conn_fill(conn);
     if (client->state && !record_lookup_step(client->state, &reply))
         return IO_WAIT;
     record_lookup_free(client->state);
     client->state = NULL;
     if (!buffer_length(&reply))
         return IO_FAILED;
-    buffer_add_number(&stream->out, buffer_length(&reply), 2);
-    buffer_add_span(&stream->out, buffer_span(&reply));
+    buffer_add_number(&conn->out, buffer_length(&reply), 2);
+    buffer_add_span(&conn->out, buffer_span(&reply));
     buffer_free(&reply);
     client_set_timeout(client, TIMEOUT_REQUEST);
     return IO_OK;
@@ -187,8 +187,8 @@ static enum step step_server(struct client *client)
     enum io state = IO_OK;
 
     while (state == IO_OK)
-        state = stream_has_room(client->stream) ? answer_framed(client) : IO_WAIT;
-    if (stream_flush(client->stream) == IO_FAILED || timer_expired(&client->timer))
+        state = conn_has_room(client->conn) ? answer_framed(client) : IO_WAIT;
+    if (conn_flush(client->conn) == IO_FAILED || timer_expired(&client->timer))
         return STEP_DONE;
     return state == IO_WAIT ? STEP_WAIT : client_close(client, true);
 }

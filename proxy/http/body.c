@@ -11,10 +11,10 @@ void body_init(struct body *body, const struct head *head, struct arena *arena)
         body->place = AT_END;
 }
 
-static enum parse_result flawed(struct body *body, const char *text)
+static enum parse_result parse_error(struct body *body, const char *text)
 {
-    body->scanner.flaw = (struct flaw){.status = 400, .text = text};
-    return PARSE_FLAWED;
+    body->scanner.error = (struct http_error){.status = 400, .text = text};
+    return PARSE_ERROR;
 }
 
 /* Only a response may have one. The chunks that we send on are framed anew. */
@@ -67,17 +67,18 @@ static enum parse_result read_chunk_size(struct body *body, struct buffer *in)
     size_t digits = 0;
 
     if (!span_cut(&rest, '\n', &line))
-        return line.length < HTTP_MAX_CHUNK_LINE ? PARSE_PARTIAL
-                                                 : flawed(body, "a chunk's size line is too long");
+        return line.length < HTTP_MAX_CHUNK_LINE
+                   ? PARSE_PARTIAL
+                   : parse_error(body, "a chunk's size line is too long");
     for (body->left = 0; digits < line.length && ascii_hex(line.data[digits]) >= 0; digits++) {
         if (body->left > INT64_MAX / 16)
-            return flawed(body, "a chunk's size is too large");
+            return parse_error(body, "a chunk's size is too large");
         body->left = body->left * 16 + (uint64_t)ascii_hex(line.data[digits]);
     }
     bool has_cr = span_ends(line, "\r");
     if (!digits || (!has_cr && !accept_bare_lf(body)) ||
         !are_extensions(span_after(span_first(line, line.length - has_cr), digits)))
-        return flawed(body, "a chunk's size line is malformed");
+        return parse_error(body, "a chunk's size line is malformed");
     buffer_consume(in, line.length + 1);
     body->place = body->left ? AT_DATA : AT_TRAILERS;
     return PARSE_COMPLETE;
@@ -90,7 +91,7 @@ static enum parse_result read_chunk_end(struct body *body, struct buffer *in)
     if (!is_bare && buffer_length(in) < 2)
         return PARSE_PARTIAL;
     if (!is_bare && !span_starts(buffer_span(in), "\r\n"))
-        return flawed(body, "a chunk is longer than its size says");
+        return parse_error(body, "a chunk is longer than its size says");
     buffer_consume(in, is_bare ? 1 : 2);
     body->place = AT_CHUNK_SIZE;
     return PARSE_COMPLETE;
@@ -117,7 +118,7 @@ enum body_step body_next(struct body *body, struct buffer *in, struct span *data
                                    : body->place == AT_CHUNK_END ? read_chunk_end(body, in)
                                                                  : read_trailers(body, in);
         if (result != PARSE_COMPLETE)
-            return result == PARSE_PARTIAL ? BODY_HUNGRY : BODY_FLAWED;
+            return result == PARSE_PARTIAL ? BODY_NEED_MORE : BODY_ERROR;
     }
     *data = buffer_span(in);
     if (data->length > body->left)
@@ -126,5 +127,5 @@ enum body_step body_next(struct body *body, struct buffer *in, struct span *data
     body->left -= data->length;
     if (!body->left)
         body->place = body->head->framing == FRAMING_CHUNKED ? AT_CHUNK_END : AT_END;
-    return data->length ? BODY_DATA : BODY_HUNGRY;
+    return data->length ? BODY_DATA : BODY_NEED_MORE;
 }

@@ -9,9 +9,9 @@ enum {
 
 enum body_step {
     BODY_DATA,
-    BODY_HUNGRY, /* it needs more input */
+    BODY_NEED_MORE, /* it needs more input */
     BODY_END,
-    BODY_FLAWED, /* scanner.flaw says how */
+    BODY_ERROR, /* scanner.error says how */
 };
 
 struct body {

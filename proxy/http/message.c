@@ -160,7 +160,7 @@ static const char *check_connection(struct head *head)
     bool upgrades = false;
     size_t count = 0;
 
-    head->closes = head->is_old;
+    head->closes = head->is_http10;
     for (struct members options = {.fields = &head->fields, .kind = FIELD_CONNECTION};
          next_member(&options);) {
         enum field_kind kind = field_classify(options.current);
@@ -173,7 +173,7 @@ static const char *check_connection(struct head *head)
         head->closes |= span_is_nocase(options.current, "close");
         upgrades |= kind == FIELD_UPGRADE;
     }
-    head->websocket = upgrades && !head->is_old &&
+    head->websocket = upgrades && !head->is_http10 &&
                       fields_list_has(&head->fields, FIELD_UPGRADE, span_of("websocket"));
     fields_mark_hop_by_hop(&head->fields, head);
     return NULL;
@@ -187,7 +187,7 @@ static const char *check_framing(struct head *head, enum framing otherwise)
 
     if (lengths && codings)
         return "it has both Content-Length and Transfer-Encoding";
-    if (codings && head->is_old)
+    if (codings && head->is_http10)
         return "HTTP/1.0 has no Transfer-Encoding";
     if (codings > 1 || (codings && !span_is_nocase(coding, "chunked")))
         return "the only Transfer-Encoding accepted is chunked, once";
@@ -232,7 +232,7 @@ static const char *repair_framing(struct head *head, const char *problem)
 {
     bool has_coding = fields_find(&head->fields, FIELD_TRANSFER_ENCODING, NULL);
 
-    if (has_coding ? head->is_old || !is_only_chunked(&head->fields)
+    if (has_coding ? head->is_http10 || !is_only_chunked(&head->fields)
                    : !read_repeated_length(&head->fields, &head->length))
         return problem;
     head->has_length = !has_coding;
@@ -258,7 +258,9 @@ bool head_accepts_json(const struct head *head)
 
 const char *head_via(const struct head *head)
 {
-    return head->is_http2 ? "2 " PROXY_NAME : head->is_old ? "1.0 " PROXY_NAME : "1.1 " PROXY_NAME;
+    return head->is_http2    ? "2 " PROXY_NAME
+           : head->is_http10 ? "1.0 " PROXY_NAME
+                             : "1.1 " PROXY_NAME;
 }
 
 bool head_may_have_body(const struct head *response, struct span method)
@@ -273,28 +275,28 @@ bool head_has_unusual_body(const struct head *head)
            !span_is(head->method, "PUT") && !span_is(head->method, "PATCH");
 }
 
-struct flaw head_check_request(struct head *head)
+struct http_error head_check_request(struct head *head)
 {
     size_t hosts = fields_find(&head->fields, FIELD_HOST, NULL);
     const char *problem = check_connection(head);
 
     if (!problem)
         problem = check_framing(head, FRAMING_NONE);
-    if (!problem && (hosts > 1 || (!hosts && !head->is_old)))
+    if (!problem && (hosts > 1 || (!hosts && !head->is_http10)))
         problem = "it must have exactly one Host";
     if (head->framing == FRAMING_LENGTH && !head->length)
         head->framing = FRAMING_NONE;
     head->websocket &= span_is(head->method, "GET") && head->framing == FRAMING_NONE;
-    return (struct flaw){.status = problem ? 400 : 0, .text = problem};
+    return (struct http_error){.status = problem ? 400 : 0, .text = problem};
 }
 
-struct flaw head_check_response(struct head *head, struct span method)
+struct http_error head_check_response(struct head *head, struct span method)
 {
     bool never_has_content = head->status < 200 || head->status == 204;
     const char *problem = check_connection(head);
 
     if (problem)
-        return (struct flaw){.status = 502, .text = problem};
+        return (struct http_error){.status = 502, .text = problem};
     problem = check_framing(head, FRAMING_UNTIL_CLOSE);
     if (problem) {
         head->closes = true;
@@ -306,8 +308,8 @@ struct flaw head_check_response(struct head *head, struct span method)
                         (head->framing == FRAMING_CHUNKED || (head->has_length && head->length));
         head->has_length &= !never_has_content;
         head->framing = FRAMING_NONE;
-        return (struct flaw){0};
+        return (struct http_error){0};
     }
     head->closes |= head->framing == FRAMING_UNTIL_CLOSE;
-    return (struct flaw){.status = problem ? 502 : 0, .text = problem};
+    return (struct http_error){.status = problem ? 502 : 0, .text = problem};
 }

@@ -53,7 +53,7 @@ struct head {
     struct span method, target; /* of a request */
     int status;                 /* of a response */
     struct span phrase;
-    bool is_old; /* HTTP/1.0 */
+    bool is_http10; /* HTTP/1.0 */
     bool is_http2;
     struct fields fields;
     size_t size; /* as it came; for HTTP/2, unpacked */
@@ -67,7 +67,7 @@ struct head {
 };
 
 /* What is wrong with a message, and the status that says so. All zero if nothing is. */
-struct flaw {
+struct http_error {
     int status;
     const char *text;
 };
@@ -105,5 +105,5 @@ const char *head_via(const struct head *head);
 bool head_may_have_body(const struct head *response, struct span method);
 
 /* These work out the framing and the connection's fate from the fields. */
-struct flaw head_check_request(struct head *head);
-struct flaw head_check_response(struct head *head, struct span method);
+struct http_error head_check_request(struct head *head);
+struct http_error head_check_response(struct head *head, struct span method);

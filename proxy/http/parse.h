@@ -14,19 +14,19 @@ enum {
 enum parse_result {
     PARSE_PARTIAL,
     PARSE_COMPLETE,
-    PARSE_FLAWED
+    PARSE_ERROR
 };
 
 /* Remembers how far the search for the empty line has come. A zeroed one is ready. */
 struct scanner {
     size_t checked; /* whole lines */
-    struct flaw flaw;
+    struct http_error error;
     bool has_repaired; /* something in a response, so the connection must not be reused */
 };
 
 /*
  * Each takes one section off `in` once it is complete, copies it to `arena`, and is then ready for
- * the next. After PARSE_FLAWED, a request's method and target are set if they could be read.
+ * the next. After PARSE_ERROR, a request's method and target are set if they could be read.
  */
 enum parse_result parse_request(struct scanner *scanner, struct buffer *in, struct arena *arena,
                                 struct head *head);

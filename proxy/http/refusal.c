@@ -116,7 +116,7 @@ void refusal_make(struct request *request, const struct head *head, struct head 
                    "Basic realm=\"" PROXY_NAME "\"");
     if (status == 429 || status == 503)
         fields_add(&response->fields, &request->arena, "Retry-After", "1");
-    manners_sign_refusal(request, response);
+    squid_sign_refusal(request, response);
     if (is_grpc(head)) {
         answer_grpc(request, response);
         *body = span_of("");

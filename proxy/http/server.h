@@ -3,5 +3,6 @@
 
 #include "proxy/client.h"
 
-/* `tunnel` is the scheme, host and port that the connection is for, or NULL at the proxy door. */
-enum step http_server_enter(struct client *client, const struct url *tunnel);
+/* `tunnel` is the scheme, host and port that the connection is for, or NULL at the proxy sandbox
+ * fd. */
+enum step http1_server_enter(struct client *client, const struct url *tunnel);

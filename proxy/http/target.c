@@ -32,7 +32,7 @@ static const char *read_url(struct request *request, const struct head *head,
                             const struct url *tunnel)
 {
     struct url *url = &request->url;
-    bool is_accelerated = !tunnel && manners_is_accelerated(request);
+    bool is_accelerated = !tunnel && squid_is_accelerated(request);
     bool relative = span_starts(head->target, "/") ||
                     (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
 
@@ -44,11 +44,11 @@ static const char *read_url(struct request *request, const struct head *head,
         const char *problem = read_absolute(head, url);
         if (problem || !is_accelerated)
             return problem;
-        return url->scheme == SCHEME_HTTP ? manners_find_site(request, head, url)
+        return url->scheme == SCHEME_HTTP ? squid_find_default_site(request, head, url)
                                           : "this port takes only http";
     }
     if (is_accelerated) {
-        const char *problem = manners_find_site(request, head, url);
+        const char *problem = squid_find_default_site(request, head, url);
         return problem ? problem : url_parse_path(head->target, url);
     }
     if (!tunnel)
@@ -72,7 +72,7 @@ static void check_agreement(struct request *request, const struct url *tunnel,
     request_fail(request, REASON_NAME_MISMATCH, 0, detail);
 }
 
-/* At the proxy door the target decides, and Host is replaced. In a tunnel, all must agree. */
+/* At the proxy sandbox fd the target decides, and Host is replaced. In a tunnel, all must agree. */
 static void check_host(struct request *request, const struct head *head, const struct url *tunnel)
 {
     struct url *url = &request->url;
@@ -111,23 +111,24 @@ static bool is_looping(const struct head *head)
     return count >= MAX_POSTERNS_IN_VIA;
 }
 
-bool target_read(struct request *request, struct head *head, struct flaw flaw,
+bool target_read(struct request *request, struct head *head, struct http_error error,
                  const struct url *tunnel)
 {
-    const char *problem = head->target.length ? read_url(request, head, tunnel) : flaw.text;
+    const char *problem = head->target.length ? read_url(request, head, tunnel) : error.text;
     uint64_t forwards;
 
     request->method = head->method;
     request->fields = head->fields;
-    request->version = head->is_http2 ? "2.0" : head->is_old ? "1.0" : "1.1";
+    request->version = head->is_http2 ? "2.0" : head->is_http10 ? "1.0" : "1.1";
     if (problem)
         request->url = tunnel ? *tunnel : (struct url){0};
-    if (flaw.status || problem) {
-        request_fail(request, REASON_BAD_REQUEST, flaw.status, flaw.status ? flaw.text : problem);
+    if (error.status || problem) {
+        request_fail(request, REASON_BAD_REQUEST, error.status,
+                     error.status ? error.text : problem);
         return false;
     }
     check_host(request, head, tunnel);
-    manners_adapt_request(request, head);
+    squid_adapt_request(request, head);
     if (is_looping(head))
         request_fail(request, REASON_LOOP, 0, NULL);
     if (http_max_forwards(head, &forwards) && !forwards)

@@ -6,7 +6,8 @@
 
 /*
  * Sets the request's method and URL from a head, which may be flawed. `tunnel` is where the
- * connection was opened to, or NULL at the proxy door. Returns false if the request has failed.
+ * connection was opened to, or NULL at the proxy sandbox fd. Returns false if the request has
+ * failed.
  */
-bool target_read(struct request *request, struct head *head, struct flaw flaw,
+bool target_read(struct request *request, struct head *head, struct http_error error,
                  const struct url *tunnel);

@@ -100,12 +100,12 @@ void write_body(struct buffer *out, enum framing framing, struct span data)
         buffer_add_text(out, "\r\n");
 }
 
-void write_body_to(struct stream *stream, enum framing framing, struct span data)
+void write_body_to(struct conn *conn, enum framing framing, struct span data)
 {
     if (framing == FRAMING_CHUNKED)
-        write_body(&stream->out, framing, data);
+        write_body(&conn->out, framing, data);
     else
-        stream_add(stream, data);
+        conn_add(conn, data);
 }
 
 void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers)

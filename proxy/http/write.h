@@ -16,7 +16,7 @@ void write_request_head(struct buffer *out, const struct head *head, const struc
 void write_response_head(struct buffer *out, const struct head *head, enum framing framing,
                          bool closes);
 void write_body(struct buffer *out, enum framing framing, struct span data);
-void write_body_to(struct stream *stream, enum framing framing, struct span data);
+void write_body_to(struct conn *conn, enum framing framing, struct span data);
 void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers);
 
 /* The sizes of what the functions above write. */

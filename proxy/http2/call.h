@@ -4,15 +4,15 @@
 #include "proxy/exchange.h"
 #include "proxy/http2/common.h"
 
-/* nghttp2's callbacks only fill this in. call_step() acts on it. */
-struct call {
+/* nghttp2's callbacks only fill this in. h2_server_stream_step() acts on it. */
+struct h2_server_stream {
     nghttp2_session *session; /* borrowed */
     int32_t id;
     struct request *request;
-    TAILQ_ENTRY(call) link;
+    TAILQ_ENTRY(h2_server_stream) link;
 
     /* From the client. */
-    struct collector head, trailers;
+    struct h2_header_block head, trailers;
     struct buffer up; /* at most a window */
     bool has_head, head_ends, has_ended;
     bool has_sent_end, is_closed, was_reset;
@@ -26,13 +26,13 @@ struct call {
     struct timer timer;
 };
 
-/* `tunnel` is where the connection was opened to. It must outlast the call. */
-struct call *call_new(struct client *client, nghttp2_session *session, int32_t id,
-                      const struct url *tunnel);
+/* `tunnel` is where the connection was opened to. It must outlast the stream. */
+struct h2_server_stream *h2_server_stream_new(struct client *client, nghttp2_session *session,
+                                              int32_t id, const struct url *tunnel);
 /* True if it has given the session something new to send. */
-bool call_step(struct call *call);
-bool call_is_over(struct call *call);
-size_t call_memory(const struct call *call);
+bool h2_server_stream_step(struct h2_server_stream *stream);
+bool h2_server_stream_is_over(struct h2_server_stream *stream);
+size_t h2_server_stream_memory(const struct h2_server_stream *stream);
 /* Fails it for want of memory, and gives the session its refusal or its reset to send. */
-void call_shed(struct call *call);
-void call_free(struct call *call);
+void h2_server_stream_shed(struct h2_server_stream *stream);
+void h2_server_stream_free(struct h2_server_stream *stream);

@@ -6,46 +6,46 @@
 #include "proxy/http/parse.h"
 #include "proxy/http/write.h"
 
-static void take_pseudo_field(struct collector *collector, struct span name, struct span value)
+static void take_pseudo_field(struct h2_header_block *block, struct span name, struct span value)
 {
     uint64_t status = 0;
 
     if (span_is(name, ":method"))
-        collector->head.method = value;
+        block->head.method = value;
     else if (span_is(name, ":path"))
-        collector->head.target = value;
+        block->head.target = value;
     else if (span_is(name, ":scheme"))
-        collector->scheme = value;
+        block->scheme = value;
     else if (span_is(name, ":authority"))
-        collector->authority = value;
+        block->authority = value;
     else if (span_is(name, ":status") && span_to_number(value, 999, &status) && status >= 100)
-        collector->head.status = (int)status;
+        block->head.status = (int)status;
     else
-        collector->flaw =
-            (struct flaw){.status = 400, .text = "it has a pseudo-field that is not understood"};
+        block->error = (struct http_error){.status = 400,
+                                           .text = "it has a pseudo-field that is not understood"};
 }
 
-int collector_add(struct collector *collector, struct arena *arena, struct span name,
-                  struct span value, uint8_t flags)
+int h2_header_block_add(struct h2_header_block *block, struct arena *arena, struct span name,
+                        struct span value, uint8_t flags)
 {
-    struct fields *fields = &collector->head.fields;
+    struct fields *fields = &block->head.fields;
 
-    collector->head.is_http2 = true;
-    collector->bytes += name.length + value.length + 4;
-    collector->head.size = collector->bytes;
-    if (collector->bytes > HTTP_MAX_HEAD || fields->count == HTTP_MAX_FIELDS) {
-        collector->flaw =
-            (struct flaw){.status = 431, .text = "the head has over 64 KiB or 256 fields"};
-        return collector->bytes > 4 * HTTP_MAX_HEAD ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+    block->head.is_http2 = true;
+    block->bytes += name.length + value.length + 4;
+    block->head.size = block->bytes;
+    if (block->bytes > HTTP_MAX_HEAD || fields->count == HTTP_MAX_FIELDS) {
+        block->error =
+            (struct http_error){.status = 431, .text = "the head has over 64 KiB or 256 fields"};
+        return block->bytes > 4 * HTTP_MAX_HEAD ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
     }
     value.data = arena_span(arena, value);
     if (!parse_is_field_text(value))
-        collector->flaw =
-            (struct flaw){.status = 400, .text = "a field's value has a control character"};
+        block->error =
+            (struct http_error){.status = 400, .text = "a field's value has a control character"};
     else if (span_starts(name, ":"))
-        take_pseudo_field(collector, name, value);
+        take_pseudo_field(block, name, value);
     else if (!http_is_token(name))
-        collector->flaw = (struct flaw){.status = 400, .text = "a field's name is not a token"};
+        block->error = (struct http_error){.status = 400, .text = "a field's name is not a token"};
     else
         *ARENA_PUSH(arena, fields->items, fields->count) =
             (struct field){.kind = field_classify(name),
@@ -77,49 +77,52 @@ static void join_cookies(struct fields *fields, struct arena *arena)
     buffer_free(&all);
 }
 
-struct flaw collector_end_request(struct collector *collector, struct arena *arena, bool ends)
+struct http_error h2_header_block_end_request(struct h2_header_block *block, struct arena *arena,
+                                              bool ends)
 {
-    struct head *head = &collector->head;
+    struct head *head = &block->head;
     struct span host = {0};
 
     if (!http_is_method(head->method)) {
         head->method = head->target = (struct span){0};
-        return (struct flaw){.status = 400, .text = "the method is not a token"};
+        return (struct http_error){.status = 400, .text = "the method is not a token"};
     }
-    if (collector->flaw.status)
-        return collector->flaw;
-    if (!span_is(collector->scheme, "https") || !head->target.length)
-        return (struct flaw){.status = 400,
-                             .text = "the scheme must be https, and there must be a path"};
+    if (block->error.status)
+        return block->error;
+    if (!span_is(block->scheme, "https") || !head->target.length)
+        return (struct http_error){.status = 400,
+                                   .text = "the scheme must be https, and there must be a path"};
     if (head->target.length > HTTP_MAX_START_LINE)
-        return (struct flaw){.status = 414, .text = "the path is longer than 16 KiB"};
+        return (struct http_error){.status = 414, .text = "the path is longer than 16 KiB"};
     /* A Host that differs makes two of them, which is refused. */
     fields_find(&head->fields, FIELD_HOST, &host);
-    if (collector->authority.length && !span_same_nocase(host, collector->authority))
-        *ARENA_PUSH(arena, head->fields.items, head->fields.count) = (struct field){
-            .kind = FIELD_HOST, .name = span_of("host"), .value = collector->authority};
+    if (block->authority.length && !span_same_nocase(host, block->authority))
+        *ARENA_PUSH(arena, head->fields.items, head->fields.count) =
+            (struct field){.kind = FIELD_HOST, .name = span_of("host"), .value = block->authority};
     join_cookies(&head->fields, arena);
 
-    struct flaw flaw = head_check_request(head);
+    struct http_error error = head_check_request(head);
     if (!ends && !head->has_length)
         head->framing = FRAMING_CHUNKED;
-    return flaw;
+    return error;
 }
 
-struct flaw collector_end_response(struct collector *collector, struct span method, bool ends)
+struct http_error h2_header_block_end_response(struct h2_header_block *block, struct span method,
+                                               bool ends)
 {
-    struct head *head = &collector->head;
-    struct flaw flaw = collector->flaw.status ? collector->flaw : head_check_response(head, method);
+    struct head *head = &block->head;
+    struct http_error error =
+        block->error.status ? block->error : head_check_response(head, method);
 
     if (ends || head->framing == FRAMING_UNTIL_CLOSE)
         head->framing = ends ? FRAMING_NONE : FRAMING_CHUNKED;
     head->closes = false;
-    return flaw;
+    return error;
 }
 
-static void add(struct outgoing *outgoing, struct span name, struct span value, uint8_t flags)
+static void add(struct h2_nv_list *list, struct span name, struct span value, uint8_t flags)
 {
-    *ARENA_PUSH(&outgoing->arena, outgoing->items, outgoing->count) =
+    *ARENA_PUSH(&list->arena, list->items, list->count) =
         (nghttp2_nv){.name = (uint8_t *)name.data,
                      .value = (uint8_t *)value.data,
                      .namelen = name.length,
@@ -127,35 +130,35 @@ static void add(struct outgoing *outgoing, struct span name, struct span value, 
                      .flags = flags};
 }
 
-void outgoing_add(struct outgoing *outgoing, const char *name, struct span value)
+void h2_nv_list_add(struct h2_nv_list *list, const char *name, struct span value)
 {
-    add(outgoing, span_of(name), value, NGHTTP2_NV_FLAG_NONE);
+    add(list, span_of(name), value, NGHTTP2_NV_FLAG_NONE);
 }
 
-void outgoing_add_fields(struct outgoing *outgoing, const struct fields *fields,
-                         enum field_kind except)
+void h2_nv_list_add_fields(struct h2_nv_list *list, const struct fields *fields,
+                           enum field_kind except)
 {
     for (size_t i = 0; i < fields->count; i++)
         if (field_is_forwarded(&fields->items[i]) && fields->items[i].kind != except)
-            add(outgoing, fields->items[i].name, fields->items[i].value,
+            add(list, fields->items[i].name, fields->items[i].value,
                 fields->items[i].is_unindexed ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE);
 }
 
-void outgoing_end_head(struct outgoing *outgoing, const struct head *head)
+void h2_nv_list_end_head(struct h2_nv_list *list, const struct head *head)
 {
     if (head->has_length)
-        outgoing_add(
-            outgoing, "content-length",
-            span_of(arena_format(&outgoing->arena, "%llu", (unsigned long long)head->length)));
+        h2_nv_list_add(
+            list, "content-length",
+            span_of(arena_format(&list->arena, "%llu", (unsigned long long)head->length)));
     if (!head->omits_via)
-        outgoing_add(outgoing, "via", span_of(head_via(head)));
+        h2_nv_list_add(list, "via", span_of(head_via(head)));
 }
 
 ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pending,
                         const struct fields *trailers, uint8_t *out, size_t room, uint32_t *flags)
 {
     struct span piece = span_first(*pending, room);
-    struct outgoing last = {0};
+    struct h2_nv_list last = {0};
 
     if (piece.length)
         memcpy(out, piece.data, piece.length);
@@ -163,29 +166,29 @@ ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pendi
     if (pending->length || !trailers)
         return piece.length ? (ssize_t)piece.length : NGHTTP2_ERR_DEFERRED;
     *flags |= NGHTTP2_DATA_FLAG_EOF;
-    outgoing_add_fields(&last, trailers, FIELD_HOST);
+    h2_nv_list_add_fields(&last, trailers, FIELD_HOST);
     if (last.count && nghttp2_submit_trailer(session, id, last.items, last.count) == 0)
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
     arena_free(&last.arena);
     return (ssize_t)piece.length;
 }
 
-bool session_feed(nghttp2_session *session, struct stream *stream)
+bool session_feed(nghttp2_session *session, struct conn *conn)
 {
-    struct span bytes = buffer_span(&stream->in);
+    struct span bytes = buffer_span(&conn->in);
     ssize_t taken = nghttp2_session_mem_recv(session, (const uint8_t *)bytes.data, bytes.length);
 
-    buffer_consume(&stream->in, taken < 0 ? bytes.length : (size_t)taken);
+    buffer_consume(&conn->in, taken < 0 ? bytes.length : (size_t)taken);
     return taken >= 0;
 }
 
-bool session_drain(nghttp2_session *session, struct stream *stream)
+bool session_drain(nghttp2_session *session, struct conn *conn)
 {
     const uint8_t *bytes = NULL;
     ssize_t count = 0;
 
-    while (stream_has_room(stream) && (count = nghttp2_session_mem_send(session, &bytes)) > 0)
-        buffer_add(&stream->out, bytes, (size_t)count);
+    while (conn_has_room(conn) && (count = nghttp2_session_mem_send(session, &bytes)) > 0)
+        buffer_add(&conn->out, bytes, (size_t)count);
     return count >= 0;
 }
 

@@ -1,6 +1,7 @@
 /*
- * Each stream is a call, and passes the gate on its own. A stream's window opens again only as its
- * bytes go on to the origin, and a response is read only as fast as the client's window takes it.
+ * Each stream is a stream, and passes the gate on its own. A stream's window opens again only as
+ * its bytes go on to the origin, and a response is read only as fast as the client's window takes
+ * it.
  */
 #include "proxy/http2/server.h"
 
@@ -19,10 +20,10 @@ enum {
     MAX_RESETS = 1000, /* in one period, whichever side sends them */
     RESET_PERIOD = 10000,
     MAX_UNMEASURED = 256 * 1024,
-    BUSY_STEP = 30 * 1000, /* nanoseconds; a call that has nothing to do takes far less */
+    BUSY_STEP = 30 * 1000, /* nanoseconds; a stream that has nothing to do takes far less */
 };
 
-struct server {
+struct http2_server {
     struct client *client;
     struct url tunnel;
     nghttp2_session *session;
@@ -30,32 +31,33 @@ struct server {
     size_t unmeasured; /* bytes of fields since the client was last measured */
     bool is_over_budget;
     bool is_paused; /* the session has yet to finish with what was read */
-    TAILQ_HEAD(, call) calls;
+    TAILQ_HEAD(, h2_server_stream) streams;
     bool has_served, is_leaving;
     size_t resets;
     int64_t resets_since;
 };
 
-static struct call *call_of(nghttp2_session *session, int32_t id)
+static struct h2_server_stream *h2_server_stream_of(nghttp2_session *session, int32_t id)
 {
     return nghttp2_session_get_stream_user_data(session, id);
 }
 
 static int on_begin_fields(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct server *server = context;
+    struct http2_server *server = context;
 
     if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
-    struct call *call = call_new(server->client, session, frame->hd.stream_id, &server->tunnel);
-    TAILQ_INSERT_TAIL(&server->calls, call, link);
+    struct h2_server_stream *stream =
+        h2_server_stream_new(server->client, session, frame->hd.stream_id, &server->tunnel);
+    TAILQ_INSERT_TAIL(&server->streams, stream, link);
     server->has_served = true;
     timer_stop(&server->client->timer);
-    return nghttp2_session_set_stream_user_data(session, call->id, call);
+    return nghttp2_session_set_stream_user_data(session, stream->id, stream);
 }
 
 /* HPACK can turn one read into tens of megabytes, so memory and time are checked on the way. */
-static int check_expansion(struct server *server, size_t bytes)
+static int check_expansion(struct http2_server *server, size_t bytes)
 {
     server->unmeasured += bytes;
     if (server->unmeasured < MAX_UNMEASURED)
@@ -72,13 +74,13 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                     size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
                     void *context)
 {
-    struct call *call = call_of(session, frame->hd.stream_id);
+    struct h2_server_stream *stream = h2_server_stream_of(session, frame->hd.stream_id);
     int result =
-        call ? collector_add(call->has_head ? &call->trailers : &call->head, &call->request->arena,
-                             (struct span){.data = (const char *)name, .length = name_length},
-                             (struct span){.data = (const char *)value, .length = value_length},
-                             flags)
-             : 0;
+        stream ? h2_header_block_add(
+                     stream->has_head ? &stream->trailers : &stream->head, &stream->request->arena,
+                     (struct span){.data = (const char *)name, .length = name_length},
+                     (struct span){.data = (const char *)value, .length = value_length}, flags)
+               : 0;
 
     return result ? result
                   : check_expansion(context, name_length + value_length + sizeof(struct field));
@@ -86,26 +88,28 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct call *call = frame_is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
+    struct h2_server_stream *stream =
+        frame_is_message(frame) ? h2_server_stream_of(session, frame->hd.stream_id) : NULL;
 
     (void)context;
-    if (!call)
+    if (!stream)
         return 0;
-    call->has_ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
-    if (!call->has_head)
-        call->head_ends = call->has_ended;
-    call->has_head = true;
+    stream->has_ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    if (!stream->has_head)
+        stream->head_ends = stream->has_ended;
+    stream->has_head = true;
     return 0;
 }
 
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct call *call = frame_is_message(frame) ? call_of(session, frame->hd.stream_id) : NULL;
+    struct h2_server_stream *stream =
+        frame_is_message(frame) ? h2_server_stream_of(session, frame->hd.stream_id) : NULL;
 
     (void)context;
-    if (call) {
-        call->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
-        call->has_queued_head = false;
+    if (stream) {
+        stream->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+        stream->has_queued_head = false;
     }
     return 0;
 }
@@ -113,11 +117,11 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
                    size_t length, void *context)
 {
-    struct call *call = call_of(session, id);
+    struct h2_server_stream *stream = h2_server_stream_of(session, id);
 
     (void)flags, (void)context;
-    if (call && call->request->stage != STAGE_FAILED)
-        buffer_add(&call->up, data, length);
+    if (stream && stream->request->stage != STAGE_FAILED)
+        buffer_add(&stream->up, data, length);
     else
         nghttp2_session_consume(session, id, length);
     return 0;
@@ -125,53 +129,54 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 
 static int on_close(nghttp2_session *session, int32_t id, uint32_t error, void *context)
 {
-    struct server *server = context;
-    struct call *call = call_of(session, id);
+    struct http2_server *server = context;
+    struct h2_server_stream *stream = h2_server_stream_of(session, id);
     int64_t now = server->client->task.loop->now;
 
-    if (!call)
+    if (!stream)
         return 0;
-    call->is_closed = true;
-    call->was_reset = error || !call->has_sent_end;
+    stream->is_closed = true;
+    stream->was_reset = error || !stream->has_sent_end;
     if (now - server->resets_since > RESET_PERIOD) {
         server->resets_since = now;
         server->resets = 0;
     }
-    server->resets += call->was_reset;
+    server->resets += stream->was_reset;
     return server->resets > MAX_RESETS ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
-static void end_call(struct server *server, struct call *call)
+static void end_stream(struct http2_server *server, struct h2_server_stream *stream)
 {
-    TAILQ_REMOVE(&server->calls, call, link);
-    call_free(call);
-    if (TAILQ_EMPTY(&server->calls))
+    TAILQ_REMOVE(&server->streams, stream, link);
+    h2_server_stream_free(stream);
+    if (TAILQ_EMPTY(&server->streams))
         client_set_timeout(server->client, TIMEOUT_KEEPALIVE);
 }
 
-/* Makes `call` the first to be stepped next time. */
-static void resume_at(struct server *server, struct call *call)
+/* Makes `stream` the first to be stepped next time. */
+static void resume_at(struct http2_server *server, struct h2_server_stream *stream)
 {
-    for (struct call *first; (first = TAILQ_FIRST(&server->calls)) != call;) {
-        TAILQ_REMOVE(&server->calls, first, link);
-        TAILQ_INSERT_TAIL(&server->calls, first, link);
+    for (struct h2_server_stream *first; (first = TAILQ_FIRST(&server->streams)) != stream;) {
+        TAILQ_REMOVE(&server->streams, first, link);
+        TAILQ_INSERT_TAIL(&server->streams, first, link);
     }
     task_wake(&server->client->task);
 }
 
 /*
- * Steps each call once. False if it stopped early, to give other connections their time. It stops
+ * Steps each stream once. False if it stopped early, to give other connections their time. It stops
  * only after a step that did real work, so a round in which nothing happens always ends.
  */
-static bool step_calls(struct server *server, bool *moved)
+static bool step_streams(struct http2_server *server, bool *moved)
 {
     int64_t before = system_nanoseconds();
 
-    for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
-        *moved |= call_step(call);
-        if (call_is_over(call))
-            end_call(server, call);
+    for (struct h2_server_stream *stream = TAILQ_FIRST(&server->streams), *next; stream;
+         stream = next) {
+        next = TAILQ_NEXT(stream, link);
+        *moved |= h2_server_stream_step(stream);
+        if (h2_server_stream_is_over(stream))
+            end_stream(server, stream);
         int64_t after = system_nanoseconds();
         if (next && after - before > BUSY_STEP && task_must_yield(&server->client->task)) {
             resume_at(server, next);
@@ -182,105 +187,106 @@ static bool step_calls(struct server *server, bool *moved)
     return true;
 }
 
-/* Goes round the calls and the session until nothing moves. False if the session has failed. */
-static bool run_calls(struct server *server)
+/* Goes round the streams and the session until nothing moves. False if the session has failed. */
+static bool run_streams(struct http2_server *server)
 {
-    struct stream *stream = server->client->stream;
+    struct conn *conn = server->client->conn;
 
     for (bool moved = true; moved;) {
-        uint64_t before = stream->sent + stream_backlog(stream);
+        uint64_t before = conn->sent + conn_backlog(conn);
         moved = false;
-        bool is_whole_round = step_calls(server, &moved);
-        if (!session_drain(server->session, stream))
+        bool is_whole_round = step_streams(server, &moved);
+        if (!session_drain(server->session, conn))
             return false;
-        /* What was sent may have closed a stream, or emptied a call. */
-        moved = is_whole_round && (moved || before != stream->sent + stream_backlog(stream));
+        /* What was sent may have closed a stream, or emptied a stream. */
+        moved = is_whole_round && (moved || before != conn->sent + conn_backlog(conn));
     }
     return true;
 }
 
-/* A call whose stream has closed may still be passing its body to the origin. */
-static bool is_finished(const struct server *server)
+/* A stream whose stream has closed may still be passing its body to the origin. */
+static bool is_finished(const struct http2_server *server)
 {
-    const struct call *call;
+    const struct h2_server_stream *stream;
 
-    TAILQ_FOREACH (call, &server->calls, link)
-        if (call->is_closed)
+    TAILQ_FOREACH (stream, &server->streams, link)
+        if (stream->is_closed)
             return false;
-    return (server->is_leaving && TAILQ_EMPTY(&server->calls)) ||
+    return (server->is_leaving && TAILQ_EMPTY(&server->streams)) ||
            (!nghttp2_session_want_read(server->session) &&
             !nghttp2_session_want_write(server->session));
 }
 
-/* A client that reads nothing would never take the reset that ends a call. */
-static bool is_stuck(const struct server *server)
+/* A client that reads nothing would never take the reset that ends a stream. */
+static bool is_stuck(const struct http2_server *server)
 {
-    const struct call *call;
+    const struct h2_server_stream *stream;
 
-    TAILQ_FOREACH (call, &server->calls, link)
-        if (call->has_reset && timer_expired(&call->timer))
+    TAILQ_FOREACH (stream, &server->streams, link)
+        if (stream->has_reset && timer_expired(&stream->timer))
             return true;
     return false;
 }
 
-/* The client has sent its last. Only the calls that are complete on its side go on. */
-static void abandon_calls(struct server *server)
+/* The client has sent its last. Only the streams that are complete on its side go on. */
+static void abandon_streams(struct http2_server *server)
 {
-    for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
-        if (!call->is_closed) {
-            nghttp2_session_set_stream_user_data(server->session, call->id, NULL);
-            end_call(server, call);
+    for (struct h2_server_stream *stream = TAILQ_FIRST(&server->streams), *next; stream;
+         stream = next) {
+        next = TAILQ_NEXT(stream, link);
+        if (!stream->is_closed) {
+            nghttp2_session_set_stream_user_data(server->session, stream->id, NULL);
+            end_stream(server, stream);
         }
     }
 }
 
 static size_t server_memory(const void *state)
 {
-    const struct server *server = state;
+    const struct http2_server *server = state;
     size_t bytes = sizeof(*server) + (size_t)server->session_memory;
-    const struct call *call;
+    const struct h2_server_stream *stream;
 
-    TAILQ_FOREACH (call, &server->calls, link)
-        bytes += call_memory(call);
+    TAILQ_FOREACH (stream, &server->streams, link)
+        bytes += h2_server_stream_memory(stream);
     return bytes;
 }
 
 /* A client whose windows are shut gets no refusal's body, so the GOAWAY has the words too. */
 static enum step shed_server(struct client *client)
 {
-    struct server *server = client->state;
+    struct http2_server *server = client->state;
     struct arena arena = {0};
     const char *why;
-    struct call *call;
+    struct h2_server_stream *stream;
 
-    budget_reason(client->sandbox, &arena, &why);
-    TAILQ_FOREACH (call, &server->calls, link)
-        call_shed(call);
-    session_drain(server->session, client->stream);
+    memory_budget_reason(client->sandbox, &arena, &why);
+    TAILQ_FOREACH (stream, &server->streams, link)
+        h2_server_stream_shed(stream);
+    session_drain(server->session, client->conn);
     nghttp2_submit_goaway(server->session, NGHTTP2_FLAG_NONE,
                           nghttp2_session_get_last_proc_stream_id(server->session),
                           NGHTTP2_ENHANCE_YOUR_CALM, (const uint8_t *)why, strlen(why));
-    session_drain(server->session, client->stream);
+    session_drain(server->session, client->conn);
     arena_free(&arena);
     return client_close(client, true);
 }
 
 /* After a callback has failed, the session can send nothing more. */
-static enum step abort_session(struct server *server)
+static enum step abort_session(struct http2_server *server)
 {
-    struct call *call;
+    struct h2_server_stream *stream;
 
-    TAILQ_FOREACH (call, &server->calls, link)
+    TAILQ_FOREACH (stream, &server->streams, link)
         if (server->is_over_budget)
-            request_exceed(call->request, LIMIT_MEMORY);
+            request_fail_limit(stream->request, LIMIT_MEMORY);
     return client_abort(server->client);
 }
 
 static enum step step_server(struct client *client)
 {
-    struct server *server = client->state;
-    struct stream *stream = client->stream;
+    struct http2_server *server = client->state;
+    struct conn *conn = client->conn;
     enum io state = IO_OK;
 
     if (!server->is_leaving &&
@@ -292,20 +298,20 @@ static enum step step_server(struct client *client)
     }
     while (state == IO_OK) {
         if (!server->is_paused)
-            state = stream_has_room(stream) ? stream_fill(stream) : IO_WAIT;
+            state = conn_has_room(conn) ? conn_fill(conn) : IO_WAIT;
         server->is_paused = false;
-        if (!session_feed(server->session, stream) || !run_calls(server))
+        if (!session_feed(server->session, conn) || !run_streams(server))
             return abort_session(server);
         if (server->is_paused) {
             task_wake(&client->task);
             return STEP_WAIT;
         }
     }
-    if (stream_flush(stream) == IO_FAILED || state == IO_FAILED)
+    if (conn_flush(conn) == IO_FAILED || state == IO_FAILED)
         return STEP_DONE;
     if (state != IO_WAIT) {
-        abandon_calls(server);
-        return TAILQ_EMPTY(&server->calls) ? client_close(client, true) : STEP_WAIT;
+        abandon_streams(server);
+        return TAILQ_EMPTY(&server->streams) ? client_close(client, true) : STEP_WAIT;
     }
     if (is_stuck(server))
         return client_abort(client);
@@ -314,19 +320,20 @@ static enum step step_server(struct client *client)
 
 static void free_server(void *state)
 {
-    struct server *server = state;
+    struct http2_server *server = state;
 
-    for (struct call *call = TAILQ_FIRST(&server->calls), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
-        call_free(call);
+    for (struct h2_server_stream *stream = TAILQ_FIRST(&server->streams), *next; stream;
+         stream = next) {
+        next = TAILQ_NEXT(stream, link);
+        h2_server_stream_free(stream);
     }
     if (!server->has_served)
-        request_note_unused(server->client, &server->tunnel);
+        request_log_unused_tunnel(server->client, &server->tunnel);
     nghttp2_session_del(server->session);
     free(server);
 }
 
-static void open_session(struct server *server)
+static void open_session(struct http2_server *server)
 {
     static const nghttp2_settings_entry settings[] = {
         {.settings_id = NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, .value = MAX_STREAMS},
@@ -356,11 +363,11 @@ enum step http2_server_enter(struct client *client, const struct url *tunnel)
 {
     static const struct phase serving = {
         .step = step_server, .free = free_server, .memory = server_memory, .shed = shed_server};
-    struct server *server = memory_new(sizeof(*server));
+    struct http2_server *server = memory_new(sizeof(*server));
 
     server->client = client;
     server->tunnel = *tunnel;
-    TAILQ_INIT(&server->calls);
+    TAILQ_INIT(&server->streams);
     open_session(server);
     client_enter(client, &serving, server);
     client_set_timeout(client, TIMEOUT_REQUEST);

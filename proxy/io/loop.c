@@ -26,7 +26,7 @@ enum {
 /* libevent keeps a few bytes for each descriptor number that a loop has ever watched. */
 static void lend_memory(void)
 {
-    event_set_mem_functions(lasting_new, lasting_resize, lasting_free);
+    event_set_mem_functions(slab_new, slab_resize, slab_free);
 }
 
 bool loop_init(struct loop *loop, struct error *error)

@@ -12,18 +12,18 @@
 #include <stdint.h>
 
 enum {
-    PACE_WINDOW = 20, /* milliseconds */
-    PACE_BUSY_TURNS = 12,
-    PACE_BUSY_WINDOWS = 8, /* in a row */
+    SCHED_POLICY_WINDOW = 20, /* milliseconds */
+    SCHED_POLICY_BUSY_TURNS = 12,
+    SCHED_POLICY_BUSY_WINDOWS = 8, /* in a row */
 };
 
-struct pace {
+struct sched_policy {
     bool is_fixed; /* the operator has chosen a scheduling policy, which stays */
     int64_t window_began;
     unsigned turns, busy_windows;
 };
 
 /* Before the process is confined. */
-void pace_init(struct pace *pace);
+void sched_policy_init(struct sched_policy *sched_policy);
 /* On the worker's thread, once a turn. */
-void pace_count_turn(struct pace *pace, int64_t now);
+void sched_policy_count_turn(struct sched_policy *sched_policy, int64_t now);

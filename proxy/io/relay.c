@@ -41,13 +41,13 @@ static void pipe_move(struct pipe *to, struct pipe *from)
     pipe_init(from);
 }
 
-void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
-                struct pipes *pipes, struct toll toll)
+void relay_init(struct relay *relay, struct conn *client, struct conn *origin, struct pipes *pipes,
+                struct quota_hook quota_hook)
 {
     *relay = (struct relay){.up = {.from = client, .to = origin},
                             .down = {.from = origin, .to = client},
                             .pipes = pipes,
-                            .toll = toll};
+                            .quota_hook = quota_hook};
     pipe_init(&relay->up.pipe);
     pipe_init(&relay->down.pipe);
 }
@@ -56,14 +56,14 @@ void relay_init(struct relay *relay, struct stream *client, struct stream *origi
 static enum io drain(struct flow *flow, struct pipes *pipes)
 {
     if (flow->in_pipe) {
-        enum io state = stream_splice_out(flow->to, flow->pipe.read_fd, &flow->in_pipe);
+        enum io state = conn_splice_out(flow->to, flow->pipe.read_fd, &flow->in_pipe);
         if (state != IO_OK)
             return state;
         pipe_move(&pipes->spare, &flow->pipe);
         pipes->held--;
     }
     buffer_move(&flow->to->out, &flow->from->in);
-    return stream_flush(flow->to);
+    return conn_flush(flow->to);
 }
 
 static enum io read_more(struct flow *flow, struct pipes *pipes)
@@ -71,8 +71,8 @@ static enum io read_more(struct flow *flow, struct pipes *pipes)
     /* A pipe pays only for bulk, and there may be no descriptors left for one. */
     if (!flow->from->is_bulk || flow->from->tls || flow->to->tls || pipes->held >= pipes->most ||
         !pipe_open(&pipes->spare))
-        return stream_fill(flow->from);
-    enum io state = stream_splice_in(flow->from, pipes->spare.write_fd, PIPE_SIZE, &flow->in_pipe);
+        return conn_fill(flow->from);
+    enum io state = conn_splice_in(flow->from, pipes->spare.write_fd, PIPE_SIZE, &flow->in_pipe);
     if (flow->in_pipe) {
         pipe_move(&flow->pipe, &pipes->spare);
         pipes->held++;
@@ -82,10 +82,10 @@ static enum io read_more(struct flow *flow, struct pipes *pipes)
 
 static bool pay(const struct relay *relay, struct flow *flow)
 {
-    size_t bytes = buffer_length(&flow->from->in) + (flow->is_paid ? 0 : flow->in_pipe);
+    size_t bytes = buffer_length(&flow->from->in) + (flow->is_charged ? 0 : flow->in_pipe);
 
-    flow->is_paid = true;
-    return relay->toll.charge(relay->toll.context, flow == &relay->up, bytes);
+    flow->is_charged = true;
+    return relay->quota_hook.charge(relay->quota_hook.context, flow == &relay->up, bytes);
 }
 
 static void step_flow(struct relay *relay, struct flow *flow)
@@ -98,9 +98,9 @@ static void step_flow(struct relay *relay, struct flow *flow)
             return;
         }
         enum io sending = drain(flow, pipes);
-        bool has_ended = flow->source == IO_END || flow->source == IO_CUT;
+        bool has_ended = flow->source == IO_END || flow->source == IO_TRUNCATED;
         if (sending == IO_OK && has_ended)
-            sending = stream_finish(flow->to, flow->source == IO_END);
+            sending = conn_finish(flow->to, flow->source == IO_END);
         if (sending == IO_WAIT)
             return;
         if (sending == IO_FAILED) {
@@ -112,7 +112,7 @@ static void step_flow(struct relay *relay, struct flow *flow)
             if (reading == IO_WAIT)
                 return;
             flow->source = reading;
-            flow->is_paid = false;
+            flow->is_charged = false;
         }
     }
 }
@@ -120,7 +120,7 @@ static void step_flow(struct relay *relay, struct flow *flow)
 /* A sender that is left blocked might never read the other peer's last words. */
 static void discard(struct flow *flow)
 {
-    while (flow->state == FLOW_UNSENDABLE && stream_fill(flow->from) == IO_OK) {
+    while (flow->state == FLOW_UNSENDABLE && conn_fill(flow->from) == IO_OK) {
         flow->discarded += buffer_length(&flow->from->in);
         buffer_clear(&flow->from->in);
     }

@@ -14,18 +14,18 @@ struct pipes {
 };
 
 /* Asked before bytes are passed on. If it says no, the relay fails. */
-struct toll {
+struct quota_hook {
     bool (*charge)(void *context, bool upward, size_t bytes);
     void *context;
 };
 
 /* One direction. It has a pipe of its own only while the receiver is behind. */
 struct flow {
-    struct stream *from, *to; /* borrowed */
+    struct conn *from, *to; /* borrowed */
     struct pipe pipe;
     size_t in_pipe, discarded;
-    bool is_paid;   /* what is in the pipe */
-    enum io source; /* IO_OK until `from` has ended */
+    bool is_charged; /* what is in the pipe */
+    enum io source;  /* IO_OK until `from` has ended */
     enum {
         FLOW_OPEN,
         FLOW_FINISHED,
@@ -37,15 +37,15 @@ struct flow {
 struct relay {
     struct flow up, down;
     struct pipes *pipes;
-    struct toll toll;
+    struct quota_hook quota_hook;
     const struct flow *failed; /* the one from the peer that broke off */
 };
 
 void pipe_init(struct pipe *pipe);
 void pipe_close(struct pipe *pipe);
 
-void relay_init(struct relay *relay, struct stream *client, struct stream *origin,
-                struct pipes *pipes, struct toll toll);
+void relay_init(struct relay *relay, struct conn *client, struct conn *origin, struct pipes *pipes,
+                struct quota_hook quota_hook);
 /* IO_WAIT; IO_END once both sides have finished; or IO_FAILED. */
 enum io relay_step(struct relay *relay);
 void relay_free(struct relay *relay);

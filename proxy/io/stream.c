@@ -20,168 +20,166 @@ enum {
     TLS_RECORD_SIZE = 16 * 1024,
     NEW_TLS_MEMORY = 12 * 1024, /* about what SSL_new() allocates */
     BULK = 8 * 1024,
-    MAX_SEALED = 1024 * 1024, /* more than we ever queue: a peer is provoking alerts, unread */
+    MAX_TLS_OUT = 1024 * 1024, /* more than we ever queue: a peer is provoking alerts, unread */
 };
 
-struct stream *stream_new(int fd, struct task *task)
+struct conn *conn_new(int fd, struct task *task)
 {
-    struct stream *stream = memory_new(sizeof(*stream));
+    struct conn *conn = memory_new(sizeof(*conn));
 
-    stream->fd = fd;
-    watch_init(&stream->readable, task, fd, EV_READ);
-    watch_init(&stream->writable, task, fd, EV_WRITE);
-    stream->readable.fired = stream->writable.fired = true; /* try first, wait only on EAGAIN */
-    return stream;
+    conn->fd = fd;
+    watch_init(&conn->readable, task, fd, EV_READ);
+    watch_init(&conn->writable, task, fd, EV_WRITE);
+    conn->readable.fired = conn->writable.fired = true; /* try first, wait only on EAGAIN */
+    return conn;
 }
 
-void stream_move(struct stream *stream, struct task *task)
+void conn_move(struct conn *conn, struct task *task)
 {
-    stream->readable.task = stream->writable.task = task;
+    conn->readable.task = conn->writable.task = task;
 }
 
-size_t stream_memory(const struct stream *stream)
+size_t conn_memory(const struct conn *conn)
 {
-    return stream ? sizeof(*stream) + stream->in.capacity + stream->out.capacity +
-                        stream->unread.capacity + stream->sealed.capacity +
-                        (stream->tls_memory > 0 ? (size_t)stream->tls_memory : 0)
-                  : 0;
+    return conn ? sizeof(*conn) + conn->in.capacity + conn->out.capacity + conn->unread.capacity +
+                      conn->tls_out.capacity + (conn->tls_memory > 0 ? (size_t)conn->tls_memory : 0)
+                : 0;
 }
 
-void stream_free(struct stream *stream)
+void conn_free(struct conn *conn)
 {
-    if (!stream)
+    if (!conn)
         return;
-    watch_stop(&stream->readable);
-    watch_stop(&stream->writable);
-    if (stream->route.peer.family)
-        LIST_REMOVE(stream, route.link);
-    SSL_free(stream->tls);
-    close(stream->fd);
-    buffer_free(&stream->in);
-    buffer_free(&stream->out);
-    buffer_free(&stream->unread);
-    buffer_free(&stream->sealed);
-    free(stream);
+    watch_stop(&conn->readable);
+    watch_stop(&conn->writable);
+    if (conn->route.peer.family)
+        LIST_REMOVE(conn, route.link);
+    SSL_free(conn->tls);
+    close(conn->fd);
+    buffer_free(&conn->in);
+    buffer_free(&conn->out);
+    buffer_free(&conn->unread);
+    buffer_free(&conn->tls_out);
+    free(conn);
 }
 
-void stream_reset_on_free(struct stream *stream)
+void conn_reset_on_free(struct conn *conn)
 {
-    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1, .l_linger = 0},
+    setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1, .l_linger = 0},
                sizeof(struct linger));
 }
 
-bool stream_is_delivering(const struct stream *stream)
+bool conn_is_delivering(const struct conn *conn)
 {
     struct tcp_info info = {0};
 
-    getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    getsockopt(conn->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
     return info.tcpi_state == TCP_FIN_WAIT1;
 }
 
 /* Whether the socket is worth reading now. */
-static enum io before_read(const struct stream *stream)
+static enum io before_read(const struct conn *conn)
 {
-    if (stream->read_state != IO_OK)
-        return stream->read_state;
-    return stream->readable.fired ? IO_OK : IO_WAIT;
+    if (conn->read_state != IO_OK)
+        return conn->read_state;
+    return conn->readable.fired ? IO_OK : IO_WAIT;
 }
 
-static enum io after_read(struct stream *stream, ssize_t result, size_t *count)
+static enum io after_read(struct conn *conn, ssize_t result, size_t *count)
 {
     *count = result > 0 ? (size_t)result : 0;
-    stream->received += *count;
-    stream->is_bulk = *count >= BULK;
+    conn->received += *count;
+    conn->is_bulk = *count >= BULK;
     if (result > 0 || (result < 0 && errno == EAGAIN)) {
-        watch_arm(&stream->readable);
+        watch_arm(&conn->readable);
         return result > 0 ? IO_OK : IO_WAIT;
     }
     /*
      * A failed write uses up the socket's error, and what is left to read looks like a clean end.
      */
     if (result < 0)
-        stream->problem = strerror(errno);
-    stream->read_state = result < 0 || stream->was_reset ? IO_FAILED : IO_END;
-    watch_stop(&stream->readable);
-    return stream->read_state;
+        conn->problem = strerror(errno);
+    conn->read_state = result < 0 || conn->was_reset ? IO_FAILED : IO_END;
+    watch_stop(&conn->readable);
+    return conn->read_state;
 }
 
-static size_t read_size(const struct stream *stream)
+static size_t read_size(const struct conn *conn)
 {
-    return stream->readable.task->group->is_short_of_memory ? STREAM_SMALL_READ_SIZE
-                                                            : STREAM_READ_SIZE;
+    return conn->readable.task->group->is_short_of_memory ? CONN_SMALL_READ_SIZE : CONN_READ_SIZE;
 }
 
-static enum io receive(struct stream *stream, char *data, size_t size, size_t *count)
+static enum io receive(struct conn *conn, char *data, size_t size, size_t *count)
 {
-    enum io state = before_read(stream);
+    enum io state = before_read(conn);
 
-    size = size < read_size(stream) ? size : read_size(stream);
-    return state == IO_OK ? after_read(stream, recv(stream->fd, data, size, 0), count) : state;
+    size = size < read_size(conn) ? size : read_size(conn);
+    return state == IO_OK ? after_read(conn, recv(conn->fd, data, size, 0), count) : state;
 }
 
-static enum io before_write(const struct stream *stream)
+static enum io before_write(const struct conn *conn)
 {
-    if (stream->write_failed)
+    if (conn->write_failed)
         return IO_FAILED;
-    return stream->writable.fired ? IO_OK : IO_WAIT;
+    return conn->writable.fired ? IO_OK : IO_WAIT;
 }
 
-static enum io after_write(struct stream *stream, ssize_t result, size_t wanted, size_t *count)
+static enum io after_write(struct conn *conn, ssize_t result, size_t wanted, size_t *count)
 {
     *count = result > 0 ? (size_t)result : 0;
-    stream->sent += *count;
+    conn->sent += *count;
     if (result < 0 && errno != EAGAIN) {
-        stream->was_reset = errno != EPIPE; /* which is for a reset that follows a clean end */
-        stream->problem = strerror(errno);
-        stream->write_failed = true;
+        conn->was_reset = errno != EPIPE; /* which is for a reset that follows a clean end */
+        conn->problem = strerror(errno);
+        conn->write_failed = true;
         return IO_FAILED;
     }
     if (*count == wanted)
         return IO_OK;
-    watch_arm(&stream->writable);
+    watch_arm(&conn->writable);
     return IO_WAIT;
 }
 
 /* Returns how much has gone. */
-static size_t send_some(struct stream *stream, struct span data)
+static size_t send_some(struct conn *conn, struct span data)
 {
     size_t count = 0;
 
-    if (data.length && before_write(stream) == IO_OK)
-        after_write(stream, send(stream->fd, data.data, data.length, MSG_NOSIGNAL), data.length,
+    if (data.length && before_write(conn) == IO_OK)
+        after_write(conn, send(conn->fd, data.data, data.length, MSG_NOSIGNAL), data.length,
                     &count);
     return count;
 }
 
-static enum io transmit(struct stream *stream, struct buffer *buffer)
+static enum io transmit(struct conn *conn, struct buffer *buffer)
 {
-    buffer_consume(buffer, send_some(stream, buffer_span(buffer)));
-    if (buffer_length(buffer) && !stream->write_failed)
+    buffer_consume(buffer, send_some(conn, buffer_span(buffer)));
+    if (buffer_length(buffer) && !conn->write_failed)
         return IO_WAIT;
     buffer_free(buffer);
-    return stream->write_failed ? IO_FAILED : IO_OK;
+    return conn->write_failed ? IO_FAILED : IO_OK;
 }
 
-enum io stream_splice_in(struct stream *stream, int pipe, size_t limit, size_t *count)
+enum io conn_splice_in(struct conn *conn, int pipe, size_t limit, size_t *count)
 {
-    enum io state = before_read(stream);
+    enum io state = before_read(conn);
 
     if (state != IO_OK)
         return state;
-    ssize_t result = splice(stream->fd, NULL, pipe, NULL, limit, SPLICE_F_NONBLOCK);
+    ssize_t result = splice(conn->fd, NULL, pipe, NULL, limit, SPLICE_F_NONBLOCK);
     /* splice() stalls or ends at a mark of urgent data, which only a read steps over. */
     if (result == 0 || (result < 0 && errno == EAGAIN))
-        return stream_fill(stream);
-    return after_read(stream, result, count);
+        return conn_fill(conn);
+    return after_read(conn, result, count);
 }
 
-enum io stream_splice_out(struct stream *stream, int pipe, size_t *count)
+enum io conn_splice_out(struct conn *conn, int pipe, size_t *count)
 {
-    enum io state = before_write(stream);
+    enum io state = before_write(conn);
     size_t sent = 0;
 
     if (state == IO_OK)
-        state = after_write(stream, splice(pipe, NULL, stream->fd, NULL, *count, SPLICE_F_NONBLOCK),
+        state = after_write(conn, splice(pipe, NULL, conn->fd, NULL, *count, SPLICE_F_NONBLOCK),
                             *count, &sent);
     *count -= sent;
     return state;
@@ -193,18 +191,18 @@ enum io stream_splice_out(struct stream *stream, int pipe, size_t *count)
  */
 static int bio_read(BIO *bio, char *data, size_t size, size_t *count)
 {
-    struct stream *stream = BIO_get_data(bio);
-    struct span early = span_first(buffer_span(&stream->unread), size);
+    struct conn *conn = BIO_get_data(bio);
+    struct span early = span_first(buffer_span(&conn->unread), size);
 
     BIO_clear_retry_flags(bio);
     if (early.length) {
         memcpy(data, early.data, *count = early.length);
-        buffer_consume(&stream->unread, early.length);
-        if (!buffer_length(&stream->unread))
-            buffer_free(&stream->unread);
+        buffer_consume(&conn->unread, early.length);
+        if (!buffer_length(&conn->unread))
+            buffer_free(&conn->unread);
         return 1;
     }
-    if (receive(stream, data, size, count) == IO_OK)
+    if (receive(conn, data, size, count) == IO_OK)
         return 1;
     BIO_set_retry_read(bio);
     return 0;
@@ -212,14 +210,14 @@ static int bio_read(BIO *bio, char *data, size_t size, size_t *count)
 
 static int bio_write(BIO *bio, const char *data, size_t size, size_t *count)
 {
-    struct stream *stream = BIO_get_data(bio);
+    struct conn *conn = BIO_get_data(bio);
 
-    if (buffer_length(&stream->sealed) > MAX_SEALED) {
-        stream->write_failed = true;
-        stream->read_state = IO_FAILED;
+    if (buffer_length(&conn->tls_out) > MAX_TLS_OUT) {
+        conn->write_failed = true;
+        conn->read_state = IO_FAILED;
         return 0;
     }
-    buffer_add(&stream->sealed, data, *count = size);
+    buffer_add(&conn->tls_out, data, *count = size);
     return 1;
 }
 
@@ -242,7 +240,7 @@ static void make_bio_method(void)
         abort();
 }
 
-void stream_start_tls(struct stream *stream, SSL *tls)
+void conn_start_tls(struct conn *conn, SSL *tls)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -250,184 +248,184 @@ void stream_start_tls(struct stream *stream, SSL *tls)
     BIO *bio = BIO_new(bio_method);
     if (!bio)
         abort();
-    BIO_set_data(bio, stream);
+    BIO_set_data(bio, conn);
     SSL_set_bio(tls, bio, bio);
     SSL_set_read_ahead(tls, 1);
-    stream->tls = tls;
-    stream->tls_memory = NEW_TLS_MEMORY;
-    stream->unread = stream->in;
-    stream->in = (struct buffer){0};
+    conn->tls = tls;
+    conn->tls_memory = NEW_TLS_MEMORY;
+    conn->unread = conn->in;
+    conn->in = (struct buffer){0};
 }
 
 /* Calls to OpenSSL stand between these two, so that what it allocates or frees is counted. */
-static void begin_tls_call(struct stream *stream)
+static void begin_tls_call(struct conn *conn)
 {
-    SSL_set_default_read_buffer_len(stream->tls, read_size(stream));
-    stream->tls_memory -= library_memory_of_openssl();
+    SSL_set_default_read_buffer_len(conn->tls, read_size(conn));
+    conn->tls_memory -= library_memory_of_openssl();
 }
 
-static void end_tls_call(struct stream *stream)
+static void end_tls_call(struct conn *conn)
 {
-    stream->tls_memory += library_memory_of_openssl();
+    conn->tls_memory += library_memory_of_openssl();
 }
 
 /* What a TLS call that did not succeed means. It leaves OpenSSL's error queue empty. */
-static enum io tls_outcome(struct stream *stream, int result)
+static enum io tls_outcome(struct conn *conn, int result)
 {
-    int error = SSL_get_error(stream->tls, result);
+    int error = SSL_get_error(conn->tls, result);
 
-    if (error == SSL_ERROR_WANT_READ && stream->read_state == IO_OK)
+    if (error == SSL_ERROR_WANT_READ && conn->read_state == IO_OK)
         return IO_WAIT;
     if (error == SSL_ERROR_WANT_READ)
-        return stream->read_state == IO_END ? IO_CUT : IO_FAILED;
+        return conn->read_state == IO_END ? IO_TRUNCATED : IO_FAILED;
     if (error == SSL_ERROR_ZERO_RETURN)
         return IO_END;
 
     const char *reason = ERR_reason_error_string(ERR_peek_error());
-    long verified = SSL_get_verify_result(stream->tls);
-    stream->problem = verified != X509_V_OK ? X509_verify_cert_error_string(verified)
-                      : reason              ? reason
-                                            : "TLS error";
+    long verified = SSL_get_verify_result(conn->tls);
+    conn->problem = verified != X509_V_OK ? X509_verify_cert_error_string(verified)
+                    : reason              ? reason
+                                          : "TLS error";
     ERR_clear_error();
-    transmit(stream, &stream->sealed); /* the alert */
-    stream->write_failed = true;
+    transmit(conn, &conn->tls_out); /* the alert */
+    conn->write_failed = true;
     return IO_FAILED;
 }
 
-enum io stream_handshake(struct stream *stream)
+enum io conn_handshake(struct conn *conn)
 {
-    begin_tls_call(stream);
-    int result = SSL_do_handshake(stream->tls);
-    end_tls_call(stream);
-    enum io state = result == 1 ? IO_OK : tls_outcome(stream, result);
+    begin_tls_call(conn);
+    int result = SSL_do_handshake(conn->tls);
+    end_tls_call(conn);
+    enum io state = result == 1 ? IO_OK : tls_outcome(conn, result);
 
-    if (transmit(stream, &stream->sealed) == IO_FAILED)
+    if (transmit(conn, &conn->tls_out) == IO_FAILED)
         return IO_FAILED;
-    if (state == IO_END || state == IO_CUT)
-        stream->problem = "the connection was closed";
+    if (state == IO_END || state == IO_TRUNCATED)
+        conn->problem = "the connection was closed";
     return state == IO_OK || state == IO_WAIT ? state : IO_FAILED;
 }
 
-bool stream_speaks_http2(const struct stream *stream)
+bool conn_is_http2(const struct conn *conn)
 {
     const unsigned char *name = NULL;
     unsigned length = 0;
 
-    if (stream->tls)
-        SSL_get0_alpn_selected(stream->tls, &name, &length);
+    if (conn->tls)
+        SSL_get0_alpn_selected(conn->tls, &name, &length);
     return span_is((struct span){.data = (const char *)name, .length = length}, "h2");
 }
 
-static enum io fill_tls(struct stream *stream)
+static enum io fill_tls(struct conn *conn)
 {
     size_t total = 0, count = 0;
 
-    begin_tls_call(stream);
-    while (stream->tls_state == IO_OK && total < STREAM_READ_SIZE) {
-        if (before_read(stream) == IO_WAIT && !buffer_length(&stream->unread) &&
-            !SSL_has_pending(stream->tls))
+    begin_tls_call(conn);
+    while (conn->tls_state == IO_OK && total < CONN_READ_SIZE) {
+        if (before_read(conn) == IO_WAIT && !buffer_length(&conn->unread) &&
+            !SSL_has_pending(conn->tls))
             break;
-        char *room = buffer_reserve(&stream->in, TLS_RECORD_SIZE);
-        if (!SSL_read_ex(stream->tls, room, TLS_RECORD_SIZE, &count)) {
-            enum io outcome = tls_outcome(stream, 0);
-            stream->tls_state = outcome == IO_WAIT ? IO_OK : outcome;
+        char *room = buffer_reserve(&conn->in, TLS_RECORD_SIZE);
+        if (!SSL_read_ex(conn->tls, room, TLS_RECORD_SIZE, &count)) {
+            enum io outcome = tls_outcome(conn, 0);
+            conn->tls_state = outcome == IO_WAIT ? IO_OK : outcome;
             break;
         }
-        buffer_commit(&stream->in, count);
+        buffer_commit(&conn->in, count);
         total += count;
     }
-    end_tls_call(stream);
+    end_tls_call(conn);
     if (total)
         return IO_OK;
-    return stream->tls_state == IO_OK ? IO_WAIT : stream->tls_state;
+    return conn->tls_state == IO_OK ? IO_WAIT : conn->tls_state;
 }
 
-static enum io fill_plain(struct stream *stream)
+static enum io fill_plain(struct conn *conn)
 {
-    static _Thread_local char scratch[STREAM_READ_SIZE];
-    enum io state = before_read(stream);
+    static _Thread_local char scratch[CONN_READ_SIZE];
+    enum io state = before_read(conn);
     size_t count = 0;
 
     if (state != IO_OK)
         return state;
     /* Most reads are short, and a copy of them costs less than a large buffer for each stream. */
-    char *room = stream->is_bulk ? buffer_reserve(&stream->in, sizeof(scratch)) : scratch;
-    state = receive(stream, room, sizeof(scratch), &count);
+    char *room = conn->is_bulk ? buffer_reserve(&conn->in, sizeof(scratch)) : scratch;
+    state = receive(conn, room, sizeof(scratch), &count);
     if (room == scratch)
-        buffer_add(&stream->in, scratch, count);
+        buffer_add(&conn->in, scratch, count);
     else
-        buffer_commit(&stream->in, count);
+        buffer_commit(&conn->in, count);
     return state;
 }
 
-enum io stream_fill(struct stream *stream)
+enum io conn_fill(struct conn *conn)
 {
-    enum io state = stream->tls ? fill_tls(stream) : fill_plain(stream);
+    enum io state = conn->tls ? fill_tls(conn) : fill_plain(conn);
 
-    if (!buffer_length(&stream->in))
-        buffer_free(&stream->in);
+    if (!buffer_length(&conn->in))
+        buffer_free(&conn->in);
     return state;
 }
 
-static void seal(struct stream *stream, struct span clear)
+static void seal(struct conn *conn, struct span clear)
 {
     size_t count = 0;
 
-    if (!clear.length || stream->write_failed)
+    if (!clear.length || conn->write_failed)
         return;
-    buffer_reserve(&stream->sealed, clear.length + clear.length / 64 + 64);
-    begin_tls_call(stream);
-    if (!SSL_write_ex(stream->tls, clear.data, clear.length, &count)) {
-        tls_outcome(stream, 0);
-        stream->write_failed = true;
+    buffer_reserve(&conn->tls_out, clear.length + clear.length / 64 + 64);
+    begin_tls_call(conn);
+    if (!SSL_write_ex(conn->tls, clear.data, clear.length, &count)) {
+        tls_outcome(conn, 0);
+        conn->write_failed = true;
     }
-    end_tls_call(stream);
+    end_tls_call(conn);
 }
 
-enum io stream_flush(struct stream *stream)
+enum io conn_flush(struct conn *conn)
 {
-    if (!stream->tls)
-        return transmit(stream, &stream->out);
-    seal(stream, buffer_span(&stream->out));
-    buffer_free(&stream->out);
-    return transmit(stream, &stream->sealed);
+    if (!conn->tls)
+        return transmit(conn, &conn->out);
+    seal(conn, buffer_span(&conn->out));
+    buffer_free(&conn->out);
+    return transmit(conn, &conn->tls_out);
 }
 
-void stream_add(struct stream *stream, struct span data)
+void conn_add(struct conn *conn, struct span data)
 {
-    if (data.length < TLS_RECORD_SIZE || buffer_length(&stream->out))
-        buffer_add_span(&stream->out, data);
-    else if (stream->tls)
-        seal(stream, data);
+    if (data.length < TLS_RECORD_SIZE || buffer_length(&conn->out))
+        buffer_add_span(&conn->out, data);
+    else if (conn->tls)
+        seal(conn, data);
     else
-        buffer_add_span(&stream->out, span_after(data, send_some(stream, data)));
+        buffer_add_span(&conn->out, span_after(data, send_some(conn, data)));
 }
 
-size_t stream_backlog(const struct stream *stream)
+size_t conn_backlog(const struct conn *conn)
 {
-    return buffer_length(&stream->out) + buffer_length(&stream->sealed);
+    return buffer_length(&conn->out) + buffer_length(&conn->tls_out);
 }
 
-bool stream_has_room(struct stream *stream)
+bool conn_has_room(struct conn *conn)
 {
-    if (stream_backlog(stream) >= STREAM_MAX_BACKLOG)
-        stream_flush(stream);
-    return !stream->write_failed && stream_backlog(stream) < STREAM_MAX_BACKLOG;
+    if (conn_backlog(conn) >= CONN_MAX_BACKLOG)
+        conn_flush(conn);
+    return !conn->write_failed && conn_backlog(conn) < CONN_MAX_BACKLOG;
 }
 
-enum io stream_finish(struct stream *stream, bool clean)
+enum io conn_finish(struct conn *conn, bool clean)
 {
-    enum io state = stream_flush(stream);
+    enum io state = conn_flush(conn);
 
-    if (state == IO_OK && clean && stream->tls && !stream->finished &&
-        !(SSL_get_shutdown(stream->tls) & SSL_SENT_SHUTDOWN)) {
-        if (SSL_shutdown(stream->tls) < 0)
+    if (state == IO_OK && clean && conn->tls && !conn->finished &&
+        !(SSL_get_shutdown(conn->tls) & SSL_SENT_SHUTDOWN)) {
+        if (SSL_shutdown(conn->tls) < 0)
             ERR_clear_error();
-        state = stream_flush(stream);
+        state = conn_flush(conn);
     }
-    if (state == IO_OK && !stream->finished) {
-        shutdown(stream->fd, SHUT_WR);
-        stream->finished = true;
+    if (state == IO_OK && !conn->finished) {
+        shutdown(conn->fd, SHUT_WR);
+        conn->finished = true;
     }
     return state;
 }

@@ -4,255 +4,268 @@
 #include "proxy/gate.h"
 #include "proxy/packages/upstream_request.h"
 
-struct span clerk_field(const struct clerk *clerk, const struct head *head, const char *name)
+struct span registry_handler_field(const struct registry_handler *handler, const struct head *head,
+                                   const char *name)
 {
     struct buffer value = {0};
 
     fields_join(&head->fields, name, &value);
-    struct span kept = span_of(arena_span(&clerk->request->arena, buffer_span(&value)));
+    struct span kept = span_of(arena_span(&handler->request->arena, buffer_span(&value)));
     buffer_free(&value);
     return kept;
 }
 
-enum part clerk_go(struct clerk *clerk, enum part (*step)(struct clerk *, struct span *))
+enum response_event
+registry_handler_next_step(struct registry_handler *handler,
+                           enum response_event (*step)(struct registry_handler *, struct span *))
 {
-    clerk->step = step;
-    return PART_AGAIN;
+    handler->step = step;
+    return RESPONSE_AGAIN;
 }
 
-enum part clerk_yield(struct clerk *clerk)
+enum response_event registry_handler_yield(struct registry_handler *handler)
 {
-    timer_set(&clerk->pause, 1);
-    return PART_WAIT;
+    timer_set(&handler->pause, 1);
+    return RESPONSE_WAIT;
 }
 
-enum part clerk_refuse(struct clerk *clerk, struct ruling ruling)
+enum response_event registry_handler_refuse(struct registry_handler *handler,
+                                            struct package_verdict verdict)
 {
-    struct request *request = clerk->request;
-    const struct route *route = &clerk->claim.route;
+    struct request *request = handler->request;
+    const struct route *route = &handler->match.route;
     struct rule *rule = arena_new(&request->arena, sizeof(*rule));
 
-    rule->source = arena_text(&request->arena, ruling.source);
-    exchange_clear(&clerk->leg);
-    request_aim(request, &clerk->asked, clerk->outer->head->method, NULL, NULL);
-    request->url.path = clerk->spelled_path;
+    rule->source = arena_text(&request->arena, verdict.source);
+    exchange_clear(&handler->subrequest);
+    request_retarget(request, &handler->asked, handler->outer->head->method, NULL, NULL);
+    request->url.path = handler->spelled_path;
     request->decision = (struct decision){.reason = REASON_PACKAGE,
                                           .rule = rule,
-                                          .detail = ruling.why,
-                                          .subject = ruling.subject,
-                                          .fix = ruling.fix};
+                                          .detail = verdict.why,
+                                          .subject = verdict.subject,
+                                          .fix = verdict.fix};
     request_deny(request, NULL);
-    if (ruling.is_probe)
+    if (verdict.is_probe)
         request->failure.status = 404;
-    else if (ruling.subject && route->name)
-        file_log(clerk, (struct record){.verdict = VERDICT_DENY,
-                                        .reason = REASON_PACKAGE,
-                                        .rule = rule->source,
-                                        .detail = ruling.why});
-    return PART_FAILED;
+    else if (verdict.subject && route->name)
+        artifact_log(handler, (struct record){.verdict = VERDICT_DENY,
+                                              .reason = REASON_PACKAGE,
+                                              .rule = rule->source,
+                                              .detail = verdict.why});
+    return RESPONSE_FAILED;
 }
 
-static enum part end(struct clerk *clerk, struct span *data)
+static enum response_event end(struct registry_handler *handler, struct span *data)
 {
-    (void)clerk, (void)data;
-    return PART_END;
+    (void)handler, (void)data;
+    return RESPONSE_END;
 }
 
-enum part clerk_answer(struct clerk *clerk, int status)
+enum response_event registry_handler_answer(struct registry_handler *handler, int status)
 {
-    struct head *response = &clerk->outer->response;
-    struct span challenge = clerk_field(clerk, &clerk->leg.response, "WWW-Authenticate");
+    struct head *response = &handler->outer->response;
+    struct span challenge =
+        registry_handler_field(handler, &handler->subrequest.response, "WWW-Authenticate");
 
     *response = (struct head){.status = status,
                               .phrase = span_of(status == 404 ? "Not Found" : "From The Registry"),
                               .has_length = true};
-    if (challenge.length && !clerk->is_at_mirror)
-        fields_add(&response->fields, &clerk->request->arena, "WWW-Authenticate", challenge.data);
-    clerk->step = end;
-    return PART_HEAD;
+    if (challenge.length && !handler->is_at_mirror)
+        fields_add(&response->fields, &handler->request->arena, "WWW-Authenticate", challenge.data);
+    handler->step = end;
+    return RESPONSE_HEAD;
 }
 
 /* What may be had changes with the clock and the policy, so no client may keep it. */
-enum part clerk_publish(struct clerk *clerk, const char *notice)
+enum response_event registry_handler_send_index(struct registry_handler *handler,
+                                                const char *notice)
 {
-    struct head *response = &clerk->outer->response;
-    struct arena *arena = &clerk->request->arena;
-    const char *notice_field = clerk->claim.stock->ecosystem->notice_field;
-    bool has_body = !span_is(clerk->outer->head->method, "HEAD");
+    struct head *response = &handler->outer->response;
+    struct arena *arena = &handler->request->arena;
+    const char *notice_field = handler->match.packages->ecosystem->notice_field;
+    bool has_body = !span_is(handler->outer->head->method, "HEAD");
 
     *response = (struct head){.status = 200,
                               .phrase = span_of("OK"),
                               .framing = has_body ? FRAMING_LENGTH : FRAMING_NONE,
                               .has_length = true,
-                              .length = edition_finish(&clerk->edition)};
-    fields_add(&response->fields, arena, "Content-Type", clerk->edition.media_type);
+                              .length = filtered_index_finish(&handler->filtered)};
+    fields_add(&response->fields, arena, "Content-Type", handler->filtered.media_type);
     fields_add(&response->fields, arena, "Cache-Control",
-               stock_restricts(clerk->judge) ? "no-store" : "no-cache");
+               package_policy_restricts(handler->effective_rules) ? "no-store" : "no-cache");
     if (notice && notice_field)
         fields_add(&response->fields, arena, notice_field, notice);
-    clerk->step = has_body ? index_send : end;
-    return PART_HEAD;
+    handler->step = has_body ? index_send : end;
+    return RESPONSE_HEAD;
 }
 
-static bool is_silent(const struct clerk *clerk)
+static bool is_silent(const struct registry_handler *handler)
 {
-    struct span agent = clerk_field(clerk, clerk->outer->head, "User-Agent");
+    struct span agent = registry_handler_field(handler, handler->outer->head, "User-Agent");
 
-    for (const char *const *name = clerk->claim.stock->ecosystem->silent_agents; name && *name;
+    for (const char *const *name = handler->match.packages->ecosystem->silent_agents; name && *name;
          name++)
         if (span_starts(agent, *name))
             return true;
     return false;
 }
 
-static enum part begin(struct clerk *clerk, struct span *data)
+static enum response_event begin(struct registry_handler *handler, struct span *data)
 {
-    struct request *request = clerk->request;
-    const struct head *head = clerk->outer->head;
-    const struct route *route = &clerk->claim.route;
-    bool has_catalog = clerk->claim.stock->ecosystem->read && route->kind >= ROUTE_INDEX &&
-                       route->kind <= ROUTE_SIDECAR;
+    struct request *request = handler->request;
+    const struct head *head = handler->outer->head;
+    const struct route *route = &handler->match.route;
+    bool has_index = handler->match.packages->ecosystem->read && route->kind >= ROUTE_INDEX &&
+                     route->kind <= ROUTE_SIDECAR;
 
     (void)data;
     if (!gate_precheck(request))
-        return PART_FAILED;
-    struct ruling ruling = stock_judge_request(&clerk->claim, head->method, &request->arena);
-    const char *excess = upstream_request_check(clerk);
+        return RESPONSE_FAILED;
+    struct package_verdict verdict =
+        package_policy_judge_request(&handler->match, head->method, &request->arena);
+    const char *excess = upstream_request_check(handler);
     /* Not even an index is fetched for such a request. */
     if (excess)
-        return clerk_refuse(clerk, ruling.why
-                                       ? ruling
-                                       : (struct ruling){.why = excess,
-                                                         .fix = "send less",
-                                                         .source = clerk->claim.stock->source});
-    clerk->has_silent_client = is_silent(clerk);
-    /* For a refused version, the catalog tells which one to ask for. */
-    if (ruling.why &&
-        !(has_catalog && ruling.subject &&
-          (route->kind == ROUTE_INDEX ? clerk->has_silent_client : !ruling.is_by_name)))
-        return clerk_refuse(clerk, ruling);
-    if (has_catalog)
-        return index_begin(clerk);
+        return registry_handler_refuse(
+            handler, verdict.why
+                         ? verdict
+                         : (struct package_verdict){.why = excess,
+                                                    .fix = "send less",
+                                                    .source = handler->match.packages->source});
+    handler->has_silent_client = is_silent(handler);
+    /* For a refused version, the index tells which one to ask for. */
+    if (verdict.why &&
+        !(has_index && verdict.subject &&
+          (route->kind == ROUTE_INDEX ? handler->has_silent_client : !verdict.is_by_name)))
+        return registry_handler_refuse(handler, verdict);
+    if (has_index)
+        return index_begin(handler);
     if (route->kind == ROUTE_FILE)
-        return file_begin(clerk, NULL);
-    if (route->kind == ROUTE_SETTINGS && leg_is_mirrored(clerk, clerk->claim.registry)) {
+        return artifact_begin(handler, NULL);
+    if (route->kind == ROUTE_SETTINGS && subrequest_is_mirrored(handler, handler->match.registry)) {
         request_log_allowed(request, false);
-        request->stage = STAGE_PASSED;
-        clerk->edition.media_type = "application/json";
-        buffer_add_text(&clerk->edition.text, route->text);
-        return clerk_publish(clerk, NULL);
+        request->stage = STAGE_AUTHORIZED;
+        handler->filtered.media_type = "application/json";
+        buffer_add_text(&handler->filtered.text, route->text);
+        return registry_handler_send_index(handler, NULL);
     }
-    leg_begin(clerk, leg_plain_url(clerk), NULL);
-    return clerk_go(clerk, leg_relay);
+    subrequest_begin(handler, subrequest_plain_url(handler), NULL);
+    return registry_handler_next_step(handler, subrequest_relay);
 }
 
-struct clerk *clerk_new(struct exchange *exchange)
+struct registry_handler *registry_handler_new(struct exchange *exchange)
 {
     struct request *request = exchange->request;
     struct sandbox *sandbox = request->sandbox;
-    struct claim claim = stocks_claim(sandbox->policy, &request->url, &request->arena);
+    struct registry_match match =
+        registry_match_url(sandbox->policy, &request->url, &request->arena);
     struct span spelled_path = request->url.path;
 
-    if (!claim.stock)
+    if (!match.packages)
         return NULL;
-    request->url.path = claim.whole_path;
-    request->url.query = upstream_request_query(&claim.route, request->url.query, &request->arena);
-    struct clerk *clerk = memory_new(sizeof(*clerk));
-    sandbox->pantry = sandbox->pantry ? sandbox->pantry : pantry_new();
-    *clerk = (struct clerk){.outer = exchange,
-                            .request = request,
-                            .policy = policy_hold(sandbox->policy),
-                            .latest = policy_hold(sandbox->policy),
-                            .judge = claim.judge,
-                            .pantry = pantry_hold(sandbox->pantry),
-                            .claim = claim,
-                            .asked = request->url,
-                            .spelled_path = spelled_path,
-                            .began = request->task->loop->now,
-                            .step = begin};
-    timer_init(&clerk->pause, request->task);
-    request->ecosystem = claim.stock->ecosystem;
-    return clerk;
+    request->url.path = match.whole_path;
+    request->url.query = upstream_request_query(&match.route, request->url.query, &request->arena);
+    struct registry_handler *handler = memory_new(sizeof(*handler));
+    sandbox->index_cache = sandbox->index_cache ? sandbox->index_cache : index_cache_new();
+    *handler = (struct registry_handler){.outer = exchange,
+                                         .request = request,
+                                         .policy = policy_ref(sandbox->policy),
+                                         .latest = policy_ref(sandbox->policy),
+                                         .effective_rules = match.effective_rules,
+                                         .index_cache = index_cache_ref(sandbox->index_cache),
+                                         .match = match,
+                                         .asked = request->url,
+                                         .spelled_path = spelled_path,
+                                         .began = request->task->loop->now,
+                                         .step = begin};
+    timer_init(&handler->pause, request->task);
+    request->ecosystem = match.packages->ecosystem;
+    return handler;
 }
 
-size_t clerk_memory(const struct clerk *clerk)
+size_t registry_handler_memory(const struct registry_handler *handler)
 {
-    return clerk ? sizeof(*clerk) + clerk->out.capacity + exchange_memory(&clerk->leg) +
-                       index_memory(clerk)
-                 : 0;
+    return handler ? sizeof(*handler) + handler->out.capacity +
+                         exchange_memory(&handler->subrequest) + index_memory(handler)
+                   : 0;
 }
 
-void clerk_free(struct clerk *clerk)
+void registry_handler_free(struct registry_handler *handler)
 {
-    if (!clerk)
+    if (!handler)
         return;
-    exchange_clear(&clerk->leg);
-    index_free(clerk);
-    file_free(clerk);
-    timer_stop(&clerk->pause);
-    buffer_free(&clerk->out);
-    clerk->request->stand_in = clerk->request->decision.nearest = NULL;
-    if (clerk->request->decision.reason != REASON_PACKAGE &&
-        clerk->policy != clerk->request->sandbox->policy)
-        clerk->request->decision.rule = NULL;
-    pantry_release(clerk->pantry);
-    policy_release(clerk->policy);
-    policy_release(clerk->latest);
-    free(clerk);
+    exchange_clear(&handler->subrequest);
+    index_free(handler);
+    artifact_free(handler);
+    timer_stop(&handler->pause);
+    buffer_free(&handler->out);
+    handler->request->implicit_allow_rule = handler->request->decision.nearest = NULL;
+    if (handler->request->decision.reason != REASON_PACKAGE &&
+        handler->policy != handler->request->sandbox->policy)
+        handler->request->decision.rule = NULL;
+    index_cache_unref(handler->index_cache);
+    policy_unref(handler->policy);
+    policy_unref(handler->latest);
+    free(handler);
 }
 
-/* After a reload, the gate looks again only at the leg under way, and knows nothing of packages. */
-static void reconsider(struct clerk *clerk)
+/* After a reload, the gate looks again only at the sub-request under way, and knows nothing of
+ * packages. */
+static void reconsider(struct registry_handler *handler)
 {
-    struct request *request = clerk->request;
+    struct request *request = handler->request;
     struct policy *policy = request->sandbox->policy;
-    struct span method = clerk->outer->head->method;
-    struct claim claim = stocks_claim(policy, &clerk->asked, &request->arena);
-    bool is_alike = claim.stock && claim.stock->ecosystem == clerk->claim.stock->ecosystem;
+    struct span method = handler->outer->head->method;
+    struct registry_match match = registry_match_url(policy, &handler->asked, &request->arena);
+    bool is_alike =
+        match.packages && match.packages->ecosystem == handler->match.packages->ecosystem;
 
-    clerk->judge = is_alike ? claim.judge : clerk->claim.judge;
-    policy_release(clerk->latest);
-    clerk->latest = policy_hold(policy);
-    if (gate_denies(request, &clerk->asked, method) || !file_is_still_allowed(clerk) ||
-        (claim.stock && stock_judge_request(&claim, method, &request->arena).why))
+    handler->effective_rules = is_alike ? match.effective_rules : handler->match.effective_rules;
+    policy_unref(handler->latest);
+    handler->latest = policy_ref(policy);
+    if (gate_denies(request, &handler->asked, method) || !artifact_is_still_allowed(handler) ||
+        (match.packages && package_policy_judge_request(&match, method, &request->arena).why))
         request_fail(request, REASON_REVOKED, 0, NULL);
 }
 
-static enum part receive(struct exchange *exchange, struct span *data)
+static enum response_event receive(struct exchange *exchange, struct span *data)
 {
-    struct clerk *clerk = exchange->clerk;
-    enum part part = PART_AGAIN;
+    struct registry_handler *handler = exchange->handler;
+    enum response_event event = RESPONSE_AGAIN;
 
-    buffer_consume(&clerk->out, clerk->sent);
-    clerk->sent = 0;
-    if (clerk->latest != clerk->request->sandbox->policy)
-        reconsider(clerk);
-    if (clerk->pause.deadline && !timer_expired(&clerk->pause))
-        return PART_WAIT;
-    timer_stop(&clerk->pause);
-    while (part == PART_AGAIN)
-        part = clerk->request->stage == STAGE_FAILED ? PART_FAILED : clerk->step(clerk, data);
-    return part;
+    buffer_consume(&handler->out, handler->sent);
+    handler->sent = 0;
+    if (handler->latest != handler->request->sandbox->policy)
+        reconsider(handler);
+    if (handler->pause.deadline && !timer_expired(&handler->pause))
+        return RESPONSE_WAIT;
+    timer_stop(&handler->pause);
+    while (event == RESPONSE_AGAIN)
+        event = handler->request->stage == STAGE_FAILED ? RESPONSE_FAILED
+                                                        : handler->step(handler, data);
+    return event;
 }
 
-/* A body is an audit's, and goes to the one leg that there is then. */
+/* A body is an audit's, and goes to the one sub-request that there is then. */
 
-static struct exchange *open_leg(struct exchange *exchange)
+static struct exchange *open_subrequest(struct exchange *exchange)
 {
-    return exchange->clerk->leg.state >= AWAITING_HEAD && exchange->head->framing != FRAMING_NONE
-               ? &exchange->clerk->leg
+    return exchange->handler->subrequest.state >= AWAITING_HEAD &&
+                   exchange->head->framing != FRAMING_NONE
+               ? &exchange->handler->subrequest
                : NULL;
 }
 
 static bool has_room(struct exchange *exchange)
 {
-    return open_leg(exchange) ? exchange_has_room(open_leg(exchange))
-                              : exchange->head->framing == FRAMING_NONE;
+    return open_subrequest(exchange) ? exchange_has_room(open_subrequest(exchange))
+                                     : exchange->head->framing == FRAMING_NONE;
 }
 
 static void send_data(struct exchange *exchange, struct span data)
 {
-    exchange_send(open_leg(exchange), data);
+    exchange_send(open_subrequest(exchange), data);
 }
 
 static void send_end(struct exchange *exchange, const struct fields *trailers)
@@ -260,8 +273,8 @@ static void send_end(struct exchange *exchange, const struct fields *trailers)
     static const struct fields none;
 
     (void)trailers;
-    if (open_leg(exchange))
-        exchange_send_end(open_leg(exchange), &none);
+    if (open_subrequest(exchange))
+        exchange_send_end(open_subrequest(exchange), &none);
 }
 
 static void half_close(struct exchange *exchange, bool clean)
@@ -271,13 +284,15 @@ static void half_close(struct exchange *exchange, bool clean)
 
 static enum io flush(struct exchange *exchange)
 {
-    return open_leg(exchange) ? open_leg(exchange)->dialect->flush(open_leg(exchange)) : IO_OK;
+    return open_subrequest(exchange)
+               ? open_subrequest(exchange)->backend->flush(open_subrequest(exchange))
+               : IO_OK;
 }
 
-const struct dialect CLERK_DIALECT = {.send_head = NULL,
-                                      .has_room = has_room,
-                                      .send = send_data,
-                                      .send_end = send_end,
-                                      .half_close = half_close,
-                                      .flush = flush,
-                                      .receive = receive};
+const struct backend_ops REGISTRY_BACKEND = {.send_head = NULL,
+                                             .has_room = has_room,
+                                             .send = send_data,
+                                             .send_end = send_end,
+                                             .half_close = half_close,
+                                             .flush = flush,
+                                             .receive = receive};

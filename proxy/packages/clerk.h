@@ -1,21 +1,22 @@
 /*
  * Stands between a client's exchange and a package registry, as if it were the origin.
  *
- *   a catalog is asked for   fetch it -> judge each release -> send the edition
- *   a file                   [find, await or fetch its catalog] -> judge it -> fetch it, hashing
+ *   an index is asked for   fetch it -> judge each release -> send the filtered index
+ *   a file                   [find, await or fetch its index] -> judge it -> fetch it, hashing
  *   anything else            fetch it
  *
- * Each fetch is a leg: the client's own request, aimed anew and sent through the gate again. So a
- * mirror or a redirect is judged and logged like any request, and nothing is opened to the sandbox.
+ * Each fetch is a sub-request: the client's own request, aimed anew and sent through the gate
+ * again. So a mirror or a redirect is judged and logged like any request, and nothing is opened to
+ * the sandbox.
  */
 #pragma once
 
 #include "proxy/exchange.h"
 
-/* NULL unless the request is for a registry. The exchange then speaks CLERK_DIALECT. */
-struct clerk *clerk_new(struct exchange *exchange);
+/* NULL unless the request is for a registry. The exchange then speaks REGISTRY_BACKEND. */
+struct registry_handler *registry_handler_new(struct exchange *exchange);
 /* For both, NULL is fine. */
-size_t clerk_memory(const struct clerk *clerk);
-void clerk_free(struct clerk *clerk);
+size_t registry_handler_memory(const struct registry_handler *handler);
+void registry_handler_free(struct registry_handler *handler);
 
-extern const struct dialect CLERK_DIALECT;
+extern const struct backend_ops REGISTRY_BACKEND;

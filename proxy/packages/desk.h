@@ -1,4 +1,4 @@
-/* What the parts of a clerk share. */
+/* What the parts of a registry handler share. */
 #pragma once
 
 #include <openssl/types.h>
@@ -12,21 +12,22 @@ enum {
     DIGEST_KINDS = 4
 };
 
-/* From a step: go on at once. A leg's own interim responses are thereby passed over. */
-#define PART_AGAIN PART_INTERIM
+/* From a step: go on at once. A sub-request's own interim responses are thereby passed over. */
+#define RESPONSE_AGAIN RESPONSE_INTERIM
 
-struct clerk {
+struct registry_handler {
     struct exchange *outer;
-    struct request *request;   /* whose arena has all the texts here */
-    struct policy *policy;     /* held, for the claim */
-    struct policy *latest;     /* held: the sandbox's, when last looked at */
-    const struct stock *judge; /* whose rules hold: the claim's, until a reload */
-    struct pantry *pantry;     /* held */
-    struct claim claim;
+    struct request *request; /* whose arena has all the texts here */
+    struct policy *policy;   /* held, for the claim */
+    struct policy *latest;   /* held: the sandbox's, when last looked at */
+    const struct package_policy
+        *effective_rules;            /* whose rules hold: the claim's, until a reload */
+    struct index_cache *index_cache; /* held */
+    struct registry_match match;
     struct url asked;         /* in normal form, and with only the query that is passed on */
     struct span spelled_path; /* as the client sent it, for the record of a refusal */
     int64_t began;
-    enum part (*step)(struct clerk *clerk, struct span *data);
+    enum response_event (*step)(struct registry_handler *handler, struct span *data);
     struct timer pause; /* so that other tasks get their turn */
     struct buffer out;  /* for the client */
     size_t sent;        /* of that, in the last part */
@@ -34,23 +35,23 @@ struct clerk {
     bool has_silent_client;
 
     /* legs.c */
-    struct exchange leg;
+    struct exchange subrequest;
     struct head head;
-    const char *leg_url, *accept;
+    const char *subrequest_url, *accept;
     unsigned redirects;
     bool is_at_mirror, has_asked_for_body;
-    bool has_strayed; /* a redirect has led to another origin */
+    bool left_origin; /* a redirect has led to another origin */
 
     /* index.c */
-    const char *catalog_url, *catalog_key;
+    const char *index_url, *index_key;
     const struct registry *index_registry;
-    struct catalog *catalog; /* while it is being read */
+    struct package_index *index; /* while it is being read */
     bool is_fetching;
     struct waiter waiter;
     struct gzip_decoder *gzip;
     struct span unread;
     struct spool spool;
-    struct edition edition;
+    struct filtered_index filtered;
     size_t next_piece;
 
     /* file.c */
@@ -63,40 +64,48 @@ struct clerk {
 };
 
 /* clerk.c. Each of these ends a step. */
-enum part clerk_go(struct clerk *clerk, enum part (*step)(struct clerk *, struct span *));
-enum part clerk_refuse(struct clerk *clerk, struct ruling ruling);
-enum part clerk_yield(struct clerk *clerk);
+enum response_event
+registry_handler_next_step(struct registry_handler *handler,
+                           enum response_event (*step)(struct registry_handler *, struct span *));
+enum response_event registry_handler_refuse(struct registry_handler *handler,
+                                            struct package_verdict verdict);
+enum response_event registry_handler_yield(struct registry_handler *handler);
 /* With no body. */
-enum part clerk_answer(struct clerk *clerk, int status);
-/* Sends the edition. `notice` may be NULL. */
-enum part clerk_publish(struct clerk *clerk, const char *notice);
-struct span clerk_field(const struct clerk *clerk, const struct head *head, const char *name);
+enum response_event registry_handler_answer(struct registry_handler *handler, int status);
+/* Sends the filtered index. `notice` may be NULL. */
+enum response_event registry_handler_send_index(struct registry_handler *handler,
+                                                const char *notice);
+struct span registry_handler_field(const struct registry_handler *handler, const struct head *head,
+                                   const char *name);
 
 /* legs.c */
 /* Aims the request at the URL. With `accept`, it is our own GET, and not the client's request. */
-void leg_begin(struct clerk *clerk, const char *url, const char *accept);
-/* Where the request goes, unless a catalog says: to the mirror, or with NULL as asked. */
-const char *leg_plain_url(const struct clerk *clerk);
-bool leg_is_mirrored(const struct clerk *clerk, const struct registry *registry);
+void subrequest_begin(struct registry_handler *handler, const char *url, const char *accept);
+/* Where the request goes, unless an index says: to the mirror, or with NULL as asked. */
+const char *subrequest_plain_url(const struct registry_handler *handler);
+bool subrequest_is_mirrored(const struct registry_handler *handler,
+                            const struct registry *registry);
 /* As exchange_receive(), but it follows redirects, and has no interim responses. */
-enum part leg_receive(struct clerk *clerk, struct span *data);
-/* The step that relays a leg's response as it is. */
-enum part leg_relay(struct clerk *clerk, struct span *data);
-/* Makes the leg's head the client's. */
-enum part leg_relay_head(struct clerk *clerk);
+enum response_event subrequest_receive(struct registry_handler *handler, struct span *data);
+/* The step that relays a sub-request's response as it is. */
+enum response_event subrequest_relay(struct registry_handler *handler, struct span *data);
+/* Makes the sub-request's head the client's. */
+enum response_event subrequest_relay_head(struct registry_handler *handler);
 
 /* index.c */
-enum part index_begin(struct clerk *clerk);
-enum part index_send(struct clerk *clerk, struct span *data);
-/* Adds the newest allowed version to a ruling. */
-struct ruling index_add_advice(struct clerk *clerk, const struct catalog *catalog,
-                               struct ruling ruling);
-size_t index_memory(const struct clerk *clerk);
-void index_free(struct clerk *clerk);
+enum response_event index_begin(struct registry_handler *handler);
+enum response_event index_send(struct registry_handler *handler, struct span *data);
+/* Adds the newest allowed version to a verdict. */
+struct package_verdict index_add_advice(struct registry_handler *handler,
+                                        const struct package_index *index,
+                                        struct package_verdict verdict);
+size_t index_memory(const struct registry_handler *handler);
+void index_free(struct registry_handler *handler);
 
-/* file.c. The catalog is NULL if the registry has none for it. */
-enum part file_begin(struct clerk *clerk, const struct catalog *catalog);
+/* file.c. The index is NULL if the registry has none for it. */
+enum response_event artifact_begin(struct registry_handler *handler,
+                                   const struct package_index *index);
 /* Under the rules of a new policy. Its hash is still held to those that were locked at first. */
-bool file_is_still_allowed(struct clerk *clerk);
-void file_log(struct clerk *clerk, struct record record);
-void file_free(struct clerk *clerk);
+bool artifact_is_still_allowed(struct registry_handler *handler);
+void artifact_log(struct registry_handler *handler, struct record record);
+void artifact_free(struct registry_handler *handler);

@@ -1,4 +1,4 @@
-/* A clerk's work on a package's file: the ruling, and hashing it on its way. */
+/* A registry handler's work on a package's file: the verdict, and hashing it on its way. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,185 +19,191 @@ enum {
 
 static const uint8_t LENGTHS[DIGEST_KINDS] = {20, 32, 48, 64};
 
-void file_log(struct clerk *clerk, struct record record)
+void artifact_log(struct registry_handler *handler, struct record record)
 {
-    struct request *request = clerk->request;
+    struct request *request = handler->request;
 
     record.event = EVENT_PACKAGE;
     record.source = &request->client->source;
-    record.host = clerk->asked.host.name;
-    record.port = clerk->asked.port;
-    record.path = stock_hide_token(request->ecosystem, clerk->spelled_path, &request->arena);
+    record.host = handler->asked.host.name;
+    record.port = handler->asked.port;
+    record.path = registry_hide_token(request->ecosystem, handler->spelled_path, &request->arena);
     record.purl =
-        ecosystem_purl(clerk->claim.stock->ecosystem, &clerk->claim.route, &request->arena);
+        ecosystem_purl(handler->match.packages->ecosystem, &handler->match.route, &request->arena);
     if (record.verdict == VERDICT_DENY) {
-        sandbox_note(request->sandbox, &record);
+        sandbox_log_coalesced(request->sandbox, &record);
         return;
     }
-    sandbox_stamp(request->sandbox, &record);
+    sandbox_fill_record(request->sandbox, &record);
     sandbox_log(request->sandbox, &record);
 }
 
-static void begin_hashing(struct clerk *clerk)
+static void begin_hashing(struct registry_handler *handler)
 {
     const EVP_MD *kinds[DIGEST_KINDS] = {EVP_sha1(), EVP_sha256(), EVP_sha384(), EVP_sha512()};
 
     for (size_t kind = 0; kind < DIGEST_KINDS; kind++) {
-        bool is_needed = kind == SHA256_KIND || clerk->listed.digest.length == LENGTHS[kind];
-        for (size_t i = 0; i < clerk->locked_count; i++)
-            is_needed |= clerk->locked[i].length == LENGTHS[kind];
-        if (is_needed && (!(clerk->hashes[kind] = EVP_MD_CTX_new()) ||
-                          !EVP_DigestInit_ex(clerk->hashes[kind], kinds[kind], NULL)))
+        bool is_needed = kind == SHA256_KIND || handler->listed.digest.length == LENGTHS[kind];
+        for (size_t i = 0; i < handler->locked_count; i++)
+            is_needed |= handler->locked[i].length == LENGTHS[kind];
+        if (is_needed && (!(handler->hashes[kind] = EVP_MD_CTX_new()) ||
+                          !EVP_DigestInit_ex(handler->hashes[kind], kinds[kind], NULL)))
             abort();
     }
 }
 
 /* Logs the file. False if it is not the one that was listed and locked. */
-static bool end_hashing(struct clerk *clerk)
+static bool end_hashing(struct registry_handler *handler)
 {
-    bool is_listed = !clerk->listed.digest.length, is_locked = !clerk->locked_count;
+    bool is_listed = !handler->listed.digest.length, is_locked = !handler->locked_count;
     char sha256[SHA256_TEXT] = "";
 
     for (size_t kind = 0; kind < DIGEST_KINDS; kind++) {
         struct digest digest = {.length = LENGTHS[kind]};
-        if (!clerk->hashes[kind] || !EVP_DigestFinal_ex(clerk->hashes[kind], digest.bytes, NULL))
+        if (!handler->hashes[kind] ||
+            !EVP_DigestFinal_ex(handler->hashes[kind], digest.bytes, NULL))
             continue;
-        is_listed |= digest_equal(&digest, &clerk->listed.digest);
-        for (size_t i = 0; i < clerk->locked_count; i++)
-            is_locked |= digest_equal(&digest, &clerk->locked[i]);
+        is_listed |= digest_equal(&digest, &handler->listed.digest);
+        for (size_t i = 0; i < handler->locked_count; i++)
+            is_locked |= digest_equal(&digest, &handler->locked[i]);
         for (size_t i = 0; kind == SHA256_KIND && i < digest.length; i++)
             snprintf(sha256 + 2 * i, 3, "%02x", digest.bytes[i]);
     }
     const char *detail = !is_listed   ? "the index gives another hash"
                          : !is_locked ? "the lockfile gives another hash"
                                       : NULL;
-    file_log(clerk, (struct record){.verdict = detail ? VERDICT_DENY : VERDICT_ALLOW,
-                                    .reason = detail ? REASON_HASH_MISMATCH : REASON_NONE,
-                                    .rule = clerk->claim.stock->source,
-                                    .detail = detail,
-                                    .sha256 = sha256});
+    artifact_log(handler, (struct record){.verdict = detail ? VERDICT_DENY : VERDICT_ALLOW,
+                                          .reason = detail ? REASON_HASH_MISMATCH : REASON_NONE,
+                                          .rule = handler->match.packages->source,
+                                          .detail = detail,
+                                          .sha256 = sha256});
     if (detail)
-        request_fail(clerk->request, REASON_HASH_MISMATCH, 0, detail);
+        request_fail(handler->request, REASON_HASH_MISMATCH, 0, detail);
     return !detail;
 }
 
-/* Returns PART_AGAIN if it has got further. */
-static enum part take_more(struct clerk *clerk)
+/* Returns RESPONSE_AGAIN if it has got further. */
+static enum response_event take_more(struct registry_handler *handler)
 {
     struct span data = {0};
-    enum part part = leg_receive(clerk, &data);
+    enum response_event event = subrequest_receive(handler, &data);
 
-    for (size_t kind = 0; part == PART_DATA && kind < DIGEST_KINDS; kind++)
-        if (clerk->hashes[kind])
-            EVP_DigestUpdate(clerk->hashes[kind], data.data, data.length);
-    if (part == PART_DATA)
-        buffer_add_span(&clerk->out, data);
-    if (part == PART_END && !(clerk->is_whole = end_hashing(clerk)))
-        return PART_FAILED;
-    return part == PART_DATA || part == PART_END ? PART_AGAIN : part;
+    for (size_t kind = 0; event == RESPONSE_DATA && kind < DIGEST_KINDS; kind++)
+        if (handler->hashes[kind])
+            EVP_DigestUpdate(handler->hashes[kind], data.data, data.length);
+    if (event == RESPONSE_DATA)
+        buffer_add_span(&handler->out, data);
+    if (event == RESPONSE_END && !(handler->is_whole = end_hashing(handler)))
+        return RESPONSE_FAILED;
+    return event == RESPONSE_DATA || event == RESPONSE_END ? RESPONSE_AGAIN : event;
 }
 
-static enum part pass_body(struct clerk *clerk, struct span *data)
+static enum response_event pass_body(struct registry_handler *handler, struct span *data)
 {
-    size_t length = buffer_length(&clerk->out);
+    size_t length = buffer_length(&handler->out);
 
-    if (!clerk->is_whole && length <= HELD_BACK)
-        return take_more(clerk);
-    clerk->sent = clerk->is_whole ? length : length - HELD_BACK;
-    *data = span_first(buffer_span(&clerk->out), clerk->sent);
-    return clerk->sent ? PART_DATA : PART_END;
+    if (!handler->is_whole && length <= HELD_BACK)
+        return take_more(handler);
+    handler->sent = handler->is_whole ? length : length - HELD_BACK;
+    *data = span_first(buffer_span(&handler->out), handler->sent);
+    return handler->sent ? RESPONSE_DATA : RESPONSE_END;
 }
 
-static enum part hold_body(struct clerk *clerk, struct span *data)
+static enum response_event hold_body(struct registry_handler *handler, struct span *data)
 {
     (void)data;
-    if (!clerk->is_whole && buffer_length(&clerk->out) <= HELD_AT_FIRST)
-        return take_more(clerk);
-    clerk->step = pass_body;
-    return leg_relay_head(clerk);
+    if (!handler->is_whole && buffer_length(&handler->out) <= HELD_AT_FIRST)
+        return take_more(handler);
+    handler->step = pass_body;
+    return subrequest_relay_head(handler);
 }
 
-static enum part await_head(struct clerk *clerk, struct span *data)
+static enum response_event await_head(struct registry_handler *handler, struct span *data)
 {
-    const struct head *response = &clerk->leg.response;
-    enum part part = leg_receive(clerk, data);
+    const struct head *response = &handler->subrequest.response;
+    enum response_event event = subrequest_receive(handler, data);
 
-    if (part != PART_HEAD)
-        return part;
-    if (response->status / 100 != 2 || span_is(clerk->head.method, "HEAD")) {
-        clerk->step = leg_relay;
-        return leg_relay_head(clerk);
+    if (event != RESPONSE_HEAD)
+        return event;
+    if (response->status / 100 != 2 || span_is(handler->head.method, "HEAD")) {
+        handler->step = subrequest_relay;
+        return subrequest_relay_head(handler);
     }
     if (response->status != 200)
-        return exchange_fail(&clerk->leg, REASON_BAD_RESPONSE,
+        return exchange_fail(&handler->subrequest, REASON_BAD_RESPONSE,
                              "it is not the whole file, so it cannot be hashed");
-    begin_hashing(clerk);
-    return clerk_go(clerk, hold_body);
+    begin_hashing(handler);
+    return registry_handler_next_step(handler, hold_body);
 }
 
-static const char *find_url(struct clerk *clerk, const struct release *release)
+static const char *find_url(struct registry_handler *handler, const struct release *release)
 {
-    const struct stock *stock = clerk->claim.stock;
-    const struct route *route = &clerk->claim.route;
-    struct arena *arena = &clerk->request->arena;
-    bool is_mirrored = clerk->index_registry && leg_is_mirrored(clerk, clerk->index_registry);
+    const struct package_policy *packages = handler->match.packages;
+    const struct route *route = &handler->match.route;
+    struct arena *arena = &handler->request->arena;
+    bool is_mirrored =
+        handler->index_registry && subrequest_is_mirrored(handler, handler->index_registry);
     struct url listed;
 
-    if (is_mirrored && stock->ecosystem->file_path)
-        return arena_format(arena, "%s%s", stock->mirror->files,
-                            stock->ecosystem->file_path(route, arena));
+    if (is_mirrored && packages->ecosystem->file_path)
+        return arena_format(arena, "%s%s", packages->mirror->files,
+                            packages->ecosystem->file_path(route, arena));
     if (!release || !release->url || url_parse(span_of(release->url), &listed))
-        return leg_plain_url(clerk);
+        return subrequest_plain_url(handler);
     /* Some mirrors leave the registry's own URLs in their metadata. */
-    bool is_at_registry = stocks_claim(clerk->policy, &listed, arena).stock &&
-                          stocks_have_origin(clerk->policy, &listed);
+    bool is_at_registry = registry_match_url(handler->policy, &listed, arena).packages &&
+                          registries_have_origin(handler->policy, &listed);
     /* The client's query was dropped, but an index may sign its links. */
-    bool is_signed = listed.query.length && !leg_is_mirrored(clerk, clerk->claim.registry) &&
-                     host_equal(&listed.host, &clerk->asked.host) &&
-                     listed.port == clerk->asked.port;
+    bool is_signed =
+        listed.query.length && !subrequest_is_mirrored(handler, handler->match.registry) &&
+        host_equal(&listed.host, &handler->asked.host) && listed.port == handler->asked.port;
     if (is_mirrored ? is_at_registry : !is_signed)
-        return leg_plain_url(clerk);
+        return subrequest_plain_url(handler);
     return arena_format(arena, "%.*s%s%.*s", (int)strcspn(release->url, "?"), release->url,
                         route->suffix ? route->suffix : "", SPAN_ARGS(listed.query));
 }
 
-enum part file_begin(struct clerk *clerk, const struct catalog *catalog)
+enum response_event artifact_begin(struct registry_handler *handler,
+                                   const struct package_index *index)
 {
-    const struct stock *stock = clerk->judge;
-    const struct route *route = &clerk->claim.route;
-    struct arena *arena = &clerk->request->arena;
-    const struct release *release = catalog ? catalog_find(catalog, route->key) : NULL;
+    const struct package_policy *packages = handler->effective_rules;
+    const struct route *route = &handler->match.route;
+    struct arena *arena = &handler->request->arena;
+    const struct release *release = index ? package_index_find(index, route->key) : NULL;
 
-    waiter_cancel(&clerk->waiter);
-    if (stock->ecosystem->read) {
-        struct ruling ruling =
-            stock_judge_release(stock, route->name, route->version, release, system_date(), arena);
-        if (ruling.why)
-            return clerk_refuse(clerk, catalog ? index_add_advice(clerk, catalog, ruling) : ruling);
+    waiter_cancel(&handler->waiter);
+    if (packages->ecosystem->read) {
+        struct package_verdict verdict = package_policy_judge_release(
+            packages, route->name, route->version, release, system_date(), arena);
+        if (verdict.why)
+            return registry_handler_refuse(
+                handler, index ? index_add_advice(handler, index, verdict) : verdict);
     }
-    clerk->was_judged = stock->ecosystem->read;
-    clerk->is_listed = release;
+    handler->was_judged = packages->ecosystem->read;
+    handler->is_listed = release;
     if (release)
-        clerk->listed = (struct release){.date = arena_span(arena, span_of(release->date)),
-                                         .digest = release->digest};
-    clerk->locked_count =
-        stock_locked_digests(stock, route->name, route->version, arena, &clerk->locked);
-    leg_begin(clerk, find_url(clerk, release), NULL);
-    return clerk_go(clerk, route->kind == ROUTE_FILE ? await_head : leg_relay);
+        handler->listed = (struct release){.date = arena_span(arena, span_of(release->date)),
+                                           .digest = release->digest};
+    handler->locked_count = package_policy_locked_digests(packages, route->name, route->version,
+                                                          arena, &handler->locked);
+    subrequest_begin(handler, find_url(handler, release), NULL);
+    return registry_handler_next_step(handler,
+                                      route->kind == ROUTE_FILE ? await_head : subrequest_relay);
 }
 
-bool file_is_still_allowed(struct clerk *clerk)
+bool artifact_is_still_allowed(struct registry_handler *handler)
 {
-    const struct route *route = &clerk->claim.route;
+    const struct route *route = &handler->match.route;
 
-    return !clerk->was_judged || !stock_judge_release(clerk->judge, route->name, route->version,
-                                                      clerk->is_listed ? &clerk->listed : NULL,
-                                                      system_date(), &clerk->request->arena)
-                                      .why;
+    return !handler->was_judged ||
+           !package_policy_judge_release(handler->effective_rules, route->name, route->version,
+                                         handler->is_listed ? &handler->listed : NULL,
+                                         system_date(), &handler->request->arena)
+                .why;
 }
 
-void file_free(struct clerk *clerk)
+void artifact_free(struct registry_handler *handler)
 {
     for (size_t kind = 0; kind < DIGEST_KINDS; kind++)
-        EVP_MD_CTX_free(clerk->hashes[kind]);
+        EVP_MD_CTX_free(handler->hashes[kind]);
 }

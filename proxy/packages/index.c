@@ -1,4 +1,4 @@
-/* A clerk's work on catalogs: finding or reading one, and sending its edition. */
+/* A registry handler's work on indexes: finding or reading one, and sending its filtered index. */
 #include <string.h>
 
 #include "base/system.h"
@@ -8,15 +8,15 @@
 
 enum {
     MAX_DOCUMENT = 1024 * 1024 * 1024,
-    MAX_CATALOG_AGE = 3600 * 1000, /* for a file that it lists */
-    SLICE = 64 * 1024,             /* bytes that are handled at a time */
+    MAX_INDEX_AGE = 3600 * 1000, /* for a file that it lists */
+    SLICE = 64 * 1024,           /* bytes that are handled at a time */
     SLICES_PER_TURN = 8,
     MEMORY_PAUSE = 20, /* milliseconds */
 };
 
 struct survey {
     const char **refusals;
-    struct ruling highest; /* on the highest version that is refused */
+    struct package_verdict highest; /* on the highest version that is refused */
     const struct release *highest_refused, *newest_allowed;
     size_t allowed, refused;
 };
@@ -31,62 +31,65 @@ static bool is_higher(const struct versioning *versioning, const struct release 
     return versioning->compare(release->version, other->version) > 0;
 }
 
-static struct survey judge_all(const struct clerk *clerk, const struct catalog *catalog,
-                               struct arena *arena)
+static struct survey judge_all(const struct registry_handler *handler,
+                               const struct package_index *index, struct arena *arena)
 {
-    const struct stock *stock = clerk->judge;
-    const struct versioning *versioning = stock->ecosystem->versioning;
-    struct survey survey = {.refusals = arena_new(arena, catalog->count * sizeof(const char *))};
+    const struct package_policy *packages = handler->effective_rules;
+    const struct versioning *versioning = packages->ecosystem->versioning;
+    struct survey survey = {.refusals = arena_new(arena, index->count * sizeof(const char *))};
     int64_t now = system_date();
 
-    for (size_t i = 0; i < catalog->count && stock_restricts(stock); i++) {
-        const struct release *release = catalog->releases[i];
+    for (size_t i = 0; i < index->count && package_policy_restricts(packages); i++) {
+        const struct release *release = index->releases[i];
         if (!release->version)
             continue;
-        struct ruling ruling =
-            stock_judge_release(stock, catalog->name, release->version, release, now, arena);
-        const struct release **best = ruling.why ? &survey.highest_refused : &survey.newest_allowed;
+        struct package_verdict verdict = package_policy_judge_release(
+            packages, index->name, release->version, release, now, arena);
+        const struct release **best =
+            verdict.why ? &survey.highest_refused : &survey.newest_allowed;
         survey.refusals[i] =
-            ruling.why ? arena_format(arena, PROXY_NAME " refuses it: %s", ruling.why) : NULL;
-        ++*(ruling.why ? &survey.refused : &survey.allowed);
+            verdict.why ? arena_format(arena, PROXY_NAME " refuses it: %s", verdict.why) : NULL;
+        ++*(verdict.why ? &survey.refused : &survey.allowed);
         if (is_higher(versioning, release, *best)) {
             *best = release;
-            survey.highest = ruling.why ? ruling : survey.highest;
+            survey.highest = verdict.why ? verdict : survey.highest;
         }
     }
     return survey;
 }
 
-static struct ruling advise(struct clerk *clerk, const struct survey *survey, struct ruling ruling)
+static struct package_verdict advise(struct registry_handler *handler, const struct survey *survey,
+                                     struct package_verdict verdict)
 {
-    struct arena *arena = &clerk->request->arena;
+    struct arena *arena = &handler->request->arena;
 
-    ruling.why = survey->newest_allowed
-                     ? arena_format(arena, "%s; the newest allowed version is %s", ruling.why,
-                                    survey->newest_allowed->version)
-                     : arena_format(arena, "%s; no version is allowed", ruling.why);
-    ruling.subject = arena_text(arena, ruling.subject);
-    ruling.fix = arena_text(arena, ruling.fix);
-    return ruling;
+    verdict.why = survey->newest_allowed
+                      ? arena_format(arena, "%s; the newest allowed version is %s", verdict.why,
+                                     survey->newest_allowed->version)
+                      : arena_format(arena, "%s; no version is allowed", verdict.why);
+    verdict.subject = arena_text(arena, verdict.subject);
+    verdict.fix = arena_text(arena, verdict.fix);
+    return verdict;
 }
 
-struct ruling index_add_advice(struct clerk *clerk, const struct catalog *catalog,
-                               struct ruling ruling)
+struct package_verdict index_add_advice(struct registry_handler *handler,
+                                        const struct package_index *index,
+                                        struct package_verdict verdict)
 {
     struct arena scratch = {0};
-    struct survey survey = judge_all(clerk, catalog, &scratch);
+    struct survey survey = judge_all(handler, index, &scratch);
 
-    ruling = advise(clerk, &survey, ruling);
+    verdict = advise(handler, &survey, verdict);
     arena_free(&scratch);
-    return ruling;
+    return verdict;
 }
 
-static const char *make_notice(struct clerk *clerk, const struct survey *survey)
+static const char *make_notice(struct registry_handler *handler, const struct survey *survey)
 {
-    struct ruling ruling = advise(clerk, survey, survey->highest);
+    struct package_verdict verdict = advise(handler, survey, survey->highest);
     char *notice =
-        arena_format(&clerk->request->arena, PROXY_NAME " hid %zu version%s, among them %s: %s",
-                     survey->refused, survey->refused > 1 ? "s" : "", ruling.subject, ruling.why);
+        arena_format(&handler->request->arena, PROXY_NAME " hid %zu version%s, among them %s: %s",
+                     survey->refused, survey->refused > 1 ? "s" : "", verdict.subject, verdict.why);
 
     for (char *c = notice; *c; c++)
         if (*c < ' ' || *c > '~')
@@ -95,225 +98,234 @@ static const char *make_notice(struct clerk *clerk, const struct survey *survey)
 }
 
 /* A client that says nothing of a refused index gets it whole, and hears of it at the file. */
-static enum part edit(struct clerk *clerk, const struct catalog *catalog, struct arena *scratch)
+static enum response_event edit(struct registry_handler *handler, const struct package_index *index,
+                                struct arena *scratch)
 {
-    const struct stock *stock = clerk->claim.stock;
-    const struct route *route = &clerk->claim.route;
-    struct survey survey = judge_all(clerk, catalog, scratch);
-    const struct release *chosen = route->key ? catalog_find(catalog, route->key) : NULL;
-    struct ruling ruling = chosen
-                               ? stock_judge_release(clerk->judge, catalog->name, chosen->version,
-                                                     chosen, system_date(), scratch)
-                               : (struct ruling){0};
-    bool is_mirrored = leg_is_mirrored(clerk, clerk->index_registry);
+    const struct package_policy *packages = handler->match.packages;
+    const struct route *route = &handler->match.route;
+    struct survey survey = judge_all(handler, index, scratch);
+    const struct release *chosen = route->key ? package_index_find(index, route->key) : NULL;
+    struct package_verdict verdict =
+        chosen ? package_policy_judge_release(handler->effective_rules, index->name,
+                                              chosen->version, chosen, system_date(), scratch)
+               : (struct package_verdict){0};
+    bool is_mirrored = subrequest_is_mirrored(handler, handler->index_registry);
 
-    if (survey.refused && !survey.allowed && !clerk->has_silent_client && !ruling.why)
-        ruling = survey.highest;
-    if (ruling.why)
-        return clerk_refuse(clerk, advise(clerk, &survey, ruling));
+    if (survey.refused && !survey.allowed && !handler->has_silent_client && !verdict.why)
+        verdict = survey.highest;
+    if (verdict.why)
+        return registry_handler_refuse(handler, advise(handler, &survey, verdict));
     if (!survey.allowed)
-        memset(survey.refusals, 0, catalog->count * sizeof(const char *));
-    struct view_of_catalog view = {
-        .catalog = catalog,
+        memset(survey.refusals, 0, index->count * sizeof(const char *));
+    struct filter_input input = {
+        .index = index,
         .route = route,
         .refusals = survey.refusals,
-        .accept = clerk_field(clerk, clerk->outer->head, "Accept"),
-        .index_registry = is_mirrored ? clerk->index_registry : NULL,
-        .file_registry = is_mirrored ? &stock->registries[stock->registry_count > 1] : NULL};
-    if (!stock->ecosystem->edit(&view, &clerk->edition))
-        return clerk_answer(clerk, 404);
-    return clerk_publish(clerk, survey.refused ? make_notice(clerk, &survey) : NULL);
+        .accept = registry_handler_field(handler, handler->outer->head, "Accept"),
+        .index_registry = is_mirrored ? handler->index_registry : NULL,
+        .file_registry = is_mirrored ? &packages->registries[packages->registry_count > 1] : NULL};
+    if (!packages->ecosystem->edit(&input, &handler->filtered))
+        return registry_handler_answer(handler, 404);
+    return registry_handler_send_index(handler,
+                                       survey.refused ? make_notice(handler, &survey) : NULL);
 }
 
-enum part index_send(struct clerk *clerk, struct span *data)
+enum response_event index_send(struct registry_handler *handler, struct span *data)
 {
-    struct edition *edition = &clerk->edition;
+    struct filtered_index *filtered = &handler->filtered;
 
-    if (++clerk->slices % SLICES_PER_TURN == 0)
-        return clerk_yield(clerk);
-    while (clerk->next_piece < edition->count && buffer_length(&clerk->out) < SLICE) {
-        struct piece *piece = &edition->pieces[clerk->next_piece];
+    if (++handler->slices % SLICES_PER_TURN == 0)
+        return registry_handler_yield(handler);
+    while (handler->next_piece < filtered->count && buffer_length(&handler->out) < SLICE) {
+        struct piece *piece = &filtered->pieces[handler->next_piece];
         struct span rest = piece->is_new
-                               ? span_after(buffer_span(&edition->text), piece->extent.start)
-                               : spool_read(&clerk->spool, piece->extent.start);
+                               ? span_after(buffer_span(&filtered->text), piece->extent.start)
+                               : spool_read(&handler->spool, piece->extent.start);
         rest = span_first(span_first(rest, piece->extent.end - piece->extent.start), SLICE);
-        buffer_add_span(&clerk->out, rest);
+        buffer_add_span(&handler->out, rest);
         piece->extent.start += rest.length;
-        clerk->next_piece += piece->extent.start == piece->extent.end;
+        handler->next_piece += piece->extent.start == piece->extent.end;
     }
-    *data = buffer_span(&clerk->out);
-    clerk->sent = data->length;
-    return data->length ? PART_DATA : PART_END;
+    *data = buffer_span(&handler->out);
+    handler->sent = data->length;
+    return data->length ? RESPONSE_DATA : RESPONSE_END;
 }
 
-static void stop_fetching(struct clerk *clerk, struct catalog *catalog)
+static void stop_fetching(struct registry_handler *handler, struct package_index *index)
 {
-    if (clerk->is_fetching)
-        pantry_end(clerk->pantry, clerk->catalog_key, catalog, clerk->request->task->loop->now);
-    clerk->is_fetching = false;
-    if (clerk->pantry->first_reader == clerk)
-        clerk->pantry->first_reader = NULL;
+    if (handler->is_fetching)
+        index_cache_end(handler->index_cache, handler->index_key, index,
+                        handler->request->task->loop->now);
+    handler->is_fetching = false;
+    if (handler->index_cache->first_reader == handler)
+        handler->index_cache->first_reader = NULL;
 }
 
-static enum part fail_to_read(struct clerk *clerk, const char *problem)
+static enum response_event fail_to_read(struct registry_handler *handler, const char *problem)
 {
-    stop_fetching(clerk, NULL);
-    return exchange_fail(&clerk->leg, REASON_BAD_METADATA, problem);
+    stop_fetching(handler, NULL);
+    return exchange_fail(&handler->subrequest, REASON_BAD_METADATA, problem);
 }
 
-static enum part take_catalog(struct clerk *clerk)
+static enum response_event take_index(struct registry_handler *handler)
 {
-    struct catalog *catalog = clerk->catalog;
-    const char *problem = !gzip_is_whole(clerk->gzip)
+    struct package_index *index = handler->index;
+    const char *problem = !gzip_is_whole(handler->gzip)
                               ? "its gzip is cut short"
-                              : clerk->claim.stock->ecosystem->read(catalog, span_of(""));
+                              : handler->match.packages->ecosystem->read(index, span_of(""));
     struct arena scratch = {0};
 
     if (problem)
-        return fail_to_read(clerk, problem);
-    clerk->catalog = NULL;
-    stop_fetching(clerk, catalog);
-    exchange_clear(&clerk->leg);
-    enum part part = clerk->claim.route.kind == ROUTE_INDEX ? edit(clerk, catalog, &scratch)
-                                                            : file_begin(clerk, catalog);
+        return fail_to_read(handler, problem);
+    handler->index = NULL;
+    stop_fetching(handler, index);
+    exchange_clear(&handler->subrequest);
+    enum response_event event = handler->match.route.kind == ROUTE_INDEX
+                                    ? edit(handler, index, &scratch)
+                                    : artifact_begin(handler, index);
     arena_free(&scratch);
-    return part;
+    return event;
 }
 
 /* Takes a slice off what is unread. Returns NULL, or what is wrong. */
-static const char *take_slice(struct clerk *clerk, struct buffer *decoded, struct span *slice)
+static const char *take_slice(struct registry_handler *handler, struct buffer *decoded,
+                              struct span *slice)
 {
-    if (!clerk->gzip) {
-        *slice = span_first(clerk->unread, SLICE);
-        clerk->unread = span_after(clerk->unread, SLICE);
+    if (!handler->gzip) {
+        *slice = span_first(handler->unread, SLICE);
+        handler->unread = span_after(handler->unread, SLICE);
         return NULL;
     }
-    bool is_sound = gzip_decode(clerk->gzip, clerk->unread, decoded);
-    clerk->unread = (struct span){0};
+    bool is_sound = gzip_decode(handler->gzip, handler->unread, decoded);
+    handler->unread = (struct span){0};
     *slice = buffer_span(decoded);
     return is_sound ? NULL : "its gzip is damaged";
 }
 
 /* While memory is short, one index at a time is read on, so that it can be finished and freed. */
-static bool must_wait_for_memory(struct clerk *clerk)
+static bool must_wait_for_memory(struct registry_handler *handler)
 {
-    if (budget_pressure(clerk->request->sandbox) < PRESSURE_SLOW)
+    if (memory_budget_pressure(handler->request->sandbox) < PRESSURE_SLOW)
         return false;
-    if (!clerk->pantry->first_reader)
-        clerk->pantry->first_reader = clerk;
-    return clerk->pantry->first_reader != clerk;
+    if (!handler->index_cache->first_reader)
+        handler->index_cache->first_reader = handler;
+    return handler->index_cache->first_reader != handler;
 }
 
-static enum part read_body(struct clerk *clerk, struct span *data)
+static enum response_event read_body(struct registry_handler *handler, struct span *data)
 {
-    const struct ecosystem *ecosystem = clerk->claim.stock->ecosystem;
+    const struct ecosystem *ecosystem = handler->match.packages->ecosystem;
     struct span slice;
     struct buffer decoded = {0};
 
     (void)data;
-    if (must_wait_for_memory(clerk)) {
-        timer_set(&clerk->pause, MEMORY_PAUSE);
-        return PART_WAIT;
+    if (must_wait_for_memory(handler)) {
+        timer_set(&handler->pause, MEMORY_PAUSE);
+        return RESPONSE_WAIT;
     }
-    if (!clerk->unread.length && !gzip_has_more(clerk->gzip)) {
-        enum part part = leg_receive(clerk, &clerk->unread);
-        return part == PART_END ? take_catalog(clerk) : part == PART_DATA ? PART_AGAIN : part;
+    if (!handler->unread.length && !gzip_has_more(handler->gzip)) {
+        enum response_event event = subrequest_receive(handler, &handler->unread);
+        return event == RESPONSE_END    ? take_index(handler)
+               : event == RESPONSE_DATA ? RESPONSE_AGAIN
+                                        : event;
     }
-    if (++clerk->slices % SLICES_PER_TURN == 0)
-        return clerk_yield(clerk);
-    const char *problem = take_slice(clerk, &decoded, &slice);
+    if (++handler->slices % SLICES_PER_TURN == 0)
+        return registry_handler_yield(handler);
+    const char *problem = take_slice(handler, &decoded, &slice);
     if (!problem && slice.length)
-        problem = ecosystem->read(clerk->catalog, slice);
-    if (ecosystem->edits_in_place && clerk->claim.route.kind == ROUTE_INDEX)
-        spool_add(&clerk->spool, slice);
+        problem = ecosystem->read(handler->index, slice);
+    if (ecosystem->edits_in_place && handler->match.route.kind == ROUTE_INDEX)
+        spool_add(&handler->spool, slice);
     buffer_free(&decoded);
-    if (!problem && clerk->catalog->length > MAX_DOCUMENT)
+    if (!problem && handler->index->length > MAX_DOCUMENT)
         problem = "it is over 1 GiB";
-    return problem ? fail_to_read(clerk, problem) : PART_AGAIN;
+    return problem ? fail_to_read(handler, problem) : RESPONSE_AGAIN;
 }
 
-static enum part read_head(struct clerk *clerk, struct span *data)
+static enum response_event read_head(struct registry_handler *handler, struct span *data)
 {
-    const struct head *response = &clerk->leg.response;
-    enum part part = leg_receive(clerk, data);
+    const struct head *response = &handler->subrequest.response;
+    enum response_event event = subrequest_receive(handler, data);
 
-    if (part != PART_HEAD)
-        return part;
+    if (event != RESPONSE_HEAD)
+        return event;
     if (response->status >= 400) {
-        stop_fetching(clerk, NULL);
-        return clerk->claim.route.kind != ROUTE_INDEX && response->status == 404
-                   ? file_begin(clerk, NULL)
-                   : clerk_answer(clerk, response->status);
+        stop_fetching(handler, NULL);
+        return handler->match.route.kind != ROUTE_INDEX && response->status == 404
+                   ? artifact_begin(handler, NULL)
+                   : registry_handler_answer(handler, response->status);
     }
-    struct span coding = clerk_field(clerk, response, "Content-Encoding");
+    struct span coding = registry_handler_field(handler, response, "Content-Encoding");
     if (response->status != 200 ||
         (coding.length && !span_is_nocase(coding, "gzip") && !span_is_nocase(coding, "identity")))
-        return fail_to_read(clerk, "it has a status or an encoding that was not asked for");
+        return fail_to_read(handler, "it has a status or an encoding that was not asked for");
     if (span_is_nocase(coding, "gzip"))
-        clerk->gzip = gzip_decoder_new();
-    clerk->catalog = catalog_new(clerk->claim.route.name, clerk->leg_url,
-                                 clerk_field(clerk, response, "Content-Type"));
-    return clerk_go(clerk, read_body);
+        handler->gzip = gzip_decoder_new();
+    handler->index = package_index_new(handler->match.route.name, handler->subrequest_url,
+                                       registry_handler_field(handler, response, "Content-Type"));
+    return registry_handler_next_step(handler, read_body);
 }
 
-/* A file that the kept catalog does not list may be new, so it gets one fresh look. */
-static enum part find_catalog(struct clerk *clerk, struct span *data)
+/* A file that the kept index does not list may be new, so it gets one fresh look. */
+static enum response_event find_index(struct registry_handler *handler, struct span *data)
 {
-    const struct stock *stock = clerk->claim.stock;
-    const struct route *route = &clerk->claim.route;
+    const struct package_policy *packages = handler->match.packages;
+    const struct route *route = &handler->match.route;
     bool is_index = route->kind == ROUTE_INDEX;
     int64_t when;
-    const struct catalog *catalog =
-        is_index ? NULL : pantry_find(clerk->pantry, clerk->catalog_key, &when);
+    const struct package_index *index =
+        is_index ? NULL : index_cache_find(handler->index_cache, handler->index_key, &when);
 
     (void)data;
-    if (catalog && (when > clerk->began ||
-                    (when + MAX_CATALOG_AGE > clerk->began && catalog_find(catalog, route->key))))
-        return file_begin(clerk, catalog);
-    if (!is_index &&
-        pantry_wait(clerk->pantry, clerk->catalog_key, &clerk->waiter, clerk->request->task))
-        return PART_WAIT;
-    pantry_begin(clerk->pantry, clerk->catalog_key);
-    clerk->is_fetching = true;
-    struct span asked = is_index ? clerk_field(clerk, clerk->outer->head, "Accept") : span_of("");
-    leg_begin(
-        clerk, clerk->catalog_url,
-        stock->ecosystem->accept(is_index && (!asked.length || route->key) ? span_of("*/*") : asked,
-                                 stock_needs_dates(stock)));
-    return clerk_go(clerk, read_head);
+    if (index && (when > handler->began ||
+                  (when + MAX_INDEX_AGE > handler->began && package_index_find(index, route->key))))
+        return artifact_begin(handler, index);
+    if (!is_index && index_cache_wait(handler->index_cache, handler->index_key, &handler->waiter,
+                                      handler->request->task))
+        return RESPONSE_WAIT;
+    index_cache_begin(handler->index_cache, handler->index_key);
+    handler->is_fetching = true;
+    struct span asked =
+        is_index ? registry_handler_field(handler, handler->outer->head, "Accept") : span_of("");
+    subrequest_begin(handler, handler->index_url,
+                     packages->ecosystem->accept(
+                         is_index && (!asked.length || route->key) ? span_of("*/*") : asked,
+                         package_policy_needs_dates(packages)));
+    return registry_handler_next_step(handler, read_head);
 }
 
-enum part index_begin(struct clerk *clerk)
+enum response_event index_begin(struct registry_handler *handler)
 {
-    const struct claim *claim = &clerk->claim;
-    const struct stock *stock = claim->stock;
-    struct arena *arena = &clerk->request->arena;
+    const struct registry_match *match = &handler->match;
+    const struct package_policy *packages = match->packages;
+    struct arena *arena = &handler->request->arena;
 
     /* A place that has only files belongs to the index before it. The first has one. */
-    for (clerk->index_registry = claim->registry; !clerk->index_registry->index;)
-        clerk->index_registry--;
-    const struct registry *source = leg_is_mirrored(clerk, clerk->index_registry)
-                                        ? &stock->mirror->registry
-                                        : clerk->index_registry;
-    clerk->catalog_url = arena_format(arena, "%s%s%s", source->text, source->index,
-                                      stock->ecosystem->index_path(claim->route.name, arena));
-    clerk->catalog_key = arena_format(arena, "%d%s", stock_needs_dates(stock), clerk->catalog_url);
-    return clerk_go(clerk, find_catalog);
+    for (handler->index_registry = match->registry; !handler->index_registry->index;)
+        handler->index_registry--;
+    const struct registry *source = subrequest_is_mirrored(handler, handler->index_registry)
+                                        ? &packages->mirror->registry
+                                        : handler->index_registry;
+    handler->index_url = arena_format(arena, "%s%s%s", source->text, source->index,
+                                      packages->ecosystem->index_path(match->route.name, arena));
+    handler->index_key =
+        arena_format(arena, "%d%s", package_policy_needs_dates(packages), handler->index_url);
+    return registry_handler_next_step(handler, find_index);
 }
 
-size_t index_memory(const struct clerk *clerk)
+size_t index_memory(const struct registry_handler *handler)
 {
-    return catalog_memory(clerk->catalog) + spool_memory(&clerk->spool) +
-           arena_memory(&clerk->edition.arena) + clerk->edition.text.capacity +
-           gzip_decoder_memory(clerk->gzip);
+    return package_index_memory(handler->index) + spool_memory(&handler->spool) +
+           arena_memory(&handler->filtered.arena) + handler->filtered.text.capacity +
+           gzip_decoder_memory(handler->gzip);
 }
 
-void index_free(struct clerk *clerk)
+void index_free(struct registry_handler *handler)
 {
-    waiter_cancel(&clerk->waiter);
-    stop_fetching(clerk, NULL);
-    catalog_free(clerk->catalog);
-    gzip_decoder_free(clerk->gzip);
-    spool_free(&clerk->spool);
-    edition_free(&clerk->edition);
+    waiter_cancel(&handler->waiter);
+    stop_fetching(handler, NULL);
+    package_index_free(handler->index);
+    gzip_decoder_free(handler->gzip);
+    spool_free(&handler->spool);
+    filtered_index_free(&handler->filtered);
 }

@@ -3,87 +3,90 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct stored {
-    struct catalog *catalog; /* may be NULL while it is being fetched */
+struct index_cache_entry {
+    struct package_index *index; /* may be NULL while it is being fetched */
     int64_t when;
     size_t fetchers;
     LIST_HEAD(, waiter) waiters;
-    TAILQ_ENTRY(stored) link;
+    TAILQ_ENTRY(index_cache_entry) link;
     char url[];
 };
 
-struct pantry *pantry_new(void)
+struct index_cache *index_cache_new(void)
 {
-    struct pantry *pantry = memory_new(sizeof(*pantry));
+    struct index_cache *index_cache = memory_new(sizeof(*index_cache));
 
-    TAILQ_INIT(&pantry->stored);
-    return pantry_hold(pantry);
+    TAILQ_INIT(&index_cache->entry);
+    return index_cache_ref(index_cache);
 }
 
-struct pantry *pantry_hold(struct pantry *pantry)
+struct index_cache *index_cache_ref(struct index_cache *index_cache)
 {
-    pantry->holders++;
-    return pantry;
+    index_cache->ref_count++;
+    return index_cache;
 }
 
-static void empty(struct pantry *pantry, struct stored *stored)
+static void empty(struct index_cache *index_cache, struct index_cache_entry *entry)
 {
-    pantry->kept -= catalog_memory(stored->catalog);
-    catalog_free(stored->catalog);
-    stored->catalog = NULL;
+    index_cache->kept -= package_index_memory(entry->index);
+    package_index_free(entry->index);
+    entry->index = NULL;
 }
 
-static void forget(struct pantry *pantry, struct stored *stored)
+static void forget(struct index_cache *index_cache, struct index_cache_entry *entry)
 {
-    empty(pantry, stored);
-    table_remove(&pantry->by_url, span_of(stored->url));
-    TAILQ_REMOVE(&pantry->stored, stored, link);
-    free(stored);
+    empty(index_cache, entry);
+    table_remove(&index_cache->by_url, span_of(entry->url));
+    TAILQ_REMOVE(&index_cache->entry, entry, link);
+    free(entry);
 }
 
 /* `newest` stays, however large. It may be NULL. */
-static void shrink(struct pantry *pantry, size_t most, const struct stored *newest)
+static void shrink(struct index_cache *index_cache, size_t most,
+                   const struct index_cache_entry *newest)
 {
-    for (struct stored *stored = TAILQ_FIRST(&pantry->stored), *next; stored && pantry->kept > most;
-         stored = next) {
-        next = TAILQ_NEXT(stored, link);
-        if (!stored->fetchers && stored != newest)
-            forget(pantry, stored);
+    for (struct index_cache_entry *entry = TAILQ_FIRST(&index_cache->entry), *next;
+         entry && index_cache->kept > most; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        if (!entry->fetchers && entry != newest)
+            forget(index_cache, entry);
     }
 }
 
-void pantry_give_back(struct pantry *pantry, size_t bytes, bool newest_too)
+void index_cache_evict(struct index_cache *index_cache, size_t bytes, bool newest_too)
 {
-    shrink(pantry, bytes < pantry->kept ? pantry->kept - bytes : 0,
-           newest_too ? NULL : TAILQ_LAST(&pantry->stored, stored_list));
+    shrink(index_cache, bytes < index_cache->kept ? index_cache->kept - bytes : 0,
+           newest_too ? NULL : TAILQ_LAST(&index_cache->entry, entry_list));
 }
 
-void pantry_release(struct pantry *pantry)
+void index_cache_unref(struct index_cache *index_cache)
 {
-    if (!pantry || --pantry->holders)
+    if (!index_cache || --index_cache->ref_count)
         return;
-    shrink(pantry, 0, NULL);
-    table_free(&pantry->by_url, NULL);
-    free(pantry);
+    shrink(index_cache, 0, NULL);
+    table_free(&index_cache->by_url, NULL);
+    free(index_cache);
 }
 
-const struct catalog *pantry_find(const struct pantry *pantry, const char *url, int64_t *when)
+const struct package_index *index_cache_find(const struct index_cache *index_cache, const char *url,
+                                             int64_t *when)
 {
-    const struct stored *stored = table_get(&pantry->by_url, span_of(url));
+    const struct index_cache_entry *entry = table_get(&index_cache->by_url, span_of(url));
 
-    *when = stored ? stored->when : 0;
-    return stored ? stored->catalog : NULL;
+    *when = entry ? entry->when : 0;
+    return entry ? entry->index : NULL;
 }
 
-bool pantry_wait(struct pantry *pantry, const char *url, struct waiter *waiter, struct task *task)
+bool index_cache_wait(struct index_cache *index_cache, const char *url, struct waiter *waiter,
+                      struct task *task)
 {
-    struct stored *stored = table_get(&pantry->by_url, span_of(url));
+    struct index_cache_entry *entry = table_get(&index_cache->by_url, span_of(url));
 
     waiter_cancel(waiter);
-    if (!stored || !stored->fetchers)
+    if (!entry || !entry->fetchers)
         return false;
     waiter->task = task;
-    LIST_INSERT_HEAD(&stored->waiters, waiter, link);
+    LIST_INSERT_HEAD(&entry->waiters, waiter, link);
     return true;
 }
 
@@ -94,37 +97,38 @@ void waiter_cancel(struct waiter *waiter)
     waiter->task = NULL;
 }
 
-void pantry_begin(struct pantry *pantry, const char *url)
+void index_cache_begin(struct index_cache *index_cache, const char *url)
 {
-    struct stored *stored = table_get(&pantry->by_url, span_of(url));
+    struct index_cache_entry *entry = table_get(&index_cache->by_url, span_of(url));
 
-    if (!stored) {
-        stored = memory_new(sizeof(*stored) + strlen(url) + 1);
-        memcpy(stored->url, url, strlen(url) + 1);
-        table_put(&pantry->by_url, span_of(url), stored);
-        TAILQ_INSERT_TAIL(&pantry->stored, stored, link);
+    if (!entry) {
+        entry = memory_new(sizeof(*entry) + strlen(url) + 1);
+        memcpy(entry->url, url, strlen(url) + 1);
+        table_put(&index_cache->by_url, span_of(url), entry);
+        TAILQ_INSERT_TAIL(&index_cache->entry, entry, link);
     }
-    stored->fetchers++;
+    entry->fetchers++;
 }
 
-void pantry_end(struct pantry *pantry, const char *url, struct catalog *catalog, int64_t when)
+void index_cache_end(struct index_cache *index_cache, const char *url, struct package_index *index,
+                     int64_t when)
 {
-    struct stored *stored = table_get(&pantry->by_url, span_of(url));
+    struct index_cache_entry *entry = table_get(&index_cache->by_url, span_of(url));
 
-    stored->fetchers--;
-    for (struct waiter *waiter; (waiter = LIST_FIRST(&stored->waiters));) {
+    entry->fetchers--;
+    for (struct waiter *waiter; (waiter = LIST_FIRST(&entry->waiters));) {
         task_wake(waiter->task);
         waiter_cancel(waiter);
     }
-    if (catalog) {
-        empty(pantry, stored);
-        stored->catalog = catalog;
-        stored->when = when;
-        pantry->kept += catalog_memory(catalog);
-        TAILQ_REMOVE(&pantry->stored, stored, link);
-        TAILQ_INSERT_TAIL(&pantry->stored, stored, link);
-        shrink(pantry, PANTRY_MAX_KEPT, stored);
-    } else if (!stored->catalog && !stored->fetchers) {
-        forget(pantry, stored);
+    if (index) {
+        empty(index_cache, entry);
+        entry->index = index;
+        entry->when = when;
+        index_cache->kept += package_index_memory(index);
+        TAILQ_REMOVE(&index_cache->entry, entry, link);
+        TAILQ_INSERT_TAIL(&index_cache->entry, entry, link);
+        shrink(index_cache, INDEX_CACHE_MAX_BYTES, entry);
+    } else if (!entry->index && !entry->fetchers) {
+        forget(index_cache, entry);
     }
 }

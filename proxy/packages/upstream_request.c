@@ -14,21 +14,21 @@ enum {
 };
 
 /* A secret may be meant for a field of any name, which the operator's registry then reads. */
-static bool has_placeholder(const struct clerk *clerk, const struct field *field)
+static bool has_placeholder(const struct registry_handler *handler, const struct field *field)
 {
-    const struct sandbox *sandbox = clerk->request->sandbox;
+    const struct sandbox *sandbox = handler->request->sandbox;
     char text[PLACEHOLDER_TEXT];
 
     for (size_t i = 0; i < sandbox->policy->secret_count; i++) {
         const struct secret *secret = &sandbox->policy->secrets[i];
-        if (secret_is_for(secret, &clerk->asked.host) &&
+        if (secret_is_for(secret, &handler->asked.host) &&
             span_contains(field->value, sandbox_placeholder(sandbox, secret, text)))
             return true;
     }
     return false;
 }
 
-static bool is_credential(const struct clerk *clerk, const struct field *field)
+static bool is_credential(const struct registry_handler *handler, const struct field *field)
 {
     static const char *const names[] = {"Authorization", "Private-Token", "Deploy-Token",
                                         "Job-Token", "X-JFrog-Art-Api"};
@@ -38,23 +38,23 @@ static bool is_credential(const struct clerk *clerk, const struct field *field)
     for (size_t i = 0; i < COUNT(names); i++)
         if (span_is_nocase(field->name, names[i]))
             return true;
-    return has_placeholder(clerk, field);
+    return has_placeholder(handler, field);
 }
 
-const char *upstream_request_check(const struct clerk *clerk)
+const char *upstream_request_check(const struct registry_handler *handler)
 {
-    const struct head *head = clerk->outer->head;
+    const struct head *head = handler->outer->head;
     size_t credentials = 0;
 
     if (head->framing != FRAMING_NONE &&
         (!span_is(head->method, "POST") || !head->has_length || head->length > MAX_AUDIT_BODY))
         return "only an audit may have a body, with a length of up to 1 MiB";
     for (size_t i = 0; i < head->fields.count; i++)
-        if (is_credential(clerk, &head->fields.items[i]))
+        if (is_credential(handler, &head->fields.items[i]))
             credentials += head->fields.items[i].name.length + head->fields.items[i].value.length;
     if (credentials > MAX_CREDENTIALS)
         return "credentials for a registry may have up to 8 KiB";
-    return clerk->asked.query.length > MAX_QUERY ? "a search may have up to 256 bytes" : NULL;
+    return handler->asked.query.length > MAX_QUERY ? "a search may have up to 256 bytes" : NULL;
 }
 
 struct span upstream_request_query(const struct route *route, struct span query,
@@ -78,15 +78,16 @@ struct span upstream_request_query(const struct route *route, struct span query,
 }
 
 /* A NULL value adds nothing. */
-static void add(struct clerk *clerk, const char *name, const char *value)
+static void add(struct registry_handler *handler, const char *name, const char *value)
 {
     if (value)
-        fields_add(&clerk->head.fields, &clerk->request->arena, name, value);
+        fields_add(&handler->head.fields, &handler->request->arena, name, value);
 }
 
-static bool client_mentions(const struct clerk *clerk, const char *name, const char *text)
+static bool client_mentions(const struct registry_handler *handler, const char *name,
+                            const char *text)
 {
-    return fields_mention(&clerk->outer->head->fields, name, text);
+    return fields_mention(&handler->outer->head->fields, name, text);
 }
 
 /* These three return NULL for a value that is not of their form. */
@@ -129,85 +130,90 @@ static const char *as_range(struct span value, struct arena *arena)
 }
 
 /* apt and conda revalidate and resume their indexes, which are large. */
-static void add_conditions(struct clerk *clerk)
+static void add_conditions(struct registry_handler *handler)
 {
-    const struct head *asked = clerk->outer->head;
-    struct span if_range = clerk_field(clerk, asked, "If-Range");
+    const struct head *asked = handler->outer->head;
+    struct span if_range = registry_handler_field(handler, asked, "If-Range");
     const char *validator = as_date(if_range) ? if_range.data : as_entity_tag(if_range);
-    const char *range = as_range(clerk_field(clerk, asked, "Range"), &clerk->request->arena);
+    const char *range =
+        as_range(registry_handler_field(handler, asked, "Range"), &handler->request->arena);
 
-    add(clerk, "If-None-Match", as_entity_tag(clerk_field(clerk, asked, "If-None-Match")));
-    add(clerk, "If-Modified-Since", as_date(clerk_field(clerk, asked, "If-Modified-Since")));
+    add(handler, "If-None-Match",
+        as_entity_tag(registry_handler_field(handler, asked, "If-None-Match")));
+    add(handler, "If-Modified-Since",
+        as_date(registry_handler_field(handler, asked, "If-Modified-Since")));
     if (range && (validator || !if_range.length)) {
-        add(clerk, "Range", range);
-        add(clerk, "If-Range", validator);
+        add(handler, "Range", range);
+        add(handler, "If-Range", validator);
     }
-    if (client_mentions(clerk, "Cache-Control", "max-age=0") ||
-        client_mentions(clerk, "Cache-Control", "no-cache"))
-        add(clerk, "Cache-Control", "max-age=0");
+    if (client_mentions(handler, "Cache-Control", "max-age=0") ||
+        client_mentions(handler, "Cache-Control", "no-cache"))
+        add(handler, "Cache-Control", "max-age=0");
 }
 
-static const char *choose_accept(const struct clerk *clerk)
+static const char *choose_accept(const struct registry_handler *handler)
 {
-    if (client_mentions(clerk, "Accept", "application/vnd.pypi.simple.v1+json"))
+    if (client_mentions(handler, "Accept", "application/vnd.pypi.simple.v1+json"))
         return "application/vnd.pypi.simple.v1+json, */*;q=0.1";
-    return client_mentions(clerk, "Accept", "application/json") ? "application/json, */*;q=0.1"
-                                                                : "*/*";
+    return client_mentions(handler, "Accept", "application/json") ? "application/json, */*;q=0.1"
+                                                                  : "*/*";
 }
 
 /* For a response that the client gets as it is. */
-static void add_relayed_fields(struct clerk *clerk)
+static void add_relayed_fields(struct registry_handler *handler)
 {
-    bool takes_gzip = client_mentions(clerk, "Accept-Encoding", "gzip") &&
-                      !client_mentions(clerk, "Accept-Encoding", "gzip;q=0");
+    bool takes_gzip = client_mentions(handler, "Accept-Encoding", "gzip") &&
+                      !client_mentions(handler, "Accept-Encoding", "gzip;q=0");
 
-    add(clerk, "Accept", choose_accept(clerk));
-    add(clerk, "Accept-Encoding", takes_gzip ? "gzip" : "identity");
-    if (!span_is(clerk->head.method, "POST")) {
-        add_conditions(clerk);
+    add(handler, "Accept", choose_accept(handler));
+    add(handler, "Accept-Encoding", takes_gzip ? "gzip" : "identity");
+    if (!span_is(handler->head.method, "POST")) {
+        add_conditions(handler);
         return;
     }
-    clerk->head.framing = clerk->outer->head->framing;
-    clerk->head.has_length = true;
-    clerk->head.length = clerk->outer->head->length;
-    add(clerk, "Content-Type", "application/json");
-    if (client_mentions(clerk, "Content-Encoding", "gzip"))
-        add(clerk, "Content-Encoding", "gzip");
+    handler->head.framing = handler->outer->head->framing;
+    handler->head.has_length = true;
+    handler->head.length = handler->outer->head->length;
+    add(handler, "Content-Type", "application/json");
+    if (client_mentions(handler, "Content-Encoding", "gzip"))
+        add(handler, "Content-Encoding", "gzip");
 }
 
-static void add_credentials(struct clerk *clerk)
+static void add_credentials(struct registry_handler *handler)
 {
-    const struct fields *asked = &clerk->outer->head->fields;
-    struct fields *sent = &clerk->head.fields;
+    const struct fields *asked = &handler->outer->head->fields;
+    struct fields *sent = &handler->head.fields;
     struct field *all =
-        arena_new(&clerk->request->arena, (sent->count + asked->count) * sizeof(*all));
+        arena_new(&handler->request->arena, (sent->count + asked->count) * sizeof(*all));
 
     memcpy(all, sent->items, sent->count * sizeof(*all));
     sent->items = all;
     for (size_t i = 0; i < asked->count; i++)
-        if (is_credential(clerk, &asked->items[i]))
+        if (is_credential(handler, &asked->items[i]))
             all[sent->count++] = asked->items[i];
 }
 
-void upstream_request_build(struct clerk *clerk, const struct url *url, bool is_asked_origin)
+void upstream_request_build(struct registry_handler *handler, const struct url *url,
+                            bool is_asked_origin)
 {
-    const struct head *asked = clerk->outer->head;
-    const char *login = clerk->is_at_mirror ? clerk->claim.stock->mirror->authorization : NULL;
+    const struct head *asked = handler->outer->head;
+    const char *login =
+        handler->is_at_mirror ? handler->match.packages->mirror->authorization : NULL;
 
-    clerk->head = (struct head){.method = clerk->accept ? span_of("GET") : asked->method,
-                                .target = url->path};
-    add(clerk, "User-Agent", PROXY_NAME);
-    if (clerk->accept) {
-        add(clerk, "Accept", clerk->accept);
-        add(clerk, "Accept-Encoding", "gzip");
-    } else if (clerk->claim.route.kind == ROUTE_FILE) {
+    handler->head = (struct head){.method = handler->accept ? span_of("GET") : asked->method,
+                                  .target = url->path};
+    add(handler, "User-Agent", PROXY_NAME);
+    if (handler->accept) {
+        add(handler, "Accept", handler->accept);
+        add(handler, "Accept-Encoding", "gzip");
+    } else if (handler->match.route.kind == ROUTE_FILE) {
         /* A file is fetched whole and as it is, or it could not be hashed. */
-        add(clerk, "Accept", "*/*");
-        add(clerk, "Accept-Encoding", "identity");
+        add(handler, "Accept", "*/*");
+        add(handler, "Accept-Encoding", "identity");
     } else {
-        add_relayed_fields(clerk);
+        add_relayed_fields(handler);
     }
-    add(clerk, "Authorization", login);
+    add(handler, "Authorization", login);
     if (is_asked_origin && !login)
-        add_credentials(clerk);
+        add_credentials(handler);
 }

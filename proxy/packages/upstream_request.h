@@ -7,9 +7,11 @@
 #include "proxy/packages/desk.h"
 
 /* NULL, or why the client's request must be refused: what would be taken from it is too large. */
-const char *upstream_request_check(const struct clerk *clerk);
+const char *upstream_request_check(const struct registry_handler *handler);
 /* What is kept of a query: the parameters that the route names. Empty, or begins with "?". */
 struct span upstream_request_query(const struct route *route, struct span query,
                                    struct arena *arena);
-/* Sets the clerk's `head`. The client's credentials go only to the origin that it asked. */
-void upstream_request_build(struct clerk *clerk, const struct url *url, bool is_asked_origin);
+/* Sets the registry handler's `head`. The client's credentials go only to the origin that it asked.
+ */
+void upstream_request_build(struct registry_handler *handler, const struct url *url,
+                            bool is_asked_origin);

@@ -37,7 +37,7 @@ void denials_add(struct denials *denials, const char *owner, const struct explan
     size_t place = find_place(denials, owner, explanation);
     if (place == denials->count) {
         denials->items = memory_resize(denials->items, ++denials->count, sizeof(struct denial *));
-        denials->items[place] = lasting_new(sizeof(struct denial));
+        denials->items[place] = slab_new(sizeof(struct denial));
     }
     struct denial *denial = denials->items[place];
     bool is_repeated =
@@ -71,7 +71,7 @@ size_t denials_copy(struct denials *denials, const char *owner, struct arena *ar
 void denials_free(struct denials *denials)
 {
     while (denials->count)
-        lasting_free(denials->items[--denials->count]);
+        slab_free(denials->items[--denials->count]);
     free(denials->items);
     denials->items = NULL;
 }

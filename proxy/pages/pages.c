@@ -7,38 +7,39 @@ enum {
     PAGES_PER_SECOND = 20
 };
 
-static void write_denials(struct sheet *sheet, struct sandbox *sandbox)
+static void write_denials(struct page_writer *writer, struct sandbox *sandbox)
 {
     struct arena arena = {0};
     struct denial *denials;
     size_t count =
         denials_copy(sandbox_denials(sandbox), sandbox->identity->sandbox, &arena, &denials);
 
-    sheet_begin_list(sheet, "denials");
+    page_writer_begin_list(writer, "denials");
     for (size_t i = 0; i < count; i++) {
         const struct denial *denial = &denials[i];
-        sheet_begin_item(sheet);
-        sheet_add_text(sheet, "what", denial->explanation.subject);
-        sheet_add_text(sheet, "why", denial->explanation.why);
-        sheet_add_text(sheet, "fix", denial->explanation.fix[0] ? denial->explanation.fix : NULL);
-        sheet_add_text(sheet, "last", date_format(denial->when, (char[DATE_TEXT]){0}));
-        sheet_add_number(sheet, "count", denial->count);
+        page_writer_begin_item(writer);
+        page_writer_add_text(writer, "what", denial->explanation.subject);
+        page_writer_add_text(writer, "why", denial->explanation.why);
+        page_writer_add_text(writer, "fix",
+                             denial->explanation.fix[0] ? denial->explanation.fix : NULL);
+        page_writer_add_text(writer, "last", date_format(denial->when, (char[DATE_TEXT]){0}));
+        page_writer_add_number(writer, "count", denial->count);
     }
     arena_free(&arena);
 }
 
 /* Returns the status. */
-static int write_page(struct sheet *sheet, struct span path, struct sandbox *sandbox)
+static int write_page(struct page_writer *writer, struct span path, struct sandbox *sandbox)
 {
     if (span_is(path, "/policy") || span_is(path, "/policy.json")) {
-        pages_write_policy(sheet, sandbox);
+        status_pages_write_policy(writer, sandbox);
     } else if (span_is(path, "/denials") || span_is(path, "/denials.json")) {
-        write_denials(sheet, sandbox);
+        write_denials(writer, sandbox);
     } else {
-        sheet_add_text(sheet, "/policy",
-                       "what this sandbox may reach, and what is left of its limits");
-        sheet_add_text(sheet, "/denials",
-                       "what it was refused lately, why, and how that can be allowed");
+        page_writer_add_text(writer, "/policy",
+                             "what this sandbox may reach, and what is left of its limits");
+        page_writer_add_text(writer, "/denials",
+                             "what it was refused lately, why, and how that can be allowed");
         return span_is(path, "/") ? 200 : 404;
     }
     return 200;
@@ -66,72 +67,74 @@ static enum io flush(struct exchange *exchange)
     return IO_OK;
 }
 
-static enum part receive(struct exchange *exchange, struct span *data)
+static enum response_event receive(struct exchange *exchange, struct span *data)
 {
     if (exchange->state == AWAITING_HEAD)
-        return PART_HEAD;
+        return RESPONSE_HEAD;
     *data = exchange->page;
     exchange->page = (struct span){0};
-    return data->length ? PART_DATA : PART_END;
+    return data->length ? RESPONSE_DATA : RESPONSE_END;
 }
 
 static void make_response(struct exchange *exchange)
 {
     struct request *request = exchange->request;
-    struct sheet sheet = {.is_json = span_ends(request->url.path, ".json") ||
-                                     head_accepts_json(exchange->head)};
-    int status = write_page(&sheet, request->url.path, request->sandbox);
+    struct page_writer writer = {.is_json = span_ends(request->url.path, ".json") ||
+                                            head_accepts_json(exchange->head)};
+    int status = write_page(&writer, request->url.path, request->sandbox);
     bool has_body = span_is(request->method, "GET");
 
-    sheet_finish(&sheet);
+    page_writer_finish(&writer);
     exchange->response = (struct head){.status = status,
                                        .phrase = span_of(status == 200 ? "OK" : "Not Found"),
                                        .framing = has_body ? FRAMING_LENGTH : FRAMING_NONE,
                                        .has_length = true,
-                                       .length = buffer_length(&sheet.out)};
+                                       .length = buffer_length(&writer.out)};
     fields_add(&exchange->response.fields, &exchange->arena, "Content-Type",
-               sheet.is_json ? "application/json" : "text/plain");
+               writer.is_json ? "application/json" : "text/plain");
     fields_add(&exchange->response.fields, &exchange->arena, "Cache-Control", "no-store");
-    exchange->page = span_of(has_body ? arena_span(&exchange->arena, buffer_span(&sheet.out)) : "");
-    buffer_free(&sheet.out);
+    exchange->page =
+        span_of(has_body ? arena_span(&exchange->arena, buffer_span(&writer.out)) : "");
+    buffer_free(&writer.out);
 }
 
 /*
  * Of the policy's limits only that on connections applies: a sandbox that has spent one must be
  * able to see so.
  */
-bool pages_answer(struct exchange *exchange)
+bool status_pages_answer(struct exchange *exchange)
 {
-    static const struct dialect dialect = {.send_head = NULL,
-                                           .has_room = has_room,
-                                           .send = NULL,
-                                           .send_end = send_end,
-                                           .half_close = half_close,
-                                           .flush = flush,
-                                           .receive = receive};
+    static const struct backend_ops backend = {.send_head = NULL,
+                                               .has_room = has_room,
+                                               .send = NULL,
+                                               .send_end = send_end,
+                                               .half_close = half_close,
+                                               .flush = flush,
+                                               .receive = receive};
     struct request *request = exchange->request;
 
     if (!engine_is_own_page(request->sandbox->policy, &request->url))
         return false;
-    exchange->dialect = &dialect;
+    exchange->backend = &backend;
     request->event = EVENT_PAGE;
     if (request->client->is_over_limit)
-        request_exceed(request, LIMIT_CONNECTIONS);
-    if (!meter_take_request(&request->sandbox->pages, PAGES_PER_SECOND, request->task->loop->now))
+        request_fail_limit(request, LIMIT_CONNECTIONS);
+    if (!usage_take_request(&request->sandbox->pages, PAGES_PER_SECOND, request->task->loop->now))
         request_fail(request, REASON_LIMIT, 0, OWN_HOST " gives 20 pages a second");
     if (exchange->head->framing != FRAMING_NONE ||
         !(span_is(request->method, "GET") || span_is(request->method, "HEAD")))
         request_fail(request, REASON_BAD_REQUEST, 0, OWN_HOST " can only be read, with GET");
     if (request->stage == STAGE_FAILED)
         return true;
-    sandbox_note(request->sandbox, &(struct record){.event = EVENT_PAGE,
-                                                    .verdict = VERDICT_ALLOW,
-                                                    .source = &request->client->source,
-                                                    .host = OWN_HOST,
-                                                    .port = request->url.port,
-                                                    .protocol = "http",
-                                                    .method = request->method,
-                                                    .path = span_first(request->url.path, 64)});
+    sandbox_log_coalesced(request->sandbox,
+                          &(struct record){.event = EVENT_PAGE,
+                                           .verdict = VERDICT_ALLOW,
+                                           .source = &request->client->source,
+                                           .host = OWN_HOST,
+                                           .port = request->url.port,
+                                           .protocol = "http",
+                                           .method = request->method,
+                                           .path = span_first(request->url.path, 64)});
     make_response(exchange);
     return true;
 }

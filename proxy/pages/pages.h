@@ -5,7 +5,7 @@
 #include "proxy/pages/sheet.h"
 
 /* False unless the request is for that host. The exchange then has its whole answer. */
-bool pages_answer(struct exchange *exchange);
+bool status_pages_answer(struct exchange *exchange);
 
 /* policy.c */
-void pages_write_policy(struct sheet *sheet, const struct sandbox *sandbox);
+void status_pages_write_policy(struct page_writer *writer, const struct sandbox *sandbox);

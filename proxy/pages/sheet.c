@@ -2,86 +2,86 @@
 
 #include "base/json.h"
 
-static bool ends_with(const struct sheet *sheet, const char *text)
+static bool ends_with(const struct page_writer *writer, const char *text)
 {
-    return span_ends(buffer_span(&sheet->out), text);
+    return span_ends(buffer_span(&writer->out), text);
 }
 
-static void end_words(struct sheet *sheet)
+static void end_words(struct page_writer *writer)
 {
-    buffer_add(&sheet->out, "]", sheet->is_in_words);
-    sheet->is_in_words = false;
+    buffer_add(&writer->out, "]", writer->is_in_strings);
+    writer->is_in_strings = false;
 }
 
-static void add_key(struct sheet *sheet, const char *key)
+static void add_key(struct page_writer *writer, const char *key)
 {
-    bool is_first = !buffer_length(&sheet->out);
+    bool is_first = !buffer_length(&writer->out);
 
-    end_words(sheet);
-    if (sheet->is_json) {
-        buffer_add(&sheet->out, "{", is_first);
-        json_add_key(&sheet->out, key);
+    end_words(writer);
+    if (writer->is_json) {
+        buffer_add(&writer->out, "{", is_first);
+        json_add_key(&writer->out, key);
     } else {
-        buffer_format(&sheet->out, "%s%s: ",
-                      is_first || ends_with(sheet, "\n  - ") ? ""
-                      : sheet->is_in_item                    ? "\n    "
-                                                             : "\n",
+        buffer_format(&writer->out, "%s%s: ",
+                      is_first || ends_with(writer, "\n  - ") ? ""
+                      : writer->is_in_item                    ? "\n    "
+                                                              : "\n",
                       key);
     }
 }
 
-void sheet_add_text(struct sheet *sheet, const char *key, const char *text)
+void page_writer_add_text(struct page_writer *writer, const char *key, const char *text)
 {
     if (!text)
         return;
-    add_key(sheet, key);
-    json_add_string(&sheet->out, span_of(text));
+    add_key(writer, key);
+    json_add_string(&writer->out, span_of(text));
 }
 
-void sheet_add_number(struct sheet *sheet, const char *key, uint64_t number)
+void page_writer_add_number(struct page_writer *writer, const char *key, uint64_t number)
 {
-    add_key(sheet, key);
-    buffer_add_decimal(&sheet->out, number);
+    add_key(writer, key);
+    buffer_add_decimal(&writer->out, number);
 }
 
-void sheet_begin_words(struct sheet *sheet, const char *key)
+void page_writer_begin_strings(struct page_writer *writer, const char *key)
 {
-    add_key(sheet, key);
-    buffer_add_byte(&sheet->out, '[');
-    sheet->is_in_words = true;
+    add_key(writer, key);
+    buffer_add_byte(&writer->out, '[');
+    writer->is_in_strings = true;
 }
 
-void sheet_add_word(struct sheet *sheet, struct span word)
+void page_writer_add_string(struct page_writer *writer, struct span word)
 {
-    buffer_add_text(&sheet->out, ends_with(sheet, "[") ? "" : ", ");
-    json_add_string(&sheet->out, word);
+    buffer_add_text(&writer->out, ends_with(writer, "[") ? "" : ", ");
+    json_add_string(&writer->out, word);
 }
 
-static void end_list(struct sheet *sheet)
+static void end_list(struct page_writer *writer)
 {
-    end_words(sheet);
-    if (sheet->is_in_list)
-        buffer_add_text(&sheet->out, !sheet->is_in_item ? "[]" : sheet->is_json ? "}]" : "");
-    sheet->is_in_list = sheet->is_in_item = false;
+    end_words(writer);
+    if (writer->is_in_list)
+        buffer_add_text(&writer->out, !writer->is_in_item ? "[]" : writer->is_json ? "}]" : "");
+    writer->is_in_list = writer->is_in_item = false;
 }
 
-void sheet_begin_list(struct sheet *sheet, const char *key)
+void page_writer_begin_list(struct page_writer *writer, const char *key)
 {
-    end_list(sheet);
-    add_key(sheet, key);
-    sheet->is_in_list = true;
+    end_list(writer);
+    add_key(writer, key);
+    writer->is_in_list = true;
 }
 
-void sheet_begin_item(struct sheet *sheet)
+void page_writer_begin_item(struct page_writer *writer)
 {
-    end_words(sheet);
-    sheet->out.end -= ends_with(sheet, ": ");
-    buffer_add_text(&sheet->out, !sheet->is_json ? "\n  - " : sheet->is_in_item ? "},{" : "[{");
-    sheet->is_in_item = true;
+    end_words(writer);
+    writer->out.end -= ends_with(writer, ": ");
+    buffer_add_text(&writer->out, !writer->is_json ? "\n  - " : writer->is_in_item ? "},{" : "[{");
+    writer->is_in_item = true;
 }
 
-void sheet_finish(struct sheet *sheet)
+void page_writer_finish(struct page_writer *writer)
 {
-    end_list(sheet);
-    buffer_add_text(&sheet->out, sheet->is_json ? "}\n" : "\n");
+    end_list(writer);
+    buffer_add_text(&writer->out, writer->is_json ? "}\n" : "\n");
 }

@@ -3,20 +3,20 @@
 
 #include "base/buffer.h"
 
-struct sheet {
+struct page_writer {
     bool is_json;
     struct buffer out;
-    bool is_in_list, is_in_item, is_in_words;
+    bool is_in_list, is_in_item, is_in_strings;
 };
 
 /* Members go to the open item, or before any list to the page. A NULL text adds nothing. */
-void sheet_add_text(struct sheet *sheet, const char *key, const char *text);
-void sheet_add_number(struct sheet *sheet, const char *key, uint64_t number);
+void page_writer_add_text(struct page_writer *writer, const char *key, const char *text);
+void page_writer_add_number(struct page_writer *writer, const char *key, uint64_t number);
 /* A member that is a list of texts. */
-void sheet_begin_words(struct sheet *sheet, const char *key);
-void sheet_add_word(struct sheet *sheet, struct span word);
+void page_writer_begin_strings(struct page_writer *writer, const char *key);
+void page_writer_add_string(struct page_writer *writer, struct span word);
 
 /* Each of these ends whatever is open at its level. */
-void sheet_begin_list(struct sheet *sheet, const char *key);
-void sheet_begin_item(struct sheet *sheet);
-void sheet_finish(struct sheet *sheet);
+void page_writer_begin_list(struct page_writer *writer, const char *key);
+void page_writer_begin_item(struct page_writer *writer);
+void page_writer_finish(struct page_writer *writer);

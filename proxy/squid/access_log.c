@@ -6,7 +6,7 @@
 #include "base/system.h"
 #include "rules/squid/config.h"
 
-struct entry {
+struct access_log_entry {
     const struct request *request;
     const struct squid *squid;
     struct facts facts;
@@ -27,7 +27,7 @@ static int status_of(const struct request *request)
     return request->event == EVENT_TUNNEL && (request->id || request->server_name) ? 200 : 0;
 }
 
-static bool find_number(const struct entry *entry, enum log_code code, uint64_t *number)
+static bool find_number(const struct access_log_entry *entry, enum log_code code, uint64_t *number)
 {
     const struct request *request = entry->request;
     const uint64_t numbers[] = {
@@ -48,7 +48,8 @@ static bool find_number(const struct entry *entry, enum log_code code, uint64_t 
     return code < LOG_FIRST_WORDS;
 }
 
-static void add_time(const struct entry *entry, const struct log_item *item, struct buffer *out)
+static void add_time(const struct access_log_entry *entry, const struct log_item *item,
+                     struct buffer *out)
 {
     time_t seconds = (time_t)(entry->date / 1000);
     char text[128] = "";
@@ -99,7 +100,8 @@ static const char *find_text(const struct request *request, enum log_code code,
     }
 }
 
-static void add_words(const struct entry *entry, const struct log_item *item, struct buffer *out)
+static void add_words(const struct access_log_entry *entry, const struct log_item *item,
+                      struct buffer *out)
 {
     const struct request *request = entry->request;
     char room[ADDRESS_TEXT];
@@ -143,7 +145,8 @@ static void encode(struct span text, const struct log_item *item, struct buffer 
     buffer_add(out, "\"", has_quotes);
 }
 
-static void add_item(const struct entry *entry, const struct log_item *item, struct buffer *line)
+static void add_item(const struct access_log_entry *entry, const struct log_item *item,
+                     struct buffer *line)
 {
     struct buffer raw = {0}, text = {0};
     int width = item->is_left ? -(int)item->least : (int)item->least;
@@ -168,10 +171,10 @@ static void add_item(const struct entry *entry, const struct log_item *item, str
 
 void access_log_add(const struct request *request)
 {
-    struct entry entry = {.request = request,
-                          .squid = request->sandbox->policy->squid,
-                          .facts = request_facts(request, NULL),
-                          .date = system_date()};
+    struct access_log_entry entry = {.request = request,
+                                     .squid = request->sandbox->policy->squid,
+                                     .facts = request_facts(request, NULL),
+                                     .date = system_date()};
     struct buffer line = {0};
 
     if (!request->id && log_share_is_spent(request->sandbox))
@@ -186,7 +189,7 @@ void access_log_add(const struct request *request)
         for (size_t j = 0; j < log->format.count; j++)
             add_item(&entry, &log->format.items[j], &line);
         buffer_add_byte(&line, '\n');
-        journal_add_aside(&request->sandbox->worker->journal, i, buffer_span(&line));
+        log_queue_add_access_log(&request->sandbox->worker->log_queue, i, buffer_span(&line));
         log_share_charge(request->sandbox, buffer_length(&line));
     }
     buffer_free(&line);

@@ -11,13 +11,13 @@ static const struct squid_port *port_of(const struct request *request)
     return squid ? squid_find_port(squid, request->client->listener) : NULL;
 }
 
-bool manners_is_accelerated(const struct request *request)
+bool squid_is_accelerated(const struct request *request)
 {
     return port_of(request) && port_of(request)->is_accelerator;
 }
 
-const char *manners_find_site(const struct request *request, const struct head *head,
-                              struct url *url)
+const char *squid_find_default_site(const struct request *request, const struct head *head,
+                                    struct url *url)
 {
     const struct squid_port *port = port_of(request);
     struct span site = span_of(port->default_site);
@@ -52,7 +52,7 @@ static void set_forwarded_for(const struct squid *squid, struct request *request
     buffer_free(&value);
 }
 
-void manners_adapt_request(struct request *request, struct head *head)
+void squid_adapt_request(struct request *request, struct head *head)
 {
     const struct squid *squid = request->sandbox->policy->squid;
 
@@ -71,7 +71,7 @@ void manners_adapt_request(struct request *request, struct head *head)
     set_forwarded_for(squid, request, head);
 }
 
-const char *manners_check_response(const struct request *request, const struct head *response)
+const char *squid_check_response(const struct request *request, const struct head *response)
 {
     const struct squid *squid = request->sandbox->policy->squid;
 
@@ -80,7 +80,7 @@ const char *manners_check_response(const struct request *request, const struct h
                : NULL;
 }
 
-void manners_adapt_response(struct request *request, struct head *response)
+void squid_adapt_response(struct request *request, struct head *response)
 {
     const struct squid *squid = request->sandbox->policy->squid;
 
@@ -99,11 +99,11 @@ void manners_adapt_response(struct request *request, struct head *response)
     }
 }
 
-void manners_sign_refusal(struct request *request, struct head *response)
+void squid_sign_refusal(struct request *request, struct head *response)
 {
     if (!request->sandbox->policy->squid)
         return;
-    manners_adapt_response(request, response);
+    squid_adapt_response(request, response);
     fields_add(&response->fields, &request->arena, "Server", "squid (" PROXY_NAME ")");
     if (response->status == 403)
         fields_add(&response->fields, &request->arena, "X-Squid-Error", "ERR_ACCESS_DENIED 0");

@@ -3,15 +3,15 @@
 
 #include "proxy/request.h"
 
-bool manners_is_accelerated(const struct request *request);
+bool squid_is_accelerated(const struct request *request);
 /* On such a port, sets the host and port: with no-vhost always, or else if the target had none. */
-const char *manners_find_site(const struct request *request, const struct head *head,
-                              struct url *url);
+const char *squid_find_default_site(const struct request *request, const struct head *head,
+                                    struct url *url);
 
 /* May fail the request. The head's fields must live in the request's arena. */
-void manners_adapt_request(struct request *request, struct head *head);
+void squid_adapt_request(struct request *request, struct head *head);
 /* Returns NULL, or why it must not be relayed. */
-const char *manners_check_response(const struct request *request, const struct head *response);
+const char *squid_check_response(const struct request *request, const struct head *response);
 /* Dify takes a 401 or 403 that names Squid for a block. So ours do, and an origin's never. */
-void manners_adapt_response(struct request *request, struct head *response);
-void manners_sign_refusal(struct request *request, struct head *response);
+void squid_adapt_response(struct request *request, struct head *response);
+void squid_sign_refusal(struct request *request, struct head *response);

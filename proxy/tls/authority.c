@@ -13,7 +13,7 @@
 #include "base/system.h"
 
 enum {
-    AUTHORITY_DAYS = 3650,
+    CA_DAYS = 3650,
     BACKDATED_DAYS = 1,
     MAX_COMMON_NAME = 64
 };
@@ -66,74 +66,71 @@ static bool fill_in(X509 *certificate, X509 *issuer, const char *name, int days)
            add_extension(certificate, issuer, NID_subject_key_identifier, "hash");
 }
 
-struct authority *authority_new(const char *name, struct error *error)
+struct ca *ca_new(const char *name, struct error *error)
 {
-    struct authority *authority = memory_new(sizeof(*authority));
-    X509 *own = authority->certificate = X509_new();
+    struct ca *ca = memory_new(sizeof(*ca));
+    X509 *own = ca->certificate = X509_new();
 
-    authority->key = EVP_EC_gen("P-256");
-    if (own && authority->key && set_own_key(own, authority->key) &&
-        fill_in(own, own, name, AUTHORITY_DAYS) &&
+    ca->key = EVP_EC_gen("P-256");
+    if (own && ca->key && set_own_key(own, ca->key) && fill_in(own, own, name, CA_DAYS) &&
         add_extension(own, own, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
         add_extension(own, own, NID_key_usage, "critical,keyCertSign,cRLSign") &&
-        X509_sign(own, authority->key, EVP_sha256()))
-        return authority;
+        X509_sign(own, ca->key, EVP_sha256()))
+        return ca;
     error_set(error, "cannot make a CA: %s", ERR_error_string(ERR_get_error(), NULL));
-    authority_free(authority);
+    ca_free(ca);
     return NULL;
 }
 
-static const char *read_authority(struct authority *authority, BIO *certificates, BIO *key)
+static const char *read_authority(struct ca *ca, BIO *certificates, BIO *key)
 {
-    X509 *own = authority->certificate = PEM_read_bio_X509(certificates, NULL, NULL, "");
+    X509 *own = ca->certificate = PEM_read_bio_X509(certificates, NULL, NULL, "");
 
     if (!own)
         return "the certificate is not PEM";
-    if (!(authority->key = PEM_read_bio_PrivateKey(key, NULL, NULL, "")))
+    if (!(ca->key = PEM_read_bio_PrivateKey(key, NULL, NULL, "")))
         return "the key is not PEM, or has a passphrase";
-    if (!X509_check_private_key(own, authority->key))
+    if (!X509_check_private_key(own, ca->key))
         return "the key does not belong to the certificate";
     if (X509_check_ca(own) != 1)
         return "the certificate is not a CA's";
     if (X509_cmp_current_time(X509_get0_notAfter(own)) <= 0)
         return "the certificate has expired";
-    if (X509_self_signed(own, 0) != 1 && (authority->chain = sk_X509_new_null()))
+    if (X509_self_signed(own, 0) != 1 && (ca->chain = sk_X509_new_null()))
         for (X509 *next = X509_dup(own); next;
              next = PEM_read_bio_X509(certificates, NULL, NULL, ""))
-            sk_X509_push(authority->chain, next);
-    X509 *trial =
-        authority_sign(authority, &(struct host){.name = "trial.invalid"}, authority->key);
-    const char *problem = trial ? NULL : "it cannot sign; it needs a subject key identifier";
-    X509_free(trial);
+            sk_X509_push(ca->chain, next);
+    X509 *check = ca_sign(ca, &(struct host){.name = "trial.invalid"}, ca->key);
+    const char *problem = check ? NULL : "it cannot sign; it needs a subject key identifier";
+    X509_free(check);
     return problem;
 }
 
-struct authority *authority_load(struct span certificates, struct span key, struct error *error)
+struct ca *ca_load(struct span certificates, struct span key, struct error *error)
 {
-    struct authority *authority = memory_new(sizeof(*authority));
+    struct ca *ca = memory_new(sizeof(*ca));
     BIO *first = BIO_new_mem_buf(certificates.data, (int)certificates.length);
     BIO *second = BIO_new_mem_buf(key.data, (int)key.length);
-    const char *problem =
-        first && second ? read_authority(authority, first, second) : "out of memory";
+    const char *problem = first && second ? read_authority(ca, first, second) : "out of memory";
 
     BIO_free(first);
     BIO_free(second);
     ERR_clear_error();
     if (!problem)
-        return authority;
+        return ca;
     error_set(error, "%s", problem);
-    authority_free(authority);
+    ca_free(ca);
     return NULL;
 }
 
-void authority_free(struct authority *authority)
+void ca_free(struct ca *ca)
 {
-    if (!authority)
+    if (!ca)
         return;
-    EVP_PKEY_free(authority->key);
-    X509_free(authority->certificate);
-    sk_X509_pop_free(authority->chain, X509_free);
-    free(authority);
+    EVP_PKEY_free(ca->key);
+    X509_free(ca->certificate);
+    sk_X509_pop_free(ca->chain, X509_free);
+    free(ca);
 }
 
 /* Takes over `memory`. */
@@ -148,39 +145,37 @@ static void add_written(BIO *memory, bool written, struct buffer *out)
     BIO_free(memory);
 }
 
-void authority_add_pem(const struct authority *authority, struct buffer *out)
+void ca_add_pem(const struct ca *ca, struct buffer *out)
 {
     BIO *memory = BIO_new(BIO_s_mem());
 
-    add_written(memory, memory && PEM_write_bio_X509(memory, authority->certificate), out);
+    add_written(memory, memory && PEM_write_bio_X509(memory, ca->certificate), out);
 }
 
-void authority_add_key_pem(const struct authority *authority, struct buffer *out)
+void ca_add_key_pem(const struct ca *ca, struct buffer *out)
 {
     BIO *memory = BIO_new(BIO_s_mem());
 
-    add_written(
-        memory,
-        memory && PEM_write_bio_PrivateKey(memory, authority->key, NULL, NULL, 0, NULL, NULL), out);
+    add_written(memory,
+                memory && PEM_write_bio_PrivateKey(memory, ca->key, NULL, NULL, 0, NULL, NULL),
+                out);
 }
 
-X509 *authority_sign(const struct authority *authority, const struct host *host, EVP_PKEY *key)
+X509 *ca_sign(const struct ca *ca, const struct host *host, EVP_PKEY *key)
 {
-    X509 *issuer = authority->certificate;
+    X509 *issuer = ca->certificate;
     X509 *leaf = X509_new();
     char names[sizeof("DNS:") + HOST_MAX_NAME];
 
     /* A host in normal form has no comma, so it cannot add a name to this list. */
     snprintf(names, sizeof(names), "%s:%s", host->address.family ? "IP" : "DNS", host->name);
-    if (leaf && X509_set_pubkey(leaf, key) &&
-        fill_in(leaf, issuer, host->name, AUTHORITY_LEAF_DAYS) &&
+    if (leaf && X509_set_pubkey(leaf, key) && fill_in(leaf, issuer, host->name, CA_LEAF_DAYS) &&
         add_extension(leaf, issuer, NID_basic_constraints, "critical,CA:FALSE") &&
         add_extension(leaf, issuer, NID_key_usage, "critical,digitalSignature") &&
         add_extension(leaf, issuer, NID_ext_key_usage, "serverAuth") &&
         add_extension(leaf, issuer, NID_subject_alt_name, names) &&
         add_extension(leaf, issuer, NID_authority_key_identifier, "keyid:always") &&
-        X509_sign(leaf, authority->key,
-                  EVP_PKEY_is_a(authority->key, "ED25519") ? NULL : EVP_sha256()))
+        X509_sign(leaf, ca->key, EVP_PKEY_is_a(ca->key, "ED25519") ? NULL : EVP_sha256()))
         return leaf;
     ERR_clear_error();
     X509_free(leaf);

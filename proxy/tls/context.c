@@ -50,13 +50,13 @@ static int choose_protocol(SSL *tls, const unsigned char **chosen, unsigned char
     return SSL_TLSEXT_ERR_NOACK;
 }
 
-static SSL_CTX *toward_clients(struct tls_context *context)
+static SSL_CTX *server_ctx(struct tls_context *context)
 {
-    if (!context->toward_clients && (context->toward_clients = new_context(TLS_server_method()))) {
-        SSL_CTX_set_alpn_select_cb(context->toward_clients, choose_protocol, NULL);
-        SSL_CTX_set_num_tickets(context->toward_clients, 1);
+    if (!context->server_ctx && (context->server_ctx = new_context(TLS_server_method()))) {
+        SSL_CTX_set_alpn_select_cb(context->server_ctx, choose_protocol, NULL);
+        SSL_CTX_set_num_tickets(context->server_ctx, 1);
     }
-    return context->toward_clients;
+    return context->server_ctx;
 }
 
 /* A certificate that cannot be read is skipped, which trusts less and never more. */
@@ -75,15 +75,14 @@ static void add_roots(X509_STORE *store, struct span pem)
     ERR_clear_error();
 }
 
-static SSL_CTX *toward_origins(struct tls_context *context)
+static SSL_CTX *client_ctx(struct tls_context *context)
 {
-    if (!context->toward_origins && (context->toward_origins = new_context(TLS_client_method()))) {
-        SSL_CTX_set_verify(context->toward_origins, SSL_VERIFY_PEER, NULL);
-        add_roots(SSL_CTX_get_cert_store(context->toward_origins), context->roots);
-        add_roots(SSL_CTX_get_cert_store(context->toward_origins),
-                  buffer_span(&context->extra_roots));
+    if (!context->client_ctx && (context->client_ctx = new_context(TLS_client_method()))) {
+        SSL_CTX_set_verify(context->client_ctx, SSL_VERIFY_PEER, NULL);
+        add_roots(SSL_CTX_get_cert_store(context->client_ctx), context->roots);
+        add_roots(SSL_CTX_get_cert_store(context->client_ctx), buffer_span(&context->extra_roots));
     }
-    return context->toward_origins;
+    return context->client_ctx;
 }
 
 static void free_leaf(void *leaf)
@@ -108,7 +107,7 @@ static X509 *leaf_for(struct tls_context *context, const struct host *host)
         context->leaves_since = now;
     }
     X509 *leaf = table_get(&context->leaves, span_of(host->name));
-    if (!leaf && (leaf = authority_sign(context->authority, host, context->leaf_key)))
+    if (!leaf && (leaf = ca_sign(context->ca, host, context->leaf_key)))
         table_put(&context->leaves, span_of(host->name), leaf);
     return leaf;
 }
@@ -122,10 +121,10 @@ static SSL *give_up(SSL *tls)
 
 SSL *tls_accept_as(struct tls_context *context, const struct host *host)
 {
-    X509 *leaf = context->authority ? leaf_for(context, host) : NULL;
-    SSL *tls = leaf && toward_clients(context) ? SSL_new(context->toward_clients) : NULL;
+    X509 *leaf = context->ca ? leaf_for(context, host) : NULL;
+    SSL *tls = leaf && server_ctx(context) ? SSL_new(context->server_ctx) : NULL;
 
-    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->leaf_key, context->authority->chain, 1))
+    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->leaf_key, context->ca->chain, 1))
         return give_up(tls);
     SSL_set_accept_state(tls);
     return tls;
@@ -134,7 +133,7 @@ SSL *tls_accept_as(struct tls_context *context, const struct host *host)
 SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool offers_http2)
 {
     struct span offers = span_of(offers_http2 ? "\10http/1.1\2h2" : "\10http/1.1");
-    SSL *tls = toward_origins(context) ? SSL_new(context->toward_origins) : NULL;
+    SSL *tls = client_ctx(context) ? SSL_new(context->client_ctx) : NULL;
 
     if (!tls ||
         SSL_set_alpn_protos(tls, (const unsigned char *)offers.data, (unsigned)offers.length) != 0)
@@ -158,15 +157,15 @@ void tls_context_extend_roots(struct tls_context *context, struct span pem)
         return;
     buffer_clear(&context->extra_roots);
     buffer_add_span(&context->extra_roots, pem);
-    SSL_CTX_free(context->toward_origins);
-    context->toward_origins = NULL;
+    SSL_CTX_free(context->client_ctx);
+    context->client_ctx = NULL;
 }
 
 void tls_context_free(struct tls_context *context)
 {
     buffer_free(&context->extra_roots);
     EVP_PKEY_free(context->leaf_key);
-    SSL_CTX_free(context->toward_clients);
-    SSL_CTX_free(context->toward_origins);
+    SSL_CTX_free(context->server_ctx);
+    SSL_CTX_free(context->client_ctx);
     tls_context_forget_leaves(context);
 }

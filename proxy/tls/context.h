@@ -9,12 +9,12 @@ enum {
 };
 
 struct tls_context {
-    const struct authority *authority; /* borrowed; NULL if nothing is inspected */
-    struct span roots;                 /* borrowed; PEM, read before any sandbox could change it */
+    const struct ca *ca; /* borrowed; NULL if nothing is inspected */
+    struct span roots;   /* borrowed; PEM, read before any sandbox could change it */
 
     struct buffer extra_roots;
 
-    SSL_CTX *toward_clients, *toward_origins;
+    SSL_CTX *server_ctx, *client_ctx;
     EVP_PKEY *leaf_key; /* one for all hosts */
     struct table leaves;
     time_t leaves_since;

@@ -19,16 +19,16 @@ void client_certificate_watch(SSL *tls)
     SSL_set_cert_cb(tls, note_request, NULL);
 }
 
-static bool was_requested(const struct stream *stream)
+static bool was_requested(const struct conn *conn)
 {
-    return stream && stream->tls && SSL_get_app_data(stream->tls);
+    return conn && conn->tls && SSL_get_app_data(conn->tls);
 }
 
 /* An HTTP/2 origin that resets one stream has accepted the connection. */
-static bool has_ended(const struct stream *stream)
+static bool has_ended(const struct conn *conn)
 {
-    return !SSL_is_init_finished(stream->tls) || stream->tls_state != IO_OK ||
-           stream->read_state != IO_OK || stream->write_failed;
+    return !SSL_is_init_finished(conn->tls) || conn->tls_state != IO_OK ||
+           conn->read_state != IO_OK || conn->write_failed;
 }
 
 static const char *make_detail(struct request *request)
@@ -43,17 +43,17 @@ static const char *make_detail(struct request *request)
     return detail;
 }
 
-bool client_certificate_fail(const struct stream *stream, struct request *request)
+bool client_certificate_fail(const struct conn *conn, struct request *request)
 {
-    if (!was_requested(stream) || !has_ended(stream))
+    if (!was_requested(conn) || !has_ended(conn))
         return false;
     request_fail(request, REASON_ORIGIN_TLS, 0, make_detail(request));
     return true;
 }
 
-void client_certificate_notice(const struct stream *stream, struct request *request, int status)
+void client_certificate_notice(const struct conn *conn, struct request *request, int status)
 {
-    if ((status != 400 && status != 403 && status != 496) || !was_requested(stream))
+    if ((status != 400 && status != 403 && status != 496) || !was_requested(conn))
         return;
     struct facts facts = request_facts(request, NULL);
     struct explanation explanation;

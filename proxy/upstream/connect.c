@@ -8,9 +8,9 @@
 #include "proxy/upstream/late_answer.h"
 #include "rules/squid/config.h"
 
-struct detour {
+struct parent_state {
     struct lookup lookup; /* of the parent */
-    struct receipt receipt;
+    struct log_ack log_ack;
     size_t tried; /* of the request's addresses */
     bool has_asked;
     struct scanner scanner;
@@ -34,27 +34,29 @@ static enum io find_parent(struct connector *connector, struct request *request)
                             .host = host->name,
                             .protocol = "resolver",
                             .detail = "the parent proxy"};
-    struct detour *detour = connector->detour;
+    struct parent_state *parent_state = connector->parent_state;
 
-    if (!detour) {
-        detour = connector->detour = memory_new(sizeof(*detour));
+    if (!parent_state) {
+        parent_state = connector->parent_state = memory_new(sizeof(*parent_state));
         if (host->address.family) {
-            detour->lookup =
+            parent_state->lookup =
                 (struct lookup){.state = LOOKUP_DONE, .addresses = {host->address}, .count = 1};
-        } else if (!resolver_join(worker->resolver, host, search, identity, &detour->lookup,
+        } else if (!resolver_join(worker->resolver, host, search, identity, &parent_state->lookup,
                                   request->task)) {
-            sandbox_stamp(request->sandbox, &record);
-            sandbox_log_awaited(request->sandbox, &record, &detour->receipt, request->task);
+            sandbox_fill_record(request->sandbox, &record);
+            sandbox_log_awaited(request->sandbox, &record, &parent_state->log_ack, request->task);
         }
     }
-    if (detour->receipt.state == RECEIPT_FAILED)
+    if (parent_state->log_ack.state == LOG_ACK_FAILED)
         return fail(request, REASON_LOG_UNWRITABLE, NULL);
-    if (detour->receipt.state == RECEIPT_WRITTEN && detour->lookup.state == LOOKUP_NONE)
-        resolver_ask(worker->resolver, host, search, identity, &detour->lookup, request->task);
-    if (detour->lookup.state != LOOKUP_DONE)
+    if (parent_state->log_ack.state == LOG_ACK_WRITTEN && parent_state->lookup.state == LOOKUP_NONE)
+        resolver_ask(worker->resolver, host, search, identity, &parent_state->lookup,
+                     request->task);
+    if (parent_state->lookup.state != LOOKUP_DONE)
         return IO_WAIT;
-    return detour->lookup.count ? IO_OK
-                                : fail(request, REASON_PARENT_ERROR, detour->lookup.problem);
+    return parent_state->lookup.count
+               ? IO_OK
+               : fail(request, REASON_PARENT_ERROR, parent_state->lookup.problem);
 }
 
 static enum io dial(struct connector *connector, struct request *request)
@@ -65,8 +67,8 @@ static enum io dial(struct connector *connector, struct request *request)
 
     if (state != IO_OK)
         return state;
-    struct lookup *lookup = parent ? &connector->detour->lookup : &request->lookup;
-    if (parent && request->lookup.count && connector->detour->tried >= request->lookup.count)
+    struct lookup *lookup = parent ? &connector->parent_state->lookup : &request->lookup;
+    if (parent && request->lookup.count && connector->parent_state->tried >= request->lookup.count)
         return connector->expects_addresses
                    ? IO_WAIT
                    : fail(request, REASON_PARENT_ERROR, "it could reach none of the addresses");
@@ -104,13 +106,13 @@ static enum io dial(struct connector *connector, struct request *request)
 /* By the checked address, unless it is the parent that resolves names. */
 static void ask_parent(struct connector *connector, const struct request *request)
 {
-    struct buffer *out = &connector->upstream.stream->out;
+    struct buffer *out = &connector->upstream.conn->out;
     struct host target = request->url.host;
     char authority[AUTHORITY_TEXT];
 
     if (request->lookup.count) { /* a reload may have shortened the list */
         connector->upstream.address =
-            request->lookup.addresses[connector->detour->tried++ % request->lookup.count];
+            request->lookup.addresses[connector->parent_state->tried++ % request->lookup.count];
         host_from_address(&target, &connector->upstream.address);
     }
     host_format(&target, request->url.port, authority);
@@ -118,47 +120,49 @@ static void ask_parent(struct connector *connector, const struct request *reques
     if (request->parent->authorization)
         buffer_format(out, "Proxy-Authorization: %s\r\n", request->parent->authorization);
     buffer_add_text(out, "\r\n");
-    connector->detour->has_asked = true;
+    connector->parent_state->has_asked = true;
 }
 
 static enum io take_parents_answer(struct connector *connector, struct request *request, int status)
 {
-    struct detour *detour = connector->detour;
+    struct parent_state *parent_state = connector->parent_state;
 
     if (status / 100 == 2)
         return IO_OK;
-    if (status < 500 || (detour->tried >= request->lookup.count && !connector->expects_addresses))
+    if (status < 500 ||
+        (parent_state->tried >= request->lookup.count && !connector->expects_addresses))
         return fail(request, REASON_PARENT_ERROR,
                     arena_format(&request->arena, "it answered %d%s", status,
                                  status == 407 ? ", so check upstream.auth" : ""));
     /* It could not reach that address, so it is asked for the next. */
-    stream_free(connector->upstream.stream);
-    connector->upstream.stream = NULL;
-    detour->has_asked = false;
+    conn_free(connector->upstream.conn);
+    connector->upstream.conn = NULL;
+    parent_state->has_asked = false;
     task_wake(request->task);
     return IO_WAIT;
 }
 
 static enum io tunnel_through_parent(struct connector *connector, struct request *request)
 {
-    struct stream *stream = connector->upstream.stream;
-    struct detour *detour = connector->detour;
+    struct conn *conn = connector->upstream.conn;
+    struct parent_state *parent_state = connector->parent_state;
     enum io state = IO_OK;
     struct head head;
 
-    if (!detour->has_asked)
+    if (!parent_state->has_asked)
         ask_parent(connector, request);
-    stream_flush(stream);
-    for (; state == IO_OK; state = stream_fill(stream)) {
+    conn_flush(conn);
+    for (; state == IO_OK; state = conn_fill(conn)) {
         /* As for HEAD, no body is looked for: what follows a 2xx is the tunnel. */
         enum parse_result result;
         do {
             struct arena arena = {0};
-            result = parse_response(&detour->scanner, &stream->in, &arena, span_of("HEAD"), &head);
+            result =
+                parse_response(&parent_state->scanner, &conn->in, &arena, span_of("HEAD"), &head);
             arena_free(&arena);
         } while (result == PARSE_COMPLETE && head.status < 200 && head.status != 101);
-        if (result == PARSE_FLAWED)
-            return fail(request, REASON_PARENT_ERROR, detour->scanner.flaw.text);
+        if (result == PARSE_ERROR)
+            return fail(request, REASON_PARENT_ERROR, parent_state->scanner.error.text);
         if (result == PARSE_COMPLETE)
             return take_parents_answer(connector, request, head.status);
     }
@@ -166,36 +170,36 @@ static enum io tunnel_through_parent(struct connector *connector, struct request
                             : fail(request, REASON_PARENT_ERROR, "it closed the connection");
 }
 
-static enum io shake_hands(struct stream *stream, struct request *request, enum security security)
+static enum io shake_hands(struct conn *conn, struct request *request, enum tls_mode tls_mode)
 {
-    if (!stream->tls) {
+    if (!conn->tls) {
         SSL *tls = tls_connect_to(&request->sandbox->worker->tls, &request->url.host,
-                                  security == TLS_ANY_HTTP);
+                                  tls_mode == TLS_ANY_HTTP);
         if (!tls)
             return fail(request, REASON_ORIGIN_TLS, "TLS cannot be set up");
         client_certificate_watch(tls);
-        stream_start_tls(stream, tls);
+        conn_start_tls(conn, tls);
     }
-    enum io state = stream_handshake(stream);
-    if (state == IO_FAILED && !client_certificate_fail(stream, request))
-        fail(request, REASON_ORIGIN_TLS, stream->problem);
+    enum io state = conn_handshake(conn);
+    if (state == IO_FAILED && !client_certificate_fail(conn, request))
+        fail(request, REASON_ORIGIN_TLS, conn->problem);
     return state;
 }
 
 /* The host's name leaves in our ClientHello, and in a CONNECT to a parent that resolves it. */
-static size_t name_bytes(const struct request *request, enum security security)
+static size_t name_bytes(const struct request *request, enum tls_mode tls_mode)
 {
     bool is_in_connect =
-        request->parent && !request_is_forwarded(request) && !request->lookup.count;
+        request->parent && !request_uses_absolute_form(request) && !request->lookup.count;
 
-    return strlen(request->url.host.name) * ((size_t)is_in_connect + (security != NO_TLS));
+    return strlen(request->url.host.name) * ((size_t)is_in_connect + (tls_mode != NO_TLS));
 }
 
-enum io connector_step(struct connector *connector, struct request *request, enum security security)
+enum io connector_step(struct connector *connector, struct request *request, enum tls_mode tls_mode)
 {
-    assert(request->stage == STAGE_PASSED);
+    assert(request->stage == STAGE_AUTHORIZED);
     if (!connector->has_begun) {
-        if (!request_charge_overhead(request, name_bytes(request, security)))
+        if (!request_charge_overhead(request, name_bytes(request, tls_mode)))
             return IO_FAILED;
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_CONNECT]);
         connector->late = late_answer_new(request);
@@ -205,15 +209,15 @@ enum io connector_step(struct connector *connector, struct request *request, enu
     enum io state = late_answer_step(connector->late, request);
     connector->expects_addresses = state == IO_WAIT;
     if (state != IO_FAILED)
-        state = connector->upstream.stream ? IO_OK : dial(connector, request);
-    if (state == IO_OK && request->parent && !request_is_forwarded(request) &&
+        state = connector->upstream.conn ? IO_OK : dial(connector, request);
+    if (state == IO_OK && request->parent && !request_uses_absolute_form(request) &&
         !connector->is_through) {
         state = tunnel_through_parent(connector, request);
         connector->is_through = state == IO_OK;
     }
     request->dialled = connector->upstream.address;
-    if (state == IO_OK && security != NO_TLS)
-        state = shake_hands(connector->upstream.stream, request, security);
+    if (state == IO_OK && tls_mode != NO_TLS)
+        state = shake_hands(connector->upstream.conn, request, tls_mode);
     if (state == IO_WAIT && timer_expired(&request->timer)) {
         request_time_out(request, TIMEOUT_CONNECT);
         state = IO_FAILED;
@@ -228,11 +232,11 @@ enum io connector_step(struct connector *connector, struct request *request, enu
 
 void connector_clear(struct connector *connector)
 {
-    if (connector->detour) {
-        lookup_cancel(&connector->detour->lookup);
-        receipt_cancel(&connector->detour->receipt);
+    if (connector->parent_state) {
+        lookup_cancel(&connector->parent_state->lookup);
+        log_ack_cancel(&connector->parent_state->log_ack);
     }
-    free(connector->detour);
+    free(connector->parent_state);
     late_answer_free(connector->late);
     dial_free(connector->dial);
     upstream_free(connector->upstream);

@@ -9,7 +9,7 @@
 #include "proxy/request.h"
 #include "proxy/upstream/dial.h"
 
-enum security {
+enum tls_mode {
     NO_TLS,
     TLS_HTTP1,
     TLS_ANY_HTTP
@@ -18,15 +18,15 @@ enum security {
 /* A zeroed one is ready. */
 struct connector {
     struct dial *dial;
-    struct upstream upstream; /* the caller may take over the stream after IO_OK */
-    struct detour *detour;    /* while it deals with a parent */
-    struct late_answer *late; /* if the request passed with a partial answer */
-    bool expects_addresses;   /* from that */
+    struct upstream upstream;          /* the caller may take over the stream after IO_OK */
+    struct parent_state *parent_state; /* while it deals with a parent */
+    struct late_answer *late;          /* if the request passed with a partial answer */
+    bool expects_addresses;            /* from that */
     bool has_begun, is_through;
 };
 
 /* IO_WAIT, IO_OK, or IO_FAILED with the request's `failure` set. */
 enum io connector_step(struct connector *connector, struct request *request,
-                       enum security security);
+                       enum tls_mode tls_mode);
 /* Closes what it holds, and leaves it ready again. */
 void connector_clear(struct connector *connector);

@@ -18,7 +18,7 @@ struct dial {
     struct dial_plan plan;
     struct task *task;
     struct timer delay;
-    struct stream *attempts[LOOKUP_MAX_ADDRESSES];
+    struct conn *attempts[LOOKUP_MAX_ADDRESSES];
     size_t started, running;
     int error;
 };
@@ -48,13 +48,13 @@ void dial_extend(struct dial *dial, const struct lookup *lookup)
 
 static int make_socket(int source, int family)
 {
-    struct message reply;
+    struct ipc_message reply;
     int fd = -1;
 
     if (source < 0)
         return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     /* This blocks, but only on postern's own init, which answers at once or is gone. */
-    if (!channel_tell(source, 0, family) || !channel_receive(source, &reply, &fd) || fd < 0)
+    if (!ipc_send_value(source, 0, family) || !ipc_receive(source, &reply, &fd) || fd < 0)
         errno = ENETUNREACH;
     return fd;
 }
@@ -72,7 +72,7 @@ static void make_room(struct dial *dial)
 {
     for (size_t i = dial->started; dial->running == MAX_RUNNING && i--;) {
         dial->running -= dial->attempts[i] != NULL;
-        stream_free(dial->attempts[i]);
+        conn_free(dial->attempts[i]);
         dial->attempts[i] = NULL;
     }
 }
@@ -93,7 +93,7 @@ static void start_attempt(struct dial *dial)
         return;
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    dial->attempts[index] = stream_new(fd, dial->task);
+    dial->attempts[index] = conn_new(fd, dial->task);
     route_monitor_add(dial->plan.routes, dial->attempts[index], &target.address);
     watch_arm(&dial->attempts[index]->writable);
     dial->running++;
@@ -104,7 +104,7 @@ static void start_attempt(struct dial *dial)
 static void stop_attempts(struct dial *dial)
 {
     for (size_t i = 0; i < dial->started; i++) {
-        stream_free(dial->attempts[i]);
+        conn_free(dial->attempts[i]);
         dial->attempts[i] = NULL;
     }
     dial->started = dial->running = 0;
@@ -115,7 +115,7 @@ static void stop_attempts(struct dial *dial)
 static bool has_new_route(const struct dial *dial)
 {
     for (size_t i = 0; i < dial->started; i++) {
-        const struct stream *attempt = dial->attempts[i];
+        const struct conn *attempt = dial->attempts[i];
         if (attempt && (attempt->route.is_broken ||
                         (attempt->route.is_in_doubt && attempt->route.source.family)))
             return true;
@@ -128,7 +128,7 @@ enum io dial_step(struct dial *dial, struct upstream *winner, const char **probl
     if (has_new_route(dial))
         stop_attempts(dial);
     for (size_t i = 0; i < dial->started; i++) {
-        struct stream *attempt = dial->attempts[i];
+        struct conn *attempt = dial->attempts[i];
         int error = 0;
         if (!attempt || !attempt->writable.fired)
             continue;
@@ -137,11 +137,11 @@ enum io dial_step(struct dial *dial, struct upstream *winner, const char **probl
         getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
         if (!error) {
             watch_arm(&attempt->readable); /* nothing can be there yet */
-            *winner = (struct upstream){.stream = attempt, .address = dial->plan.addresses[i]};
+            *winner = (struct upstream){.conn = attempt, .address = dial->plan.addresses[i]};
             return IO_OK;
         }
         note_failure(dial, error);
-        stream_free(attempt);
+        conn_free(attempt);
     }
     while (dial->started < dial->plan.count &&
            (!dial->delay.deadline || timer_expired(&dial->delay)))

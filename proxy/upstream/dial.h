@@ -12,7 +12,7 @@ struct dial_plan {
     struct address addresses[LOOKUP_MAX_ADDRESSES];
     size_t count;
     uint16_t port;
-    int socket_source;            /* a DOOR_SOCKETS channel, or -1 for sockets on the host */
+    int socket_source;            /* a SANDBOX_FD_SOCKETS channel, or -1 for sockets on the host */
     struct route_monitor *routes; /* follows each attempt, and the connection */
 };
 

@@ -339,7 +339,7 @@ static bool must_send_again(const struct dns_client *client, bool has_new_defaul
         getpeername(socket->fd, &peer.any, &(socklen_t){sizeof(peer)});
         struct address used = endpoint_from_socket(&own.any).address;
         struct address server = endpoint_from_socket(&peer.any).address;
-        if (server.family && machine_find_source(&server, &source) && source.family &&
+        if (server.family && network_find_source(&server, &source) && source.family &&
             (has_new_default_route || !address_equal(&source, &used)))
             return true;
     }

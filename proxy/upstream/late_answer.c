@@ -4,7 +4,7 @@
 
 struct late_answer {
     struct lookup lookup; /* the whole answer, and then what is new in it and has passed */
-    struct receipt receipt;
+    struct log_ack log_ack;
     bool is_over;
 };
 
@@ -55,8 +55,8 @@ static void log_addresses(struct late_answer *late, struct request *request)
 
     decision_to_record(&request->decision, &record);
     record.detail = "a late answer";
-    sandbox_stamp(request->sandbox, &record);
-    sandbox_log_awaited(request->sandbox, &record, &late->receipt, request->task);
+    sandbox_fill_record(request->sandbox, &record);
+    sandbox_log_awaited(request->sandbox, &record, &late->log_ack, request->task);
 }
 
 enum io late_answer_step(struct late_answer *late, struct request *request)
@@ -65,7 +65,7 @@ enum io late_answer_step(struct late_answer *late, struct request *request)
         return IO_OK;
     if (late->lookup.state == LOOKUP_PENDING)
         return IO_WAIT;
-    if (late->receipt.state == RECEIPT_NONE) {
+    if (late->log_ack.state == LOG_ACK_NONE) {
         if (request->all_addresses) /* a squid.conf judges each in the light of all */
             request->all_addresses =
                 (void *)arena_copy(&request->arena, &late->lookup, sizeof(late->lookup));
@@ -73,9 +73,9 @@ enum io late_answer_step(struct late_answer *late, struct request *request)
         if (late->lookup.count)
             log_addresses(late, request);
     }
-    if (late->receipt.state == RECEIPT_PENDING)
+    if (late->log_ack.state == LOG_ACK_PENDING)
         return IO_WAIT;
-    if (late->receipt.state == RECEIPT_FAILED) {
+    if (late->log_ack.state == LOG_ACK_FAILED) {
         request_fail(request, REASON_LOG_UNWRITABLE, 0, NULL);
         return IO_FAILED;
     }
@@ -91,6 +91,6 @@ void late_answer_free(struct late_answer *late)
     if (!late)
         return;
     lookup_cancel(&late->lookup);
-    receipt_cancel(&late->receipt);
+    log_ack_cancel(&late->log_ack);
     free(late);
 }

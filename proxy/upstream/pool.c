@@ -21,23 +21,23 @@ struct idle {
 
 size_t upstream_memory(struct upstream upstream)
 {
-    return stream_memory(upstream.stream) + http2_origin_memory(upstream.http2);
+    return conn_memory(upstream.conn) + http2_origin_memory(upstream.http2);
 }
 
 void upstream_free(struct upstream upstream)
 {
     http2_origin_free(upstream.http2);
-    stream_free(upstream.stream);
+    conn_free(upstream.conn);
 }
 
 void upstream_close(struct upstream upstream)
 {
-    struct stream *stream = upstream.stream;
+    struct conn *conn = upstream.conn;
 
-    if (stream && stream->tls && !stream_backlog(stream)) {
+    if (conn && conn->tls && !conn_backlog(conn)) {
         if (upstream.http2)
-            http2_origin_leave(upstream.http2, stream);
-        stream_finish(stream, true);
+            http2_origin_goaway(upstream.http2, conn);
+        conn_finish(conn, true);
     }
     upstream_free(upstream);
 }
@@ -49,7 +49,7 @@ static struct upstream release(struct idle *idle)
     TAILQ_REMOVE(&idle->pool->idle, idle, link);
     idle->pool->count--;
     idle->pool->memory -= idle->memory;
-    idle->pool->commons->idle--;
+    idle->pool->shared->idle--;
     timer_stop(&idle->timer);
     task_cancel(&idle->task);
     free(idle);
@@ -59,11 +59,11 @@ static struct upstream release(struct idle *idle)
 /* An origin that closes, or that sends what nobody asked for, is not used again. */
 static bool is_quiet(struct upstream upstream)
 {
-    if (upstream.stream->route.is_in_doubt)
+    if (upstream.conn->route.is_in_doubt)
         return false;
     if (upstream.http2)
-        return http2_origin_idle(upstream.http2, upstream.stream);
-    return stream_fill(upstream.stream) == IO_WAIT && !buffer_length(&upstream.stream->in);
+        return http2_origin_idle(upstream.http2, upstream.conn);
+    return conn_fill(upstream.conn) == IO_WAIT && !buffer_length(&upstream.conn->in);
 }
 
 static void measure(struct idle *idle)
@@ -84,10 +84,10 @@ static void check(void *context)
 }
 
 void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
-               struct commons *commons)
+               struct proxy_shared *shared)
 {
     *pool = (struct pool){
-        .loop = loop, .tasks = tasks, .commons = commons, .epoch = ++commons->last_epoch};
+        .loop = loop, .tasks = tasks, .shared = shared, .epoch = ++shared->last_epoch};
     TAILQ_INIT(&pool->idle);
 }
 
@@ -111,7 +111,7 @@ void pool_close_pinned(struct pool *pool, const struct client *client)
 
 void pool_clear(struct pool *pool)
 {
-    pool->epoch = ++pool->commons->last_epoch;
+    pool->epoch = ++pool->shared->last_epoch;
     pool_close_older(pool, 0);
 }
 
@@ -132,11 +132,11 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     task_set_group(&idle->task, pool->tasks);
     timer_init(&idle->timer, &idle->task);
     timer_set(&idle->timer, POOL_IDLE_TIMEOUT);
-    stream_move(upstream.stream, &idle->task);
+    conn_move(upstream.conn, &idle->task);
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
     measure(idle);
     /* No sandbox keeps more than there is then room for among all the others. */
-    if (++pool->count + ++pool->commons->idle > pool->commons->max_idle ||
+    if (++pool->count + ++pool->shared->idle > pool->shared->max_idle ||
         pool->count > POOL_MAX_IDLE)
         upstream_close(release(TAILQ_LAST(&pool->idle, idle_list)));
 }

@@ -18,7 +18,7 @@ struct client;
 struct pool {
     struct loop *loop;
     struct task_group *tasks;         /* the sandbox's */
-    struct commons *commons;          /* whose budget it draws on */
+    struct proxy_shared *shared;      /* whose budget it draws on */
     TAILQ_HEAD(idle_list, idle) idle; /* newest first */
     size_t count, memory;
     uint64_t epoch; /* new at each clearing; a connection from before one must not come back */
@@ -26,7 +26,7 @@ struct pool {
 
 /* A connection to an origin, and the checked address that it goes to: none if a parent chose. */
 struct upstream {
-    struct stream *stream;
+    struct conn *conn;
     struct address address;
     struct http2_origin *http2; /* once it has carried HTTP/2 */
     unsigned peer; /* in the pool: the number of the cache_peer that it goes to, or 0 */
@@ -40,7 +40,7 @@ void upstream_free(struct upstream upstream);
 void upstream_close(struct upstream upstream);
 
 void pool_init(struct pool *pool, struct loop *loop, struct task_group *tasks,
-               struct commons *commons);
+               struct proxy_shared *shared);
 /* Closes every connection. The pool stays usable. */
 void pool_clear(struct pool *pool);
 

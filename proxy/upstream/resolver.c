@@ -49,22 +49,22 @@ struct resolution {
     LIST_HEAD(, lookup) waiters;
 };
 
-struct entry {
-    struct cache *cache;
+struct dns_cache_entry {
+    struct dns_cache *cache;
     struct resolution *resolution; /* NULL once the answer is whole */
     struct lookup answer;          /* done, but partial, after the resolution delay */
     int64_t expires;
-    TAILQ_ENTRY(entry) link;
+    TAILQ_ENTRY(dns_cache_entry) link;
     char key[];
 };
 
 /* One sandbox's entries. It exists while there are any. */
-struct cache {
+struct dns_cache {
     struct resolver *resolver;
     char sandbox[MAX_NAME + 1];
     size_t count;
-    TAILQ_HEAD(, entry) pending, answered; /* oldest first */
-    LIST_ENTRY(cache) link;
+    TAILQ_HEAD(, dns_cache_entry) pending, answered; /* oldest first */
+    LIST_ENTRY(dns_cache) link;
 };
 
 struct resolver {
@@ -72,7 +72,7 @@ struct resolver {
     struct dns_client *client;
     uint64_t generation; /* of the client's configuration, for which the answers hold */
     struct table entries, caches_by_sandbox;
-    LIST_HEAD(, cache) caches;
+    LIST_HEAD(, dns_cache) caches;
 };
 
 /* The instance tells a sandbox from an earlier one of the same name. */
@@ -84,7 +84,7 @@ static struct span make_key(char key[KEY_TEXT], const struct identity *identity,
     return span_of(key);
 }
 
-static void end_resolution(struct entry *entry)
+static void end_resolution(struct dns_cache_entry *entry)
 {
     struct resolution *resolution = entry->resolution;
 
@@ -100,22 +100,22 @@ static void end_resolution(struct entry *entry)
 }
 
 /* For an entry that is answered. Frees its cache too, if it was the last. */
-static void forget(struct entry *entry)
+static void forget(struct dns_cache_entry *entry)
 {
-    struct cache *cache = entry->cache;
+    struct dns_cache *cache = entry->cache;
 
     TAILQ_REMOVE(&cache->answered, entry, link);
     table_remove(&cache->resolver->entries, span_of(entry->key));
-    lasting_free(entry);
+    slab_free(entry);
     if (--cache->count)
         return;
     table_remove(&cache->resolver->caches_by_sandbox, span_of(cache->sandbox));
     LIST_REMOVE(cache, link);
-    lasting_free(cache);
+    slab_free(cache);
 }
 
 /* Gives the answer to those who wait for it. */
-static void publish(struct entry *entry)
+static void publish(struct dns_cache_entry *entry)
 {
     entry->answer.state = LOOKUP_DONE;
     for (struct lookup *lookup = LIST_FIRST(&entry->resolution->waiters), *next; lookup;
@@ -129,7 +129,7 @@ static void publish(struct entry *entry)
     }
 }
 
-static void finish(struct entry *entry, int ttl)
+static void finish(struct dns_cache_entry *entry, int ttl)
 {
     int64_t since = entry->resolution->first_answered;
 
@@ -176,7 +176,7 @@ static void interleave(const struct address_list lists[FAMILIES], size_t most,
                 answer->addresses[answer->count++] = lists[family].items[i];
 }
 
-static void send_queries(struct entry *entry)
+static void send_queries(struct dns_cache_entry *entry)
 {
     static const uint16_t types[] = {[IPV6] = ns_t_aaaa, [IPV4] = ns_t_a};
     struct resolution *resolution = entry->resolution;
@@ -197,7 +197,7 @@ static bool has_waited(struct resolution *resolution, int milliseconds)
     return timer_expired(&resolution->delay);
 }
 
-static void try_next_name(struct entry *entry)
+static void try_next_name(struct dns_cache_entry *entry)
 {
     struct resolution *resolution = entry->resolution;
     const struct query *v4 = &resolution->queries[IPV4], *v6 = &resolution->queries[IPV6];
@@ -211,7 +211,7 @@ static void try_next_name(struct entry *entry)
 
 static void resolve(void *context)
 {
-    struct entry *entry = context;
+    struct dns_cache_entry *entry = context;
     struct resolution *resolution = entry->resolution;
     struct address_list lists[FAMILIES];
     bool is_whole = true;
@@ -239,7 +239,7 @@ static void resolve(void *context)
 }
 
 /* False if /etc/hosts does not have the name. */
-static bool answer_from_hosts(struct entry *entry, const char *name)
+static bool answer_from_hosts(struct dns_cache_entry *entry, const char *name)
 {
     struct address found[LOOKUP_MAX_ADDRESSES];
     struct address_list lists[FAMILIES] = {0};
@@ -259,9 +259,9 @@ static bool answer_from_hosts(struct entry *entry, const char *name)
  * What one family has answered is of the old network too. Those who wait for the rest get no more.
  * An entry with no addresses yet is left to its queries, which the client sends again if need be.
  */
-static void drop_partial_answers(struct cache *cache)
+static void drop_partial_answers(struct dns_cache *cache)
 {
-    for (struct entry *entry = TAILQ_FIRST(&cache->pending), *next; entry; entry = next) {
+    for (struct dns_cache_entry *entry = TAILQ_FIRST(&cache->pending), *next; entry; entry = next) {
         next = TAILQ_NEXT(entry, link);
         if (entry->answer.is_partial)
             finish(entry, MIN_TTL);
@@ -270,10 +270,11 @@ static void drop_partial_answers(struct cache *cache)
 
 void resolver_flush(struct resolver *resolver)
 {
-    for (struct cache *cache = LIST_FIRST(&resolver->caches), *next; cache; cache = next) {
+    for (struct dns_cache *cache = LIST_FIRST(&resolver->caches), *next; cache; cache = next) {
         next = LIST_NEXT(cache, link);
         drop_partial_answers(cache);
-        for (struct entry *entry = TAILQ_FIRST(&cache->answered), *later; entry; entry = later) {
+        for (struct dns_cache_entry *entry = TAILQ_FIRST(&cache->answered), *later; entry;
+             entry = later) {
             later = TAILQ_NEXT(entry, link);
             forget(entry);
         }
@@ -281,8 +282,8 @@ void resolver_flush(struct resolver *resolver)
 }
 
 /* The entry, if it is under way or still fresh. */
-static struct entry *find_entry(struct resolver *resolver, const struct host *host, bool search,
-                                const struct identity *identity)
+static struct dns_cache_entry *find_entry(struct resolver *resolver, const struct host *host,
+                                          bool search, const struct identity *identity)
 {
     uint64_t generation = dns_client_refresh(resolver->client);
     char key[KEY_TEXT];
@@ -290,14 +291,16 @@ static struct entry *find_entry(struct resolver *resolver, const struct host *ho
     if (resolver->generation != generation)
         resolver_flush(resolver);
     resolver->generation = generation;
-    struct entry *entry = table_get(&resolver->entries, make_key(key, identity, host, search));
+    struct dns_cache_entry *entry =
+        table_get(&resolver->entries, make_key(key, identity, host, search));
     if (!entry || entry->resolution || resolver->loop->now < entry->expires)
         return entry;
     forget(entry);
     return NULL;
 }
 
-static void join(struct entry *entry, bool needs_whole, struct lookup *lookup, struct task *task)
+static void join(struct dns_cache_entry *entry, bool needs_whole, struct lookup *lookup,
+                 struct task *task)
 {
     if (!entry->resolution || (entry->answer.is_partial && !needs_whole)) {
         *lookup = entry->answer;
@@ -310,7 +313,7 @@ static void join(struct entry *entry, bool needs_whole, struct lookup *lookup, s
 bool resolver_join(struct resolver *resolver, const struct host *host, bool search,
                    const struct identity *identity, struct lookup *lookup, struct task *task)
 {
-    struct entry *entry = find_entry(resolver, host, search, identity);
+    struct dns_cache_entry *entry = find_entry(resolver, host, search, identity);
 
     if (entry)
         join(entry, false, lookup, task);
@@ -320,7 +323,7 @@ bool resolver_join(struct resolver *resolver, const struct host *host, bool sear
 void resolver_await_whole(struct resolver *resolver, const struct host *host,
                           const struct identity *identity, struct lookup *lookup, struct task *task)
 {
-    struct entry *entry = find_entry(resolver, host, lookup->has_searched, identity);
+    struct dns_cache_entry *entry = find_entry(resolver, host, lookup->has_searched, identity);
 
     lookup->is_partial = false;
     if (entry)
@@ -330,7 +333,7 @@ void resolver_await_whole(struct resolver *resolver, const struct host *host,
 /* Takes the oldest answer of the sandbox if it is at its limit, or else of the one with most. */
 static void make_room(struct resolver *resolver, const char *sandbox)
 {
-    struct cache *largest = table_get(&resolver->caches_by_sandbox, span_of(sandbox)), *cache;
+    struct dns_cache *largest = table_get(&resolver->caches_by_sandbox, span_of(sandbox)), *cache;
 
     if (!largest || largest->count < MAX_CACHED_EACH) {
         if (resolver->entries.count < MAX_CACHED)
@@ -344,13 +347,13 @@ static void make_room(struct resolver *resolver, const char *sandbox)
         forget(TAILQ_FIRST(&largest->answered));
 }
 
-static struct cache *cache_for(struct resolver *resolver, const char *sandbox)
+static struct dns_cache *cache_for(struct resolver *resolver, const char *sandbox)
 {
-    struct cache *cache = table_get(&resolver->caches_by_sandbox, span_of(sandbox));
+    struct dns_cache *cache = table_get(&resolver->caches_by_sandbox, span_of(sandbox));
 
     if (cache)
         return cache;
-    cache = lasting_new(sizeof(*cache));
+    cache = slab_new(sizeof(*cache));
     cache->resolver = resolver;
     snprintf(cache->sandbox, sizeof(cache->sandbox), "%s", sandbox);
     TAILQ_INIT(&cache->pending);
@@ -360,14 +363,14 @@ static struct cache *cache_for(struct resolver *resolver, const char *sandbox)
     return cache;
 }
 
-static struct entry *add_entry(struct resolver *resolver, const struct host *host, bool search,
-                               const struct identity *identity)
+static struct dns_cache_entry *add_entry(struct resolver *resolver, const struct host *host,
+                                         bool search, const struct identity *identity)
 {
     char text[KEY_TEXT];
     struct span key = make_key(text, identity, host, search);
 
     make_room(resolver, identity->sandbox);
-    struct entry *entry = lasting_new(sizeof(*entry) + key.length + 1);
+    struct dns_cache_entry *entry = slab_new(sizeof(*entry) + key.length + 1);
     memcpy(entry->key, key.data, key.length);
     entry->answer.has_searched = search;
     entry->cache = cache_for(resolver, identity->sandbox);
@@ -390,7 +393,7 @@ void resolver_ask(struct resolver *resolver, const struct host *host, bool searc
         *lookup = (struct lookup){.state = LOOKUP_DONE, .problem = TOO_MANY_LOOKUPS};
         return;
     }
-    struct entry *entry = add_entry(resolver, host, search, identity);
+    struct dns_cache_entry *entry = add_entry(resolver, host, search, identity);
     join(entry, false, lookup, task);
     if (answer_from_hosts(entry, host->name))
         return;
@@ -415,18 +418,18 @@ struct resolver *resolver_new(struct loop *loop, struct dns_client *client)
 
     resolver->loop = loop;
     resolver->client = client;
-    resolver->entries.is_lasting = resolver->caches_by_sandbox.is_lasting = true;
+    resolver->entries.uses_slab = resolver->caches_by_sandbox.uses_slab = true;
     return resolver;
 }
 
 void resolver_free(struct resolver *resolver)
 {
-    struct cache *cache;
+    struct dns_cache *cache;
 
     LIST_FOREACH (cache, &resolver->caches, link)
         while (!TAILQ_EMPTY(&cache->pending))
             end_resolution(TAILQ_FIRST(&cache->pending));
-    table_free(&resolver->entries, lasting_free);
-    table_free(&resolver->caches_by_sandbox, lasting_free);
+    table_free(&resolver->entries, slab_free);
+    table_free(&resolver->caches_by_sandbox, slab_free);
     free(resolver);
 }

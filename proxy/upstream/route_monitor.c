@@ -21,19 +21,19 @@ struct sources {
     struct arena arena;
 };
 
-static struct address own_address(const struct stream *stream)
+static struct address own_address(const struct conn *conn)
 {
     union socket_address own = {0};
 
-    getsockname(stream->fd, &own.any, &(socklen_t){sizeof(own)});
+    getsockname(conn->fd, &own.any, &(socklen_t){sizeof(own)});
     return endpoint_from_socket(&own.any).address;
 }
 
-static struct tcp_info tcp_info_of(const struct stream *stream)
+static struct tcp_info tcp_info_of(const struct conn *conn)
 {
     struct tcp_info info = {0};
 
-    getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    getsockopt(conn->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
     return info;
 }
 
@@ -46,104 +46,104 @@ static const struct address *source_for(struct sources *sources, const struct ad
     if (source)
         return source;
     source = arena_new(&sources->arena, sizeof(*source));
-    if (!machine_find_source(peer, source))
+    if (!network_find_source(peer, source))
         return NULL;
     table_put(&sources->by_peer, key, source);
     return source;
 }
 
-static void set_probing(struct stream *stream, bool is_on)
+static void set_probing(struct conn *conn, bool is_on)
 {
     int seconds = PROBE_INTERVAL;
 
-    stream->route.probed_since = is_on ? stream->readable.task->loop->now : 0;
-    setsockopt(stream->fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds));
-    setsockopt(stream->fd, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof(seconds));
-    setsockopt(stream->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){is_on}, sizeof(int));
+    conn->route.probed_since = is_on ? conn->readable.task->loop->now : 0;
+    setsockopt(conn->fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds));
+    setsockopt(conn->fd, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof(seconds));
+    setsockopt(conn->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){is_on}, sizeof(int));
 }
 
 /* What has arrived can still be read. After that the stream fails, unless the origin had ended. */
-static void break_stream(struct stream *stream, const char *problem)
+static void break_conn(struct conn *conn, const char *problem)
 {
-    uint8_t state = tcp_info_of(stream).tcpi_state;
+    uint8_t state = tcp_info_of(conn).tcpi_state;
 
-    stream->route.is_broken = stream->write_failed = true;
-    stream->route.probed_since = 0;
-    stream->was_reset |= state != TCP_CLOSE_WAIT && state != TCP_LAST_ACK && state != TCP_CLOSE;
-    stream->problem = problem;
-    stream_reset_on_free(stream);
-    shutdown(stream->fd, SHUT_RD);
-    task_wake(stream->readable.task);
+    conn->route.is_broken = conn->write_failed = true;
+    conn->route.probed_since = 0;
+    conn->was_reset |= state != TCP_CLOSE_WAIT && state != TCP_LAST_ACK && state != TCP_CLOSE;
+    conn->problem = problem;
+    conn_reset_on_free(conn);
+    shutdown(conn->fd, SHUT_RD);
+    task_wake(conn->readable.task);
 }
 
-static void check_route(struct route_monitor *monitor, struct stream *stream,
-                        struct sources *sources, bool doubts_all)
+static void check_route(struct route_monitor *monitor, struct conn *conn, struct sources *sources,
+                        bool doubts_all)
 {
-    struct stream_route *route = &stream->route;
+    struct conn_route *route = &conn->route;
     const struct address *source = source_for(sources, &route->peer);
 
     if (!route->source.family && !route->is_in_doubt)
-        route->source = own_address(stream);
+        route->source = own_address(conn);
     if (!source)
         return;
     bool is_rerouted = doubts_all || !address_equal(source, &route->source);
     if (!is_rerouted && !route->is_in_doubt)
         return;
 
-    struct address own = own_address(stream);
-    bool is_gone = !machine_has_address(monitor->machine, &own);
+    struct address own = own_address(conn);
+    bool is_gone = !local_addresses_contain(monitor->local, &own);
     if (!is_rerouted && !is_gone)
         return;
     route->source = *source;
     route->is_in_doubt = true;
     if (is_gone && source->family) {
-        break_stream(stream, ADDRESS_GONE);
+        break_conn(conn, ADDRESS_GONE);
         return;
     }
     if (!route->probed_since)
-        set_probing(stream, true);
+        set_probing(conn, true);
     monitor->is_probing = true;
-    task_wake(stream->readable.task);
+    task_wake(conn->readable.task);
 }
 
 static void check_routes(struct route_monitor *monitor, bool has_slept)
 {
     struct sources sources = {0};
-    struct stream *stream;
+    struct conn *conn;
 
-    LIST_FOREACH (stream, &monitor->streams, route.link) {
+    LIST_FOREACH (conn, &monitor->conns, route.link) {
         unsigned own_default =
-            stream->route.peer.family == AF_INET ? CHANGE_DEFAULT_IPV4 : CHANGE_DEFAULT_IPV6;
-        if (!stream->route.is_broken)
-            check_route(monitor, stream, &sources, has_slept || (monitor->changes & own_default));
+            conn->route.peer.family == AF_INET ? CHANGE_DEFAULT_IPV4 : CHANGE_DEFAULT_IPV6;
+        if (!conn->route.is_broken)
+            check_route(monitor, conn, &sources, has_slept || (monitor->changes & own_default));
     }
     table_free(&sources.by_peer, NULL);
     arena_free(&sources.arena);
 }
 
-static void end_probing(struct route_monitor *monitor, struct stream *stream)
+static void end_probing(struct route_monitor *monitor, struct conn *conn)
 {
-    struct tcp_info info = tcp_info_of(stream);
-    struct address own = own_address(stream);
+    struct tcp_info info = tcp_info_of(conn);
+    struct address own = own_address(conn);
 
-    if (!machine_has_address(monitor->machine, &own))
-        break_stream(stream, ADDRESS_GONE);
+    if (!local_addresses_contain(monitor->local, &own))
+        break_conn(conn, ADDRESS_GONE);
     else if ((info.tcpi_probes || info.tcpi_retransmits) && info.tcpi_last_ack_recv >= PROBE_TIME &&
              info.tcpi_last_data_recv >= PROBE_TIME)
-        break_stream(stream, NO_ANSWER);
+        break_conn(conn, NO_ANSWER);
     else
-        set_probing(stream, false);
+        set_probing(conn, false);
 }
 
 static void check_probes(struct route_monitor *monitor)
 {
-    struct stream *stream;
+    struct conn *conn;
 
     monitor->is_probing = false;
-    LIST_FOREACH (stream, &monitor->streams, route.link) {
-        int64_t since = stream->route.probed_since;
+    LIST_FOREACH (conn, &monitor->conns, route.link) {
+        int64_t since = conn->route.probed_since;
         if (since && monitor->task.loop->now - since > PROBE_TIME + CHECK_INTERVAL)
-            end_probing(monitor, stream);
+            end_probing(monitor, conn);
         else if (since)
             monitor->is_probing = true;
     }
@@ -154,12 +154,12 @@ static bool have_addresses_changed(struct route_monitor *monitor)
 {
     static const struct range link_local = {.first = {.family = AF_INET6, .bytes = {0xfe, 0x80}},
                                             .bits = 10};
-    const struct machine *machine = monitor->machine;
+    const struct local_addresses *local = monitor->local;
     struct buffer now = {0};
 
-    for (size_t i = 0; i < machine->address_count; i++)
-        if (!range_contains(&link_local, &machine->addresses[i]))
-            buffer_add(&now, &machine->addresses[i], sizeof(machine->addresses[i]));
+    for (size_t i = 0; i < local->address_count; i++)
+        if (!range_contains(&link_local, &local->addresses[i]))
+            buffer_add(&now, &local->addresses[i], sizeof(local->addresses[i]));
     bool have_changed = !span_same(buffer_span(&now), buffer_span(&monitor->addresses));
     buffer_free(&monitor->addresses);
     monitor->addresses = now;
@@ -183,7 +183,7 @@ static void follow_changes(struct route_monitor *monitor, bool has_slept)
 static void run(void *context)
 {
     struct route_monitor *monitor = context;
-    int64_t now = monitor->task.loop->now, time_asleep = machine_time_asleep();
+    int64_t now = monitor->task.loop->now, time_asleep = network_time_suspended();
     bool has_slept = time_asleep - monitor->time_asleep >= MIN_SLEEP;
 
     monitor->time_asleep = time_asleep;
@@ -193,20 +193,20 @@ static void run(void *context)
         check_probes(monitor);
     if (monitor->changes)
         timer_set(&monitor->timer, (int)(monitor->next_check - now));
-    else if (!LIST_EMPTY(&monitor->streams))
+    else if (!LIST_EMPTY(&monitor->conns))
         timer_set(&monitor->timer, TICK);
     else
         timer_stop(&monitor->timer);
 }
 
 void route_monitor_init(struct route_monitor *monitor, struct loop *loop,
-                        const struct machine *machine, struct dns_client *dns_client,
+                        const struct local_addresses *local, struct dns_client *dns_client,
                         struct resolver *resolver)
 {
-    *monitor = (struct route_monitor){.machine = machine,
+    *monitor = (struct route_monitor){.local = local,
                                       .dns_client = dns_client,
                                       .resolver = resolver,
-                                      .time_asleep = machine_time_asleep()};
+                                      .time_asleep = network_time_suspended()};
     have_addresses_changed(monitor);
     task_init(&monitor->task, loop, run, monitor);
     timer_init(&monitor->timer, &monitor->task);
@@ -219,8 +219,7 @@ void route_monitor_free(struct route_monitor *monitor)
     buffer_free(&monitor->addresses);
 }
 
-void route_monitor_add(struct route_monitor *monitor, struct stream *stream,
-                       const struct address *peer)
+void route_monitor_add(struct route_monitor *monitor, struct conn *conn, const struct address *peer)
 {
     if (address_is_loopback(peer))
         return;
@@ -228,8 +227,8 @@ void route_monitor_add(struct route_monitor *monitor, struct stream *stream,
         run(monitor); /* a sleep before this connection must not count against it */
         timer_set(&monitor->timer, TICK);
     }
-    stream->route.peer = *peer;
-    LIST_INSERT_HEAD(&monitor->streams, stream, route.link);
+    conn->route.peer = *peer;
+    LIST_INSERT_HEAD(&monitor->conns, conn, route.link);
 }
 
 void route_monitor_note(struct route_monitor *monitor, unsigned changes)

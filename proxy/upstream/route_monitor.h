@@ -15,12 +15,12 @@
 #include "proxy/upstream/resolver.h"
 
 struct route_monitor {
-    const struct machine *machine; /* borrowed, as are the next two */
+    const struct local_addresses *local; /* borrowed, as are the next two */
     struct dns_client *dns_client;
     struct resolver *resolver;
-    LIST_HEAD(, stream) streams;
+    LIST_HEAD(, conn) conns;
 
-    unsigned changes;        /* of enum machine_change, since the last check */
+    unsigned changes;        /* of enum local_addresses_change, since the last check */
     struct buffer addresses; /* the host's, at the last check */
     int64_t time_asleep, next_check;
     bool is_probing;
@@ -29,12 +29,12 @@ struct route_monitor {
 };
 
 void route_monitor_init(struct route_monitor *monitor, struct loop *loop,
-                        const struct machine *machine, struct dns_client *dns_client,
+                        const struct local_addresses *local, struct dns_client *dns_client,
                         struct resolver *resolver);
 /* Its streams must be gone. */
 void route_monitor_free(struct route_monitor *monitor);
 /* Follows a stream from its connect() until it is freed. */
-void route_monitor_add(struct route_monitor *monitor, struct stream *stream,
+void route_monitor_add(struct route_monitor *monitor, struct conn *conn,
                        const struct address *peer);
-/* `changes` are those of machine_rewatch(). The machine's addresses must be up to date. */
+/* `changes` are those of network_watch_read(). The machine's addresses must be up to date. */
 void route_monitor_note(struct route_monitor *monitor, unsigned changes);

@@ -41,9 +41,9 @@ static void add_range(const struct versioning *versioning, const json_t *events,
         json_array_insert(sorted, place, event);
     }
     JSON_FOREACH (event, sorted) {
-        const char *introduced = member_text(event, "introduced"),
-                   *fixed = member_text(event, "fixed"),
-                   *last = member_text(event, "last_affected");
+        const char *introduced = json_get_string(event, "introduced"),
+                   *fixed = json_get_string(event, "fixed"),
+                   *last = json_get_string(event, "last_affected");
         if (!is_open && is_word(introduced))
             buffer_format(out, strcmp(introduced, "0") == 0 ? "%s" : "%s\tg%s", opening,
                           introduced);
@@ -61,17 +61,17 @@ static void add_affected(const json_t *affected, const char *id, struct buffer *
     const json_t *package = json_object_get(affected, "package");
     struct buffer opening = {0};
 
-    for (size_t i = 0; i < ECOSYSTEM_COUNT && is_word(member_text(package, "name")); i++) {
+    for (size_t i = 0; i < ECOSYSTEM_COUNT && is_word(json_get_string(package, "name")); i++) {
         if (!ECOSYSTEMS[i]->osv_name ||
-            !span_is(span_of(member_text(package, "ecosystem")), ECOSYSTEMS[i]->osv_name))
+            !span_is(span_of(json_get_string(package, "ecosystem")), ECOSYSTEMS[i]->osv_name))
             continue;
-        buffer_format(&opening, "%s\t%s\t%s", ECOSYSTEMS[i]->name, member_text(package, "name"),
+        buffer_format(&opening, "%s\t%s\t%s", ECOSYSTEMS[i]->name, json_get_string(package, "name"),
                       id);
         JSON_FOREACH (version, json_object_get(affected, "versions"))
             if (is_word(json_string_value(version)))
                 buffer_format(out, "%s\t=%s\n", buffer_text(&opening), json_string_value(version));
         JSON_FOREACH (range, json_object_get(affected, "ranges"))
-            if (!span_is(span_of(member_text(range, "type")), "GIT"))
+            if (!span_is(span_of(json_get_string(range, "type")), "GIT"))
                 add_range(ECOSYSTEMS[i]->versioning, json_object_get(range, "events"),
                           buffer_text(&opening), out);
     }
@@ -80,14 +80,14 @@ static void add_affected(const json_t *affected, const char *id, struct buffer *
 
 static bool add_record(const char *path, struct buffer *out, struct error *error)
 {
-    json_t *record = members_read_file(path, error);
-    bool is_record = record && (is_word(member_text(record, "id")) ||
+    json_t *record = json_read_object_file(path, error);
+    bool is_record = record && (is_word(json_get_string(record, "id")) ||
                                 error_set(error, "%s is not an OSV record: it has no id", path));
 
     JSON_FOREACH (affected, is_record && !json_object_get(record, "withdrawn")
                                 ? json_object_get(record, "affected")
                                 : NULL)
-        add_affected(affected, member_text(record, "id"), out);
+        add_affected(affected, json_get_string(record, "id"), out);
     json_decref(record);
     return is_record;
 }
@@ -126,13 +126,13 @@ static bool boil_down(const char *folder, struct buffer *out)
     return true;
 }
 
-static void add_line(struct span line, struct stock *stock, struct arena *arena)
+static void add_line(struct span line, struct package_policy *packages, struct arena *arena)
 {
     struct package_rule *rule = arena_new(arena, sizeof(*rule));
     struct span field;
 
     span_cut(&line, '\t', &field);
-    rule->name = ecosystem_normalize(stock->ecosystem, field, arena);
+    rule->name = ecosystem_normalize(packages->ecosystem, field, arena);
     span_cut(&line, '\t', &field);
     rule->text = arena_span(arena, field);
     rule->source = rule->text;
@@ -147,11 +147,12 @@ static void add_line(struct span line, struct stock *stock, struct arena *arena)
                      arena_span(arena, span_after(field, 1)));
     }
     if (!strchr(rule->name, '*'))
-        package_rules_add(&stock->advisories, rule);
+        package_rules_add(&packages->advisories, rule);
 }
 
-bool advisories_load(const struct policy_sources *sources, const char *folder, struct stock *stock,
-                     struct arena *arena, struct buffer *digested, struct error *error)
+bool advisories_load(const struct policy_sources *sources, const char *folder,
+                     struct package_policy *packages, struct arena *arena, struct buffer *digested,
+                     struct error *error)
 {
     struct buffer lines = {0};
     bool loaded = sources_derive(sources, boil_down, folder, &lines) ||
@@ -161,9 +162,9 @@ bool advisories_load(const struct policy_sources *sources, const char *folder, s
         loaded = error_set(error, "%s", buffer_text(&lines) + 1);
     for (struct span rest = buffer_span(&lines), line, name;
          loaded && span_cut(&rest, '\n', &line);)
-        if (span_cut(&line, '\t', &name) && span_is(name, stock->ecosystem->name))
-            add_line(line, stock, arena);
-    stock->advisories.is_given = true;
+        if (span_cut(&line, '\t', &name) && span_is(name, packages->ecosystem->name))
+            add_line(line, packages, arena);
+    packages->advisories.is_given = true;
     buffer_add_span(digested, buffer_span(&lines));
     buffer_free(&lines);
     return loaded;

@@ -56,109 +56,110 @@ bool digest_equal(const struct digest *a, const struct digest *b)
     return a->length == b->length && memcmp(a->bytes, b->bytes, a->length) == 0;
 }
 
-struct catalog *catalog_new(const char *name, const char *url, struct span media_type)
+struct package_index *package_index_new(const char *name, const char *url, struct span media_type)
 {
-    struct catalog *catalog = memory_new(sizeof(*catalog));
+    struct package_index *index = memory_new(sizeof(*index));
 
-    catalog->bytes = sizeof(*catalog);
-    catalog->name = catalog_keep(catalog, span_of(name));
-    catalog->url = catalog_keep(catalog, span_of(url));
-    catalog->media_type = catalog_keep(catalog, media_type);
-    return catalog;
+    index->bytes = sizeof(*index);
+    index->name = package_index_copy_string(index, span_of(name));
+    index->url = package_index_copy_string(index, span_of(url));
+    index->media_type = package_index_copy_string(index, media_type);
+    return index;
 }
 
-size_t catalog_memory(const struct catalog *catalog)
+size_t package_index_memory(const struct package_index *index)
 {
-    return catalog ? sizeof(*catalog) + arena_memory(&catalog->arena) + catalog->text.capacity +
-                         table_memory(&catalog->by_key) + walk_memory(&catalog->walk)
-                   : 0;
+    return index ? sizeof(*index) + arena_memory(&index->arena) + index->text.capacity +
+                       table_memory(&index->by_key) + json_stream_memory(&index->json)
+                 : 0;
 }
 
-void catalog_free(struct catalog *catalog)
+void package_index_free(struct package_index *index)
 {
-    if (!catalog)
+    if (!index)
         return;
-    walk_free(&catalog->walk);
-    buffer_free(&catalog->text);
-    table_free(&catalog->by_key, NULL);
-    arena_free(&catalog->arena);
-    free(catalog);
+    json_stream_free(&index->json);
+    buffer_free(&index->text);
+    table_free(&index->by_key, NULL);
+    arena_free(&index->arena);
+    free(index);
 }
 
-static void charge(struct catalog *catalog, size_t bytes)
+static void charge(struct package_index *index, size_t bytes)
 {
-    catalog->bytes += bytes;
-    if (catalog->bytes > CATALOG_MAX_BYTES || catalog->count > CATALOG_MAX_RELEASES)
-        catalog->walk.problem = "it lists over 200,000 files, or 64 MiB about them";
+    index->bytes += bytes;
+    if (index->bytes > PACKAGE_INDEX_MAX_BYTES || index->count > PACKAGE_INDEX_MAX_RELEASES)
+        index->json.problem = "it lists over 200,000 files, or 64 MiB about them";
 }
 
-const char *catalog_keep(struct catalog *catalog, struct span text)
+const char *package_index_copy_string(struct package_index *index, struct span text)
 {
-    charge(catalog, text.length + OVERHEAD);
-    return arena_span(&catalog->arena, text);
+    charge(index, text.length + OVERHEAD);
+    return arena_span(&index->arena, text);
 }
 
-struct release *catalog_add(struct catalog *catalog)
+struct release *package_index_add(struct package_index *index)
 {
-    catalog->releases =
-        arena_grow(&catalog->arena, catalog->releases, catalog->count, sizeof(struct release *));
-    charge(catalog, sizeof(struct release) + 2 * (size_t)OVERHEAD);
-    return catalog->releases[catalog->count++] = arena_new(&catalog->arena, sizeof(struct release));
+    index->releases =
+        arena_grow(&index->arena, index->releases, index->count, sizeof(struct release *));
+    charge(index, sizeof(struct release) + 2 * (size_t)OVERHEAD);
+    return index->releases[index->count++] = arena_new(&index->arena, sizeof(struct release));
 }
 
-void catalog_file(struct catalog *catalog, struct release *release, struct span key)
+void package_index_set_key(struct package_index *index, struct release *release, struct span key)
 {
-    release->key = catalog_keep(catalog, key);
-    if (!table_get(&catalog->by_key, key))
-        table_put(&catalog->by_key, key, release);
+    release->key = package_index_copy_string(index, key);
+    if (!table_get(&index->by_key, key))
+        table_put(&index->by_key, key, release);
 }
 
-const struct release *catalog_find(const struct catalog *catalog, const char *key)
+const struct release *package_index_find(const struct package_index *index, const char *key)
 {
-    const struct release *release = table_get(&catalog->by_key, span_of(key));
+    const struct release *release = table_get(&index->by_key, span_of(key));
 
     return release && release->version ? release : NULL;
 }
 
-const char *catalog_walk(struct catalog *catalog,
-                         void (*take)(struct walk *, enum token, struct span),
-                         bool takes_many_values, struct span data)
+const char *package_index_feed_json(struct package_index *index,
+                                    void (*take)(struct json_stream *, enum json_token,
+                                                 struct span),
+                                    bool takes_many_values, struct span data)
 {
-    if (!catalog->walk.parser) {
-        catalog->walk = (struct walk){.take = take, .context = catalog};
-        walk_begin(&catalog->walk, takes_many_values);
+    if (!index->json.parser) {
+        index->json = (struct json_stream){.take = take, .context = index};
+        json_stream_begin(&index->json, takes_many_values);
     }
-    const char *problem = walk_feed(&catalog->walk, data);
-    catalog->length = catalog->walk.fed;
+    const char *problem = json_stream_feed(&index->json, data);
+    index->length = index->json.fed;
     if (!data.length)
-        walk_free(&catalog->walk);
+        json_stream_free(&index->json);
     return problem;
 }
 
-void edition_copy(struct edition *edition, uint64_t start, uint64_t end)
+void filtered_index_copy(struct filtered_index *filtered, uint64_t start, uint64_t end)
 {
-    if (edition->placed < buffer_length(&edition->text))
-        *ARENA_PUSH(&edition->arena, edition->pieces, edition->count) = (struct piece){
+    if (filtered->placed < buffer_length(&filtered->text))
+        *ARENA_PUSH(&filtered->arena, filtered->pieces, filtered->count) = (struct piece){
             .is_new = true,
-            .extent = {.start = edition->placed, .end = buffer_length(&edition->text)}};
-    edition->placed = buffer_length(&edition->text);
+            .extent = {.start = filtered->placed, .end = buffer_length(&filtered->text)}};
+    filtered->placed = buffer_length(&filtered->text);
     if (start < end)
-        *ARENA_PUSH(&edition->arena, edition->pieces, edition->count) =
+        *ARENA_PUSH(&filtered->arena, filtered->pieces, filtered->count) =
             (struct piece){.is_new = false, .extent = {.start = start, .end = end}};
 }
 
-uint64_t edition_finish(struct edition *edition)
+uint64_t filtered_index_finish(struct filtered_index *filtered)
 {
     uint64_t length = 0;
 
-    edition_copy(edition, 0, 0);
-    for (size_t i = 0; i < edition->count; i++)
-        length += edition->pieces[i].extent.end - edition->pieces[i].extent.start;
+    filtered_index_copy(filtered, 0, 0);
+    for (size_t i = 0; i < filtered->count; i++)
+        length += filtered->pieces[i].extent.end - filtered->pieces[i].extent.start;
     return length;
 }
 
-void edition_free(struct edition *edition)
+void filtered_index_free(struct filtered_index *filtered)
 {
-    buffer_free(&edition->text);
-    arena_free(&edition->arena);
+    buffer_free(&filtered->text);
+    arena_free(&filtered->arena);
 }

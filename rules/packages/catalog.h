@@ -6,8 +6,8 @@
 #include "rules/packages/walk.h"
 
 enum {
-    CATALOG_MAX_RELEASES = 200000,
-    CATALOG_MAX_BYTES = 64 * 1024 * 1024, /* of what is kept in memory */
+    PACKAGE_INDEX_MAX_RELEASES = 200000,
+    PACKAGE_INDEX_MAX_BYTES = 64 * 1024 * 1024, /* of what is kept in memory */
     DIGEST_MAX_BYTES = 64
 };
 
@@ -35,10 +35,10 @@ struct release {
     struct digest digest;
     struct extent whole, editable;
     bool is_yanked;
-    void *more; /* the ecosystem's own */
+    void *private_data; /* the ecosystem's own */
 };
 
-struct catalog {
+struct package_index {
     struct arena arena;
     size_t bytes;
     const char *name, *url, *media_type;
@@ -47,31 +47,32 @@ struct catalog {
     struct table by_key;
 
     /* While it is read. */
-    struct walk walk;
+    struct json_stream json;
     struct buffer text;
     struct release *current;
-    void *more; /* the ecosystem's own */
+    void *private_data; /* the ecosystem's own */
     uint64_t length;
 };
 
-struct catalog *catalog_new(const char *name, const char *url, struct span media_type);
+struct package_index *package_index_new(const char *name, const char *url, struct span media_type);
 /* The bytes that it holds. NULL is fine. */
-size_t catalog_memory(const struct catalog *catalog);
-void catalog_free(struct catalog *catalog);
-/* These count against the limits, and set the walk's `problem` beyond them. */
-const char *catalog_keep(struct catalog *catalog, struct span text);
-struct release *catalog_add(struct catalog *catalog);
+size_t package_index_memory(const struct package_index *index);
+void package_index_free(struct package_index *index);
+/* These count against the limits, and set the JSON stream's `problem` beyond them. */
+const char *package_index_copy_string(struct package_index *index, struct span text);
+struct release *package_index_add(struct package_index *index);
 /* Gives it its key. Of two with one key, the first is found. */
-void catalog_file(struct catalog *catalog, struct release *release, struct span key);
+void package_index_set_key(struct package_index *index, struct release *release, struct span key);
 /* NULL unless the document lists it. */
-const struct release *catalog_find(const struct catalog *catalog, const char *key);
-/* Feeds a walk that is begun with the first data. */
-const char *catalog_walk(struct catalog *catalog,
-                         void (*take)(struct walk *, enum token, struct span),
-                         bool takes_many_values, struct span data);
+const struct release *package_index_find(const struct package_index *index, const char *key);
+/* Feeds a JSON stream that is begun with the first data. */
+const char *package_index_feed_json(struct package_index *index,
+                                    void (*take)(struct json_stream *, enum json_token,
+                                                 struct span),
+                                    bool takes_many_values, struct span data);
 
 /* A document as pieces: of new text, and of the one that was read. */
-struct edition {
+struct filtered_index {
     struct arena arena;
     struct buffer text;
     struct piece {
@@ -84,7 +85,7 @@ struct edition {
 };
 
 /* New text is simply appended to `text`. This ends it, and adds part of the old document. */
-void edition_copy(struct edition *edition, uint64_t start, uint64_t end);
+void filtered_index_copy(struct filtered_index *filtered, uint64_t start, uint64_t end);
 /* Ends the last piece, and returns the length of all. */
-uint64_t edition_finish(struct edition *edition);
-void edition_free(struct edition *edition);
+uint64_t filtered_index_finish(struct filtered_index *filtered);
+void filtered_index_free(struct filtered_index *filtered);

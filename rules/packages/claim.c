@@ -27,10 +27,10 @@ bool registry_is_at(const struct registry *registry, const struct url *url)
 
 static bool names_host_and_port(const struct policy *policy, const struct url *url)
 {
-    struct rule_walk walk;
+    struct rule_iterator iterator;
 
-    rule_walk_start(&walk, policy, url->host.name);
-    for (const struct rule *rule; (rule = rule_walk_next(&walk));)
+    rule_iterator_start(&iterator, policy, url->host.name);
+    for (const struct rule *rule; (rule = rule_iterator_next(&iterator));)
         if (rule->action == ACTION_ALLOW && rule->conditions[0].host.match == HOST_EXACT &&
             host_pattern_matches(&rule->conditions[0].host, url->host.name) &&
             ports_contain(&rule_condition(rule, IF_PORT)->ports, url->port))
@@ -38,28 +38,29 @@ static bool names_host_and_port(const struct policy *policy, const struct url *u
     return false;
 }
 
-static enum placement place(const struct policy *policy, const struct claim *claim,
+static enum placement place(const struct policy *policy, const struct registry_match *match,
                             const struct url *url)
 {
-    if (!host_equal(&claim->registry->base.host, &url->host))
+    if (!host_equal(&match->registry->base.host, &url->host))
         return ELSEWHERE;
-    if (registry_is_at(claim->registry, url))
+    if (registry_is_at(match->registry, url))
         return OWN_PORT;
     if (!names_host_and_port(policy, url))
         return OTHER_PORT;
-    return stock_restricts(claim->judge) ? NAMED_PORT : ELSEWHERE;
+    return package_policy_restricts(match->effective_rules) ? NAMED_PORT : ELSEWHERE;
 }
 
 static enum placement closest_placement(const struct policy *policy, const struct url *url)
 {
     enum placement closest = ELSEWHERE;
 
-    for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++) {
-        for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above) {
-            for (size_t j = 0; j < stock->registry_count; j++) {
-                struct claim claim = {.judge = stock_of(policy, i),
-                                      .registry = &stock->registries[j]};
-                enum placement placement = place(policy, &claim, url);
+    for (size_t i = 0; policy->has_registries && i < ECOSYSTEM_COUNT; i++) {
+        for (const struct package_policy *packages = package_policy_of(policy, i); packages;
+             packages = packages->server_policy) {
+            for (size_t j = 0; j < packages->registry_count; j++) {
+                struct registry_match match = {.effective_rules = package_policy_of(policy, i),
+                                               .registry = &packages->registries[j]};
+                enum placement placement = place(policy, &match, url);
                 closest = placement > closest ? placement : closest;
             }
         }
@@ -67,12 +68,12 @@ static enum placement closest_placement(const struct policy *policy, const struc
     return closest;
 }
 
-bool stocks_have_host(const struct policy *policy, const struct url *url)
+bool registries_have_host(const struct policy *policy, const struct url *url)
 {
     return closest_placement(policy, url) != ELSEWHERE;
 }
 
-bool stocks_have_origin(const struct policy *policy, const struct url *url)
+bool registries_have_origin(const struct policy *policy, const struct url *url)
 {
     return closest_placement(policy, url) == OWN_PORT;
 }
@@ -86,7 +87,7 @@ static struct span keep(struct buffer *buffer, struct arena *arena)
     return kept;
 }
 
-/* apt asks a flat repository for ./Packages. Every other dot segment is a hazard. */
+/* apt asks a flat repository for ./Packages. Every other dot segment is an ambiguity. */
 static struct span drop_single_dots(struct span path, struct arena *arena)
 {
     struct buffer out = {0};
@@ -143,8 +144,8 @@ static struct span without_token(const struct ecosystem *ecosystem, struct span 
                : path;
 }
 
-struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path,
-                             struct arena *arena)
+struct span registry_hide_token(const struct ecosystem *ecosystem, struct span path,
+                                struct arena *arena)
 {
     struct span rest = without_token(ecosystem, path);
 
@@ -154,54 +155,56 @@ struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path
 }
 
 /* Some servers ignore a slash after a file's name, so the normal form has none. */
-static struct route route_below(const struct claim *claim, struct span *below, struct arena *arena)
+static struct route route_below(const struct registry_match *match, struct span *below,
+                                struct arena *arena)
 {
-    const struct ecosystem *ecosystem = claim->stock->ecosystem;
+    const struct ecosystem *ecosystem = match->packages->ecosystem;
     struct route route = {0};
 
     if (span_ends(*below, "/")) {
         struct span file = span_of(arena_copy(arena, below->data, below->length - 1));
-        ecosystem->route(claim->registry, file, arena, &route);
+        ecosystem->route(match->registry, file, arena, &route);
         if (route.kind == ROUTE_FILE || route.kind == ROUTE_SIDECAR) {
             *below = file;
             return route;
         }
         route = (struct route){0};
     }
-    ecosystem->route(claim->registry, *below, arena, &route);
+    ecosystem->route(match->registry, *below, arena, &route);
     return route;
 }
 
 /* Sets the claim's route and paths. A path that has no route stays as it is. */
-static void find_route(struct claim *claim, struct span path, struct arena *arena)
+static void find_route(struct registry_match *match, struct span path, struct arena *arena)
 {
-    const struct ecosystem *ecosystem = claim->stock->ecosystem;
-    struct span spelled_base = claim->registry->base.path, base = decode(spelled_base, arena);
+    const struct ecosystem *ecosystem = match->packages->ecosystem;
+    struct span spelled_base = match->registry->base.path, base = decode(spelled_base, arena);
     struct span whole = decode(path, arena);
     struct span below = span_starts(base, "/t/") ? whole : without_token(ecosystem, whole);
     struct span token = span_first(whole, whole.length - below.length);
 
-    claim->whole_path = path;
-    claim->path =
+    match->whole_path = path;
+    match->path =
         span_after(token.length ? without_token(ecosystem, path) : path, spelled_base.length);
     if (!span_take(&below, base.data) || !has_one_reading(token) || !has_one_reading(below))
         return;
-    claim->route = route_below(claim, &below, arena);
-    if (!claim->route.kind)
+    match->route = route_below(match, &below, arena);
+    if (!match->route.kind)
         return;
-    claim->path = encode(below, ecosystem->escapes_scope && claim->route.kind != ROUTE_FILE, arena);
+    match->path = encode(below, ecosystem->escapes_scope && match->route.kind != ROUTE_FILE, arena);
     token = encode(token, false, arena);
-    claim->whole_path = span_of(arena_format(arena, "%.*s%.*s%.*s", SPAN_ARGS(token),
-                                             SPAN_ARGS(spelled_base), SPAN_ARGS(claim->path)));
+    match->whole_path = span_of(arena_format(arena, "%.*s%.*s%.*s", SPAN_ARGS(token),
+                                             SPAN_ARGS(spelled_base), SPAN_ARGS(match->path)));
 }
 
-static bool may_be_below(const struct claim *claim, const struct readings *readings,
+static bool may_be_below(const struct registry_match *match, const struct path_variants *variants,
                          struct arena *arena)
 {
-    struct span base = decode(claim->registry->base.path, arena);
+    struct span base = decode(match->registry->base.path, arena);
 
-    for (size_t i = 0; i < readings->count; i++) {
-        struct span path = readings->paths[i], bare = without_token(claim->stock->ecosystem, path);
+    for (size_t i = 0; i < variants->count; i++) {
+        struct span path = variants->paths[i],
+                    bare = without_token(match->packages->ecosystem, path);
         if (span_same_nocase(span_first(path, base.length), base) ||
             span_same_nocase(span_first(bare, base.length), base))
             return true;
@@ -209,39 +212,40 @@ static bool may_be_below(const struct claim *claim, const struct readings *readi
     return false;
 }
 
-static bool may_be_file(struct claim claim, const struct readings *readings, struct arena *arena)
+static bool may_be_file(struct registry_match match, const struct path_variants *variants,
+                        struct arena *arena)
 {
-    for (size_t i = 0; i < readings->count; i++) {
-        char *lower = arena_span(arena, readings->paths[i]);
+    for (size_t i = 0; i < variants->count; i++) {
+        char *lower = arena_span(arena, variants->paths[i]);
         name_lower(lower);
-        find_route(&claim, span_of(lower), arena);
-        if (claim.route.kind == ROUTE_FILE)
+        find_route(&match, span_of(lower), arena);
+        if (match.route.kind == ROUTE_FILE)
             return true;
     }
     return false;
 }
 
 /* False if no origin could take the path for one of the claim's registry. */
-static bool try_claim(struct claim *claim, enum placement placement, struct span path,
+static bool try_match(struct registry_match *match, enum placement placement, struct span path,
                       struct arena *arena)
 {
-    struct readings readings;
+    struct path_variants variants;
 
     path = drop_single_dots(path, arena);
-    claim->whole_path = path;
-    claim->is_on_other_port = placement != OWN_PORT;
-    if ((claim->hazard = path_read(path, arena, &readings)))
+    match->whole_path = path;
+    match->is_on_other_port = placement != OWN_PORT;
+    if ((match->ambiguity = path_parse(path, arena, &variants)))
         return true;
-    if (!may_be_below(claim, &readings, arena))
+    if (!may_be_below(match, &variants, arena))
         return false;
     /* All of the other service would be below a base of "/". */
-    if (placement == NAMED_PORT && claim->registry->base.path.length == 1 &&
-        !may_be_file(*claim, &readings, arena))
+    if (placement == NAMED_PORT && match->registry->base.path.length == 1 &&
+        !may_be_file(*match, &variants, arena))
         return false;
     if (path.length > MAX_REGISTRY_PATH)
-        claim->hazard = "its path is longer than 1024 bytes";
+        match->ambiguity = "its path is longer than 1024 bytes";
     else
-        find_route(claim, path, arena);
+        find_route(match, path, arena);
     return true;
 }
 
@@ -255,33 +259,37 @@ static int certainty(enum route_kind kind)
  * The registry on this very port wins, and then the longest base. Among ecosystems that share
  * one, the most certain wins, and then the one whose rules refuse the request.
  */
-static bool is_better(const struct claim *claim, const struct claim *best, struct arena *arena)
+static bool is_better(const struct registry_match *match, const struct registry_match *best,
+                      struct arena *arena)
 {
-    if (!best->stock)
+    if (!best->packages)
         return true;
-    if (claim->is_on_other_port != best->is_on_other_port)
+    if (match->is_on_other_port != best->is_on_other_port)
         return best->is_on_other_port;
-    if (claim->registry->base.path.length != best->registry->base.path.length)
-        return claim->registry->base.path.length > best->registry->base.path.length;
-    if (claim->route.kind != best->route.kind)
-        return certainty(claim->route.kind) > certainty(best->route.kind);
-    return claim->judge != best->judge && stock_denies_route(claim, arena);
+    if (match->registry->base.path.length != best->registry->base.path.length)
+        return match->registry->base.path.length > best->registry->base.path.length;
+    if (match->route.kind != best->route.kind)
+        return certainty(match->route.kind) > certainty(best->route.kind);
+    return match->effective_rules != best->effective_rules &&
+           package_policy_denies_route(match, arena);
 }
 
-struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena)
+struct registry_match registry_match_url(const struct policy *policy, const struct url *url,
+                                         struct arena *arena)
 {
-    struct claim best = {0};
+    struct registry_match best = {0};
 
-    for (size_t i = 0; policy->has_stocks && i < ECOSYSTEM_COUNT; i++) {
-        for (const struct stock *stock = stock_of(policy, i); stock; stock = stock->above) {
-            for (size_t j = 0; j < stock->registry_count; j++) {
-                struct claim claim = {.stock = stock,
-                                      .judge = stock_of(policy, i),
-                                      .registry = &stock->registries[j]};
-                enum placement placement = place(policy, &claim, url);
-                if (placement != ELSEWHERE && try_claim(&claim, placement, url->path, arena) &&
-                    is_better(&claim, &best, arena))
-                    best = claim;
+    for (size_t i = 0; policy->has_registries && i < ECOSYSTEM_COUNT; i++) {
+        for (const struct package_policy *packages = package_policy_of(policy, i); packages;
+             packages = packages->server_policy) {
+            for (size_t j = 0; j < packages->registry_count; j++) {
+                struct registry_match match = {.packages = packages,
+                                               .effective_rules = package_policy_of(policy, i),
+                                               .registry = &packages->registries[j]};
+                enum placement placement = place(policy, &match, url);
+                if (placement != ELSEWHERE && try_match(&match, placement, url->path, arena) &&
+                    is_better(&match, &best, arena))
+                    best = match;
             }
         }
     }

@@ -60,9 +60,9 @@ static int compare(const char *a, const char *b)
     return compare_as(a, b, false);
 }
 
-static bool satisfies(const char *version, const struct bound *bound, bool closes)
+static bool satisfies(const char *version, const struct bound *bound, bool for_deny)
 {
-    (void)closes;
+    (void)for_deny;
     return versions_relate(compare_as(version, bound->version, bound->relation & PREFIX),
                            bound->relation);
 }

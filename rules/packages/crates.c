@@ -85,52 +85,53 @@ static const char *accept_type(struct span asked, bool needs_dates)
     return "text/plain, */*";
 }
 
-static void take_token(struct walk *walk, enum token token, struct span text)
+static void take_token(struct json_stream *json, enum json_token token, struct span text)
 {
-    struct catalog *catalog = walk->context;
-    struct release *release = catalog->current;
+    struct package_index *index = json->context;
+    struct release *release = index->current;
 
-    if (!walk->depth && token == TOKEN_OBJECT) {
-        catalog->current = catalog_add(catalog);
-    } else if (!walk->depth) {
+    if (!json->depth && token == TOKEN_OBJECT) {
+        index->current = package_index_add(index);
+    } else if (!json->depth) {
         if (token != TOKEN_END || !release || !release->version || !release->digest.length)
-            walk->problem = "a line is not a version with a checksum";
+            json->problem = "a line is not a version with a checksum";
         else
-            release->whole.end = walk->end;
-        catalog->current = NULL;
-    } else if (walk_is_at(walk, "vers") && token == TOKEN_TEXT) {
-        catalog_file(catalog, release, text);
+            release->whole.end = json->end;
+        index->current = NULL;
+    } else if (json_stream_is_at(json, "vers") && token == TOKEN_TEXT) {
+        package_index_set_key(index, release, text);
         release->version = release->key;
-    } else if (walk_is_at(walk, "cksum")) {
+    } else if (json_stream_is_at(json, "cksum")) {
         digest_from_hex(text, &release->digest);
-    } else if (walk_is_at(walk, "pubtime") && token == TOKEN_TEXT) {
-        release->date = catalog_keep(catalog, text);
-    } else if (walk_is_at(walk, "yanked") && token == TOKEN_LITERAL) {
-        release->editable = (struct extent){.start = walk->after_key, .end = walk->end};
+    } else if (json_stream_is_at(json, "pubtime") && token == TOKEN_TEXT) {
+        release->date = package_index_copy_string(index, text);
+    } else if (json_stream_is_at(json, "yanked") && token == TOKEN_LITERAL) {
+        release->editable = (struct extent){.start = json->after_key, .end = json->end};
         release->is_yanked = span_is(text, "true");
     }
 }
 
-static const char *read_index(struct catalog *catalog, struct span data)
+static const char *read_index(struct package_index *index, struct span data)
 {
-    return catalog_walk(catalog, take_token, true, data);
+    return package_index_feed_json(index, take_token, true, data);
 }
 
-static bool edit(const struct view_of_catalog *view, struct edition *edition)
+static bool edit(const struct filter_input *input, struct filtered_index *filtered)
 {
     uint64_t done = 0;
 
-    edition->media_type = "text/plain";
-    for (size_t i = 0; i < view->catalog->count; i++) {
-        const struct release *release = view->catalog->releases[i];
-        if (!view->refusals[i])
+    filtered->media_type = "text/plain";
+    for (size_t i = 0; i < input->index->count; i++) {
+        const struct release *release = input->index->releases[i];
+        if (!input->refusals[i])
             continue;
-        edition_copy(edition, done,
-                     release->editable.end ? release->editable.start : release->whole.end - 1);
-        buffer_add_text(&edition->text, release->editable.end ? ":true" : ",\"yanked\":true");
+        filtered_index_copy(filtered, done,
+                            release->editable.end ? release->editable.start
+                                                  : release->whole.end - 1);
+        buffer_add_text(&filtered->text, release->editable.end ? ":true" : ",\"yanked\":true");
         done = release->editable.end ? release->editable.end : release->whole.end - 1;
     }
-    edition_copy(edition, done, view->catalog->length);
+    filtered_index_copy(filtered, done, input->index->length);
     return true;
 }
 
@@ -145,9 +146,9 @@ static bool is_lockfile(struct span text)
            !span_contains(text, "python-versions");
 }
 
-static const char *read_lockfile(struct span text, struct locking *locking)
+static const char *read_lockfile(struct span text, struct lockfile *lockfile)
 {
-    return lock_read_toml(text, "\"registry+", "checksum = \"", locking);
+    return lock_read_toml(text, "\"registry+", "checksum = \"", lockfile);
 }
 
 const struct ecosystem CRATES = {

@@ -92,7 +92,7 @@ void discovery_add(struct discovery *discovery, struct span url, const char *pla
     const char *text =
         arena_format(discovery->arena, "%s://%.*s%.*s%s", scheme_name(scheme), SPAN_ARGS(host),
                      SPAN_ARGS(path), span_ends(path, "/") ? "" : "/");
-    if (words_contain(&discovery->urls, span_of(text), false))
+    if (string_list_contains(&discovery->urls, span_of(text), false))
         return;
     *ARENA_PUSH(discovery->arena, discovery->urls.items, discovery->urls.count) = span_of(text);
     *ARENA_PUSH(discovery->arena, discovery->places.items, discovery->places.count) =
@@ -110,26 +110,26 @@ static bool find_quoted(struct span line, const char *opening, struct span *valu
 
 /* Cargo and uv write one value a line, with the name, the version and the source first. */
 const char *lock_read_toml(struct span text, const char *source_opening, const char *hash_opening,
-                           struct locking *locking)
+                           struct lockfile *lockfile)
 {
     struct locked package = {0};
     bool is_from_registry = false, has_hash = true;
 
-    for (struct span line, value; text.length || !has_hash; locking->line++) {
+    for (struct span line, value; text.length || !has_hash; lockfile->line++) {
         bool is_last = !text.length;
         span_cut(&text, '\n', &line);
         if (is_last || span_starts(line, "[[")) {
             if (!has_hash)
-                return arena_format(locking->arena, "%s has no hash",
+                return arena_format(lockfile->arena, "%s has no hash",
                                     package.name ? package.name : "a package");
             package = (struct locked){0};
             is_from_registry = false;
         } else if (span_starts(line, "name = \"") && !package.name &&
                    find_quoted(line, "\"", &value)) {
-            package.name = arena_span(locking->arena, value);
+            package.name = arena_span(lockfile->arena, value);
         } else if (span_starts(line, "version = \"") && !package.version &&
                    find_quoted(line, "\"", &value)) {
-            package.version = arena_span(locking->arena, value);
+            package.version = arena_span(lockfile->arena, value);
         } else if (span_starts(line, "source = ")) {
             is_from_registry =
                 span_contains(line, source_opening) || span_contains(line, "\"sparse+");
@@ -137,7 +137,7 @@ const char *lock_read_toml(struct span text, const char *source_opening, const c
         } else if (is_from_registry && find_quoted(line, hash_opening, &value)) {
             if (!package.name || !package.version || !digest_from_hex(value, &package.digest))
                 return "expected a name, a version and a SHA-256 hash";
-            *ARENA_PUSH(locking->arena, locking->entries, locking->count) = package;
+            *ARENA_PUSH(lockfile->arena, lockfile->entries, lockfile->count) = package;
             has_hash = true;
         }
     }

@@ -16,7 +16,7 @@ struct registry {
 enum route_kind {
     ROUTE_UNKNOWN,  /* refused if the policy restricts packages at all, since it could be a file */
     ROUTE_OTHER,    /* passed on; judged by its name and version, if it has them */
-    ROUTE_INDEX,    /* a package's catalog, which is filtered. `key` may choose one version of it */
+    ROUTE_INDEX,    /* a package's index, which is filtered. `key` may choose one version of it */
     ROUTE_FILE,     /* judged, hashed and recorded */
     ROUTE_SIDECAR,  /* about one file, and judged as that */
     ROUTE_SETTINGS, /* tells clients where files are, so a mirror's is replaced by `text` */
@@ -34,9 +34,9 @@ struct route {
     bool takes_post;
 };
 
-/* One client's look at a catalog. */
-struct view_of_catalog {
-    const struct catalog *catalog;
+/* One client's look at an index. */
+struct filter_input {
+    const struct package_index *index;
     const struct route *route;
     const char *const *refusals; /* for each release: why it is refused, or NULL */
     struct span accept;
@@ -48,7 +48,7 @@ struct view_of_catalog {
 struct discovery {
     const struct policy_sources *sources;
     struct arena *arena;
-    struct words urls, places;
+    struct string_list urls, places;
     const char *alias; /* one of `urls` that is another name for the main registry; or NULL */
 };
 
@@ -58,7 +58,7 @@ struct locked {
     struct digest digest;
 };
 
-struct locking {
+struct lockfile {
     struct arena *arena;
     struct locked *entries;
     size_t count;
@@ -102,25 +102,25 @@ struct ecosystem {
     const char *const *silent_agents;
     bool probes_longer_names; /* they ask for modules that may not exist, and need a 404 */
 
-    /* The rest is NULL unless it has catalogs. */
+    /* The rest is NULL unless it has indexes. */
     const char *(*index_path)(const char *name, struct arena *arena);
     /* `asked` is the client's Accept, or empty for a look of our own. */
     const char *(*accept)(struct span asked, bool needs_dates);
     /* Empty data ends the document. Returns NULL, or what is wrong. */
-    const char *(*read)(struct catalog *catalog, struct span data);
+    const char *(*read)(struct package_index *index, struct span data);
     bool edits_in_place; /* its editions copy from the document */
     /* False if the route's key names nothing. */
-    bool (*edit)(const struct view_of_catalog *view, struct edition *edition);
-    /* For a mirror whose catalogs have no URLs: a file's path below the mirror's `files`. */
+    bool (*edit)(const struct filter_input *input, struct filtered_index *filtered);
+    /* For a mirror whose indexes have no URLs: a file's path below the mirror's `files`. */
     const char *(*file_path)(const struct route *route, struct arena *arena);
 
     bool (*is_lockfile)(struct span text);
     /* Returns NULL, or what is wrong. */
-    const char *(*read_lockfile)(struct span text, struct locking *locking);
+    const char *(*read_lockfile)(struct span text, struct lockfile *lockfile);
 };
 
 enum {
-    ECOSYSTEM_COUNT = POLICY_STOCKS
+    ECOSYSTEM_COUNT = POLICY_ECOSYSTEMS
 };
 
 extern const struct ecosystem PYPI, NPM, CRATES, GO, MAVEN, APT, CONDA;
@@ -145,4 +145,4 @@ struct span discovery_read(struct discovery *discovery, const char *path);
 void discovery_add(struct discovery *discovery, struct span url, const char *place);
 /* The packages of a TOML lockfile, with each hash that follows `hash_opening` in one. */
 const char *lock_read_toml(struct span text, const char *source_opening, const char *hash_opening,
-                           struct locking *locking);
+                           struct lockfile *lockfile);

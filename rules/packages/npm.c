@@ -10,7 +10,7 @@
 
 #define SHORT_TYPE "application/vnd.npm.install-v1+json"
 
-enum section {
+enum packument_section {
     VERSIONS,
     TAGS,
     TIME,
@@ -149,98 +149,99 @@ static const char *accept_type(struct span asked, bool needs_dates)
     return SHORT_TYPE "; q=1.0, application/json; q=0.8, */*";
 }
 
-static void take_section(struct walk *walk, struct layout *layout, enum token token)
+static void take_section(struct json_stream *json, struct layout *layout, enum json_token token)
 {
     static const char *const names[] = {"versions", "dist-tags", "time"};
 
     for (size_t i = 0; i < SECTION_COUNT; i++) {
         struct extent *section = &layout->sections[i];
-        if (!walk_is_at(walk, names[i]))
+        if (!json_stream_is_at(json, names[i]))
             continue;
         if (section->end || (token != TOKEN_OBJECT && token != TOKEN_END))
-            walk->problem = "its versions, tags or times are repeated, or are not an object";
+            json->problem = "its versions, tags or times are repeated, or are not an object";
         if (token == TOKEN_END)
-            section->end = walk->end;
+            section->end = json->end;
         else
-            section->start = walk->end - 1;
+            section->start = json->end - 1;
     }
 }
 
-static void take_version(struct catalog *catalog, enum token token, struct span text)
+static void take_version(struct package_index *index, enum json_token token, struct span text)
 {
-    struct walk *walk = &catalog->walk;
-    struct release *release = catalog->current;
+    struct json_stream *json = &index->json;
+    struct release *release = index->current;
 
-    if (walk->depth == 2 && token == TOKEN_OBJECT) {
-        release = catalog->current = catalog_add(catalog);
-        catalog_file(catalog, release, buffer_span(&walk->keys[1]));
+    if (json->depth == 2 && token == TOKEN_OBJECT) {
+        release = index->current = package_index_add(index);
+        package_index_set_key(index, release, buffer_span(&json->keys[1]));
         release->version = release->key;
-        release->whole.start = walk->end - 1;
-    } else if (release && walk->depth == 2) {
-        release->whole.end = walk->end;
-        catalog->current = NULL;
-    } else if (!release || walk->depth != 4 || token != TOKEN_TEXT) {
+        release->whole.start = json->end - 1;
+    } else if (release && json->depth == 2) {
+        release->whole.end = json->end;
+        index->current = NULL;
+    } else if (!release || json->depth != 4 || token != TOKEN_TEXT) {
         return;
-    } else if (walk_is_at(walk, "*/*/dist/tarball")) {
-        release->url = catalog_keep(catalog, text);
-        release->editable = (struct extent){.start = walk->after_key, .end = walk->end};
-    } else if (walk_is_at(walk, "*/*/dist/integrity")) {
+    } else if (json_stream_is_at(json, "*/*/dist/tarball")) {
+        release->url = package_index_copy_string(index, text);
+        release->editable = (struct extent){.start = json->after_key, .end = json->end};
+    } else if (json_stream_is_at(json, "*/*/dist/integrity")) {
         digest_from_integrity(text, &release->digest);
-    } else if (walk_is_at(walk, "*/*/dist/shasum") && !release->digest.length) {
+    } else if (json_stream_is_at(json, "*/*/dist/shasum") && !release->digest.length) {
         digest_from_hex(text, &release->digest);
     }
 }
 
-static void take_token(struct walk *walk, enum token token, struct span text)
+static void take_token(struct json_stream *json, enum json_token token, struct span text)
 {
-    struct catalog *catalog = walk->context;
-    struct layout *layout = catalog->more;
-    struct span section = buffer_span(&walk->keys[0]);
+    struct package_index *index = json->context;
+    struct layout *layout = index->private_data;
+    struct span section = buffer_span(&json->keys[0]);
 
-    if (walk->depth == 1) {
-        take_section(walk, layout, token);
-    } else if (walk->depth && span_is(section, "versions")) {
-        take_version(catalog, token, text);
-    } else if (walk->depth == 2 && token == TOKEN_TEXT &&
+    if (json->depth == 1) {
+        take_section(json, layout, token);
+    } else if (json->depth && span_is(section, "versions")) {
+        take_version(index, token, text);
+    } else if (json->depth == 2 && token == TOKEN_TEXT &&
                (span_is(section, "dist-tags") || span_is(section, "time"))) {
-        struct pair pair = {.key = catalog_keep(catalog, buffer_span(&walk->keys[1])),
-                            .value = catalog_keep(catalog, text)};
+        struct pair pair = {.key = package_index_copy_string(index, buffer_span(&json->keys[1])),
+                            .value = package_index_copy_string(index, text)};
         bool is_latest = !span_is(section, "time") && strcmp(pair.key, "latest") == 0;
         if (is_latest && layout->has_latest)
-            walk->problem = "it has the tag latest twice";
+            json->problem = "it has the tag latest twice";
         layout->has_latest |= is_latest;
-        *(span_is(section, "time") ? ARENA_PUSH(&catalog->arena, layout->times, layout->time_count)
-                                   : ARENA_PUSH(&catalog->arena, layout->tags, layout->tag_count)) =
+        *(span_is(section, "time") ? ARENA_PUSH(&index->arena, layout->times, layout->time_count)
+                                   : ARENA_PUSH(&index->arena, layout->tags, layout->tag_count)) =
             pair;
     }
 }
 
-static const char *read_index(struct catalog *catalog, struct span data)
+static const char *read_index(struct package_index *index, struct span data)
 {
-    struct layout *layout = catalog->more =
-        catalog->more ? catalog->more : arena_new(&catalog->arena, sizeof(*layout));
-    const char *problem = catalog_walk(catalog, take_token, false, data);
+    struct layout *layout = index->private_data =
+        index->private_data ? index->private_data : arena_new(&index->arena, sizeof(*layout));
+    const char *problem = package_index_feed_json(index, take_token, false, data);
 
     if (problem || data.length)
         return problem;
     for (size_t i = 0; i < layout->time_count; i++) {
-        struct release *release = table_get(&catalog->by_key, span_of(layout->times[i].key));
+        struct release *release = table_get(&index->by_key, span_of(layout->times[i].key));
         if (release)
             release->date = layout->times[i].value;
     }
-    for (size_t i = 0; i < catalog->count; i++)
-        catalog->releases[i]->more = &catalog->releases[i];
+    for (size_t i = 0; i < index->count; i++)
+        index->releases[i]->private_data = &index->releases[i];
     /* A package that has been unpublished has only its times. */
     return layout->sections[VERSIONS].end || layout->sections[TIME].end ? NULL
                                                                         : "it has no versions";
 }
 
 /* NULL unless it is listed and allowed. */
-static const struct release *find_allowed(const struct view_of_catalog *view, const char *version)
+static const struct release *find_allowed(const struct filter_input *input, const char *version)
 {
-    const struct release *release = catalog_find(view->catalog, version);
+    const struct release *release = package_index_find(input->index, version);
 
-    return release && !view->refusals[(struct release **)release->more - view->catalog->releases]
+    return release && !input->refusals[(struct release **)release->private_data -
+                                       input->index->releases]
                ? release
                : NULL;
 }
@@ -249,15 +250,15 @@ static const struct release *find_allowed(const struct view_of_catalog *view, co
  * "latest" falls to the highest stable version below it, whenever that was published. Other tags
  * go.
  */
-static const struct release *follow_tag(const struct view_of_catalog *view, const struct pair *tag)
+static const struct release *follow_tag(const struct filter_input *input, const struct pair *tag)
 {
-    const struct release *best = find_allowed(view, tag->value);
+    const struct release *best = find_allowed(input, tag->value);
 
     if (best || strcmp(tag->key, "latest") != 0)
         return best;
-    for (size_t i = 0; i < view->catalog->count; i++) {
-        const struct release *release = view->catalog->releases[i];
-        if (!view->refusals[i] && !NPM_SEMVER.is_prerelease(release->version) &&
+    for (size_t i = 0; i < input->index->count; i++) {
+        const struct release *release = input->index->releases[i];
+        if (!input->refusals[i] && !NPM_SEMVER.is_prerelease(release->version) &&
             NPM_SEMVER.compare(release->version, tag->value) < 0 &&
             (!best || NPM_SEMVER.compare(release->version, best->version) > 0))
             best = release;
@@ -265,97 +266,97 @@ static const struct release *follow_tag(const struct view_of_catalog *view, cons
     return best;
 }
 
-static void write_key(struct edition *edition, bool *is_first, const char *key)
+static void write_key(struct filtered_index *filtered, bool *is_first, const char *key)
 {
-    buffer_add(&edition->text, ",", !*is_first);
-    json_add_string(&edition->text, span_of(key));
-    buffer_add_byte(&edition->text, ':');
+    buffer_add(&filtered->text, ",", !*is_first);
+    json_add_string(&filtered->text, span_of(key));
+    buffer_add_byte(&filtered->text, ':');
     *is_first = false;
 }
 
-static void write_version(const struct view_of_catalog *view, const struct release *release,
-                          struct edition *edition)
+static void write_version(const struct filter_input *input, const struct release *release,
+                          struct filtered_index *filtered)
 {
-    const char *name = view->catalog->name;
-    bool moves = view->index_registry && release->url;
+    const char *name = input->index->name;
+    bool moves = input->index_registry && release->url;
 
-    edition_copy(edition, release->whole.start,
-                 moves ? release->editable.start : release->whole.end);
+    filtered_index_copy(filtered, release->whole.start,
+                        moves ? release->editable.start : release->whole.end);
     if (!moves)
         return;
-    buffer_add_byte(&edition->text, ':');
-    json_add_string(&edition->text, span_of(arena_format(&edition->arena, "%s%s/-/%s-%s.tgz",
-                                                         view->index_registry->text, name,
-                                                         without_scope(name), release->version)));
-    edition_copy(edition, release->editable.end, release->whole.end);
+    buffer_add_byte(&filtered->text, ':');
+    json_add_string(&filtered->text, span_of(arena_format(&filtered->arena, "%s%s/-/%s-%s.tgz",
+                                                          input->index_registry->text, name,
+                                                          without_scope(name), release->version)));
+    filtered_index_copy(filtered, release->editable.end, release->whole.end);
 }
 
-static void write_section(const struct view_of_catalog *view, enum section section,
-                          struct edition *edition)
+static void write_section(const struct filter_input *input, enum packument_section section,
+                          struct filtered_index *filtered)
 {
-    const struct catalog *catalog = view->catalog;
-    const struct layout *layout = catalog->more;
+    const struct package_index *index = input->index;
+    const struct layout *layout = index->private_data;
     bool is_first = true;
 
-    buffer_add_byte(&edition->text, '{');
-    for (size_t i = 0; section == VERSIONS && i < catalog->count; i++) {
-        if (view->refusals[i])
+    buffer_add_byte(&filtered->text, '{');
+    for (size_t i = 0; section == VERSIONS && i < index->count; i++) {
+        if (input->refusals[i])
             continue;
-        write_key(edition, &is_first, catalog->releases[i]->version);
-        write_version(view, catalog->releases[i], edition);
+        write_key(filtered, &is_first, index->releases[i]->version);
+        write_version(input, index->releases[i], filtered);
     }
     for (size_t i = 0; section == TAGS && i < layout->tag_count; i++) {
-        const struct release *release = follow_tag(view, &layout->tags[i]);
+        const struct release *release = follow_tag(input, &layout->tags[i]);
         if (!release)
             continue;
-        write_key(edition, &is_first, layout->tags[i].key);
-        json_add_string(&edition->text, span_of(release->version));
+        write_key(filtered, &is_first, layout->tags[i].key);
+        json_add_string(&filtered->text, span_of(release->version));
     }
     for (size_t i = 0; section == TIME && i < layout->time_count; i++) {
-        if (catalog_find(catalog, layout->times[i].key) &&
-            !find_allowed(view, layout->times[i].key))
+        if (package_index_find(index, layout->times[i].key) &&
+            !find_allowed(input, layout->times[i].key))
             continue;
-        write_key(edition, &is_first, layout->times[i].key);
-        json_add_string(&edition->text, span_of(layout->times[i].value));
+        write_key(filtered, &is_first, layout->times[i].key);
+        json_add_string(&filtered->text, span_of(layout->times[i].value));
     }
-    buffer_add_byte(&edition->text, '}');
+    buffer_add_byte(&filtered->text, '}');
 }
 
-static bool edit_one(const struct view_of_catalog *view, struct edition *edition)
+static bool edit_one(const struct filter_input *input, struct filtered_index *filtered)
 {
-    const struct layout *layout = view->catalog->more;
-    const struct release *release = find_allowed(view, view->route->key);
+    const struct layout *layout = input->index->private_data;
+    const struct release *release = find_allowed(input, input->route->key);
 
     for (size_t i = 0; !release && i < layout->tag_count; i++)
-        if (strcmp(layout->tags[i].key, view->route->key) == 0)
-            release = follow_tag(view, &layout->tags[i]);
+        if (strcmp(layout->tags[i].key, input->route->key) == 0)
+            release = follow_tag(input, &layout->tags[i]);
     if (release)
-        write_version(view, release, edition);
+        write_version(input, release, filtered);
     return release;
 }
 
-static bool edit(const struct view_of_catalog *view, struct edition *edition)
+static bool edit(const struct filter_input *input, struct filtered_index *filtered)
 {
-    const struct extent *sections = ((const struct layout *)view->catalog->more)->sections;
+    const struct extent *sections = ((const struct layout *)input->index->private_data)->sections;
     uint64_t done = 0;
 
-    edition->media_type =
-        span_starts(span_of(view->catalog->media_type), SHORT_TYPE) && !view->route->key
+    filtered->media_type =
+        span_starts(span_of(input->index->media_type), SHORT_TYPE) && !input->route->key
             ? SHORT_TYPE
             : "application/json";
-    if (view->route->key)
-        return edit_one(view, edition);
+    if (input->route->key)
+        return edit_one(input, filtered);
     for (;;) {
-        enum section next = SECTION_COUNT;
-        for (enum section i = 0; i < SECTION_COUNT; i++)
+        enum packument_section next = SECTION_COUNT;
+        for (enum packument_section i = 0; i < SECTION_COUNT; i++)
             if (sections[i].end > done &&
                 (next == SECTION_COUNT || sections[i].start < sections[next].start))
                 next = i;
-        edition_copy(edition, done,
-                     next == SECTION_COUNT ? view->catalog->length : sections[next].start);
+        filtered_index_copy(filtered, done,
+                            next == SECTION_COUNT ? input->index->length : sections[next].start);
         if (next == SECTION_COUNT)
             return true;
-        write_section(view, next, edition);
+        write_section(input, next, filtered);
         done = sections[next].end;
     }
 }
@@ -365,33 +366,34 @@ static bool is_lockfile(struct span text)
     return span_contains(text, "\"lockfileVersion\"");
 }
 
-static const char *read_lockfile(struct span text, struct locking *locking)
+static const char *read_lockfile(struct span text, struct lockfile *lockfile)
 {
     struct error error;
-    json_t *lock = members_parse(text, "JSON", &error), *package;
-    const char *problem = !lock ? arena_text(locking->arena, error.text)
+    json_t *lock = json_parse_object(text, "JSON", &error), *package;
+    const char *problem = !lock ? arena_text(lockfile->arena, error.text)
                           : !json_object_get(lock, "packages")
                               ? "it is of version 1; have npm 7 or later write it anew"
                               : NULL;
     const char *path;
 
     json_object_foreach (json_object_get(lock, "packages"), path, package) {
-        const char *name = NULL, *resolved = member_text(package, "resolved");
+        const char *name = NULL, *resolved = json_get_string(package, "resolved");
         for (const char *found = path; (found = strstr(found, "node_modules/"));)
             name = found += strlen("node_modules/");
         /*
          * The project itself, links, bundles, and what comes from git or a folder, are not
          * downloaded from a registry.
          */
-        if (!name || member_is_on(package, "link") || member_is_on(package, "inBundle") ||
+        if (!name || json_get_bool(package, "link") || json_get_bool(package, "inBundle") ||
             (resolved && !span_starts(span_of(resolved), "http")))
             continue;
-        struct locked *locked = ARENA_PUSH(locking->arena, locking->entries, locking->count);
-        locked->name = arena_text(
-            locking->arena, member_text(package, "name") ? member_text(package, "name") : name);
-        locked->version = arena_span(locking->arena, span_of(member_text(package, "version")));
-        if (!digest_from_integrity(span_of(member_text(package, "integrity")), &locked->digest))
-            problem = arena_format(locking->arena,
+        struct locked *locked = ARENA_PUSH(lockfile->arena, lockfile->entries, lockfile->count);
+        locked->name =
+            arena_text(lockfile->arena,
+                       json_get_string(package, "name") ? json_get_string(package, "name") : name);
+        locked->version = arena_span(lockfile->arena, span_of(json_get_string(package, "version")));
+        if (!digest_from_integrity(span_of(json_get_string(package, "integrity")), &locked->digest))
+            problem = arena_format(lockfile->arena,
                                    "%s has no integrity; have npm write the file anew", path);
     }
     json_decref(lock);

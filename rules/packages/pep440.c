@@ -5,7 +5,7 @@
 #include "rules/packages/versions.h"
 
 /* A part that may be absent. Its digits have no leading zeros. */
-struct part {
+struct version_part {
     int kind; /* 0 if absent; for a pre-release, 1 to 3 for a, b and rc */
     struct span digits;
 };
@@ -13,7 +13,7 @@ struct part {
 struct version {
     char text[VERSION_MAX_TEXT + 1]; /* in lower case; the spans point here */
     struct span epoch, release, local;
-    struct part pre, post, dev;
+    struct version_part pre, post, dev;
 };
 
 static bool take_separator(struct span *text)
@@ -27,7 +27,7 @@ static bool starts_with_digit(struct span text)
 }
 
 /* Each label begins with the digit of its kind. */
-static struct part take_part(struct span *text, const char *const *labels)
+static struct version_part take_part(struct span *text, const char *const *labels)
 {
     struct span rest = *text;
 
@@ -35,11 +35,11 @@ static struct part take_part(struct span *text, const char *const *labels)
     while (*labels && !span_take(&rest, *labels + 1))
         labels++;
     if (!*labels)
-        return (struct part){0};
+        return (struct version_part){0};
     *text = rest;
     if (take_separator(&rest) && (starts_with_digit(rest) || !rest.length))
         *text = rest;
-    return (struct part){.kind = **labels - '0', .digits = versions_take_digits(text)};
+    return (struct version_part){.kind = **labels - '0', .digits = versions_take_digits(text)};
 }
 
 static bool is_local(struct span text)
@@ -74,7 +74,7 @@ static bool parse(const char *given, struct version *version)
     version->pre = take_part(&text, (const char *[]){"1alpha", "1a", "2beta", "2b", "3preview",
                                                      "3pre", "3rc", "3c", NULL});
     version->post = starts_with_digit(span_after(text, 1)) && span_take(&text, "-")
-                        ? (struct part){.kind = 1, .digits = versions_take_digits(&text)}
+                        ? (struct version_part){.kind = 1, .digits = versions_take_digits(&text)}
                         : take_part(&text, (const char *[]){"1post", "1rev", "1r", NULL});
     version->dev = take_part(&text, (const char *[]){"1dev", NULL});
     return span_take(&text, "+") ? is_local(version->local = text) : !text.length;
@@ -95,7 +95,7 @@ static int compare_releases(const struct version *a, const struct version *b, bo
     return order;
 }
 
-static int compare_parts(struct part a, struct part b, int absent_a, int absent_b)
+static int compare_parts(struct version_part a, struct version_part b, int absent_a, int absent_b)
 {
     int order = (a.kind ? a.kind : absent_a) - (b.kind ? b.kind : absent_b);
 
@@ -207,7 +207,7 @@ static bool is_prerelease(const char *text)
 }
 
 /* To an installer, <2 leaves out 2rc1 and >2 leaves out 2.post1. A denial goes by order alone. */
-static bool satisfies(const char *text, const struct bound *bound, bool closes)
+static bool satisfies(const char *text, const struct bound *bound, bool for_deny)
 {
     struct version version, limit;
 
@@ -217,7 +217,7 @@ static bool satisfies(const char *text, const struct bound *bound, bool closes)
         return versions_relate(compare(text, bound->version), bound->relation);
     if (bound->relation & PREFIX)
         return versions_relate(compare_releases(&version, &limit, true), bound->relation);
-    bool is_near = !closes && !compare_releases(&version, &limit, false);
+    bool is_near = !for_deny && !compare_releases(&version, &limit, false);
     if (is_near &&
         ((bound->relation == BELOW && is_prerelease(text) && !is_prerelease(bound->version)) ||
          (bound->relation == ABOVE && version.post.kind && !limit.post.kind)))

@@ -120,36 +120,36 @@ static const char *accept_type(struct span asked, bool needs_dates)
     return JSON_TYPE ", application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01";
 }
 
-static struct release *add_release(struct catalog *catalog)
+static struct release *add_release(struct package_index *index)
 {
-    struct release *release = catalog_add(catalog);
+    struct release *release = package_index_add(index);
 
-    release->more = arena_new(&catalog->arena, sizeof(struct details));
+    release->private_data = arena_new(&index->arena, sizeof(struct details));
     return release;
 }
 
-static void take_hash(struct catalog *catalog, struct release *release, struct span name,
+static void take_hash(struct package_index *index, struct release *release, struct span name,
                       struct span hex)
 {
-    struct details *details = release->more;
+    struct details *details = release->private_data;
 
     if (details->hash && !span_is(name, "sha256"))
         return;
-    details->hash_name = catalog_keep(catalog, name);
-    details->hash = catalog_keep(catalog, hex);
+    details->hash_name = package_index_copy_string(index, name);
+    details->hash = package_index_copy_string(index, hex);
     if (span_starts(name, "sha") && !span_contains(name, "_"))
         digest_from_hex(hex, &release->digest);
 }
 
-static void take_url(struct catalog *catalog, struct release *release, struct span reference)
+static void take_url(struct package_index *index, struct release *release, struct span reference)
 {
     struct buffer url = {0};
     struct span bare, name;
 
     if (span_cut(&reference, '#', &bare) && span_cut(&reference, '=', &name))
-        take_hash(catalog, release, name, reference);
-    url_resolve(catalog->url, bare, &url);
-    release->url = catalog_keep(catalog, buffer_span(&url));
+        take_hash(index, release, name, reference);
+    url_resolve(index->url, bare, &url);
+    release->url = package_index_copy_string(index, buffer_span(&url));
     buffer_free(&url);
 }
 
@@ -157,7 +157,7 @@ static void take_url(struct catalog *catalog, struct release *release, struct sp
  * It goes by the name in its URL, as a request for it will. One of a kind that no installer takes
  * is left out.
  */
-static void end_release(struct catalog *catalog, struct release *release)
+static void end_release(struct package_index *index, struct release *release)
 {
     struct span url = span_of(release->url);
     struct buffer file = {0};
@@ -167,18 +167,18 @@ static void end_release(struct catalog *catalog, struct release *release)
     url = span_first(url, span_find(url, "?"));
     url_unescape(span_take_last(&url, '/'), &file);
     if (split_file_name(buffer_span(&file), &scratch, &route)) {
-        release->version = catalog_keep(catalog, span_of(route.version));
-        catalog_file(catalog, release, buffer_span(&file));
+        release->version = package_index_copy_string(index, span_of(route.version));
+        package_index_set_key(index, release, buffer_span(&file));
     }
     arena_free(&scratch);
     buffer_free(&file);
 }
 
-static void take_member(struct catalog *catalog, struct span key, enum token token,
+static void take_member(struct package_index *index, struct span key, enum json_token token,
                         struct span text)
 {
-    struct release *release = catalog->current;
-    struct details *details = release->more;
+    struct release *release = index->current;
+    struct details *details = release->private_data;
     bool is_true = token == TOKEN_TEXT || token == TOKEN_OBJECT || span_is(text, "true");
     const char **kept = span_is(key, "requires-python") ? &details->requires_python
                         : span_is(key, "upload-time")   ? &release->date
@@ -187,38 +187,39 @@ static void take_member(struct catalog *catalog, struct span key, enum token tok
                                                         : NULL;
 
     if (kept && token == TOKEN_TEXT)
-        *kept = catalog_keep(catalog, text);
+        *kept = package_index_copy_string(index, text);
     if (span_is(key, "url") && token == TOKEN_TEXT)
-        take_url(catalog, release, text);
+        take_url(index, release, text);
     if (span_is(key, "size"))
         details->has_size = span_to_number(text, INT64_MAX, &details->size);
     release->is_yanked |= span_is(key, "yanked") && is_true;
     details->has_metadata |= span_ends(key, "-metadata") && is_true && !span_is(text, "false");
     if (span_ends(key, "-metadata") && span_take(&text, "sha256="))
-        details->metadata_sha256 = catalog_keep(catalog, text);
+        details->metadata_sha256 = package_index_copy_string(index, text);
 }
 
-static void take_token(struct walk *walk, enum token token, struct span text)
+static void take_token(struct json_stream *json, enum json_token token, struct span text)
 {
-    struct catalog *catalog = walk->context;
-    struct span key = buffer_span(&walk->keys[2]);
+    struct package_index *index = json->context;
+    struct span key = buffer_span(&json->keys[2]);
 
-    if (walk_is_at(walk, "files") && token == TOKEN_LIST)
-        catalog->more = catalog; /* any pointer, to say that the list was there */
-    if (walk_is_at(walk, "files/*") && token == TOKEN_OBJECT)
-        catalog->current = add_release(catalog);
-    if (!catalog->current)
+    if (json_stream_is_at(json, "files") && token == TOKEN_LIST)
+        index->private_data = index; /* any pointer, to say that the list was there */
+    if (json_stream_is_at(json, "files/*") && token == TOKEN_OBJECT)
+        index->current = add_release(index);
+    if (!index->current)
         return;
-    if (walk->depth == 2 && token == TOKEN_END) {
-        end_release(catalog, catalog->current);
-        catalog->current = NULL;
-    } else if (walk->depth == 3) {
-        take_member(catalog, key, token, text);
-    } else if (walk->depth == 4 && token == TOKEN_TEXT && span_is(key, "hashes")) {
-        take_hash(catalog, catalog->current, buffer_span(&walk->keys[3]), text);
-    } else if (walk->depth == 4 && span_ends(key, "-metadata") &&
-               span_is(buffer_span(&walk->keys[3]), "sha256")) {
-        ((struct details *)catalog->current->more)->metadata_sha256 = catalog_keep(catalog, text);
+    if (json->depth == 2 && token == TOKEN_END) {
+        end_release(index, index->current);
+        index->current = NULL;
+    } else if (json->depth == 3) {
+        take_member(index, key, token, text);
+    } else if (json->depth == 4 && token == TOKEN_TEXT && span_is(key, "hashes")) {
+        take_hash(index, index->current, buffer_span(&json->keys[3]), text);
+    } else if (json->depth == 4 && span_ends(key, "-metadata") &&
+               span_is(buffer_span(&json->keys[3]), "sha256")) {
+        ((struct details *)index->current->private_data)->metadata_sha256 =
+            package_index_copy_string(index, text);
     }
 }
 
@@ -243,12 +244,12 @@ static char take_character(struct span *text)
 }
 
 /* After "<a ": reads the attributes as if they were members in JSON. */
-static void take_anchor(struct catalog *catalog, struct span *html)
+static void take_anchor(struct package_index *index, struct span *html)
 {
     struct buffer value = {0};
 
-    catalog->current = add_release(catalog);
-    for (; html->length && html->data[0] != '>' && !catalog->walk.problem; buffer_clear(&value)) {
+    index->current = add_release(index);
+    for (; html->length && html->data[0] != '>' && !index->json.problem; buffer_clear(&value)) {
         struct span name = span_first(*html, span_find(*html, "=> \t\r\n")), raw = {0};
         *html = span_after(*html, name.length ? name.length : 1);
         if (name.length && span_take(html, "=")) {
@@ -259,42 +260,43 @@ static void take_anchor(struct catalog *catalog, struct span *html)
         while (raw.length)
             buffer_add_byte(&value, take_character(&raw));
         if (span_is_nocase(name, "href") || span_take(&name, "data-"))
-            take_member(catalog, span_is_nocase(name, "href") ? span_of("url") : name, TOKEN_TEXT,
+            take_member(index, span_is_nocase(name, "href") ? span_of("url") : name, TOKEN_TEXT,
                         buffer_span(&value));
     }
-    end_release(catalog, catalog->current);
+    end_release(index, index->current);
     buffer_free(&value);
 }
 
-static const char *read_html(struct catalog *catalog, struct span html)
+static const char *read_html(struct package_index *index, struct span html)
 {
     bool is_html = false;
 
-    for (struct span before; !catalog->walk.problem && span_cut(&html, '<', &before);) {
+    for (struct span before; !index->json.problem && span_cut(&html, '<', &before);) {
         bool is_anchor = html.length > 1 && ascii_lower(html.data[0]) == 'a' &&
                          span_find(span_after(html, 1), " \t\r\n") == 0;
         is_html |= is_anchor || span_is_nocase(span_first(html, 4), "html") ||
                    span_is_nocase(span_first(html, 8), "!doctype");
         if (is_anchor)
-            take_anchor(catalog, &html);
+            take_anchor(index, &html);
     }
-    return is_html ? catalog->walk.problem : "it is not HTML";
+    return is_html ? index->json.problem : "it is not HTML";
 }
 
-static const char *read_index(struct catalog *catalog, struct span data)
+static const char *read_index(struct package_index *index, struct span data)
 {
-    if (span_contains(span_of(catalog->media_type), "json")) {
-        const char *problem = catalog_walk(catalog, take_token, false, data);
-        return problem || data.length || catalog->more ? problem : "it has no list of files";
+    if (span_contains(span_of(index->media_type), "json")) {
+        const char *problem = package_index_feed_json(index, take_token, false, data);
+        return problem || data.length || index->private_data ? problem : "it has no list of files";
     }
-    if (!span_contains(span_of(catalog->media_type), "html"))
+    if (!span_contains(span_of(index->media_type), "html"))
         return "it is neither JSON nor HTML";
-    buffer_add_span(&catalog->text, data);
+    buffer_add_span(&index->text, data);
     if (data.length)
-        return buffer_length(&catalog->text) > CATALOG_MAX_BYTES / 2 ? "it is a page of over 32 MiB"
-                                                                     : NULL;
-    const char *problem = read_html(catalog, buffer_span(&catalog->text));
-    buffer_free(&catalog->text);
+        return buffer_length(&index->text) > PACKAGE_INDEX_MAX_BYTES / 2
+                   ? "it is a page of over 32 MiB"
+                   : NULL;
+    const char *problem = read_html(index, buffer_span(&index->text));
+    buffer_free(&index->text);
     return problem;
 }
 
@@ -302,35 +304,34 @@ static const char *read_index(struct catalog *catalog, struct span data)
  * PyPI keeps a file under its hash, which most mirrors repeat. It also answers at an older kind of
  * path.
  */
-static const char *public_url(const struct view_of_catalog *view, const struct release *release,
+static const char *public_url(const struct filter_input *input, const struct release *release,
                               struct arena *arena)
 {
     const char *hashed = strstr(release->url, "/packages/");
     struct span tags = span_of(release->key);
 
-    if (!view->file_registry)
+    if (!input->file_registry)
         return release->url;
-    if (!view->file_registry->is_built_in)
-        return arena_format(arena, "%s%s%s/%s", view->index_registry->text,
-                            view->index_registry->index, view->catalog->name, release->key);
+    if (!input->file_registry->is_built_in)
+        return arena_format(arena, "%s%s%s/%s", input->index_registry->text,
+                            input->index_registry->index, input->index->name, release->key);
     if (hashed && strlen(hashed) > 77 && hashed[12] == '/' && hashed[15] == '/' &&
         hashed[76] == '/')
-        return arena_format(arena, "%s%.76s%s", view->file_registry->text, hashed + 1,
+        return arena_format(arena, "%s%.76s%s", input->file_registry->text, hashed + 1,
                             release->key);
     span_take_last(&tags, '-');
     span_take_last(&tags, '-');
     struct span python =
         span_ends(span_of(release->key), ".whl") ? span_take_last(&tags, '-') : span_of("source");
-    return arena_format(arena, "%spackages/%.*s/%c/%s/%s", view->file_registry->text,
-                        SPAN_ARGS(python), view->catalog->name[0], view->catalog->name,
-                        release->key);
+    return arena_format(arena, "%spackages/%.*s/%c/%s/%s", input->file_registry->text,
+                        SPAN_ARGS(python), input->index->name[0], input->index->name, release->key);
 }
 
 /* `yank` is NULL unless it is yanked. */
 static void write_json_file(struct buffer *out, const struct release *release, const char *url,
                             const char *yank)
 {
-    const struct details *details = release->more;
+    const struct details *details = release->private_data;
 
     buffer_add_text(out, span_ends(buffer_span(out), "[") ? "{" : ",{");
     json_add_text(out, "filename", release->key);
@@ -374,15 +375,15 @@ static void write_attribute(struct buffer *out, const char *name, const char *va
     buffer_add_byte(out, '"');
 }
 
-static void write_html_file(struct edition *edition, const struct release *release, const char *url,
-                            const char *yank)
+static void write_html_file(struct filtered_index *filtered, const struct release *release,
+                            const char *url, const char *yank)
 {
-    const struct details *details = release->more;
-    struct buffer *out = &edition->text;
+    const struct details *details = release->private_data;
+    struct buffer *out = &filtered->text;
 
     buffer_add_text(out, "<a");
     write_attribute(out, "href",
-                    details->hash ? arena_format(&edition->arena, "%s#%s=%s", url,
+                    details->hash ? arena_format(&filtered->arena, "%s#%s=%s", url,
                                                  details->hash_name, details->hash)
                                   : url);
     write_attribute(out, "data-requires-python", details->requires_python);
@@ -391,18 +392,18 @@ static void write_html_file(struct edition *edition, const struct release *relea
     if (details->has_metadata)
         write_attribute(out, "data-core-metadata",
                         details->metadata_sha256
-                            ? arena_format(&edition->arena, "sha256=%s", details->metadata_sha256)
+                            ? arena_format(&filtered->arena, "sha256=%s", details->metadata_sha256)
                             : "true");
     buffer_format(out, ">%s</a><br>\n", release->key);
 }
 
-static void write_versions(const struct catalog *catalog, struct buffer *out)
+static void write_versions(const struct package_index *index, struct buffer *out)
 {
     struct table seen = {0};
 
     buffer_add_text(out, "],\"versions\":[");
-    for (size_t i = 0; i < catalog->count; i++) {
-        struct span version = span_of(catalog->releases[i]->version);
+    for (size_t i = 0; i < index->count; i++) {
+        struct span version = span_of(index->releases[i]->version);
         if (!version.length || table_get(&seen, version))
             continue;
         buffer_add(out, ",", seen.count > 0);
@@ -414,33 +415,33 @@ static void write_versions(const struct catalog *catalog, struct buffer *out)
 }
 
 /* A resolver passes over a yanked file unless it is pinned, and then meets the file's refusal. */
-static bool edit(const struct view_of_catalog *view, struct edition *edition)
+static bool edit(const struct filter_input *input, struct filtered_index *filtered)
 {
-    const struct catalog *catalog = view->catalog;
-    bool as_json = span_contains(view->accept, "+json");
+    const struct package_index *index = input->index;
+    bool as_json = span_contains(input->accept, "+json");
 
-    edition->media_type = as_json ? JSON_TYPE : "text/html; charset=utf-8";
-    buffer_format(&edition->text,
+    filtered->media_type = as_json ? JSON_TYPE : "text/html; charset=utf-8";
+    buffer_format(&filtered->text,
                   as_json ? "{\"meta\":{\"api-version\":\"1.1\"},\"name\":\"%s\",\"files\":["
                           : "<!DOCTYPE html>\n<html><head><title>%s</title></head><body>\n",
-                  catalog->name);
-    for (size_t i = 0; i < catalog->count; i++) {
-        const struct release *release = catalog->releases[i];
-        const char *own = ((const struct details *)release->more)->yank_reason;
-        const char *yank = view->refusals[i]     ? view->refusals[i]
+                  index->name);
+    for (size_t i = 0; i < index->count; i++) {
+        const struct release *release = index->releases[i];
+        const char *own = ((const struct details *)release->private_data)->yank_reason;
+        const char *yank = input->refusals[i]    ? input->refusals[i]
                            : !release->is_yanked ? NULL
                            : own                 ? own
                                                  : "";
         if (release->version && as_json)
-            write_json_file(&edition->text, release, public_url(view, release, &edition->arena),
+            write_json_file(&filtered->text, release, public_url(input, release, &filtered->arena),
                             yank);
         else if (release->version)
-            write_html_file(edition, release, public_url(view, release, &edition->arena), yank);
+            write_html_file(filtered, release, public_url(input, release, &filtered->arena), yank);
     }
     if (as_json)
-        write_versions(catalog, &edition->text);
+        write_versions(index, &filtered->text);
     else
-        buffer_add_text(&edition->text, "</body></html>\n");
+        buffer_add_text(&filtered->text, "</body></html>\n");
     return true;
 }
 
@@ -455,10 +456,10 @@ static bool is_lockfile(struct span text)
 }
 
 /* NAME[EXTRAS]==VERSION ; MARKER --hash=sha256:HEX... */
-static const char *read_requirement(struct span line, struct locking *locking)
+static const char *read_requirement(struct span line, struct lockfile *lockfile)
 {
     struct span name = span_first(line, span_find(line, "[=<>!~; @")), before;
-    size_t first = locking->count;
+    size_t first = lockfile->count;
 
     if (!line.length ||
         (line.data[0] == '-' && !span_starts(line, "-r") && !span_starts(line, "--requirement")))
@@ -469,31 +470,31 @@ static const char *read_requirement(struct span line, struct locking *locking)
                "list other files under lock";
     span_take(&line, "=");
     line = span_trim(line);
-    struct locked locked = {.name = arena_span(locking->arena, name),
+    struct locked locked = {.name = arena_span(lockfile->arena, name),
                             .version =
-                                arena_copy(locking->arena, line.data, span_find(line, " \t;"))};
+                                arena_copy(lockfile->arena, line.data, span_find(line, " \t;"))};
     while (span_cut(&line, ':', &before))
         if (span_contains(before, "--hash") &&
             digest_from_hex(span_first(line, span_find(line, " \t")), &locked.digest))
-            *ARENA_PUSH(locking->arena, locking->entries, locking->count) = locked;
-    return locking->count > first ? NULL : "this requirement has no --hash=sha256:...";
+            *ARENA_PUSH(lockfile->arena, lockfile->entries, lockfile->count) = locked;
+    return lockfile->count > first ? NULL : "this requirement has no --hash=sha256:...";
 }
 
-static const char *read_lockfile(struct span text, struct locking *locking)
+static const char *read_lockfile(struct span text, struct lockfile *lockfile)
 {
     struct buffer joined = {0};
     const char *problem = NULL;
 
     if (is_uv_lock(text))
-        return lock_read_toml(text, "{ registry = ", "hash = \"sha256:", locking);
-    for (struct span line; text.length && !problem; locking->line++) {
+        return lock_read_toml(text, "{ registry = ", "hash = \"sha256:", lockfile);
+    for (struct span line; text.length && !problem; lockfile->line++) {
         span_cut(&text, '\n', &line);
         line = span_trim(span_first(line, span_find(line, "#\r")));
         bool continues = span_take_suffix(&line, (const char *[]){"\\", NULL}) && text.length;
         buffer_format(&joined, "%.*s ", SPAN_ARGS(line));
         if (continues)
             continue;
-        problem = read_requirement(span_trim(buffer_span(&joined)), locking);
+        problem = read_requirement(span_trim(buffer_span(&joined)), lockfile);
         buffer_clear(&joined);
     }
     buffer_free(&joined);

@@ -19,7 +19,7 @@ enum {
 
 /* One look at one destination, for one ecosystem. */
 struct sighting {
-    const struct stock *stock;
+    const struct package_policy *packages;
     const struct facts *facts;
     struct arena *arena;
 };
@@ -77,28 +77,28 @@ static const char *url_there(const struct sighting *sighting, struct span path, 
 
 static const char *find_in_settings(const struct sighting *sighting)
 {
-    const struct stock *stock = sighting->stock;
+    const struct package_policy *packages = sighting->packages;
     const struct url *url = sighting->facts->url;
     struct url parsed;
 
-    if (is_public_registry(stock->ecosystem, url))
-        return stock->ecosystem->built_in[0];
-    for (size_t i = 0; i < stock->client_registries.count; i++)
-        if (is_at(stock->client_registries.items[i].data, url, &parsed) &&
+    if (is_public_registry(packages->ecosystem, url))
+        return packages->ecosystem->built_in[0];
+    for (size_t i = 0; i < packages->client_registries.count; i++)
+        if (is_at(packages->client_registries.items[i].data, url, &parsed) &&
             (!has_request(sighting) ||
              span_same(span_first(url->path, parsed.path.length), parsed.path)))
-            return stock->client_registries.items[i].data;
+            return packages->client_registries.items[i].data;
     return NULL;
 }
 
 /* On another port of a listed registry's host, or on any host under that registry's own path. */
 static const char *find_beside_listed(const struct sighting *sighting)
 {
-    const struct stock *stock = sighting->stock;
+    const struct package_policy *packages = sighting->packages;
     const struct url *url = sighting->facts->url;
 
-    for (size_t i = 0; url->port && i < stock->registry_count; i++) {
-        const struct registry *registry = &stock->registries[i];
+    for (size_t i = 0; url->port && i < packages->registry_count; i++) {
+        const struct registry *registry = &packages->registries[i];
         struct span base = registry->base.path;
         bool is_same_host = host_equal(&registry->base.host, &url->host);
         struct route route = {0};
@@ -107,10 +107,10 @@ static const char *find_beside_listed(const struct sighting *sighting)
             continue;
         if (!has_request(sighting)) {
             /* A rule for the port would leave such a registry under all its rules. */
-            if (is_same_host && !(base.length > 1 && stock_restricts(stock)))
+            if (is_same_host && !(base.length > 1 && package_policy_restricts(packages)))
                 return url_there(sighting, base, registry->index);
         } else if (span_same(span_first(url->path, base.length), base)) {
-            stock->ecosystem->route(
+            packages->ecosystem->route(
                 registry, span_of(arena_span(sighting->arena, span_after(url->path, base.length))),
                 sighting->arena, &route);
             if (route.name && (is_same_host || base.length > 1))
@@ -122,15 +122,15 @@ static const char *find_beside_listed(const struct sighting *sighting)
 
 static const char *find_by_request(const struct sighting *sighting)
 {
-    const struct circumstances *more = &sighting->facts->more;
-    const struct ecosystem *ecosystem = sighting->stock->ecosystem;
+    const struct squid_facts *squid_facts = &sighting->facts->squid_facts;
+    const struct ecosystem *ecosystem = sighting->packages->ecosystem;
     struct span path = sighting->facts->url->path;
     struct buffer agent = {0};
 
     if (!has_request(sighting))
         return NULL;
-    if (more->read_field)
-        more->read_field(more->fields, "User-Agent", &agent);
+    if (squid_facts->read_field)
+        squid_facts->read_field(squid_facts->fields, "User-Agent", &agent);
     size_t length = ecosystem->find_root(path, buffer_span(&agent), sighting->arena);
     buffer_free(&agent);
     return length ? url_there(sighting, span_first(path, length), NULL) : NULL;
@@ -140,7 +140,7 @@ static const char *find_by_name(const struct sighting *sighting)
 {
     struct span name = span_of(sighting->facts->url->host.name);
 
-    for (const char *const *word = sighting->stock->ecosystem->host_words; word && *word; word++)
+    for (const char *const *word = sighting->packages->ecosystem->host_words; word && *word; word++)
         if (!has_request(sighting) && span_contains(name, *word))
             return url_there(sighting, span_of("/"), NULL);
     return NULL;
@@ -156,8 +156,8 @@ static const char *find_rule(const struct policy *policy, const struct facts *fa
     for (size_t finder = 0; finder < COUNT(finders); finder++) {
         for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
             struct sighting sighting = {
-                .stock = stock_of(policy, i), .facts = facts, .arena = arena};
-            const char *url = sighting.stock ? finders[finder](&sighting) : NULL;
+                .packages = package_policy_of(policy, i), .facts = facts, .arena = arena};
+            const char *url = sighting.packages ? finders[finder](&sighting) : NULL;
             if (!url)
                 continue;
             const char *detail =
@@ -171,12 +171,13 @@ static const char *find_rule(const struct policy *policy, const struct facts *fa
 /* The root of a Maven repository cannot be told from the group that follows it. */
 static bool is_maven_file(const struct policy *policy, const struct url *url, struct arena *arena)
 {
-    const struct stock *stock = stock_of(policy, ecosystem_find(span_of(MAVEN.name)));
+    const struct package_policy *packages =
+        package_policy_of(policy, ecosystem_find(span_of(MAVEN.name)));
     struct route route = {0};
 
-    if (stock)
-        MAVEN.route(stock->registries, span_of(arena_span(arena, span_after(url->path, 1))), arena,
-                    &route);
+    if (packages)
+        MAVEN.route(packages->registries, span_of(arena_span(arena, span_after(url->path, 1))),
+                    arena, &route);
     return route.name;
 }
 
@@ -184,24 +185,24 @@ static const char *find_detail(const struct policy *policy, const struct facts *
                                struct arena *arena)
 {
     const struct url *url = facts->url;
-    bool is_listed = stocks_have_origin(policy, url), restricts = false;
+    bool is_listed = registries_have_origin(policy, url), restricts = false;
     bool only_reads =
         !facts->method.length || span_is(facts->method, "GET") || span_is(facts->method, "HEAD");
 
     if (url->scheme == SCHEME_TCP && url->port != 80 && url->port != 443)
         return is_listed ? DETAIL_NOT_HTTP : NULL;
     /* Whatever rule lets these in, the package rules hold. */
-    if (is_listed && (!facts->method.length || stocks_claim(policy, url, arena).stock))
+    if (is_listed && (!facts->method.length || registry_match_url(policy, url, arena).packages))
         return url->scheme == SCHEME_TCP ? DETAIL_NOT_HTTP : NULL;
     if (!facts->method.length && url->port && url->port != 80 && url->port != 443 &&
         url->port < FIRST_UNPRIVILEGED_PORT)
         return NULL;
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
-        const struct stock *stock = stock_of(policy, i);
-        restricts |= stock_restricts(stock);
-        if (stock && !is_listed && is_mirror(stock->mirror, url))
+        const struct package_policy *packages = package_policy_of(policy, i);
+        restricts |= package_policy_restricts(packages);
+        if (packages && !is_listed && is_mirror(packages->mirror, url))
             return DETAIL_MIRROR;
-        if (!stock && only_reads && url->scheme != SCHEME_TCP &&
+        if (!packages && only_reads && url->scheme != SCHEME_TCP &&
             is_public_registry(ECOSYSTEMS[i], url))
             return arena_format(arena, DETAIL_RULE "preset:%s", ECOSYSTEMS[i]->name);
     }
@@ -221,8 +222,8 @@ void recognize_registry(const struct policy *policy, const struct facts *facts,
     if (policy->squid || address_is_loopback(&host->address) ||
         strcmp(host->name, "localhost") == 0)
         return;
-    bool is_private = decision->reason == REASON_PRIVATE_ADDRESS && !facts->stand_in &&
-                      decision->barrier <= BARRIER_MACHINE;
+    bool is_private = decision->reason == REASON_PRIVATE_ADDRESS && !facts->implicit_allow_rule &&
+                      decision->block <= ADDRESS_BLOCK_LOCAL;
     if (!is_private && decision->reason != REASON_NOT_HTTP &&
         (decision->reason != REASON_NO_RULE || decision->detail))
         return;

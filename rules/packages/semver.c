@@ -194,13 +194,13 @@ const struct versioning NPM_SEMVER = {.compare = compare,
                                       .parse_range = parse_npm_range,
                                       .satisfies = NULL,
                                       .is_prerelease = is_prerelease,
-                                      .shuns_prereleases = true};
+                                      .excludes_prereleases = true};
 const struct versioning CARGO_SEMVER = {.compare = compare,
                                         .is_valid = is_valid,
                                         .parse_range = parse_cargo_range,
                                         .satisfies = NULL,
                                         .is_prerelease = is_prerelease,
-                                        .shuns_prereleases = true};
+                                        .excludes_prereleases = true};
 const struct versioning GO_SEMVER = {.compare = compare,
                                      .is_valid = is_valid,
                                      .parse_range = parse_npm_range,

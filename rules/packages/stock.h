@@ -1,4 +1,4 @@
-/* What a policy says about one ecosystem's packages, and the ruling on a package. */
+/* What a policy says about one ecosystem's packages, and the verdict on a package. */
 #pragma once
 
 #include "rules/packages/ecosystem.h"
@@ -14,7 +14,7 @@ struct package_rule {
 struct package_rules {
     struct table by_name; /* -> a list */
     struct package_rule *globs;
-    struct words texts; /* as the policy has them */
+    struct string_list texts; /* as the policy has them */
     bool is_given;
 };
 
@@ -29,20 +29,22 @@ struct mirror {
     const char *authorization; /* may be NULL */
 };
 
-struct stock {
+struct package_policy {
     const struct ecosystem *ecosystem;
-    const struct stock *above; /* the server's, whose denials hold too; may be NULL */
+    const struct package_policy
+        *server_policy; /* the server's, whose denials hold too; may be NULL */
     const char *source;
 
     struct registry *registries;
     size_t registry_count;
-    const struct mirror *mirror;    /* may be NULL */
-    struct words client_registries; /* URLs in the clients' settings, which are only for advice */
+    const struct mirror *mirror; /* may be NULL */
+    struct string_list
+        client_registries; /* URLs in the clients' settings, which are only for advice */
     /*
      * They stand in for allow rules where we ask on a client's behalf: within a company, or
      * outside.
      */
-    struct rule near, far;
+    struct rule allow_private_rule, allow_public_rule;
 
     struct package_rules allow, deny, exempt, advisories;
     struct table locks; /* by name -> a list */
@@ -54,9 +56,10 @@ struct stock {
 };
 
 /* A request, as far as a registry goes. */
-struct claim {
-    const struct stock *stock; /* NULL if the URL is no registry's */
-    const struct stock *judge; /* whose rules hold: that one, or the client's own below it */
+struct registry_match {
+    const struct package_policy *packages; /* NULL if the URL is no registry's */
+    const struct package_policy
+        *effective_rules; /* whose rules hold: that one, or the client's own below it */
     const struct registry *registry;
     /*
      * The path to send, and its part below the base. With a route they are in normal form: escapes
@@ -64,50 +67,55 @@ struct claim {
      */
     struct span whole_path, path;
     bool is_on_other_port;
-    const char *hazard; /* why the path could lead out of the registry; or NULL */
+    const char *ambiguity; /* why the path could lead out of the registry; or NULL */
     struct route route;
 };
 
 /* Why a package is refused. `why` is NULL if it is not. */
-struct ruling {
+struct package_verdict {
     const char *subject, *why, *fix, *source;
     bool is_by_name; /* every version is refused alike */
     bool is_probe;   /* for a name below an allowed one, which the client must take for missing */
 };
 
 /* The policy's own for that ecosystem, or else its server's, or NULL. */
-const struct stock *stock_of(const struct policy *policy, size_t index);
+const struct package_policy *package_policy_of(const struct policy *policy, size_t index);
 
 /* claim.c */
 bool registry_is_at(const struct registry *registry, const struct url *url);
 /* Whether a registry is on this host and port. */
-bool stocks_have_origin(const struct policy *policy, const struct url *url);
+bool registries_have_origin(const struct policy *policy, const struct url *url);
 /* Whether requests there must be read, which they must on other ports of a registry's host too. */
-bool stocks_have_host(const struct policy *policy, const struct url *url);
+bool registries_have_host(const struct policy *policy, const struct url *url);
 /* Any spelling of a path that an origin might take for the registry's is claimed. */
-struct claim stocks_claim(const struct policy *policy, const struct url *url, struct arena *arena);
+struct registry_match registry_match_url(const struct policy *policy, const struct url *url,
+                                         struct arena *arena);
 /* The path as a log may have it. */
-struct span stock_hide_token(const struct ecosystem *ecosystem, struct span path,
-                             struct arena *arena);
+struct span registry_hide_token(const struct ecosystem *ecosystem, struct span path,
+                                struct arena *arena);
 
 /* stock.c */
-void stock_free(struct stock *stock);
+void package_policy_free(struct package_policy *packages);
 void package_rules_add(struct package_rules *rules, struct package_rule *rule);
-bool stock_restricts(const struct stock *stock);
-bool stock_needs_dates(const struct stock *stock);
+bool package_policy_restricts(const struct package_policy *packages);
+bool package_policy_needs_dates(const struct package_policy *packages);
 
 /* Whether a `deny` or an advisory has the package that the claim's route names. */
-bool stock_denies_route(const struct claim *claim, struct arena *arena);
+bool package_policy_denies_route(const struct registry_match *match, struct arena *arena);
 /* As far as the request alone tells. */
-struct ruling stock_judge_request(const struct claim *claim, struct span method,
-                                  struct arena *arena);
-/* `release` is NULL if the catalog does not list it. `now` is in milliseconds since 1970. */
-struct ruling stock_judge_release(const struct stock *stock, const char *name, const char *version,
-                                  const struct release *release, int64_t now, struct arena *arena);
+struct package_verdict package_policy_judge_request(const struct registry_match *match,
+                                                    struct span method, struct arena *arena);
+/* `release` is NULL if the index does not list it. `now` is in milliseconds since 1970. */
+struct package_verdict package_policy_judge_release(const struct package_policy *packages,
+                                                    const char *name, const char *version,
+                                                    const struct release *release, int64_t now,
+                                                    struct arena *arena);
 /* The digests of which a file must have one; none if it is not locked. Returns how many. */
-size_t stock_locked_digests(const struct stock *stock, const char *name, const char *version,
-                            struct arena *arena, struct digest **digests);
+size_t package_policy_locked_digests(const struct package_policy *packages, const char *name,
+                                     const char *version, struct arena *arena,
+                                     struct digest **digests);
 
 /* advisories.c: a folder of OSV records, of which those for this ecosystem are taken. */
-bool advisories_load(const struct policy_sources *sources, const char *folder, struct stock *stock,
-                     struct arena *arena, struct buffer *digested, struct error *error);
+bool advisories_load(const struct policy_sources *sources, const char *folder,
+                     struct package_policy *packages, struct arena *arena, struct buffer *digested,
+                     struct error *error);

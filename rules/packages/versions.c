@@ -14,13 +14,13 @@ static bool is_of_same_release(const char *a, const char *b)
 }
 
 bool versions_contain(const struct versioning *versioning, const struct version_range *range,
-                      const char *version, bool closes)
+                      const char *version, bool for_deny)
 {
-    bool is_shunned =
-        !closes && versioning->shuns_prereleases && versioning->is_prerelease(version);
-    bool holds = true, is_named = !is_shunned;
+    bool is_excluded_prerelease =
+        !for_deny && versioning->excludes_prereleases && versioning->is_prerelease(version);
+    bool holds = true, is_named = !is_excluded_prerelease;
 
-    if (!range->count || (closes && !versioning->is_valid(version)))
+    if (!range->count || (for_deny && !versioning->is_valid(version)))
         return true;
     for (size_t i = 0; i < range->count; i++) {
         const struct bound *bound = &range->bounds[i];
@@ -28,13 +28,13 @@ bool versions_contain(const struct versioning *versioning, const struct version_
             if (holds && is_named)
                 return true;
             holds = true;
-            is_named = !is_shunned;
+            is_named = !is_excluded_prerelease;
         }
         holds = holds && (versioning->satisfies
-                              ? versioning->satisfies(version, bound, closes)
+                              ? versioning->satisfies(version, bound, for_deny)
                               : versions_relate(versioning->compare(version, bound->version),
                                                 bound->relation));
-        is_named |= is_shunned && versioning->is_prerelease(bound->version) &&
+        is_named |= is_excluded_prerelease && versioning->is_prerelease(bound->version) &&
                     !span_ends(span_of(bound->version), "-0") &&
                     is_of_same_release(version, bound->version);
     }

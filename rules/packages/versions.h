@@ -34,20 +34,20 @@ struct versioning {
     bool (*is_valid)(const char *version);
     /* Returns false if it is not a range in the ecosystem's own syntax. */
     bool (*parse_range)(struct span text, struct arena *arena, struct version_range *range);
-    /* The next two may be NULL. `closes`: a match refuses, so what is in doubt matches. */
-    bool (*satisfies)(const char *version, const struct bound *bound, bool closes);
+    /* The next two may be NULL. `for_deny`: a match refuses, so what is in doubt matches. */
+    bool (*satisfies)(const char *version, const struct bound *bound, bool for_deny);
     bool (*is_prerelease)(const char *version);
     /*
      * As in npm and Cargo: to be allowed, a pre-release needs a bound that is a pre-release of the
      * same release.
      */
-    bool shuns_prereleases;
+    bool excludes_prereleases;
 };
 
 extern const struct versioning PEP440, NPM_SEMVER, CARGO_SEMVER, GO_SEMVER;
 
 bool versions_contain(const struct versioning *versioning, const struct version_range *range,
-                      const char *version, bool closes);
+                      const char *version, bool for_deny);
 bool versions_relate(int comparison, unsigned relation);
 void versions_add(struct version_range *range, struct arena *arena, unsigned relation,
                   const char *version);

@@ -47,7 +47,7 @@ static const struct type {
     {.name = "all-of", .subject = ACL_GROUP, .values = ALL_OF},
 };
 
-static struct span lower(struct parser *parser, struct span text)
+static struct span lower(struct squid_parser *parser, struct span text)
 {
     char *copy = arena_span(&parser->scratch, text);
 
@@ -79,12 +79,13 @@ static struct interval unmap(struct interval interval)
     bool is_whole = address_is_unspecified(&plain.first) &&
                     memcmp(plain.last.bytes, "\xff\xff\xff\xff", 4) == 0;
 
-    return special_is_mapped(&interval.first) && special_is_mapped(&interval.last) && !is_whole
+    return address_is_ipv4_mapped(&interval.first) && address_is_ipv4_mapped(&interval.last) &&
+                   !is_whole
                ? plain
                : interval;
 }
 
-static void add_interval(struct parser *parser, struct acl *acl, struct interval interval,
+static void add_interval(struct squid_parser *parser, struct acl *acl, struct interval interval,
                          size_t bits)
 {
     for (size_t bit = bits; bit < address_size(&interval.first) * 8; bit++) {
@@ -95,7 +96,7 @@ static void add_interval(struct parser *parser, struct acl *acl, struct interval
 }
 
 /* ADDRESS[-ADDRESS][/MASK], or a word for a whole family. To Squid, 0.0.0.0/0 is every address. */
-static bool add_addresses(struct parser *parser, struct acl *acl, struct span text)
+static bool add_addresses(struct squid_parser *parser, struct acl *acl, struct span text)
 {
     bool is_all = span_is(text, "all") || span_is(text, "0.0.0.0/0") || span_is(text, "0/0") ||
                   span_is(text, "::/0") || span_is(text, "0.0.0.0/0.0.0.0") ||
@@ -131,7 +132,7 @@ static bool add_addresses(struct parser *parser, struct acl *acl, struct span te
     return true;
 }
 
-static bool add_step(struct parser *parser, struct acl *acl, struct span text)
+static bool add_step(struct squid_parser *parser, struct acl *acl, struct span text)
 {
     static const char *const steps[] = {"SslBump1", "SslBump2", "SslBump3"};
 
@@ -145,7 +146,7 @@ static bool add_step(struct parser *parser, struct acl *acl, struct span text)
                        text.data);
 }
 
-static void add_word(struct parser *parser, struct acl *acl, struct span text)
+static void add_word(struct squid_parser *parser, struct acl *acl, struct span text)
 {
     char *word = arena_text(parser->arena, text.data);
 
@@ -154,7 +155,7 @@ static void add_word(struct parser *parser, struct acl *acl, struct span text)
     *ARENA_PUSH(parser->arena, acl->words.items, acl->words.count) = span_of(word);
 }
 
-static void add_domain(struct parser *parser, struct acl *acl, struct span text)
+static void add_domain(struct squid_parser *parser, struct acl *acl, struct span text)
 {
     struct span name = lower(parser, text);
 
@@ -168,7 +169,8 @@ static void add_domain(struct parser *parser, struct acl *acl, struct span text)
         table_put(&acl->domains, name, acl);
 }
 
-static bool add_regex(struct parser *parser, struct acl *acl, struct span text, bool *ignores_case)
+static bool add_regex(struct squid_parser *parser, struct acl *acl, struct span text,
+                      bool *ignores_case)
 {
     if (span_is(text, "-i") || span_is(text, "+i")) {
         *ignores_case = text.data[0] == '-';
@@ -180,7 +182,7 @@ static bool add_regex(struct parser *parser, struct acl *acl, struct span text, 
            reader_fail(parser, "the regular expression \"%s\" is refused: %s", text.data, problem);
 }
 
-static bool add_term(struct parser *parser, struct span text, struct acl_line *line)
+static bool add_term(struct squid_parser *parser, struct span text, struct acl_line *line)
 {
     bool negated = span_starts(text, "!");
     const struct acl *acl = table_get(&parser->acls, lower(parser, span_after(text, negated)));
@@ -191,7 +193,7 @@ static bool add_term(struct parser *parser, struct span text, struct acl_line *l
                               text.data + negated);
 }
 
-bool acls_read_line(struct parser *parser, const char *first, struct acl_line *line)
+bool acls_read_line(struct squid_parser *parser, const char *first, struct acl_line *line)
 {
     for (const char *word = first ? first : reader_word(parser); word; word = reader_word(parser))
         if (!add_term(parser, span_of(word), line))
@@ -199,8 +201,8 @@ bool acls_read_line(struct parser *parser, const char *first, struct acl_line *l
     return true;
 }
 
-static bool add_value(struct parser *parser, struct acl *acl, enum values kind, struct span text,
-                      bool *ignores_case)
+static bool add_value(struct squid_parser *parser, struct acl *acl, enum values kind,
+                      struct span text, bool *ignores_case)
 {
     switch (kind) {
     case ADDRESSES:
@@ -229,7 +231,7 @@ static bool add_value(struct parser *parser, struct acl *acl, enum values kind, 
 }
 
 /* Takes them off the front of the values. */
-static bool read_options(struct parser *parser, struct acl *acl, struct words *values,
+static bool read_options(struct squid_parser *parser, struct acl *acl, struct string_list *values,
                          bool *ignores_case)
 {
     for (bool is_last = false; !is_last && values->count && strchr("-+", values->items->data[0]);
@@ -251,7 +253,8 @@ static bool read_options(struct parser *parser, struct acl *acl, struct words *v
     return true;
 }
 
-static bool read_field_name(struct parser *parser, struct acl *acl, struct words *values)
+static bool read_field_name(struct squid_parser *parser, struct acl *acl,
+                            struct string_list *values)
 {
     if (!values->count)
         return reader_fail(parser, "req_header needs a field's name");
@@ -265,7 +268,8 @@ static bool read_field_name(struct parser *parser, struct acl *acl, struct words
 }
 
 /* NULL on an error. */
-static struct acl *find_or_make(struct parser *parser, const char *name, const struct type *type)
+static struct acl *find_or_make(struct squid_parser *parser, const char *name,
+                                const struct type *type)
 {
     struct span key = lower(parser, span_of(name));
     struct acl *acl = table_get(&parser->acls, key);
@@ -285,11 +289,11 @@ static struct acl *find_or_make(struct parser *parser, const char *name, const s
     return NULL;
 }
 
-bool acls_define(struct parser *parser)
+bool acls_define(struct squid_parser *parser)
 {
     const char *name = reader_word(parser), *type_name = reader_word(parser);
     const struct type *type = TYPES;
-    struct words values = {0};
+    struct string_list values = {0};
     bool ignores_case = false;
 
     if (!type_name)

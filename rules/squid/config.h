@@ -140,6 +140,7 @@ bool squid_check_port(const struct squid *squid, uint16_t port, struct error *er
 /* Squid reads a method that it knows in any case, and sends it in capitals. */
 struct span squid_method(struct span method);
 /* For what http_access has allowed: applies ssl_bump, and chooses the route. */
-void squid_refine(const struct squid *squid, struct acl_query *query, struct decision *decision);
+void squid_apply_bump_and_route(const struct squid *squid, struct acl_query *query,
+                                struct decision *decision);
 /* By http_upgrade_request_protocols. False too if that would take a look-up. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts);

@@ -68,7 +68,7 @@ static const char *const HARMLESS[] = {
     "uri_whitespace strip",
 };
 
-static bool is_harmless(struct parser *parser)
+static bool is_harmless(struct squid_parser *parser)
 {
     struct buffer line = {0};
     bool is = false;
@@ -82,18 +82,18 @@ static bool is_harmless(struct parser *parser)
     return is;
 }
 
-bool ignored_accept(struct parser *parser, const char *const *known)
+bool ignored_accept(struct squid_parser *parser, const char *const *known)
 {
-    struct words *ignored = &parser->ignored;
+    struct string_list *ignored = &parser->ignored;
 
     if (!strstr(IGNORED, arena_format(&parser->scratch, " %s ", parser->directive)) &&
         !is_harmless(parser)) {
-        const char *near = spelling_nearest(parser->directive, known);
+        const char *near = suggest_nearest(parser->directive, known);
         reader_fail(parser, "postern cannot enforce \"%s\"; ", parser->directive);
         return near ? error_append(parser->error, "did you mean \"%s\"?", near)
                     : error_append(parser->error, "remove it, if you can do without");
     }
-    if (!words_contain(ignored, span_of(parser->directive), false))
+    if (!string_list_contains(ignored, span_of(parser->directive), false))
         *ARENA_PUSH(&parser->scratch, ignored->items, ignored->count) = span_of(parser->directive);
     return true;
 }

@@ -31,7 +31,7 @@ static const char BUILT_IN[] =
     "shutdown_lifetime 30 seconds\n";
 
 /* Sets `*index` to the next word's place among the choices, which end with NULL. */
-static bool read_choice(struct parser *parser, const char *const *choices, size_t *index)
+static bool read_choice(struct squid_parser *parser, const char *const *choices, size_t *index)
 {
     struct span word = span_of(reader_word(parser));
 
@@ -45,7 +45,7 @@ static bool read_choice(struct parser *parser, const char *const *choices, size_
 }
 
 /* The last two of ssl_bump's actions, and "none", are old names that count only at step 1. */
-static bool read_clause(struct parser *parser, bool is_bump, struct clause *clause)
+static bool read_clause(struct squid_parser *parser, bool is_bump, struct clause *clause)
 {
     static const char *const verdicts[] = {"deny", "allow", NULL};
     static const char *const bumps[] = {"splice",       "bump",         "peek",
@@ -62,19 +62,19 @@ static bool read_clause(struct parser *parser, bool is_bump, struct clause *clau
                               .is_for_step_one = index > BUMP_TERMINATE - BUMP_SPLICE};
     clause->rule.source = clause->rule.place = reader_place(parser);
     clause->rule.text = arena_format(parser->arena, "%s %.*s", parser->directive, SPAN_ARGS(words));
-    clause->rule.is_squids = true;
+    clause->rule.is_from_squid = true;
     return acls_read_line(parser, NULL, &clause->line) &&
            (clause->line.count ||
             reader_fail(parser, "this line names no ACL; for every request, write \"all\""));
 }
 
-static bool add_clause(struct parser *parser, struct clauses *clauses)
+static bool add_clause(struct squid_parser *parser, struct clauses *clauses)
 {
     return read_clause(parser, clauses == &parser->squid->bumping,
                        ARENA_PUSH(parser->arena, clauses->items, clauses->count));
 }
 
-static void add_rule(struct parser *parser, struct clause clause)
+static void add_rule(struct squid_parser *parser, struct clause clause)
 {
     struct condition conditions[] = {
         {.kind = IF_HOST, .host = {.match = HOST_ANY, .name = ""}},
@@ -87,7 +87,7 @@ static void add_rule(struct parser *parser, struct clause clause)
     policy_add(parser->policy, &clause.rule);
 }
 
-static bool read_http_access(struct parser *parser)
+static bool read_http_access(struct squid_parser *parser)
 {
     struct clause clause;
 
@@ -97,22 +97,22 @@ static bool read_http_access(struct parser *parser)
     return true;
 }
 
-static bool read_ssl_bump(struct parser *parser)
+static bool read_ssl_bump(struct squid_parser *parser)
 {
     return add_clause(parser, &parser->squid->bumping);
 }
 
-static bool read_always_direct(struct parser *parser)
+static bool read_always_direct(struct squid_parser *parser)
 {
     return add_clause(parser, &parser->squid->always_direct);
 }
 
-static bool read_never_direct(struct parser *parser)
+static bool read_never_direct(struct squid_parser *parser)
 {
     return add_clause(parser, &parser->squid->never_direct);
 }
 
-static bool read_peer_access(struct parser *parser)
+static bool read_peer_access(struct squid_parser *parser)
 {
     struct span name = span_of(reader_word(parser));
 
@@ -122,7 +122,7 @@ static bool read_peer_access(struct parser *parser)
     return reader_fail(parser, "there is no cache_peer \"%.*s\" above this line", SPAN_ARGS(name));
 }
 
-static bool read_upgrades(struct parser *parser)
+static bool read_upgrades(struct squid_parser *parser)
 {
     struct span protocol = span_of(reader_word(parser));
 
@@ -134,7 +134,7 @@ static bool read_upgrades(struct parser *parser)
                                "\"websocket\" or \"OTHER\"");
 }
 
-static bool read_switch(struct parser *parser)
+static bool read_switch(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
     struct span name = span_of(parser->directive);
@@ -150,7 +150,7 @@ static bool read_switch(struct parser *parser)
     return true;
 }
 
-static bool read_forwarded_for(struct parser *parser)
+static bool read_forwarded_for(struct squid_parser *parser)
 {
     size_t index;
 
@@ -162,7 +162,7 @@ static bool read_forwarded_for(struct parser *parser)
     return true;
 }
 
-static bool read_name_servers(struct parser *parser)
+static bool read_name_servers(struct squid_parser *parser)
 {
     const char **list = &parser->squid->name_servers;
     struct address address;
@@ -176,7 +176,7 @@ static bool read_name_servers(struct parser *parser)
 }
 
 /* A time is cut to our longest. One of 0 would end everything at once, and so becomes a second. */
-static bool read_time(struct parser *parser, int *milliseconds)
+static bool read_time(struct squid_parser *parser, int *milliseconds)
 {
     static const struct {
         const char *name;
@@ -204,7 +204,7 @@ static bool read_time(struct parser *parser, int *milliseconds)
 }
 
 /* The parser's own limit holds whatever this one is. */
-static bool read_head_limit(struct parser *parser)
+static bool read_head_limit(struct squid_parser *parser)
 {
     static const char *const units[] = {"bytes", "KB", "MB", "GB"};
     const char *number = reader_word(parser), *unit = reader_word(parser);
@@ -229,7 +229,7 @@ static bool read_head_limit(struct parser *parser)
 
 static const struct directive {
     const char *name;
-    bool (*read)(struct parser *parser);
+    bool (*read)(struct squid_parser *parser);
     unsigned timeouts; /* for one without a function: a bit for each of ours that it sets */
 } DIRECTIVES[] = {
     {.name = "acl", .read = acls_define},
@@ -263,7 +263,7 @@ static const struct directive {
     {.name = "shutdown_lifetime", .read = NULL, .timeouts = 1U << TIMEOUT_DRAIN},
 };
 
-static bool read_timeouts(struct parser *parser, unsigned timeouts)
+static bool read_timeouts(struct squid_parser *parser, unsigned timeouts)
 {
     int milliseconds = 0;
 
@@ -275,7 +275,7 @@ static bool read_timeouts(struct parser *parser, unsigned timeouts)
     return true;
 }
 
-bool load_directive(struct parser *parser)
+bool load_directive(struct squid_parser *parser)
 {
     const char *names[COUNT(DIRECTIVES) + 1] = {0};
 
@@ -288,7 +288,7 @@ bool load_directive(struct parser *parser)
     return ignored_accept(parser, names);
 }
 
-static bool check_clauses(const struct parser *parser, const struct clauses *clauses)
+static bool check_clauses(const struct squid_parser *parser, const struct clauses *clauses)
 {
     for (size_t i = 0; i < clauses->count; i++)
         if (!acls_check(&clauses->items[i].line, clauses == &parser->squid->bumping,
@@ -298,7 +298,7 @@ static bool check_clauses(const struct parser *parser, const struct clauses *cla
 }
 
 /* An ACL can gain values after it is used, so this waits for the end. */
-static bool check_all(const struct parser *parser)
+static bool check_all(const struct squid_parser *parser)
 {
     const struct squid *squid = parser->squid;
     const struct policy *policy = parser->policy;
@@ -322,7 +322,7 @@ static bool check_all(const struct parser *parser)
  * What no line matches gets the opposite of the last. Ours is to deny, so only the other needs a
  * rule.
  */
-static void add_last_rule(struct parser *parser)
+static void add_last_rule(struct squid_parser *parser)
 {
     const struct policy *policy = parser->policy;
     const struct rule *last = policy->rule_count ? &policy->rules[policy->rule_count - 1] : NULL;
@@ -332,10 +332,10 @@ static void add_last_rule(struct parser *parser)
                                          .rule = {.source = last->source,
                                                   .place = last->place,
                                                   .text = "the opposite of the last http_access",
-                                                  .is_squids = true}});
+                                                  .is_from_squid = true}});
 }
 
-static void list_ignored(struct parser *parser)
+static void list_ignored(struct squid_parser *parser)
 {
     struct buffer list = {0};
 
@@ -348,7 +348,7 @@ static void list_ignored(struct parser *parser)
     buffer_free(&list);
 }
 
-static bool read_all(struct parser *parser)
+static bool read_all(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
     struct acl *manager = arena_new(parser->arena, sizeof(*manager));
@@ -373,11 +373,11 @@ static bool read_all(struct parser *parser)
 struct policy *squid_load(const struct policy_sources *sources, struct error *error)
 {
     struct policy *policy = policy_new();
-    struct parser parser = {.sources = sources,
-                            .policy = policy,
-                            .squid = arena_new(&policy->arena, sizeof(struct squid)),
-                            .arena = &policy->arena,
-                            .error = error};
+    struct squid_parser parser = {.sources = sources,
+                                  .policy = policy,
+                                  .squid = arena_new(&policy->arena, sizeof(struct squid)),
+                                  .arena = &policy->arena,
+                                  .error = error};
 
     policy->squid = parser.squid;
     bool good = read_all(&parser);
@@ -386,6 +386,6 @@ struct policy *squid_load(const struct policy_sources *sources, struct error *er
     arena_free(&parser.scratch);
     if (good)
         return policy;
-    policy_release(policy);
+    policy_unref(policy);
     return NULL;
 }

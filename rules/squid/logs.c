@@ -59,7 +59,7 @@ static size_t take_width(struct span *rest)
     return width;
 }
 
-static void take_argument(struct parser *parser, struct span *rest, struct log_item *item)
+static void take_argument(struct squid_parser *parser, struct span *rest, struct log_item *item)
 {
     struct span argument;
 
@@ -89,7 +89,7 @@ static bool take_code(struct span *rest, enum log_code *code)
 }
 
 /* After the %: [ENCODING][-][[0]WIDTH][.WIDTH][{ARGUMENT}]CODE[{ARGUMENT}] */
-static bool read_item(struct parser *parser, struct span *rest, struct log_item *item)
+static bool read_item(struct squid_parser *parser, struct span *rest, struct log_item *item)
 {
     struct span whole = *rest;
 
@@ -124,7 +124,7 @@ static char encoding_after(struct span text, char encoding)
     return encoding;
 }
 
-bool logs_read_format(struct parser *parser)
+bool logs_read_format(struct squid_parser *parser)
 {
     struct log_format format = {.name = reader_word(parser)};
     struct span rest = span_trim(parser->rest);
@@ -153,7 +153,7 @@ bool logs_read_format(struct parser *parser)
     return true;
 }
 
-static bool choose_format(struct parser *parser, const char *name, struct access_log *log)
+static bool choose_format(struct squid_parser *parser, const char *name, struct access_log *log)
 {
     for (size_t i = parser->format_count; i--;) {
         if (strcmp(parser->formats[i].name, name) == 0) {
@@ -164,7 +164,7 @@ static bool choose_format(struct parser *parser, const char *name, struct access
     return false;
 }
 
-static bool read_place(struct parser *parser, struct span place, struct access_log *log)
+static bool read_place(struct squid_parser *parser, struct span place, struct access_log *log)
 {
     if (!span_take(&place, "stdio:") && !span_take(&place, "daemon:") &&
         (span_starts(place, "syslog") || span_starts(place, "udp:") || span_starts(place, "tcp:")))
@@ -173,7 +173,7 @@ static bool read_place(struct parser *parser, struct span place, struct access_l
     return true;
 }
 
-bool logs_read_destination(struct parser *parser)
+bool logs_read_destination(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
     const char *place = reader_word(parser), *word = reader_word(parser);

@@ -4,7 +4,7 @@
 #include "rules/load.h"
 #include "rules/squid/config.h"
 
-struct parser {
+struct squid_parser {
     const struct policy_sources *sources;
     struct policy *policy;
     struct squid *squid;
@@ -22,46 +22,46 @@ struct parser {
     struct table acls; /* by name, in lower case */
     struct log_format *formats;
     size_t format_count;
-    struct words ignored;
+    struct string_list ignored;
     struct buffer texts; /* all that was read, for the digest */
     const char *certificate, *key, *bump_place;
 };
 
 /* reader.c: files, lines and words. Each word has a NUL after it, and lives in `scratch`. */
-bool reader_read_file(struct parser *parser, const char *path);
-bool reader_read_text(struct parser *parser, const char *name, struct span text);
-bool reader_include(struct parser *parser);
+bool reader_read_file(struct squid_parser *parser, const char *path);
+bool reader_read_text(struct squid_parser *parser, const char *name, struct span text);
+bool reader_include(struct squid_parser *parser);
 /* NULL at the end of the line, or at a comment. */
-const char *reader_word(struct parser *parser);
+const char *reader_word(struct squid_parser *parser);
 /* The rest of the line, with each quoted file replaced by its lines. */
-bool reader_values(struct parser *parser, struct words *values);
+bool reader_values(struct squid_parser *parser, struct string_list *values);
 /* Relative to the file at hand. */
-const char *reader_path(struct parser *parser, const char *name);
-bool reader_load(struct parser *parser, const char *path, struct span *content);
+const char *reader_path(struct squid_parser *parser, const char *name);
+bool reader_load(struct squid_parser *parser, const char *path, struct span *content);
 /* "squid.conf:7", in the policy's arena. */
-const char *reader_place(struct parser *parser);
+const char *reader_place(struct squid_parser *parser);
 /* Sets an error that begins with the place. Returns false. */
-bool reader_fail(struct parser *parser, const char *format, ...)
+bool reader_fail(struct squid_parser *parser, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* load.c */
-bool load_directive(struct parser *parser);
+bool load_directive(struct squid_parser *parser);
 /* ignored.c: for a directive without a function. It is an error unless it cannot bear on access. */
-bool ignored_accept(struct parser *parser, const char *const *known);
+bool ignored_accept(struct squid_parser *parser, const char *const *known);
 
 /* acls.c */
-bool acls_define(struct parser *parser);
+bool acls_define(struct squid_parser *parser);
 /* Reads the rest of the line as [!]NAME..., after `first` unless that is NULL. */
-bool acls_read_line(struct parser *parser, const char *first, struct acl_line *line);
+bool acls_read_line(struct squid_parser *parser, const char *first, struct acl_line *line);
 /* Once all are defined: no cycle, a bounded cost, and at_step only if `has_steps`. */
 bool acls_check(const struct acl_line *line, bool has_steps, const char *place,
                 struct error *error);
 
 /* ports.c */
-bool ports_read_listener(struct parser *parser);
-bool ports_read_peer(struct parser *parser);
-bool ports_finish(struct parser *parser);
+bool ports_read_listener(struct squid_parser *parser);
+bool ports_read_peer(struct squid_parser *parser);
+bool ports_finish(struct squid_parser *parser);
 
 /* logs.c */
-bool logs_read_format(struct parser *parser);
-bool logs_read_destination(struct parser *parser);
+bool logs_read_format(struct squid_parser *parser);
+bool logs_read_destination(struct squid_parser *parser);

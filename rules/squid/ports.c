@@ -49,13 +49,13 @@ static bool has_value(const char *option, const char *name, const char **value)
 }
 
 /* Without its value, which may be a password. */
-static bool refuse_option(struct parser *parser, const char *option)
+static bool refuse_option(struct squid_parser *parser, const char *option)
 {
     return reader_fail(parser, "postern cannot enforce the option \"%.*s\" of %s; remove it",
                        (int)strcspn(option, "="), option, parser->directive);
 }
 
-static bool read_endpoint(struct parser *parser, struct endpoint *endpoint)
+static bool read_endpoint(struct squid_parser *parser, struct endpoint *endpoint)
 {
     struct span text = span_of(reader_word(parser));
     struct host host;
@@ -70,7 +70,7 @@ static bool read_endpoint(struct parser *parser, struct endpoint *endpoint)
     return true;
 }
 
-static bool read_signer(struct parser *parser, const char *certificate, const char *key)
+static bool read_signer(struct squid_parser *parser, const char *certificate, const char *key)
 {
     if (!certificate)
         return true;
@@ -83,7 +83,7 @@ static bool read_signer(struct parser *parser, const char *certificate, const ch
     return true;
 }
 
-bool ports_read_listener(struct parser *parser)
+bool ports_read_listener(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
     struct squid_port port = {.place = reader_place(parser)};
@@ -120,7 +120,7 @@ bool ports_read_listener(struct parser *parser)
     return !port.bumps || read_signer(parser, certificate, key);
 }
 
-static bool read_login(struct parser *parser, const char *login, struct parent *parent)
+static bool read_login(struct squid_parser *parser, const char *login, struct parent *parent)
 {
     struct buffer plain = {0}, encoded = {0};
 
@@ -134,7 +134,7 @@ static bool read_login(struct parser *parser, const char *login, struct parent *
     return true;
 }
 
-bool ports_read_peer(struct parser *parser)
+bool ports_read_peer(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
     const char *name = reader_word(parser), *type = reader_word(parser),
@@ -162,7 +162,7 @@ bool ports_read_peer(struct parser *parser)
     return true;
 }
 
-static bool keep_file(struct parser *parser, const char *path, struct span *content)
+static bool keep_file(struct squid_parser *parser, const char *path, struct span *content)
 {
     if (!reader_load(parser, path, content))
         return error_append(parser->error, " (for the port at %s)", parser->bump_place);
@@ -171,7 +171,7 @@ static bool keep_file(struct parser *parser, const char *path, struct span *cont
 }
 
 /* The CA is read only if something can be decrypted, since Squid wants one even to peek. */
-bool ports_finish(struct parser *parser)
+bool ports_finish(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
     bool has_origin = false, decrypts = false;

@@ -9,7 +9,7 @@ enum {
     MAX_INCLUDE_DEPTH = 16
 };
 
-bool reader_fail(struct parser *parser, const char *format, ...)
+bool reader_fail(struct squid_parser *parser, const char *format, ...)
 {
     char text[ERROR_MAX_TEXT];
     va_list arguments;
@@ -21,12 +21,12 @@ bool reader_fail(struct parser *parser, const char *format, ...)
                         : error_set(parser->error, "%s", text);
 }
 
-const char *reader_place(struct parser *parser)
+const char *reader_place(struct squid_parser *parser)
 {
     return arena_format(parser->arena, "%s:%u", parser->file, parser->line);
 }
 
-const char *reader_path(struct parser *parser, const char *name)
+const char *reader_path(struct squid_parser *parser, const char *name)
 {
     const char *slash = strrchr(parser->file, '/');
 
@@ -35,7 +35,7 @@ const char *reader_path(struct parser *parser, const char *name)
                         name);
 }
 
-bool reader_load(struct parser *parser, const char *path, struct span *content)
+bool reader_load(struct squid_parser *parser, const char *path, struct span *content)
 {
     struct buffer text = {0};
     bool read = sources_read(parser->sources, path, &text) ||
@@ -65,7 +65,7 @@ static struct span take_line(struct span *text)
     return span_trim(line);
 }
 
-const char *reader_word(struct parser *parser)
+const char *reader_word(struct squid_parser *parser)
 {
     struct span rest = span_trim(parser->rest);
     size_t length = 0;
@@ -81,7 +81,7 @@ const char *reader_word(struct parser *parser)
 }
 
 /* The word without its quotes; NULL if it has none. */
-static const char *unquote(struct parser *parser, const char *word)
+static const char *unquote(struct squid_parser *parser, const char *word)
 {
     return word[0] == '"' || word[0] == '\''
                ? arena_copy(&parser->scratch, word + 1,
@@ -90,7 +90,7 @@ static const char *unquote(struct parser *parser, const char *word)
 }
 
 /* A line is one value, which may have spaces in it. */
-static void add_list(struct parser *parser, struct span text, struct words *values)
+static void add_list(struct squid_parser *parser, struct span text, struct string_list *values)
 {
     while (text.length) {
         struct span line = take_line(&text);
@@ -105,7 +105,7 @@ static void add_list(struct parser *parser, struct span text, struct words *valu
     }
 }
 
-bool reader_values(struct parser *parser, struct words *values)
+bool reader_values(struct squid_parser *parser, struct string_list *values)
 {
     for (const char *word; (word = reader_word(parser));) {
         const char *file = unquote(parser, word);
@@ -123,16 +123,16 @@ bool reader_values(struct parser *parser, struct words *values)
     return true;
 }
 
-static bool take_directive(struct parser *parser, struct buffer *joined)
+static bool take_directive(struct squid_parser *parser, struct buffer *joined)
 {
     parser->rest = span_of(arena_text(&parser->scratch, buffer_text(joined)));
     buffer_clear(joined);
     return !(parser->directive = reader_word(parser)) || load_directive(parser);
 }
 
-bool reader_read_text(struct parser *parser, const char *name, struct span text)
+bool reader_read_text(struct squid_parser *parser, const char *name, struct span text)
 {
-    struct parser outer = *parser;
+    struct squid_parser outer = *parser;
     struct buffer joined = {0};
     bool good = true;
 
@@ -155,7 +155,7 @@ bool reader_read_text(struct parser *parser, const char *name, struct span text)
     return good;
 }
 
-bool reader_read_file(struct parser *parser, const char *path)
+bool reader_read_file(struct squid_parser *parser, const char *path)
 {
     struct span text;
 
@@ -169,7 +169,7 @@ bool reader_read_file(struct parser *parser, const char *path)
     return good;
 }
 
-bool reader_include(struct parser *parser)
+bool reader_include(struct squid_parser *parser)
 {
     for (const char *word; (word = reader_word(parser));) {
         const char *bare = unquote(parser, word),

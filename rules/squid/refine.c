@@ -25,7 +25,7 @@ struct span squid_method(struct span method)
     return method;
 }
 
-struct search {
+struct route_search {
     struct acl_query query;
     bool needs_address;
 };
@@ -35,7 +35,7 @@ struct search {
  * a bit for each action that restricts.
  */
 static const struct clause *find(const struct clauses *clauses, unsigned banned, unsigned closing,
-                                 struct search *search)
+                                 struct route_search *search)
 {
     for (size_t i = 0; i < clauses->count; i++) {
         const struct clause *clause = &clauses->items[i];
@@ -52,7 +52,7 @@ static const struct clause *find(const struct clauses *clauses, unsigned banned,
 
 /* As in http_access, what no line matches gets the opposite of the last. */
 static bool allows(const struct clauses *clauses, enum clause_action closing, bool if_empty,
-                   struct search *search)
+                   struct route_search *search)
 {
     const struct clause *clause = find(clauses, 0, 1U << closing, search);
 
@@ -64,18 +64,18 @@ static bool allows(const struct clauses *clauses, enum clause_action closing, bo
 
 /* Step 3 is Squid's look at the origin's certificate. We go by the client's name there too. */
 static void apply_bumping(const struct squid *squid, const struct facts *facts,
-                          struct search *search, struct decision *decision)
+                          struct route_search *search, struct decision *decision)
 {
     struct facts before_hello = *facts;
     const struct clause *clause = NULL;
     enum clause_action action = BUMP_PEEK;
 
-    before_hello.more.server_name = NULL;
+    before_hello.squid_facts.server_name = NULL;
     for (unsigned step = 1; action == BUMP_PEEK || action == BUMP_STARE; step++) {
         unsigned banned = step < 3 ? 0
                                    : 1U << BUMP_PEEK | 1U << BUMP_STARE |
                                          1U << (action == BUMP_PEEK ? BUMP_BUMP : BUMP_SPLICE);
-        if (step > 1 && !facts->more.server_name)
+        if (step > 1 && !facts->squid_facts.server_name)
             break;
         search->query.facts = step == 1 ? &before_hello : facts;
         search->query.step = step;
@@ -95,16 +95,17 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
 static bool is_hierarchical(const struct facts *facts)
 {
     struct buffer value = {0};
-    bool is_personal = facts->more.read_field &&
-                       facts->more.read_field(facts->more.fields, "Authorization", &value);
+    bool is_personal =
+        facts->squid_facts.read_field &&
+        facts->squid_facts.read_field(facts->squid_facts.fields, "Authorization", &value);
 
     buffer_free(&value);
     return !is_personal && (span_is(facts->method, "GET") || span_is(facts->method, "TRACE"));
 }
 
 /* Only an accelerator port's requests go to an originserver, and they go nowhere else. */
-static void choose_route(const struct squid *squid, bool is_accelerated, struct search *search,
-                         struct decision *decision)
+static void choose_route(const struct squid *squid, bool is_accelerated,
+                         struct route_search *search, struct decision *decision)
 {
     if (!is_accelerated && allows(&squid->always_direct, CLAUSE_DENY, false, search))
         return;
@@ -121,11 +122,12 @@ static void choose_route(const struct squid *squid, bool is_accelerated, struct 
         *decision = (struct decision){.reason = REASON_NO_ROUTE};
 }
 
-void squid_refine(const struct squid *squid, struct acl_query *query, struct decision *decision)
+void squid_apply_bump_and_route(const struct squid *squid, struct acl_query *query,
+                                struct decision *decision)
 {
     const struct facts *facts = query->facts;
-    const struct squid_port *port = squid_find_port(squid, facts->more.listener);
-    struct search search = {.query = {.facts = facts}};
+    const struct squid_port *port = squid_find_port(squid, facts->squid_facts.listener);
+    struct route_search search = {.query = {.facts = facts}};
     const struct rule *allowing = decision->rule;
 
     if (span_is(facts->method, "PURGE"))
@@ -145,7 +147,7 @@ void squid_refine(const struct squid *squid, struct acl_query *query, struct dec
 static bool is_ambiguous(struct span path)
 {
     struct arena arena = {0};
-    bool is = path_read(path, &arena, &(struct readings){0}) != NULL;
+    bool is = path_parse(path, &arena, &(struct path_variants){0}) != NULL;
 
     arena_free(&arena);
     return is;
@@ -154,7 +156,7 @@ static bool is_ambiguous(struct span path)
 /* Unlike in the other lists, what no line matches is denied. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts)
 {
-    struct search search = {.query = {.facts = facts}};
+    struct route_search search = {.query = {.facts = facts}};
     const struct clause *clause =
         find(squid->websocket_upgrades.count ? &squid->websocket_upgrades : &squid->other_upgrades,
              0, 1U << CLAUSE_DENY, &search);

@@ -219,7 +219,7 @@ bool node_read_map(const struct node *map, const char *const *keys, const struct
         size_t index = index_of(key->text, keys);
         if (!keys[index]) {
             node_error(key, error, "unknown key \"%s\"", key->text);
-            return spelling_suggest(error, key->text, keys);
+            return suggest_in_error(error, key->text, keys);
         }
         for (const struct node *earlier = map->first; earlier != key; earlier = earlier->next->next)
             if (strcmp(earlier->text, key->text) == 0)
@@ -239,7 +239,7 @@ bool node_read_choice(const struct node *node, const char *const *choices, size_
         if (span_is_nocase(span_of(word), choices[*index]))
             return true;
     node_error(node, error, "unknown value \"%s\"", word);
-    return spelling_suggest(error, word, choices);
+    return suggest_in_error(error, word, choices);
 }
 
 bool node_read_text(const struct node *node, const char *what, struct error *error)

@@ -6,7 +6,7 @@
 #include "rules/yaml/compiler.h"
 #include "rules/yaml/presets.h"
 
-enum key {
+enum rule_key {
     KEY_HOST,
     KEY_PORTS,
     KEY_METHODS,
@@ -20,31 +20,31 @@ static const char *const KEYS[] = {"host",         "ports", "methods",       "pa
                                    "except_paths", "git",   "allow_private", NULL};
 
 /* One entry, whichever way it was written. */
-struct entry {
+struct rule_entry {
     enum action action;
     const char *text;
     enum scheme scheme;
     struct host_pattern host;
     struct ports ports;
-    struct words methods, paths, except_paths;
+    struct string_list methods, paths, except_paths;
     enum git_access git;
     bool allow_private;
     bool awaits_request; /* and then matches every one */
 };
 
 static bool add_path(struct compiler *compiler, const struct node *node, struct span pattern,
-                     struct words *paths)
+                     struct string_list *paths)
 {
     struct arena *arena = &compiler->policy->arena;
     struct span kept = {.data = arena_span(arena, pattern), .length = pattern.length};
-    struct readings readings;
-    const char *problem = path_read_pattern(kept, arena, &readings);
+    struct path_variants variants;
+    const char *problem = path_parse_pattern(kept, arena, &variants);
 
     if (problem)
         return node_error(node, compiler->error, "\"%.*s\" is not a path pattern: %s",
                           SPAN_ARGS(pattern), problem);
-    for (size_t i = 0; i < readings.count; i++)
-        *ARENA_PUSH(arena, paths->items, paths->count) = readings.paths[i];
+    for (size_t i = 0; i < variants.count; i++)
+        *ARENA_PUSH(arena, paths->items, paths->count) = variants.paths[i];
     return true;
 }
 
@@ -75,7 +75,8 @@ const char *entry_parse_host(struct span text, struct arena *arena, struct host_
 }
 
 /* [SCHEME://]HOST[:PORT][/PATH] */
-static bool read_target(struct compiler *compiler, const struct node *node, struct entry *entry)
+static bool read_target(struct compiler *compiler, const struct node *node,
+                        struct rule_entry *entry)
 {
     struct arena *arena = &compiler->policy->arena;
     struct range range;
@@ -120,7 +121,8 @@ static bool read_ports(struct compiler *compiler, const struct node *list, struc
     return node_check_filled(list, compiler->error);
 }
 
-static bool read_methods(struct compiler *compiler, const struct node *list, struct words *methods)
+static bool read_methods(struct compiler *compiler, const struct node *list,
+                         struct string_list *methods)
 {
     struct arena *arena = &compiler->policy->arena;
 
@@ -141,7 +143,8 @@ static bool read_methods(struct compiler *compiler, const struct node *list, str
     return node_check_filled(list, compiler->error);
 }
 
-static bool read_paths(struct compiler *compiler, const struct node *list, struct words *paths)
+static bool read_paths(struct compiler *compiler, const struct node *list,
+                       struct string_list *paths)
 {
     if (list && paths->count)
         return node_error(list, compiler->error, "the host already has a path; keep one of them");
@@ -153,7 +156,7 @@ static bool read_paths(struct compiler *compiler, const struct node *list, struc
 }
 
 static bool read_options(struct compiler *compiler, const struct node *const *values,
-                         struct entry *entry)
+                         struct rule_entry *entry)
 {
     static const char *const accesses[] = {"fetch", "push", NULL};
     static const char *const booleans[] = {"false", "true", NULL};
@@ -178,7 +181,7 @@ static bool read_options(struct compiler *compiler, const struct node *const *va
     return true;
 }
 
-static bool read_map(struct compiler *compiler, const struct node *node, struct entry *entry)
+static bool read_map(struct compiler *compiler, const struct node *node, struct rule_entry *entry)
 {
     const struct node *values[KEY_END] = {0};
     const struct node *key = node->first;
@@ -203,7 +206,7 @@ static bool read_map(struct compiler *compiler, const struct node *node, struct 
            read_options(compiler, values, entry);
 }
 
-static bool read_entry(struct compiler *compiler, const struct node *node, struct entry *entry)
+static bool read_entry(struct compiler *compiler, const struct node *node, struct rule_entry *entry)
 {
     if (!(node->kind == NODE_MAP ? read_map : read_target)(compiler, node, entry))
         return false;
@@ -224,7 +227,8 @@ static bool read_entry(struct compiler *compiler, const struct node *node, struc
 }
 
 /* `node` is where the operator wrote it. */
-static void add_rule(struct compiler *compiler, const struct entry *entry, const struct node *node)
+static void add_rule(struct compiler *compiler, const struct rule_entry *entry,
+                     const struct node *node)
 {
     struct arena *arena = &compiler->policy->arena;
     bool allows = entry->action != ACTION_DENY;
@@ -278,12 +282,12 @@ static bool compile_preset(struct compiler *compiler, const struct node *node, e
     const struct node *list = document_parse(span_of(preset->rules), node->text, true,
                                              compiler->scratch, compiler->error);
     NODE_FOREACH (item, list) {
-        struct entry entry = {.action = action};
+        struct rule_entry entry = {.action = action};
         if (!read_entry(compiler, item, &entry))
             return false;
         /* A preset allows only reading, but to deny one is to deny writing there as well. */
         if (action == ACTION_DENY)
-            entry = (struct entry){.action = action, .host = entry.host, .paths = entry.paths};
+            entry = (struct rule_entry){.action = action, .host = entry.host, .paths = entry.paths};
         entry.text = node->text;
         add_rule(compiler, &entry, node);
     }
@@ -292,7 +296,7 @@ static bool compile_preset(struct compiler *compiler, const struct node *node, e
 
 bool entry_compile(struct compiler *compiler, const struct node *node, enum action action)
 {
-    struct entry entry = {.action = action};
+    struct rule_entry entry = {.action = action};
 
     if (node->kind == NODE_TEXT && span_starts(span_of(node->text), "preset:"))
         return compile_preset(compiler, node, action);
@@ -306,12 +310,13 @@ void entry_compile_registry(struct compiler *compiler, const struct node *node, 
                             const struct url *base, bool allow_private, const char *ecosystem)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct entry entry = {.action = action,
-                          .text = arena_format(compiler->scratch, "the %s registry", ecosystem),
-                          .host = {.match = HOST_EXACT,
-                                   .name = arena_text(arena, base->host.name),
-                                   .address = base->host.address},
-                          .allow_private = allow_private};
+    struct rule_entry entry = {.action = action,
+                               .text =
+                                   arena_format(compiler->scratch, "the %s registry", ecosystem),
+                               .host = {.match = HOST_EXACT,
+                                        .name = arena_text(arena, base->host.name),
+                                        .address = base->host.address},
+                               .allow_private = allow_private};
 
     if (url_unusual_port(base)) {
         entry.scheme = base->scheme;
@@ -329,7 +334,7 @@ void entry_compile_registry(struct compiler *compiler, const struct node *node, 
 
 void entry_compile_observer(struct compiler *compiler, const struct node *node)
 {
-    struct entry entry = {
+    struct rule_entry entry = {
         .action = ACTION_OBSERVE, .text = "mode: observe", .host = {.match = HOST_ANY, .name = ""}};
 
     add_rule(compiler, &entry, node);
@@ -337,7 +342,7 @@ void entry_compile_observer(struct compiler *compiler, const struct node *node)
 
 bool entry_compile_watcher(struct compiler *compiler, const struct node *node)
 {
-    struct entry entry = {.action = ACTION_OBSERVE, .awaits_request = true};
+    struct rule_entry entry = {.action = ACTION_OBSERVE, .awaits_request = true};
 
     if (!read_target(compiler, node, &entry))
         return false;

@@ -6,7 +6,7 @@
 #include "rules/lint.h"
 #include "rules/yaml/compiler.h"
 
-enum key {
+enum policy_key {
     KEY_ALLOW,
     KEY_DENY,
     KEY_ADDRESSES,
@@ -127,7 +127,7 @@ static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
         return !flag->value || entry_compile_watcher(compiler, node);
     }
     if (flag->kind == FLAG_ALLOW_ADDRESS)
-        return settings_read_ranges(compiler, node, &compiler->policy->opened);
+        return settings_read_ranges(compiler, node, &compiler->policy->allowed_ranges);
     if (flag->value[0] == '{')
         node = document_parse(span_of(flag->value), text.source, false, compiler->scratch,
                               compiler->error);
@@ -181,7 +181,7 @@ struct policy *load_client_policy(struct compiler *compiler, const struct node *
     if (!load_named_file(compiler, node, &path, &text))
         return NULL;
     struct compiler own = {.sources = compiler->sources,
-                           .policy = policy_new_under(server),
+                           .policy = policy_new_for_client(server),
                            .scratch = compiler->scratch,
                            .error = compiler->error};
     sha256_text(text, own.policy->sha256);
@@ -204,7 +204,7 @@ static void adopt_server_rules(struct compiler *compiler)
     const struct policy *server = policy->base;
 
     policy->observe = server->observe;
-    policy->opened = server->opened;
+    policy->allowed_ranges = server->allowed_ranges;
     policy->secrets = server->secrets;
     policy->secret_count = server->secret_count;
     policy->inspects |= server->inspects;
@@ -226,7 +226,7 @@ static struct policy *compile(struct policy *server, const struct policy_sources
 {
     struct arena scratch = {0};
     struct compiler compiler = {.sources = sources,
-                                .policy = server ? policy_new_upon(server) : policy_new(),
+                                .policy = server ? policy_new_for_sandbox(server) : policy_new(),
                                 .scratch = &scratch,
                                 .error = error};
     const struct node *values[KEY_END] = {0};
@@ -250,7 +250,7 @@ static struct policy *compile(struct policy *server, const struct policy_sources
     buffer_free(&compiler.others);
     if (good)
         return compiler.policy;
-    policy_release(compiler.policy);
+    policy_unref(compiler.policy);
     return NULL;
 }
 
@@ -260,14 +260,14 @@ struct policy *policy_compile(const struct policy_sources *sources, struct span 
     return compile(NULL, sources, text, error);
 }
 
-struct policy *policy_load_upon(struct policy *server, const struct policy_sources *sources,
-                                struct error *error)
+struct policy *policy_load_for_sandbox(struct policy *server, const struct policy_sources *sources,
+                                       struct error *error)
 {
     struct buffer text = {0};
     struct policy *policy = NULL;
 
     if (server && !sources->is_own_policy && !sources->file && !sources->flag_count)
-        return policy_hold(server);
+        return policy_ref(server);
     if (!sources->file || sources_read(sources, sources->file, &text))
         policy = compile(server, sources, buffer_span(&text), error);
     else if (errno == EFBIG)

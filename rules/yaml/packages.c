@@ -5,13 +5,13 @@
 #include "rules/path.h"
 #include "rules/yaml/compiler.h"
 
-enum key {
+enum packages_key {
     KEY_REGISTRY,
     KEY_MIRROR,
     KEY_ALLOW,
     KEY_DENY,
     KEY_ADVISORIES,
-    KEY_MIN_AGE, /* from here on, only with catalogs */
+    KEY_MIN_AGE, /* from here on, only with indexes */
     KEY_EXEMPT,
     KEY_UNKNOWN_AGE,
     KEY_LOCK,
@@ -25,7 +25,7 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
                           struct registry *registry)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct readings readings;
+    struct path_variants variants;
     struct span url = span_of(text);
 
     span_take(&url, "sparse+");
@@ -42,9 +42,9 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
         problem = "expected one such as https://packages.example.com/path/";
     /* This is the pattern of its rule. */
     if (!problem)
-        problem = path_read_pattern(
+        problem = path_parse_pattern(
             span_of(arena_format(compiler->scratch, "%.*s**", SPAN_ARGS(registry->base.path))),
-            compiler->scratch, &readings);
+            compiler->scratch, &variants);
     if (problem)
         return node_error(node, compiler->error, "\"%s\" is not a registry's URL: %s", text,
                           problem);
@@ -59,32 +59,32 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
 }
 
 /* Of several registries that the operator names, a mirror stands for the first. */
-static bool add_registry(struct compiler *compiler, const struct node *node, struct stock *stock,
-                         const char *text, bool is_built_in)
+static bool add_registry(struct compiler *compiler, const struct node *node,
+                         struct package_policy *packages, const char *text, bool is_built_in)
 {
-    size_t position = stock->registry_count;
+    size_t position = packages->registry_count;
     struct registry *registry =
-        ARENA_PUSH(&compiler->policy->arena, stock->registries, stock->registry_count);
+        ARENA_PUSH(&compiler->policy->arena, packages->registries, packages->registry_count);
 
     *registry =
         (struct registry){.is_built_in = is_built_in, .is_mirrored = is_built_in || !position};
-    return make_registry(compiler, node, stock->ecosystem, text, position, registry);
+    return make_registry(compiler, node, packages->ecosystem, text, position, registry);
 }
 
 static bool discover_registries(struct compiler *compiler, const struct node *node,
-                                struct stock *stock)
+                                struct package_policy *packages)
 {
     struct discovery found = {.sources = compiler->sources, .arena = compiler->scratch};
-    const char *name = stock->ecosystem->name;
+    const char *name = packages->ecosystem->name;
 
-    stock->ecosystem->discover(&found);
+    packages->ecosystem->discover(&found);
     for (size_t i = 0; i < found.urls.count; i++) {
-        if (!add_registry(compiler, node, stock, found.urls.items[i].data, false))
+        if (!add_registry(compiler, node, packages, found.urls.items[i].data, false))
             return false;
-        stock->registries[i].is_mirrored |= found.urls.items[i].data == found.alias;
-        struct span text = span_of(stock->registries[i].text),
-                    path = stock->registries[i].base.path;
-        struct span shown = stock_hide_token(stock->ecosystem, path, compiler->scratch);
+        packages->registries[i].is_mirrored |= found.urls.items[i].data == found.alias;
+        struct span text = span_of(packages->registries[i].text),
+                    path = packages->registries[i].base.path;
+        struct span shown = registry_hide_token(packages->ecosystem, path, compiler->scratch);
         policy_note(compiler->policy,
                     arena_format(compiler->scratch, "the %s registry is %.*s%.*s, from %s", name,
                                  SPAN_ARGS(span_first(text, text.length - path.length)),
@@ -114,43 +114,44 @@ static bool list_client_registries(const char *ecosystem, struct buffer *out)
 }
 
 /* Where the policy lists the registries, a client may still ask one that it is set up for. */
-static void note_client_registries(struct compiler *compiler, struct stock *stock)
+static void note_client_registries(struct compiler *compiler, struct package_policy *packages)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct words *urls = &stock->client_registries;
+    struct string_list *urls = &packages->client_registries;
     struct buffer list = {0};
 
-    if (stock->ecosystem->discover)
-        sources_derive(compiler->sources, list_client_registries, stock->ecosystem->name, &list);
+    if (packages->ecosystem->discover)
+        sources_derive(compiler->sources, list_client_registries, packages->ecosystem->name, &list);
     for (struct span rest = buffer_span(&list), url; span_cut(&rest, '\0', &url);)
         *ARENA_PUSH(arena, urls->items, urls->count) = span_of(arena_span(arena, url));
     buffer_free(&list);
 }
 
 static bool find_registries(struct compiler *compiler, const struct node *node,
-                            const struct node *list, struct stock *stock)
+                            const struct node *list, struct package_policy *packages)
 {
     NODE_FOREACH (item, list)
         if (!node_read_text(item, "a URL", compiler->error) ||
-            !add_registry(compiler, item, stock, item->text, false))
+            !add_registry(compiler, item, packages, item->text, false))
             return false;
     if (list) {
-        note_client_registries(compiler, stock);
+        note_client_registries(compiler, packages);
         return node_check_filled(list, compiler->error);
     }
-    if (stock->above) {
-        stock->registries = stock->above->registries;
-        stock->registry_count = stock->above->registry_count;
-        stock->mirror = stock->above->mirror;
-        stock->client_registries = stock->above->client_registries;
+    if (packages->server_policy) {
+        packages->registries = packages->server_policy->registries;
+        packages->registry_count = packages->server_policy->registry_count;
+        packages->mirror = packages->server_policy->mirror;
+        packages->client_registries = packages->server_policy->client_registries;
         return true;
     }
-    for (const char *const *url = stock->ecosystem->built_in; url && *url; url++)
-        add_registry(compiler, node, stock, *url, true);
-    return stock->registry_count || discover_registries(compiler, node, stock);
+    for (const char *const *url = packages->ecosystem->built_in; url && *url; url++)
+        add_registry(compiler, node, packages, *url, true);
+    return packages->registry_count || discover_registries(compiler, node, packages);
 }
 
-static bool read_mirror(struct compiler *compiler, const struct node *node, struct stock *stock)
+static bool read_mirror(struct compiler *compiler, const struct node *node,
+                        struct package_policy *packages)
 {
     enum {
         URL,
@@ -163,23 +164,23 @@ static bool read_mirror(struct compiler *compiler, const struct node *node, stru
     struct mirror *mirror = arena_new(&compiler->policy->arena, sizeof(*mirror));
     struct registry files = {0};
 
-    stock->mirror = mirror;
+    packages->mirror = mirror;
     if (node->kind == NODE_MAP && !node_read_map(node, keys, values, compiler->error))
         return false;
     if (!values[URL] || (values[AUTH] && values[TOKEN]))
         return node_error(node, compiler->error,
                           "a mirror needs \"url\", and may have either \"auth\" or \"token\"");
-    if (!values[FILES] != !stock->ecosystem->file_path)
+    if (!values[FILES] != !packages->ecosystem->file_path)
         return node_error(
             node, compiler->error,
             values[FILES]
                 ? "this kind of mirror says itself where its files are; remove \"files\""
                 : "this kind of mirror also needs \"files\": the \"dl\" of its config.json");
     if (!node_read_text(values[URL], "a URL", compiler->error) ||
-        !make_registry(compiler, values[URL], stock->ecosystem, values[URL]->text, 0,
+        !make_registry(compiler, values[URL], packages->ecosystem, values[URL]->text, 0,
                        &mirror->registry) ||
         (values[FILES] && (!node_read_text(values[FILES], "a URL", compiler->error) ||
-                           !make_registry(compiler, values[FILES], stock->ecosystem,
+                           !make_registry(compiler, values[FILES], packages->ecosystem,
                                           values[FILES]->text, 0, &files))))
         return false;
     mirror->files = files.text;
@@ -192,9 +193,9 @@ static bool read_mirror(struct compiler *compiler, const struct node *node, stru
 }
 
 static bool read_package_rule(struct compiler *compiler, const struct node *node,
-                              const struct stock *stock, struct package_rules *rules)
+                              const struct package_policy *packages, struct package_rules *rules)
 {
-    const struct ecosystem *ecosystem = stock->ecosystem;
+    const struct ecosystem *ecosystem = packages->ecosystem;
     struct arena *arena = &compiler->policy->arena;
     struct package_rule *rule = arena_new(arena, sizeof(*rule));
 
@@ -217,7 +218,7 @@ static bool read_package_rule(struct compiler *compiler, const struct node *node
             node, compiler->error,
             "\"%s\" is not a package of %s; write a name, a name with *, or a range such as \"%s\"",
             node->text, ecosystem->name, ecosystem->example);
-    if (name.length < text.length && !range.length && rules != &stock->deny) {
+    if (name.length < text.length && !range.length && rules != &packages->deny) {
         policy_warn(compiler->policy, node_place(node, compiler->scratch),
                     "the range is empty, so this matches no version; write one, or only the name");
         return true;
@@ -231,39 +232,39 @@ static bool read_package_rule(struct compiler *compiler, const struct node *node
 }
 
 static bool read_package_rules(struct compiler *compiler, const struct node *list,
-                               const struct stock *stock, struct package_rules *rules)
+                               const struct package_policy *packages, struct package_rules *rules)
 {
     rules->is_given = list;
     NODE_FOREACH (item, list)
-        if (!read_package_rule(compiler, item, stock, rules))
+        if (!read_package_rule(compiler, item, packages, rules))
             return false;
     return true;
 }
 
 static bool add_lockfile(struct compiler *compiler, const struct node *node, const char *path,
-                         struct span text, struct stock *stock)
+                         struct span text, struct package_policy *packages)
 {
     struct arena *arena = &compiler->policy->arena;
-    struct locking locking = {.arena = arena};
-    const char *problem = stock->ecosystem->read_lockfile(text, &locking);
+    struct lockfile lockfile = {.arena = arena};
+    const char *problem = packages->ecosystem->read_lockfile(text, &lockfile);
 
     if (problem)
-        return locking.line
-                   ? node_error(node, compiler->error, "%s:%u: %s", path, locking.line, problem)
+        return lockfile.line
+                   ? node_error(node, compiler->error, "%s:%u: %s", path, lockfile.line, problem)
                    : node_error(node, compiler->error, "%s: %s", path, problem);
-    for (size_t i = 0; i < locking.count; i++) {
+    for (size_t i = 0; i < lockfile.count; i++) {
         struct span name = span_of(ecosystem_normalize(
-            stock->ecosystem, span_of(locking.entries[i].name), compiler->scratch));
+            packages->ecosystem, span_of(lockfile.entries[i].name), compiler->scratch));
         struct lock_entry *entry = arena_new(arena, sizeof(*entry));
-        *entry = (struct lock_entry){.locked = locking.entries[i],
-                                     .next = table_get(&stock->locks, name)};
+        *entry = (struct lock_entry){.locked = lockfile.entries[i],
+                                     .next = table_get(&packages->locks, name)};
         if (entry->next)
-            table_remove(&stock->locks, name);
-        table_put(&stock->locks, name, entry);
+            table_remove(&packages->locks, name);
+        table_put(&packages->locks, name, entry);
     }
-    stock->lock_source = stock->lock_source
-                             ? arena_format(arena, "%s, %s", stock->lock_source, node->text)
-                             : arena_text(arena, node->text);
+    packages->lock_source = packages->lock_source
+                                ? arena_format(arena, "%s, %s", packages->lock_source, node->text)
+                                : arena_text(arena, node->text);
     buffer_add_span(&compiler->others, text);
     return true;
 }
@@ -285,7 +286,8 @@ static struct span without_byte_order(struct span text, struct arena *arena)
     return (struct span){.data = narrow, .length = text.length / 2};
 }
 
-static bool read_locks(struct compiler *compiler, const struct node *list, struct stock *stock)
+static bool read_locks(struct compiler *compiler, const struct node *list,
+                       struct package_policy *packages)
 {
     NODE_FOREACH (item, list) {
         const char *path;
@@ -293,29 +295,30 @@ static bool read_locks(struct compiler *compiler, const struct node *list, struc
         if (!load_named_file(compiler, item, &path, &text))
             return false;
         text = without_byte_order(text, compiler->scratch);
-        if (!stock->ecosystem->is_lockfile(text))
+        if (!packages->ecosystem->is_lockfile(text))
             return node_error(item, compiler->error,
                               "%s is not a lockfile of %s that postern reads: requirements.txt "
                               "with hashes, uv.lock, package-lock.json or Cargo.lock",
-                              path, stock->ecosystem->name);
-        if (!add_lockfile(compiler, item, path, text, stock))
+                              path, packages->ecosystem->name);
+        if (!add_lockfile(compiler, item, path, text, packages))
             return false;
     }
     return node_check_filled(list, compiler->error);
 }
 
-static bool read_advisories(struct compiler *compiler, const struct node *list, struct stock *stock)
+static bool read_advisories(struct compiler *compiler, const struct node *list,
+                            struct package_policy *packages)
 {
     struct error problem;
 
     NODE_FOREACH (item, list) {
         if (!node_read_text(item, "a folder's name", compiler->error))
             return false;
-        if (!stock->ecosystem->osv_name)
+        if (!packages->ecosystem->osv_name)
             return node_error(item, compiler->error,
                               "postern cannot match advisories for %s; use \"deny\"",
-                              stock->ecosystem->name);
-        if (!advisories_load(compiler->sources, load_path(compiler, item), stock,
+                              packages->ecosystem->name);
+        if (!advisories_load(compiler->sources, load_path(compiler, item), packages,
                              &compiler->policy->arena, &compiler->others, &problem))
             return node_error(item, compiler->error, "%s", problem.text);
     }
@@ -323,30 +326,30 @@ static bool read_advisories(struct compiler *compiler, const struct node *list, 
 }
 
 static bool read_age(struct compiler *compiler, const struct node *const *values,
-                     struct stock *stock)
+                     struct package_policy *packages)
 {
     const struct node *age = values[KEY_MIN_AGE];
 
     for (size_t key = KEY_MIN_AGE; key < KEY_END; key++) {
-        if (values[key] && !stock->ecosystem->read)
+        if (values[key] && !packages->ecosystem->read)
             return node_error(
                 values[key], compiler->error,
                 "postern cannot enforce \"%s\" for %s, only for pypi, npm and crates; remove it",
-                KEYS[key], stock->ecosystem->name);
+                KEYS[key], packages->ecosystem->name);
         if (values[key] && !age && key != KEY_LOCK)
             return node_error(values[key], compiler->error, "\"%s\" is about min_age; set that too",
                               KEYS[key]);
     }
-    if (age && !quantity_parse_age(span_of(age->text), &stock->min_age))
+    if (age && !units_parse_age(span_of(age->text), &packages->min_age))
         return node_error(age, compiler->error, "expected a time such as 48h or 7d");
-    stock->min_age_text = age ? arena_text(&compiler->policy->arena, age->text) : NULL;
-    return read_package_rules(compiler, values[KEY_EXEMPT], stock, &stock->exempt) &&
+    packages->min_age_text = age ? arena_text(&compiler->policy->arena, age->text) : NULL;
+    return read_package_rules(compiler, values[KEY_EXEMPT], packages, &packages->exempt) &&
            settings_read_switch(compiler, values[KEY_UNKNOWN_AGE], "deny", "allow",
-                                &stock->takes_unknown_age);
+                                &packages->takes_unknown_age);
 }
 
-static struct rule make_stand_in(struct compiler *compiler, const struct stock *stock,
-                                 bool allow_private)
+static struct rule make_implicit_rule(struct compiler *compiler,
+                                      const struct package_policy *packages, bool allow_private)
 {
     struct condition conditions[] = {{.kind = IF_HOST, .host = {.match = HOST_ANY, .name = ""}},
                                      {.kind = IF_ADDRESS_OPEN, .allow_private = allow_private}};
@@ -355,50 +358,54 @@ static struct rule make_stand_in(struct compiler *compiler, const struct stock *
         .action = ACTION_ALLOW,
         .conditions = (void *)arena_copy(&compiler->policy->arena, conditions, sizeof(conditions)),
         .condition_count = COUNT(conditions),
-        .source = stock->source,
-        .place = stock->source};
+        .source = packages->source,
+        .place = packages->source};
 }
 
-static struct stock *new_stock(struct compiler *compiler, const struct node *node, size_t index)
+static struct package_policy *new_packages(struct compiler *compiler, const struct node *node,
+                                           size_t index)
 {
     struct policy *policy = compiler->policy;
     const struct policy *server = policy_server(policy);
-    struct stock *stock = arena_new(&policy->arena, sizeof(*stock));
+    struct package_policy *packages = arena_new(&policy->arena, sizeof(*packages));
 
-    *stock = (struct stock){.ecosystem = ECOSYSTEMS[index],
-                            .above = server ? server->stocks[index] : NULL,
-                            .source = node_source(node, &policy->arena)};
-    stock->near = make_stand_in(compiler, stock, true);
-    stock->far = make_stand_in(compiler, stock, false);
-    return stock;
+    *packages =
+        (struct package_policy){.ecosystem = ECOSYSTEMS[index],
+                                .server_policy = server ? server->package_policies[index] : NULL,
+                                .source = node_source(node, &policy->arena)};
+    packages->allow_private_rule = make_implicit_rule(compiler, packages, true);
+    packages->allow_public_rule = make_implicit_rule(compiler, packages, false);
+    return packages;
 }
 
 /* A registry that the operator or a client's configuration names may be within the company. */
-static void add_rules(struct compiler *compiler, const struct node *node, const struct stock *stock,
-                      enum action action)
+static void add_rules(struct compiler *compiler, const struct node *node,
+                      const struct package_policy *packages, enum action action)
 {
-    for (size_t i = 0; i < stock->registry_count; i++)
-        entry_compile_registry(compiler, node, action, &stock->registries[i].base,
-                               !stock->registries[i].is_built_in, stock->ecosystem->name);
+    for (size_t i = 0; i < packages->registry_count; i++)
+        entry_compile_registry(compiler, node, action, &packages->registries[i].base,
+                               !packages->registries[i].is_built_in, packages->ecosystem->name);
 }
 
-static bool read_stock(struct compiler *compiler, const struct node *node,
-                       const struct node *settings, size_t index)
+static bool read_packages(struct compiler *compiler, const struct node *node,
+                          const struct node *settings, size_t index)
 {
     const struct node *values[KEY_END] = {0};
-    struct stock *stock = compiler->policy->stocks[index] = new_stock(compiler, node, index);
+    struct package_policy *packages = compiler->policy->package_policies[index] =
+        new_packages(compiler, node, index);
 
-    compiler->policy->has_stocks = true;
+    compiler->policy->has_registries = true;
     if ((settings && settings->kind != NODE_EMPTY &&
          !node_read_map(settings, KEYS, values, compiler->error)) ||
-        !find_registries(compiler, node, values[KEY_REGISTRY], stock) ||
-        (values[KEY_MIRROR] && !read_mirror(compiler, values[KEY_MIRROR], stock)))
+        !find_registries(compiler, node, values[KEY_REGISTRY], packages) ||
+        (values[KEY_MIRROR] && !read_mirror(compiler, values[KEY_MIRROR], packages)))
         return false;
-    add_rules(compiler, node, stock, ACTION_ALLOW);
-    return read_package_rules(compiler, values[KEY_ALLOW], stock, &stock->allow) &&
-           read_package_rules(compiler, values[KEY_DENY], stock, &stock->deny) &&
-           read_age(compiler, values, stock) && read_locks(compiler, values[KEY_LOCK], stock) &&
-           read_advisories(compiler, values[KEY_ADVISORIES], stock);
+    add_rules(compiler, node, packages, ACTION_ALLOW);
+    return read_package_rules(compiler, values[KEY_ALLOW], packages, &packages->allow) &&
+           read_package_rules(compiler, values[KEY_DENY], packages, &packages->deny) &&
+           read_age(compiler, values, packages) &&
+           read_locks(compiler, values[KEY_LOCK], packages) &&
+           read_advisories(compiler, values[KEY_ADVISORIES], packages);
 }
 
 bool packages_read(struct compiler *compiler, const struct node *node)
@@ -411,7 +418,7 @@ bool packages_read(struct compiler *compiler, const struct node *node)
     if (node && !node_read_map(node, keys, values, compiler->error))
         return false;
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
-        if (values[i] && !read_stock(compiler, values[i], values[i], i))
+        if (values[i] && !read_packages(compiler, values[i], values[i], i))
             return false;
     compiler->advisories = values[ECOSYSTEM_COUNT];
     return true;
@@ -420,10 +427,10 @@ bool packages_read(struct compiler *compiler, const struct node *node)
 bool packages_finish(struct compiler *compiler)
 {
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
-        if (compiler->policy->stocks[i] && ECOSYSTEMS[i]->osv_name &&
-            !read_advisories(compiler, compiler->advisories, compiler->policy->stocks[i]))
+        if (compiler->policy->package_policies[i] && ECOSYSTEMS[i]->osv_name &&
+            !read_advisories(compiler, compiler->advisories, compiler->policy->package_policies[i]))
             return false;
-    return !compiler->advisories || compiler->policy->has_stocks ||
+    return !compiler->advisories || compiler->policy->has_registries ||
            node_error(compiler->advisories, compiler->error,
                       "advisories hold for the ecosystems that the policy names; name one");
 }
@@ -440,42 +447,43 @@ static bool only_adds_grants(const struct compiler *compiler)
  * A grant, or one more registry, must not lift the server's `allow` or `lock`, as naming the
  * ecosystem anew would. False if the server's rules are not taken over.
  */
-static bool borrow_stock(struct compiler *compiler, size_t index, bool adds_registry)
+static bool borrow_packages(struct compiler *compiler, size_t index, bool adds_registry)
 {
     struct policy *policy = compiler->policy;
     const struct policy *server = policy_server(policy);
 
-    if (!server || !server->stocks[index] || compiler->advisories ||
+    if (!server || !server->package_policies[index] || compiler->advisories ||
         !(adds_registry || only_adds_grants(compiler)))
         return false;
-    policy->stocks[index] =
-        (void *)arena_copy(&policy->arena, server->stocks[index], sizeof(struct stock));
-    policy->stocks[index]->borrows_rules = true;
+    policy->package_policies[index] = (void *)arena_copy(
+        &policy->arena, server->package_policies[index], sizeof(struct package_policy));
+    policy->package_policies[index]->borrows_rules = true;
     return true;
 }
 
 /* preset:NAME=URL. The URL of the public registry brings its other hosts with it. */
 static bool extend_registries(struct compiler *compiler, const struct node *node,
-                              struct stock *stock, const char *url)
+                              struct package_policy *packages, const char *url)
 {
     struct arena *arena = &compiler->policy->arena;
-    const char *const *built_in = stock->ecosystem->built_in;
+    const char *const *built_in = packages->ecosystem->built_in;
     bool is_public = built_in && span_is(span_of(url), built_in[0]);
     const char *const *urls = is_public ? built_in : (const char *const[]){url, NULL};
-    const struct registry *listed = stock->registries; /* which may be the server's */
-    size_t count = stock->registry_count;
+    const struct registry *listed = packages->registries; /* which may be the server's */
+    size_t count = packages->registry_count;
 
-    stock->registries = NULL;
-    stock->registry_count = 0;
+    packages->registries = NULL;
+    packages->registry_count = 0;
     for (size_t i = 0; i < count; i++)
-        *ARENA_PUSH(arena, stock->registries, stock->registry_count) = listed[i];
+        *ARENA_PUSH(arena, packages->registries, packages->registry_count) = listed[i];
     for (size_t i = 0; urls[i]; i++) {
-        struct registry *added = ARENA_PUSH(arena, stock->registries, stock->registry_count);
+        struct registry *added = ARENA_PUSH(arena, packages->registries, packages->registry_count);
         *added = (struct registry){.is_built_in = is_public};
-        if (!make_registry(compiler, node, stock->ecosystem, urls[i], is_public ? i : count, added))
+        if (!make_registry(compiler, node, packages->ecosystem, urls[i], is_public ? i : count,
+                           added))
             return false;
         entry_compile_registry(compiler, node, ACTION_ALLOW, &added->base, !is_public,
-                               stock->ecosystem->name);
+                               packages->ecosystem->name);
     }
     return true;
 }
@@ -483,23 +491,24 @@ static bool extend_registries(struct compiler *compiler, const struct node *node
 bool packages_read_preset(struct compiler *compiler, const struct node *node, size_t index,
                           enum action action)
 {
-    struct stock *stock = compiler->policy->stocks[index];
+    struct package_policy *packages = compiler->policy->package_policies[index];
     const char *url = strchr(node->text, '=');
 
     if (action == ACTION_ALLOW) {
-        if (!stock && !borrow_stock(compiler, index, url) &&
-            !read_stock(compiler, node, NULL, index))
+        if (!packages && !borrow_packages(compiler, index, url) &&
+            !read_packages(compiler, node, NULL, index))
             return false;
-        stock = compiler->policy->stocks[index];
-        if (!url && stock->borrows_rules)
-            add_rules(compiler, node, stock, action);
-        return !url || extend_registries(compiler, node, stock, url + 1);
+        packages = compiler->policy->package_policies[index];
+        if (!url && packages->borrows_rules)
+            add_rules(compiler, node, packages, action);
+        return !url || extend_registries(compiler, node, packages, url + 1);
     }
     if (url)
         return node_error(node, compiler->error,
                           "preset:NAME=URL adds a registry; to deny a URL, write only the URL");
-    if (!stock && !find_registries(compiler, node, NULL, stock = new_stock(compiler, node, index)))
+    if (!packages &&
+        !find_registries(compiler, node, NULL, packages = new_packages(compiler, node, index)))
         return false;
-    add_rules(compiler, node, stock, action);
+    add_rules(compiler, node, packages, action);
     return true;
 }

@@ -45,6 +45,6 @@ const struct preset *preset_find(const char *name, struct error *error)
         names[ECOSYSTEM_COUNT + i] = PRESETS[i].name;
     }
     error_set(error, "there is no preset \"%s\"", name);
-    spelling_suggest(error, name, names);
+    suggest_in_error(error, name, names);
     return NULL;
 }

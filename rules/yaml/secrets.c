@@ -13,7 +13,7 @@ enum {
 };
 
 /* Notes where a secret is kept, so that it can be hidden from a sandbox. */
-static void note_secret(struct policy *policy, struct words *places, const char *place)
+static void note_secret(struct policy *policy, struct string_list *places, const char *place)
 {
     *ARENA_PUSH(&policy->arena, places->items, places->count) =
         span_of(arena_text(&policy->arena, place));

@@ -24,8 +24,9 @@ bool settings_read_ranges(struct compiler *compiler, const struct node *list, st
         struct range *range = ARENA_PUSH(&policy->arena, ranges->items, ranges->count);
         if (!read_range(compiler, item, range))
             return false;
-        enum address_class class = special_class(&range->first);
-        if (ranges == &policy->opened && (class == ADDRESS_LOOPBACK || class == ADDRESS_METADATA))
+        enum address_class class = address_classify(&range->first);
+        if (ranges == &policy->allowed_ranges &&
+            (class == ADDRESS_LOOPBACK || class == ADDRESS_METADATA))
             policy_warn(policy, node_place(item, compiler->scratch),
                         "a range never opens loopback, link-local or metadata addresses; allow the "
                         "address itself as a host, or for loopback use allow_private");
@@ -39,8 +40,8 @@ bool settings_read_addresses(struct compiler *compiler, const struct node *node)
     const struct node *values[COUNT(keys)] = {0};
 
     return !node || (node_read_map(node, keys, values, compiler->error) &&
-                     settings_read_ranges(compiler, values[0], &compiler->policy->opened) &&
-                     settings_read_ranges(compiler, values[1], &compiler->policy->closed));
+                     settings_read_ranges(compiler, values[0], &compiler->policy->allowed_ranges) &&
+                     settings_read_ranges(compiler, values[1], &compiler->policy->denied_ranges));
 }
 
 bool settings_read_dns(struct compiler *compiler, const struct node *node)
@@ -79,7 +80,7 @@ bool settings_read_timeouts(struct compiler *compiler, const struct node *node)
         uint64_t milliseconds = 0;
         if (!values[i])
             continue;
-        if (!quantity_parse_time(text_of(values[i]), &milliseconds))
+        if (!units_parse_time(text_of(values[i]), &milliseconds))
             return node_error(values[i], compiler->error, EXPECTED_TIME);
         compiler->policy->timeouts[i] = (int)milliseconds;
     }
@@ -96,7 +97,7 @@ bool settings_read_limits(struct compiler *compiler, const struct node *node)
         bool is_size = i == LIMIT_UPLOAD || i == LIMIT_DOWNLOAD || i == LIMIT_MEMORY;
         uint64_t *limit = &compiler->policy->limits[i];
         if (values[i] &&
-            !(is_size ? quantity_parse_size(text_of(values[i]), limit)
+            !(is_size ? units_parse_size(text_of(values[i]), limit)
                       : span_to_number(text_of(values[i]), MAX_COUNT, limit) && *limit))
             return node_error(values[i], compiler->error, "expected %s",
                               is_size ? "a whole size above 0, such as 500kB, 50MB or 2GiB"

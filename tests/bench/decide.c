@@ -33,7 +33,7 @@ int main(int count, char **words)
 {
     size_t rules = count == 2 ? strtoul(words[1], NULL, 10) : 0, allowed = 0;
     struct address address = {.family = AF_INET, .bytes = {192, 31, 196, 10}};
-    struct machine machine = {0};
+    struct local_addresses local = {0};
     struct arena arena = {0};
     static struct url urls[URLS];
 
@@ -50,12 +50,12 @@ int main(int count, char **words)
         allowed += engine_decide(policy, &(struct facts){.url = &urls[i % URLS],
                                                          .method = span_of("GET"),
                                                          .address = &address,
-                                                         .machine = &machine})
+                                                         .local = &local})
                        .answer == ANSWER_ALLOW;
     if (allowed != (size_t)DECISIONS / 4 * 3)
         errx(1, "it allowed %zu", allowed);
     printf("%f\n", (double)(system_now() - began) * 1e6 / DECISIONS);
-    policy_release(policy);
+    policy_unref(policy);
     arena_free(&arena);
     return 0;
 }

@@ -36,8 +36,8 @@ bool fuzz_log(struct span input);
 bool fuzz_run(const struct target *target, struct span input);
 
 /* The driver defines it. */
-_Noreturn void fuzz_fail(const char *file, int line, const char *claim);
-#define REQUIRE(claim) ((claim) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #claim))
+_Noreturn void fuzz_fail(const char *file, int line, const char *match);
+#define REQUIRE(match) ((match) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #match))
 
 bool fuzz_is_printable(struct span text);
 /* Fails unless the host is its own normal form. */

@@ -21,7 +21,7 @@ struct pass {
     struct buffer in, content, written;
     struct head head;
     struct url url;
-    struct flaw flaw;
+    struct http_error error;
     bool is_whole, was_repaired;
 };
 
@@ -43,9 +43,9 @@ static bool read_head(struct pass *pass)
         result = pass->method ? parse_response(&scanner, &pass->in, &pass->arena,
                                                span_of(pass->method), &pass->head)
                               : parse_request(&scanner, &pass->in, &pass->arena, &pass->head);
-    pass->flaw = scanner.flaw;
+    pass->error = scanner.error;
     pass->was_repaired = scanner.has_repaired;
-    REQUIRE((result == PARSE_FLAWED) == (pass->flaw.status && pass->flaw.text));
+    REQUIRE((result == PARSE_ERROR) == (pass->error.status && pass->error.text));
     if (result != PARSE_COMPLETE || pass->method)
         return result == PARSE_COMPLETE;
     pass->url = (struct url){.scheme = SCHEME_HTTP, .host = {.name = "a.test"}, .port = 80};
@@ -67,10 +67,10 @@ static void pass_on(struct pass *pass)
         return;
     body_init(&body, head, &pass->arena);
     while ((step = body_next(&body, &pass->in, &data)) == BODY_DATA ||
-           (step == BODY_HUNGRY && feed(pass)))
+           (step == BODY_NEED_MORE && feed(pass)))
         if (step == BODY_DATA)
             buffer_add_span(&pass->content, data);
-    pass->flaw = body.scanner.flaw;
+    pass->error = body.scanner.error;
     REQUIRE(!pass->was_repaired || head->closes);
     pass->was_repaired |= body.scanner.has_repaired;
     REQUIRE(pass->method || !pass->was_repaired);
@@ -124,7 +124,7 @@ static bool check(const char *method, struct span input)
 
     pass_on(&whole);
     pass_on(&split);
-    REQUIRE(whole.is_whole == split.is_whole && whole.flaw.text == split.flaw.text);
+    REQUIRE(whole.is_whole == split.is_whole && whole.error.text == split.error.text);
     REQUIRE(span_same(buffer_span(&whole.content), buffer_span(&split.content)));
     REQUIRE(span_same(buffer_span(&whole.written), buffer_span(&split.written)));
     REQUIRE(!whole.is_whole || unread(&whole) == unread(&split));
@@ -143,7 +143,7 @@ bool fuzz_request(struct span input)
 
     REQUIRE(!accepted || look == PARSE_COMPLETE);
     REQUIRE(!accepted ||
-            parse_looks_like_request(span_first(input, fuzz_piece_size(input))) != PARSE_FLAWED);
+            parse_looks_like_request(span_first(input, fuzz_piece_size(input))) != PARSE_ERROR);
     return accepted;
 }
 

@@ -24,7 +24,7 @@ static void make_linear(const struct policy *policy, struct policy *linear)
         conditions[0] = (struct condition){
             .kind = IF_HOST,
             .host = {.match = HOST_ANY, .name = "", .address = rule.conditions[0].host.address}};
-        if (!rule.is_squids) {
+        if (!rule.is_from_squid) {
             rule.conditions = conditions;
             rule.condition_count++;
         }
@@ -61,12 +61,13 @@ static bool read_field(const void *fields, const char *name, struct buffer *out)
 static void judge_package(const struct policy *policy, const struct facts *facts)
 {
     struct arena arena = {0};
-    struct claim claim = stocks_claim(policy, facts->url, &arena);
+    struct registry_match match = registry_match_url(policy, facts->url, &arena);
 
-    if (claim.stock) {
-        struct ruling ruling = stock_judge_request(&claim, facts->method, &arena);
-        REQUIRE(!ruling.why || (ruling.fix && ruling.source));
-        REQUIRE(ruling.why || !claim.hazard);
+    if (match.packages) {
+        struct package_verdict verdict =
+            package_policy_judge_request(&match, facts->method, &arena);
+        REQUIRE(!verdict.why || (verdict.fix && verdict.source));
+        REQUIRE(verdict.why || !match.ambiguity);
     }
     arena_free(&arena);
 }
@@ -77,23 +78,23 @@ static void ask(const struct policy *policy, const struct policy *linear, struct
 {
     struct address own = {.family = AF_INET, .bytes = {10, 1, 0, 2}};
     struct endpoint listener = {.address = own, .port = 3128};
-    struct machine machine = {
+    struct local_addresses local = {
         .addresses = &own, .address_count = 1, .listeners = &listener, .listener_count = 1};
     struct url name = {.host = url->host},
                connection = {.scheme = url->scheme, .host = url->host, .port = url->port};
     struct facts facts = {.url = &name,
-                          .machine = &machine,
+                          .local = &local,
                           .address = url->host.address.family ? address : NULL,
-                          .more = {.source = {.family = AF_INET, .bytes = {10, 1, 0, 9}},
-                                   .listener = 3128,
-                                   .read_field = read_field}};
+                          .squid_facts = {.source = {.family = AF_INET, .bytes = {10, 1, 0, 9}},
+                                          .listener = 3128,
+                                          .read_field = read_field}};
     bool is_denied = !policy->squid && decide(policy, linear, &facts).answer == ANSWER_DENY;
 
     facts.url = &connection;
     is_denied |= decide(policy, linear, &facts).answer == ANSWER_DENY;
-    facts.address = facts.more.addresses = address;
-    facts.more.address_count = facts.more.is_resolved = true;
-    facts.more.server_name = url->host.name;
+    facts.address = facts.squid_facts.addresses = address;
+    facts.squid_facts.address_count = facts.squid_facts.is_resolved = true;
+    facts.squid_facts.server_name = url->host.name;
     enum answer for_tunnel = decide(policy, linear, &facts).answer;
     facts.url = url;
     facts.method = url->scheme == SCHEME_TCP ? (struct span){0} : method;

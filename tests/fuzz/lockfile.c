@@ -10,10 +10,11 @@
 #include "rules/packages/stock.h"
 #include "tests/fuzz/fuzz.h"
 
-static bool passes(const struct stock *stock, const struct locked *locked, struct arena *arena)
+static bool passes(const struct package_policy *packages, const struct locked *locked,
+                   struct arena *arena)
 {
-    return !stock_judge_release(stock, locked->name, locked->version,
-                                &(struct release){.digest = locked->digest}, 0, arena)
+    return !package_policy_judge_release(packages, locked->name, locked->version,
+                                         &(struct release){.digest = locked->digest}, 0, arena)
                 .why;
 }
 
@@ -21,7 +22,7 @@ static bool check_lockfile(size_t index, struct span input, struct arena *arena)
 {
     const struct ecosystem *ecosystem = ECOSYSTEMS[index];
     struct snapshot snapshot = {0};
-    struct locking locking = {.arena = arena};
+    struct lockfile lockfile = {.arena = arena};
     struct error error;
 
     fuzz_add_file(&snapshot, span_of("lock"), input);
@@ -35,32 +36,33 @@ static bool check_lockfile(size_t index, struct span input, struct arena *arena)
         return false;
     /* The loader takes a byte-order mark off first. */
     if (!(input.data[0] & 0x80))
-        REQUIRE(!ecosystem->read_lockfile(input, &locking));
-    for (size_t i = 0; i < locking.count; i++) {
-        REQUIRE(locking.entries[i].digest.length);
-        REQUIRE(strlen(locking.entries[i].name) > VERSION_MAX_TEXT ||
-                passes(policy->stocks[index], &locking.entries[i], arena));
+        REQUIRE(!ecosystem->read_lockfile(input, &lockfile));
+    for (size_t i = 0; i < lockfile.count; i++) {
+        REQUIRE(lockfile.entries[i].digest.length);
+        REQUIRE(strlen(lockfile.entries[i].name) > VERSION_MAX_TEXT ||
+                passes(policy->package_policies[index], &lockfile.entries[i], arena));
     }
-    policy_release(policy);
+    policy_unref(policy);
     return true;
 }
 
 static void check_affected(const struct policy *policy, const json_t *affected, struct arena *arena)
 {
     const json_t *package = json_object_get(affected, "package");
-    const char *name = member_text(package, "name");
+    const char *name = json_get_string(package, "name");
 
     for (size_t i = 0; i < ECOSYSTEM_COUNT && name_is_made_of(span_of(name), "._-/:@"); i++) {
-        if (!policy->stocks[i] ||
-            !span_is(span_of(member_text(package, "ecosystem")), ECOSYSTEMS[i]->osv_name))
+        if (!policy->package_policies[i] ||
+            !span_is(span_of(json_get_string(package, "ecosystem")), ECOSYSTEMS[i]->osv_name))
             continue;
         JSON_FOREACH (item, json_object_get(affected, "versions")) {
             const char *version = json_string_value(item);
             if (name_is_made_of(span_of(version), "._-+!"))
-                REQUIRE(!passes(policy->stocks[i],
+                REQUIRE(!passes(policy->package_policies[i],
                                 &(struct locked){.name = name, .version = version}, arena));
         }
-        passes(policy->stocks[i], &(struct locked){.name = name, .version = "1.5.0"}, arena);
+        passes(policy->package_policies[i], &(struct locked){.name = name, .version = "1.5.0"},
+               arena);
     }
 }
 
@@ -91,13 +93,13 @@ static bool check_advisory(struct span input, struct arena *arena)
 
     if (!policy)
         return false;
-    json_t *record = members_parse(input, "it", &error);
+    json_t *record = json_parse_object(input, "it", &error);
     REQUIRE(record);
     if (!json_object_get(record, "withdrawn"))
         JSON_FOREACH (affected, json_object_get(record, "affected"))
             check_affected(policy, affected, arena);
     json_decref(record);
-    policy_release(policy);
+    policy_unref(policy);
     return true;
 }
 

@@ -32,13 +32,13 @@ static bool visit(void *context, const struct entry *entry)
     struct tally *tally = context;
     struct buffer subject = {0};
     json_t *record = json_loadb(entry->line.data, entry->line.length, JSON_REJECT_DUPLICATES, NULL);
-    struct span rule = span_of(member_text(record, "rule"));
+    struct span rule = span_of(json_get_string(record, "rule"));
 
     entry_add_subject(entry, &subject);
     REQUIRE(fuzz_is_printable(buffer_span(&subject)) && fuzz_is_printable(entry->line));
     REQUIRE(fuzz_is_printable(span_of(entry->detail)));
     REQUIRE(!record || !fuzz_is_printable(rule) || span_is(rule, entry->rule));
-    REQUIRE(!record || (uint64_t)member_number(record, "seq") == entry->seq);
+    REQUIRE(!record || (uint64_t)json_get_integer(record, "seq") == entry->seq);
     json_decref(record);
     buffer_free(&subject);
     verifier_add(&tally->verifier, entry);
@@ -63,7 +63,8 @@ bool fuzz_log(struct span input)
                                        .on_end = on_end,
                                        .context = &tally}};
     char path[sizeof("/proc/self/fd/-2147483648")];
-    struct reading reading = {.paths = (const char *[]){path}, .path_count = 1, .is_silent = true};
+    struct reader_options reader_options = {
+        .paths = (const char *[]){path}, .path_count = 1, .is_silent = true};
     struct error error;
     uint64_t skipped = 0;
     int fd = system_memory_file(input);
@@ -72,7 +73,8 @@ bool fuzz_log(struct span input)
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
     summary_init(&tally.summary);
     verifier_begin(&tally.verifier);
-    bool read = selection_visit(&reading, &(struct filter){0}, visit, &tally, &skipped, &error);
+    bool read =
+        log_filter_visit(&reader_options, &(struct log_filter){0}, visit, &tally, &skipped, &error);
     verifier_finish(&tally.verifier);
     summary_sort(&tally.summary);
     check_totals(&tally);

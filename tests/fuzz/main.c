@@ -9,9 +9,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static const struct target *chosen;
 
-void fuzz_fail(const char *file, int line, const char *claim)
+void fuzz_fail(const char *file, int line, const char *match)
 {
-    fprintf(stderr, "%s:%d: this does not hold: %s\n", file, line, claim);
+    fprintf(stderr, "%s:%d: this does not hold: %s\n", file, line, match);
     abort();
 }
 

@@ -1,6 +1,7 @@
 /*
  * A line "ECOSYSTEM MEDIA-TYPE PATH [RANGE]", and the registry's document. Any split of it gives
- * the same edition, which is JSON if the document was, and offers no version that is refused.
+ * the same filtered index, which is JSON if the document was, and offers no version that is
+ * refused.
  */
 #include <jansson.h>
 
@@ -22,17 +23,18 @@ struct sample {
 };
 
 /* NULL if it is refused. */
-static struct catalog *read_catalog(const struct sample *sample, size_t piece_size)
+static struct package_index *read_index(const struct sample *sample, size_t piece_size)
 {
-    struct catalog *catalog = catalog_new("a", "https://a.test/simple/a/", sample->media_type);
+    struct package_index *index =
+        package_index_new("a", "https://a.test/simple/a/", sample->media_type);
 
     for (struct span rest = sample->document;; rest = span_after(rest, piece_size)) {
-        if (sample->ecosystem->read(catalog, span_first(rest, piece_size)))
+        if (sample->ecosystem->read(index, span_first(rest, piece_size)))
             break;
         if (!rest.length)
-            return catalog;
+            return index;
     }
-    catalog_free(catalog);
+    package_index_free(index);
     return NULL;
 }
 
@@ -41,29 +43,30 @@ static bool is_refused(const struct release *release)
     return release->version && strchr(release->version, '2');
 }
 
-/* Returns the edition's media type, or NULL if there is none. */
-static const char *edit(const struct sample *sample, const struct catalog *catalog,
-                        struct view_of_catalog view, struct buffer *out)
+/* Returns the filtered index's media type, or NULL if there is none. */
+static const char *edit(const struct sample *sample, const struct package_index *index,
+                        struct filter_input input, struct buffer *out)
 {
-    struct edition edition = {0};
-    const char **refusals = arena_new(&edition.arena, catalog->count * sizeof(*refusals));
+    struct filtered_index filtered = {0};
+    const char **refusals = arena_new(&filtered.arena, index->count * sizeof(*refusals));
 
-    for (size_t i = 0; i < catalog->count; i++)
-        refusals[i] = is_refused(catalog->releases[i]) ? "it has a <2>" : NULL;
-    view.catalog = catalog;
-    view.route = &sample->route;
-    view.refusals = refusals;
-    bool exists = sample->ecosystem->edit(&view, &edition);
-    uint64_t length = edition_finish(&edition);
-    for (size_t i = 0; i < edition.count; i++) {
-        struct extent extent = edition.pieces[i].extent;
-        struct span from = edition.pieces[i].is_new ? buffer_span(&edition.text) : sample->document;
+    for (size_t i = 0; i < index->count; i++)
+        refusals[i] = is_refused(index->releases[i]) ? "it has a <2>" : NULL;
+    input.index = index;
+    input.route = &sample->route;
+    input.refusals = refusals;
+    bool exists = sample->ecosystem->edit(&input, &filtered);
+    uint64_t length = filtered_index_finish(&filtered);
+    for (size_t i = 0; i < filtered.count; i++) {
+        struct extent extent = filtered.pieces[i].extent;
+        struct span from =
+            filtered.pieces[i].is_new ? buffer_span(&filtered.text) : sample->document;
         REQUIRE(extent.start < extent.end && extent.end <= from.length);
         buffer_add(out, from.data + extent.start, extent.end - extent.start);
     }
     REQUIRE(buffer_length(out) == length);
-    edition_free(&edition);
-    return exists ? edition.media_type : NULL;
+    filtered_index_free(&filtered);
+    return exists ? filtered.media_type : NULL;
 }
 
 static bool is_json(struct span text)
@@ -75,29 +78,28 @@ static bool is_json(struct span text)
     return is_sound;
 }
 
-static void check_edition(const struct sample *sample, const char *media_type, struct span text)
+static void check_filtered(const struct sample *sample, const char *media_type, struct span text)
 {
     if (strstr(media_type, "json") && (sample->ecosystem == &PYPI || is_json(sample->document)))
         REQUIRE(is_json(text));
     if (sample->route.key)
         return;
-    struct catalog *catalog = read_catalog(&(struct sample){.ecosystem = sample->ecosystem,
-                                                            .media_type = span_of(media_type),
-                                                            .document = text},
-                                           SIZE_MAX);
-    REQUIRE(catalog);
-    for (size_t i = 0; i < catalog->count; i++)
-        REQUIRE(!is_refused(catalog->releases[i]) || catalog->releases[i]->is_yanked);
-    catalog_free(catalog);
+    struct package_index *index = read_index(&(struct sample){.ecosystem = sample->ecosystem,
+                                                              .media_type = span_of(media_type),
+                                                              .document = text},
+                                             SIZE_MAX);
+    REQUIRE(index);
+    for (size_t i = 0; i < index->count; i++)
+        REQUIRE(!is_refused(index->releases[i]) || index->releases[i]->is_yanked);
+    package_index_free(index);
 }
 
 static bool check_document(const struct sample *sample)
 {
-    const struct view_of_catalog views[] = {
-        {.accept = span_of("application/vnd.pypi.simple.v1+json")},
-        {.index_registry = &REGISTRY, .file_registry = &REGISTRY}};
-    struct catalog *whole = read_catalog(sample, SIZE_MAX);
-    struct catalog *split = read_catalog(sample, fuzz_piece_size(sample->document));
+    const struct filter_input views[] = {{.accept = span_of("application/vnd.pypi.simple.v1+json")},
+                                         {.index_registry = &REGISTRY, .file_registry = &REGISTRY}};
+    struct package_index *whole = read_index(sample, SIZE_MAX);
+    struct package_index *split = read_index(sample, fuzz_piece_size(sample->document));
     bool accepted = whole;
 
     REQUIRE(!whole == !split);
@@ -107,12 +109,12 @@ static bool check_document(const struct sample *sample)
         edit(sample, split, views[i], &other);
         REQUIRE(span_same(buffer_span(&one), buffer_span(&other)));
         if (media_type)
-            check_edition(sample, media_type, buffer_span(&one));
+            check_filtered(sample, media_type, buffer_span(&one));
         buffer_free(&one);
         buffer_free(&other);
     }
-    catalog_free(whole);
-    catalog_free(split);
+    package_index_free(whole);
+    package_index_free(split);
     return accepted;
 }
 

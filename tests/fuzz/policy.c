@@ -17,11 +17,11 @@ static bool check(struct policy_sources sources, struct span input)
     REQUIRE(policy || error.text[0]);
     if (policy && sources_read(&sources, "requests", &requests)) {
         fuzz_inquire(policy, buffer_span(&requests));
-        for (size_t i = 0; i < policy->guest_count; i++)
-            fuzz_inquire(policy->guests[i].policy, buffer_span(&requests));
+        for (size_t i = 0; i < policy->client_count; i++)
+            fuzz_inquire(policy->clients[i].policy, buffer_span(&requests));
     }
     bool accepted = policy;
-    policy_release(policy);
+    policy_unref(policy);
     buffer_free(&requests);
     buffer_free(&snapshot.files);
     return accepted;

@@ -20,14 +20,14 @@ static void check_spelling(const struct url *url, struct arena *arena)
 }
 
 /* The normal form is its own, and no reading can lead out of a folder. */
-static void check_readings(const struct readings *readings, struct arena *arena)
+static void check_variants(const struct path_variants *variants, struct arena *arena)
 {
-    struct readings again;
+    struct path_variants again;
 
-    REQUIRE(!path_read(readings->paths[0], arena, &again));
-    REQUIRE(span_same(again.paths[0], readings->paths[0]));
-    for (size_t i = 0; i < readings->count; i++) {
-        struct span path = readings->paths[i];
+    REQUIRE(!path_parse(variants->paths[0], arena, &again));
+    REQUIRE(span_same(again.paths[0], variants->paths[0]));
+    for (size_t i = 0; i < variants->count; i++) {
+        struct span path = variants->paths[i];
         REQUIRE(span_starts(path, "/") && !memchr(path.data, '\0', path.length));
         REQUIRE(!span_contains(path, "/../") && !span_ends(path, "/.."));
         REQUIRE(!span_contains(path, "\\"));
@@ -35,36 +35,38 @@ static void check_readings(const struct readings *readings, struct arena *arena)
 }
 
 /* What an allow rule matches, the same denial does. */
-static void check_pattern(struct span pattern, const struct readings *readings, struct arena *arena)
+static void check_pattern(struct span pattern, const struct path_variants *variants,
+                          struct arena *arena)
 {
-    struct readings patterns;
+    struct path_variants patterns;
 
-    if (path_read_pattern(pattern, arena, &patterns))
+    if (path_parse_pattern(pattern, arena, &patterns))
         return;
     for (size_t i = 0; i < patterns.count; i++) {
-        bool is_loose = path_matches_loosely(patterns.paths[i], readings->paths[0]);
-        REQUIRE(is_loose || !path_matches(patterns.paths[i], readings->paths[0], false));
+        bool is_loose = path_matches_for_deny(patterns.paths[i], variants->paths[0]);
+        REQUIRE(is_loose || !path_matches(patterns.paths[i], variants->paths[0], false));
     }
 }
 
 /* A pattern that is learnt from a path loads, and allows that path. */
-static void check_outline(struct span path, const struct readings *readings, struct arena *arena)
+static void check_patterns(struct span path, const struct path_variants *variants,
+                           struct arena *arena)
 {
-    struct outline outline = {.method = "GET"};
-    struct readings patterns;
+    struct path_patterns learned = {.method = "GET"};
+    struct path_variants patterns;
 
-    outline_add(&outline, path, arena);
-    REQUIRE(outline.path_count == 1);
-    REQUIRE(!path_read_pattern(span_of(outline.paths[0]), arena, &patterns));
-    for (size_t i = 0; i < readings->count; i++)
-        REQUIRE(path_matches(patterns.paths[0], readings->paths[i], false));
+    path_patterns_add(&learned, path, arena);
+    REQUIRE(learned.path_count == 1);
+    REQUIRE(!path_parse_pattern(span_of(learned.paths[0]), arena, &patterns));
+    for (size_t i = 0; i < variants->count; i++)
+        REQUIRE(path_matches(patterns.paths[0], variants->paths[i], false));
 }
 
 bool fuzz_url(struct span input)
 {
     struct arena arena = {0};
     struct buffer resolved = {0};
-    struct readings readings;
+    struct path_variants variants;
     struct span text;
     struct url url;
 
@@ -75,11 +77,11 @@ bool fuzz_url(struct span input)
     if (url_parse(text, &url))
         return false;
     check_spelling(&url, &arena);
-    bool is_clear = !path_read(url.path, &arena, &readings);
+    bool is_clear = !path_parse(url.path, &arena, &variants);
     if (is_clear) {
-        check_readings(&readings, &arena);
-        check_pattern(span_first(input, span_find(input, "\n")), &readings, &arena);
-        check_outline(url.path, &readings, &arena);
+        check_variants(&variants, &arena);
+        check_pattern(span_first(input, span_find(input, "\n")), &variants, &arena);
+        check_patterns(url.path, &variants, &arena);
     }
     arena_free(&arena);
     return is_clear;

@@ -28,7 +28,7 @@
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
-static int clones; /* the first makes the replica, which is left whole */
+static int clones; /* the first makes the probe network, which is left whole */
 
 /* What follows the word in $SABOTAGE, or NULL if that lacks it. */
 static const char *wanted(const char *word)

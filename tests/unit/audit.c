@@ -87,22 +87,23 @@ TEST(the_chain_survives_a_write_that_stops_at_any_byte)
 TEST(a_flood_is_bounded_and_counted_exactly)
 {
     for (uint32_t kinds = 1; kinds <= 100000; kinds *= 10) {
-        struct flood flood = {0};
+        struct coalescer coalescer = {0};
         struct buffer counts = {0};
         uint64_t total = 0, lines = 0;
 
         for (int i = 0; i < 10000; i++) {
             char host[32];
             snprintf(host, sizeof(host), "n%u.test", chance(kinds));
-            lines += flood_admit(
-                &flood, &(struct record){.event = EVENT_DNS, .identity = &IDENTITY, .host = host});
+            lines += coalescer_admit(
+                &coalescer,
+                &(struct record){.event = EVENT_DNS, .identity = &IDENTITY, .host = host});
         }
         total = lines;
-        flood_flush(&flood, &counts);
+        coalescer_flush(&coalescer, &counts);
         for (struct span rest = buffer_span(&counts), line; span_cut(&rest, '\n', &line); lines++)
             total += number_in(line, "\"count\":");
         assert_int_equal(total, 10000);
-        assert_in_range(lines, FLOOD_MAX_REPEATS, kinds == 1 ? FLOOD_MAX_REPEATS + 1 : 1101);
+        assert_in_range(lines, COALESCE_MAX_REPEATS, kinds == 1 ? COALESCE_MAX_REPEATS + 1 : 1101);
         buffer_free(&counts);
     }
 }

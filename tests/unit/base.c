@@ -49,7 +49,7 @@ TEST(a_buffer_is_a_queue)
     buffer_free(&buffer);
 }
 
-TEST(lasting_memory_is_zeroed_and_keeps_its_bytes_when_resized)
+TEST(slab_memory_is_zeroed_and_keeps_its_bytes_when_resized)
 {
     struct {
         char *data;
@@ -59,11 +59,11 @@ TEST(lasting_memory_is_zeroed_and_keeps_its_bytes_when_resized)
     for (int round = 0; round < 5000; round++) {
         size_t i = chance(COUNT(things)), size = chance(3000), kept = 0;
         if (chance(2)) {
-            things[i].data = lasting_resize(things[i].data, size);
+            things[i].data = slab_resize(things[i].data, size);
             kept = size < things[i].size ? size : things[i].size;
         } else {
-            lasting_free(things[i].data);
-            things[i].data = lasting_new(size);
+            slab_free(things[i].data);
+            things[i].data = slab_new(size);
         }
         assert_int_equal((uintptr_t)things[i].data % _Alignof(max_align_t), 0);
         for (size_t at = 0; at < size; at++)
@@ -72,7 +72,7 @@ TEST(lasting_memory_is_zeroed_and_keeps_its_bytes_when_resized)
         things[i].size = size;
     }
     for (size_t i = 0; i < COUNT(things); i++)
-        lasting_free(things[i].data);
+        slab_free(things[i].data);
 }
 
 TEST(a_table_keeps_what_it_is_given)
@@ -170,7 +170,7 @@ TEST(times_are_read_as_people_type_them)
     };
     static const char *const bad[] = {"",      "2",        "last",       "24:00",    "9:5",
                                       "2 fig", "monday x", "2026-02-31", "2026-1-1", "-2h"};
-    struct period period;
+    struct time_range time_range;
     char text[DATE_TEXT];
     int64_t now;
 
@@ -178,14 +178,14 @@ TEST(times_are_read_as_people_type_them)
     tzset();
     assert_true(date_parse(span_of("2026-03-31T12:00"), true, &now));
     for (size_t i = 0; i < COUNT(good); i++) {
-        assert_true(period_parse(span_of(good[i][0]), now, &period));
-        assert_span((struct span){.data = date_format(period.first, text) + 5, .length = 11},
+        assert_true(time_range_parse(span_of(good[i][0]), now, &time_range));
+        assert_span((struct span){.data = date_format(time_range.first, text) + 5, .length = 11},
                     good[i][1]);
-        assert_span((struct span){.data = date_format(period.end, text) + 5, .length = 11},
+        assert_span((struct span){.data = date_format(time_range.end, text) + 5, .length = 11},
                     good[i][2]);
     }
     for (size_t i = 0; i < COUNT(bad); i++)
-        assert_false(period_parse(span_of(bad[i]), now, &period));
+        assert_false(time_range_parse(span_of(bad[i]), now, &time_range));
     unsetenv("TZ");
     tzset();
 }
@@ -196,7 +196,7 @@ int test_base(void)
         cmocka_unit_test(numbers_are_digits_only_and_never_overflow),
         cmocka_unit_test(a_cursor_stays_failed),
         cmocka_unit_test(a_buffer_is_a_queue),
-        cmocka_unit_test(lasting_memory_is_zeroed_and_keeps_its_bytes_when_resized),
+        cmocka_unit_test(slab_memory_is_zeroed_and_keeps_its_bytes_when_resized),
         cmocka_unit_test(a_table_keeps_what_it_is_given),
         cmocka_unit_test(a_table_finds_its_keys_whichever_others_have_gone),
         cmocka_unit_test(json_is_ascii_whatever_the_bytes),

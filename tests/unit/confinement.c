@@ -20,7 +20,7 @@
 
 #define RECORD "first record\n"
 
-enum barrier {
+enum restriction {
     NONE = 0,
     LANDLOCK = 1,
     SECCOMP = 2,
@@ -46,7 +46,7 @@ static int open_log_twice(void)
 }
 
 /* Returns what the attempt does. It starts with a log that holds RECORD. */
-static bool succeeds(bool (*attempt)(int log), enum barrier barrier)
+static bool succeeds(bool (*attempt)(int log), enum restriction barrier)
 {
     struct error error;
     int status = -1;
@@ -65,7 +65,7 @@ static bool succeeds(bool (*attempt)(int log), enum barrier barrier)
     return WEXITSTATUS(status);
 }
 
-static bool rewrites_log(bool (*attempt)(int log), enum barrier barrier)
+static bool rewrites_log(bool (*attempt)(int log), enum restriction barrier)
 {
     struct buffer content = {0};
 
@@ -208,20 +208,20 @@ static int broker_channel;
 
 static bool read_through_broker(int log)
 {
-    struct message answer;
+    struct ipc_message answer;
     struct error error;
     int fd = -1;
 
     (void)log;
-    if (!broker_connect(broker_channel, &error))
+    if (!file_broker_connect(broker_channel, &error))
         return false;
     FILE *random = fopen("/dev/urandom", "rb");
     bool is_read_only = random && (fcntl(fileno(random), F_GETFL) & O_ACCMODE) == O_RDONLY;
     if (!is_read_only || fgetc(random) == EOF || fopen("/dev/urandom", "r+"))
         return false;
     for (int index = -1; index < 1000; index += 1000)
-        if (!channel_tell_text(broker_channel, 0, index, path) ||
-            !channel_receive(broker_channel, &answer, &fd) || fd >= 0 || answer.value != EACCES)
+        if (!ipc_send_text(broker_channel, 0, index, path) ||
+            !ipc_receive(broker_channel, &answer, &fd) || fd >= 0 || answer.value != EACCES)
             return false;
     return true;
 }
@@ -231,10 +231,10 @@ TEST(the_broker_opens_only_the_files_on_its_list)
     struct error error;
     int ends[2];
 
-    assert_true(channel_open(ends, &error));
+    assert_true(ipc_open(ends, &error));
     pid_t broker = fork();
     if (!broker)
-        broker_main(ends[1]);
+        file_broker_main(ends[1]);
     close(ends[1]);
     broker_channel = ends[0];
     assert_true(succeeds(read_through_broker, BOTH));

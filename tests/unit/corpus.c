@@ -14,13 +14,13 @@ enum {
 
 static struct span current;
 
-void fuzz_fail(const char *file, int line, const char *claim)
+void fuzz_fail(const char *file, int line, const char *match)
 {
     static struct buffer shown;
 
     buffer_clear(&shown);
     buffer_add_escaped(&shown, current, "%");
-    fail_msg("%s:%d: %s does not hold for %s", file, line, claim, buffer_text(&shown));
+    fail_msg("%s:%d: %s does not hold for %s", file, line, match, buffer_text(&shown));
     abort();
 }
 

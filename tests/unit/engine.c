@@ -33,14 +33,14 @@ static void expect(const char *text, const struct row *rows)
     struct address own[] = {{.family = AF_INET, .bytes = {10, 1, 0, 2}},
                             {.family = AF_INET, .bytes = {192, 31, 196, 200}}};
     struct endpoint listener = {.address = {.family = AF_INET}, .port = 9000};
-    struct machine machine = {
+    struct local_addresses local = {
         .addresses = own, .address_count = COUNT(own), .listeners = &listener, .listener_count = 1};
     struct policy *policy = compile(span_of(text));
 
     for (const struct row *row = rows; row->url; row++) {
         struct url url;
         struct address address;
-        struct facts facts = {.url = &url, .method = span_of(row->method), .machine = &machine};
+        struct facts facts = {.url = &url, .method = span_of(row->method), .local = &local};
         assert_null(url_parse(span_of(row->url), &url));
         if (address_parse(span_of(row->address), &address))
             facts.address = &address;
@@ -51,7 +51,7 @@ static void expect(const char *text, const struct row *rows)
             fail_msg("%s at %s: answer %d, reason %d", row->url, row->address ? row->address : "?",
                      decision.answer, decision.reason);
     }
-    policy_release(policy);
+    policy_unref(policy);
 }
 
 TEST(host_forms_match_at_labels_and_on_their_ports)
@@ -230,7 +230,7 @@ TEST(the_index_finds_the_rule_that_a_scan_finds)
             assert_ptr_equal(engine_decide(policy, &(struct facts){.url = &url}).rule,
                              first_by_scanning(policy, url.host.name));
         }
-        policy_release(policy);
+        policy_unref(policy);
         buffer_free(&text);
     }
 }

@@ -25,7 +25,7 @@ static bool rewrite(struct span input, uint32_t most, struct buffer *out)
     struct scanner scanner = {0};
     struct url url = {.scheme = SCHEME_HTTP, .host = {.name = "a.test"}, .port = 80};
     enum parse_result result = PARSE_PARTIAL;
-    enum body_step step = BODY_FLAWED;
+    enum body_step step = BODY_ERROR;
     struct head head;
     struct body body;
     struct span data;
@@ -35,7 +35,7 @@ static bool rewrite(struct span input, uint32_t most, struct buffer *out)
     if (result == PARSE_COMPLETE && !url_parse_path(head.target, &url)) {
         body_init(&body, &head, &arena);
         while ((step = body_next(&body, &in, &data)) == BODY_DATA ||
-               (step == BODY_HUNGRY && feed(&input, &in, most)))
+               (step == BODY_NEED_MORE && feed(&input, &in, most)))
             if (step == BODY_DATA)
                 buffer_add_span(&content, data);
     }
@@ -99,9 +99,9 @@ TEST(other_protocols_are_recognised_early)
     assert_int_equal(parse_looks_like_request(span_of("GE")), PARSE_PARTIAL);
     assert_int_equal(parse_looks_like_request(span_of("GET / HTTP/1.")), PARSE_PARTIAL);
     assert_int_equal(parse_looks_like_request(span_of("\r\nGET / HTTP/1.0\r\n")), PARSE_COMPLETE);
-    assert_int_equal(parse_looks_like_request(BYTES("\0")), PARSE_FLAWED);
-    assert_int_equal(parse_looks_like_request(span_of("EHLO a.test\r\n")), PARSE_FLAWED);
-    assert_int_equal(parse_looks_like_request(span_of("*1\r\n")), PARSE_FLAWED);
+    assert_int_equal(parse_looks_like_request(BYTES("\0")), PARSE_ERROR);
+    assert_int_equal(parse_looks_like_request(span_of("EHLO a.test\r\n")), PARSE_ERROR);
+    assert_int_equal(parse_looks_like_request(span_of("*1\r\n")), PARSE_ERROR);
 }
 
 int test_http(void)

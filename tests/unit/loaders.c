@@ -73,7 +73,7 @@ static enum reason reason_for(const struct policy *policy, const char *text)
 
     assert_null(url_parse(span_of(text), &url));
     return engine_decide(policy, &(struct facts){.url = &url,
-                                                 .machine = &(struct machine){0},
+                                                 .local = &(struct local_addresses){0},
                                                  .address = &(struct address){.family = AF_INET,
                                                                               .bytes = {10}}})
         .reason;
@@ -102,13 +102,13 @@ TEST(a_sandbox_cannot_open_the_addresses_or_the_registries_of_its_server)
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct policy *server = policy_compile(&(struct policy_sources){.file = "main"},
                                                span_of(cases[i].server), &error);
-        struct policy *own = policy_load_upon(
+        struct policy *own = policy_load_for_sandbox(
             server,
             &(struct policy_sources){.file = NULL, .flags = flags, .flag_count = COUNT(flags)},
             &error);
         assert_int_equal(reason_for(own, cases[i].url), cases[i].reason);
-        policy_release(own);
-        policy_release(server);
+        policy_unref(own);
+        policy_unref(server);
     }
 }
 

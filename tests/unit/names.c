@@ -79,12 +79,12 @@ TEST(a_url_is_split_and_not_changed)
 static bool has_reading(const char *path, const char *wanted)
 {
     struct arena arena = {0};
-    struct readings readings;
+    struct path_variants variants;
     bool found = false;
 
-    assert_null(path_read(span_of(path), &arena, &readings));
-    for (size_t i = 0; i < readings.count; i++)
-        found |= span_is(readings.paths[i], wanted);
+    assert_null(path_parse(span_of(path), &arena, &variants));
+    for (size_t i = 0; i < variants.count; i++)
+        found |= span_is(variants.paths[i], wanted);
     arena_free(&arena);
     return found;
 }
@@ -107,12 +107,12 @@ TEST(a_hazardous_path_is_refused)
                                         "/%5c",     "/%255C",    "/%00",      "/%2500",   "/%u002e",
                                         "/%",       "/%c0%ae",   "/%e0%80%ae"};
     struct arena arena = {0};
-    struct readings readings;
+    struct path_variants variants;
 
     for (size_t i = 0; i < COUNT(cases); i++)
-        if (!path_read(span_of(cases[i]), &arena, &readings))
+        if (!path_parse(span_of(cases[i]), &arena, &variants))
             fail_msg("\"%s\" was accepted", cases[i]);
-    assert_null(path_read(span_of("/.a/..b/.../c.."), &arena, &readings));
+    assert_null(path_parse(span_of("/.a/..b/.../c.."), &arena, &variants));
     arena_free(&arena);
 }
 
@@ -137,11 +137,11 @@ TEST(patterns_match_as_documented)
     assert_true(path_matches(span_of("/*.whl"), span_of("/a.b.whl"), false));
     assert_false(path_matches(span_of("/*.whl"), span_of("/a/b.whl"), false));
     assert_false(path_matches(span_of("/a"), span_of("/A"), false));
-    assert_true(path_matches_loosely(span_of("/a"), span_of("/A/")));
-    assert_true(path_matches_loosely(span_of("/a/**"), span_of("/a.GIT/info")));
-    assert_true(path_matches_loosely(span_of("/a.git/**"), span_of("/a/info")));
-    assert_false(path_matches_loosely(span_of("/*.git/**"), span_of("/a/info")));
-    assert_false(path_matches_loosely(span_of("/a/**"), span_of("/a.github/b")));
+    assert_true(path_matches_for_deny(span_of("/a"), span_of("/A/")));
+    assert_true(path_matches_for_deny(span_of("/a/**"), span_of("/a.GIT/info")));
+    assert_true(path_matches_for_deny(span_of("/a.git/**"), span_of("/a/info")));
+    assert_false(path_matches_for_deny(span_of("/*.git/**"), span_of("/a/info")));
+    assert_false(path_matches_for_deny(span_of("/a/**"), span_of("/a.github/b")));
 }
 
 TEST(patterns_match_as_the_plain_definition_does)

@@ -13,41 +13,41 @@ static bool choose(pid_t thread, int policy)
 }
 
 /* Turns every `step` milliseconds for `time`, and returns the thread's policy. */
-static int drive(struct pace *pace, int64_t *now, int step, int time)
+static int drive(struct sched_policy *sched_policy, int64_t *now, int step, int time)
 {
     for (int64_t end = *now + time; *now < end;)
-        pace_count_turn(pace, *now += step);
+        sched_policy_count_turn(sched_policy, *now += step);
     return sched_getscheduler(0);
 }
 
 TEST(only_sustained_load_makes_a_worker_patient)
 {
-    struct pace pace;
+    struct sched_policy sched_policy;
     int64_t now = 5000;
 
     assert_true(choose(0, SCHED_OTHER));
-    pace_init(&pace);
-    assert_int_equal(drive(&pace, &now, 3, 2000), SCHED_OTHER);
-    assert_int_equal(drive(&pace, &now, 1, 100), SCHED_OTHER);
-    assert_int_equal(drive(&pace, &now, 1, 100), SCHED_BATCH);
-    assert_int_equal(drive(&pace, &now, 3, 50), SCHED_OTHER);
-    assert_int_equal(drive(&pace, &now, 1, 200), SCHED_BATCH);
-    assert_int_equal(drive(&pace, &now, 1000, 1), SCHED_OTHER);
+    sched_policy_init(&sched_policy);
+    assert_int_equal(drive(&sched_policy, &now, 3, 2000), SCHED_OTHER);
+    assert_int_equal(drive(&sched_policy, &now, 1, 100), SCHED_OTHER);
+    assert_int_equal(drive(&sched_policy, &now, 1, 100), SCHED_BATCH);
+    assert_int_equal(drive(&sched_policy, &now, 3, 50), SCHED_OTHER);
+    assert_int_equal(drive(&sched_policy, &now, 1, 200), SCHED_BATCH);
+    assert_int_equal(drive(&sched_policy, &now, 1000, 1), SCHED_OTHER);
 }
 
 TEST(the_operators_policy_stays)
 {
-    struct pace pace;
+    struct sched_policy sched_policy;
     int64_t now = 5000;
 
     assert_true(choose(0, SCHED_BATCH));
-    pace_init(&pace);
-    assert_int_equal(drive(&pace, &now, 1, 200), SCHED_BATCH);
-    assert_int_equal(drive(&pace, &now, 1000, 1), SCHED_BATCH);
+    sched_policy_init(&sched_policy);
+    assert_int_equal(drive(&sched_policy, &now, 1, 200), SCHED_BATCH);
+    assert_int_equal(drive(&sched_policy, &now, 1000, 1), SCHED_BATCH);
     assert_true(choose(0, SCHED_OTHER));
 }
 
-TEST(a_confined_proxy_may_set_its_own_pace_and_no_more)
+TEST(a_confined_proxy_may_set_its_own_sched_policy_and_no_more)
 {
     struct error error;
     int status = -1;
@@ -61,12 +61,12 @@ TEST(a_confined_proxy_may_set_its_own_pace_and_no_more)
     assert_int_equal(status, 0);
 }
 
-int test_pace(void)
+int test_sched_policy(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_sustained_load_makes_a_worker_patient),
         cmocka_unit_test(the_operators_policy_stays),
-        cmocka_unit_test(a_confined_proxy_may_set_its_own_pace_and_no_more),
+        cmocka_unit_test(a_confined_proxy_may_set_its_own_sched_policy_and_no_more),
     };
 
     return cmocka_run_group_tests_name("pace", tests, NULL, NULL);

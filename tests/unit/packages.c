@@ -162,49 +162,50 @@ TEST(every_order_is_consistent_on_any_text)
 static void edit_in_pieces(const struct ecosystem *ecosystem, struct span document, uint32_t most,
                            struct buffer *out)
 {
-    struct catalog *catalog = catalog_new("a", "https://a.test/a/", span_of("application/json"));
-    struct edition edition = {0};
+    struct package_index *index =
+        package_index_new("a", "https://a.test/a/", span_of("application/json"));
+    struct filtered_index filtered = {0};
 
     for (struct span rest = document, piece; rest.length; rest = span_after(rest, piece.length))
-        assert_null(ecosystem->read(catalog, piece = span_first(rest, 1 + chance(most))));
-    assert_null(ecosystem->read(catalog, span_of("")));
-    assert_int_equal(catalog->count, 2);
-    assert_true(ecosystem->edit(&(struct view_of_catalog){.catalog = catalog,
-                                                          .route = &(struct route){0},
-                                                          .refusals = (const char *[]){NULL, "no"}},
-                                &edition));
-    edition_finish(&edition);
-    for (struct piece *piece = edition.pieces; piece < edition.pieces + edition.count; piece++)
-        buffer_add(out, (piece->is_new ? edition.text.data : document.data) + piece->extent.start,
+        assert_null(ecosystem->read(index, piece = span_first(rest, 1 + chance(most))));
+    assert_null(ecosystem->read(index, span_of("")));
+    assert_int_equal(index->count, 2);
+    assert_true(ecosystem->edit(&(struct filter_input){.index = index,
+                                                       .route = &(struct route){0},
+                                                       .refusals = (const char *[]){NULL, "no"}},
+                                &filtered));
+    filtered_index_finish(&filtered);
+    for (struct piece *piece = filtered.pieces; piece < filtered.pieces + filtered.count; piece++)
+        buffer_add(out, (piece->is_new ? filtered.text.data : document.data) + piece->extent.start,
                    piece->extent.end - piece->extent.start);
-    edition_free(&edition);
-    catalog_free(catalog);
+    filtered_index_free(&filtered);
+    package_index_free(index);
 }
 
 #define SUM "\"cksum\":\"0123456789012345678901234567890123456789\""
 
-TEST(any_split_of_a_catalog_gives_the_same_edition)
+TEST(any_split_of_an_index_filters_the_same)
 {
     static const struct {
         const struct ecosystem *ecosystem;
-        const char *document, *edition;
+        const char *document, *filtered;
     } cases[] = {
         {.ecosystem = &NPM,
          .document =
              "{ \"n\": 12, \"versions\" : {\"1.0.0\": {\"a\": \"\\u00e9\"}, \"2.0.0\" : { }}, "
              "\"z\":true}",
-         .edition = "{ \"n\": 12, \"versions\" : {\"1.0.0\":{\"a\": \"\\u00e9\"}}, \"z\":true}"},
+         .filtered = "{ \"n\": 12, \"versions\" : {\"1.0.0\":{\"a\": \"\\u00e9\"}}, \"z\":true}"},
         {.ecosystem = &CRATES,
          .document =
              "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\" : false ,\"vers\":\"2.0.0\"," SUM "}\n",
-         .edition =
+         .filtered =
              "{\"vers\":\"1.0.0\"," SUM "}\n{\"yanked\":true ,\"vers\":\"2.0.0\"," SUM "}\n"},
         {.ecosystem = &PYPI,
          .document = "{\"files\":[{\"url\":\"../a-1.zip\",\"size\":120},{\"url\":\"/a-2.zip\"}]}",
-         .edition = "<!DOCTYPE html>\n<html><head><title>a</title></head><body>\n"
-                    "<a href=\"https://a.test/a-1.zip\">a-1.zip</a><br>\n"
-                    "<a href=\"https://a.test/a-2.zip\" "
-                    "data-yanked=\"no\">a-2.zip</a><br>\n</body></html>\n"},
+         .filtered = "<!DOCTYPE html>\n<html><head><title>a</title></head><body>\n"
+                     "<a href=\"https://a.test/a-1.zip\">a-1.zip</a><br>\n"
+                     "<a href=\"https://a.test/a-2.zip\" "
+                     "data-yanked=\"no\">a-2.zip</a><br>\n</body></html>\n"},
     };
 
     for (uint32_t round = 0; round < 600; round++) {
@@ -212,7 +213,7 @@ TEST(any_split_of_a_catalog_gives_the_same_edition)
         size_t i = round % COUNT(cases);
 
         edit_in_pieces(cases[i].ecosystem, span_of(cases[i].document), 1 + round / 3, &out);
-        assert_span(buffer_span(&out), cases[i].edition);
+        assert_span(buffer_span(&out), cases[i].filtered);
         buffer_free(&out);
     }
 }
@@ -290,8 +291,9 @@ static void respell(const char *path, bool is_plain, struct buffer *out)
         buffer_add_text(out, endings[chance(is_plain ? 2 : COUNT(endings))]);
 }
 
-static struct claim claim_path(const struct policy *policy, const struct package_file *file,
-                               struct span path, struct arena *arena)
+static struct registry_match match_path(const struct policy *policy,
+                                        const struct package_file *file, struct span path,
+                                        struct arena *arena)
 {
     static const char *const ports[] = {"", ":80", ":8443"};
     struct url url;
@@ -300,7 +302,7 @@ static struct claim claim_path(const struct policy *policy, const struct package
         span_of(arena_format(arena, "https://%s%s", file->host, ports[chance(COUNT(ports))])),
         &url));
     url.path = path;
-    return stocks_claim(policy, &url, arena);
+    return registry_match_url(policy, &url, arena);
 }
 
 static void check_spelling(const struct policy *policy, const struct package_file *file,
@@ -312,21 +314,21 @@ static void check_spelling(const struct policy *policy, const struct package_fil
     const char *usual = with_name(file->path, name, &arena);
 
     respell(arena_format(&arena, "a b/c/%s", usual), is_plain, &path);
-    struct claim claim = claim_path(policy, file, buffer_span(&path), &arena);
-    if (!claim.stock) {
+    struct registry_match match = match_path(policy, file, buffer_span(&path), &arena);
+    if (!match.packages) {
         fail_msg("%s is no registry's", buffer_text(&path));
         return;
     }
-    bool passes = !stock_judge_request(&claim, span_of("GET"), &arena).why;
+    bool passes = !package_policy_judge_request(&match, span_of("GET"), &arena).why;
     if (is_denied ? passes : is_plain && !passes)
         fail_msg("%s %s", buffer_text(&path), passes ? "passes" : "is refused");
     if (passes || is_plain) {
-        struct claim model =
-            claim_path(policy, file, span_of(arena_format(&arena, "/a%%20b/c/%s", usual)), &arena);
-        assert_string_equal(ecosystem_purl(claim.stock->ecosystem, &claim.route, &arena),
+        struct registry_match model =
+            match_path(policy, file, span_of(arena_format(&arena, "/a%%20b/c/%s", usual)), &arena);
+        assert_string_equal(ecosystem_purl(match.packages->ecosystem, &match.route, &arena),
                             with_name(file->purl, name, &arena));
-        assert_span(claim.whole_path, model.whole_path.data);
-        assert_span(claim_path(policy, file, claim.whole_path, &arena).whole_path,
+        assert_span(match.whole_path, model.whole_path.data);
+        assert_span(match_path(policy, file, match.whole_path, &arena).whole_path,
                     model.whole_path.data);
     }
     buffer_free(&path);
@@ -351,7 +353,7 @@ TEST(every_spelling_of_a_file_has_one_normal_form_or_is_refused)
 
     for (size_t round = 0; round < 14000; round++)
         check_spelling(policy, &FILES[round % COUNT(FILES)], chance(2), chance(2));
-    policy_release(policy);
+    policy_unref(policy);
 }
 
 TEST(a_denial_holds_where_two_ecosystems_share_a_base)
@@ -362,10 +364,10 @@ TEST(a_denial_holds_where_two_ecosystems_share_a_base)
     struct url url;
 
     assert_null(url_parse(span_of("https://a.test/evil/-/evil-1.0.0.tgz"), &url));
-    struct claim claim = stocks_claim(policy, &url, &arena);
-    assert_non_null(stock_judge_request(&claim, span_of("GET"), &arena).why);
+    struct registry_match match = registry_match_url(policy, &url, &arena);
+    assert_non_null(package_policy_judge_request(&match, span_of("GET"), &arena).why);
     arena_free(&arena);
-    policy_release(policy);
+    policy_unref(policy);
 }
 
 int test_packages(void)
@@ -375,7 +377,7 @@ int test_packages(void)
         cmocka_unit_test(a_range_in_doubt_denies_and_does_not_allow),
         cmocka_unit_test(versions_are_ordered_as_in_the_public_vectors),
         cmocka_unit_test(every_order_is_consistent_on_any_text),
-        cmocka_unit_test(any_split_of_a_catalog_gives_the_same_edition),
+        cmocka_unit_test(any_split_of_an_index_filters_the_same),
         cmocka_unit_test(dates_are_read_with_any_offset_and_fraction),
         cmocka_unit_test(every_spelling_of_a_file_has_one_normal_form_or_is_refused),
         cmocka_unit_test(a_denial_holds_where_two_ecosystems_share_a_base),

@@ -25,7 +25,7 @@ int test_base(void);
 int test_names(void);
 int test_engine(void);
 int test_http(void);
-int test_pace(void);
+int test_sched_policy(void);
 int test_confinement(void);
 int test_watchdog(void);
 int test_wire(void);
