@@ -13,90 +13,101 @@ endif
 
 bin_PROGRAMS = postern
 postern_SOURCES = \
-	cli/ca.c cli/check.c cli/check.h cli/commands.h cli/complete.c cli/flags.c cli/flags.h \
-	cli/help.c cli/help.h cli/main.c cli/presets.c cli/probe.c cli/reload.c cli/replay.c \
-	cli/request.c cli/request.h cli/run.c cli/sandbox.c cli/sandbox_help.c cli/sandbox_help.h \
-	cli/sandbox_output.c cli/sandbox_output.h cli/serve.c cli/squid.c \
+	cli/ca.c cli/check.c cli/check.h cli/commands.h cli/complete.c cli/control_request.c \
+	cli/control_request.h cli/flags.c cli/flags.h cli/help.c cli/help.h cli/main.c cli/presets.c \
+	cli/probe.c cli/reload.c cli/replay.c cli/run.c cli/sandbox.c cli/sandbox_help.c \
+	cli/sandbox_help.h cli/sandbox_output.c cli/sandbox_output.h cli/serve.c cli/squid.c \
 	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
 	cli/cni/settings.c cli/cni/settings.h \
-	cli/log/command.c cli/log/findings.c cli/log/findings.h cli/log/known.c cli/log/known.h \
-	cli/log/learn.c cli/log/learn.h cli/log/needs.c cli/log/needs.h cli/log/packages.c \
-	cli/log/page.c cli/log/purl.c cli/log/purl.h cli/log/query.h cli/log/recall.c cli/log/recall.h \
-	cli/log/report.c cli/log/sbom.c cli/log/show.c cli/log/suggest.c cli/log/text.c cli/log/text.h \
-	cli/log/verify.c \
+	cli/learn/learn.c cli/learn/learn.h cli/learn/suggest_rules.c cli/learn/suggest_rules.h \
+	cli/log/command.c cli/log/html.c cli/log/packages.c cli/log/presets.c cli/log/presets.h \
+	cli/log/purl.c cli/log/purl.h cli/log/query.h cli/log/record_facts.c cli/log/record_facts.h \
+	cli/log/report.c cli/log/report_data.c cli/log/report_data.h cli/log/sbom.c cli/log/show.c \
+	cli/log/suggest.c cli/log/text.c cli/log/text.h cli/log/verify.c \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
 	cli/oci/runtime.c
 
 ARFLAGS = cr
 noinst_LIBRARIES = libpostern.a
 libpostern_a_SOURCES = \
-	base/address.c base/address.h base/base64.c base/base64.h base/broker.c base/broker.h \
-	base/buffer.c base/buffer.h base/channel.c base/channel.h base/cursor.c base/cursor.h \
-	base/date.c base/date.h base/door.c base/door.h base/error.c base/error.h base/json.c \
-	base/json.h base/lasting.c base/lasting.h base/machine.c base/machine.h base/members.c \
-	base/members.h base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h \
-	base/period.c base/period.h base/privileges.c base/privileges.h base/quantity.c \
-	base/quantity.h base/reason.c base/reason.h base/sha256.c base/sha256.h base/span.c \
-	base/span.h base/spelling.c base/spelling.h base/system.c base/system.h base/table.c \
-	base/table.h \
-	rules/acl.c rules/acl.h rules/engine.c rules/engine.h rules/explain.c rules/explain.h \
-	rules/facts.h rules/host.c rules/host.h rules/inspection.c rules/inspection.h rules/lint.c \
-	rules/lint.h rules/load.h rules/outline.c rules/outline.h rules/path.c rules/path.h \
-	rules/policy.c rules/policy.h rules/regex.c rules/regex.h rules/secret.c rules/secret.h \
-	rules/sources.c rules/special.c rules/special.h rules/url.c rules/url.h \
-	rules/packages/advisories.c rules/packages/apt.c rules/packages/catalog.c \
-	rules/packages/catalog.h rules/packages/claim.c rules/packages/conda.c rules/packages/crates.c \
-	rules/packages/ecosystem.c rules/packages/ecosystem.h rules/packages/go.c \
-	rules/packages/maven.c rules/packages/npm.c rules/packages/npm_settings.c \
-	rules/packages/npm_settings.h rules/packages/pep440.c rules/packages/pypi.c \
-	rules/packages/recognize.c rules/packages/recognize.h rules/packages/semver.c \
-	rules/packages/stock.c rules/packages/stock.h rules/packages/versions.c \
-	rules/packages/versions.h rules/packages/walk.c rules/packages/walk.h \
-	rules/squid/acls.c rules/squid/config.h rules/squid/ignored.c rules/squid/load.c \
-	rules/squid/logs.c rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c \
-	rules/squid/refine.c \
+	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
+	base/cursor.c base/cursor.h base/date.c base/date.h base/error.c base/error.h \
+	base/file_broker.c base/file_broker.h base/ipc.c base/ipc.h base/json_object.c \
+	base/json_object.h base/json_stream.c base/json_stream.h base/json_writer.c base/json_writer.h \
+	base/local_addresses.c base/local_addresses.h base/memory.c base/memory.h base/memory_limit.c \
+	base/memory_limit.h base/privileges.c base/privileges.h base/reason.c base/reason.h \
+	base/sandbox_fd.c base/sandbox_fd.h base/sha256.c base/sha256.h base/slab.c base/slab.h \
+	base/span.c base/span.h base/suggest.c base/suggest.h base/system.c base/system.h base/table.c \
+	base/table.h base/time_range.c base/time_range.h base/units.c base/units.h \
+	rules/address_class.c rules/address_class.h rules/engine.c rules/engine.h rules/explain.c \
+	rules/explain.h rules/facts.h rules/host.c rules/host.h rules/inspection.c rules/inspection.h \
+	rules/lint.c rules/lint.h rules/load.h rules/path.c rules/path.h rules/path_patterns.c \
+	rules/path_patterns.h rules/policy.c rules/policy.h rules/secret.c rules/secret.h \
+	rules/sources.c rules/url.c rules/url.h \
+	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
+	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
+	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \
+	rules/packages/npm.c rules/packages/npm_settings.c rules/packages/npm_settings.h \
+	rules/packages/pep440.c rules/packages/policy.c rules/packages/policy.h rules/packages/pypi.c \
+	rules/packages/recognize.c rules/packages/recognize.h rules/packages/registry_match.c \
+	rules/packages/semver.c rules/packages/versions.c rules/packages/versions.h \
+	rules/squid/acl_match.c rules/squid/acl_match.h rules/squid/acl_parse.c rules/squid/config.h \
+	rules/squid/ignored.c rules/squid/load.c rules/squid/logs.c rules/squid/parser.h \
+	rules/squid/ports.c rules/squid/reader.c rules/squid/regex.c rules/squid/regex.h \
+	rules/squid/route.c \
 	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
 	rules/yaml/load.c rules/yaml/packages.c rules/yaml/peers.c rules/yaml/presets.c \
 	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/write.c \
 	rules/yaml/write.h \
-	audit/chain.c audit/chain.h audit/file.c audit/file.h audit/flood.c audit/flood.h \
+	audit/chain.c audit/chain.h audit/coalesce.c audit/coalesce.h audit/file.c audit/file.h \
 	audit/record.c audit/record.h audit/space.c audit/space.h audit/writer.c audit/writer.h \
-	audit/read/entry.c audit/read/entry.h audit/read/reader.c audit/read/reader.h \
-	audit/read/roll.c audit/read/roll.h audit/read/selection.c audit/read/selection.h \
+	audit/read/entry.c audit/read/entry.h audit/read/filter.c audit/read/filter.h \
+	audit/read/group_table.c audit/read/group_table.h audit/read/reader.c audit/read/reader.h \
 	audit/read/source.c audit/read/source.h audit/read/summary.c audit/read/summary.h \
 	audit/read/timeline.c audit/read/timeline.h audit/read/verifier.c audit/read/verifier.h \
-	proxy/budget.c proxy/budget.h proxy/client.c proxy/client.h proxy/commons.c proxy/commons.h \
-	proxy/crew.c proxy/crew.h proxy/doorman.c proxy/doorman.h proxy/exchange.c proxy/exchange.h \
-	proxy/gate.c proxy/gate.h proxy/journal.c proxy/journal.h proxy/ledger.c proxy/ledger.h \
-	proxy/lobby.c proxy/lobby.h proxy/lodger.c proxy/lodger.h proxy/log_share.c proxy/log_share.h \
-	proxy/meter.c proxy/meter.h proxy/metrics.c proxy/metrics.h proxy/overrides.c \
-	proxy/overrides.h proxy/packets.c proxy/packets.h proxy/passage.c proxy/passage.h \
-	proxy/reclaim.c proxy/reclaim.h proxy/request.c proxy/request.h proxy/sandbox.c \
-	proxy/sandbox.h proxy/trimmer.c proxy/trimmer.h proxy/tunnel.c proxy/tunnel.h \
-	proxy/unix_refusals.c proxy/unix_refusals.h proxy/veil.c proxy/veil.h proxy/worker.c \
-	proxy/worker.h \
-	proxy/dns/message.c proxy/dns/message.h proxy/dns/names.c proxy/dns/names.h \
-	proxy/dns/record_lookup.c proxy/dns/record_lookup.h proxy/dns/record_rules.c \
-	proxy/dns/record_rules.h proxy/dns/records.c proxy/dns/records.h proxy/dns/server.c \
-	proxy/dns/server.h \
-	proxy/http/body.c proxy/http/body.h proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c \
-	proxy/http/message.h proxy/http/origin.c proxy/http/parse.c proxy/http/parse.h \
-	proxy/http/refusal.c proxy/http/refusal.h proxy/http/server.c proxy/http/server.h \
-	proxy/http/target.c proxy/http/target.h proxy/http/write.c proxy/http/write.h \
-	proxy/http2/call.c proxy/http2/call.h proxy/http2/common.c proxy/http2/common.h \
-	proxy/http2/origin.c proxy/http2/origin.h proxy/http2/server.c proxy/http2/server.h \
-	proxy/io/library_memory.c proxy/io/library_memory.h proxy/io/loop.c proxy/io/loop.h \
-	proxy/io/pace.c proxy/io/pace.h proxy/io/relay.c proxy/io/relay.h proxy/io/stream.c \
-	proxy/io/stream.h \
-	proxy/packages/clerk.c proxy/packages/clerk.h proxy/packages/desk.h proxy/packages/file.c \
-	proxy/packages/index.c proxy/packages/legs.c proxy/packages/pantry.c proxy/packages/pantry.h \
-	proxy/packages/spool.c proxy/packages/spool.h proxy/packages/upstream_request.c \
-	proxy/packages/upstream_request.h \
-	proxy/pages/denials.c proxy/pages/denials.h proxy/pages/pages.c proxy/pages/pages.h \
-	proxy/pages/policy.c proxy/pages/sheet.c proxy/pages/sheet.h \
-	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/manners.c proxy/squid/manners.h \
-	proxy/tls/authority.c proxy/tls/authority.h proxy/tls/context.c proxy/tls/context.h \
-	proxy/tls/hello.c proxy/tls/hello.h \
+	proxy/dns/message.c proxy/dns/message.h proxy/dns/record_lookup.c proxy/dns/record_lookup.h \
+	proxy/dns/record_rules.c proxy/dns/record_rules.h proxy/dns/records.c proxy/dns/records.h \
+	proxy/dns/server.c proxy/dns/server.h proxy/dns/synthetic.c proxy/dns/synthetic.h \
+	proxy/filter/secrets.c proxy/filter/secrets.h \
+	proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c proxy/http/message.h \
+	proxy/http/refusal.c proxy/http/refusal.h proxy/http/target.c proxy/http/target.h \
+	proxy/http1/body.c proxy/http1/body.h proxy/http1/origin.c proxy/http1/parse.c \
+	proxy/http1/parse.h proxy/http1/server.c proxy/http1/server.h proxy/http1/write.c \
+	proxy/http1/write.h \
+	proxy/http2/common.c proxy/http2/common.h proxy/http2/origin.c proxy/http2/origin.h \
+	proxy/http2/server.c proxy/http2/server.h proxy/http2/stream.c proxy/http2/stream.h \
+	proxy/io/conn.c proxy/io/conn.h proxy/io/library_memory.c proxy/io/library_memory.h \
+	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h \
+	proxy/listen/acceptor.c proxy/listen/acceptor.h proxy/listen/client.c proxy/listen/client.h \
+	proxy/listen/gateway.c proxy/listen/gateway.h proxy/listen/nflog.c proxy/listen/nflog.h \
+	proxy/listen/unix_refusals.c proxy/listen/unix_refusals.h \
+	proxy/process/control.c proxy/process/control.h proxy/process/heap_trim.c \
+	proxy/process/heap_trim.h proxy/process/heartbeat.c proxy/process/heartbeat.h \
+	proxy/process/log_queue.c proxy/process/log_queue.h proxy/process/main.c proxy/process/main.h \
+	proxy/process/metrics.c proxy/process/metrics.h proxy/process/notices.c \
+	proxy/process/notices.h proxy/process/reclaim.c proxy/process/reclaim.h \
+	proxy/process/run_loop.c proxy/process/run_loop.h proxy/process/sched_policy.c \
+	proxy/process/sched_policy.h proxy/process/shared.c proxy/process/shared.h \
+	proxy/process/worker.c proxy/process/worker.h proxy/process/worker_pool.c \
+	proxy/process/worker_pool.h \
+	proxy/registry/artifact.c proxy/registry/fetch.c proxy/registry/handler.c \
+	proxy/registry/handler.h proxy/registry/index.c proxy/registry/index_cache.c \
+	proxy/registry/index_cache.h proxy/registry/internal.h proxy/registry/spool.c \
+	proxy/registry/spool.h proxy/registry/upstream_request.c proxy/registry/upstream_request.h \
+	proxy/request/exchange.c proxy/request/exchange.h proxy/request/gate.c proxy/request/gate.h \
+	proxy/request/overrides.c proxy/request/overrides.h proxy/request/request.c \
+	proxy/request/request.h \
+	proxy/sandbox/denials.c proxy/sandbox/denials.h proxy/sandbox/log_share.c \
+	proxy/sandbox/log_share.h proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h \
+	proxy/sandbox/named.c proxy/sandbox/named.h proxy/sandbox/sandbox.c proxy/sandbox/sandbox.h \
+	proxy/sandbox/state_file.c proxy/sandbox/state_file.h proxy/sandbox/table.c \
+	proxy/sandbox/table.h proxy/sandbox/usage.c proxy/sandbox/usage.h \
+	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/headers.c proxy/squid/headers.h \
+	proxy/status/page_writer.c proxy/status/page_writer.h proxy/status/pages.c \
+	proxy/status/pages.h proxy/status/policy.c \
+	proxy/tls/ca.c proxy/tls/ca.h proxy/tls/context.c proxy/tls/context.h proxy/tls/hello.c \
+	proxy/tls/hello.h \
+	proxy/tunnel/sniff.c proxy/tunnel/sniff.h proxy/tunnel/tunnel.c proxy/tunnel/tunnel.h \
 	proxy/upstream/client_certificate.c proxy/upstream/client_certificate.h \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
 	proxy/upstream/dns_client.c proxy/upstream/dns_client.h proxy/upstream/late_answer.c \
@@ -104,34 +115,35 @@ libpostern_a_SOURCES = \
 	proxy/upstream/resolver.c proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c \
 	proxy/upstream/resolver_sockets.h proxy/upstream/route_monitor.c \
 	proxy/upstream/route_monitor.h \
-	netns/command.c netns/fence.c netns/fence.h netns/init.c netns/init.h netns/job.c netns/job.h \
-	netns/launch.c netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h \
-	netns/mountinfo.c netns/mountinfo.h netns/namespace.c netns/namespace.h netns/netlink.c \
-	netns/netlink.h netns/network.c netns/network.h netns/nftables.c netns/nftables.h \
-	netns/path_walk.c netns/path_walk.h netns/replica.c netns/replica.h netns/sever.c \
-	netns/sever.h netns/shared_sockets.c netns/shared_sockets.h netns/socket_filter.c \
-	netns/socket_filter.h netns/socket_supervisor.c netns/socket_supervisor.h netns/survey.c \
-	netns/survey.h netns/tamper.c netns/tamper.h netns/unix_diag.c netns/unix_diag.h netns/users.c \
-	netns/users.h netns/view.c netns/view.h netns/workload.c netns/workload.h \
-	manager/account.c manager/account.h manager/capture.c manager/capture.h manager/certificates.c \
-	manager/certificates.h manager/control.c manager/control.h manager/environment.c \
-	manager/environment.h manager/exec.c manager/exec.h manager/heartbeat.c manager/heartbeat.h \
-	manager/naming.c manager/naming.h manager/notices.c manager/notices.h manager/policy_files.c \
-	manager/policy_files.h manager/proxy_process.c manager/proxy_process.h manager/proxy_user.c \
-	manager/proxy_user.h manager/redaction.c manager/redaction.h manager/run.c manager/run.h \
-	manager/run_service.c manager/run_service.h manager/serve.c manager/serve.h \
-	manager/serve_service.c manager/serve_service.h manager/service.c manager/service.h \
-	manager/squid_files.c manager/squid_files.h manager/state.c manager/state.h manager/trust.c \
-	manager/trust.h manager/watchdog.c manager/watchdog.h \
+	netns/command.c netns/fence.c netns/fence.h netns/find_sockets.c netns/find_sockets.h \
+	netns/init.c netns/init.h netns/job_control.c netns/job_control.h netns/launch.c \
+	netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h netns/mountinfo.c \
+	netns/mountinfo.h netns/mounts.c netns/mounts.h netns/namespace.c netns/namespace.h \
+	netns/netlink.c netns/netlink.h netns/network.c netns/network.h netns/nftables.c \
+	netns/nftables.h netns/path_walk.c netns/path_walk.h netns/probe_escape.c netns/probe_escape.h \
+	netns/probe_network.c netns/probe_network.h netns/shared_sockets.c netns/shared_sockets.h \
+	netns/sock_destroy.c netns/sock_destroy.h netns/socket_filter.c netns/socket_filter.h \
+	netns/socket_supervisor.c netns/socket_supervisor.h netns/unix_diag.c netns/unix_diag.h \
+	netns/userns.c netns/userns.h netns/workload.c netns/workload.h \
+	manager/exec.c manager/exec.h manager/policy_files.c manager/policy_files.h \
+	manager/proxy_process.c manager/proxy_process.h manager/proxy_user.c manager/proxy_user.h \
+	manager/run.c manager/run.h manager/serve.c manager/serve.h manager/squid_files.c \
+	manager/squid_files.h manager/state_dir.c manager/state_dir.h manager/watchdog.c \
+	manager/watchdog.h \
+	manager/control/commands.c manager/control/commands.h manager/control/socket.c \
+	manager/control/socket.h \
+	manager/launch/account.c manager/launch/account.h manager/launch/cert_bundle.c \
+	manager/launch/cert_bundle.h manager/launch/environment.c manager/launch/environment.h \
+	manager/launch/fence_plan.c manager/launch/fence_plan.h manager/launch/redaction.c \
+	manager/launch/redaction.h manager/launch/resolv_conf.c manager/launch/resolv_conf.h \
+	manager/launch/trust.c manager/launch/trust.h \
 	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c manager/probe/canary.h \
-	manager/probe/of_run.c manager/probe/of_sandbox.c manager/probe/probe.h manager/probe/trials.c \
-	manager/probe/trials.h \
-	manager/sandboxes/description.c manager/sandboxes/description.h manager/sandboxes/grant.c \
-	manager/sandboxes/grant.h manager/sandboxes/kit.c manager/sandboxes/kit.h \
-	manager/sandboxes/lodging.c manager/sandboxes/lodging.h manager/sandboxes/registry.c \
-	manager/sandboxes/registry.h manager/sandboxes/requests.c manager/sandboxes/requests.h \
-	manager/sandboxes/resident.c manager/sandboxes/resident.h manager/sandboxes/site.c \
-	manager/sandboxes/site.h
+	manager/probe/checks.c manager/probe/checks.h manager/probe/probe.h manager/probe/run.c \
+	manager/probe/sandbox.c \
+	manager/sandboxes/grant.c manager/sandboxes/grant.h manager/sandboxes/network.c \
+	manager/sandboxes/network.h manager/sandboxes/runtime_env.c manager/sandboxes/runtime_env.h \
+	manager/sandboxes/sandbox.c manager/sandboxes/sandbox.h manager/sandboxes/set.c \
+	manager/sandboxes/set.h manager/sandboxes/spec.c manager/sandboxes/spec.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern
@@ -176,16 +188,16 @@ uninstall-hook:
 	rm -f $(DESTDIR)$(bindir)/postern-runtime
 
 fuzz_targets = \
-	tests/fuzz/control.c tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/http.c tests/fuzz/inquiry.c \
-	tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/metadata.c tests/fuzz/policy.c \
-	tests/fuzz/url.c tests/fuzz/wire.c
+	tests/fuzz/control.c tests/fuzz/decisions.c tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
+	tests/fuzz/http.c tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/metadata.c \
+	tests/fuzz/policy.c tests/fuzz/url.c tests/fuzz/wire.c
 
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
 	tests/unit/audit.c tests/unit/base.c tests/unit/confinement.c tests/unit/corpus.c \
 	tests/unit/engine.c tests/unit/http.c tests/unit/loaders.c tests/unit/main.c \
-	tests/unit/names.c tests/unit/pace.c tests/unit/packages.c tests/unit/regex.c \
+	tests/unit/names.c tests/unit/packages.c tests/unit/regex.c tests/unit/sched_policy.c \
 	tests/unit/unit.h tests/unit/watchdog.c tests/unit/wire.c \
 	$(fuzz_targets)
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "base/system.h"
 
 void chain_init(struct chain *chain, int fd, bool torn, const struct identity *identity)

@@ -21,7 +21,7 @@ struct writer {
     STAILQ_HEAD(, batch) queue;
     int next_fd;
     bool next_is_torn, stopping;
-    struct access_log {
+    struct access_log_file {
         int fd, next_fd;
         bool switches;
     } access_logs[WRITER_ACCESS_LOGS];
@@ -36,12 +36,12 @@ static struct batch *take_batch(struct writer *writer)
     if (writer->next_fd >= 0)
         chain_switch(writer->chain, writer->next_fd, writer->next_is_torn);
     writer->next_fd = -1;
-    for (struct access_log *access_log = writer->access_logs;
+    for (struct access_log_file *access_log = writer->access_logs;
          access_log < writer->access_logs + WRITER_ACCESS_LOGS; access_log++) {
         if (!access_log->switches)
             continue;
         system_close(&access_log->fd);
-        *access_log = (struct access_log){.fd = access_log->next_fd, .next_fd = -1};
+        *access_log = (struct access_log_file){.fd = access_log->next_fd, .next_fd = -1};
     }
     struct batch *batch = STAILQ_FIRST(&writer->queue);
     if (batch)
@@ -81,7 +81,7 @@ struct writer *writer_start(struct chain *chain, struct error *error)
     log_space_measure(&writer->space, chain->fd);
     writer->next_fd = -1;
     for (size_t i = 0; i < WRITER_ACCESS_LOGS; i++)
-        writer->access_logs[i] = (struct access_log){.fd = -1, .next_fd = -1};
+        writer->access_logs[i] = (struct access_log_file){.fd = -1, .next_fd = -1};
     STAILQ_INIT(&writer->queue);
     sem_init(&writer->running, 0, 0);
     pthread_mutex_init(&writer->lock, NULL);

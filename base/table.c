@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/lasting.h"
 #include "base/memory.h"
+#include "base/slab.h"
 #include "base/system.h"
 
 enum {

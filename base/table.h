@@ -7,7 +7,7 @@ struct table {
     struct table_slot *slots;
     size_t slot_count, count, key_bytes;
     uint64_t seed;  /* random, because peers choose keys */
-    bool uses_slab; /* its keys are in the memory of base/lasting.h; set it while it is empty */
+    bool uses_slab; /* its keys are in the memory of base/slab.h; set it while it is empty */
 };
 
 /* NULL if the key is absent. */

@@ -3,7 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "manager/state.h"
+#include "manager/state_dir.h"
 
 static const char HELP[] =
     "Usage: postern ca [--state DIR]\n\n"

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "proxy/http/message.h"
-#include "proxy/sandbox.h"
+#include "proxy/sandbox/sandbox.h"
+#include "rules/packages/policy.h"
 #include "rules/packages/recognize.h"
-#include "rules/packages/stock.h"
 #include "rules/squid/config.h"
 
 static const char HELP[] =

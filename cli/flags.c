@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/spelling.h"
+#include "base/suggest.h"
 #include "cli/commands.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/spelling.h"
+#include "base/suggest.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 

@@ -9,7 +9,7 @@
 #include <openssl/crypto.h>
 
 #include "base/memory.h"
-#include "base/spelling.h"
+#include "base/suggest.h"
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/flags.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "manager/probe/attempt.h"

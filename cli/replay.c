@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "audit/read/roll.h"
-#include "base/json.h"
+#include "audit/read/group_table.h"
+#include "base/json_writer.h"
 #include "cli/check.h"
 #include "cli/commands.h"
-#include "cli/log/recall.h"
+#include "cli/log/record_facts.h"
 #include "cli/log/text.h"
-#include "proxy/sandbox.h"
-#include "rules/packages/stock.h"
+#include "proxy/sandbox/sandbox.h"
+#include "rules/packages/policy.h"
 
 enum {
     MAX_CHANGES = 20000

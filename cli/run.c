@@ -8,7 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "cli/log/learn.h"
+#include "cli/learn/learn.h"
 #include "netns/fence.h"
 #include "netns/launch.h"
 

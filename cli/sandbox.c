@@ -5,14 +5,14 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/control_request.h"
 #include "cli/help.h"
-#include "cli/request.h"
 #include "cli/sandbox_help.h"
 #include "cli/sandbox_output.h"
-#include "manager/account.h"
-#include "manager/control.h"
+#include "manager/control/socket.h"
 #include "manager/exec.h"
-#include "manager/redaction.h"
+#include "manager/launch/account.h"
+#include "manager/launch/redaction.h"
 #include "netns/launch.h"
 
 struct sandbox_command {

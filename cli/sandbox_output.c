@@ -5,9 +5,9 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "base/spelling.h"
+#include "base/suggest.h"
 #include "base/system.h"
-#include "cli/request.h"
+#include "cli/control_request.h"
 
 /* How one kind of output spells each part. */
 static const struct format {

@@ -1,7 +1,7 @@
 /* What `sandbox list` and `sandbox env` print. */
 #pragma once
 
-#include "base/members.h"
+#include "base/json_object.h"
 
 void output_list(const json_t *sandboxes, bool as_json);
 

@@ -6,11 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/channel.h"
+#include "base/ipc.h"
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "manager/control.h"
+#include "manager/control/socket.h"
 #include "manager/serve.h"
 
 static const char HELP[] =

@@ -4,16 +4,16 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "manager/account.h"
-#include "manager/naming.h"
-#include "manager/notices.h"
-#include "manager/redaction.h"
-#include "manager/sandboxes/description.h"
-#include "manager/state.h"
-#include "manager/trust.h"
+#include "manager/launch/account.h"
+#include "manager/launch/redaction.h"
+#include "manager/launch/resolv_conf.h"
+#include "manager/launch/trust.h"
+#include "manager/sandboxes/spec.h"
+#include "manager/state_dir.h"
 #include "netns/links.h"
 #include "netns/namespace.h"
-#include "proxy/unix_refusals.h"
+#include "proxy/listen/unix_refusals.h"
+#include "proxy/process/notices.h"
 
 static bool setup(const json_t *runtime_env, struct launch_plan *plan,
                   struct environment *environment, struct error *error)

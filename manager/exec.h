@@ -1,8 +1,8 @@
 /* The life of one `postern sandbox exec`: it runs a command in a named sandbox, as `run` would. */
 #pragma once
 
-#include "base/members.h"
-#include "netns/survey.h"
+#include "base/json_object.h"
+#include "netns/find_sockets.h"
 
 struct exec_options {
     char **command;

@@ -6,9 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/broker.h"
+#include "base/file_broker.h"
 #include "base/system.h"
-#include "manager/service.h"
+#include "proxy/process/main.h"
 
 /* In milliseconds. */
 enum {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "audit/file.h"
-#include "base/channel.h"
+#include "base/ipc.h"
 #include "manager/watchdog.h"
-#include "proxy/commons.h"
+#include "proxy/process/shared.h"
 #include "rules/policy.h"
 
 /*

@@ -3,14 +3,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "manager/account.h"
-#include "manager/capture.h"
-#include "manager/naming.h"
+#include "manager/launch/account.h"
+#include "manager/launch/fence_plan.h"
+#include "manager/launch/redaction.h"
+#include "manager/launch/resolv_conf.h"
+#include "manager/launch/trust.h"
 #include "manager/policy_files.h"
-#include "manager/redaction.h"
-#include "manager/run_service.h"
-#include "manager/state.h"
-#include "manager/trust.h"
+#include "manager/state_dir.h"
+#include "proxy/process/run_loop.h"
 #include "rules/secret.h"
 
 struct run {

@@ -1,7 +1,7 @@
 /* The life of one `postern run`: it joins a sandbox to a proxy, and waits for the command. */
 #pragma once
 
-#include "netns/survey.h"
+#include "netns/find_sockets.h"
 #include "rules/load.h"
 
 struct publication {

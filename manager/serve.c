@@ -11,12 +11,12 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "manager/control.h"
-#include "manager/sandboxes/requests.h"
-#include "manager/serve_service.h"
+#include "manager/control/commands.h"
+#include "manager/control/socket.h"
+#include "manager/launch/trust.h"
 #include "manager/squid_files.h"
-#include "manager/state.h"
-#include "manager/trust.h"
+#include "manager/state_dir.h"
+#include "proxy/process/control.h"
 #include "rules/squid/config.h"
 
 /* Milliseconds between looks at the log's path, and between starts of a proxy that keeps dying. */

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "manager/heartbeat.h"
+#include "proxy/process/heartbeat.h"
 
 /* In milliseconds. */
 struct watchdog_limits {

@@ -5,7 +5,7 @@
 #include <linux/netfilter/nfnetlink_log.h>
 #include <netinet/icmp6.h>
 
-#include "base/door.h"
+#include "base/sandbox_fd.h"
 
 #include "netns/nftables.h"
 

@@ -15,7 +15,7 @@
 #include "netns/socket_filter.h"
 #include "netns/socket_supervisor.h"
 #include "netns/unix_diag.h"
-#include "netns/users.h"
+#include "netns/userns.h"
 
 struct init {
     const struct launch_plan *plan;

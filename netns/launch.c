@@ -9,9 +9,9 @@
 
 #include "base/system.h"
 #include "netns/init.h"
-#include "netns/job.h"
+#include "netns/job_control.h"
 #include "netns/messages.h"
-#include "netns/users.h"
+#include "netns/userns.h"
 
 struct launch {
     pid_t init;

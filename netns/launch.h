@@ -14,8 +14,8 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "netns/mounts.h"
 #include "netns/network.h"
-#include "netns/view.h"
 
 enum {
     EXIT_POSTERN_FAILED = 125,

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/channel.h"
-#include "base/door.h"
+#include "base/ipc.h"
+#include "base/sandbox_fd.h"
 
 enum launch_message {
     /* To init. */

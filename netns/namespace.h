@@ -1,7 +1,7 @@
 /* Network namespaces that outlive us: making them, telling them apart, and working inside them. */
 #pragma once
 
-#include "base/door.h"
+#include "base/sandbox_fd.h"
 
 #define NAMESPACE_DIRECTORY "/run/netns"
 #define NAMESPACE_OWN "/proc/self/ns/net"

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/machine.h"
+#include "base/local_addresses.h"
 #include "base/system.h"
 #include "netns/links.h"
-#include "netns/sever.h"
+#include "netns/sock_destroy.h"
 
 /*
  * The command has no capability over this namespace, so without these it could neither serve on

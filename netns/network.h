@@ -1,7 +1,7 @@
 /* Furnishes the caller's network namespace: loopback, routes, the fence and its sandbox fds. */
 #pragma once
 
-#include "base/door.h"
+#include "base/sandbox_fd.h"
 #include "netns/fence.h"
 
 struct network_plan {

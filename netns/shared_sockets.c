@@ -12,7 +12,7 @@
 
 #include "base/system.h"
 #include "netns/mountinfo.h"
-#include "netns/view.h"
+#include "netns/mounts.h"
 
 enum {
     MAX_LINKS = 40

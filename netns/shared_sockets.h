@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-#include "netns/survey.h"
+#include "netns/find_sockets.h"
 
 struct shared_sockets {
     struct paths paths; /* absolute, and without links */

@@ -3,7 +3,7 @@
  * that names a Unix socket goes on only if the socket was made in the sandbox, or is shared.
  *
  * The kernel reads the address and looks up the path again afterwards, so a command that changes
- * either in between gets past this. The masks of netns/view.h have no such race.
+ * either in between gets past this. The masks of netns/mounts.h have no such race.
  */
 #pragma once
 

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "rules/packages/stock.h"
+#include "rules/address_class.h"
+#include "rules/packages/policy.h"
 #include "rules/path.h"
 #include "rules/secret.h"
-#include "rules/special.h"
 #include "rules/squid/config.h"
 
 /* One call of engine_decide(). */

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "rules/address_class.h"
 #include "rules/inspection.h"
 #include "rules/packages/recognize.h"
-#include "rules/special.h"
 
 enum {
     MAX_SHOWN_PATH = 100

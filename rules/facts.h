@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/machine.h"
+#include "base/local_addresses.h"
 #include "rules/url.h"
 
 /* What only squid.conf can ask about. */

@@ -1,7 +1,7 @@
 #include "rules/inspection.h"
 
 #include "rules/explain.h"
-#include "rules/packages/stock.h"
+#include "rules/packages/policy.h"
 #include "rules/secret.h"
 
 /* The steps of a remedy, as a list in words. */

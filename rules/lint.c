@@ -4,7 +4,7 @@
 
 #include <libpsl.h>
 
-#include "rules/packages/stock.h"
+#include "rules/packages/policy.h"
 
 enum {
     SSH_PORT = 22

@@ -6,7 +6,7 @@
 
 #include <openssl/crypto.h>
 
-#include "rules/packages/stock.h"
+#include "rules/packages/policy.h"
 #include "rules/squid/config.h"
 
 enum {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "audit/read/entry.h"
-#include "audit/read/roll.h"
+#include "audit/read/group_table.h"
 #include "audit/read/timeline.h"
 
 enum {

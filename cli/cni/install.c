@@ -13,7 +13,7 @@
 #include "cli/cni/settings.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "manager/control.h"
+#include "manager/control/socket.h"
 
 /* A runtime uses the first file by name. */
 #define OUR_LIST "00-0-postern.conflist"

@@ -9,9 +9,9 @@
 #include "cli/cni/pod.h"
 #include "cli/cni/settings.h"
 #include "cli/commands.h"
+#include "cli/control_request.h"
 #include "cli/help.h"
-#include "cli/request.h"
-#include "manager/control.h"
+#include "manager/control/socket.h"
 
 static const char HELP[] =
     "Usage: postern cni [VERB]\n\n"

@@ -9,7 +9,7 @@
 #include <openssl/x509v3.h>
 
 #include "base/system.h"
-#include "proxy/http/parse.h"
+#include "proxy/http1/parse.h"
 #include "rules/url.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* A pod, as Kubernetes's API server has it. */
 #pragma once
 
-#include "base/members.h"
+#include "base/json_object.h"
 
 struct pod_name {
     const char *namespace, *name, *uid; /* the last may be NULL */

@@ -1,7 +1,7 @@
 /* What the operator has set for the CNI plugin. docs/kubernetes.md describes it. */
 #pragma once
 
-#include "base/members.h"
+#include "base/json_object.h"
 
 #define POLICY_ANNOTATION "postern/policy"
 

@@ -5,14 +5,14 @@
 #include <unistd.h>
 
 #include "audit/file.h"
-#include "base/json.h"
-#include "base/period.h"
-#include "base/spelling.h"
+#include "base/json_writer.h"
+#include "base/suggest.h"
 #include "base/system.h"
+#include "base/time_range.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/log/query.h"
-#include "manager/state.h"
+#include "manager/state_dir.h"
 #include "rules/yaml/compiler.h"
 
 static const char FILES_HELP[] =

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/date.h"
-#include "cli/log/findings.h"
 #include "cli/log/purl.h"
+#include "cli/log/report_data.h"
 #include "cli/log/text.h"
 
 static void print_list(struct report_data *report_data, bool refused, size_t most)

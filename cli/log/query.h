@@ -1,7 +1,7 @@
 /* What `postern log` was asked, and its verbs. Each returns the exit status, or -1 and an error. */
 #pragma once
 
-#include "audit/read/selection.h"
+#include "audit/read/filter.h"
 #include "rules/policy.h"
 
 struct log_query {

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/date.h"
-#include "base/quantity.h"
-#include "cli/log/findings.h"
-#include "cli/log/recall.h"
+#include "base/units.h"
+#include "cli/log/record_facts.h"
+#include "cli/log/report_data.h"
 #include "cli/log/text.h"
 
 enum {

@@ -3,8 +3,8 @@
 
 #include "base/date.h"
 #include "base/system.h"
-#include "cli/log/findings.h"
 #include "cli/log/purl.h"
+#include "cli/log/report_data.h"
 #include "cli/log/text.h"
 
 #define SUBJECT "postern:downloads"

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/quantity.h"
+#include "base/units.h"
 #include "cli/log/query.h"
 #include "cli/log/text.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/log/needs.h"
+#include "cli/learn/suggest_rules.h"
 #include "cli/log/query.h"
 #include "cli/log/text.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/members.h"
+#include "base/json_object.h"
 #include "base/memory.h"
 
 enum {

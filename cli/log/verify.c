@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "audit/read/verifier.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/log/query.h"
 #include "cli/log/text.h"
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "manager/control.h"
-#include "manager/environment.h"
+#include "manager/control/socket.h"
+#include "manager/launch/environment.h"
 #include "netns/workload.h"
 
 #define WIDE_MARK "\"postern:uint64:"

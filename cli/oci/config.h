@@ -4,8 +4,8 @@
 #include "cli/oci/options.h"
 
 /*
- * Like those of base/members.h, but they keep the specification's unsigned 64-bit numbers, which
- * jansson cannot hold. In between, such a number is a marked string.
+ * Like those of base/json_object.h, but they keep the specification's unsigned 64-bit numbers,
+ * which jansson cannot hold. In between, such a number is a marked string.
  */
 json_t *oci_read(int fd, const char *what, struct error *error);
 json_t *oci_read_file(const char *path, struct error *error);

@@ -6,7 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/oci/config.h"
-#include "manager/control.h"
+#include "manager/control/socket.h"
 #include "netns/namespace.h"
 
 enum {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cli/request.h"
+#include "cli/control_request.h"
 
 struct oci_options {
     struct arena arena;

@@ -11,11 +11,11 @@
 
 #include <openssl/ssl.h>
 
-#include "base/channel.h"
 #include "base/cursor.h"
+#include "base/ipc.h"
 #include "base/system.h"
 #include "netns/fence.h"
-#include "netns/tamper.h"
+#include "netns/probe_escape.h"
 #include "proxy/dns/message.h"
 #include "rules/url.h"
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/members.h"
+#include "base/json_object.h"
 
 #define GRANT_UNLIMITED INT64_MAX
 

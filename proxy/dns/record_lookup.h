@@ -8,7 +8,7 @@
 #pragma once
 
 #include "proxy/dns/message.h"
-#include "proxy/sandbox.h"
+#include "proxy/sandbox/sandbox.h"
 
 enum {
     RECORD_LOOKUPS_MAX = 32 /* under way, for a sandbox */

@@ -1,9 +1,9 @@
 #include "proxy/dns/server.h"
 
 #include "base/cursor.h"
-#include "proxy/budget.h"
 #include "proxy/dns/record_lookup.h"
 #include "proxy/dns/record_rules.h"
+#include "proxy/sandbox/memory_budget.h"
 #include "rules/packages/recognize.h"
 
 enum {

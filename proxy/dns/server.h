@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/client.h"
+#include "proxy/listen/client.h"
 
 /* Answers some of the queries that wait on a UDP socket. */
 void dns_serve_datagrams(struct sandbox *sandbox, int fd);

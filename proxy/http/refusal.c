@@ -1,8 +1,8 @@
 #include "proxy/http/refusal.h"
 
-#include "base/json.h"
-#include "proxy/http/write.h"
-#include "proxy/squid/manners.h"
+#include "base/json_writer.h"
+#include "proxy/http1/write.h"
+#include "proxy/squid/headers.h"
 #include "rules/packages/ecosystem.h"
 
 static const char *denying_rule(const struct request *request)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/http/message.h"
-#include "proxy/request.h"
+#include "proxy/request/request.h"
 
 /* `head` is the request's, or NULL. The response and its body live in the request's arena. */
 void refusal_make(struct request *request, const struct head *head, struct head *response,

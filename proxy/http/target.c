@@ -1,7 +1,7 @@
 #include "proxy/http/target.h"
 
-#include "proxy/http/write.h"
-#include "proxy/squid/manners.h"
+#include "proxy/http1/write.h"
+#include "proxy/squid/headers.h"
 
 /* Sandboxes may be nested, but not this deep. */
 enum {

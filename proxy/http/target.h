@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/http/message.h"
-#include "proxy/request.h"
+#include "proxy/request/request.h"
 
 /*
  * Sets the request's method and URL from a head, which may be flawed. `tunnel` is where the

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/http/parse.h"
-#include "proxy/http/write.h"
+#include "proxy/http1/parse.h"
+#include "proxy/http1/write.h"
 
 static void take_pseudo_field(struct h2_header_block *block, struct span name, struct span value)
 {

@@ -4,7 +4,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/http/message.h"
-#include "proxy/io/stream.h"
+#include "proxy/io/conn.h"
 
 static inline bool frame_is_message(const nghttp2_frame *frame)
 {

@@ -10,10 +10,10 @@
 
 #include <stdlib.h>
 
-#include "proxy/exchange.h"
-#include "proxy/http/write.h"
+#include "proxy/http1/write.h"
 #include "proxy/http2/common.h"
 #include "proxy/io/library_memory.h"
+#include "proxy/request/exchange.h"
 
 enum {
     SMALL_WINDOW = 256 * 1024,

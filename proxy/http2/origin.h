@@ -1,7 +1,7 @@
 /* An HTTP/2 connection to an origin. Exchanges reach it through HTTP2_BACKEND. */
 #pragma once
 
-#include "proxy/io/stream.h"
+#include "proxy/io/conn.h"
 
 struct http2_origin;
 

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "proxy/budget.h"
-#include "proxy/http2/call.h"
+#include "proxy/http2/stream.h"
 #include "proxy/io/library_memory.h"
+#include "proxy/sandbox/memory_budget.h"
 
 enum {
     MAX_STREAMS = 100,

@@ -1,7 +1,7 @@
 /* The phase in which a client speaks HTTP/2 to us, inside inspected TLS. */
 #pragma once
 
-#include "proxy/client.h"
+#include "proxy/listen/client.h"
 
 /* `tunnel` is the scheme, host and port that the connection is for. */
 enum step http2_server_enter(struct client *client, const struct url *tunnel);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/lasting.h"
+#include "base/slab.h"
 #include "base/system.h"
 
 /* Nanoseconds. */

@@ -1,7 +1,7 @@
 /* Carries bytes both ways between two streams, with splice() where neither has TLS. */
 #pragma once
 
-#include "proxy/io/stream.h"
+#include "proxy/io/conn.h"
 
 struct pipe {
     int read_fd, write_fd;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/table.h"
-#include "proxy/tls/authority.h"
+#include "proxy/tls/ca.h"
 
 enum {
     TLS_MAX_CACHED_LEAVES = 1024

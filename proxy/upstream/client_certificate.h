@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "proxy/io/stream.h"
-#include "proxy/request.h"
+#include "proxy/io/conn.h"
+#include "proxy/request/request.h"
 
 /* Before the handshake. */
 void client_certificate_watch(SSL *tls);

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "proxy/http/parse.h"
-#include "proxy/request.h"
+#include "proxy/http1/parse.h"
+#include "proxy/request/request.h"
 #include "proxy/upstream/dial.h"
 
 enum tls_mode {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/channel.h"
+#include "base/ipc.h"
 #include "base/memory.h"
 #include "base/system.h"
 

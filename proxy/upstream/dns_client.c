@@ -6,7 +6,7 @@
 
 #include <ares.h>
 
-#include "base/machine.h"
+#include "base/local_addresses.h"
 #include "base/system.h"
 #include "base/table.h"
 #include "proxy/upstream/resolver_sockets.h"

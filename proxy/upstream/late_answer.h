@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/request.h"
+#include "proxy/request/request.h"
 
 /* NULL unless the request has passed the gate with a partial answer. */
 struct late_answer *late_answer_new(struct request *request);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "proxy/commons.h"
-#include "proxy/io/stream.h"
+#include "proxy/io/conn.h"
+#include "proxy/process/shared.h"
 #include "rules/url.h"
 
 enum {

@@ -7,7 +7,7 @@
 
 #include <ares.h>
 
-#include "base/lasting.h"
+#include "base/slab.h"
 #include "base/table.h"
 
 enum {

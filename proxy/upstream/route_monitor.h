@@ -10,8 +10,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/machine.h"
-#include "proxy/io/stream.h"
+#include "base/local_addresses.h"
+#include "proxy/io/conn.h"
 #include "proxy/upstream/resolver.h"
 
 struct route_monitor {

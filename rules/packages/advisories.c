@@ -7,8 +7,8 @@
 #include <fts.h>
 #include <string.h>
 
-#include "base/members.h"
-#include "rules/packages/stock.h"
+#include "base/json_object.h"
+#include "rules/packages/policy.h"
 
 #define FAULT "!"
 

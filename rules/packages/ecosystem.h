@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rules/load.h"
-#include "rules/packages/catalog.h"
+#include "rules/packages/index.h"
 #include "rules/packages/versions.h"
 
 /* A URL that paths are appended to. */

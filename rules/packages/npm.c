@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
-#include "base/json.h"
-#include "base/members.h"
+#include "base/json_object.h"
+#include "base/json_writer.h"
 #include "rules/packages/npm_settings.h"
 
 #define SHORT_TYPE "application/vnd.npm.install-v1+json"

@@ -1,7 +1,7 @@
 /* The simple API of PEP 503, 691 and 700. Either form is read, and written in the one asked for. */
 #include <string.h>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "rules/packages/ecosystem.h"
 
 #define JSON_TYPE "application/vnd.pypi.simple.v1+json"

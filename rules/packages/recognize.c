@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "rules/packages/stock.h"
+#include "rules/packages/policy.h"
 
 #define SEEMS_REGISTRY "it seems to be a package registry"
 #define DETAIL_RULE SEEMS_REGISTRY ", whose rule is "

@@ -1,8 +1,8 @@
 /* What a policy from squid.conf has beside its rules, which are the http_access lines. */
 #pragma once
 
-#include "rules/acl.h"
 #include "rules/engine.h"
+#include "rules/squid/acl_match.h"
 
 enum {
     SQUID_MAX_LOGS = 8

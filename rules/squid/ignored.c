@@ -1,7 +1,7 @@
 /* The directives that postern accepts without acting on them. None of them can bear on access. */
 #include <string.h>
 
-#include "base/spelling.h"
+#include "base/suggest.h"
 #include "rules/squid/parser.h"
 
 /* Each has a space on both sides. */

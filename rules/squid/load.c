@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/quantity.h"
+#include "base/units.h"
 #include "rules/squid/parser.h"
 
 enum {

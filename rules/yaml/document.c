@@ -6,7 +6,7 @@
 
 #include <yaml.h>
 
-#include "base/spelling.h"
+#include "base/suggest.h"
 
 struct builder {
     yaml_parser_t parser;

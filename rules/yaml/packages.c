@@ -1,7 +1,7 @@
 /* The key `packages`, and the presets that are short for it. */
 
-#include "base/quantity.h"
-#include "rules/packages/stock.h"
+#include "base/units.h"
+#include "rules/packages/policy.h"
 #include "rules/path.h"
 #include "rules/yaml/compiler.h"
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/spelling.h"
+#include "base/suggest.h"
 #include "rules/packages/ecosystem.h"
 
 const struct preset PRESETS[] = {

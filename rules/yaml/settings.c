@@ -1,6 +1,6 @@
 /* The keys of a policy that are not rules. */
-#include "base/quantity.h"
-#include "rules/special.h"
+#include "base/units.h"
+#include "rules/address_class.h"
 #include "rules/yaml/compiler.h"
 
 enum {

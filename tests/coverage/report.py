@@ -12,16 +12,17 @@ import sys
 
 FOLDERS = ["base", "rules", "audit", "proxy", "netns", "manager", "cli"]
 PARSERS = {
-    "HTTP/1": [f"proxy/http/{name}.c" for name in ("parse", "message", "body", "target")],
+    "HTTP/1": [f"proxy/{name}.c"
+               for name in ("http1/parse", "http1/body", "http/message", "http/target")],
     "ClientHello": ["proxy/tls/hello.c"],
     "DNS": ["proxy/dns/message.c"],
-    "NFLOG": ["proxy/packets.c"],
+    "NFLOG": ["proxy/listen/nflog.c"],
     "URLs and paths": ["rules/url.c", "rules/host.c", "rules/path.c"],
     "YAML policy": ["rules/yaml/*"],
-    "squid.conf": ["rules/squid/*", "rules/regex.c"],
+    "squid.conf": ["rules/squid/*", "rules/squid/regex.c"],
     "metadata and lockfiles": ["rules/packages/*"],
-    "control messages": ["manager/control.c", "manager/sandboxes/requests.c",
-                         "manager/sandboxes/description.c", "base/members.c"],
+    "control messages": ["manager/control/socket.c", "manager/control/commands.c",
+                         "manager/sandboxes/spec.c", "base/json_object.c"],
     "log reader": ["audit/read/*"],
 }
 TARGET = 90  # per cent, for rules/ and for each parser

@@ -2,9 +2,9 @@
  * A request on the control socket. The server has no state directory, so a sound request is checked
  * and then goes no further. Its policy and its grant are compiled, from memory only.
  */
-#include "base/quantity.h"
-#include "manager/sandboxes/description.h"
-#include "manager/sandboxes/requests.h"
+#include "base/units.h"
+#include "manager/control/commands.h"
+#include "manager/sandboxes/spec.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char SERVER[] = "allow: [a.test, 'https://b.test/x/**']\ndeny: [bad.test]";

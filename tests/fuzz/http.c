@@ -2,8 +2,8 @@
  * An HTTP/1 message with its body. Any split gives the same outcome, and what we would send on is
  * exactly one message, with the same start and the same content, which needs no repair.
  */
-#include "proxy/http/body.h"
-#include "proxy/http/write.h"
+#include "proxy/http1/body.h"
+#include "proxy/http1/write.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The most that passing a head on adds to it. */

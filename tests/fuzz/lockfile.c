@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/members.h"
+#include "base/json_object.h"
 #include "base/system.h"
-#include "rules/packages/stock.h"
+#include "rules/packages/policy.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool passes(const struct package_policy *packages, const struct locked *locked,

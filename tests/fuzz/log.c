@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "audit/read/selection.h"
+#include "audit/read/filter.h"
 #include "audit/read/summary.h"
 #include "audit/read/verifier.h"
-#include "base/members.h"
+#include "base/json_object.h"
 #include "base/system.h"
 #include "tests/fuzz/fuzz.h"
 

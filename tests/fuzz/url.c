@@ -1,6 +1,6 @@
 /* A URL and, on a second line, a path pattern. */
-#include "rules/outline.h"
 #include "rules/path.h"
+#include "rules/path_patterns.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_spelling(const struct url *url, struct arena *arena)

@@ -1,7 +1,7 @@
 /* The binary parsers: a ClientHello, a DNS message, and the packet in a report of NFLOG. */
 #include "base/cursor.h"
 #include "proxy/dns/records.h"
-#include "proxy/packets.h"
+#include "proxy/listen/nflog.h"
 #include "proxy/tls/hello.h"
 #include "tests/fuzz/fuzz.h"
 

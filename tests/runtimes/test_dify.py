@@ -32,7 +32,7 @@ def image(whole_lab, podman):
     tree = node.make_tree(whole_lab.root / "dify-tree")
     node.add_program(tree, "/usr/local/bin/postern")
     node.add_program(tree, shutil.which("bash"), "/bin/bash")
-    whole_lab.do(f"{node.PROJECT}/deploy/container/furnish {tree}; "
+    whole_lab.do(f"{node.PROJECT}/deploy/container/install-squid-compat {tree}; "
                  f"tar -C {tree} -c . | podman import -q - localhost/postern")
 
 

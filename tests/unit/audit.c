@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "audit/chain.h"
-#include "audit/flood.h"
+#include "audit/coalesce.h"
 #include "base/system.h"
 #include "tests/unit/unit.h"
 

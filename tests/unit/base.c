@@ -5,10 +5,10 @@
 #include "base/address.h"
 #include "base/cursor.h"
 #include "base/date.h"
-#include "base/json.h"
-#include "base/lasting.h"
-#include "base/period.h"
+#include "base/json_writer.h"
+#include "base/slab.h"
 #include "base/table.h"
+#include "base/time_range.h"
 #include "tests/unit/unit.h"
 
 TEST(numbers_are_digits_only_and_never_overflow)

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "audit/file.h"
-#include "base/broker.h"
-#include "base/channel.h"
+#include "base/file_broker.h"
+#include "base/ipc.h"
 #include "base/privileges.h"
 #include "base/system.h"
 #include "tests/unit/unit.h"

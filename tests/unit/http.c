@@ -1,5 +1,5 @@
-#include "proxy/http/body.h"
-#include "proxy/http/write.h"
+#include "proxy/http1/body.h"
+#include "proxy/http1/write.h"
 #include "tests/unit/unit.h"
 
 static const char REQUEST[] =

@@ -3,7 +3,7 @@
 
 #include "base/date.h"
 #include "base/system.h"
-#include "rules/packages/stock.h"
+#include "rules/packages/policy.h"
 #include "tests/unit/unit.h"
 
 static int sign(int number)

@@ -1,4 +1,4 @@
-#include "rules/regex.h"
+#include "rules/squid/regex.h"
 
 #include <regex.h>
 #include <string.h>

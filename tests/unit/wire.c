@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proxy/dns/message.h"
-#include "proxy/packets.h"
+#include "proxy/listen/nflog.h"
 #include "proxy/tls/hello.h"
 #include "tests/unit/unit.h"
 

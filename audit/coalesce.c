@@ -1,0 +1,83 @@
+#include "audit/coalesce.h"
+
+enum {
+    MAX_HOST_TALLIES = 100
+};
+
+struct coalesced_count {
+    struct span facts;
+    uint64_t written, counted;
+};
+
+/* Makes the record's tally if there are fewer than `limit`; else it may be NULL. */
+static struct coalesced_count *find_tally(struct coalescer *coalescer, const struct record *record,
+                                          size_t limit)
+{
+    struct buffer buffer = {0};
+
+    record_format_facts(record, &buffer);
+    struct span facts = buffer_span(&buffer);
+    struct coalesced_count *tally = table_get(&coalescer->by_facts, facts);
+    if (!tally && coalescer->tally_count < limit) {
+        tally = arena_new(&coalescer->arena, sizeof(*tally));
+        tally->facts = span_of(arena_span(&coalescer->arena, facts));
+        table_put(&coalescer->by_facts, facts, tally);
+        coalescer->tallies = arena_grow(&coalescer->arena, coalescer->tallies,
+                                        coalescer->tally_count, sizeof(struct coalesced_count *));
+        coalescer->tallies[coalescer->tally_count++] = tally;
+    }
+    buffer_free(&buffer);
+    return tally;
+}
+
+static struct record vague_copy(const struct record *record)
+{
+    return (struct record){.event = record->event,
+                           .identity = record->identity,
+                           .verdict = record->verdict,
+                           .reason = record->reason,
+                           .protocol = record->protocol};
+}
+
+/* These tallies have only fields that take few values, so they need no limit. */
+void coalescer_count(struct coalescer *coalescer, const struct record *record)
+{
+    struct record vague = vague_copy(record);
+
+    find_tally(coalescer, &vague, SIZE_MAX)->counted++;
+}
+
+bool coalescer_admit(struct coalescer *coalescer, const struct record *record)
+{
+    struct coalesced_count *tally = find_tally(coalescer, record, COALESCE_MAX_RECORDS);
+
+    if (tally && tally->written < COALESCE_MAX_REPEATS &&
+        coalescer->written < COALESCE_MAX_RECORDS) {
+        tally->written++;
+        coalescer->written++;
+        return true;
+    }
+    if (!tally) {
+        struct record by_host = vague_copy(record);
+        by_host.host = record->host;
+        by_host.addresses = record->addresses;
+        by_host.address_count = record->address_count;
+        tally = find_tally(coalescer, &by_host, COALESCE_MAX_RECORDS + MAX_HOST_TALLIES);
+    }
+    if (tally)
+        tally->counted++;
+    else
+        coalescer_count(coalescer, record);
+    return false;
+}
+
+void coalescer_flush(struct coalescer *coalescer, struct buffer *lines)
+{
+    for (size_t i = 0; i < coalescer->tally_count; i++)
+        if (coalescer->tallies[i]->counted)
+            record_format_with_facts(coalescer->tallies[i]->facts, coalescer->tallies[i]->counted,
+                                     lines);
+    table_free(&coalescer->by_facts, NULL);
+    arena_free(&coalescer->arena);
+    *coalescer = (struct coalescer){0};
+}

@@ -1,0 +1,41 @@
+#include "base/sandbox_fd.h"
+
+#include "base/system.h"
+
+void sandbox_fds_add(struct sandbox_fds *sandbox_fds, struct arena *arena,
+                     struct sandbox_fd sandbox_fd)
+{
+    *ARENA_PUSH(arena, sandbox_fds->items, sandbox_fds->count) = sandbox_fd;
+}
+
+void sandbox_fds_close(struct sandbox_fds *sandbox_fds)
+{
+    for (size_t i = 0; i < sandbox_fds->count; i++)
+        system_close(&sandbox_fds->items[i].fd);
+    *sandbox_fds = (struct sandbox_fds){0};
+}
+
+bool sandbox_fds_send(const struct sandbox_fds *sandbox_fds, int channel, int kind,
+                      struct error *error)
+{
+    for (size_t i = 0; i < sandbox_fds->count; i++) {
+        const struct sandbox_fd *sandbox_fd = &sandbox_fds->items[i];
+        if (!ipc_send(channel,
+                      &(struct ipc_message){
+                          .kind = kind, .value = sandbox_fd->kind, .detail = sandbox_fd->port},
+                      sandbox_fd->fd))
+            return error_system(error, "hand out a listener");
+    }
+    return true;
+}
+
+bool sandbox_fds_take(struct sandbox_fds *sandbox_fds, struct arena *arena,
+                      const struct ipc_message *message, int fd, struct error *error)
+{
+    if (fd < 0)
+        return error_set(error, "cannot take over the sandbox's listeners: too many open files");
+    sandbox_fds_add(
+        sandbox_fds, arena,
+        (struct sandbox_fd){.kind = message->value, .fd = fd, .port = (uint16_t)message->detail});
+    return true;
+}

@@ -1,0 +1,72 @@
+#include "cli/control_request.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "manager/sandboxes/spec.h"
+#include "netns/namespace.h"
+
+const struct policy_list POLICY_LISTS[] = {{.key = "allow", .flag = "--allow"},
+                                           {.key = "deny", .flag = "--deny"},
+                                           {.key = "allow_address", .flag = "--allow-address"},
+                                           {.key = NULL}};
+
+bool control_request_add_label(json_t *request, const char *pair, struct error *error)
+{
+    const char *equals = strchr(pair, '=');
+
+    return (equals && equals != pair &&
+            json_object_setn_new(json_ensure_object(request, "labels"), pair,
+                                 (size_t)(equals - pair), json_new_string(equals + 1)) == 0) ||
+           error_set(error, "--label %s: expected KEY=VALUE", pair);
+}
+
+bool control_request_add_inbound(json_t *request, const char *port, struct error *error)
+{
+    uint16_t number;
+
+    if (!port_parse(span_of(port), &number))
+        return error_set(error, "--inbound %s: expected a TCP port, from 1 to 65535", port);
+    json_array_append_new(json_ensure_array(request, "inbound"), json_integer(number));
+    return true;
+}
+
+bool control_request_add_policy(json_t *request, const struct policy_sources *sources,
+                                struct error *error)
+{
+    return (!sources->file && !sources->flag_count) ||
+           json_object_set_new(request, "policy",
+                               sandbox_spec_policy_from_sources(sources, error)) == 0;
+}
+
+static bool add_number(json_t *request, const char *path, struct error *error)
+{
+    int fd = namespace_open(path, error);
+
+    if (fd < 0)
+        return false;
+    json_set_integer(request, "inode", (int64_t)namespace_number(fd));
+    system_close(&fd);
+    return true;
+}
+
+bool control_request_add_process(json_t *request, pid_t pid, struct error *error)
+{
+    char path[sizeof("/proc/-2147483648/ns/net")];
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
+    json_set_integer(request, "pid", pid);
+    return add_number(request, path, error) ||
+           (error->code == ENOENT && error_set(error, "there is no process %d", pid));
+}
+
+bool control_request_add_namespace(json_t *request, const char *path, struct error *error)
+{
+    char absolute[PATH_MAX];
+
+    json_set_string(request, "netns", system_absolute_path(path, absolute));
+    return add_number(request, path, error);
+}

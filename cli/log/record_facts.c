@@ -1,0 +1,117 @@
+#include "cli/log/record_facts.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "proxy/listen/unix_refusals.h"
+#include "rules/address_class.h"
+
+/* Until a connection's first bytes are read, its protocol is given as tcp. */
+bool record_is_unopened(const struct entry *entry)
+{
+    if (strcmp(entry->protocol, "tcp") != 0 || entry_is_query(entry))
+        return false;
+    if (entry_is(entry, EVENT_PACKET))
+        return entry->port == 80 || entry->port == 443;
+    return entry->verdict == VERDICT_ALLOW ? !entry->address[0] : entry->reason != REASON_NOT_HTTP;
+}
+
+static enum scheme scheme_from_record(const struct entry *entry)
+{
+    if (entry_is(entry, EVENT_DNS))
+        return SCHEME_UNKNOWN;
+    if (strcmp(entry->protocol, "http") == 0)
+        return SCHEME_HTTP;
+    return strcmp(entry->protocol, "https") == 0 || strcmp(entry->protocol, "tls") == 0 ||
+                   record_is_unopened(entry)
+               ? SCHEME_HTTPS
+               : SCHEME_TCP;
+}
+
+bool facts_from_record(const struct entry *entry, struct record_facts *record_facts)
+{
+    static const struct local_addresses no_local;
+    struct url *url = &record_facts->url;
+    struct address literal;
+
+    *record_facts = (struct record_facts){.url = {.scheme = scheme_from_record(entry),
+                                                  .port = (uint16_t)entry->port,
+                                                  .path = span_of(entry->path)},
+                                          .facts = {.url = url, .local = &no_local}};
+    if (entry_is(entry, EVENT_REQUEST) || entry_is(entry, EVENT_PAGE))
+        record_facts->facts.method = span_of(entry->method);
+    /* A query's and a packet's address may be a synthetic one. */
+    if (entry_is_request_or_tunnel(entry) &&
+        address_parse(span_of(entry->address), &record_facts->address))
+        record_facts->facts.address = &record_facts->address;
+    if (address_parse(span_of(entry->host), &literal)) {
+        host_from_address(&url->host, &literal);
+        record_facts->facts.address = &url->host.address;
+        return true;
+    }
+    if (!host_parse_ascii(span_of(entry->host), &url->host))
+        return true;
+    url->host = (struct host){0};
+    return false;
+}
+
+static enum address_block guess_block(const struct address *address)
+{
+    struct address embedded;
+
+    if (address_classify(address) == ADDRESS_METADATA ||
+        (address_embedded_ipv4(address, &embedded) &&
+         address_classify(&embedded) == ADDRESS_METADATA))
+        return ADDRESS_BLOCK_METADATA;
+    if (address_is_unspecified(address))
+        return ADDRESS_BLOCK_RESERVED;
+    return address_classify(address) == ADDRESS_PUBLIC ||
+                   address_classify(address) == ADDRESS_LOOPBACK
+               ? ADDRESS_BLOCK_LOCAL
+               : ADDRESS_BLOCK_NOT_PUBLIC;
+}
+
+void explanation_from_record(const struct entry *entry, const struct policy *empty,
+                             struct explanation *explanation)
+{
+    /* The log does not say which rule came nearest. If TLS was opened, one went by requests. */
+    static struct condition by_path[] = {{.kind = IF_HOST}, {.kind = IF_PATH}};
+    bool was_inspected = entry->verdict == VERDICT_DENY && strcmp(entry->protocol, "https") == 0;
+    struct rule nearest = {.action = ACTION_OBSERVE,
+                           .conditions = by_path,
+                           .condition_count = 1 + was_inspected,
+                           .source = "the rule that allows it"};
+    struct rule rule = {.source = entry->rule[0] ? entry->rule : "one that the log does not name"};
+    struct decision decision = {.reason = entry->reason,
+                                .rule = &rule,
+                                .nearest = &nearest,
+                                .detail = entry->detail[0] ? entry->detail : NULL,
+                                .subject = entry->purl[0] ? entry->purl : NULL};
+    struct record_facts record_facts;
+    bool has_host = facts_from_record(entry, &record_facts);
+    bool is_by_address =
+        entry->reason == REASON_PRIVATE_ADDRESS || entry->reason == REASON_DENIED_ADDRESS;
+    struct error fix;
+
+    if (entry->reason == REASON_UNIX_SOCKET) {
+        unix_refusal_explain_logged(entry->path, explanation);
+        return;
+    }
+    if (has_host && entry->reason == REASON_FENCE) {
+        explain_packet(empty, record_facts.facts.local, &record_facts.url, entry->protocol,
+                       explanation);
+        return;
+    }
+    if (entry->reason == REASON_PACKAGE && decision.detail) {
+        error_set(&fix, "change what the policy says of packages (%s)", rule.source);
+        decision.fix = fix.text;
+    } else if (!entry->reason || (is_by_address && !record_facts.facts.address) ||
+               (!has_host &&
+                (entry->reason == REASON_NO_RULE || entry->reason == REASON_NOT_HTTP))) {
+        decision.detail = entry->reason ? reason_info(entry->reason)->meaning : entry->reason_text;
+        decision.fix = "";
+    } else if (is_by_address) {
+        decision.block = guess_block(record_facts.facts.address);
+    }
+    explain(&record_facts.facts, &decision, explanation);
+}

@@ -1,0 +1,41 @@
+/* A log's summary, and the ways in which its list of packages may be incomplete. */
+#pragma once
+
+#include "audit/read/summary.h"
+#include "base/json_object.h"
+#include "cli/log/presets.h"
+#include "cli/log/query.h"
+
+struct gap {
+    const char *kind; /* for programs */
+    const char *text;
+    bool is_certain; /* a registry was used, or records are missing */
+};
+
+struct report_data {
+    const struct log_query *query;
+    struct summary summary;
+    struct gap *gaps;
+    size_t gap_count;
+
+    struct preset_set preset_set;
+    const struct policy **policies; /* that name registries */
+    size_t policy_count;
+    struct table registry_hosts;
+    uint64_t files_passed[ECOSYSTEM_COUNT], files_recorded[ECOSYSTEM_COUNT];
+    struct arena arena;
+};
+
+/* It is to be freed even if this fails. */
+bool report_data_gather(struct report_data *report_data, const struct log_query *query,
+                        struct error *error);
+void report_data_free(struct report_data *report_data);
+
+/* packages.c: at most `most` rows, and then the gaps. */
+void packages_print(struct report_data *report_data, size_t most);
+/* Sets "packages" and "gaps". */
+void packages_to_json(struct report_data *report_data, json_t *object);
+
+void sbom_print(struct report_data *report_data);
+/* As HTML. `empty` is a policy without rules. */
+void html_print(struct report_data *report_data, const struct policy *empty);

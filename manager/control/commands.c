@@ -1,0 +1,420 @@
+#include "manager/control/commands.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/suggest.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "manager/launch/resolv_conf.h"
+#include "manager/sandboxes/grant.h"
+#include "manager/sandboxes/network.h"
+#include "netns/namespace.h"
+#include "netns/workload.h"
+
+enum {
+    MAX_GRANTS = 256,
+    MAX_INBOUND = 256
+};
+
+struct control_call_state {
+    struct sandbox_set *set;
+    struct runtime_env *runtime_env;
+    json_t *request, *answer;
+    struct error *error;
+};
+
+static struct managed_sandbox *find_named(const struct control_call_state *call)
+{
+    const char *name = json_get_string(call->request, "name");
+    struct managed_sandbox *sandbox = name ? sandbox_set_find(call->set, name) : NULL;
+
+    if (!name)
+        error_set(call->error, "the request needs \"name\"");
+    else if (!sandbox)
+        error_set(call->error,
+                  "there is no sandbox \"%s\"; postern sandbox list shows those that there are",
+                  name);
+    return sandbox;
+}
+
+static json_t *summarize(const struct managed_sandbox *sandbox)
+{
+    static const char *const shown[] = {"name",       "instance",   "kind",         "netns",
+                                        "pid",        "created_ms", "labels",       "inbound",
+                                        "links_down", "policy",     "policy_sha256"};
+    json_t *summary = json_object();
+
+    for (size_t i = 0; i < COUNT(shown); i++)
+        json_copy_member(summary, sandbox->spec, shown[i]);
+    const json_t *grants = json_object_get(sandbox->spec, "grants");
+    json_t *shown_grants = grants ? json_ensure_array(summary, "grants") : NULL;
+    JSON_FOREACH (grant, grants)
+        json_array_append_new(shown_grants, grant_summarize(grant));
+    json_set_string(summary, "state", sandbox->is_served ? "open" : "closed");
+    json_set_string(summary, "trouble", sandbox->last_error);
+    return summary;
+}
+
+static bool answer_with(const struct control_call_state *call,
+                        const struct managed_sandbox *sandbox)
+{
+    return sandbox && json_object_set_new(call->answer, "sandbox", summarize(sandbox)) == 0;
+}
+
+/* NULL on an error. */
+static json_t *begin_spec(const struct control_call_state *call, const char *kind)
+{
+    const struct sandbox_context *context = &call->set->context;
+    const char *name = json_get_string(call->request, "name");
+    char instance[INSTANCE_TEXT], pool[ADDRESS_TEXT];
+
+    if (!span_is_name(span_of(name))) {
+        error_set(call->error,
+                  "a sandbox's name has " NAME_RULE ", and begins with a letter or a digit");
+        return NULL;
+    }
+    if (sandbox_set_find(call->set, name) || policy_find_client_named(context->policy, name)) {
+        error_set(call->error, "the name \"%s\" is in use; choose another", name);
+        return NULL;
+    }
+    json_t *spec = json_pack(
+        "{s:s, s:s, s:s, s:I, s:o}", "name", name, "instance", record_new_instance(instance),
+        "kind", kind, "created_ms", (json_int_t)system_date(), "pool",
+        json_sprintf("%s/%u", address_format(&context->policy->pool.first, pool),
+                     context->policy->pool.bits));
+    json_copy_member(spec, call->request, "labels");
+    json_copy_member(spec, call->request, "policy");
+    if (sandbox_context_check_policy(context,
+                                     sandbox_spec_reread(spec, context->policy, call->error),
+                                     json_ensure_array(call->answer, "warnings"), call->error))
+        return spec;
+    json_decref(spec);
+    return NULL;
+}
+
+/* A runtime copies the host's search domains into a container, and may add its own. */
+static void gather_search_domains(const struct control_call_state *call, json_t *spec)
+{
+    json_t *domains = json_ensure_array(spec, "search");
+    char root[sizeof("/proc/-9223372036854775808/root")];
+
+    JSON_FOREACH (domain, json_object_get(call->request, "search"))
+        resolv_conf_add_search_domain(span_of(json_string_value(domain)), domains);
+    resolv_conf_read_search_domains(workload_open("/", "/etc/resolv.conf"), domains);
+    snprintf(root, sizeof(root), "/proc/%lld/root", (long long)json_get_integer(spec, "pid"));
+    resolv_conf_read_search_domains(workload_open(root, "/etc/resolv.conf"), domains);
+}
+
+static bool create(const struct control_call_state *call)
+{
+    const char *link = json_get_string(call->request, "link");
+
+    if (link && strcmp(link, "tap") != 0 && strcmp(link, "veth") != 0)
+        return error_set(call->error, "the link is tap or veth, not \"%s\"", link);
+    if (json_object_get(call->request, "uid") &&
+        (!span_is(span_of(link), "tap") || json_get_integer(call->request, "uid") >= UINT32_MAX))
+        return error_set(call->error, "only a tap link has a user, whose id is below 4294967295");
+    json_t *spec = begin_spec(call, link ? link : "created");
+    json_copy_member(spec, call->request, "uid");
+    if (!spec || !sandbox_net_create(spec, call->error)) {
+        json_decref(spec);
+        return false;
+    }
+    gather_search_domains(call, spec);
+    return answer_with(call, sandbox_set_add(call->set, spec, call->error));
+}
+
+/* What is declared stands in for a process that a runtime is still setting up. */
+static struct capabilities find_capabilities(const struct control_call_state *call, int namespace,
+                                             bool is_fenced)
+{
+    const json_t *declared = json_object_get(call->request, "capabilities");
+    struct capabilities capabilities = {0};
+
+    JSON_FOREACH (name, declared)
+        capabilities_add(&capabilities, json_string_value(name));
+    if (declared && is_fenced)
+        return capabilities;
+    size_t seen = workload_scan(
+        namespace, declared ? (pid_t)json_get_integer(call->request, "pid") : 0, &capabilities);
+    /* Of a workload that is yet to come, assume what runtimes grant by default. */
+    capabilities.is_raw |=
+        !declared && !seen && !json_array_size(json_object_get(call->request, "inbound"));
+    return capabilities;
+}
+
+/* Another container enters a sandbox, as in a pod. */
+static bool join(const struct control_call_state *call, struct managed_sandbox *sandbox,
+                 const struct capabilities *capabilities)
+{
+    json_t *spec = sandbox->spec;
+    const json_t *policy = json_object_get(call->request, "policy");
+
+    if (!json_get_bool(call->request, "join"))
+        return error_set(call->error, "that network namespace is the sandbox \"%s\" already",
+                         managed_sandbox_name(sandbox));
+    if (policy && !json_equal(policy, json_object_get(spec, "policy")))
+        return error_set(call->error,
+                         "that network namespace is the sandbox \"%s\", which has another policy",
+                         managed_sandbox_name(sandbox));
+    if (!sandbox->is_served)
+        return error_set(call->error, "the sandbox \"%s\" is closed",
+                         managed_sandbox_name(sandbox));
+    if (!capabilities_check(capabilities, json_array_size(json_object_get(spec, "inbound")),
+                            call->error))
+        return false;
+    if (capabilities->is_raw && sandbox_spec_is(spec, "attached") &&
+        !json_get_bool(spec, "links_down")) {
+        json_object_set_new(spec, "links_down", json_true());
+        if (!managed_sandbox_save(sandbox, call->error) ||
+            !managed_sandbox_update_fence(sandbox, call->error)) {
+            json_object_del(spec, "links_down");
+            return false;
+        }
+    }
+    return answer_with(call, sandbox);
+}
+
+static bool attach_namespace(const struct control_call_state *call, const char *path, int fd)
+{
+    const json_t *request = call->request, *inbound = json_object_get(request, "inbound");
+    uint64_t number = namespace_number(fd);
+
+    if (json_get_integer(request, "inode") && json_get_integer(request, "inode") != (int64_t)number)
+        return error_set(
+            call->error,
+            "to the server, %s is another namespace; run both in the same PID and mount namespaces",
+            path);
+    if (namespace_is_host(number))
+        return error_set(call->error,
+                         "%s is the host's own network namespace; give the workload one of its own",
+                         path);
+    struct managed_sandbox *sandbox = sandbox_set_find_namespace(call->set, number);
+    struct capabilities capabilities = find_capabilities(call, fd, sandbox != NULL);
+    if (sandbox)
+        return join(call, sandbox, &capabilities);
+
+    json_t *spec = capabilities_check(&capabilities, json_array_size(inbound), call->error)
+                       ? begin_spec(call, "attached")
+                       : NULL;
+    if (!spec)
+        return false;
+    json_set_string(spec, "netns", path);
+    json_set_integer(spec, "inode", (int64_t)number);
+    json_copy_member(spec, request, "pid");
+    json_copy_member(spec, request, "inbound");
+    json_object_set_new(spec, "links_down", json_boolean(capabilities.is_raw));
+    gather_search_domains(call, spec);
+    return answer_with(call, sandbox_set_add(call->set, spec, call->error));
+}
+
+static bool attach(const struct control_call_state *call)
+{
+    const char *given = json_get_string(call->request, "netns");
+    int64_t pid = json_get_integer(call->request, "pid");
+    char path[PATH_MAX];
+
+    if (!given == !pid || pid > INT_MAX || (given && given[0] != '/'))
+        return error_set(call->error,
+                         "the request needs either \"pid\", or \"netns\" with an absolute path");
+    if (json_array_size(json_object_get(call->request, "inbound")) > MAX_INBOUND)
+        return error_set(call->error, "a sandbox has at most %d inbound ports", MAX_INBOUND);
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", (int)pid);
+
+    int fd = namespace_open(given ? given : path, call->error);
+    bool attached = fd >= 0 && attach_namespace(call, given ? given : path, fd);
+    system_close(&fd);
+    return attached;
+}
+
+static bool put_grant_in_force(const struct control_call_state *call,
+                               struct managed_sandbox *sandbox, json_t *grants,
+                               struct change_event change)
+{
+    const struct sandbox_context *context = sandbox->context;
+    json_t *old = json_incref(json_ensure_array(sandbox->spec, "grants"));
+
+    json_object_set(sandbox->spec, "grants", grants);
+    bool granted = sandbox_context_check_policy(
+                       context, sandbox_spec_extend(sandbox->spec, context->policy, call->error),
+                       json_ensure_array(call->answer, "warnings"), call->error) &&
+                   managed_sandbox_save(sandbox, call->error) &&
+                   managed_sandbox_update(sandbox, change, call->error);
+    if (!granted) {
+        struct error ignored;
+        json_object_set(sandbox->spec, "grants", old);
+        managed_sandbox_save(sandbox, &ignored);
+    }
+    json_decref(old);
+    call->set->next_round = 0;
+    return granted;
+}
+
+static bool allow(const struct control_call_state *call)
+{
+    const char *rule = json_get_string(call->request, "rule"),
+               *time = json_get_string(call->request, "for");
+    struct managed_sandbox *sandbox = find_named(call);
+    uint64_t milliseconds = 0;
+    char detail[64];
+
+    if (!sandbox)
+        return false;
+    if (!rule || !rule[0])
+        return error_set(call->error, "the request needs \"rule\"");
+    if (time && !units_parse_time(span_of(time), &milliseconds))
+        return error_set(call->error, "for \"%s\": " EXPECTED_TIME, time);
+    if (!sandbox->is_served)
+        return error_set(call->error, "the sandbox \"%s\" is closed",
+                         managed_sandbox_name(sandbox));
+
+    /* Granting a rule again only sets its time anew. */
+    json_t *grants = json_array();
+    JSON_FOREACH (other, json_object_get(sandbox->spec, "grants"))
+        if (strcmp(json_get_string(other, "rule"), rule) != 0)
+            json_array_append(grants, other);
+    json_array_append_new(grants, grant_new(rule, time ? (int64_t)milliseconds : GRANT_UNLIMITED));
+    snprintf(detail, sizeof(detail), "for %s", time ? time : "the sandbox's life");
+    bool granted =
+        (json_array_size(grants) <= MAX_GRANTS ||
+         error_set(call->error, "a sandbox has at most %d grants; put them in its policy",
+                   MAX_GRANTS)) &&
+        put_grant_in_force(
+            call, sandbox, grants,
+            (struct change_event){.event = EVENT_GRANT, .rule = rule, .detail = detail});
+    json_decref(grants);
+    return granted && answer_with(call, sandbox);
+}
+
+static bool remove_named(const struct control_call_state *call)
+{
+    struct managed_sandbox *sandbox = find_named(call);
+
+    if (sandbox)
+        sandbox_set_remove(call->set, sandbox, CLOSE_REMOVED);
+    return sandbox != NULL;
+}
+
+static bool list(const struct control_call_state *call)
+{
+    json_t *sandboxes = json_ensure_array(call->answer, "sandboxes");
+    struct managed_sandbox *sandbox;
+
+    sandbox_set_poll(call->set, true);
+    TAILQ_FOREACH (sandbox, &call->set->sandboxes, link)
+        json_array_append_new(sandboxes, summarize(sandbox));
+    return true;
+}
+
+/* A command must not read the secrets of other sandboxes either. `own` may be NULL. */
+static void add_others_sources(const struct control_call_state *call,
+                               const struct managed_sandbox *own)
+{
+    static const char *const keys[] = {"private", "private_env", "secret_digests"};
+    const struct managed_sandbox *other;
+
+    TAILQ_FOREACH (other, &call->set->sandboxes, link) {
+        for (size_t i = 0; other != own && i < COUNT(keys); i++) {
+            json_t *sources = json_object_get(other->sources, keys[i]);
+
+            if (sources)
+                json_array_extend(json_ensure_array(call->answer, keys[i]), sources);
+        }
+    }
+}
+
+/* Without a name, it is for a sandbox with the request's policy that is about to be attached. */
+static bool describe_runtime_env(const struct control_call_state *call)
+{
+    struct policy *server = call->set->context.policy;
+    bool is_named = json_object_get(call->request, "name");
+    struct managed_sandbox *sandbox = is_named ? find_named(call) : NULL;
+
+    if (is_named && !sandbox)
+        return false;
+    if (sandbox && !sandbox->is_served)
+        return error_set(call->error, "the sandbox \"%s\" is closed: %s",
+                         managed_sandbox_name(sandbox),
+                         sandbox->last_error ? sandbox->last_error : "the proxy is restarting");
+    json_t *spec = json_copy(sandbox ? sandbox->spec : call->request);
+    json_copy_member(spec, call->request, "hostname");
+    struct policy *policy = sandbox ? sandbox_spec_compile(spec, server, call->error)
+                                    : sandbox_spec_reread(spec, server, call->error);
+    bool described = policy && runtime_env_describe(call->runtime_env, call->set->state, spec,
+                                                    policy, call->answer, call->error);
+    add_others_sources(call, sandbox);
+    policy_unref(policy);
+    json_decref(spec);
+    return described;
+}
+
+#define COMMAND                                 \
+    {                                           \
+        .key = "command", .type = MEMBER_STRING \
+    }
+#define NAMED                                \
+    COMMAND,                                 \
+    {                                        \
+        .key = "name", .type = MEMBER_STRING \
+    }
+#define NEW                                                                                    \
+    NAMED, {.key = "policy", .type = MEMBER_OBJECT}, {.key = "labels", .type = MEMBER_OBJECT}, \
+    {                                                                                          \
+        .key = "search", .type = MEMBER_STRINGS                                                \
+    }
+
+static const struct {
+    const char *name;
+    bool (*function)(const struct control_call_state *call);
+    struct json_member members[12];
+} COMMANDS[] = {
+    {.name = "create",
+     .function = create,
+     .members = {NEW,
+                 {.key = "link", .type = MEMBER_STRING},
+                 {.key = "uid", .type = MEMBER_INTEGER}}},
+    {.name = "attach",
+     .function = attach,
+     .members = {NEW,
+                 {.key = "pid", .type = MEMBER_INTEGER},
+                 {.key = "netns", .type = MEMBER_STRING},
+                 {.key = "inode", .type = MEMBER_INTEGER},
+                 {.key = "inbound", .type = MEMBER_PORTS},
+                 {.key = "capabilities", .type = MEMBER_STRINGS},
+                 {.key = "join", .type = MEMBER_BOOL}}},
+    {.name = "allow",
+     .function = allow,
+     .members = {NAMED,
+                 {.key = "rule", .type = MEMBER_STRING},
+                 {.key = "for", .type = MEMBER_STRING}}},
+    {.name = "remove", .function = remove_named, .members = {NAMED}},
+    {.name = "list", .function = list, .members = {COMMAND}},
+    {.name = "env",
+     .function = describe_runtime_env,
+     .members = {NAMED,
+                 {.key = "policy", .type = MEMBER_OBJECT},
+                 {.key = "hostname", .type = MEMBER_STRING}}},
+};
+
+bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, json_t *request,
+                      json_t *answer, struct error *error)
+{
+    const char *name = json_get_string(request, "command");
+    const char *names[COUNT(COMMANDS) + 2] = {"reload"};
+
+    for (size_t i = 0; i < COUNT(COMMANDS); i++) {
+        if (strcmp(name, COMMANDS[i].name) == 0)
+            return json_check_members(request, COMMANDS[i].members, error) &&
+                   sandbox_spec_check(request, error) && sandbox_set_lock(set, error) &&
+                   COMMANDS[i].function(&(struct control_call_state){.set = set,
+                                                                     .runtime_env = runtime_env,
+                                                                     .request = request,
+                                                                     .answer = answer,
+                                                                     .error = error});
+        names[i + 1] = COMMANDS[i].name;
+    }
+    error_set(error, "unknown command \"%s\"", name);
+    return suggest_in_error(error, name, names);
+}

@@ -1,0 +1,110 @@
+#include "manager/launch/cert_bundle.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <openssl/evp.h>
+
+#include "base/base64.h"
+#include "base/cursor.h"
+
+enum {
+    JKS_VERSION = 2,
+    JKS_TRUSTED_ENTRY = 2,
+    JKS_DIGEST_SIZE = 20
+};
+static const uint32_t JKS_MAGIC = 0xfeedfeed;
+
+static const char BEGIN[] = "-----BEGIN CERTIFICATE-----";
+static const char END[] = "-----END CERTIFICATE-----";
+
+/* Takes the next certificate's base64 off `pem`. */
+static bool next_certificate(struct span *pem, struct span *base64)
+{
+    while (pem->length) {
+        const char *begin = memmem(pem->data, pem->length, BEGIN, strlen(BEGIN));
+        if (!begin)
+            return false;
+        *pem = span_after(*pem, (size_t)(begin - pem->data) + strlen(BEGIN));
+        *base64 = span_first(*pem, span_find(*pem, "-"));
+        *pem = span_after(*pem, base64->length);
+        if (span_starts(*pem, END))
+            return true;
+    }
+    return false;
+}
+
+void cert_bundle_copy(struct span pem, struct buffer *out)
+{
+    buffer_reserve(out, pem.length);
+    for (struct span base64; next_certificate(&pem, &base64);) {
+        buffer_add_text(out, BEGIN);
+        buffer_add_span(out, base64);
+        buffer_add_text(out, END);
+        buffer_add_byte(out, '\n');
+    }
+}
+
+/* Java rejects a whole store for one bad entry, so each must at least look like DER. */
+static bool is_der(struct span bytes)
+{
+    struct cursor cursor = {.rest = bytes};
+    uint32_t tag = cursor_number(&cursor, 2);
+
+    cursor_vector(&cursor, 2);
+    return tag == 0x3082 && cursor_finished(&cursor);
+}
+
+static void add_sized(struct buffer *out, size_t width, struct span bytes)
+{
+    buffer_add_number(out, bytes.length, width);
+    buffer_add_span(out, bytes);
+}
+
+/* Returns how many entries it has appended. */
+static uint32_t copy_entries(struct span store, struct buffer *entries)
+{
+    struct cursor cursor = {.rest = store};
+    uint32_t magic = cursor_number(&cursor, 4);
+    uint32_t version = cursor_number(&cursor, 4);
+    uint32_t count = cursor_number(&cursor, 4);
+
+    if (magic != JKS_MAGIC || version != JKS_VERSION || cursor.rest.length < JKS_DIGEST_SIZE)
+        return 0;
+    buffer_add(entries, cursor.rest.data, cursor.rest.length - JKS_DIGEST_SIZE);
+    return count;
+}
+
+/* The format's check sum is the SHA-1 of this and the store: a password in UTF-16, and a phrase. */
+static const char JKS_SECRET[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
+
+void cert_bundle_to_java(struct span pem, struct span existing, struct buffer *out)
+{
+    struct buffer der = {0};
+    unsigned char digest[JKS_DIGEST_SIZE] = {0};
+
+    buffer_reserve(out, existing.length + pem.length);
+    buffer_add(out, JKS_SECRET, sizeof(JKS_SECRET) - 1);
+    buffer_add_number(out, JKS_MAGIC, 4);
+    buffer_add_number(out, JKS_VERSION, 4);
+    size_t count_place = buffer_length(out);
+    buffer_add_number(out, 0, 4);
+    uint32_t count = copy_entries(existing, out);
+    for (struct span base64; next_certificate(&pem, &base64); buffer_clear(&der)) {
+        char alias[sizeof("postern-4294967295")];
+        if (!base64_decode(base64, &der) || !is_der(buffer_span(&der)))
+            continue;
+        snprintf(alias, sizeof(alias), "postern-%u", count++);
+        buffer_add_number(out, JKS_TRUSTED_ENTRY, 4);
+        add_sized(out, 2, span_of(alias));
+        buffer_add_number(out, 0, 8); /* its date */
+        add_sized(out, 2, span_of("X.509"));
+        add_sized(out, 4, buffer_span(&der));
+    }
+    memcpy(out->data + count_place, &(uint32_t){htonl(count)}, 4);
+    EVP_Digest(out->data, buffer_length(out), digest, NULL, EVP_sha1(), NULL);
+    buffer_add(out, digest, sizeof(digest));
+    buffer_consume(out, sizeof(JKS_SECRET) - 1);
+    buffer_free(&der);
+}

@@ -1,0 +1,27 @@
+/*
+ * Takes the values of secrets out of a command's variables and arguments. A value is described by
+ * its digest, so that `sandbox exec` can find it without the server sending it.
+ */
+#pragma once
+
+#include "base/json_object.h"
+#include "manager/launch/environment.h"
+#include "rules/policy.h"
+
+/* The key of the list of descriptions in the answer to "env". */
+#define REDACTION_KEY "secret_digests"
+/* What stands for a value for which the sandbox has no placeholder. */
+#define REDACTION_HIDDEN "postern_hidden"
+
+/* Appends a description of each secret and credential of the policy to the list. */
+void redaction_describe(json_t *list, const struct policy *policy);
+/* The same for the secrets that have a placeholder in the sandbox `instance`. These come first. */
+void redaction_describe_own(json_t *list, const struct policy *policy, const char *instance);
+
+void redaction_apply_to_environment(const json_t *list, struct environment *environment);
+/*
+ * Returns the arguments for the command. One that held a value is blanked in the original, which
+ * the command could otherwise read in /proc/1/cmdline.
+ */
+char **redaction_apply_to_arguments(const json_t *list, char **arguments, bool warns,
+                                    struct arena *arena);

@@ -1,0 +1,102 @@
+#include "manager/launch/resolv_conf.h"
+
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/sandbox_fd.h"
+#include "base/system.h"
+#include "rules/host.h"
+
+enum {
+    MAX_FILE = 64 * 1024,
+    MAX_SEARCH_DOMAINS = 32
+};
+
+static void replace(struct mount_plan *mounts, struct arena *arena, const char *name,
+                    struct buffer *content)
+{
+    mount_plan_bind_over(mounts, arena,
+                         mount_plan_add_file(mounts, arena, name, buffer_span(content)),
+                         arena_format(arena, "/etc/%s", name));
+    buffer_clear(content);
+}
+
+/* Users and groups are found as on the host; hosts never through a daemon of the host's. */
+static void write_switch(struct buffer *out)
+{
+    struct buffer own = {0};
+
+    system_read_file("/etc/nsswitch.conf", MAX_FILE, &own);
+    for (struct span rest = buffer_span(&own), line; rest.length;) {
+        span_cut(&rest, '\n', &line);
+        if (!span_starts(span_trim(line), "hosts"))
+            buffer_format(out, "%.*s\n", SPAN_ARGS(line));
+    }
+    buffer_add_text(out, "hosts: files dns\n");
+    buffer_free(&own);
+}
+
+void resolv_conf_write(const struct range *pool, bool ends_search, struct buffer *out)
+{
+    struct address server = range_address(pool, POOL_NAME_SERVER);
+    char text[ADDRESS_TEXT];
+
+    buffer_format(out, "nameserver %s\n%s", address_format(&server, text),
+                  ends_search ? "search .\n" : "");
+}
+
+void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, struct arena *arena)
+{
+    char local[HOST_NAME_MAX + 1] = "";
+    struct buffer content = {0};
+
+    gethostname(local, sizeof(local) - 1);
+    resolv_conf_write(pool, strchr(local, '.'), &content);
+    replace(mounts, arena, "resolv.conf", &content);
+
+    write_switch(&content);
+    replace(mounts, arena, "nsswitch.conf", &content);
+
+    /*
+     * The host's entries would give real addresses, which the fence rejects. The proxy uses them.
+     */
+    buffer_format(&content,
+                  "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 %s\n",
+                  local);
+    replace(mounts, arena, "hosts", &content);
+    buffer_free(&content);
+}
+
+void resolv_conf_add_search_domain(struct span domain, json_t *domains)
+{
+    struct host host;
+
+    if (!host_parse_ascii(domain, &host) && !json_array_has_string(domains, host.name) &&
+        json_array_size(domains) < MAX_SEARCH_DOMAINS)
+        json_array_append_new(domains, json_string(host.name));
+}
+
+static struct span take_word(struct span *line)
+{
+    *line = span_trim(*line);
+    struct span word = span_first(*line, span_find(*line, " \t\r"));
+
+    *line = span_after(*line, word.length + 1);
+    return word;
+}
+
+void resolv_conf_read_search_domains(int fd, json_t *domains)
+{
+    struct buffer content = {0};
+
+    system_read(fd, MAX_FILE, &content);
+    for (struct span rest = buffer_span(&content), line; rest.length;) {
+        span_cut(&rest, '\n', &line);
+        struct span key = take_word(&line);
+        while (line.length && (span_is(key, "search") || span_is(key, "domain")))
+            resolv_conf_add_search_domain(take_word(&line), domains);
+    }
+    buffer_free(&content);
+    system_close(&fd);
+}

@@ -1,0 +1,20 @@
+/* Makes a sandbox resolve every name but its own through postern. */
+#pragma once
+
+#include "base/address.h"
+#include "base/buffer.h"
+#include "base/json_object.h"
+#include "netns/mounts.h"
+
+/* Covers resolv.conf, nsswitch.conf and hosts. */
+void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, struct arena *arena);
+/*
+ * Without `ends_search`, glibc searches the domain in the machine's name. With it, glibc repeats a
+ * query that has failed.
+ */
+void resolv_conf_write(const struct range *pool, bool ends_search, struct buffer *out);
+
+/* Both add to a list of the domains that a sandbox's resolver may append to names. */
+void resolv_conf_add_search_domain(struct span domain, json_t *domains);
+/* From a resolv.conf. Takes over `fd`, which may be -1. */
+void resolv_conf_read_search_domains(int fd, json_t *domains);

@@ -1,0 +1,193 @@
+#include "manager/launch/trust.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "base/table.h"
+#include "manager/launch/cert_bundle.h"
+
+enum {
+    MAX_STORE = 16 * 1024 * 1024
+};
+
+const char *const SYSTEM_BUNDLES[] = {
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+    NULL,
+};
+
+const char *const JAVA_STORES[] = {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", NULL};
+
+/* All but the first two override a tool's own configuration, so they are set only if need be. */
+enum {
+    HARMLESS_VARIABLES = 2
+};
+static const char *const VARIABLES[] = {
+    "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE",    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",      "GIT_SSL_CAINFO",      "CARGO_HTTP_CAINFO", "npm_config_cafile",
+    "AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS",   "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+};
+
+/* NULL if there is no such file. */
+static const char *resolve(const char *path, struct arena *arena)
+{
+    char *real = path ? realpath(path, NULL) : NULL;
+    const char *copy = real ? arena_text(arena, real) : NULL;
+
+    free(real);
+    return copy;
+}
+
+static bool read_certificates(const char *path, struct buffer *out)
+{
+    struct buffer content = {0};
+    bool read = system_read_file(path, MAX_STORE, &content);
+
+    cert_bundle_copy(buffer_span(&content), out);
+    buffer_free(&content);
+    return read;
+}
+
+bool roots_load(struct roots *roots, struct arena *arena, struct error *error)
+{
+    const char *chosen = getenv("SSL_CERT_FILE");
+
+    *roots = (struct roots){0};
+    for (size_t i = 0; SYSTEM_BUNDLES[i] && !roots->system_file; i++)
+        roots->system_file = resolve(SYSTEM_BUNDLES[i], arena);
+    if (chosen && chosen[0]) {
+        roots->file = resolve(chosen, arena);
+        return (roots->file && read_certificates(roots->file, &roots->pem)) ||
+               error_system(error, "read %s, which SSL_CERT_FILE names", chosen);
+    }
+    roots->file = roots->system_file;
+    return !roots->file || read_certificates(roots->file, &roots->pem) ||
+           error_system(error, "read the system's roots in %s", roots->file);
+}
+
+void roots_extend(struct roots *roots, struct span pem)
+{
+    cert_bundle_copy(pem, &roots->pem);
+    roots->is_extended |= pem.length > 0;
+}
+
+void roots_free(struct roots *roots)
+{
+    buffer_free(&roots->pem);
+}
+
+struct trust_setup_state {
+    const struct roots *roots;
+    struct buffer additions; /* the roots and the CA */
+    struct mount_plan *mounts;
+    struct arena *arena;
+    struct table done; /* a file on the host -> its replacement inside */
+};
+
+static bool is_roots_file(const struct roots *roots, const char *file)
+{
+    return file && roots->file && strcmp(file, roots->file) == 0;
+}
+
+/* The path, inside, of a bundle that extends `file`, which may be NULL. */
+static const char *extend_bundle(struct trust_setup_state *work, const char *file)
+{
+    const char *path = table_get(&work->done, span_of(file));
+    struct buffer bundle = {0};
+
+    if (path)
+        return path;
+    if (file && !is_roots_file(work->roots, file))
+        read_certificates(file, &bundle);
+    buffer_add_span(&bundle, buffer_span(&work->additions));
+    path = mount_plan_add_file(
+        work->mounts, work->arena,
+        work->done.count ? arena_format(work->arena, "ca-bundle-%zu.pem", work->done.count + 1)
+                         : "ca-bundle.pem",
+        buffer_span(&bundle));
+    table_put(&work->done, span_of(file), (void *)path);
+    buffer_free(&bundle);
+    return path;
+}
+
+static void extend_java_store(struct trust_setup_state *work, const char *path)
+{
+    const char *file = resolve(path, work->arena);
+    struct buffer old = {0}, store = {0};
+
+    if (!file || table_get(&work->done, span_of(file)))
+        return;
+    system_read_file(file, MAX_STORE, &old);
+    cert_bundle_to_java(buffer_span(&work->additions), buffer_span(&old), &store);
+    path = mount_plan_add_file(work->mounts, work->arena,
+                               arena_format(work->arena, "cacerts-%zu", work->done.count + 1),
+                               buffer_span(&store));
+    mount_plan_bind_over(work->mounts, work->arena, path, file);
+    table_put(&work->done, span_of(file), (void *)path);
+    buffer_free(&old);
+    buffer_free(&store);
+}
+
+static void extend_java_home(struct trust_setup_state *work, const char *home)
+{
+    extend_java_store(work, arena_format(work->arena, "%s/lib/security/cacerts", home));
+    extend_java_store(work, arena_format(work->arena, "%s/jre/lib/security/cacerts", home));
+}
+
+/* JAVA_TOOL_OPTIONS could name a store, but makes every Java program print a line about it. */
+static void extend_java_stores(struct trust_setup_state *work)
+{
+    const char *home = getenv("JAVA_HOME");
+
+    for (size_t i = 0; JAVA_STORES[i]; i++)
+        extend_java_store(work, JAVA_STORES[i]);
+    if (home)
+        extend_java_home(work, home);
+    for (struct span rest = span_of(getenv("PATH")), directory; rest.length;) {
+        span_cut(&rest, ':', &directory);
+        const char *path = arena_format(work->arena, "%.*s/java", SPAN_ARGS(directory));
+        struct span java = span_of(access(path, X_OK) == 0 ? resolve(path, work->arena) : NULL);
+        if (span_ends(java, "/bin/java"))
+            extend_java_home(work,
+                             arena_copy(work->arena, java.data, java.length - strlen("/bin/java")));
+    }
+}
+
+void trust_setup(const struct roots *roots, struct span ca, struct mount_plan *mounts,
+                 struct environment *environment)
+{
+    struct trust_setup_state work = {.roots = roots, .mounts = mounts, .arena = environment->arena};
+
+    buffer_add_span(&work.additions, buffer_span(&roots->pem));
+    buffer_add_span(&work.additions, ca);
+    if (ca.length)
+        mount_plan_add_file(mounts, work.arena, "ca.pem", ca);
+    const char *system_bundle = extend_bundle(&work, roots->system_file);
+    bool adds_trust = ca.length || roots->is_extended ||
+                      (roots->file && !is_roots_file(roots, roots->system_file));
+    size_t variables = adds_trust ? COUNT(VARIABLES) : HARMLESS_VARIABLES;
+    for (size_t i = 0; i < variables && buffer_length(&work.additions); i++) {
+        const char *own = resolve(environment_get(environment, VARIABLES[i]), work.arena);
+        environment_set(environment, VARIABLES[i], own ? extend_bundle(&work, own) : system_bundle);
+    }
+    /*
+     * A mount keeps update-ca-certificates from working, so there is none unless it adds to them.
+     */
+    if (adds_trust) {
+        if (roots->system_file)
+            mount_plan_bind_over(mounts, work.arena, system_bundle, roots->system_file);
+        extend_java_stores(&work);
+    }
+    table_free(&work.done, NULL);
+    buffer_free(&work.additions);
+}
+
+void trust_set_bundle_variables(struct environment *environment, const char *path)
+{
+    for (size_t i = 0; i < COUNT(VARIABLES); i++)
+        environment_set(environment, VARIABLES[i], path);
+}

@@ -1,0 +1,172 @@
+#include "manager/sandboxes/runtime_env.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/system.h"
+#include "manager/launch/cert_bundle.h"
+#include "manager/launch/redaction.h"
+#include "manager/launch/resolv_conf.h"
+#include "netns/fence.h"
+#include "netns/links.h"
+#include "rules/secret.h"
+
+static bool write_file(const char *directory, const char *name, struct buffer *content,
+                       struct error *error)
+{
+    struct buffer path = {0};
+
+    buffer_format(&path, "%s/%s", directory, name);
+    bool written = system_replace_file(buffer_text(&path), buffer_span(content), 0644, false) ||
+                   error_system(error, "write %s", buffer_text(&path));
+    buffer_free(&path);
+    return written;
+}
+
+static bool write_files(const struct runtime_env *runtime_env, const char *directory,
+                        const struct policy *server, struct error *error)
+{
+    struct buffer ca = {0}, bundle = {0}, java = {0}, resolver = {0};
+
+    if (runtime_env->ca)
+        ca_add_pem(runtime_env->ca, &ca);
+    buffer_add_span(&bundle, buffer_span(&runtime_env->roots->pem));
+    cert_bundle_copy(server->extra_roots, &bundle);
+    buffer_add_span(&bundle, buffer_span(&ca));
+    cert_bundle_to_java(buffer_span(&bundle), span_of(""), &java);
+    resolv_conf_write(&server->pool, true, &resolver);
+    bool written = ((system_make_directories(directory, 0755) && chmod(directory, 0755) == 0) ||
+                    error_system(error, "make %s", directory)) &&
+                   write_file(directory, "ca.pem", &ca, error) &&
+                   write_file(directory, "ca-bundle.pem", &bundle, error) &&
+                   write_file(directory, "cacerts", &java, error) &&
+                   write_file(directory, "resolv.conf", &resolver, error);
+    buffer_free(&ca);
+    buffer_free(&bundle);
+    buffer_free(&java);
+    buffer_free(&resolver);
+    return written;
+}
+
+static void add_mount(json_t *list, const char *source, const char *destination)
+{
+    json_array_append_new(list, json_pack("{s:o, s:s}", "source", json_new_string(source),
+                                          "destination", destination));
+}
+
+/* A mount over a store keeps update-ca-certificates from working, so there is none without need. */
+static void add_mounts(json_t *answer, const char *directory, bool adds_trust, struct arena *arena)
+{
+    json_t *mounts = json_ensure_array(answer, "mounts"),
+           *stores = json_ensure_array(answer, "stores");
+
+    add_mount(mounts, directory, SANDBOX_RUN_DIRECTORY);
+    add_mount(mounts, arena_format(arena, "%s/resolv.conf", directory), "/etc/resolv.conf");
+    for (const char *const *path = SYSTEM_BUNDLES; adds_trust && *path; path++)
+        add_mount(stores, arena_format(arena, "%s/ca-bundle.pem", directory), *path);
+    for (const char *const *path = JAVA_STORES; adds_trust && *path; path++)
+        add_mount(stores, arena_format(arena, "%s/cacerts", directory), *path);
+}
+
+static void add_variables(json_t *answer, const struct address *proxy, const char *hostname,
+                          struct arena *arena)
+{
+    struct environment environment = {.arena = arena};
+
+    environment_use_proxy(&environment, proxy, hostname);
+    trust_set_bundle_variables(&environment, SANDBOX_RUN_DIRECTORY "/ca-bundle.pem");
+    for (size_t i = 0; i < environment.count; i++) {
+        char *equals = strchr(environment.items[i], '=');
+        *equals = '\0';
+        json_set_string(json_ensure_object(answer, "env"), environment.items[i], equals + 1);
+    }
+}
+
+static void add_link(json_t *answer, const char *device)
+{
+    char guest[ADDRESS_TEXT], gateway[ADDRESS_TEXT];
+
+    json_object_set_new(answer, "link",
+                        json_pack("{s:s, s:s, s:i, s:s}", "device", device, "address",
+                                  address_format(&LINK_GUEST, guest), "prefix", LINK_RANGE.bits,
+                                  "gateway", address_format(&LINK_GATEWAY, gateway)));
+}
+
+static void add_private(json_t *answer, const char *path)
+{
+    char real[PATH_MAX];
+
+    if (path && realpath(path, real))
+        json_array_append_new(json_ensure_array(answer, "private"), json_new_string(real));
+}
+
+void runtime_env_add_sources(json_t *answer, const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->secret_files.count; i++)
+        add_private(answer, policy->secret_files.items[i].data);
+    for (size_t i = 0; i < policy->secret_variables.count; i++)
+        json_array_append_new(json_ensure_array(answer, "private_env"),
+                              json_new_string(policy->secret_variables.items[i].data));
+    redaction_describe(json_ensure_array(answer, REDACTION_KEY), policy);
+}
+
+static void add_placeholders(json_t *answer, const struct policy *policy, const char *instance)
+{
+    char text[PLACEHOLDER_TEXT];
+
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
+        json_set_string(json_ensure_object(answer, "env"), secret->name,
+                        secret_placeholder(secret, instance, text));
+        json_set_string(json_ensure_object(answer, "placeholders"), secret->name, text);
+    }
+    redaction_describe_own(json_ensure_array(answer, REDACTION_KEY), policy, instance);
+}
+
+static void add_certificates(json_t *answer, const struct runtime_env *runtime_env,
+                             const struct policy *server)
+{
+    struct buffer pem = {0};
+
+    if (runtime_env->ca)
+        ca_add_pem(runtime_env->ca, &pem);
+    json_set_string(answer, "ca", buffer_text(&pem));
+    buffer_clear(&pem);
+    cert_bundle_copy(server->extra_roots, &pem);
+    json_set_string(answer, "upstream_ca", buffer_text(&pem));
+    buffer_free(&pem);
+}
+
+bool runtime_env_describe(struct runtime_env *runtime_env, const char *state, const json_t *spec,
+                          const struct policy *policy, json_t *answer, struct error *error)
+{
+    const struct policy *server = policy->base ? policy->base : policy;
+    bool is_tap = sandbox_spec_is(spec, "tap"), is_linked = is_tap || sandbox_spec_is(spec, "veth");
+    struct address proxy = is_linked ? LINK_GATEWAY : address_loopback(AF_INET);
+    struct arena arena = {0};
+    const char *directory = arena_format(&arena, "%s/share", state);
+
+    runtime_env->is_written =
+        runtime_env->is_written || write_files(runtime_env, directory, server, error);
+    json_copy_member(answer, spec, "netns");
+    json_copy_member(answer, spec, "inode");
+    json_copy_member(answer, spec, "pool");
+    add_variables(answer, &proxy, json_get_string(spec, "hostname"), &arena);
+    add_mounts(answer, directory, policy->inspects || server->extra_roots.length, &arena);
+    if (is_linked)
+        add_link(answer, is_tap ? LINK_TAP : LINK_GUEST_DEVICE);
+    add_certificates(answer, runtime_env, server);
+    add_private(answer, state);
+    add_private(answer, runtime_env->log);
+    add_private(answer, runtime_env->control);
+    for (const struct policy *one = server; one; one = one->next_owned)
+        runtime_env_add_sources(answer, one);
+    if (policy != server)
+        runtime_env_add_sources(answer, policy);
+    const char *instance = json_get_string(spec, "instance");
+    add_placeholders(answer, policy, instance ? instance : PLACEHOLDER_NO_INSTANCE);
+    arena_free(&arena);
+    return runtime_env->is_written;
+}

@@ -1,0 +1,262 @@
+#include "manager/sandboxes/sandbox.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/local_addresses.h"
+#include "base/system.h"
+#include "manager/sandboxes/network.h"
+#include "manager/sandboxes/runtime_env.h"
+#include "manager/state_dir.h"
+
+enum {
+    RETRY_DELAY = 2000,
+    MAX_STATE_FILE_HEADING = 256
+};
+
+struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context, json_t *spec)
+{
+    struct managed_sandbox *sandbox = memory_new(sizeof(*sandbox));
+
+    *sandbox = (struct managed_sandbox){.context = context, .spec = spec, .changes = -1};
+    return sandbox;
+}
+
+const char *managed_sandbox_name(const struct managed_sandbox *sandbox)
+{
+    return json_get_string(sandbox->spec, "name");
+}
+
+static const char *file_path(const struct managed_sandbox *sandbox, const char *ending,
+                             char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/%s.%s", sandbox->context->directory, managed_sandbox_name(sandbox),
+             ending);
+    return path;
+}
+
+bool managed_sandbox_save(const struct managed_sandbox *sandbox, struct error *error)
+{
+    char path[PATH_MAX];
+
+    return json_write_file(file_path(sandbox, "json", path), sandbox->spec, 0600, error);
+}
+
+static void close_sandbox_fds(struct managed_sandbox *sandbox)
+{
+    /* A child that is being started may still have the descriptor, which keeps it in the set. */
+    if (sandbox->changes >= 0)
+        epoll_ctl(sandbox->context->changes, EPOLL_CTL_DEL, sandbox->changes, NULL);
+    system_close(&sandbox->changes);
+    sandbox_fds_close(&sandbox->sandbox_fds);
+    arena_free(&sandbox->arena);
+}
+
+static void dismiss(struct managed_sandbox *sandbox, enum close_reason close_reason)
+{
+    struct ipc_message message = {.kind = PROXY_REMOVE_SANDBOX, .value = close_reason};
+    struct error ignored; /* a proxy that does not answer is killed */
+
+    snprintf(message.text, sizeof(message.text), "%s", managed_sandbox_name(sandbox));
+    if (sandbox->is_served)
+        proxy_ask(sandbox->context->proxy, &message, NULL, &ignored);
+    sandbox->is_served = false;
+}
+
+void managed_sandbox_free(struct managed_sandbox *sandbox)
+{
+    close_sandbox_fds(sandbox);
+    json_decref(sandbox->spec);
+    json_decref(sandbox->sources);
+    free(sandbox->last_error);
+    free(sandbox);
+}
+
+void managed_sandbox_remove(struct managed_sandbox *sandbox, enum close_reason close_reason)
+{
+    char path[PATH_MAX];
+
+    dismiss(sandbox, close_reason);
+    sandbox_net_destroy(sandbox->spec);
+    unlink(file_path(sandbox, "json", path));
+    unlink(file_path(sandbox, "ledger", path));
+    managed_sandbox_free(sandbox);
+}
+
+/* Returns false. */
+static bool fail(struct managed_sandbox *sandbox, const struct error *error)
+{
+    dismiss(sandbox, CLOSE_FAILED);
+    close_sandbox_fds(sandbox);
+    free(sandbox->last_error);
+    sandbox->last_error = strdup(error->text);
+    sandbox->next_try = system_now() + RETRY_DELAY;
+    return false;
+}
+
+static bool can_inspect(const struct sandbox_context *context, const struct policy *policy,
+                        struct error *error)
+{
+    return !policy->inspects || !context->no_ca || error_set(error, NO_CA, context->no_ca->text);
+}
+
+bool sandbox_context_check_policy(const struct sandbox_context *context, struct policy *policy,
+                                  json_t *warnings, struct error *error)
+{
+    bool accepted = policy && can_inspect(context, policy, error);
+
+    for (size_t i = 0; accepted && policy != context->policy && i < policy->warnings.count; i++)
+        if (!json_array_has_string(warnings, policy->warnings.items[i].data))
+            json_array_append_new(warnings, json_new_string(policy->warnings.items[i].data));
+    for (size_t i = 0; accepted && policy != context->policy && i < policy->notes.count; i++)
+        log_stderr("%s", policy->notes.items[i].data);
+    policy_unref(policy);
+    return accepted;
+}
+
+/* NULL on an error. */
+static struct policy *compile(struct managed_sandbox *sandbox, struct error *error)
+{
+    struct policy *policy = sandbox_spec_compile(sandbox->spec, sandbox->context->policy, error);
+
+    if (policy && can_inspect(sandbox->context, policy, error)) {
+        json_set_string(sandbox->spec, "policy_sha256", policy->sha256);
+        json_decref(sandbox->sources);
+        sandbox->sources = json_object();
+        if (policy->base)
+            runtime_env_add_sources(sandbox->sources, policy);
+        return policy;
+    }
+    policy_unref(policy);
+    return NULL;
+}
+
+static bool open_sandbox_fds(struct managed_sandbox *sandbox, const struct policy *policy,
+                             struct error *error)
+{
+    struct sandbox_fds *sandbox_fds = &sandbox->sandbox_fds;
+
+    if (!sandbox_net_build(sandbox->spec, policy, &sandbox->arena, sandbox_fds, error))
+        return false;
+    sandbox_net_fence_key(policy, sandbox->fence_key);
+    if (sandbox_fds->items[sandbox_fds->count - 1].kind != SANDBOX_FD_CHANGES)
+        return true;
+    sandbox->changes = sandbox_fds->items[--sandbox_fds->count].fd;
+    return epoll_ctl(sandbox->context->changes, EPOLL_CTL_ADD, sandbox->changes,
+                     &(struct epoll_event){.events = EPOLLIN, .data = {.ptr = sandbox}}) == 0 ||
+           error_system(error, "watch the sandbox's devices");
+}
+
+static bool steer(struct managed_sandbox *sandbox, const struct policy *policy, struct error *error)
+{
+    char key[SHA256_TEXT];
+
+    sandbox_net_fence_key(policy, key);
+    if (strcmp(key, sandbox->fence_key) == 0)
+        return true;
+    memcpy(sandbox->fence_key, key, sizeof(key));
+    return sandbox_net_install_fence(sandbox->spec, policy, error);
+}
+
+static bool tell_proxy(const struct managed_sandbox *sandbox, struct change_event change,
+                       struct error *error)
+{
+    json_t *order = json_pack("{s:O, s:I}", "sandbox", sandbox->spec, "doors",
+                              (json_int_t)sandbox->sandbox_fds.count);
+
+    json_set_string(order, "rule", change.rule);
+    json_set_string(order, "detail", change.detail);
+    char *text = json_dumps(order, JSON_COMPACT);
+    bool told = proxy_ask(sandbox->context->proxy,
+                          &(struct ipc_message){.kind = PROXY_SANDBOX, .value = change.event},
+                          &(struct span){.data = text, .length = text ? strlen(text) : 0}, error);
+    free(text);
+    json_decref(order);
+    return told;
+}
+
+/* The proxy takes a state file without its first line for a new one, with no limit used up. */
+static bool check_stored_state_file(const struct managed_sandbox *sandbox, struct error *error)
+{
+    char path[PATH_MAX], start[MAX_STATE_FILE_HEADING];
+    int state_file = open(file_path(sandbox, "ledger", path), O_RDONLY | O_CLOEXEC);
+    ssize_t length = state_file < 0 ? -1 : read(state_file, start, sizeof(start));
+    bool is_valid = length < 0 ? error_system(error, "read %s", path)
+                               : memchr(start, '\n', (size_t)length) ||
+                                     error_set(error, "%s is empty or damaged", path);
+
+    system_close(&state_file);
+    return is_valid;
+}
+
+static bool hand_over(const struct managed_sandbox *sandbox, struct error *error)
+{
+    int channel = sandbox->context->proxy->channel;
+    char path[PATH_MAX];
+    /* It is never made here: an empty one would give old addresses to new names. */
+    int state_file = open(file_path(sandbox, "ledger", path), O_RDWR | O_CLOEXEC);
+    bool sent = (state_file >= 0 || error_system(error, "open %s", path)) &&
+                (ipc_send(channel, &(struct ipc_message){.kind = PROXY_STATE_FILE}, state_file) ||
+                 error_system(error, "reach the proxy")) &&
+                sandbox_fds_send(&sandbox->sandbox_fds, channel, PROXY_SANDBOX_FD, error);
+
+    system_close(&state_file);
+    return sent;
+}
+
+/*
+ * Before the fence goes up, so that a full disk is found while the workload still has its network.
+ */
+static bool start_files(const struct managed_sandbox *sandbox, struct error *error)
+{
+    char path[PATH_MAX];
+
+    return (system_replace_file(file_path(sandbox, "ledger", path), span_of(""), 0600, false) ||
+            error_system(error, "write %s", path)) &&
+           managed_sandbox_save(sandbox, error);
+}
+
+bool managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail, struct error *error)
+{
+    bool is_new = !json_object_get(sandbox->spec, "cookie");
+    struct policy *policy = compile(sandbox, error);
+
+    sandbox->is_served =
+        policy && (is_new ? start_files : check_stored_state_file)(sandbox, error) &&
+        (sandbox->sandbox_fds.count ? steer : open_sandbox_fds)(sandbox, policy, error) &&
+        (!is_new || managed_sandbox_save(sandbox, error)) && hand_over(sandbox, error) &&
+        tell_proxy(sandbox, (struct change_event){.event = EVENT_OPEN, .detail = detail}, error);
+    policy_unref(policy);
+    if (!sandbox->is_served)
+        return fail(sandbox, error);
+    free(sandbox->last_error);
+    sandbox->last_error = NULL;
+    return true;
+}
+
+/* The proxy first: it is what enforces the policy, and the fence only steers traffic there. */
+bool managed_sandbox_update(struct managed_sandbox *sandbox, struct change_event change,
+                            struct error *error)
+{
+    if (!sandbox->is_served)
+        return true;
+    struct policy *policy = compile(sandbox, error);
+    bool updated = policy && tell_proxy(sandbox, change, error) && steer(sandbox, policy, error);
+
+    policy_unref(policy);
+    return updated || fail(sandbox, error);
+}
+
+bool managed_sandbox_update_fence(struct managed_sandbox *sandbox, struct error *error)
+{
+    network_watch_read(sandbox->changes);
+
+    struct policy *policy = compile(sandbox, error);
+    bool raised = policy && sandbox_net_install_fence(sandbox->spec, policy, error);
+    policy_unref(policy);
+    return raised || fail(sandbox, error);
+}

@@ -1,0 +1,104 @@
+#include "manager/state_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "audit/file.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+enum {
+    MAX_PEM = 1024 * 1024
+};
+
+bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error)
+{
+    if (given || geteuid() == 0)
+        snprintf(directory, PATH_MAX, "%s", given ? given : STATE_FOR_ROOT);
+    else if (!log_reserve_state_directory(directory, error))
+        return false;
+    if (system_make_directories(directory, 0700))
+        return true;
+    error_system(error, "make the state directory %s", directory);
+    return error_append(error, "; name another with --state");
+}
+
+static struct ca *create(const char *certificate, const char *key, struct arena *arena,
+                         struct error *error)
+{
+    struct buffer public = {0}, private = {0};
+    uint32_t random;
+
+    system_random(&random, sizeof(random));
+    struct ca *ca = ca_new(arena_format(arena, "postern %08x", random), error);
+    if (!ca)
+        return NULL;
+    ca_add_pem(ca, &public);
+    ca_add_key_pem(ca, &private);
+    if (!system_replace_file(key, buffer_span(&private), 0600, true) ||
+        !system_replace_file(certificate, buffer_span(&public), 0644, true)) {
+        error_system(error, "store a CA in %s", certificate);
+        unlink(key);
+        ca_free(ca);
+        ca = NULL;
+    }
+    buffer_free(&public);
+    buffer_free(&private);
+    return ca;
+}
+
+static struct ca *load(const char *certificate, const char *key, struct error *error)
+{
+    struct buffer public = {0}, private = {0};
+    struct ca *ca = NULL;
+    struct error problem;
+
+    if (!system_read_file(certificate, MAX_PEM, &public))
+        error_system(error, "read the CA's certificate %s", certificate);
+    else if (!system_read_file(key, MAX_PEM, &private))
+        error_system(error, "read the CA's key %s", key);
+    else if (!(ca = ca_load(buffer_span(&public), buffer_span(&private), &problem)))
+        error_set(error, "cannot use the CA in %s and %s: %s", certificate, key, problem.text);
+    buffer_free(&public);
+    buffer_free(&private);
+    return ca;
+}
+
+static bool is_missing(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+struct ca *state_dir_load_ca(const char *directory, struct error *error)
+{
+    struct arena arena = {0};
+    const char *certificate = arena_format(&arena, "%s/ca.pem", directory);
+    const char *key = arena_format(&arena, "%s/ca.key", directory);
+    /* `serve` and `ca` may both be first. */
+    int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    flock(lock, LOCK_EX);
+    struct ca *ca = is_missing(certificate) && is_missing(key)
+                        ? create(certificate, key, &arena, error)
+                        : load(certificate, key, error);
+    system_close(&lock);
+    arena_free(&arena);
+    return ca;
+}
+
+void state_dir_hide_logs(struct launch_plan *plan, const struct environment *inside)
+{
+    const char *home = environment_get(inside, "HOME");
+    char state[PATH_MAX];
+    struct error ignored;
+
+    if (log_reserve_state_directory(state, &ignored))
+        mount_plan_hide(&plan->mounts, inside->arena, state);
+    mount_plan_hide(&plan->mounts, inside->arena, STATE_FOR_ROOT);
+    if (home && plan->account)
+        mount_plan_hide(&plan->mounts, inside->arena,
+                        arena_format(inside->arena, "%s/" LOG_STATE_IN_HOME, home));
+}

@@ -1,0 +1,19 @@
+/* The state directory of `serve`, and the CA that is kept there. */
+#pragma once
+
+#include <limits.h>
+
+#include "manager/launch/environment.h"
+#include "netns/launch.h"
+#include "proxy/tls/ca.h"
+
+#define STATE_FOR_ROOT "/var/lib/postern"
+/* A format, for the reason why there is none. */
+#define NO_CA "the policy inspects TLS, and there is no CA: %s"
+
+/* `given` may be NULL for the default. It is made if it is missing. */
+bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error);
+/* Reads ca.pem and ca.key, or makes them if neither is there. NULL on an error. */
+struct ca *state_dir_load_ca(const char *directory, struct error *error);
+/* Hides the usual state directories from a command: ours, and that of the user it runs as. */
+void state_dir_hide_logs(struct launch_plan *plan, const struct environment *inside);

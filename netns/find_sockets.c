@@ -1,0 +1,226 @@
+#include "netns/find_sockets.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "base/table.h"
+#include "netns/mountinfo.h"
+#include "netns/unix_diag.h"
+
+enum {
+    MAX_PROC_FILE = 256 * 1024 * 1024,
+    SOCKET_FIELDS_BEFORE_PATH = 7
+};
+
+void paths_add(struct paths *paths, struct arena *arena, const char *path)
+{
+    *ARENA_PUSH(arena, paths->items, paths->count) = arena_text(arena, path);
+}
+
+bool paths_contain(const struct paths *paths, const char *path)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (strcmp(paths->items[i], path) == 0)
+            return true;
+    return false;
+}
+
+bool path_is_within(const char *path, const char *directory)
+{
+    return path_below(path, directory) != NULL;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && system_is_same_file(&first, &second);
+}
+
+struct socket_search {
+    const struct paths *shared;
+    struct arena *arena;
+    struct paths *found;
+    const char *directory; /* the working one */
+    struct table seen;
+};
+
+static bool is_new(struct socket_search *search, const char *path)
+{
+    if (table_get(&search->seen, span_of(path)))
+        return false;
+    table_put(&search->seen, span_of(path), search);
+    return true;
+}
+
+/* A directory above the working one may be closed, and what is below it still in reach. */
+static const char *reachable_name(const struct socket_search *search, const char *path)
+{
+    if (path[0] != '/' || access(path, F_OK) == 0 || errno != EACCES)
+        return path;
+    char *common = arena_text(search->arena, search->directory);
+    const char *upward = ".";
+    for (; !path_is_within(path, common); common = dirname(common))
+        upward = arena_format(search->arena, "%s/..", upward);
+    return arena_format(search->arena, "%s%s", upward, path_below(path, common));
+}
+
+/* A file that a dead server left must stay removable. */
+static bool is_abandoned(const char *path)
+{
+    int file = open(path, O_PATH | O_CLOEXEC);
+    bool is_stale = file >= 0 && unix_socket_is_stale(file);
+
+    system_close(&file);
+    return is_stale;
+}
+
+/* `is_listed` says that the kernel has a socket bound to this name. */
+static void consider(struct socket_search *search, const char *path, bool is_listed)
+{
+    char resolved[PATH_MAX];
+    struct stat status;
+
+    if (stat(path, &status) != 0 || !S_ISSOCK(status.st_mode))
+        return;
+    const char *real = realpath(path, resolved) ? resolved : path;
+    if (!is_new(search, real) || (!is_listed && is_abandoned(real)))
+        return;
+    for (size_t i = 0; i < search->shared->count; i++)
+        if (is_same_file(real, search->shared->items[i]))
+            return;
+    paths_add(search->found, search->arena, real);
+}
+
+static void scan_directory(struct socket_search *search, const char *path)
+{
+    DIR *directory = is_new(search, path) ? opendir(path) : NULL;
+
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_type == DT_SOCK || entry->d_type == DT_UNKNOWN)
+            consider(search, arena_format(search->arena, "%s/%s", path, entry->d_name), false);
+    closedir(directory);
+}
+
+/* The kernel lists the name that a socket was bound to. ssh, for one, then links it to another. */
+static void consider_with_neighbours(struct socket_search *search, const char *path)
+{
+    consider(search, path, true);
+    scan_directory(search,
+                   arena_format(search->arena, "%.*s/", (int)(strrchr(path, '/') - path), path));
+}
+
+/* A relative name is tried in the working directory of each process that we may look at. */
+static void consider_relative(struct socket_search *search, const struct paths *names)
+{
+    DIR *processes = names->count ? opendir("/proc") : NULL;
+
+    if (!processes)
+        return;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        char link[PATH_MAX], directory[PATH_MAX];
+        snprintf(link, sizeof(link), "/proc/%s/cwd", entry->d_name);
+        if (!ascii_is_digit(entry->d_name[0]) || !realpath(link, directory))
+            continue;
+        for (size_t i = 0; i < names->count; i++)
+            consider(search, arena_format(search->arena, "%s/%s", directory, names->items[i]),
+                     false);
+    }
+    closedir(processes);
+}
+
+static struct span take_field(struct span *line)
+{
+    struct span field = {0};
+
+    while (line->length && !field.length)
+        span_cut(line, ' ', &field);
+    return field;
+}
+
+bool find_host_sockets(const struct paths *shared, const char *directory, struct arena *arena,
+                       struct paths *sockets, struct error *error)
+{
+    /* Sockets of other network namespaces are not listed, but may be in these. */
+    static const char *const usual_places[] = {"/tmp/", "/var/tmp/", "/dev/", "/dev/shm/", "./"};
+    struct socket_search search = {
+        .shared = shared, .arena = arena, .found = sockets, .directory = directory};
+    struct paths relative = {0};
+    struct buffer list = {0};
+    bool listed = system_read_file("/proc/net/unix", MAX_PROC_FILE, &list) ||
+                  error_system(error, "list the host's Unix sockets in /proc/net/unix");
+    struct span rest = buffer_span(&list), line;
+
+    span_cut(&rest, '\n', &line); /* the titles */
+    while (span_cut(&rest, '\n', &line)) {
+        for (int i = 0; i < SOCKET_FIELDS_BEFORE_PATH; i++)
+            take_field(&line);
+        const char *name = arena_span(arena, line);
+        if (name[0] == '/')
+            consider_with_neighbours(&search, reachable_name(&search, name));
+        else if (name[0] && name[0] != '@' && is_new(&search, name))
+            paths_add(&relative, arena, name);
+    }
+    consider_relative(&search, &relative);
+    for (size_t i = 0; i < COUNT(usual_places); i++)
+        scan_directory(&search, usual_places[i]);
+    table_free(&search.seen, NULL);
+    buffer_free(&list);
+    return listed;
+}
+
+struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct arena *arena)
+{
+    struct paths others = {0};
+    struct mount_table mounts = {0};
+
+    if (sockets->count)
+        mountinfo_read(0, arena, &mounts);
+    for (size_t i = 0; i < sockets->count; i++) {
+        int file = open(sockets->items[i], O_PATH | O_CLOEXEC);
+        const struct mount *mount = file >= 0 ? mountinfo_find(&mounts, file) : NULL;
+        struct stat status;
+        if (!mount || fstat(file, &status) != 0 ||
+            !unix_diag_has(diag,
+                           (struct socket_file){.device = mount->device, .inode = status.st_ino}))
+            paths_add(&others, arena, sockets->items[i]);
+        system_close(&file);
+    }
+    return others;
+}
+
+/* Adds the names for `path` that come of its lying in the mount `home`. */
+static void add_aliases(struct paths *paths, struct arena *arena, const char *path,
+                        const struct mount *home, const struct mount_table *mounts)
+{
+    for (size_t i = 0; i < mounts->count; i++) {
+        const struct mount *other = &mounts->items[i];
+        const char *alias = other == home ? NULL : mountinfo_translate(path, home, other, arena);
+        if (alias && is_same_file(path, alias) && !paths_contain(paths, alias))
+            paths_add(paths, arena, alias);
+    }
+}
+
+bool find_bind_aliases(struct paths *paths, struct arena *arena, struct error *error)
+{
+    struct mount_table mounts = {0};
+
+    if (!mountinfo_read(0, arena, &mounts))
+        return error_system(error, "list the mounts in /proc/self/mountinfo");
+    for (size_t i = 0, originals = paths->count; i < originals; i++)
+        for (size_t j = 0; j < mounts.count; j++)
+            if (path_is_within(paths->items[i], mounts.items[j].point))
+                add_aliases(paths, arena, paths->items[i], &mounts.items[j], &mounts);
+    return true;
+}

@@ -1,0 +1,234 @@
+#include "netns/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/system.h"
+
+/* From linux/mount.h, which clashes with some versions of sys/mount.h. */
+enum {
+    CLONE_TREE = 1,
+    WHOLE_TREE = 0x8000,
+    FROM_DESCRIPTOR = 4
+};
+
+#define BLANK_FILE SANDBOX_RUN_DIRECTORY "/.masked-file"
+#define BLANK_DIRECTORY SANDBOX_RUN_DIRECTORY "/.masked-directory"
+
+const char *mount_plan_add_file(struct mount_plan *mounts, struct arena *arena, const char *name,
+                                struct span content)
+{
+    struct mount_plan_file *file = ARENA_PUSH(arena, mounts->files, mounts->file_count);
+
+    file->path = arena_format(arena, SANDBOX_RUN_DIRECTORY "/%s", name);
+    file->content = (struct span){.data = arena_span(arena, content), .length = content.length};
+    return file->path;
+}
+
+void mount_plan_bind_over(struct mount_plan *mounts, struct arena *arena, const char *file,
+                          const char *target)
+{
+    *ARENA_PUSH(arena, mounts->binds, mounts->bind_count) =
+        (struct bind_over){.file = file, .target = arena_text(arena, target)};
+}
+
+void mount_plan_hide(struct mount_plan *mounts, struct arena *arena, const char *path)
+{
+    char real[PATH_MAX];
+
+    if (realpath(path, real) && !paths_contain(&mounts->secrets, real))
+        paths_add(&mounts->secrets, arena, real);
+}
+
+bool mount_plan_scan_host(struct mount_plan *mounts, const struct paths *shared_sockets,
+                          struct arena *arena, struct error *error)
+{
+    char directory[PATH_MAX];
+
+    if (!getcwd(directory, sizeof(directory)))
+        return error_system(error, "find the working directory");
+    mounts->directory = arena_text(arena, directory);
+    for (size_t i = 0; i < shared_sockets->count; i++)
+        if (!shared_sockets_add(&mounts->shared_sockets, shared_sockets->items[i], arena, error))
+            return false;
+    return find_host_sockets(shared_sockets, mounts->directory, arena, &mounts->sockets, error) &&
+           find_bind_aliases(&mounts->sockets, arena, error) &&
+           find_bind_aliases(&mounts->secrets, arena, error);
+}
+
+static int clone_tree(const char *path)
+{
+    return (int)syscall(SYS_open_tree, AT_FDCWD, path, CLONE_TREE | WHOLE_TREE | O_CLOEXEC);
+}
+
+/* Takes over `tree`. If the target is a symbolic link, it is the link that is covered. */
+static bool attach_tree(int tree, const char *target)
+{
+    bool attached =
+        tree >= 0 && syscall(SYS_move_mount, tree, "", AT_FDCWD, target, FROM_DESCRIPTOR) == 0;
+
+    system_close(&tree);
+    return attached;
+}
+
+bool mount_bind_fd(int fd, const char *target)
+{
+    return attach_tree((int)syscall(SYS_open_tree, fd, "", CLONE_TREE | AT_EMPTY_PATH | O_CLOEXEC),
+                       target);
+}
+
+static bool mount_tmpfs(const char *path)
+{
+    return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") == 0;
+}
+
+/* Whether it must be carried over into the fresh /run. */
+static bool works_in_run(const struct mount_plan *mounts)
+{
+    return span_starts(span_of(mounts->directory), "/run/") &&
+           !path_is_within(mounts->directory, SANDBOX_RUN_DIRECTORY);
+}
+
+static bool make_run_directories(const struct mount_plan *mounts)
+{
+    const char *runtime = mounts->runtime_directory;
+
+    if (runtime && path_is_within(runtime, "/run/user") && system_make_directories(runtime, 0755))
+        chmod(runtime, 0700);
+    return mkdir("/run/lock", 01777) == 0 && mkdir(SANDBOX_RUN_DIRECTORY, 0755) == 0;
+}
+
+static bool may_rename_in(const char *directory)
+{
+    struct stat status;
+
+    return getuid() == 0 || stat(directory, &status) != 0 || status.st_uid == getuid() ||
+           access(directory, W_OK) == 0;
+}
+
+/* The directories above the secrets that the command could rename. */
+static struct paths find_pins(const struct paths *secrets, struct arena *arena)
+{
+    struct paths pins = {0};
+
+    for (size_t i = 0; i < secrets->count; i++) {
+        const char *path = secrets->items[i], *parent = "/";
+        for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+            const char *directory = arena_copy(arena, path, (size_t)(slash - path));
+            if (may_rename_in(parent) && !paths_contain(&pins, directory))
+                paths_add(&pins, arena, directory);
+            parent = directory;
+        }
+    }
+    return pins;
+}
+
+static int *clone_trees(const struct paths *paths, struct arena *arena)
+{
+    int *trees = arena_new(arena, paths->count * sizeof(int));
+
+    for (size_t i = 0; i < paths->count; i++)
+        trees[i] = clone_tree(paths->items[i]);
+    return trees;
+}
+
+/*
+ * A directory cannot be renamed while anything is mounted on it, even by way of another mount. So
+ * the directories to pin are stacked on /run, each covered by the next and the last by the fresh
+ * /run. Their usual paths then cross no new mount, which would break rename() and link().
+ */
+static bool renew_run(const struct mount_plan *mounts, struct error *error)
+{
+    struct arena arena = {0};
+    struct paths pins = find_pins(&mounts->secrets, &arena);
+    int *pinned = clone_trees(&pins, &arena);
+    int kept = works_in_run(mounts) ? clone_tree(mounts->directory) : -1;
+    bool done = true;
+
+    for (size_t i = 0; done && i < pins.count; i++)
+        done = attach_tree(pinned[i], "/run") || error_system(error, "pin %s", pins.items[i]);
+    done = done && ((mount_tmpfs("/run") && make_run_directories(mounts)) ||
+                    error_system(error, "mount a fresh /run"));
+    if (done && works_in_run(mounts))
+        done = (system_make_directories(mounts->directory, 0755) &&
+                attach_tree(kept, mounts->directory)) ||
+               error_system(error, "keep %s in the sandbox", mounts->directory);
+    arena_free(&arena);
+    return done;
+}
+
+static bool write_files(const struct mount_plan *mounts, struct error *error)
+{
+    bool done = mount_tmpfs(SANDBOX_RUN_DIRECTORY) && mknod(BLANK_FILE, S_IFREG, 0) == 0 &&
+                mknod(SANDBOX_SOCKET_MASK, S_IFREG, 0) == 0 && mkdir(BLANK_DIRECTORY, 0) == 0;
+
+    for (size_t i = 0; done && i < mounts->file_count; i++)
+        done = system_write_file(mounts->files[i].path, O_CREAT, mounts->files[i].content);
+    done = done && mount(NULL, SANDBOX_RUN_DIRECTORY, NULL,
+                         MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, "") == 0;
+    return done || error_system(error, "fill " SANDBOX_RUN_DIRECTORY);
+}
+
+/* What is gone, or is out of reach even with our capabilities, needs no cover. */
+static bool bind_over(const char *file, const char *target, struct error *error)
+{
+    struct stat status;
+
+    if (lstat(target, &status) != 0 && (errno == ENOENT || errno == EACCES || errno == ENOTDIR))
+        return true;
+    if (!file)
+        file = S_ISDIR(status.st_mode) ? BLANK_DIRECTORY : BLANK_FILE;
+    return attach_tree(clone_tree(file), target) || errno == ENOENT ||
+           error_system(error, "mount over %s", target);
+}
+
+/* `file` is NULL for an empty one of the right kind. */
+static bool mask(const char *file, const struct paths *paths, struct error *error)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (!path_is_within(SANDBOX_RUN_DIRECTORY, paths->items[i]) &&
+            !bind_over(file, paths->items[i], error))
+            return false;
+    return true;
+}
+
+/*
+ * The old working directory may lie under a mask, or lead to the old /run. It is kept only if it
+ * cannot be reached by its path, as after `sudo -u`.
+ */
+static bool change_directory(const struct mount_plan *mounts, struct error *error)
+{
+    for (size_t i = 0; i < mounts->secrets.count; i++)
+        if (path_is_within(mounts->directory, mounts->secrets.items[i]))
+            return error_set(error, "cannot work in %s, which is hidden from the command",
+                             mounts->directory);
+    return chdir(mounts->directory) == 0 ||
+           (errno == EACCES && !path_is_within(mounts->directory, "/run")) ||
+           error_system(error, "enter %s in the sandbox", mounts->directory);
+}
+
+bool mount_plan_apply(const struct mount_plan *mounts, int host_run, struct error *error)
+{
+    mode_t old_mask = umask(0);
+    bool done = (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 ||
+                 error_system(error, "make the sandbox's mounts private")) &&
+                renew_run(mounts, error) && write_files(mounts, error) &&
+                shared_sockets_mount(&mounts->shared_sockets, host_run, mounts->directory, error);
+
+    umask(old_mask);
+    for (size_t i = 0; done && i < mounts->bind_count; i++)
+        done = bind_over(mounts->binds[i].file, mounts->binds[i].target, error);
+    return done && mask(SANDBOX_SOCKET_MASK, &mounts->sockets, error) &&
+           mask(NULL, &mounts->secrets, error) &&
+           (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ||
+            error_system(error, "mount a fresh /proc")) &&
+           change_directory(mounts, error);
+}

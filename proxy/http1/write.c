@@ -1,0 +1,147 @@
+#include "proxy/http1/write.h"
+
+#include <stdio.h>
+
+bool http_max_forwards(const struct head *head, uint64_t *count)
+{
+    struct span value;
+
+    return (span_is(head->method, "TRACE") || span_is(head->method, "OPTIONS")) &&
+           fields_find(&head->fields, FIELD_MAX_FORWARDS, &value) &&
+           span_to_number(value, UINT64_MAX, count);
+}
+
+const char *http_authority(const struct url *url, char text[AUTHORITY_TEXT])
+{
+    /* A signature may cover it, so a usual port stays if the client spelled it out. */
+    return host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), text);
+}
+
+/* `replaced` is a kind that the caller writes itself. */
+static void write_fields(struct buffer *out, const struct fields *fields, enum field_kind replaced)
+{
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct field *field = &fields->items[i];
+        if (!field_is_forwarded(field) || field->kind == replaced)
+            continue;
+        buffer_add_span(out, field->name);
+        buffer_add_text(out, ": ");
+        buffer_add_span(out, field->value);
+        buffer_add_text(out, "\r\n");
+    }
+}
+
+static void end_head(struct buffer *out, const struct head *head, enum framing framing,
+                     bool upgrades, bool closes)
+{
+    if (framing == FRAMING_CHUNKED) {
+        buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
+    } else if (head->has_length) {
+        buffer_add_text(out, "Content-Length: ");
+        buffer_add_decimal(out, head->length);
+        buffer_add_text(out, "\r\n");
+    }
+    if (upgrades)
+        buffer_add_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+    else if (closes)
+        buffer_add_text(out, "Connection: close\r\n");
+    if (!head->omits_via) {
+        buffer_add_text(out, "Via: ");
+        buffer_add_text(out, head_via(head));
+        buffer_add_text(out, "\r\n");
+    }
+    buffer_add_text(out, "\r\n");
+}
+
+void write_request_head(struct buffer *out, const struct head *head, const struct url *url,
+                        const struct parent *parent)
+{
+    char authority[AUTHORITY_TEXT];
+    uint64_t forwards = 0;
+    bool counts_down = http_max_forwards(head, &forwards);
+
+    http_authority(url, authority);
+    buffer_add_span(out, head->method);
+    buffer_add_byte(out, ' ');
+    if (parent)
+        buffer_format(out, "http://%s", authority);
+    if (!parent || !span_is(url->path, "*"))
+        buffer_add_span(out, url->path);
+    buffer_add_span(out, url->query);
+    buffer_add_text(out, " HTTP/1.1\r\nHost: ");
+    buffer_add_text(out, authority);
+    buffer_add_text(out, "\r\n");
+    if (parent && parent->authorization)
+        buffer_format(out, "Proxy-Authorization: %s\r\n", parent->authorization);
+    write_fields(out, &head->fields, counts_down ? FIELD_MAX_FORWARDS : FIELD_HOST);
+    if (counts_down)
+        buffer_format(out, "Max-Forwards: %llu\r\n", (unsigned long long)forwards - 1);
+    end_head(out, head, head->framing, head->websocket, head_has_unusual_body(head));
+}
+
+void write_response_head(struct buffer *out, const struct head *head, enum framing framing,
+                         bool closes)
+{
+    buffer_add_text(out, "HTTP/1.1 ");
+    buffer_add_decimal(out, (uint64_t)head->status);
+    buffer_add_byte(out, ' ');
+    buffer_add_span(out, head->phrase);
+    buffer_add_text(out, "\r\n");
+    write_fields(out, &head->fields, FIELD_HOST);
+    end_head(out, head, framing, head->status == 101, closes);
+}
+
+void write_body(struct buffer *out, enum framing framing, struct span data)
+{
+    if (framing == FRAMING_CHUNKED)
+        buffer_format(out, "%zx\r\n", data.length);
+    buffer_add_span(out, data);
+    if (framing == FRAMING_CHUNKED)
+        buffer_add_text(out, "\r\n");
+}
+
+void write_body_to(struct conn *conn, enum framing framing, struct span data)
+{
+    if (framing == FRAMING_CHUNKED)
+        write_body(&conn->out, framing, data);
+    else
+        conn_add(conn, data);
+}
+
+void write_body_end(struct buffer *out, enum framing framing, const struct fields *trailers)
+{
+    if (framing != FRAMING_CHUNKED)
+        return;
+    buffer_add_text(out, "0\r\n");
+    write_fields(out, trailers, FIELD_HOST);
+    buffer_add_text(out, "\r\n");
+}
+
+static size_t size_and_free(struct buffer *written)
+{
+    size_t size = buffer_length(written);
+
+    buffer_free(written);
+    return size;
+}
+
+size_t write_request_head_size(const struct head *head, const struct url *url)
+{
+    struct buffer written = {0};
+
+    write_request_head(&written, head, url, NULL);
+    return size_and_free(&written);
+}
+
+size_t write_body_size(enum framing framing, size_t length)
+{
+    return framing == FRAMING_CHUNKED ? (size_t)snprintf(NULL, 0, "%zx\r\n\r\n", length) : 0;
+}
+
+size_t write_body_end_size(enum framing framing, const struct fields *trailers)
+{
+    struct buffer written = {0};
+
+    write_body_end(&written, framing, trailers);
+    return size_and_free(&written);
+}

@@ -1,0 +1,245 @@
+#include "proxy/http2/stream.h"
+
+#include <stdlib.h>
+
+#include "proxy/http/refusal.h"
+#include "proxy/http/target.h"
+
+/* Milliseconds that a client has to take a refusal, which may count against no limit. */
+enum {
+    REFUSAL_TIME = 2000
+};
+
+static const struct fields NO_FIELDS;
+
+static void set_timeout(struct h2_server_stream *stream, enum timeout timeout)
+{
+    timer_set(&stream->timer, stream->request->sandbox->policy->timeouts[timeout]);
+}
+
+static enum timeout current_timeout(const struct h2_server_stream *stream)
+{
+    return !stream->has_head      ? TIMEOUT_REQUEST
+           : stream->has_answered ? TIMEOUT_IDLE
+                                  : TIMEOUT_RESPONSE;
+}
+
+struct h2_server_stream *h2_server_stream_new(struct client *client, nghttp2_session *session,
+                                              int32_t id, const struct url *tunnel)
+{
+    struct h2_server_stream *stream = memory_new(sizeof(*stream));
+
+    stream->session = session;
+    stream->id = id;
+    stream->tunnel = tunnel;
+    stream->request = request_new(client, EVENT_REQUEST);
+    stream->request->url = *tunnel;
+    timer_init(&stream->timer, &client->task);
+    set_timeout(stream, TIMEOUT_REQUEST);
+    return stream;
+}
+
+/* Tells the client that it may send as much again. */
+static void release(struct h2_server_stream *stream)
+{
+    nghttp2_session_consume(stream->session, stream->id, buffer_length(&stream->up));
+    buffer_free(&stream->up);
+}
+
+/* False if the request has failed. */
+static bool read_head(struct h2_server_stream *stream)
+{
+    struct http_error error =
+        h2_header_block_end_request(&stream->head, &stream->request->arena, stream->head_ends);
+
+    stream->has_begun = true;
+    return target_read(stream->request, &stream->head.head, error, stream->tunnel);
+}
+
+void h2_server_stream_free(struct h2_server_stream *stream)
+{
+    if (!stream->has_head)
+        request_fail(stream->request, REASON_BAD_REQUEST, 0, "HTTP/2 forbids one of its fields");
+    else if (!stream->has_begun && read_head(stream))
+        request_fail(stream->request, REASON_CLIENT_CLOSED, 0, NULL);
+    if (stream->counts_as_connection)
+        client_drop_stream(stream->request->client);
+    release(stream);
+    timer_stop(&stream->timer);
+    exchange_clear(&stream->exchange);
+    request_free(stream->request);
+    free(stream);
+}
+
+static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
+                       uint32_t *flags, nghttp2_data_source *source, void *context)
+{
+    struct h2_server_stream *stream = nghttp2_session_get_stream_user_data(session, id);
+
+    (void)source, (void)context;
+    if (!stream)
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    if (stream->down.length && stream->request->stage != STAGE_FAILED)
+        set_timeout(stream, TIMEOUT_IDLE);
+    return session_provide(session, id, &stream->down, stream->trailers_down, out, room, flags);
+}
+
+static void answer(struct h2_server_stream *stream, struct head *response)
+{
+    nghttp2_data_provider body = {.read_callback = provide};
+    struct h2_nv_list fields = {0};
+
+    head_add_date(response, &stream->request->arena);
+    h2_nv_list_add(&fields, ":status",
+                   span_of(arena_format(&fields.arena, "%d", response->status)));
+    h2_nv_list_add_fields(&fields, &response->fields, FIELD_HOST);
+    h2_nv_list_end_head(&fields, response);
+    stream->has_queued_head = true;
+    if (response->status < 200) {
+        nghttp2_submit_headers(stream->session, NGHTTP2_FLAG_NONE, stream->id, NULL, fields.items,
+                               fields.count, NULL);
+    } else {
+        nghttp2_submit_response(stream->session, stream->id, fields.items, fields.count,
+                                response->framing == FRAMING_NONE ? NULL : &body);
+        stream->request->status = response->status;
+        stream->has_answered = true;
+    }
+    arena_free(&fields.arena);
+}
+
+static bool reset(struct h2_server_stream *stream, uint32_t code)
+{
+    if (stream->has_reset || stream->is_closed)
+        return false;
+    nghttp2_submit_rst_stream(stream->session, NGHTTP2_FLAG_NONE, stream->id, code);
+    stream->has_reset = true;
+    set_timeout(stream, TIMEOUT_REQUEST);
+    return true;
+}
+
+/* Answers for a request that has failed or, if it is too late for that, resets the stream. */
+static bool refuse(struct h2_server_stream *stream)
+{
+    struct head response;
+
+    release(stream);
+    if (stream->has_answered || !stream->has_head)
+        return (!stream->trailers_down || timer_expired(&stream->timer)) &&
+               reset(stream, NGHTTP2_INTERNAL_ERROR);
+    exchange_clear(&stream->exchange);
+    refusal_make(stream->request, &stream->head.head, &response, &stream->down);
+    stream->trailers_down = &NO_FIELDS;
+    answer(stream, &response);
+    timer_set(&stream->timer, REFUSAL_TIME);
+    return true;
+}
+
+static void begin(struct h2_server_stream *stream)
+{
+    struct request *request = stream->request;
+
+    timer_stop(&stream->timer);
+    if (!read_head(stream))
+        return;
+    /* Each has a connection to the origin of its own. */
+    stream->counts_as_connection = client_add_stream(request->client);
+    if (!stream->counts_as_connection)
+        request_fail_limit(request, LIMIT_CONNECTIONS);
+    request->declared_bytes = stream->head.head.length;
+    exchange_init(&stream->exchange, request, &stream->head.head);
+}
+
+static bool upload(struct h2_server_stream *stream)
+{
+    struct exchange *exchange = &stream->exchange;
+    bool moves = buffer_length(&stream->up) && exchange_has_room(exchange);
+
+    if (moves) {
+        exchange_send(exchange, buffer_span(&stream->up));
+        release(stream);
+    }
+    if (stream->trailers.error.status)
+        request_fail(stream->request, REASON_BAD_REQUEST, 0, stream->trailers.error.text);
+    if (stream->has_ended && !buffer_length(&stream->up) && !exchange->has_sent_all &&
+        stream->request->stage != STAGE_FAILED)
+        exchange_send_end(exchange, &stream->trailers.head.fields);
+    exchange_flush(exchange);
+    return moves;
+}
+
+/* Takes one part at a time, and the next only when the session has sent it. */
+static bool download(struct h2_server_stream *stream)
+{
+    struct exchange *exchange = &stream->exchange;
+
+    if (stream->down.length || stream->has_queued_head || exchange->state == ENDED)
+        return false;
+    struct span data = {0};
+    enum response_event event = exchange_receive(exchange, &data);
+    if (event == RESPONSE_INTERIM || event == RESPONSE_HEAD)
+        answer(stream, &exchange->response);
+    if (event == RESPONSE_DATA)
+        stream->down = data;
+    if (event == RESPONSE_END)
+        stream->trailers_down = &exchange->body.trailers;
+    if (event == RESPONSE_DATA || event == RESPONSE_END)
+        nghttp2_session_resume_data(stream->session, stream->id);
+    return event != RESPONSE_WAIT;
+}
+
+static bool is_uploading(struct h2_server_stream *stream)
+{
+    return stream->exchange.state == ENDED && exchange_is_uploading(&stream->exchange);
+}
+
+bool h2_server_stream_step(struct h2_server_stream *stream)
+{
+    struct request *request = stream->request;
+    bool moved = false;
+
+    if (stream->was_reset)
+        return false;
+    if (timer_expired(&stream->timer))
+        request_time_out(request, current_timeout(stream));
+    if (stream->has_head && !stream->has_begun)
+        begin(stream);
+    if (stream->has_begun && request->stage != STAGE_FAILED && exchange_open(&stream->exchange)) {
+        moved = upload(stream);
+        moved |= download(stream);
+        if (moved || !stream->timer.deadline)
+            set_timeout(stream, current_timeout(stream));
+    }
+    if (request->stage == STAGE_FAILED)
+        moved |= refuse(stream);
+    /* The answer is whole, and nobody wants the rest of the request. */
+    if (stream->has_sent_end && stream->trailers_down && !stream->has_ended &&
+        !is_uploading(stream))
+        moved |= reset(stream, NGHTTP2_NO_ERROR);
+    return moved;
+}
+
+bool h2_server_stream_is_over(struct h2_server_stream *stream)
+{
+    if (!stream->is_closed)
+        return false;
+    stream->request->is_complete = stream->has_sent_end;
+    if (stream->was_reset || !stream->has_sent_end || !stream->has_ended ||
+        stream->request->stage == STAGE_FAILED)
+        return true;
+    return stream->exchange.state == ENDED && !is_uploading(stream);
+}
+
+size_t h2_server_stream_memory(const struct h2_server_stream *stream)
+{
+    return sizeof(*stream) + stream->up.capacity + request_memory(stream->request) +
+           exchange_memory(&stream->exchange);
+}
+
+void h2_server_stream_shed(struct h2_server_stream *stream)
+{
+    if (stream->has_head && !stream->has_begun)
+        read_head(stream);
+    request_fail_limit(stream->request, LIMIT_MEMORY);
+    if (!stream->is_closed)
+        refuse(stream);
+}

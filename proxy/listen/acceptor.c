@@ -1,0 +1,202 @@
+#include "proxy/listen/acceptor.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proxy/dns/server.h"
+#include "proxy/http1/server.h"
+#include "proxy/listen/nflog.h"
+#include "proxy/listen/unix_refusals.h"
+#include "proxy/request/gate.h"
+#include "proxy/tunnel/sniff.h"
+#include "proxy/tunnel/tunnel.h"
+
+enum {
+    ACCEPTS_PER_TURN = 32,
+    LAST_PACKET_TURNS = 64,      /* enough for a full queue, and an end to a flood that goes on */
+    SHARED_ACCEPTS_PER_TURN = 2, /* few, so that a burst spreads over the workers */
+    CONTENDED_ACCEPTS_PER_TURN = 128, /* many, so that nobody queues behind another's burst */
+    PAUSE_TIME = 50,                  /* milliseconds without accepting, when there is no room */
+    /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's */
+    ORIGINAL_DESTINATION = 80,
+};
+
+struct acceptor {
+    struct worker *worker;
+    struct sandbox *sandbox; /* or, for a shared listener, the gateway */
+    struct gateway *gateway;
+    struct sandbox_fd sandbox_fd;
+    struct task task;
+    struct watch watch;
+    struct timer pause;
+    uint32_t dropped_packets;
+};
+
+static void enter_captured(struct client *client, int family)
+{
+    union socket_address original = {0};
+    socklen_t length = sizeof(original);
+    int fd = client->conn->fd;
+
+    /* A connection that was not redirected has the listener's own address, which is refused. */
+    if (getsockopt(fd, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6, ORIGINAL_DESTINATION,
+                   &original, &length) != 0)
+        getsockname(fd, &original.any, &length);
+    struct endpoint destination = endpoint_from_socket(&original.any);
+    sniff_enter_captured(client, &destination);
+}
+
+static void enter_forwarded(struct client *client, const struct sandbox_fd *sandbox_fd,
+                            const struct endpoint *peer)
+{
+    struct request *request = request_new(client, EVENT_TUNNEL);
+    char text[ENDPOINT_TEXT];
+
+    request->url =
+        (struct url){.scheme = SCHEME_TCP, .host = {.name = "localhost"}, .port = sandbox_fd->port};
+    if (sandbox_fd->kind == SANDBOX_FD_PUBLISH)
+        gate_grant_loopback(request, REASON_PUBLISH,
+                            arena_format(&request->arena, "from %s", endpoint_format(peer, text)));
+    else
+        gate_grant_loopback(request, REASON_HOST_PORT, NULL);
+    tunnel_enter(client, request, REPLY_RAW);
+}
+
+static void admit(const struct acceptor *acceptor, int fd, const struct endpoint *peer)
+{
+    struct client *client = acceptor->gateway ? gateway_admit(acceptor->gateway, fd, &peer->address)
+                                              : client_new(acceptor->sandbox, fd);
+
+    if (!client)
+        return;
+    client->source_port = peer->port;
+    client->listener = acceptor->sandbox_fd.port;
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_PROXY)
+        http1_server_enter(client, NULL);
+    else if (acceptor->sandbox_fd.kind == SANDBOX_FD_CAPTURE)
+        enter_captured(client, peer->address.family);
+    else if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_TCP)
+        dns_server_enter(client);
+    else
+        enter_forwarded(client, &acceptor->sandbox_fd, peer);
+}
+
+static bool has_room(const struct acceptor *acceptor)
+{
+    const struct proxy_shared *shared = acceptor->worker->shared;
+    const struct sandbox *sandbox = acceptor->sandbox;
+
+    if (sandbox && (sandbox->client_count >= SANDBOX_MAX_CLIENTS ||
+                    (sandbox->is_named && sandbox_over_fair_share(sandbox))))
+        return false;
+    return shared->clients < shared->max_clients;
+}
+
+/* False if accepting must pause. */
+static bool accept_clients(struct acceptor *acceptor, int most)
+{
+    for (int i = 0; i < most; i++) {
+        union socket_address address = {0};
+        if (!has_room(acceptor))
+            return false;
+        int fd = accept4(acceptor->sandbox_fd.fd, &address.any, &(socklen_t){sizeof(address)},
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0)
+            return errno == EAGAIN || errno == ECONNABORTED;
+        struct endpoint peer = endpoint_from_socket(&address.any);
+        admit(acceptor, fd, &peer);
+    }
+    return true;
+}
+
+static int accepts_per_turn(const struct acceptor *acceptor)
+{
+    if (!acceptor->gateway)
+        return ACCEPTS_PER_TURN;
+    return loop_is_contended(&acceptor->worker->loop) ? CONTENDED_ACCEPTS_PER_TURN
+                                                      : SHARED_ACCEPTS_PER_TURN;
+}
+
+static void attend(void *context)
+{
+    struct acceptor *acceptor = context;
+
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_UDP) {
+        dns_serve_datagrams(acceptor->sandbox, acceptor->sandbox_fd.fd);
+    } else if (acceptor->sandbox_fd.kind == SANDBOX_FD_PACKETS) {
+        /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
+        if (nflog_read(acceptor->sandbox, acceptor->sandbox_fd.fd, &acceptor->dropped_packets))
+            timer_set(&acceptor->pause, PAUSE_TIME);
+    } else if (acceptor->sandbox_fd.kind == SANDBOX_FD_UNIX_REFUSALS) {
+        if (!unix_refusals_read(acceptor->sandbox, acceptor->sandbox_fd.fd)) {
+            watch_stop(&acceptor->watch);
+            return;
+        }
+    } else if (!accept_clients(acceptor, accepts_per_turn(acceptor))) {
+        watch_stop(&acceptor->watch);
+        timer_set(&acceptor->pause, PAUSE_TIME);
+        return;
+    }
+    if (acceptor->sandbox)
+        sandbox_measure(acceptor->sandbox);
+    watch_arm(&acceptor->watch);
+}
+
+static struct acceptor *start(struct acceptor model)
+{
+    struct acceptor *acceptor = memory_new(sizeof(*acceptor));
+    int fd = model.sandbox_fd.fd;
+
+    *acceptor = model;
+    task_init(&acceptor->task, &acceptor->worker->loop, attend, acceptor);
+    if (acceptor->sandbox)
+        task_set_group(&acceptor->task, &acceptor->sandbox->tasks);
+    timer_init(&acceptor->pause, &acceptor->task);
+    watch_init(&acceptor->watch, &acceptor->task, fd, EV_READ);
+    /* Accepted sockets inherit it. On the sandbox fds that are not TCP it fails, which is fine. */
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (model.sandbox_fd.kind != SANDBOX_FD_SOCKETS)
+        watch_arm(&acceptor->watch);
+    return acceptor;
+}
+
+struct acceptor *acceptor_new(struct sandbox *sandbox, const struct sandbox_fd *sandbox_fd)
+{
+    if (sandbox_fd->kind == SANDBOX_FD_SOCKETS)
+        sandbox->socket_source = sandbox_fd->fd;
+    return start((struct acceptor){
+        .worker = sandbox->worker, .sandbox = sandbox, .sandbox_fd = *sandbox_fd});
+}
+
+struct acceptor *acceptor_new_shared(struct worker *worker, struct gateway *gateway, int fd)
+{
+    union socket_address own = {0};
+
+    getsockname(fd, &own.any, &(socklen_t){sizeof(own)});
+    return start((struct acceptor){.worker = worker,
+                                   .gateway = gateway,
+                                   .sandbox_fd = {.kind = SANDBOX_FD_PROXY,
+                                                  .fd = fd,
+                                                  .port = endpoint_from_socket(&own.any).port}});
+}
+
+void acceptor_free(struct acceptor *acceptor)
+{
+    if (acceptor->gateway)
+        accept_clients(acceptor, SOMAXCONN);
+    for (int turn = 0; acceptor->sandbox_fd.kind == SANDBOX_FD_PACKETS && turn < LAST_PACKET_TURNS;
+         turn++)
+        if (!nflog_read(acceptor->sandbox, acceptor->sandbox_fd.fd, &acceptor->dropped_packets))
+            break;
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_UNIX_REFUSALS)
+        unix_refusals_read(acceptor->sandbox, acceptor->sandbox_fd.fd);
+    if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_UDP)
+        dns_stop_datagrams(acceptor->sandbox, acceptor->sandbox_fd.fd);
+    watch_stop(&acceptor->watch);
+    timer_stop(&acceptor->pause);
+    task_cancel(&acceptor->task);
+    close(acceptor->sandbox_fd.fd);
+    free(acceptor);
+}

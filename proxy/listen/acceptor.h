@@ -1,0 +1,13 @@
+/* Serves one of a sandbox's sandbox fds: accepts its connections, and starts each in the right
+ * phase. */
+#pragma once
+
+#include "base/sandbox_fd.h"
+#include "proxy/listen/gateway.h"
+
+/* Takes over the sandbox fd's descriptor. It must be freed before its sandbox. */
+struct acceptor *acceptor_new(struct sandbox *sandbox, const struct sandbox_fd *sandbox_fd);
+/* The same for a listener that many clients and workers share. */
+struct acceptor *acceptor_new_shared(struct worker *worker, struct gateway *gateway, int fd);
+/* First takes in the packets, and a shared listener's connections, that are still waiting. */
+void acceptor_free(struct acceptor *acceptor);

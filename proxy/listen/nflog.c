@@ -1,0 +1,178 @@
+#include "proxy/listen/nflog.h"
+
+#include <errno.h>
+#include <linux/netfilter/nfnetlink.h>
+#include <linux/netfilter/nfnetlink_log.h>
+#include <linux/sock_diag.h>
+#include <stdalign.h>
+#include <stdio.h>
+
+#include <libmnl/libmnl.h>
+
+#include "base/cursor.h"
+#include "base/sandbox_fd.h"
+
+enum {
+    REPORTS_PER_TURN = 256,
+    MAX_REPORT = 16 * 1024,
+    FRAGMENT_OFFSET = 0x1fff
+};
+
+/* Both return whether the transport's header follows. */
+static bool read_ipv4(struct cursor *cursor, size_t header_size, struct packet *packet)
+{
+    cursor_bytes(cursor, 5);
+    uint32_t fragment = cursor_number(cursor, 2);
+    cursor_bytes(cursor, 1);
+    packet->protocol = (uint8_t)cursor_number(cursor, 1);
+    cursor_bytes(cursor, 2);
+    struct span source = cursor_bytes(cursor, 4);
+    struct span destination = cursor_bytes(cursor, 4);
+    if (cursor->failed || header_size < 20)
+        return false;
+    packet->source = address_from_bytes(AF_INET, source.data);
+    packet->destination.address = address_from_bytes(AF_INET, destination.data);
+    cursor_bytes(cursor, header_size - 20);
+    return !(fragment & FRAGMENT_OFFSET);
+}
+
+static bool read_ipv6(struct cursor *cursor, struct packet *packet)
+{
+    cursor_bytes(cursor, 5);
+    packet->protocol = (uint8_t)cursor_number(cursor, 1);
+    cursor_bytes(cursor, 1);
+    struct span source = cursor_bytes(cursor, 16);
+    struct span destination = cursor_bytes(cursor, 16);
+    if (cursor->failed)
+        return false;
+    packet->source = address_from_bytes(AF_INET6, source.data);
+    packet->destination.address = address_from_bytes(AF_INET6, destination.data);
+    return true;
+}
+
+bool packet_parse(struct span bytes, struct packet *packet)
+{
+    struct cursor cursor = {.rest = bytes};
+    size_t first = cursor_number(&cursor, 1);
+
+    *packet = (struct packet){0};
+    bool has_transport = first >> 4 == 4 ? read_ipv4(&cursor, (first & 15) * 4, packet)
+                                         : first >> 4 == 6 && read_ipv6(&cursor, packet);
+    if (has_transport && (packet->protocol == IPPROTO_TCP || packet->protocol == IPPROTO_UDP)) {
+        cursor_bytes(&cursor, 2);
+        packet->destination.port = (uint16_t)cursor_number(&cursor, 2);
+    }
+    return packet->destination.address.family;
+}
+
+static const char *protocol_name(uint8_t protocol, char text[sizeof("ip-255")])
+{
+    switch (protocol) {
+    case IPPROTO_TCP:
+        return "tcp";
+    case IPPROTO_UDP:
+        return "udp";
+    case IPPROTO_ICMP:
+    case IPPROTO_ICMPV6:
+        return "icmp";
+    default:
+        snprintf(text, sizeof("ip-255"), "ip-%u", protocol);
+        return text;
+    }
+}
+
+static void report(struct sandbox *sandbox, const struct packet *packet)
+{
+    char name[sizeof("ip-255")];
+    struct url url = {.port = packet->destination.port};
+    struct explanation explanation;
+    struct record record = {.event = EVENT_PACKET,
+                            .verdict = VERDICT_DENY,
+                            .reason = REASON_FENCE,
+                            .host = url.host.name,
+                            .port = url.port,
+                            .addresses = &packet->destination.address,
+                            .address_count = 1,
+                            .protocol = protocol_name(packet->protocol, name)};
+
+    synthetic_map_find(&sandbox->names, &packet->destination.address, &url.host);
+    sandbox_log_coalesced(sandbox, &record);
+    explain_packet(sandbox->policy, &sandbox->worker->local, &url, record.protocol, &explanation);
+    sandbox_notify(sandbox, VERDICT_DENY, &explanation);
+}
+
+static void report_inbound(struct sandbox *sandbox, const struct packet *packet)
+{
+    sandbox_log_coalesced(sandbox, &(struct record){.event = EVENT_PACKET,
+                                                    .verdict = VERDICT_ALLOW,
+                                                    .reason = REASON_INBOUND,
+                                                    .source = &packet->source,
+                                                    .port = packet->destination.port,
+                                                    .addresses = &packet->destination.address,
+                                                    .address_count = 1,
+                                                    .protocol = "tcp"});
+}
+
+struct attributes {
+    struct span prefix, payload;
+};
+
+static int on_attribute(const struct nlattr *attribute, void *context)
+{
+    struct attributes *attributes = context;
+    struct span value = {.data = mnl_attr_get_payload(attribute),
+                         .length = mnl_attr_get_payload_len(attribute)};
+
+    if (mnl_attr_get_type(attribute) == NFULA_PREFIX)
+        attributes->prefix = value;
+    if (mnl_attr_get_type(attribute) == NFULA_PAYLOAD)
+        attributes->payload = value;
+    return MNL_CB_OK;
+}
+
+static int on_message(const struct nlmsghdr *message, void *sandbox)
+{
+    struct attributes attributes = {0};
+    struct packet packet;
+    int result = mnl_attr_parse(message, sizeof(struct nfgenmsg), on_attribute, &attributes);
+
+    if (packet_parse(attributes.payload, &packet))
+        (span_starts(attributes.prefix, REPORT_INBOUND) ? report_inbound : report)(sandbox,
+                                                                                   &packet);
+    return result;
+}
+
+/* The kernel sends each packet in a message of its own, so its count of drops is exact. */
+static void report_drops(struct sandbox *sandbox, int fd, uint32_t *dropped)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+
+    if (getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof(memory)}) != 0 ||
+        memory[SK_MEMINFO_DROPS] == *dropped)
+        return;
+    sandbox_log(sandbox, &(struct record){.event = EVENT_LOST,
+                                          .identity = sandbox->identity,
+                                          .reason = REASON_OVERFLOW,
+                                          .detail = "reports of rejected packets",
+                                          .count = memory[SK_MEMINFO_DROPS] - *dropped});
+    sandbox->totals.refused += memory[SK_MEMINFO_DROPS] - *dropped;
+    *dropped = memory[SK_MEMINFO_DROPS];
+}
+
+bool nflog_read(struct sandbox *sandbox, int fd, uint32_t *dropped)
+{
+    alignas(struct nlmsghdr) char messages[MAX_REPORT];
+
+    for (int i = 0; i < REPORTS_PER_TURN; i++) {
+        struct sockaddr_nl sender = {0};
+        ssize_t length = recvfrom(fd, messages, sizeof(messages), MSG_DONTWAIT,
+                                  (struct sockaddr *)&sender, &(socklen_t){sizeof(sender)});
+        if (length < 0 && errno != ENOBUFS) {
+            report_drops(sandbox, fd, dropped);
+            return false;
+        }
+        if (length > 0 && sender.nl_pid == 0)
+            mnl_cb_run(messages, (size_t)length, 0, 0, on_message, sandbox);
+    }
+    return true;
+}

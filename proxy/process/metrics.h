@@ -1,0 +1,17 @@
+/* Serves /metrics in Prometheus's text format, /healthz and /readyz. */
+#pragma once
+
+#include "proxy/io/loop.h"
+#include "proxy/process/shared.h"
+
+/* Counted by the manager, in memory that it shares, so that they outlast a proxy. */
+struct manager_counters {
+    _Atomic uint64_t reloads, failed_reloads, restarts;
+};
+
+/* Takes over the listener; the rest is borrowed. */
+struct metrics *metrics_new(struct loop *loop, int listener, const struct proxy_shared *shared,
+                            const struct manager_counters *manager_counters);
+/* From now on /readyz fails. */
+void metrics_drain(struct metrics *metrics);
+void metrics_free(struct metrics *metrics);

@@ -1,0 +1,22 @@
+/* What `run` tells the person at the terminal: each distinct refusal once, and a summary. */
+#pragma once
+
+#include "proxy/sandbox/sandbox.h"
+
+/* Few enough to fit in the channel to the manager, so the proxy never waits for the terminal. */
+enum {
+    NOTICES_MAX = 64
+};
+
+/* Ready once `print` and `context` are set and the rest is zero. */
+struct notices {
+    void (*print)(void *context, const char *line);
+    void *context;
+    struct table seen;
+};
+
+/* An observer's `notify`. */
+void notices_report(void *notices, enum verdict verdict, const struct explanation *explanation);
+void notices_print_summary(const struct notices *notices, const struct totals *totals,
+                           const char *log, const char *head);
+void notices_free(struct notices *notices);

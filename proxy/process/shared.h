@@ -1,0 +1,51 @@
+/* What all of a process's workers share. */
+#pragma once
+
+#include "audit/writer.h"
+#include "proxy/sandbox/denials.h"
+#include "proxy/sandbox/usage.h"
+#include "proxy/tls/ca.h"
+
+enum {
+    DURATION_BUCKETS = 8
+};
+
+/* Every label comes from a fixed table, so that no peer can make more series. */
+struct counters {
+    _Atomic uint64_t decisions[EVENT_END][VERDICT_WOULD_DENY + 1][REASON_COUNT];
+    _Atomic uint64_t ends[REASON_COUNT];
+    _Atomic uint64_t bytes_up, bytes_down, bytes_sent;
+    _Atomic uint64_t durations[DURATION_BUCKETS + 1], milliseconds;
+};
+
+/* The upper bounds of the buckets, in milliseconds. */
+extern const uint64_t DURATION_BOUNDS[DURATION_BUCKETS];
+
+struct proxy_shared {
+    /* Set before any worker starts, and borrowed. */
+    struct writer *writer;
+    const struct identity *identity;
+    const struct ca *ca; /* may be NULL */
+    struct span roots;
+    const struct endpoint *listeners;
+    size_t listener_count;
+
+    atomic_size_t max_clients, max_idle, max_pipes_each, max_waiting_each; /* the budget */
+    size_t max_memory;
+    atomic_size_t clients, idle, sandboxes, memory;
+    _Atomic uint64_t last_id, last_epoch;
+    atomic_bool log_is_failing;
+    atomic_bool wants_trim; /* a worker has emptied a cache */
+    struct usage_table usage_table;
+    struct denials denials; /* of a gateway's clients */
+    struct counters counters;
+};
+
+/*
+ * Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
+ */
+void proxy_shared_set_fd_budget(struct proxy_shared *shared, size_t descriptors, size_t workers);
+/* Gives peers half of the memory that the process may use. Before it is confined or has threads. */
+void proxy_shared_set_memory_budget(struct proxy_shared *shared);
+/* Counts a decision or an end. */
+void proxy_shared_count(struct proxy_shared *shared, const struct record *record);

@@ -1,0 +1,121 @@
+#include "proxy/process/worker.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "rules/squid/config.h"
+
+enum {
+    ADDRESS_RETRY_DELAY = 100, /* milliseconds */
+    AFTER_PEAK_TICK = 500,
+    HIGH_PEAK = 256, /* clients */
+};
+
+static void follow_network(void *context)
+{
+    struct worker *worker = context;
+    struct error ignored; /* until a reading succeeds, every address is refused */
+    unsigned changes = network_watch_read(worker->address_changes);
+
+    watch_arm(&worker->address_watch);
+    if (worker->local.unknown)
+        changes |= CHANGE_INTERFACE;
+    if ((changes & CHANGE_INTERFACE) && !local_addresses_read(&worker->local, &ignored))
+        timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
+    route_monitor_note(&worker->routes, changes);
+}
+
+static void note_peak(struct worker *worker)
+{
+    size_t clients = worker->shared->clients;
+
+    if (clients < HIGH_PEAK || clients <= worker->peak)
+        return;
+    if (!worker->peak)
+        timer_set(&worker->after_peak_tick, AFTER_PEAK_TICK);
+    worker->peak = clients;
+}
+
+/* A certificate made at a peak is in fifty pieces among the buffers, and each holds its page. */
+static void check_after_peak(void *context)
+{
+    struct worker *worker = context;
+
+    if (2 * worker->shared->clients >= worker->peak) {
+        timer_set(&worker->after_peak_tick, AFTER_PEAK_TICK);
+        return;
+    }
+    tls_context_forget_leaves(&worker->tls);
+    worker->shared->wants_trim = true;
+    worker->peak = 0;
+}
+
+struct worker *worker_new(struct proxy_shared *shared, struct error *error)
+{
+    struct worker *worker = memory_new(sizeof(*worker));
+
+    worker->address_changes = network_watch_open(false, error);
+    if (worker->address_changes < 0 || !local_addresses_read(&worker->local, error) ||
+        !loop_init(&worker->loop, error) ||
+        !log_queue_init(&worker->log_queue, &worker->loop, shared, error)) {
+        system_close(&worker->address_changes);
+        local_addresses_free(&worker->local);
+        loop_free(&worker->loop);
+        free(worker);
+        return NULL;
+    }
+    worker->local.listeners = shared->listeners;
+    worker->local.listener_count = shared->listener_count;
+    worker->shared = shared;
+    worker->dns_client = dns_client_new(&worker->loop);
+    worker->resolver = resolver_new(&worker->loop, worker->dns_client);
+    route_monitor_init(&worker->routes, &worker->loop, &worker->local, worker->dns_client,
+                       worker->resolver);
+    worker->tls = (struct tls_context){.ca = shared->ca, .roots = shared->roots};
+    worker->pipes.most = shared->max_pipes_each;
+    pipe_init(&worker->pipes.spare);
+    sched_policy_init(&worker->sched_policy);
+    reclaimer_start(&worker->reclaimer, worker);
+    task_init(&worker->after_peak_task, &worker->loop, check_after_peak, worker);
+    timer_init(&worker->after_peak_tick, &worker->after_peak_task);
+
+    task_init(&worker->address_task, &worker->loop, follow_network, worker);
+    timer_init(&worker->address_retry, &worker->address_task);
+    watch_init(&worker->address_watch, &worker->address_task, worker->address_changes, EV_READ);
+    watch_arm(&worker->address_watch);
+    return worker;
+}
+
+void worker_apply_policy(struct worker *worker, const struct policy *policy)
+{
+    tls_context_extend_roots(&worker->tls, policy->extra_roots);
+    dns_client_use_servers(worker->dns_client, policy->squid ? policy->squid->name_servers : NULL);
+}
+
+void worker_turn(struct worker *worker)
+{
+    log_queue_submit(&worker->log_queue);
+    loop_turn(&worker->loop);
+    sched_policy_count_turn(&worker->sched_policy, worker->loop.now);
+    note_peak(worker);
+    reclaimer_watch(&worker->reclaimer);
+}
+
+void worker_free(struct worker *worker)
+{
+    reclaimer_stop(&worker->reclaimer);
+    log_queue_free(&worker->log_queue);
+    route_monitor_free(&worker->routes);
+    resolver_free(worker->resolver);
+    dns_client_free(worker->dns_client);
+    tls_context_free(&worker->tls);
+    pipe_close(&worker->pipes.spare);
+    watch_stop(&worker->address_watch);
+    timer_stop(&worker->address_retry);
+    timer_stop(&worker->after_peak_tick);
+    task_cancel(&worker->after_peak_task);
+    system_close(&worker->address_changes);
+    local_addresses_free(&worker->local);
+    loop_free(&worker->loop);
+    free(worker);
+}

@@ -1,0 +1,44 @@
+/* One thread's loop, and what the sandboxes on it share. */
+#pragma once
+
+#include "base/local_addresses.h"
+#include "proxy/io/relay.h"
+#include "proxy/process/log_queue.h"
+#include "proxy/process/reclaim.h"
+#include "proxy/process/sched_policy.h"
+#include "proxy/tls/context.h"
+#include "proxy/upstream/route_monitor.h"
+#include "rules/policy.h"
+
+struct worker {
+    struct proxy_shared *shared; /* borrowed */
+    struct loop loop;
+    struct sched_policy sched_policy;
+    struct log_queue log_queue;
+    struct dns_client *dns_client;
+    struct resolver *resolver;
+    struct tls_context tls;
+    struct pipes pipes;
+    LIST_HEAD(, sandbox) sandboxes;
+    size_t memory; /* that is charged to them */
+    struct reclaimer reclaimer;
+
+    struct local_addresses local;
+    int address_changes;
+    struct task address_task;
+    struct watch address_watch;
+    struct timer address_retry;
+    struct route_monitor routes;
+
+    size_t peak; /* of the process's clients; 0 unless a high one is under way */
+    struct task after_peak_task;
+    struct timer after_peak_tick;
+};
+
+/* NULL on an error. */
+struct worker *worker_new(struct proxy_shared *shared, struct error *error);
+void worker_turn(struct worker *worker);
+/* Takes the settings of a server's policy that hold for all of its sandboxes. */
+void worker_apply_policy(struct worker *worker, const struct policy *policy);
+/* Its sandboxes must be gone. Returns once its records have been written. */
+void worker_free(struct worker *worker);

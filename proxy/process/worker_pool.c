@@ -1,0 +1,174 @@
+#include "proxy/process/worker_pool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "proxy/listen/acceptor.h"
+
+enum worker_command {
+    COMMAND_RELOAD,
+    COMMAND_DRAIN,
+    COMMAND_CALL,
+    COMMAND_STOP
+};
+
+struct worker_thread {
+    struct worker_pool *pool;
+    pthread_t thread;
+    struct worker *worker;
+    struct gateway *gateway;
+    struct acceptor **acceptors;
+    size_t acceptor_count;
+
+    int wake_fd; /* an eventfd: there is a new command */
+    struct task task;
+    struct watch watch;
+    bool has_stopped;
+};
+
+struct worker_pool {
+    sem_t go, done;
+    _Atomic enum worker_command command;
+    struct policy *_Atomic policy; /* for COMMAND_RELOAD */
+    const struct worker_call *_Atomic call;
+    size_t size;
+    struct worker_thread threads[];
+};
+
+static void await(sem_t *semaphore, size_t count)
+{
+    while (count--)
+        TEMP_FAILURE_RETRY(sem_wait(semaphore));
+}
+
+static void obey(void *context)
+{
+    struct worker_thread *worker_thread = context;
+    struct worker_pool *pool = worker_thread->pool;
+    eventfd_t rings;
+
+    watch_arm(&worker_thread->watch);
+    if (eventfd_read(worker_thread->wake_fd, &rings) != 0)
+        return;
+    if (pool->command == COMMAND_RELOAD) {
+        gateway_reload(worker_thread->gateway, pool->policy);
+    } else if (pool->command == COMMAND_CALL) {
+        pool->call->run(worker_thread->worker, pool->call->context);
+    } else {
+        while (worker_thread->acceptor_count)
+            acceptor_free(worker_thread->acceptors[--worker_thread->acceptor_count]);
+        gateway_drain(worker_thread->gateway);
+        worker_thread->has_stopped = pool->command == COMMAND_STOP;
+    }
+    sem_post(&pool->done);
+}
+
+static void *work(void *context)
+{
+    struct worker_thread *worker_thread = context;
+
+    sem_post(&worker_thread->pool->done);
+    await(&worker_thread->pool->go, 1);
+    while (!worker_thread->has_stopped)
+        worker_turn(worker_thread->worker);
+    gateway_free(worker_thread->gateway);
+    watch_stop(&worker_thread->watch);
+    worker_free(worker_thread->worker);
+    close(worker_thread->wake_fd);
+    free(worker_thread->acceptors);
+    return NULL;
+}
+
+static bool start_worker(struct worker_thread *worker_thread, struct proxy_shared *shared,
+                         struct policy *policy, const int *listeners, size_t listener_count,
+                         struct error *error)
+{
+    if (!(worker_thread->worker = worker_new(shared, error)))
+        return false;
+    worker_thread->gateway = gateway_new(worker_thread->worker, policy);
+    worker_thread->acceptors = memory_new(listener_count * sizeof(struct acceptor *));
+    for (size_t i = 0; i < listener_count; i++) {
+        int fd = fcntl(listeners[i], F_DUPFD_CLOEXEC, 0);
+        if (fd < 0)
+            return error_system(error, "share a listener");
+        worker_thread->acceptors[worker_thread->acceptor_count++] =
+            acceptor_new_shared(worker_thread->worker, worker_thread->gateway, fd);
+    }
+    if ((worker_thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
+        return error_system(error, "make an eventfd");
+    task_init(&worker_thread->task, &worker_thread->worker->loop, obey, worker_thread);
+    watch_init(&worker_thread->watch, &worker_thread->task, worker_thread->wake_fd, EV_READ);
+    watch_arm(&worker_thread->watch);
+    errno = pthread_create(&worker_thread->thread, NULL, work, worker_thread);
+    return !errno || error_system(error, "start a worker");
+}
+
+struct worker_pool *worker_pool_new(struct proxy_shared *shared, size_t size, struct policy *policy,
+                                    const int *listeners, size_t listener_count,
+                                    struct error *error)
+{
+    struct worker_pool *pool = memory_new(sizeof(*pool) + size * sizeof(struct worker_thread));
+
+    sem_init(&pool->go, 0, 0);
+    sem_init(&pool->done, 0, 0);
+    for (; pool->size < size; pool->size++) {
+        pool->threads[pool->size].pool = pool;
+        /* Threads that have started still use the worker pool, so it stays until the process ends.
+         */
+        if (!start_worker(&pool->threads[pool->size], shared, policy, listeners, listener_count,
+                          error))
+            return NULL;
+    }
+    for (size_t i = 0; i < listener_count; i++)
+        close(listeners[i]);
+    await(&pool->done, size);
+    return pool;
+}
+
+void worker_pool_start(struct worker_pool *pool)
+{
+    for (size_t i = 0; i < pool->size; i++)
+        sem_post(&pool->go);
+}
+
+static void give(struct worker_pool *pool, enum worker_command command)
+{
+    pool->command = command;
+    for (size_t i = 0; i < pool->size; i++)
+        eventfd_write(pool->threads[i].wake_fd, 1);
+    await(&pool->done, pool->size);
+}
+
+void worker_pool_reload(struct worker_pool *pool, struct policy *policy)
+{
+    pool->policy = policy;
+    give(pool, COMMAND_RELOAD);
+}
+
+void worker_pool_call(struct worker_pool *pool, size_t worker, struct worker_call call)
+{
+    pool->call = &call;
+    pool->command = COMMAND_CALL;
+    eventfd_write(pool->threads[worker].wake_fd, 1);
+    await(&pool->done, 1);
+    pool->call = NULL;
+}
+
+void worker_pool_drain(struct worker_pool *pool)
+{
+    give(pool, COMMAND_DRAIN);
+}
+
+void worker_pool_free(struct worker_pool *pool)
+{
+    give(pool, COMMAND_STOP);
+    for (size_t i = 0; i < pool->size; i++)
+        pthread_join(pool->threads[i].thread, NULL);
+    sem_destroy(&pool->go);
+    sem_destroy(&pool->done);
+    free(pool);
+}

@@ -1,0 +1,175 @@
+#include "proxy/sandbox/sandbox.h"
+
+#include <stdlib.h>
+
+#include "proxy/registry/index_cache.h"
+#include "proxy/request/gate.h"
+#include "proxy/sandbox/memory_budget.h"
+
+/* Milliseconds between the counts of a sandbox that has used its share of the log's disk. */
+enum {
+    LOW_DISK_COALESCE_PERIOD = 60000
+};
+
+static void end_coalesce_period(void *context)
+{
+    struct sandbox *sandbox = context;
+
+    timer_stop(&sandbox->coalesce_timer);
+    log_share_charge(sandbox,
+                     log_queue_add_counts(&sandbox->worker->log_queue, &sandbox->coalescer));
+}
+
+struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
+                            struct policy *policy, struct usage *usage)
+{
+    struct sandbox *sandbox = memory_new(sizeof(*sandbox));
+
+    sandbox->worker = worker;
+    LIST_INSERT_HEAD(&worker->sandboxes, sandbox, link);
+    task_group_init(&sandbox->tasks, &worker->loop);
+    sandbox->identity = identity;
+    sandbox->policy = policy_ref(policy);
+    sandbox->names.pool = policy->pool;
+    sandbox->usage = usage;
+    sandbox->socket_source = -1;
+    pthread_mutex_init(&sandbox->denials.lock, NULL);
+    pool_init(&sandbox->pool, &worker->loop, &sandbox->tasks, worker->shared);
+    task_init(&sandbox->coalesce_task, &worker->loop, end_coalesce_period, sandbox);
+    timer_init(&sandbox->coalesce_timer, &sandbox->coalesce_task);
+    return sandbox;
+}
+
+void sandbox_reload(struct sandbox *sandbox, struct policy *policy)
+{
+    struct policy *old = sandbox->policy;
+    struct request *request;
+
+    sandbox->policy = policy_ref(policy);
+    pool_clear(&sandbox->pool);
+    LIST_FOREACH (request, &sandbox->requests, link)
+        gate_reevaluate(request);
+    policy_unref(old);
+}
+
+void sandbox_drain(struct sandbox *sandbox)
+{
+    struct client *client;
+
+    sandbox->is_draining = true;
+    LIST_FOREACH (client, &sandbox->clients, link)
+        task_wake(&client->task);
+}
+
+struct totals sandbox_free(struct sandbox *sandbox)
+{
+    sandbox->is_closing = true;
+    while (!LIST_EMPTY(&sandbox->clients))
+        client_free(LIST_FIRST(&sandbox->clients));
+    pool_clear(&sandbox->pool);
+    end_coalesce_period(sandbox);
+    task_cancel(&sandbox->coalesce_task);
+    synthetic_map_free(&sandbox->names);
+    denials_free(&sandbox->denials);
+    index_cache_unref(sandbox->index_cache);
+    memory_budget_charge(sandbox, &sandbox->memory, 0);
+    task_group_clear(&sandbox->tasks);
+    LIST_REMOVE(sandbox, link);
+    policy_unref(sandbox->policy);
+
+    struct totals totals = sandbox->totals;
+    free(sandbox);
+    return totals;
+}
+
+void sandbox_measure(struct sandbox *sandbox)
+{
+    memory_budget_charge(sandbox, &sandbox->memory,
+                         sizeof(*sandbox) + sandbox->pool.memory + log_share_queued(sandbox) +
+                             (sandbox->index_cache ? sandbox->index_cache->kept : 0) +
+                             synthetic_map_memory(&sandbox->names) +
+                             arena_memory(&sandbox->coalescer.arena) +
+                             table_memory(&sandbox->coalescer.by_facts) +
+                             sandbox->denials.count * sizeof(struct denial));
+}
+
+bool sandbox_over_fair_share(const struct sandbox *sandbox)
+{
+    const struct proxy_shared *shared = sandbox->worker->shared;
+
+    return sandbox->usage->connections + shared->clients > shared->max_clients;
+}
+
+void sandbox_fill_record(struct sandbox *sandbox, struct record *record)
+{
+    record->identity = sandbox->identity;
+    sandbox->totals.bytes_sent += record->bytes_sent;
+    record->id = ++sandbox->worker->shared->last_id;
+    proxy_shared_count(sandbox->worker->shared, record);
+}
+
+void sandbox_log(struct sandbox *sandbox, const struct record *record)
+{
+    log_share_charge(sandbox, log_queue_add(&sandbox->worker->log_queue, record));
+}
+
+void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
+                         struct log_ack *log_ack, struct task *task)
+{
+    log_share_charge(sandbox,
+                     log_queue_add_awaited(&sandbox->worker->log_queue, record, log_ack, task));
+}
+
+void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record)
+{
+    bool only_counts = log_share_is_spent(sandbox);
+    int period = only_counts ? LOW_DISK_COALESCE_PERIOD : COALESCE_PERIOD;
+    int64_t deadline = sandbox->coalesce_timer.deadline;
+
+    sandbox_fill_record(sandbox, record);
+    if (!deadline || deadline > sandbox->worker->loop.now + period)
+        timer_set(&sandbox->coalesce_timer, period);
+    if (only_counts)
+        coalescer_count(&sandbox->coalescer, record);
+    else if (coalescer_admit(&sandbox->coalescer, record))
+        sandbox_log(sandbox, record);
+}
+
+void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
+                    const struct explanation *explanation)
+{
+    sandbox->totals.refused += verdict == VERDICT_DENY;
+    if (verdict == VERDICT_DENY)
+        denials_add(sandbox_denials(sandbox), sandbox->identity->sandbox, explanation);
+    if (sandbox->observer.notify)
+        sandbox->observer.notify(sandbox->observer.context, verdict, explanation);
+}
+
+struct denials *sandbox_denials(struct sandbox *sandbox)
+{
+    return sandbox->gateway ? &sandbox->worker->shared->denials : &sandbox->denials;
+}
+
+/*
+ * Nobody hands a gateway's client a new one when the proxy restarts, so its own must never change.
+ */
+const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
+                                char text[PLACEHOLDER_TEXT])
+{
+    return secret_placeholder(secret, sandbox->gateway ? "" : sandbox->identity->instance, text);
+}
+
+enum verdict decision_verdict(const struct decision *decision)
+{
+    if (decision->answer == ANSWER_DENY)
+        return VERDICT_DENY;
+    return decision->reason == REASON_NO_RULE ? VERDICT_WOULD_DENY : VERDICT_ALLOW;
+}
+
+void decision_to_record(const struct decision *decision, struct record *record)
+{
+    record->verdict = decision_verdict(decision);
+    record->reason = decision->reason;
+    record->rule = decision->rule ? decision->rule->source : NULL;
+    record->detail = decision->detail;
+}

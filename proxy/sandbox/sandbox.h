@@ -1,0 +1,88 @@
+/* All that the proxy keeps for one sandbox. It belongs to one worker, so it needs no locks. */
+#pragma once
+
+#include "proxy/dns/synthetic.h"
+#include "proxy/process/worker.h"
+#include "proxy/sandbox/log_share.h"
+#include "proxy/upstream/pool.h"
+#include "rules/explain.h"
+#include "rules/secret.h"
+
+enum {
+    SANDBOX_MAX_CLIENTS = 8192
+};
+
+/* Told of each refusal and failure that a person would want to hear of. */
+struct observer {
+    void (*notify)(void *context, enum verdict verdict, const struct explanation *explanation);
+    void *context;
+};
+
+struct totals {
+    uint64_t allowed, refused, bytes_sent, bytes_down;
+};
+
+struct sandbox {
+    struct worker *worker;
+    LIST_ENTRY(sandbox) link; /* among the worker's */
+    struct task_group tasks;
+    size_t memory;                   /* that is charged for what it holds besides its connections */
+    const struct identity *identity; /* borrowed */
+    struct policy *policy;           /* held */
+    struct observer observer;        /* `notify` may be NULL */
+    struct totals totals;
+    struct usage *usage;       /* borrowed */
+    struct gateway *gateway;   /* if its clients come by a shared listener */
+    bool is_named;             /* by `postern sandbox`; it shares its process with others */
+    struct string_list search; /* borrowed: the domains that its resolvers append to names */
+
+    struct synthetic_map names;
+    struct pool pool;
+    struct denials denials;          /* unless it has a gateway */
+    struct usage pages;              /* for their rate only */
+    struct index_cache *index_cache; /* held, from its first request to a registry */
+    LIST_HEAD(, client) clients;
+    size_t client_count;
+    LIST_HEAD(, request) requests;
+    LIST_HEAD(, record_lookup) record_lookups;
+    int socket_source; /* borrowed from its SANDBOX_FD_SOCKETS; or -1 */
+    bool is_draining, is_closing;
+
+    struct log_queued log_queued;
+    struct coalescer coalescer;
+    struct task coalesce_task;
+    struct timer coalesce_timer;
+};
+
+struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
+                            struct policy *policy, struct usage *usage);
+/* Changes the policy, and ends what the new one would not let through. */
+void sandbox_reload(struct sandbox *sandbox, struct policy *policy);
+/* From now on, each connection closes once it has nothing under way. */
+void sandbox_drain(struct sandbox *sandbox);
+/* Ends its connections, and logs how they ended. Returns the final totals. */
+struct totals sandbox_free(struct sandbox *sandbox);
+
+/* Brings its charge for all but its connections up to date. */
+void sandbox_measure(struct sandbox *sandbox);
+/* Whatever its limit, nobody gets more connections than are then left for everyone else. */
+bool sandbox_over_fair_share(const struct sandbox *sandbox);
+
+/* Fills in the record's `identity` and `id`, and counts it. */
+void sandbox_fill_record(struct sandbox *sandbox, struct record *record);
+/* As log_queue_add() and log_queue_add_awaited(), but the record is charged to the sandbox. */
+void sandbox_log(struct sandbox *sandbox, const struct record *record);
+void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
+                         struct log_ack *log_ack, struct task *task);
+/* Logs a decision that lets nothing out. Floods of these are coalesced. */
+void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record);
+void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
+                    const struct explanation *explanation);
+
+struct denials *sandbox_denials(struct sandbox *sandbox);
+const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
+                                char text[PLACEHOLDER_TEXT]);
+
+enum verdict decision_verdict(const struct decision *decision);
+/* Fills in the record's verdict, reason, rule and detail. */
+void decision_to_record(const struct decision *decision, struct record *record);

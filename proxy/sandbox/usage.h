@@ -1,0 +1,42 @@
+/* What one sandbox or client has used of its limits. Workers share it, so it is all atomic. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/table.h"
+
+/* Beyond this many, the bytes of a client that has gone are forgotten. */
+enum {
+    USAGE_TABLE_MAX_IDLE = 65536
+};
+
+struct quota {
+    _Atomic uint64_t used;
+};
+
+struct usage {
+    atomic_size_t connections, memory;
+    struct quota up, down;
+    _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
+    _Atomic uint64_t logged, log_rotations; /* see proxy/sandbox/log_share.h */
+    size_t ref_count;                       /* under the lock */
+};
+
+struct usage_table {
+    pthread_mutex_t lock;
+    struct table by_name;
+};
+
+struct usage *usage_table_ref(struct usage_table *usage_table, const char *name);
+/* With `remember`, its byte counts stay for the name's next holder. */
+void usage_table_unref(struct usage_table *usage_table, const char *name, bool remember);
+void usage_table_free(struct usage_table *usage_table);
+
+/* In all of these, a limit of 0 means none. */
+
+/* False if the request is over the rate. A second's worth may come at once. */
+bool usage_take_request(struct usage *usage, uint64_t per_second, int64_t now);
+/* False if the bytes do not fit, and from then on the quota is spent. */
+bool quota_take(struct quota *quota, uint64_t limit, uint64_t bytes);
+bool quota_has_room(const struct quota *quota, uint64_t limit, uint64_t bytes);

@@ -1,0 +1,153 @@
+/* A sandbox's policy as the sandbox may know it: no values of secrets, and nothing of others. */
+#include "rules/packages/policy.h"
+#include "proxy/status/pages.h"
+#include "rules/secret.h"
+
+enum {
+    MAX_SHOWN = 1000 /* rules of each kind */
+};
+
+static const char *spell_host(const struct host_pattern *pattern, struct arena *arena)
+{
+    static const char *const openings[] = {
+        [HOST_ANY] = "*", [HOST_EXACT] = "", [HOST_BELOW] = "*.", [HOST_WITHIN] = "."};
+
+    return arena_format(arena, "%s%s", openings[pattern->match], pattern->name);
+}
+
+static void write_words(struct page_writer *writer, const char *key,
+                        const struct string_list *words)
+{
+    page_writer_begin_strings(writer, key);
+    for (size_t i = 0; i < words->count && i < MAX_SHOWN; i++)
+        page_writer_add_string(writer, words->items[i]);
+}
+
+static void write_ports(struct page_writer *writer, const struct ports *ports, struct arena *arena)
+{
+    page_writer_begin_strings(writer, "ports");
+    for (const struct port_range *range = ports->items; range < ports->items + ports->count;
+         range++)
+        page_writer_add_string(
+            writer, span_of(range->first == range->last
+                                ? arena_format(arena, "%u", range->first)
+                                : arena_format(arena, "%u-%u", range->first, range->last)));
+}
+
+static void write_rule(struct page_writer *writer, const struct rule *rule, struct arena *arena)
+{
+    page_writer_begin_item(writer);
+    for (const struct condition *event = rule->conditions;
+         event < rule->conditions + rule->condition_count; event++) {
+        if (event->kind == IF_HOST)
+            page_writer_add_text(writer, "host", spell_host(&event->host, arena));
+        if (event->kind == IF_PORT)
+            write_ports(writer, &event->ports, arena);
+        if (event->kind == IF_SCHEME && event->schemes != (SCHEME_HTTP | SCHEME_HTTPS))
+            page_writer_add_text(writer, "scheme", scheme_name(event->schemes));
+        if (event->kind == IF_METHOD || event->kind == IF_PATH)
+            write_words(writer,
+                        event->kind == IF_METHOD ? "methods"
+                        : event->negated         ? "except_paths"
+                                                 : "paths",
+                        &event->words);
+        if (event->kind == IF_GIT)
+            page_writer_add_text(writer, "git", event->git == GIT_PUSH ? "push" : "fetch");
+    }
+    if (rule->action == ACTION_ALLOW && !rule_condition(rule, IF_SCHEME))
+        page_writer_add_text(writer, "scheme", scheme_name(SCHEME_TCP));
+}
+
+static void write_rules(struct page_writer *writer, const struct policy *policy, enum action action,
+                        struct arena *arena)
+{
+    size_t count = 0;
+
+    page_writer_begin_list(writer, action == ACTION_ALLOW ? "allow" : "deny");
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        if (rule->action == action && count++ < MAX_SHOWN)
+            write_rule(writer, rule, arena);
+    }
+    if (count > MAX_SHOWN) {
+        page_writer_begin_item(writer);
+        page_writer_add_number(writer, "more", count - MAX_SHOWN);
+    }
+}
+
+static void write_packages(struct page_writer *writer, const struct package_policy *packages)
+{
+    page_writer_begin_item(writer);
+    page_writer_add_text(writer, "ecosystem", packages->ecosystem->name);
+    page_writer_add_text(writer, "min_age", packages->min_age_text);
+    page_writer_add_text(writer, "lock", packages->lock_source);
+    if (packages->allow.is_given)
+        write_words(writer, "allow", &packages->allow.texts);
+    if (packages->deny.is_given)
+        write_words(writer, "deny", &packages->deny.texts);
+    if (packages->exempt.is_given)
+        write_words(writer, "exempt", &packages->exempt.texts);
+}
+
+static void write_secrets(struct page_writer *writer, const struct sandbox *sandbox,
+                          struct arena *arena)
+{
+    const struct policy *policy = sandbox->policy;
+
+    page_writer_begin_list(writer, "secrets");
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
+        page_writer_begin_item(writer);
+        page_writer_add_text(writer, "name", secret->name);
+        page_writer_add_text(writer, "placeholder",
+                             sandbox_placeholder(sandbox, secret, (char[PLACEHOLDER_TEXT]){0}));
+        page_writer_begin_strings(writer, "hosts");
+        for (size_t j = 0; j < secret->host_count; j++)
+            page_writer_add_string(writer, span_of(spell_host(&secret->hosts[j], arena)));
+    }
+}
+
+static void write_limits(struct page_writer *writer, const struct sandbox *sandbox)
+{
+    const struct usage *usage = sandbox->usage;
+    const uint64_t *limits = sandbox->policy->limits,
+                   used[LIMIT_COUNT] = {[LIMIT_CONNECTIONS] = usage->connections,
+                                        [LIMIT_UPLOAD] = usage->up.used,
+                                        [LIMIT_DOWNLOAD] = usage->down.used,
+                                        [LIMIT_MEMORY] = usage->memory};
+
+    page_writer_begin_list(writer, "limits");
+    for (enum limit i = 0; i < LIMIT_COUNT; i++) {
+        if (!limits[i])
+            continue;
+        page_writer_begin_item(writer);
+        page_writer_add_text(writer, "name", LIMIT_NAMES[i]);
+        page_writer_add_number(writer, "limit", limits[i]);
+        if (i != LIMIT_REQUESTS)
+            page_writer_add_number(writer, "left", used[i] < limits[i] ? limits[i] - used[i] : 0);
+    }
+}
+
+void status_pages_write_policy(struct page_writer *writer, const struct sandbox *sandbox)
+{
+    const struct policy *policy = sandbox->policy;
+    struct arena arena = {0};
+
+    page_writer_add_text(writer, "sandbox", sandbox->identity->sandbox);
+    page_writer_add_text(writer, "mode", policy->observe ? "observe" : "enforce");
+    page_writer_add_text(
+        writer, "about",
+        policy->observe ? "HTTP(S) passes unless a rule under deny matches it. All of it is logged."
+                        : "Only what a rule under allow matches passes, and never what one under "
+                          "deny does. All else is refused and logged; see /denials.");
+    write_rules(writer, policy, ACTION_ALLOW, &arena);
+    write_rules(writer, policy, ACTION_DENY, &arena);
+    page_writer_begin_list(writer, "packages");
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        for (const struct package_policy *packages = package_policy_of(policy, i); packages;
+             packages = packages->server_policy)
+            write_packages(writer, packages);
+    write_secrets(writer, sandbox, &arena);
+    write_limits(writer, sandbox);
+    arena_free(&arena);
+}

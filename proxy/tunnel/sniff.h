@@ -1,0 +1,10 @@
+/* The phase in which a connection has a destination, and we find out what it carries. */
+#pragma once
+
+#include "proxy/listen/client.h"
+#include "proxy/request/request.h"
+
+/* After CONNECT. Takes over the request, whose URL has the host and the port. */
+enum step sniff_enter_connect(struct client *client, struct request *request);
+/* For a connection that the fence redirected from `destination`. */
+enum step sniff_enter_captured(struct client *client, const struct endpoint *destination);
