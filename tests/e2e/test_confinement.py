@@ -139,7 +139,7 @@ def test_the_resolvers_files_may_be_replaced_or_linked_elsewhere(lab):
 def test_query_ids_differ_from_run_to_run(lab):
     """Older versions of c-ares fall back to a fixed sequence if they cannot read /dev/urandom."""
     ids, answer = [], lab.dns.answer
-    lab.dns.answer = lambda message: (ids[-1].append(message[:2]), answer(message))[1]
+    lab.dns.answer = lambda query, room: (ids[-1].append(query[:2]), answer(query, room))[1]
     try:
         for _ in range(2):
             ids.append([])
