@@ -214,7 +214,7 @@ nobase_dist_doc_DATA = README.md \
 	docs/agent.md docs/architecture.md docs/audit-log.md docs/control.md docs/development.md \
 	docs/dify.md docs/install.md docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md \
 	docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md \
-	docs/security.md docs/serve.md docs/sharing.md docs/squid.md docs/standards.md
+	docs/fence.md docs/serve.md docs/sharing.md docs/squid.md docs/standards.md
 nobase_dist_doc_DATA += CONTRIBUTING.md SECURITY.md docs/report.png docs/performance.md \
 	docs/performance.svg docs/soak.md
 EXTRA_DIST = .ci/run .clang-format .clang-tidy .dockerignore .flake8 dev tests \

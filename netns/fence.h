@@ -1,4 +1,4 @@
-/* The nftables ruleset inside a sandbox's network namespace. docs/security.md shows it as text. */
+/* The nftables ruleset inside a sandbox's network namespace. docs/fence.md shows it as text. */
 #pragma once
 
 #include "base/address.h"

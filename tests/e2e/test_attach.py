@@ -247,7 +247,7 @@ def test_an_ordinary_user_can_fence_a_namespace_of_their_own(lab, real_root):
 def test_the_manual_shows_the_ruleset(lab, bridge):
     keeper, box = lab.keeper(), bridge.container()
     keeper.sandbox("attach", "box", "--pid", box.pid, "--inbound", "8000")
-    manual = (pathlib.Path(__file__).parents[2] / "docs/security.md").read_text()
+    manual = (pathlib.Path(__file__).parents[2] / "docs/fence.md").read_text()
     for chain in ("inet postern fence", "inet postern inbound", "netdev postern egress"):
         rules = box.shell(f"nft -nn list chain {chain}").splitlines()[1:-1]
         assert "\n".join(rules).replace("\t", "    ") in manual

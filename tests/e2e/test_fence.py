@@ -137,7 +137,7 @@ def test_the_documented_ruleset_is_the_real_one(lab):
     box = lab.sandbox("--allow", "a.test")
     with inside(box.namespace):
         listed = lab.execute("nft -nn list ruleset", root=True).out
-    documented = (pathlib.Path(__file__).parents[2] / "docs/security.md").read_text()
+    documented = (pathlib.Path(__file__).parents[2] / "docs/fence.md").read_text()
     assert " ".join(listed.split()) in " ".join(documented.split()), listed
 
 
