@@ -39,11 +39,12 @@ libpostern_a_SOURCES = \
 	base/sandbox_fd.c base/sandbox_fd.h base/sha256.c base/sha256.h base/slab.c base/slab.h \
 	base/span.c base/span.h base/suggest.c base/suggest.h base/system.c base/system.h base/table.c \
 	base/table.h base/time_range.c base/time_range.h base/units.c base/units.h \
-	rules/address_class.c rules/address_class.h rules/engine.c rules/engine.h rules/explain.c \
-	rules/explain.h rules/facts.h rules/host.c rules/host.h rules/inspection.c rules/inspection.h \
-	rules/lint.c rules/lint.h rules/load.h rules/path.c rules/path.h rules/path_patterns.c \
-	rules/path_patterns.h rules/policy.c rules/policy.h rules/secret.c rules/secret.h \
-	rules/sources.c rules/url.c rules/url.h \
+	rules/address_class.c rules/address_class.h rules/engine.c rules/engine.h rules/evaluate.c \
+	rules/evaluate.h rules/explain.c rules/explain.h rules/facts.h rules/host.c rules/host.h \
+	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
+	rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c rules/path_patterns.h \
+	rules/policy.c rules/policy.h rules/secret.c rules/secret.h rules/sources.c rules/url.c \
+	rules/url.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
 	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
 	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \
@@ -52,9 +53,9 @@ libpostern_a_SOURCES = \
 	rules/packages/recognize.c rules/packages/recognize.h rules/packages/registry_match.c \
 	rules/packages/semver.c rules/packages/versions.c rules/packages/versions.h \
 	rules/squid/acl_match.c rules/squid/acl_match.h rules/squid/acl_parse.c rules/squid/config.h \
-	rules/squid/ignored.c rules/squid/load.c rules/squid/logs.c rules/squid/parser.h \
-	rules/squid/ports.c rules/squid/reader.c rules/squid/regex.c rules/squid/regex.h \
-	rules/squid/route.c \
+	rules/squid/decide.c rules/squid/ignored.c rules/squid/load.c rules/squid/logs.c \
+	rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c rules/squid/regex.c \
+	rules/squid/regex.h \
 	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
 	rules/yaml/load.c rules/yaml/packages.c rules/yaml/peers.c rules/yaml/presets.c \
 	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/write.c \

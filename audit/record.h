@@ -24,13 +24,6 @@ enum event_kind {
     EVENT_COUNT
 };
 
-enum verdict {
-    VERDICT_NONE,
-    VERDICT_ALLOW,
-    VERDICT_DENY,
-    VERDICT_WOULD_DENY
-};
-
 struct identity {
     const char *sandbox;
     const char *instance;

@@ -3,6 +3,13 @@
 
 #include <stdbool.h>
 
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_ALLOW,
+    VERDICT_DENY,
+    VERDICT_WOULD_DENY
+};
+
 enum reason {
     REASON_NONE,
 

@@ -107,6 +107,16 @@ bool span_is_name(struct span span)
     return span.length && span.length <= MAX_NAME;
 }
 
+bool span_is_token(struct span span)
+{
+    for (size_t i = 0; i < span.length; i++) {
+        char c = span.data[i];
+        if (!ascii_is_alnum(c) && c != '-' && (!c || !strchr("!#$%&'*+.^_`|~", c)))
+            return false;
+    }
+    return span.length > 0;
+}
+
 struct span span_take_last(struct span *text, char separator)
 {
     const char *place = text->length ? memrchr(text->data, separator, text->length) : NULL;

@@ -81,6 +81,8 @@ enum {
 #define NAME_RULE "up to 64 letters, digits, dots, hyphens and underscores"
 /* For sandboxes and clients: NAME_RULE, beginning with a letter or a digit. */
 bool span_is_name(struct span span);
+/* A token of RFC 9110, such as a method or the name of a header field. */
+bool span_is_token(struct span span);
 
 static inline char ascii_lower(char c)
 {

@@ -286,7 +286,8 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
         return EXIT_USAGE;
     if (check->logs.path_count)
         return check_logs(check, error);
-    size_t rules = check->policy->rule_count - check->policy->observe;
+    size_t rules = check->policy->squid ? check->policy->squid->http_access.count
+                                        : check->policy->rule_count - check->policy->observe;
     if (!check->urls.count && !check->as_json)
         printf("the policy is valid and has %zu rule%s\n", rules, rules == 1 ? "" : "s");
     for (size_t i = 0; i < check->urls.count; i++)

@@ -75,7 +75,7 @@ static struct decision decide_connection(const struct policy *policy, const stru
     record_facts->url.scheme = own;
     /* The fence lets through only the addresses that a rule names. */
     if (entry_is(entry, EVENT_PACKET) && record_facts->url.host.address.family && best.rule &&
-        !best.rule->conditions[0].host.address.family)
+        !(best.rule->condition_count && best.rule->conditions[0].host.address.family))
         return (struct decision){.reason = REASON_FENCE};
     return best;
 }

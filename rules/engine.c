@@ -3,12 +3,9 @@
 #include <string.h>
 
 #include "rules/address_class.h"
-#include "rules/packages/policy.h"
 #include "rules/path.h"
-#include "rules/secret.h"
-#include "rules/squid/config.h"
 
-/* One call of engine_decide(). */
+/* One call of engine_run(). */
 struct eval {
     const struct policy *policy;
     const struct facts *facts;
@@ -22,7 +19,6 @@ struct eval {
     const char *path_ambiguity;
 
     enum address_block block; /* from the last test of an address */
-    struct acl_query query;
 };
 
 static enum address_block address_block_to(const struct eval *eval, const struct address *address,
@@ -125,7 +121,6 @@ static enum answer missing_fact(const struct facts *facts, enum condition_kind k
 {
     switch (kind) {
     case IF_HOST:
-    case IF_ACLS:
         break;
     case IF_PORT:
     case IF_SCHEME:
@@ -161,8 +156,6 @@ static bool holds(struct eval *eval, const struct rule *rule, const struct condi
         return git_matches(eval, condition->git, for_deny);
     case IF_ADDRESS_OPEN:
         return address_is_open(eval, rule, condition->allow_private);
-    case IF_ACLS:
-        break;
     }
     return false;
 }
@@ -184,24 +177,12 @@ static void note_miss(const struct eval *eval, struct decision *decision, const 
         decision->block = eval->block;
 }
 
-static enum truth test_acls(struct eval *eval, const struct rule *rule, enum answer *need)
-{
-    enum truth truth =
-        acl_test_line(rule->conditions[1].acls, &eval->query, rule->action == ACTION_DENY);
-
-    if (truth == UNKNOWN)
-        *need = ANSWER_NEED_ADDRESS;
-    return truth;
-}
-
 /* If the result is UNKNOWN, `*need` is raised to the fact that is missing. */
 static enum truth test_rule(struct eval *eval, const struct rule *rule, struct decision *decision,
                             enum answer *need)
 {
     enum answer missing = ANSWER_ALLOW;
 
-    if (rule->is_from_squid)
-        return test_acls(eval, rule, need);
     for (size_t i = 0; i < rule->condition_count; i++) {
         const struct condition *condition = &rule->conditions[i];
         enum answer fact = missing_fact(eval->facts, condition->kind);
@@ -300,94 +281,33 @@ static struct decision run_for_each_reading(struct eval *eval)
             return (struct decision){
                 .reason = REASON_AMBIGUOUS_PATH,
                 .detail = "no rule allows it once escapes, doubled slashes or parameters are gone"};
-        if (other.answer == ANSWER_DENY || other.answer > decision.answer ||
-            (other.answer == decision.answer && other.reason))
+        if (decision_is_stricter(&other, &decision))
             decision = other;
     }
     return decision;
 }
 
-static bool leads_to_listener(const struct eval *eval)
-{
-    const struct facts *facts = eval->facts;
-
-    return facts->address && (local_addresses_contain_listener(
-                                  facts->local, &(struct endpoint){.address = *facts->address,
-                                                                   .port = facts->url->port}) ||
-                              (eval->embedded.family &&
-                               local_addresses_contain_listener(
-                                   facts->local, &(struct endpoint){.address = eval->embedded,
-                                                                    .port = facts->url->port})));
-}
-
-/*
- * To Squid, a name is in a range if any of its addresses is. Each address must then pass by itself
- * too.
- */
-static struct decision run_as_squid(struct eval *eval)
-{
-    const struct facts *facts = eval->facts;
-
-    eval->query =
-        (struct acl_query){.facts = facts, .any_address = facts->squid_facts.address_count > 1};
-    struct decision decision = run_rules(eval);
-    if (decision.answer != ANSWER_DENY && eval->query.any_address) {
-        eval->query.any_address = false;
-        decision = run_rules(eval);
-    }
-    if (decision.answer == ANSWER_DENY)
-        return decision;
-    if (decision.answer == ANSWER_ALLOW)
-        squid_apply_bump_and_route(eval->policy->squid, &eval->query, &decision);
-    if (eval->query.has_read_path)
-        current_path(eval);
-    if (eval->path_ambiguity)
-        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = eval->path_ambiguity};
-    return decision.answer == ANSWER_ALLOW && !decision.parent && leads_to_listener(eval)
-               ? (struct decision){.reason = REASON_OWN_LISTENER}
-               : decision;
-}
-
-bool engine_is_own_page(const struct policy *policy, const struct url *url)
-{
-    return !policy->squid && url->scheme == SCHEME_HTTP && url->port == 80 &&
-           strcmp(url->host.name, OWN_HOST) == 0;
-}
-
-/* No rule applies to it. A page is answered before the gate, so nothing of that name passes. */
-static struct decision decide_own_host(const struct policy *policy, const struct facts *facts)
-{
-    if (!facts->url->scheme)
-        return (struct decision){.answer = ANSWER_NEED_CONNECTION};
-    if (engine_is_own_page(policy, facts->url) && !facts->method.length)
-        return (struct decision){.answer = ANSWER_NEED_REQUEST};
-    return (struct decision){.reason = REASON_OWN_LISTENER,
-                             .detail = "it is postern's own name",
-                             .fix = "ask for http://" OWN_HOST "/"};
-}
-
-struct decision engine_decide(const struct policy *policy, const struct facts *facts)
+struct decision engine_run(const struct policy *policy, const struct facts *facts)
 {
     struct eval eval = {.policy = policy, .facts = facts};
 
-    if (!policy->squid && strcmp(facts->url->host.name, OWN_HOST) == 0)
-        return decide_own_host(policy, facts);
     if (facts->address)
         address_embedded_ipv4(facts->address, &eval.embedded);
-    struct decision decision = policy->squid ? run_as_squid(&eval) : run_for_each_reading(&eval);
-    decision.is_from_squid = policy->squid;
+    struct decision decision = run_for_each_reading(&eval);
     arena_free(&eval.arena);
-
-    if (decision.answer == ANSWER_DENY || facts->method.length || !facts->url->scheme)
-        return decision;
-    /* However widely a registry's host is allowed, its requests must be read. */
-    if (facts->url->scheme == SCHEME_TCP)
-        return registries_have_origin(policy, facts->url)
-                   ? (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true}
-                   : decision;
-    if (registries_have_host(policy, facts->url) ||
-        (facts->url->scheme == SCHEME_HTTPS &&
-         (policy->inspect_all || secrets_have_host(policy, &facts->url->host))))
-        decision.answer = ANSWER_NEED_REQUEST;
     return decision;
+}
+
+enum verdict decision_verdict(const struct decision *decision)
+{
+    if (decision->answer == ANSWER_DENY)
+        return VERDICT_DENY;
+    return decision->reason == REASON_NO_RULE ? VERDICT_WOULD_DENY : VERDICT_ALLOW;
+}
+
+bool decision_is_stricter(const struct decision *a, const struct decision *b)
+{
+    if (a->answer == ANSWER_DENY || b->answer == ANSWER_DENY)
+        return b->answer != ANSWER_DENY;
+    return a->answer == b->answer ? a->reason && !b->reason : a->answer > b->answer;
 }

@@ -31,6 +31,9 @@ struct decision {
     const struct rule *rule;     /* the one that decided or may yet allow; NULL if none matched */
     const struct parent *parent; /* under squid.conf, the cache_peer that it goes to; or NULL */
 
+    /* The override headers whose reading of the request decided; NULL for the request line's. */
+    const struct override *method_override, *path_override;
+
     /* For explanations. */
     const char *detail;
     const char *subject, *fix; /* in place of the usual words, or NULL; a fix needs `detail` */
@@ -41,8 +44,13 @@ struct decision {
     bool has_request_rules; /* on this host and port, so that a tcp:// rule would be an error */
 };
 
-struct decision engine_decide(const struct policy *policy, const struct facts *facts);
+/* Applies the policy's list of rules and nothing else. Callers want rules/evaluate.h. */
+struct decision engine_run(const struct policy *policy, const struct facts *facts);
 
-/* Where a sandbox reads about itself. */
-#define OWN_HOST "postern.internal"
+enum verdict decision_verdict(const struct decision *decision);
+/* From the strictest down: a denial, a missing fact, what only observe mode passes, an allow. */
+bool decision_is_stricter(const struct decision *a, const struct decision *b);
+
+/* Old names of evaluate_rules() and evaluate_is_status_page(). */
+struct decision engine_decide(const struct policy *policy, const struct facts *facts);
 bool engine_is_own_page(const struct policy *policy, const struct url *url);

@@ -5,7 +5,7 @@
 #include "base/local_addresses.h"
 #include "rules/url.h"
 
-/* What only squid.conf can ask about. */
+/* The old name of some members of struct facts. */
 struct squid_facts {
     struct address source;
     uint16_t listener;       /* the port that the client connected to */
@@ -24,7 +24,22 @@ struct facts {
     struct span method;            /* empty until the request, and so its path, has been read */
     const struct address *address; /* NULL until the name has been resolved */
     const struct local_addresses *local;
-    struct squid_facts squid_facts;
+    const struct overrides *overrides; /* NULL if the request has no override header */
+    union {
+        struct squid_facts squid_facts;
+        struct {
+            struct address source;
+            uint16_t listener;       /* the port that the client connected to */
+            const char *server_name; /* in the ClientHello: NULL until that is read, "" for none */
+            bool is_resolved;        /* `addresses` has all that the name has, which may be none */
+            const struct address *addresses;
+            size_t address_count;
+
+            /* Appends all values of this header field, joined by commas. False if it is absent. */
+            bool (*read_field)(const void *fields, const char *name, struct buffer *out);
+            const void *fields;
+        };
+    };
     /* Stands for every allow rule, where we ask on a client's behalf; or NULL. */
     const struct rule *implicit_allow_rule;
 };

@@ -8,6 +8,9 @@ enum {
     AUTHORITY_TEXT = HOST_MAX_NAME + sizeof(":65535")
 };
 
+/* The host of the status pages, where a sandbox reads about itself. */
+#define OWN_HOST "postern.internal"
+
 struct host {
     char name[HOST_MAX_NAME + 1]; /* lower-case A-labels, or an address without brackets */
     struct address address;       /* the family is 0 for a name */

@@ -6,9 +6,6 @@
 
 #include <openssl/crypto.h>
 
-#include "rules/packages/policy.h"
-#include "rules/squid/config.h"
-
 enum {
     SECOND = 1000,
     MINUTE = 60 * SECOND
@@ -35,6 +32,11 @@ struct policy *policy_new(void)
     struct policy *policy = memory_new(sizeof(*policy));
 
     policy->ref_count = 1;
+    policy->switches = (struct policy_switches){.require_sni_match = true,
+                                                .sniff_plain_http = true,
+                                                .judges_overrides = true,
+                                                .serves_status_pages = true,
+                                                .allows_named_sandboxes = true};
     policy->pool = (struct range){.first = {.family = AF_INET, .bytes = {198, 18}}, .bits = 15};
     policy->timeouts[TIMEOUT_DNS] = 15 * SECOND;
     policy->timeouts[TIMEOUT_CONNECT] = 30 * SECOND;
@@ -134,10 +136,8 @@ static void free_with_owned(struct policy *policy)
 {
     for (struct policy *next; policy; policy = next) {
         next = policy->next_owned;
-        for (struct acl *acl = policy->squid ? policy->squid->acls : NULL; acl; acl = acl->next)
-            table_free(&acl->domains, NULL);
-        for (size_t i = 0; i < POLICY_ECOSYSTEMS; i++)
-            package_policy_free(policy->package_policies[i]);
+        if (policy->free_loader_data)
+            policy->free_loader_data(policy);
         table_free(&policy->by_name, NULL);
         table_free(&policy->by_suffix, NULL);
         arena_free(&policy->arena);

@@ -54,7 +54,6 @@ enum condition_kind {
     IF_PATH,
     IF_GIT,
     IF_ADDRESS_OPEN, /* needs the address */
-    IF_ACLS,         /* from squid.conf, and needs what they need */
 };
 
 struct condition {
@@ -67,7 +66,6 @@ struct condition {
         struct string_list words; /* methods, or path patterns */
         enum git_access git;
         bool allow_private;
-        const struct acl_line *acls;
     };
 };
 
@@ -89,7 +87,6 @@ struct rule {
     const char *source; /* "policy.yaml:7", or the flag that made it */
     const char *place;  /* the same with a column, for messages */
     const char *text;   /* a short form of the rule; NULL if `source` says it all */
-    bool is_from_squid;
 };
 
 enum timeout {
@@ -144,6 +141,31 @@ struct client_entry {
     struct policy *policy;
 };
 
+/* When a name without a dot is looked up in the search domains of resolv.conf. */
+enum search_domains {
+    SEARCH_IF_NAMED, /* only if a rule spells it out: under "*", db would evade a denial of db.corp
+                      */
+    SEARCH_ALWAYS,
+    SEARCH_NEVER,
+};
+
+/* How the proxy and the manager must behave for a policy. The loader sets these. */
+struct policy_switches {
+    bool require_sni_match;      /* a ClientHello must name the tunnel's host */
+    bool sniff_plain_http;       /* plain HTTP inside a tunnel is read as requests */
+    bool judges_overrides;       /* see rules/overrides.h */
+    bool serves_status_pages;    /* at OWN_HOST */
+    bool allows_named_sandboxes; /* `postern sandbox` may be used with this server */
+    /* The rules read a name's addresses as a set, and can judge a name that has none. */
+    bool judges_address_set;
+    bool judges_connect_fields; /* the rules read the header fields of a CONNECT */
+    bool judges_source;         /* the rules, and not `clients`, say who may use the proxy */
+    enum search_domains search_domains;
+    const char *name_servers; /* with commas between them; NULL for the system's */
+};
+
+struct facts;
+
 /* Once its loader has returned it, a policy never changes. */
 struct policy {
     struct arena arena;
@@ -151,6 +173,11 @@ struct policy {
     struct policy *owner; /* of a client's policy: the server's, which counts holders for both */
     struct policy *next_owned;
     struct policy *base; /* of a named sandbox's policy: the server's, which it holds */
+
+    /* From the loader. Without `decide`, engine_run() goes through `rules`. */
+    struct decision (*decide)(const struct policy *policy, const struct facts *facts);
+    void (*free_loader_data)(struct policy *policy); /* what is not in the arena; may be NULL */
+    struct policy_switches switches;
 
     struct rule *rules;
     size_t rule_count;
@@ -166,8 +193,9 @@ struct policy {
     int timeouts[TIMEOUT_COUNT];  /* milliseconds */
     uint64_t limits[LIMIT_COUNT]; /* 0 for none */
 
-    const struct parent *parent; /* may be NULL */
-    struct span extra_roots;     /* PEM */
+    const struct parent *parent;        /* may be NULL */
+    struct span extra_roots;            /* PEM */
+    struct span ca_certificate, ca_key; /* PEM; empty unless the policy brings its own CA */
     struct client_entry *clients;
     size_t client_count;
     struct secret *secrets;

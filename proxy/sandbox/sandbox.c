@@ -159,13 +159,6 @@ const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secr
     return secret_placeholder(secret, sandbox->gateway ? "" : sandbox->identity->instance, text);
 }
 
-enum verdict decision_verdict(const struct decision *decision)
-{
-    if (decision->answer == ANSWER_DENY)
-        return VERDICT_DENY;
-    return decision->reason == REASON_NO_RULE ? VERDICT_WOULD_DENY : VERDICT_ALLOW;
-}
-
 void decision_to_record(const struct decision *decision, struct record *record)
 {
     record->verdict = decision_verdict(decision);

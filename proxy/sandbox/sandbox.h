@@ -83,6 +83,5 @@ struct denials *sandbox_denials(struct sandbox *sandbox);
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT]);
 
-enum verdict decision_verdict(const struct decision *decision);
 /* Fills in the record's verdict, reason, rule and detail. */
 void decision_to_record(const struct decision *decision, struct record *record);

@@ -70,10 +70,10 @@ static enum truth test_destination(const struct acl *acl, const struct acl_query
         return NO;
     if (facts->address && !query->any_address)
         return has_address(acl, facts->address, for_deny);
-    for (size_t i = 0; i < facts->squid_facts.address_count; i++)
-        if (has_address(acl, &facts->squid_facts.addresses[i], for_deny))
+    for (size_t i = 0; i < facts->address_count; i++)
+        if (has_address(acl, &facts->addresses[i], for_deny))
             return YES;
-    return facts->squid_facts.is_resolved ? NO : UNKNOWN;
+    return facts->is_resolved ? NO : UNKNOWN;
 }
 
 static bool any_regex_finds(const struct acl *acl, struct span text)
@@ -103,7 +103,7 @@ static bool has_name(const struct acl *acl, const char *name)
  */
 static bool test_host(const struct acl *acl, const struct facts *facts, bool for_deny)
 {
-    const char *announced = facts->squid_facts.server_name;
+    const char *announced = facts->server_name;
     char name[AUTHORITY_TEXT];
 
     if (acl->subject == ACL_SERVER_NAME && announced && announced[0])
@@ -134,8 +134,7 @@ bool acl_read_field(const struct facts *facts, const char *name, struct buffer *
     char authority[AUTHORITY_TEXT];
 
     if (!span_is_nocase(span_of(name), "Host") || !url->host.name[0])
-        return facts->squid_facts.read_field &&
-               facts->squid_facts.read_field(facts->squid_facts.fields, name, out);
+        return facts->read_field && facts->read_field(facts->fields, name, out);
     buffer_add_text(out, host_format(&url->host,
                                      facts->method.length ? url_unusual_port(url) : url->port,
                                      authority));
@@ -191,13 +190,13 @@ static enum truth test_values(const struct acl *acl, struct acl_query *query, bo
 
     switch (acl->subject) {
     case ACL_SOURCE:
-        return has_address(acl, &facts->squid_facts.source, for_deny);
+        return has_address(acl, &facts->source, for_deny);
     case ACL_DESTINATION:
         return test_destination(acl, query, for_deny);
     case ACL_PORT:
         return ports_contain(&acl->numbers, facts->url->port);
     case ACL_LISTENER:
-        return ports_contain(&acl->numbers, facts->squid_facts.listener);
+        return ports_contain(&acl->numbers, facts->listener);
     case ACL_STEP:
         return ports_contain(&acl->numbers, (uint16_t)query->step);
     case ACL_METHOD:

@@ -1,4 +1,4 @@
-/* What a policy from squid.conf has beside its rules, which are the http_access lines. */
+/* A compiled squid.conf, and the decisions that are made from it. */
 #pragma once
 
 #include "rules/engine.h"
@@ -18,7 +18,7 @@ enum clause_action {
     BUMP_TERMINATE,
 };
 
-/* A line of a list other than http_access. */
+/* One line of an access list, such as http_access or ssl_bump. */
 struct clause {
     enum clause_action action;
     bool is_for_step_one; /* one of ssl_bump's old names */
@@ -113,6 +113,7 @@ struct squid {
     struct squid_port *ports;
     size_t port_count;
 
+    struct clauses http_access;
     struct clauses bumping;
     struct span certificate, key; /* PEM of the CA, if it decrypts */
 
@@ -139,8 +140,7 @@ const struct squid_port *squid_find_port(const struct squid *squid, uint16_t por
 bool squid_check_port(const struct squid *squid, uint16_t port, struct error *error);
 /* Squid reads a method that it knows in any case, and sends it in capitals. */
 struct span squid_method(struct span method);
-/* For what http_access has allowed: applies ssl_bump, and chooses the route. */
-void squid_apply_bump_and_route(const struct squid *squid, struct acl_query *query,
-                                struct decision *decision);
+/* The policy's `decide` function: applies http_access and ssl_bump, and chooses the route. */
+struct decision squid_decide(const struct policy *policy, const struct facts *facts);
 /* By http_upgrade_request_protocols. False too if that would take a look-up. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts);

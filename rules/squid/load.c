@@ -62,7 +62,6 @@ static bool read_clause(struct squid_parser *parser, bool is_bump, struct clause
                               .is_for_step_one = index > BUMP_TERMINATE - BUMP_SPLICE};
     clause->rule.source = clause->rule.place = reader_place(parser);
     clause->rule.text = arena_format(parser->arena, "%s %.*s", parser->directive, SPAN_ARGS(words));
-    clause->rule.is_from_squid = true;
     return acls_read_line(parser, NULL, &clause->line) &&
            (clause->line.count ||
             reader_fail(parser, "this line names no ACL; for every request, write \"all\""));
@@ -74,27 +73,9 @@ static bool add_clause(struct squid_parser *parser, struct clauses *clauses)
                        ARENA_PUSH(parser->arena, clauses->items, clauses->count));
 }
 
-static void add_rule(struct squid_parser *parser, struct clause clause)
-{
-    struct condition conditions[] = {
-        {.kind = IF_HOST, .host = {.match = HOST_ANY, .name = ""}},
-        {.kind = IF_ACLS,
-         .acls = (void *)arena_copy(parser->arena, &clause.line, sizeof(clause.line))}};
-
-    clause.rule.action = clause.action == CLAUSE_ALLOW ? ACTION_ALLOW : ACTION_DENY;
-    clause.rule.conditions = (void *)arena_copy(parser->arena, conditions, sizeof(conditions));
-    clause.rule.condition_count = COUNT(conditions);
-    policy_add(parser->policy, &clause.rule);
-}
-
 static bool read_http_access(struct squid_parser *parser)
 {
-    struct clause clause;
-
-    if (!read_clause(parser, false, &clause))
-        return false;
-    add_rule(parser, clause);
-    return true;
+    return add_clause(parser, &parser->squid->http_access);
 }
 
 static bool read_ssl_bump(struct squid_parser *parser)
@@ -301,16 +282,12 @@ static bool check_clauses(const struct squid_parser *parser, const struct clause
 static bool check_all(const struct squid_parser *parser)
 {
     const struct squid *squid = parser->squid;
-    const struct policy *policy = parser->policy;
-    bool good = check_clauses(parser, &squid->bumping) &&
-                check_clauses(parser, &squid->always_direct) &&
-                check_clauses(parser, &squid->never_direct) &&
-                check_clauses(parser, &squid->websocket_upgrades) &&
-                check_clauses(parser, &squid->other_upgrades);
+    bool good =
+        check_clauses(parser, &squid->bumping) && check_clauses(parser, &squid->always_direct) &&
+        check_clauses(parser, &squid->never_direct) &&
+        check_clauses(parser, &squid->websocket_upgrades) &&
+        check_clauses(parser, &squid->other_upgrades) && check_clauses(parser, &squid->http_access);
 
-    for (size_t i = 0; good && i < policy->rule_count; i++)
-        good = acls_check(policy->rules[i].conditions[1].acls, false, policy->rules[i].place,
-                          parser->error);
     for (size_t i = 0; good && i < squid->peer_count; i++)
         good = check_clauses(parser, &squid->peers[i].access);
     for (size_t i = 0; good && i < squid->log_count; i++)
@@ -324,15 +301,14 @@ static bool check_all(const struct squid_parser *parser)
  */
 static void add_last_rule(struct squid_parser *parser)
 {
-    const struct policy *policy = parser->policy;
-    const struct rule *last = policy->rule_count ? &policy->rules[policy->rule_count - 1] : NULL;
+    struct clauses *clauses = &parser->squid->http_access;
 
-    if (last && last->action == ACTION_DENY)
-        add_rule(parser, (struct clause){.action = CLAUSE_ALLOW,
-                                         .rule = {.source = last->source,
-                                                  .place = last->place,
-                                                  .text = "the opposite of the last http_access",
-                                                  .is_from_squid = true}});
+    if (!clauses->count || clauses->items[clauses->count - 1].action != CLAUSE_DENY)
+        return;
+    struct rule rule = clauses->items[clauses->count - 1].rule;
+    rule.text = "the opposite of the last http_access";
+    *ARENA_PUSH(parser->arena, clauses->items, clauses->count) =
+        (struct clause){.action = CLAUSE_ALLOW, .rule = rule};
 }
 
 static void list_ignored(struct squid_parser *parser)
@@ -370,6 +346,12 @@ static bool read_all(struct squid_parser *parser)
     return check_all(parser) && ports_finish(parser);
 }
 
+static void free_acls(struct policy *policy)
+{
+    for (struct acl *acl = policy->squid->acls; acl; acl = acl->next)
+        table_free(&acl->domains, NULL);
+}
+
 struct policy *squid_load(const struct policy_sources *sources, struct error *error)
 {
     struct policy *policy = policy_new();
@@ -380,7 +362,17 @@ struct policy *squid_load(const struct policy_sources *sources, struct error *er
                                   .error = error};
 
     policy->squid = parser.squid;
+    policy->decide = squid_decide;
+    policy->free_loader_data = free_acls;
     bool good = read_all(&parser);
+    policy->switches = (struct policy_switches){
+        .judges_address_set = true,
+        .judges_connect_fields = true,
+        .judges_source = true,
+        .search_domains = parser.squid->searches ? SEARCH_ALWAYS : SEARCH_NEVER,
+        .name_servers = parser.squid->name_servers};
+    policy->ca_certificate = parser.squid->certificate;
+    policy->ca_key = parser.squid->key;
     table_free(&parser.acls, NULL);
     buffer_free(&parser.texts);
     arena_free(&parser.scratch);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "rules/lint.h"
+#include "rules/packages/policy.h"
 #include "rules/yaml/compiler.h"
 
 enum policy_key {
@@ -48,6 +49,12 @@ bool load_named_file(struct compiler *compiler, const struct node *node, const c
     content->data = arena_copy(compiler->scratch, content->data, content->length);
     buffer_free(&text);
     return read;
+}
+
+static void free_package_policies(struct policy *policy)
+{
+    for (size_t i = 0; i < POLICY_ECOSYSTEMS; i++)
+        package_policy_free(policy->package_policies[i]);
 }
 
 static bool read_rules(struct compiler *compiler, const struct node *list, enum action action)
@@ -184,6 +191,7 @@ struct policy *load_client_policy(struct compiler *compiler, const struct node *
                            .policy = policy_new_for_client(server),
                            .scratch = compiler->scratch,
                            .error = compiler->error};
+    own.policy->free_loader_data = free_package_policies;
     sha256_text(text, own.policy->sha256);
     bool good = read_file(&own, path, text, values) && finish(&own);
     buffer_free(&own.others);
@@ -230,8 +238,9 @@ static struct policy *compile(struct policy *server, const struct policy_sources
                                 .scratch = &scratch,
                                 .error = error};
     const struct node *values[KEY_END] = {0};
-    bool good = !sources->file || read_file(&compiler, sources->file, text, values);
 
+    compiler.policy->free_loader_data = free_package_policies;
+    bool good = !sources->file || read_file(&compiler, sources->file, text, values);
     sha256_text(text, compiler.policy->sha256);
     if (server)
         extend_fingerprint(compiler.policy, server->sha256);

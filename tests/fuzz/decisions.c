@@ -1,4 +1,5 @@
 /* What holds of any policy's answers. */
+#include "rules/evaluate.h"
 #include "rules/explain.h"
 #include "rules/packages/policy.h"
 #include "rules/squid/config.h"
@@ -24,10 +25,8 @@ static void make_linear(const struct policy *policy, struct policy *linear)
         conditions[0] = (struct condition){
             .kind = IF_HOST,
             .host = {.match = HOST_ANY, .name = "", .address = rule.conditions[0].host.address}};
-        if (!rule.is_from_squid) {
-            rule.conditions = conditions;
-            rule.condition_count++;
-        }
+        rule.conditions = conditions;
+        rule.condition_count++;
         policy_add(linear, &rule);
     }
 }
@@ -35,7 +34,7 @@ static void make_linear(const struct policy *policy, struct policy *linear)
 static struct decision decide(const struct policy *policy, const struct policy *linear,
                               const struct facts *facts)
 {
-    struct decision decision = engine_decide(policy, facts), plain = engine_decide(linear, facts);
+    struct decision decision = evaluate_rules(policy, facts), plain = evaluate_rules(linear, facts);
     struct explanation words;
 
     REQUIRE(decision.answer == plain.answer && decision.reason == plain.reason);
@@ -85,16 +84,16 @@ static void ask(const struct policy *policy, const struct policy *linear, struct
     struct facts facts = {.url = &name,
                           .local = &local,
                           .address = url->host.address.family ? address : NULL,
-                          .squid_facts = {.source = {.family = AF_INET, .bytes = {10, 1, 0, 9}},
-                                          .listener = 3128,
-                                          .read_field = read_field}};
+                          .source = {.family = AF_INET, .bytes = {10, 1, 0, 9}},
+                          .listener = 3128,
+                          .read_field = read_field};
     bool is_denied = !policy->squid && decide(policy, linear, &facts).answer == ANSWER_DENY;
 
     facts.url = &connection;
     is_denied |= decide(policy, linear, &facts).answer == ANSWER_DENY;
-    facts.address = facts.squid_facts.addresses = address;
-    facts.squid_facts.address_count = facts.squid_facts.is_resolved = true;
-    facts.squid_facts.server_name = url->host.name;
+    facts.address = facts.addresses = address;
+    facts.address_count = facts.is_resolved = true;
+    facts.server_name = url->host.name;
     enum answer for_tunnel = decide(policy, linear, &facts).answer;
     facts.url = url;
     facts.method = url->scheme == SCHEME_TCP ? (struct span){0} : method;

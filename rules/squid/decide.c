@@ -1,4 +1,5 @@
-/* The lists that Squid consults after http_access. */
+/* Evaluates a squid.conf as Squid does: http_access, then ssl_bump, then the route. */
+#include "rules/address_class.h"
 #include "rules/path.h"
 #include "rules/squid/config.h"
 
@@ -70,12 +71,12 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
     const struct clause *clause = NULL;
     enum clause_action action = BUMP_PEEK;
 
-    before_hello.squid_facts.server_name = NULL;
+    before_hello.server_name = NULL;
     for (unsigned step = 1; action == BUMP_PEEK || action == BUMP_STARE; step++) {
         unsigned banned = step < 3 ? 0
                                    : 1U << BUMP_PEEK | 1U << BUMP_STARE |
                                          1U << (action == BUMP_PEEK ? BUMP_BUMP : BUMP_SPLICE);
-        if (step > 1 && !facts->squid_facts.server_name)
+        if (step > 1 && !facts->server_name)
             break;
         search->query.facts = step == 1 ? &before_hello : facts;
         search->query.step = step;
@@ -96,8 +97,7 @@ static bool is_hierarchical(const struct facts *facts)
 {
     struct buffer value = {0};
     bool is_personal =
-        facts->squid_facts.read_field &&
-        facts->squid_facts.read_field(facts->squid_facts.fields, "Authorization", &value);
+        facts->read_field && facts->read_field(facts->fields, "Authorization", &value);
 
     buffer_free(&value);
     return !is_personal && (span_is(facts->method, "GET") || span_is(facts->method, "TRACE"));
@@ -122,11 +122,12 @@ static void choose_route(const struct squid *squid, bool is_accelerated,
         *decision = (struct decision){.reason = REASON_NO_ROUTE};
 }
 
-void squid_apply_bump_and_route(const struct squid *squid, struct acl_query *query,
-                                struct decision *decision)
+/* For a request that http_access has allowed. */
+static void apply_bump_and_route(const struct squid *squid, struct acl_query *query,
+                                 struct decision *decision)
 {
     const struct facts *facts = query->facts;
-    const struct squid_port *port = squid_find_port(squid, facts->squid_facts.listener);
+    const struct squid_port *port = squid_find_port(squid, facts->listener);
     struct route_search search = {.query = {.facts = facts}};
     const struct rule *allowing = decision->rule;
 
@@ -144,13 +145,82 @@ void squid_apply_bump_and_route(const struct squid *squid, struct acl_query *que
     query->has_read_path |= search.query.has_read_path;
 }
 
-static bool is_ambiguous(struct span path)
+/* NULL if origins agree on what the path means. */
+static const char *find_ambiguity(struct span path)
 {
     struct arena arena = {0};
-    bool is = path_parse(path, &arena, &(struct path_variants){0}) != NULL;
+    const char *ambiguity = path_parse(path, &arena, &(struct path_variants){0});
 
     arena_free(&arena);
-    return is;
+    return ambiguity;
+}
+
+/*
+ * The first line that matches decides. A denial that depends on the address matters only if a later
+ * line could allow, so a name that is denied either way is not looked up.
+ */
+static struct decision run_http_access(const struct clauses *clauses, struct acl_query *query)
+{
+    enum answer answer = ANSWER_ALLOW;
+
+    for (size_t i = 0; i < clauses->count; i++) {
+        const struct clause *clause = &clauses->items[i];
+        enum truth truth = acl_test_line(&clause->line, query, clause->action == CLAUSE_DENY);
+        if (truth == UNKNOWN)
+            answer = ANSWER_NEED_ADDRESS;
+        if (truth == YES && clause->action == CLAUSE_DENY)
+            return (struct decision){.reason = REASON_DENY_RULE, .rule = &clause->rule};
+        if (truth != NO && clause->action == CLAUSE_ALLOW)
+            return (struct decision){.answer = answer, .rule = &clause->rule};
+    }
+    return (struct decision){.reason = REASON_NO_RULE};
+}
+
+static bool leads_to_listener(const struct facts *facts)
+{
+    struct endpoint direct = {.port = facts->url->port}, embedded = direct;
+
+    if (!facts->address)
+        return false;
+    direct.address = *facts->address;
+    return local_addresses_contain_listener(facts->local, &direct) ||
+           (address_embedded_ipv4(facts->address, &embedded.address) &&
+            local_addresses_contain_listener(facts->local, &embedded));
+}
+
+/*
+ * To Squid, a name is in a range if any of its addresses is. postern then requires the address at
+ * hand to pass by itself too.
+ */
+static struct decision decide(const struct squid *squid, const struct facts *facts)
+{
+    struct acl_query query = {.facts = facts, .any_address = facts->address_count > 1};
+    struct decision decision = run_http_access(&squid->http_access, &query);
+
+    if (decision.answer != ANSWER_DENY && query.any_address) {
+        query.any_address = false;
+        decision = run_http_access(&squid->http_access, &query);
+    }
+    if (decision.answer == ANSWER_DENY)
+        return decision;
+    if (decision.answer == ANSWER_ALLOW)
+        apply_bump_and_route(squid, &query, &decision);
+    const char *ambiguity = query.has_read_path ? find_ambiguity(facts->url->path) : NULL;
+    if (ambiguity)
+        return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = ambiguity};
+    if (decision.answer == ANSWER_ALLOW && !decision.parent && leads_to_listener(facts))
+        return (struct decision){.reason = REASON_OWN_LISTENER};
+    return decision;
+}
+
+struct decision squid_decide(const struct policy *policy, const struct facts *facts)
+{
+    struct facts normalized = *facts;
+
+    normalized.method = squid_method(facts->method);
+    struct decision decision = decide(policy->squid, &normalized);
+    decision.is_from_squid = true;
+    return decision;
 }
 
 /* Unlike in the other lists, what no line matches is denied. */
@@ -162,5 +232,5 @@ bool squid_allows_websocket(const struct squid *squid, const struct facts *facts
              0, 1U << CLAUSE_DENY, &search);
 
     return clause && clause->action == CLAUSE_ALLOW && !search.needs_address &&
-           !(search.query.has_read_path && is_ambiguous(facts->url->path));
+           !(search.query.has_read_path && find_ambiguity(facts->url->path));
 }

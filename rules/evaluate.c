@@ -1,0 +1,264 @@
+#include "rules/evaluate.h"
+
+#include <string.h>
+
+#include "rules/overrides.h"
+#include "rules/secret.h"
+
+/* Keeps the first value of each parameter that the route takes. */
+static struct span filter_query(const struct route *route, struct span query, struct arena *arena)
+{
+    struct buffer kept = {0};
+
+    for (const char *const *name = route->parameters; name && *name; name++) {
+        for (struct span rest = span_after(query, 1), value, key; rest.length;) {
+            span_cut(&rest, '&', &value);
+            if (!span_cut(&value, '=', &key) || !span_is(key, *name))
+                continue;
+            buffer_format(&kept, "%c%s=%.*s", buffer_length(&kept) ? '&' : '?', *name,
+                          SPAN_ARGS(value));
+            break;
+        }
+    }
+    query = span_of(arena_span(arena, buffer_span(&kept)));
+    buffer_free(&kept);
+    return query;
+}
+
+struct registry_match evaluate_normalize(const struct policy *policy, struct url *url,
+                                         struct arena *arena)
+{
+    struct registry_match match = registry_match_url(policy, url, arena);
+
+    if (match.packages) {
+        url->path = match.whole_path;
+        url->query = filter_query(&match.route, url->query, arena);
+    }
+    return match;
+}
+
+static bool is_own_host(const struct policy *policy, const struct url *url)
+{
+    return policy->switches.serves_status_pages && strcmp(url->host.name, OWN_HOST) == 0;
+}
+
+bool evaluate_is_status_page(const struct policy *policy, const struct url *url)
+{
+    return url->scheme == SCHEME_HTTP && url->port == 80 && is_own_host(policy, url);
+}
+
+struct decision evaluate_status_page(struct span method)
+{
+    static const struct rule built_in = {.action = ACTION_ALLOW, .source = "postern's own pages"};
+
+    if (span_is(method, "GET") || span_is(method, "HEAD"))
+        return (struct decision){.answer = ANSWER_ALLOW, .rule = &built_in};
+    return (struct decision){.reason = REASON_BAD_REQUEST,
+                             .detail = OWN_HOST " can only be read, with GET"};
+}
+
+/* No rule applies to OWN_HOST. A connection gets only as far as a request for a status page. */
+static struct decision decide_own_host(const struct policy *policy, const struct facts *facts)
+{
+    if (!facts->url->scheme)
+        return (struct decision){.answer = ANSWER_NEED_CONNECTION};
+    if (evaluate_is_status_page(policy, facts->url) && !facts->method.length)
+        return (struct decision){.answer = ANSWER_NEED_REQUEST};
+    return (struct decision){.reason = REASON_OWN_LISTENER,
+                             .detail = "it is postern's own name",
+                             .fix = "ask for http://" OWN_HOST "/"};
+}
+
+static struct decision decide(const struct policy *policy, const struct facts *facts)
+{
+    return (policy->decide ? policy->decide : engine_run)(policy, facts);
+}
+
+/* The requests to a registry, or to a secret's host, must be read whichever rule allows them. */
+static void require_inspection(const struct policy *policy, const struct url *url,
+                               struct decision *decision)
+{
+    if (url->scheme == SCHEME_TCP) {
+        if (registries_have_origin(policy, url))
+            *decision = (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true};
+    } else if (registries_have_host(policy, url) ||
+               (url->scheme == SCHEME_HTTPS &&
+                (policy->inspect_all || secrets_have_host(policy, &url->host)))) {
+        decision->answer = ANSWER_NEED_REQUEST;
+    }
+}
+
+void decision_apply_overrides(const struct decision *decision, struct span *method,
+                              struct span *path)
+{
+    if (decision->method_override)
+        *method = decision->method_override->value;
+    if (decision->path_override)
+        *path = decision->path_override->value;
+}
+
+/* One of the two overrides may be NULL. */
+static struct decision decide_reading(const struct policy *policy, const struct facts *facts,
+                                      const struct override *method, const struct override *path)
+{
+    struct facts reading = *facts;
+    struct url url = *facts->url;
+
+    reading.url = &url;
+    reading.method = method ? method->value : facts->method;
+    url.path = path ? path->value : url.path;
+    struct decision decision = decide(policy, &reading);
+    decision.method_override = method;
+    decision.path_override = path;
+    decision.detail = (method ? method : path)->detail;
+    return decision;
+}
+
+/* Tries each method with each path. Index 0 stands for that of the request line. */
+static void judge_overrides(const struct policy *policy, const struct facts *facts,
+                            struct decision *strictest)
+{
+    const struct override_list *methods = &facts->overrides->methods;
+    const struct override_list *paths = &facts->overrides->paths;
+
+    if (facts->overrides->problem) {
+        *strictest =
+            (struct decision){.reason = REASON_BAD_REQUEST, .detail = facts->overrides->problem};
+        return;
+    }
+    for (size_t i = 0; i <= methods->count; i++) {
+        for (size_t j = i ? 0 : 1; j <= paths->count; j++) {
+            struct decision decision = decide_reading(
+                policy, facts, i ? &methods->items[i - 1] : NULL, j ? &paths->items[j - 1] : NULL);
+            if (decision_is_stricter(&decision, strictest))
+                *strictest = decision;
+        }
+    }
+}
+
+struct decision evaluate_rules(const struct policy *policy, const struct facts *facts)
+{
+    if (is_own_host(policy, facts->url))
+        return decide_own_host(policy, facts);
+    struct decision decision = decide(policy, facts);
+    if (decision.answer == ANSWER_DENY || !facts->url->scheme)
+        return decision;
+    if (!facts->method.length)
+        require_inspection(policy, facts->url, &decision);
+    else if (facts->overrides && policy->switches.judges_overrides)
+        judge_overrides(policy, facts, &decision);
+    return decision;
+}
+
+bool evaluate_uses_search_domains(const struct policy *policy, const struct host *host,
+                                  const struct decision *decision)
+{
+    enum search_domains search = policy->switches.search_domains;
+
+    return !strchr(host->name, '.') &&
+           (search == SEARCH_IF_NAMED ? decision->rule->conditions[0].host.match == HOST_EXACT
+                                      : search == SEARCH_ALWAYS);
+}
+
+struct package_verdict evaluate_package(const struct registry_match *match, struct span method,
+                                        struct arena *arena)
+{
+    return match->packages ? package_policy_judge_request(match, method, arena)
+                           : (struct package_verdict){0};
+}
+
+struct decision evaluate_package_denial(const struct package_verdict *verdict, struct arena *arena)
+{
+    struct rule *rule = arena_new(arena, sizeof(*rule));
+
+    rule->source = arena_text(arena, verdict->source);
+    return (struct decision){.reason = REASON_PACKAGE,
+                             .rule = rule,
+                             .detail = verdict->why,
+                             .subject = verdict->subject,
+                             .fix = verdict->fix};
+}
+
+/* Step 3: the rules before the look-up, when only an address in the URL is known. */
+static struct decision decide_by_name(const struct policy *policy, const struct facts *facts)
+{
+    struct facts unresolved = *facts;
+
+    unresolved.address = facts->url->host.address.family ? &facts->url->host.address : NULL;
+    return evaluate_rules(policy, &unresolved);
+}
+
+/* Steps 3 and 5, for a connection. */
+static struct decision decide_connection(const struct policy *policy, const struct facts *facts)
+{
+    struct decision decision = decide_by_name(policy, facts);
+
+    return decision.answer == ANSWER_DENY ? decision : evaluate_rules(policy, facts);
+}
+
+/* The proxy first looks for a tcp:// rule, which lets a tunnel carry anything. */
+static struct decision decide_tunnel(const struct policy *policy, const struct facts *facts)
+{
+    struct url url = {
+        .scheme = facts->url->scheme, .host = facts->url->host, .port = facts->url->port};
+    struct facts tunnel = *facts;
+
+    tunnel.url = &url;
+    tunnel.method = (struct span){0};
+    if (url.scheme == SCHEME_HTTPS)
+        tunnel.server_name = url.host.address.family ? "" : url.host.name;
+    struct decision own = decide_connection(policy, &tunnel);
+    url.scheme = SCHEME_TCP;
+    if (decide_by_name(policy, &tunnel).answer == ANSWER_DENY)
+        return own;
+    struct decision raw = evaluate_rules(policy, &tunnel);
+    return raw.answer != ANSWER_DENY || own.answer == ANSWER_DENY ? raw : own;
+}
+
+static struct decision decide_request(const struct policy *policy, const struct facts *facts,
+                                      struct arena *arena)
+{
+    struct facts request = *facts;
+    struct url url = *facts->url;
+
+    request.url = &url;
+    url.path = url.path.length ? url.path : span_of("/");
+    struct registry_match match = evaluate_normalize(policy, &url, arena);
+    if (!match.packages && evaluate_is_status_page(policy, &url))
+        return evaluate_status_page(request.method);
+    struct decision decision = decide_by_name(policy, &request);
+    if (decision.answer == ANSWER_DENY)
+        return decision;
+    struct package_verdict verdict = evaluate_package(&match, request.method, arena);
+    return verdict.why ? evaluate_package_denial(&verdict, arena)
+                       : evaluate_rules(policy, &request);
+}
+
+struct decision evaluate_offline(const struct policy *policy, const struct facts *facts,
+                                 struct arena *arena)
+{
+    static const struct address public_address = {.family = AF_INET, .bytes = {192, 175, 48, 1}};
+    struct facts known = *facts;
+
+    if (!facts->url->scheme)
+        return evaluate_rules(policy, facts);
+    /* Such rules may deny a name for being in no range, so they need some address. */
+    if (!known.address && policy->switches.judges_address_set)
+        known.address = &public_address;
+    if (!known.method.length || known.url->scheme == SCHEME_HTTPS) {
+        struct decision decision = decide_tunnel(policy, &known);
+        if (decision.answer != ANSWER_NEED_REQUEST || !known.method.length)
+            return decision;
+    }
+    return decide_request(policy, &known, arena);
+}
+
+struct decision engine_decide(const struct policy *policy, const struct facts *facts)
+{
+    return evaluate_rules(policy, facts);
+}
+
+bool engine_is_own_page(const struct policy *policy, const struct url *url)
+{
+    return evaluate_is_status_page(policy, url);
+}

@@ -1,0 +1,56 @@
+/*
+ * The one evaluation of a request, which the proxy, `check` and `check --replay` share:
+ *
+ *   1. evaluate_normalize     a registry's URL is put into its normal form
+ *   2. evaluate_status_page   for the status pages only, which end here
+ *   3. evaluate_rules         without the address
+ *   4. evaluate_package       for a registry only
+ *   5. evaluate_rules         with each address
+ *
+ * The proxy calls the steps as it learns the facts. The offline commands have all the facts at
+ * once, and call evaluate_offline().
+ */
+#pragma once
+
+#include "rules/engine.h"
+#include "rules/packages/policy.h"
+
+/*
+ * If the URL is a registry's, rewrites its path to the normal form, and drops the query parameters
+ * that the registry does not need. Any other URL is left alone, and the match has no `packages`.
+ */
+struct registry_match evaluate_normalize(const struct policy *policy, struct url *url,
+                                         struct arena *arena);
+
+bool evaluate_is_status_page(const struct policy *policy, const struct url *url);
+/* evaluate_rules() denies OWN_HOST, so that the proxy never dials that name. */
+struct decision evaluate_status_page(struct span method);
+
+/*
+ * Allows or denies a look-up, a connection or a request, or says which fact is missing. A request
+ * with override headers gets the strictest decision among its readings.
+ */
+struct decision evaluate_rules(const struct policy *policy, const struct facts *facts);
+/* Replaces the method and path with those of the reading that decided, for a log or a message. */
+void decision_apply_overrides(const struct decision *decision, struct span *method,
+                              struct span *path);
+/* Whether to look the host up in the search domains. `decision` is the one that let it pass. */
+bool evaluate_uses_search_domains(const struct policy *policy, const struct host *host,
+                                  const struct decision *decision);
+
+/*
+ * The verdict as far as the URL tells: a package's age and hashes are in the registry's index. The
+ * registry handler may fetch that index before it acts on a refusal.
+ */
+struct package_verdict evaluate_package(const struct registry_match *match, struct span method,
+                                        struct arena *arena);
+/* The denial for a verdict that refuses. It points into the arena. */
+struct decision evaluate_package_denial(const struct package_verdict *verdict, struct arena *arena);
+
+/*
+ * All the steps, in the proxy's order, for a client that reaches an https:// URL through a tunnel.
+ * Without an address in the facts, the name is taken to have a public one, and ANSWER_NEED_ADDRESS
+ * means that it passes. The decision may point into the arena.
+ */
+struct decision evaluate_offline(const struct policy *policy, const struct facts *facts,
+                                 struct arena *arena);
