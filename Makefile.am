@@ -100,9 +100,10 @@ libpostern_a_SOURCES = \
 	proxy/request/request.h \
 	proxy/sandbox/denials.c proxy/sandbox/denials.h proxy/sandbox/log_share.c \
 	proxy/sandbox/log_share.h proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h \
-	proxy/sandbox/named.c proxy/sandbox/named.h proxy/sandbox/sandbox.c proxy/sandbox/sandbox.h \
-	proxy/sandbox/state_file.c proxy/sandbox/state_file.h proxy/sandbox/table.c \
-	proxy/sandbox/table.h proxy/sandbox/usage.c proxy/sandbox/usage.h \
+	proxy/sandbox/message.c proxy/sandbox/message.h proxy/sandbox/named.c proxy/sandbox/named.h \
+	proxy/sandbox/sandbox.c proxy/sandbox/sandbox.h proxy/sandbox/state_file.c \
+	proxy/sandbox/state_file.h proxy/sandbox/table.c proxy/sandbox/table.h proxy/sandbox/usage.c \
+	proxy/sandbox/usage.h \
 	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/headers.c proxy/squid/headers.h \
 	proxy/status/page_writer.c proxy/status/page_writer.h proxy/status/pages.c \
 	proxy/status/pages.h proxy/status/policy.c \
@@ -135,16 +136,18 @@ libpostern_a_SOURCES = \
 	manager/control/socket.h \
 	manager/launch/account.c manager/launch/account.h manager/launch/cert_bundle.c \
 	manager/launch/cert_bundle.h manager/launch/environment.c manager/launch/environment.h \
-	manager/launch/fence_plan.c manager/launch/fence_plan.h manager/launch/redaction.c \
-	manager/launch/redaction.h manager/launch/resolv_conf.c manager/launch/resolv_conf.h \
-	manager/launch/trust.c manager/launch/trust.h \
+	manager/launch/fence_plan.c manager/launch/fence_plan.h manager/launch/plan.c \
+	manager/launch/plan.h manager/launch/redaction.c manager/launch/redaction.h \
+	manager/launch/resolv_conf.c manager/launch/resolv_conf.h manager/launch/trust.c \
+	manager/launch/trust.h \
 	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c manager/probe/canary.h \
 	manager/probe/checks.c manager/probe/checks.h manager/probe/probe.h manager/probe/run.c \
 	manager/probe/sandbox.c \
 	manager/sandboxes/grant.c manager/sandboxes/grant.h manager/sandboxes/network.c \
 	manager/sandboxes/network.h manager/sandboxes/runtime_env.c manager/sandboxes/runtime_env.h \
 	manager/sandboxes/sandbox.c manager/sandboxes/sandbox.h manager/sandboxes/set.c \
-	manager/sandboxes/set.h manager/sandboxes/spec.c manager/sandboxes/spec.h
+	manager/sandboxes/set.h manager/sandboxes/spec.c manager/sandboxes/spec.h \
+	manager/sandboxes/spec_json.c manager/sandboxes/spec_json.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "manager/sandboxes/spec.h"
+#include "manager/sandboxes/spec_json.h"
 #include "netns/namespace.h"
 
 const struct policy_list POLICY_LISTS[] = {{.key = "allow", .flag = "--allow"},

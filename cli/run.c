@@ -122,10 +122,10 @@ static bool take_flag(struct run_options *options, const struct flags *flags, in
         return strcmp(flags->value, "-") != 0 ||
                error_set(error, "--audit -: standard output is the command's; name a file");
     case QUIET:
-        options->is_quiet = true;
+        options->launch.is_quiet = true;
         return true;
     case USER:
-        options->user = flags->value;
+        options->launch.user = flags->value;
         return true;
     case PUBLISH:
         return parse_publication(
@@ -134,7 +134,7 @@ static bool take_flag(struct run_options *options, const struct flags *flags, in
     case HOST_PORT:
         return add_host_port(options, flags, error);
     case SHARE_SOCKET:
-        paths_add(&options->shared_sockets, flags->arena, flags->value);
+        paths_add(&options->launch.shared_sockets, flags->arena, flags->value);
         return true;
     case FLAGS_END:
         return error_set(error, "no command to run; put it after --, as in: postern run --allow "
@@ -158,13 +158,13 @@ static bool check_for_loops(const struct run_options *options, struct error *err
 
 static void print_warnings(const struct run_options *options)
 {
-    if (geteuid() == 0 && !options->user)
+    if (geteuid() == 0 && !options->launch.user)
         log_stderr(
             "warning: the command runs as root and can change the host's files; use --user USER");
-    for (size_t i = 0; i < options->shared_sockets.count; i++)
-        if (access(options->shared_sockets.items[i], F_OK) != 0 && errno == ENOENT)
+    for (size_t i = 0; i < options->launch.shared_sockets.count; i++)
+        if (access(options->launch.shared_sockets.items[i], F_OK) != 0 && errno == ENOENT)
             log_stderr("warning: --share-socket %s does not exist yet",
-                       options->shared_sockets.items[i]);
+                       options->launch.shared_sockets.items[i]);
     if (options->review)
         log_stderr("warning: learning in observe mode, so the command can reach any public host");
     else if (options->policy->observe)
@@ -184,17 +184,17 @@ static int run_with(struct flags *flags, struct run_options *options, struct lea
         else if (!take_flag(options, flags, flag, error))
             return -1;
     }
-    options->command = flags->rest - 1;
+    options->launch.command = flags->rest - 1;
     if (!check_for_loops(options, error) || !command_require_kernel(error) ||
         (learn->path && !learn_prepare(learn, flags, options, error)) ||
-        !(options->policy = flags_load_policy(flags, !options->is_quiet, error)))
+        !(options->policy = flags_load_policy(flags, !options->launch.is_quiet, error)))
         return -1;
     if (options->policy->client_count) {
         error_set(error, "\"clients\" is for postern serve; give run the client's own policy");
         return -1;
     }
     options->snapshot = flags->policy.snapshot;
-    if (!options->is_quiet)
+    if (!options->launch.is_quiet)
         print_warnings(options);
     return run_command(options, error);
 }

@@ -196,9 +196,9 @@ static int carry_out(const struct sandbox_verb *verb, const struct sandbox_comma
         output_list(json_object_get(answer, "sandboxes"), command->format != NULL);
     else if (answer && is(verb, "exec"))
         status = exec_command(answer,
-                              &(struct exec_options){.command = command->command,
-                                                     .user = command->user,
-                                                     .shared_sockets = command->shared_sockets},
+                              &(struct launch_options){.command = command->command,
+                                                       .user = command->user,
+                                                       .shared_sockets = command->shared_sockets},
                               error);
     json_decref(answer);
     return status;

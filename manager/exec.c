@@ -4,47 +4,43 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "manager/launch/account.h"
 #include "manager/launch/redaction.h"
-#include "manager/launch/resolv_conf.h"
-#include "manager/launch/trust.h"
-#include "manager/sandboxes/spec.h"
-#include "manager/state_dir.h"
+
 #include "netns/links.h"
 #include "netns/namespace.h"
 #include "proxy/listen/unix_refusals.h"
 #include "proxy/process/notices.h"
 
-static bool setup(const json_t *runtime_env, struct launch_plan *plan,
-                  struct environment *environment, struct error *error)
+/* `runtime_env` is the server's answer to "env". */
+static bool make_plan(const json_t *runtime_env, const struct launch_options *options,
+                      struct arena *arena, struct launch_plan *plan, struct error *error)
 {
-    struct range pool = sandbox_spec_pool(runtime_env);
+    const char *device = json_get_string(json_object_get(runtime_env, "link"), "device"), *name;
     struct roots roots;
-    bool loaded = roots_load(&roots, environment->arena, error);
-
-    if (loaded) {
-        roots_extend(&roots, span_of(json_get_string(runtime_env, "upstream_ca")));
-        trust_setup(&roots, span_of(json_get_string(runtime_env, "ca")), &plan->mounts,
-                    environment);
-    }
-    roots_free(&roots);
-    resolv_conf_setup(&pool, &plan->mounts, environment->arena);
-    state_dir_hide_logs(plan, environment);
-    JSON_FOREACH (path, json_object_get(runtime_env, "private"))
-        mount_plan_hide(&plan->mounts, environment->arena, json_string_value(path));
-    const json_t *values = json_object_get(runtime_env, REDACTION_KEY);
-    redaction_apply_to_environment(values, environment);
-    plan->arguments =
-        redaction_apply_to_arguments(values, plan->arguments, !plan->is_quiet, environment->arena);
-    JSON_FOREACH (name, json_object_get(runtime_env, "private_env"))
-        environment_remove(environment, json_string_value(name));
-    const char *name;
+    struct sandbox_setup setup = {.proxy = span_is(span_of(device), LINK_GUEST_DEVICE)
+                                               ? LINK_GATEWAY
+                                               : address_loopback(AF_INET),
+                                  .roots = &roots,
+                                  .ca = span_of(json_get_string(runtime_env, "ca")),
+                                  .secret_digests = json_object_get(runtime_env, REDACTION_KEY)};
     json_t *placeholder;
+
+    range_parse(span_of(json_get_string(runtime_env, "pool")), &setup.pool);
+    JSON_FOREACH (path, json_object_get(runtime_env, "private"))
+        paths_add(&setup.private_paths, arena, json_string_value(path));
+    JSON_FOREACH (variable, json_object_get(runtime_env, "private_env"))
+        *ARENA_PUSH(arena, setup.private_variables.items, setup.private_variables.count) =
+            span_of(json_string_value(variable));
     json_object_foreach (json_object_get(runtime_env, "placeholders"), name, placeholder)
-        environment_set(environment, name, json_string_value(placeholder));
-    plan->mounts.runtime_directory = environment_get(environment, "XDG_RUNTIME_DIR");
-    plan->environment = environment_finish(environment);
-    return loaded;
+        *ARENA_PUSH(arena, setup.placeholders.items, setup.placeholders.count) =
+            span_of(arena_format(arena, "%s=%s", name, json_string_value(placeholder)));
+    bool loaded = roots_load(&roots, arena, error);
+    if (loaded)
+        roots_extend(&roots, span_of(json_get_string(runtime_env, "upstream_ca")));
+    bool built = loaded && launch_plan_build(options, &setup, arena, plan, error);
+    roots_free(&roots);
+    plan->keeps_network = true;
+    return built;
 }
 
 /* The command's user namespaces do not own it, so the command can change nothing in there. */
@@ -102,25 +98,17 @@ static struct exit_status supervise(struct launch *launch, int refusals, bool is
     return exit_status;
 }
 
-int exec_command(const json_t *runtime_env, const struct exec_options *options, struct error *error)
+int exec_command(const json_t *runtime_env, const struct launch_options *options,
+                 struct error *error)
 {
-    struct launch_plan plan = {
-        .arguments = options->command, .keeps_network = true, .is_quiet = options->is_quiet};
-    const char *user = options->user;
-    const char *device = json_get_string(json_object_get(runtime_env, "link"), "device");
-    struct environment environment;
+    struct launch_plan plan;
     struct arena arena = {0};
     struct sandbox_fds sandbox_fds = {0};
     struct launch *launch = NULL;
     struct exit_status exit_status = {.status = -1};
 
-    environment_init(&environment, &arena,
-                     span_is(span_of(device), LINK_GUEST_DEVICE) ? LINK_GATEWAY
-                                                                 : address_loopback(AF_INET));
-    if ((!user || account_find(user, &environment, &plan.account, error)) &&
-        setup(runtime_env, &plan, &environment, error) &&
-        mount_plan_scan_host(&plan.mounts, &options->shared_sockets, &arena, error) &&
-        join(runtime_env, error) && (launch = launch_prepare(&plan, &arena, &sandbox_fds, error))) {
+    if (make_plan(runtime_env, options, &arena, &plan, error) && join(runtime_env, error) &&
+        (launch = launch_prepare(&plan, &arena, &sandbox_fds, error))) {
         exit_status = supervise(launch, sandbox_fds.items[0].fd, options->is_quiet);
         error_set(error, "the sandbox was killed");
     }

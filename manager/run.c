@@ -3,13 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "manager/launch/account.h"
 #include "manager/launch/fence_plan.h"
 #include "manager/launch/redaction.h"
-#include "manager/launch/resolv_conf.h"
-#include "manager/launch/trust.h"
 #include "manager/policy_files.h"
-#include "manager/state_dir.h"
 #include "proxy/process/run_loop.h"
 #include "rules/secret.h"
 
@@ -28,7 +24,7 @@ struct run {
 
 static void choose_identity(struct run *run)
 {
-    const char *program = run->options->command[0];
+    const char *program = run->options->launch.command[0];
     const char *slash = strrchr(program, '/');
 
     run->identity.instance = record_new_instance(arena_new(&run->arena, INSTANCE_TEXT));
@@ -54,40 +50,39 @@ static bool publish(struct run *run, struct error *error)
     return true;
 }
 
-static void hide_secrets(struct run *run, struct environment *inside)
+/* The caller frees the result, which the setup borrows. */
+static json_t *describe_secrets(struct run *run, struct sandbox_setup *setup)
 {
     const struct policy *policy = run->options->policy;
-    json_t *values = json_array();
+    json_t *digests = json_array();
 
-    redaction_describe(values, policy);
-    redaction_describe_own(values, policy, run->identity.instance);
-    redaction_apply_to_environment(values, inside);
-    run->plan.arguments = redaction_apply_to_arguments(values, run->options->command,
-                                                       !run->options->is_quiet, &run->arena);
-    json_decref(values);
+    redaction_describe(digests, policy);
+    redaction_describe_own(digests, policy, run->identity.instance);
+    setup->secret_digests = digests;
     if (run->log.is_named)
-        mount_plan_hide(&run->plan.mounts, &run->arena, run->log.path);
-    state_dir_hide_logs(&run->plan, inside);
+        paths_add(&setup->private_paths, &run->arena, run->log.path);
     for (size_t i = 0; i < policy->secret_files.count; i++)
-        mount_plan_hide(&run->plan.mounts, &run->arena, policy->secret_files.items[i].data);
-    for (size_t i = 0; i < policy->secret_variables.count; i++)
-        environment_remove(inside, policy->secret_variables.items[i].data);
-    for (size_t i = 0; i < policy->secret_count; i++)
-        environment_set(inside, policy->secrets[i].name,
-                        secret_placeholder(&policy->secrets[i], run->identity.instance,
-                                           (char[PLACEHOLDER_TEXT]){0}));
+        paths_add(&setup->private_paths, &run->arena, policy->secret_files.items[i].data);
+    setup->private_variables = policy->secret_variables;
+    for (size_t i = 0; i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
+        char text[PLACEHOLDER_TEXT];
+        *ARENA_PUSH(&run->arena, setup->placeholders.items, setup->placeholders.count) =
+            span_of(arena_format(&run->arena, "%s=%s", secret->name,
+                                 secret_placeholder(secret, run->identity.instance, text)));
+    }
+    return digests;
 }
 
 static bool make_plan(struct run *run, struct error *error)
 {
     const struct run_options *options = run->options;
     struct launch_plan *plan = &run->plan;
-    struct environment environment;
+    struct sandbox_setup setup = {
+        .proxy = address_loopback(AF_INET), .pool = options->policy->pool, .roots = &run->roots};
     struct buffer ca = {0};
 
-    environment_init(&environment, &run->arena, address_loopback(AF_INET));
-    if ((options->user && !account_find(options->user, &environment, &plan->account, error)) ||
-        !roots_load(&run->roots, &run->arena, error))
+    if (!roots_load(&run->roots, &run->arena, error))
         return false;
     roots_extend(&run->roots, options->policy->extra_roots);
     if (options->policy->inspects) {
@@ -96,19 +91,17 @@ static bool make_plan(struct run *run, struct error *error)
             return false;
         ca_add_pem(run->ca, &ca);
     }
-    trust_setup(&run->roots, buffer_span(&ca), &plan->mounts, &environment);
+    setup.ca = buffer_span(&ca);
+    json_t *digests = describe_secrets(run, &setup);
+    bool built = launch_plan_build(&options->launch, &setup, &run->arena, plan, error);
+    json_decref(digests);
     buffer_free(&ca);
-    resolv_conf_setup(&options->policy->pool, &plan->mounts, &run->arena);
 
-    hide_secrets(run, &environment);
-    plan->mounts.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
     fence_plan_build(options->policy, &run->arena, &plan->network.fence);
     plan->network.host_ports = options->host_ports;
     plan->network.host_port_count = options->host_port_count;
     plan->needs_sockets = options->publication_count > 0;
-    plan->is_quiet = options->is_quiet;
-    plan->environment = environment_finish(&environment);
-    return mount_plan_scan_host(&plan->mounts, &options->shared_sockets, &run->arena, error);
+    return built;
 }
 
 static bool start_proxy(struct run *run, struct proxy_process *proxy, struct error *error)
@@ -120,12 +113,13 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
                                   .listener_count = run->options->publication_count,
                                   .usage_table = {.lock = PTHREAD_MUTEX_INITIALIZER}};
     int *descriptors = arena_new(&run->arena, run->sandbox_fds.count * sizeof(int));
-    struct run_job job = {.sandbox_fds = &run->sandbox_fds, .is_quiet = run->options->is_quiet};
+    struct run_job job = {.sandbox_fds = &run->sandbox_fds,
+                          .is_quiet = run->options->launch.is_quiet};
     struct proxy_plan plan = {.shared = &shared,
                               .policy = run->options->policy,
                               .log = &run->log,
                               .access_logs = NULL,
-                              .command = run->options->command[0],
+                              .command = run->options->launch.command[0],
                               .descriptors = descriptors,
                               .descriptor_count = run->sandbox_fds.count,
                               .workers = 1,

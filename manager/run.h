@@ -1,7 +1,7 @@
 /* The life of one `postern run`: it joins a sandbox to a proxy, and waits for the command. */
 #pragma once
 
-#include "netns/find_sockets.h"
+#include "manager/launch/plan.h"
 #include "rules/load.h"
 
 struct publication {
@@ -19,15 +19,13 @@ struct run_review {
 struct run_options {
     struct policy *policy;
     const struct snapshot *snapshot; /* of the files that the policy came from; may be NULL */
-    char **command;
-    const char *name, *audit, *user; /* may be NULL */
-    bool is_quiet;
+    struct launch_options launch;
+    const char *name, *audit; /* may be NULL */
 
     struct publication *publications;
     size_t publication_count;
     uint16_t *host_ports;
     size_t host_port_count;
-    struct paths shared_sockets;
 
     /* May be NULL. It is called after Ctrl-C too. */
     bool (*review)(void *reviewer, const struct run_review *run, struct error *error);

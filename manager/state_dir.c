@@ -88,17 +88,3 @@ struct ca *state_dir_load_ca(const char *directory, struct error *error)
     arena_free(&arena);
     return ca;
 }
-
-void state_dir_hide_logs(struct launch_plan *plan, const struct environment *inside)
-{
-    const char *home = environment_get(inside, "HOME");
-    char state[PATH_MAX];
-    struct error ignored;
-
-    if (log_reserve_state_directory(state, &ignored))
-        mount_plan_hide(&plan->mounts, inside->arena, state);
-    mount_plan_hide(&plan->mounts, inside->arena, STATE_FOR_ROOT);
-    if (home && plan->account)
-        mount_plan_hide(&plan->mounts, inside->arena,
-                        arena_format(inside->arena, "%s/" LOG_STATE_IN_HOME, home));
-}

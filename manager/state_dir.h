@@ -3,8 +3,6 @@
 
 #include <limits.h>
 
-#include "manager/launch/environment.h"
-#include "netns/launch.h"
 #include "proxy/tls/ca.h"
 
 #define STATE_FOR_ROOT "/var/lib/postern"
@@ -15,5 +13,3 @@
 bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error);
 /* Reads ca.pem and ca.key, or makes them if neither is there. NULL on an error. */
 struct ca *state_dir_load_ca(const char *directory, struct error *error);
-/* Hides the usual state directories from a command: ours, and that of the user it runs as. */
-void state_dir_hide_logs(struct launch_plan *plan, const struct environment *inside);

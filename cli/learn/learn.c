@@ -113,7 +113,8 @@ static void write_settings(const struct learn_state *learn, const struct node *r
 static void write_heading(const struct learn_state *learn, int status, struct buffer *out)
 {
     buffer_add_text(out, "# What ");
-    buffer_add_escaped(out, span_first(span_of(learn->options->command[0]), MAX_SHOWN_COMMAND), "");
+    buffer_add_escaped(
+        out, span_first(span_of(learn->options->launch.command[0]), MAX_SHOWN_COMMAND), "");
     buffer_format(out,
                   " reached under postern run --learn, at %s.\n"
                   "# The command chose these, so keep only what it should reach.\n",
@@ -189,10 +190,10 @@ static void sum_up(const struct learn_state *learn, const struct outcome *outcom
     struct policy *policy = policy_compile(
         &(struct policy_sources){.file = learn->path, .skips_secrets = true}, text, &problem);
 
-    if (!learn->options->is_quiet)
+    if (!learn->options->launch.is_quiet)
         log_stderr("learned %zu rule%s; read %s, and then use it with --policy", count,
                    plural(count), learn->path);
-    if (!learn->options->is_quiet &&
+    if (!learn->options->launch.is_quiet &&
         (outcome->refused.rules.count || outcome->refused.advice.count))
         log_stderr("some traffic was refused even while learning; the file's comments say what");
     if (outcome->has_lost_records || !suggestions_are_complete(&outcome->passed))

@@ -8,8 +8,8 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "manager/launch/resolv_conf.h"
-#include "manager/sandboxes/grant.h"
 #include "manager/sandboxes/network.h"
+#include "manager/sandboxes/spec_json.h"
 #include "netns/namespace.h"
 #include "netns/workload.h"
 
@@ -41,17 +41,8 @@ static struct managed_sandbox *find_named(const struct control_call_state *call)
 
 static json_t *summarize(const struct managed_sandbox *sandbox)
 {
-    static const char *const shown[] = {"name",       "instance",   "kind",         "netns",
-                                        "pid",        "created_ms", "labels",       "inbound",
-                                        "links_down", "policy",     "policy_sha256"};
-    json_t *summary = json_object();
+    json_t *summary = sandbox_spec_to_summary(sandbox->spec);
 
-    for (size_t i = 0; i < COUNT(shown); i++)
-        json_copy_member(summary, sandbox->spec, shown[i]);
-    const json_t *grants = json_object_get(sandbox->spec, "grants");
-    json_t *shown_grants = grants ? json_ensure_array(summary, "grants") : NULL;
-    JSON_FOREACH (grant, grants)
-        json_array_append_new(shown_grants, grant_summarize(grant));
     json_set_string(summary, "state", sandbox->is_served ? "open" : "closed");
     json_set_string(summary, "trouble", sandbox->last_error);
     return summary;
@@ -64,11 +55,11 @@ static bool answer_with(const struct control_call_state *call,
 }
 
 /* NULL on an error. */
-static json_t *begin_spec(const struct control_call_state *call, const char *kind)
+static struct sandbox_spec *begin_spec(const struct control_call_state *call,
+                                       enum sandbox_kind kind)
 {
     const struct sandbox_context *context = &call->set->context;
     const char *name = json_get_string(call->request, "name");
-    char instance[INSTANCE_TEXT], pool[ADDRESS_TEXT];
 
     if (!span_is_name(span_of(name))) {
         error_set(call->error,
@@ -79,47 +70,50 @@ static json_t *begin_spec(const struct control_call_state *call, const char *kin
         error_set(call->error, "the name \"%s\" is in use; choose another", name);
         return NULL;
     }
-    json_t *spec = json_pack(
-        "{s:s, s:s, s:s, s:I, s:o}", "name", name, "instance", record_new_instance(instance),
-        "kind", kind, "created_ms", (json_int_t)system_date(), "pool",
-        json_sprintf("%s/%u", address_format(&context->policy->pool.first, pool),
-                     context->policy->pool.bits));
-    json_copy_member(spec, call->request, "labels");
-    json_copy_member(spec, call->request, "policy");
+    struct sandbox_spec *spec = sandbox_spec_from_request(call->request);
+    spec->name = arena_text(&spec->arena, name);
+    spec->instance = record_new_instance(arena_new(&spec->arena, INSTANCE_TEXT));
+    spec->kind = kind;
+    spec->created = system_date();
+    spec->pool = context->policy->pool;
     if (sandbox_context_check_policy(context,
                                      sandbox_spec_reread(spec, context->policy, call->error),
                                      json_ensure_array(call->answer, "warnings"), call->error))
         return spec;
-    json_decref(spec);
+    sandbox_spec_free(spec);
     return NULL;
 }
 
 /* A runtime copies the host's search domains into a container, and may add its own. */
-static void gather_search_domains(const struct control_call_state *call, json_t *spec)
+static void gather_search_domains(const struct control_call_state *call, struct sandbox_spec *spec)
 {
-    json_t *domains = json_ensure_array(spec, "search");
-    char root[sizeof("/proc/-9223372036854775808/root")];
+    char root[sizeof("/proc/-2147483648/root")];
 
     JSON_FOREACH (domain, json_object_get(call->request, "search"))
-        resolv_conf_add_search_domain(span_of(json_string_value(domain)), domains);
-    resolv_conf_read_search_domains(workload_open("/", "/etc/resolv.conf"), domains);
-    snprintf(root, sizeof(root), "/proc/%lld/root", (long long)json_get_integer(spec, "pid"));
-    resolv_conf_read_search_domains(workload_open(root, "/etc/resolv.conf"), domains);
+        resolv_conf_add_search_domain(span_of(json_string_value(domain)), &spec->search,
+                                      &spec->arena);
+    resolv_conf_read_search_domains(workload_open("/", "/etc/resolv.conf"), &spec->search,
+                                    &spec->arena);
+    snprintf(root, sizeof(root), "/proc/%d/root", spec->pid);
+    resolv_conf_read_search_domains(workload_open(root, "/etc/resolv.conf"), &spec->search,
+                                    &spec->arena);
 }
 
 static bool create(const struct control_call_state *call)
 {
     const char *link = json_get_string(call->request, "link");
+    int64_t uid = json_get_integer(call->request, "uid");
+    enum sandbox_kind kind = span_is(span_of(link), "tap")    ? SANDBOX_TAP
+                             : span_is(span_of(link), "veth") ? SANDBOX_VETH
+                                                              : SANDBOX_CREATED;
 
-    if (link && strcmp(link, "tap") != 0 && strcmp(link, "veth") != 0)
+    if (link && kind == SANDBOX_CREATED)
         return error_set(call->error, "the link is tap or veth, not \"%s\"", link);
-    if (json_object_get(call->request, "uid") &&
-        (!span_is(span_of(link), "tap") || json_get_integer(call->request, "uid") >= UINT32_MAX))
+    if (json_object_get(call->request, "uid") && (kind != SANDBOX_TAP || uid >= UINT32_MAX))
         return error_set(call->error, "only a tap link has a user, whose id is below 4294967295");
-    json_t *spec = begin_spec(call, link ? link : "created");
-    json_copy_member(spec, call->request, "uid");
-    if (!spec || !sandbox_net_create(spec, call->error)) {
-        json_decref(spec);
+    struct sandbox_spec *spec = begin_spec(call, kind);
+    if (!spec || !sandbox_net_create(spec, (uid_t)uid, call->error)) {
+        sandbox_spec_free(spec);
         return false;
     }
     gather_search_domains(call, spec);
@@ -149,28 +143,25 @@ static struct capabilities find_capabilities(const struct control_call_state *ca
 static bool join(const struct control_call_state *call, struct managed_sandbox *sandbox,
                  const struct capabilities *capabilities)
 {
-    json_t *spec = sandbox->spec;
+    struct sandbox_spec *spec = sandbox->spec;
     const json_t *policy = json_object_get(call->request, "policy");
 
     if (!json_get_bool(call->request, "join"))
         return error_set(call->error, "that network namespace is the sandbox \"%s\" already",
-                         managed_sandbox_name(sandbox));
-    if (policy && !json_equal(policy, json_object_get(spec, "policy")))
+                         sandbox->spec->name);
+    if (policy && !json_equal(policy, spec->requested_policy))
         return error_set(call->error,
                          "that network namespace is the sandbox \"%s\", which has another policy",
-                         managed_sandbox_name(sandbox));
+                         sandbox->spec->name);
     if (!sandbox->is_served)
-        return error_set(call->error, "the sandbox \"%s\" is closed",
-                         managed_sandbox_name(sandbox));
-    if (!capabilities_check(capabilities, json_array_size(json_object_get(spec, "inbound")),
-                            call->error))
+        return error_set(call->error, "the sandbox \"%s\" is closed", sandbox->spec->name);
+    if (!capabilities_check(capabilities, spec->inbound_count, call->error))
         return false;
-    if (capabilities->is_raw && sandbox_spec_is(spec, "attached") &&
-        !json_get_bool(spec, "links_down")) {
-        json_object_set_new(spec, "links_down", json_true());
+    if (capabilities->is_raw && spec->kind == SANDBOX_ATTACHED && !spec->links_down) {
+        spec->links_down = true;
         if (!managed_sandbox_save(sandbox, call->error) ||
             !managed_sandbox_update_fence(sandbox, call->error)) {
-            json_object_del(spec, "links_down");
+            spec->links_down = false;
             return false;
         }
     }
@@ -196,16 +187,15 @@ static bool attach_namespace(const struct control_call_state *call, const char *
     if (sandbox)
         return join(call, sandbox, &capabilities);
 
-    json_t *spec = capabilities_check(&capabilities, json_array_size(inbound), call->error)
-                       ? begin_spec(call, "attached")
-                       : NULL;
+    struct sandbox_spec *spec =
+        capabilities_check(&capabilities, json_array_size(inbound), call->error)
+            ? begin_spec(call, SANDBOX_ATTACHED)
+            : NULL;
     if (!spec)
         return false;
-    json_set_string(spec, "netns", path);
-    json_set_integer(spec, "inode", (int64_t)number);
-    json_copy_member(spec, request, "pid");
-    json_copy_member(spec, request, "inbound");
-    json_object_set_new(spec, "links_down", json_boolean(capabilities.is_raw));
+    spec->netns = arena_text(&spec->arena, path);
+    spec->inode = number;
+    spec->links_down = capabilities.is_raw;
     gather_search_domains(call, spec);
     return answer_with(call, sandbox_set_add(call->set, spec, call->error));
 }
@@ -229,27 +219,30 @@ static bool attach(const struct control_call_state *call)
     return attached;
 }
 
-static bool put_grant_in_force(const struct control_call_state *call,
-                               struct managed_sandbox *sandbox, json_t *grants,
-                               struct change_event change)
+/* Takes over `grants`, which replace the sandbox's unless that fails. */
+static bool replace_grants(const struct control_call_state *call, struct managed_sandbox *sandbox,
+                           struct grants grants, struct change_event change)
 {
     const struct sandbox_context *context = sandbox->context;
-    json_t *old = json_incref(json_ensure_array(sandbox->spec, "grants"));
+    struct sandbox_spec *spec = sandbox->spec;
+    struct grants old = spec->grants;
+    struct error ignored;
 
-    json_object_set(sandbox->spec, "grants", grants);
-    bool granted = sandbox_context_check_policy(
-                       context, sandbox_spec_extend(sandbox->spec, context->policy, call->error),
-                       json_ensure_array(call->answer, "warnings"), call->error) &&
-                   managed_sandbox_save(sandbox, call->error) &&
-                   managed_sandbox_update(sandbox, change, call->error);
-    if (!granted) {
-        struct error ignored;
-        json_object_set(sandbox->spec, "grants", old);
-        managed_sandbox_save(sandbox, &ignored);
-    }
-    json_decref(old);
+    spec->grants = grants;
+    spec->shows_grants = true;
     call->set->next_round = 0;
-    return granted;
+    if (sandbox_context_check_policy(context,
+                                     sandbox_spec_extend(spec, context->policy, call->error),
+                                     json_ensure_array(call->answer, "warnings"), call->error) &&
+        managed_sandbox_save(sandbox, call->error) &&
+        managed_sandbox_update(sandbox, change, call->error)) {
+        grants_free(&old);
+        return true;
+    }
+    grants_free(&spec->grants);
+    spec->grants = old;
+    managed_sandbox_save(sandbox, &ignored);
+    return false;
 }
 
 static bool allow(const struct control_call_state *call)
@@ -267,25 +260,21 @@ static bool allow(const struct control_call_state *call)
     if (time && !units_parse_time(span_of(time), &milliseconds))
         return error_set(call->error, "for \"%s\": " EXPECTED_TIME, time);
     if (!sandbox->is_served)
-        return error_set(call->error, "the sandbox \"%s\" is closed",
-                         managed_sandbox_name(sandbox));
+        return error_set(call->error, "the sandbox \"%s\" is closed", sandbox->spec->name);
 
-    /* Granting a rule again only sets its time anew. */
-    json_t *grants = json_array();
-    JSON_FOREACH (other, json_object_get(sandbox->spec, "grants"))
-        if (strcmp(json_get_string(other, "rule"), rule) != 0)
-            json_array_append(grants, other);
-    json_array_append_new(grants, grant_new(rule, time ? (int64_t)milliseconds : GRANT_UNLIMITED));
+    /* Granting a rule again only changes when it ends. */
+    struct grants grants = grants_without(&sandbox->spec->grants, rule);
+    if (grants.count >= MAX_GRANTS) {
+        grants_free(&grants);
+        return error_set(call->error, "a sandbox has at most %d grants; put them in its policy",
+                         MAX_GRANTS);
+    }
+    grants_add(&grants, rule, time ? (int64_t)milliseconds : GRANT_UNLIMITED);
     snprintf(detail, sizeof(detail), "for %s", time ? time : "the sandbox's life");
-    bool granted =
-        (json_array_size(grants) <= MAX_GRANTS ||
-         error_set(call->error, "a sandbox has at most %d grants; put them in its policy",
-                   MAX_GRANTS)) &&
-        put_grant_in_force(
-            call, sandbox, grants,
-            (struct change_event){.event = EVENT_GRANT, .rule = rule, .detail = detail});
-    json_decref(grants);
-    return granted && answer_with(call, sandbox);
+    return replace_grants(
+               call, sandbox, grants,
+               (struct change_event){.event = EVENT_GRANT, .rule = rule, .detail = detail}) &&
+           answer_with(call, sandbox);
 }
 
 static bool remove_named(const struct control_call_state *call)
@@ -335,18 +324,18 @@ static bool describe_runtime_env(const struct control_call_state *call)
     if (is_named && !sandbox)
         return false;
     if (sandbox && !sandbox->is_served)
-        return error_set(call->error, "the sandbox \"%s\" is closed: %s",
-                         managed_sandbox_name(sandbox),
+        return error_set(call->error, "the sandbox \"%s\" is closed: %s", sandbox->spec->name,
                          sandbox->last_error ? sandbox->last_error : "the proxy is restarting");
-    json_t *spec = json_copy(sandbox ? sandbox->spec : call->request);
-    json_copy_member(spec, call->request, "hostname");
-    struct policy *policy = sandbox ? sandbox_spec_compile(spec, server, call->error)
-                                    : sandbox_spec_reread(spec, server, call->error);
-    bool described = policy && runtime_env_describe(call->runtime_env, call->set->state, spec,
+    struct sandbox_spec *future = sandbox ? NULL : sandbox_spec_from_request(call->request);
+    struct policy *policy = sandbox ? sandbox_spec_compile(sandbox->spec, server, call->error)
+                                    : sandbox_spec_reread(future, server, call->error);
+    bool described = policy && runtime_env_describe(call->runtime_env, call->set->state,
+                                                    sandbox ? sandbox->spec : future,
+                                                    json_get_string(call->request, "hostname"),
                                                     policy, call->answer, call->error);
     add_others_sources(call, sandbox);
     policy_unref(policy);
-    json_decref(spec);
+    sandbox_spec_free(future);
     return described;
 }
 
@@ -407,7 +396,7 @@ bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, 
     for (size_t i = 0; i < COUNT(COMMANDS); i++) {
         if (strcmp(name, COMMANDS[i].name) == 0)
             return json_check_members(request, COMMANDS[i].members, error) &&
-                   sandbox_spec_check(request, error) && sandbox_set_lock(set, error) &&
+                   sandbox_spec_check_request(request, error) && sandbox_set_lock(set, error) &&
                    COMMANDS[i].function(&(struct control_call_state){.set = set,
                                                                      .runtime_env = runtime_env,
                                                                      .request = request,

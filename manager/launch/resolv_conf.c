@@ -68,13 +68,15 @@ void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, stru
     buffer_free(&content);
 }
 
-void resolv_conf_add_search_domain(struct span domain, json_t *domains)
+void resolv_conf_add_search_domain(struct span domain, struct string_list *domains,
+                                   struct arena *arena)
 {
     struct host host;
 
-    if (!host_parse_ascii(domain, &host) && !json_array_has_string(domains, host.name) &&
-        json_array_size(domains) < MAX_SEARCH_DOMAINS)
-        json_array_append_new(domains, json_string(host.name));
+    if (!host_parse_ascii(domain, &host) &&
+        !string_list_contains(domains, span_of(host.name), false) &&
+        domains->count < MAX_SEARCH_DOMAINS)
+        *ARENA_PUSH(arena, domains->items, domains->count) = span_of(arena_text(arena, host.name));
 }
 
 static struct span take_word(struct span *line)
@@ -86,7 +88,7 @@ static struct span take_word(struct span *line)
     return word;
 }
 
-void resolv_conf_read_search_domains(int fd, json_t *domains)
+void resolv_conf_read_search_domains(int fd, struct string_list *domains, struct arena *arena)
 {
     struct buffer content = {0};
 
@@ -95,7 +97,7 @@ void resolv_conf_read_search_domains(int fd, json_t *domains)
         span_cut(&rest, '\n', &line);
         struct span key = take_word(&line);
         while (line.length && (span_is(key, "search") || span_is(key, "domain")))
-            resolv_conf_add_search_domain(take_word(&line), domains);
+            resolv_conf_add_search_domain(take_word(&line), domains, arena);
     }
     buffer_free(&content);
     system_close(&fd);

@@ -3,8 +3,8 @@
 
 #include "base/address.h"
 #include "base/buffer.h"
-#include "base/json_object.h"
 #include "netns/mounts.h"
+#include "rules/policy.h"
 
 /* Covers resolv.conf, nsswitch.conf and hosts. */
 void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, struct arena *arena);
@@ -15,6 +15,7 @@ void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, stru
 void resolv_conf_write(const struct range *pool, bool ends_search, struct buffer *out);
 
 /* Both add to a list of the domains that a sandbox's resolver may append to names. */
-void resolv_conf_add_search_domain(struct span domain, json_t *domains);
+void resolv_conf_add_search_domain(struct span domain, struct string_list *domains,
+                                   struct arena *arena);
 /* From a resolv.conf. Takes over `fd`, which may be -1. */
-void resolv_conf_read_search_domains(int fd, json_t *domains);
+void resolv_conf_read_search_domains(int fd, struct string_list *domains, struct arena *arena);

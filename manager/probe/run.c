@@ -159,7 +159,8 @@ static int launch(char **command, const void *job, struct error *error)
         {.kind = FLAG_ALLOW, .value = HOST},
         {.kind = FLAG_ALLOW, .value = GATEWAY},
         {.kind = FLAG_ALLOW_ADDRESS, .value = address_format(&PROBE_NETWORK_ORIGIN, origin)}};
-    struct run_options options = {.command = command, .name = "probe", .is_quiet = true};
+    struct run_options options = {.launch = {.command = command, .is_quiet = true},
+                                  .name = "probe"};
 
     (void)job;
     setenv("XDG_STATE_HOME", PROBE_NETWORK_SCRATCH "/state", true);

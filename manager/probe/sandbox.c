@@ -188,7 +188,7 @@ static int launch(char **command, const void *runtime_env, struct error *error)
         error_system(error, "enter /");
         return -1;
     }
-    return exec_command(runtime_env, &(struct exec_options){.command = command, .is_quiet = true},
+    return exec_command(runtime_env, &(struct launch_options){.command = command, .is_quiet = true},
                         error);
 }
 

@@ -1,7 +1,10 @@
 #include "manager/sandboxes/grant.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
+#include "base/memory.h"
 #include "base/system.h"
 
 #define WALL_DEADLINE "expires_ms"
@@ -19,71 +22,130 @@ static int64_t boot_time(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-json_t *grant_new(const char *rule, int64_t lifetime)
+static int64_t deadline_after(int64_t now, int64_t lifetime)
 {
-    json_t *grant = json_pack("{s:s}", "rule", rule);
+    return lifetime > GRANT_UNLIMITED - now ? GRANT_UNLIMITED : now + lifetime;
+}
 
-    if (lifetime != GRANT_UNLIMITED) {
-        json_set_integer(grant, WALL_DEADLINE, system_date() + lifetime);
-        json_set_integer(grant, BOOT_DEADLINE, boot_time() + lifetime);
+static void append(struct grants *grants, const char *rule, int64_t boot_deadline,
+                   int64_t wall_deadline)
+{
+    size_t size = strlen(rule) + 1;
+
+    grants->items = memory_resize(grants->items, grants->count + 1, sizeof(struct grant));
+    grants->items[grants->count++] = (struct grant){.rule = memcpy(memory_new(size), rule, size),
+                                                    .boot_deadline = boot_deadline,
+                                                    .wall_deadline = wall_deadline};
+}
+
+void grants_add(struct grants *grants, const char *rule, int64_t lifetime)
+{
+    append(grants, rule, deadline_after(boot_time(), lifetime),
+           deadline_after(system_date(), lifetime));
+}
+
+struct grants grants_without(const struct grants *grants, const char *rule)
+{
+    struct grants copy = {0};
+
+    for (size_t i = 0; i < grants->count; i++) {
+        const struct grant *grant = &grants->items[i];
+        if (strcmp(grant->rule, rule) != 0)
+            append(&copy, grant->rule, grant->boot_deadline, grant->wall_deadline);
     }
-    return grant;
+    return copy;
 }
 
-static bool is_valid_deadline(const json_t *deadline)
+char *grants_remove(struct grants *grants, size_t index)
 {
-    return !deadline || (json_is_integer(deadline) && json_integer_value(deadline) >= 0);
+    char *rule = grants->items[index].rule;
+
+    grants->count--;
+    memmove(&grants->items[index], &grants->items[index + 1],
+            (grants->count - index) * sizeof(struct grant));
+    return rule;
 }
 
-bool grant_is_valid(const json_t *grant)
+void grants_free(struct grants *grants)
 {
-    const json_t *wall = json_object_get(grant, WALL_DEADLINE);
-    const json_t *boot = json_object_get(grant, BOOT_DEADLINE);
-
-    return json_get_string(grant, "rule") && is_valid_deadline(wall) && is_valid_deadline(boot) &&
-           (wall || !boot);
+    for (size_t i = 0; i < grants->count; i++)
+        free(grants->items[i].rule);
+    free(grants->items);
+    *grants = (struct grants){0};
 }
 
-bool grant_add_boot_deadline(json_t *grant)
+int64_t grant_time_left(const struct grant *grant)
 {
-    if (!json_object_get(grant, WALL_DEADLINE) || json_object_get(grant, BOOT_DEADLINE))
-        return false;
-    int64_t left = grant_time_left(grant), deadline = 0;
-    if (left > 0 && __builtin_add_overflow(boot_time(), left, &deadline))
-        deadline = INT64_MAX;
-    json_set_integer(grant, BOOT_DEADLINE, deadline);
-    return true;
-}
-
-static int64_t time_until(const json_t *grant, const char *deadline, int64_t now)
-{
-    return json_object_get(grant, deadline) ? json_get_integer(grant, deadline) - now
-                                            : GRANT_UNLIMITED;
-}
-
-int64_t grant_time_left(const json_t *grant)
-{
-    int64_t by_wall = time_until(grant, WALL_DEADLINE, system_date());
-    int64_t by_boot = time_until(grant, BOOT_DEADLINE, boot_time());
+    if (grant->wall_deadline == GRANT_UNLIMITED && grant->boot_deadline == GRANT_UNLIMITED)
+        return GRANT_UNLIMITED;
+    int64_t by_wall = grant->wall_deadline - system_date();
+    int64_t by_boot = grant->boot_deadline - boot_time();
 
     return by_wall < by_boot ? by_wall : by_boot;
 }
 
-bool grant_has_expired(const json_t *grant)
+bool grants_parse(const json_t *list, struct grants *grants, bool *was_migrated)
 {
-    return grant_time_left(grant) <= 0;
+    static const struct json_member members[] = {{.key = WALL_DEADLINE, .type = MEMBER_INTEGER},
+                                                 {.key = BOOT_DEADLINE, .type = MEMBER_INTEGER},
+                                                 {.key = NULL}};
+    struct error ignored;
+
+    JSON_FOREACH (item, list) {
+        const char *rule = json_get_string(item, "rule");
+        bool has_wall = json_object_get(item, WALL_DEADLINE);
+        bool has_boot = json_object_get(item, BOOT_DEADLINE);
+        if (!rule || !json_check_member_types(item, members, &ignored) || (has_boot && !has_wall))
+            return false;
+        int64_t wall = has_wall ? json_get_integer(item, WALL_DEADLINE) : GRANT_UNLIMITED;
+        int64_t boot = has_boot ? json_get_integer(item, BOOT_DEADLINE) : GRANT_UNLIMITED;
+        if (has_wall && !has_boot) {
+            int64_t left = wall - system_date();
+            boot = left > 0 ? deadline_after(boot_time(), left) : 0;
+            *was_migrated = true;
+        }
+        append(grants, rule, boot, wall);
+    }
+    return !list || json_is_array(list);
 }
 
-json_t *grant_summarize(const json_t *grant)
+static json_t *append_rule(json_t *list, const struct grant *grant)
 {
-    json_t *summary = json_object();
+    json_t *item = json_pack("{s:s}", "rule", grant->rule);
 
-    json_copy_member(summary, grant, "rule");
-    if (!json_object_get(grant, WALL_DEADLINE))
-        return summary;
-    /* After the wall clock was set back, the grant ends at an earlier date than it was given. */
-    int64_t end = system_date() + grant_time_left(grant);
-    int64_t given = json_get_integer(grant, WALL_DEADLINE);
-    json_set_integer(summary, WALL_DEADLINE, end < given - MIN_CLOCK_STEP ? end : given);
-    return summary;
+    json_array_append_new(list, item);
+    return item;
+}
+
+json_t *grants_to_stored(const struct grants *grants)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < grants->count; i++) {
+        const struct grant *grant = &grants->items[i];
+        json_t *item = append_rule(list, grant);
+        if (grant_time_left(grant) == GRANT_UNLIMITED)
+            continue;
+        json_set_integer(item, WALL_DEADLINE, grant->wall_deadline);
+        json_set_integer(item, BOOT_DEADLINE, grant->boot_deadline);
+    }
+    return list;
+}
+
+json_t *grants_to_summary(const struct grants *grants)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < grants->count; i++) {
+        const struct grant *grant = &grants->items[i];
+        json_t *item = append_rule(list, grant);
+        int64_t left = grant_time_left(grant), given = grant->wall_deadline;
+        if (left == GRANT_UNLIMITED)
+            continue;
+        /* After the wall clock was set back, the grant ends at an earlier date than it was given.
+         */
+        int64_t end = deadline_after(system_date(), left);
+        json_set_integer(item, WALL_DEADLINE, end < given - MIN_CLOCK_STEP ? end : given);
+    }
+    return list;
 }

@@ -139,21 +139,24 @@ static void add_certificates(json_t *answer, const struct runtime_env *runtime_e
     buffer_free(&pem);
 }
 
-bool runtime_env_describe(struct runtime_env *runtime_env, const char *state, const json_t *spec,
+bool runtime_env_describe(struct runtime_env *runtime_env, const char *state,
+                          const struct sandbox_spec *spec, const char *hostname,
                           const struct policy *policy, json_t *answer, struct error *error)
 {
     const struct policy *server = policy->base ? policy->base : policy;
-    bool is_tap = sandbox_spec_is(spec, "tap"), is_linked = is_tap || sandbox_spec_is(spec, "veth");
+    bool is_tap = spec->kind == SANDBOX_TAP, is_linked = is_tap || spec->kind == SANDBOX_VETH;
     struct address proxy = is_linked ? LINK_GATEWAY : address_loopback(AF_INET);
     struct arena arena = {0};
     const char *directory = arena_format(&arena, "%s/share", state);
 
     runtime_env->is_written =
         runtime_env->is_written || write_files(runtime_env, directory, server, error);
-    json_copy_member(answer, spec, "netns");
-    json_copy_member(answer, spec, "inode");
-    json_copy_member(answer, spec, "pool");
-    add_variables(answer, &proxy, json_get_string(spec, "hostname"), &arena);
+    if (spec->name) {
+        json_set_string(answer, "netns", spec->netns);
+        json_set_integer(answer, "inode", (int64_t)spec->inode);
+        json_set_string(answer, "pool", sandbox_spec_format_pool(spec, (char[POOL_TEXT]){0}));
+    }
+    add_variables(answer, &proxy, hostname, &arena);
     add_mounts(answer, directory, policy->inspects || server->extra_roots.length, &arena);
     if (is_linked)
         add_link(answer, is_tap ? LINK_TAP : LINK_GUEST_DEVICE);
@@ -165,8 +168,7 @@ bool runtime_env_describe(struct runtime_env *runtime_env, const char *state, co
         runtime_env_add_sources(answer, one);
     if (policy != server)
         runtime_env_add_sources(answer, policy);
-    const char *instance = json_get_string(spec, "instance");
-    add_placeholders(answer, policy, instance ? instance : PLACEHOLDER_NO_INSTANCE);
+    add_placeholders(answer, policy, spec->instance ? spec->instance : PLACEHOLDER_NO_INSTANCE);
     arena_free(&arena);
     return runtime_env->is_written;
 }

@@ -15,8 +15,10 @@ struct runtime_env {
     bool is_written; /* for the server's present policy */
 };
 
-/* Adds to the answer what docs/control.md lists for "env". `policy` is the sandbox's. */
-bool runtime_env_describe(struct runtime_env *runtime_env, const char *state, const json_t *spec,
+/* Adds to the answer what docs/control.md lists for "env". `policy` is the sandbox's. For a sandbox
+ * that is yet to be attached, the spec has no name. `hostname` may be NULL. */
+bool runtime_env_describe(struct runtime_env *runtime_env, const char *state,
+                          const struct sandbox_spec *spec, const char *hostname,
                           const struct policy *policy, json_t *answer, struct error *error);
 /* Adds where the policy's credentials and secrets come from to "private" and "private_env". */
 void runtime_env_add_sources(json_t *answer, const struct policy *policy);

@@ -11,14 +11,17 @@
 #include "base/system.h"
 #include "manager/sandboxes/network.h"
 #include "manager/sandboxes/runtime_env.h"
+#include "manager/sandboxes/spec_json.h"
 #include "manager/state_dir.h"
+#include "proxy/sandbox/message.h"
 
 enum {
     RETRY_DELAY = 2000,
     MAX_STATE_FILE_HEADING = 256
 };
 
-struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context, json_t *spec)
+struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context,
+                                            struct sandbox_spec *spec)
 {
     struct managed_sandbox *sandbox = memory_new(sizeof(*sandbox));
 
@@ -26,16 +29,10 @@ struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *contex
     return sandbox;
 }
 
-const char *managed_sandbox_name(const struct managed_sandbox *sandbox)
-{
-    return json_get_string(sandbox->spec, "name");
-}
-
 static const char *file_path(const struct managed_sandbox *sandbox, const char *ending,
                              char path[PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "%s/%s.%s", sandbox->context->directory, managed_sandbox_name(sandbox),
-             ending);
+    snprintf(path, PATH_MAX, "%s/%s.%s", sandbox->context->directory, sandbox->spec->name, ending);
     return path;
 }
 
@@ -43,7 +40,7 @@ bool managed_sandbox_save(const struct managed_sandbox *sandbox, struct error *e
 {
     char path[PATH_MAX];
 
-    return json_write_file(file_path(sandbox, "json", path), sandbox->spec, 0600, error);
+    return sandbox_spec_write(sandbox->spec, file_path(sandbox, "json", path), error);
 }
 
 static void close_sandbox_fds(struct managed_sandbox *sandbox)
@@ -61,7 +58,7 @@ static void dismiss(struct managed_sandbox *sandbox, enum close_reason close_rea
     struct ipc_message message = {.kind = PROXY_REMOVE_SANDBOX, .value = close_reason};
     struct error ignored; /* a proxy that does not answer is killed */
 
-    snprintf(message.text, sizeof(message.text), "%s", managed_sandbox_name(sandbox));
+    snprintf(message.text, sizeof(message.text), "%s", sandbox->spec->name);
     if (sandbox->is_served)
         proxy_ask(sandbox->context->proxy, &message, NULL, &ignored);
     sandbox->is_served = false;
@@ -70,7 +67,7 @@ static void dismiss(struct managed_sandbox *sandbox, enum close_reason close_rea
 void managed_sandbox_free(struct managed_sandbox *sandbox)
 {
     close_sandbox_fds(sandbox);
-    json_decref(sandbox->spec);
+    sandbox_spec_free(sandbox->spec);
     json_decref(sandbox->sources);
     free(sandbox->last_error);
     free(sandbox);
@@ -124,7 +121,7 @@ static struct policy *compile(struct managed_sandbox *sandbox, struct error *err
     struct policy *policy = sandbox_spec_compile(sandbox->spec, sandbox->context->policy, error);
 
     if (policy && can_inspect(sandbox->context, policy, error)) {
-        json_set_string(sandbox->spec, "policy_sha256", policy->sha256);
+        memcpy(sandbox->spec->policy_sha256, policy->sha256, SHA256_TEXT);
         json_decref(sandbox->sources);
         sandbox->sources = json_object();
         if (policy->base)
@@ -162,20 +159,48 @@ static bool steer(struct managed_sandbox *sandbox, const struct policy *policy, 
     return sandbox_net_install_fence(sandbox->spec, policy, error);
 }
 
+/* The labels as the log has them: a JSON object in printable ASCII. NULL if there are none. */
+static const char *format_labels(const json_t *labels, struct arena *arena)
+{
+    struct buffer out = {0};
+
+    if (!json_object_size(labels))
+        return NULL;
+    char *dumped = json_dumps(labels, JSON_COMPACT | JSON_ENSURE_ASCII);
+    /* jansson does not escape DEL. */
+    for (const char *c = dumped; c && *c; c++)
+        buffer_format(&out, *c == '\x7f' ? "\\u%04x" : "%c", *c);
+    free(dumped);
+    const char *text = arena_span(arena, buffer_span(&out));
+    buffer_free(&out);
+    return text;
+}
+
 static bool tell_proxy(const struct managed_sandbox *sandbox, struct change_event change,
                        struct error *error)
 {
-    json_t *order = json_pack("{s:O, s:I}", "sandbox", sandbox->spec, "doors",
-                              (json_int_t)sandbox->sandbox_fds.count);
+    const struct sandbox_spec *spec = sandbox->spec;
+    struct arena arena = {0};
+    struct snapshot snapshot = {0};
+    struct buffer encoded = {0};
+    struct sandbox_message message = {.identity = {.sandbox = spec->name,
+                                                   .instance = spec->instance,
+                                                   .labels = format_labels(spec->labels, &arena)},
+                                      .pool = spec->pool,
+                                      .search = spec->search,
+                                      .fd_count = sandbox->sandbox_fds.count,
+                                      .rule = change.rule,
+                                      .detail = change.detail,
+                                      .sources = sandbox_spec_sources(spec, &snapshot, &arena)};
 
-    json_set_string(order, "rule", change.rule);
-    json_set_string(order, "detail", change.detail);
-    char *text = json_dumps(order, JSON_COMPACT);
+    sandbox_message_encode(&message, &encoded);
+    struct span content = buffer_span(&encoded);
     bool told = proxy_ask(sandbox->context->proxy,
                           &(struct ipc_message){.kind = PROXY_SANDBOX, .value = change.event},
-                          &(struct span){.data = text, .length = text ? strlen(text) : 0}, error);
-    free(text);
-    json_decref(order);
+                          &content, error);
+    buffer_free(&encoded);
+    buffer_free(&snapshot.files);
+    arena_free(&arena);
     return told;
 }
 
@@ -222,7 +247,7 @@ static bool start_files(const struct managed_sandbox *sandbox, struct error *err
 
 bool managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail, struct error *error)
 {
-    bool is_new = !json_object_get(sandbox->spec, "cookie");
+    bool is_new = !sandbox->spec->cookie;
     struct policy *policy = compile(sandbox, error);
 
     sandbox->is_served =

@@ -25,7 +25,7 @@ struct sandbox_context {
 
 struct managed_sandbox {
     const struct sandbox_context *context;
-    json_t *spec;
+    struct sandbox_spec *spec;
     json_t *sources; /* of its own policy's secrets, as runtime_env_add_sources() lists them */
     struct arena arena;
     struct sandbox_fds sandbox_fds;
@@ -44,8 +44,9 @@ struct change_event {
 };
 
 /* Takes over the spec. It starts closed. */
-struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context, json_t *spec);
-const char *managed_sandbox_name(const struct managed_sandbox *sandbox);
+struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context,
+                                            struct sandbox_spec *spec);
+
 /* Leaves its files and its fence, for the next server. */
 void managed_sandbox_free(struct managed_sandbox *sandbox);
 /* Takes it from the proxy, removes its files and the namespaces that we made, and frees it. */

@@ -3,6 +3,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -10,8 +12,8 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "manager/sandboxes/grant.h"
 #include "manager/sandboxes/network.h"
+#include "manager/sandboxes/spec_json.h"
 #include "netns/namespace.h"
 
 enum {
@@ -33,29 +35,34 @@ bool sandbox_set_init(struct sandbox_set *set, const char *state, struct sandbox
     return set->context.changes >= 0 || error_system(error, "make an epoll set");
 }
 
-static json_t *read_boot_id(void)
+static const char *read_boot_id(struct arena *arena)
 {
     struct buffer text = {0};
 
     system_read_file("/proc/sys/kernel/random/boot_id", MAX_BOOT_ID, &text);
-    json_t *id = json_stringn(buffer_span(&text).data, span_find(buffer_span(&text), "\n"));
+    const char *id =
+        arena_copy(arena, buffer_span(&text).data, span_find(buffer_span(&text), "\n"));
     buffer_free(&text);
     return id;
 }
 
 /* Sandboxes with the same policy file are mostly made one after another, and share its text. */
-static void share_files(json_t *spec, const struct managed_sandbox *other)
+static void share_snapshot(struct sandbox_spec *spec, const struct managed_sandbox *other)
 {
-    if (other && json_equal(json_object_get(spec, "files"), json_object_get(other->spec, "files")))
-        json_copy_member(spec, other->spec, "files");
+    json_t *own = spec->snapshot;
+
+    if (!other || !json_equal(own, other->spec->snapshot))
+        return;
+    spec->snapshot = json_incref(other->spec->snapshot);
+    json_decref(own);
 }
 
-static struct managed_sandbox *enrol(struct sandbox_set *set, json_t *spec)
+static struct managed_sandbox *insert(struct sandbox_set *set, struct sandbox_spec *spec)
 {
     struct managed_sandbox *sandbox = managed_sandbox_new(&set->context, spec);
 
-    share_files(spec, TAILQ_LAST(&set->sandboxes, managed_sandbox_list));
-    table_put(&set->by_name, span_of(managed_sandbox_name(sandbox)), sandbox);
+    share_snapshot(spec, TAILQ_LAST(&set->sandboxes, managed_sandbox_list));
+    table_put(&set->by_name, span_of(sandbox->spec->name), sandbox);
     TAILQ_INSERT_TAIL(&set->sandboxes, sandbox, link);
     return sandbox;
 }
@@ -63,13 +70,13 @@ static struct managed_sandbox *enrol(struct sandbox_set *set, json_t *spec)
 void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox,
                         enum close_reason close_reason)
 {
-    table_remove(&set->by_name, span_of(managed_sandbox_name(sandbox)));
+    table_remove(&set->by_name, span_of(sandbox->spec->name));
     TAILQ_REMOVE(&set->sandboxes, sandbox, link);
     managed_sandbox_remove(sandbox, close_reason);
 }
 
 /* Returns the sandbox; or NULL, having removed it, if its workload has ended. */
-static struct managed_sandbox *if_there(struct sandbox_set *set, struct managed_sandbox *sandbox)
+static struct managed_sandbox *if_alive(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
     if (!sandbox || sandbox_net_is_alive(sandbox->spec))
         return sandbox;
@@ -79,7 +86,7 @@ static struct managed_sandbox *if_there(struct sandbox_set *set, struct managed_
 
 struct managed_sandbox *sandbox_set_find(struct sandbox_set *set, const char *name)
 {
-    return if_there(set, table_get(&set->by_name, span_of(name)));
+    return if_alive(set, table_get(&set->by_name, span_of(name)));
 }
 
 struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint64_t number)
@@ -87,18 +94,18 @@ struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint
     struct managed_sandbox *sandbox;
 
     TAILQ_FOREACH (sandbox, &set->sandboxes, link)
-        if ((uint64_t)json_get_integer(sandbox->spec, "inode") == number)
+        if (sandbox->spec->inode == number)
             break;
-    return if_there(set, sandbox);
+    return if_alive(set, sandbox);
 }
 
-struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, json_t *spec, struct error *error)
+struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec,
+                                        struct error *error)
 {
-    struct managed_sandbox *sandbox = enrol(set, spec);
+    struct managed_sandbox *sandbox = insert(set, spec);
 
-    json_set_integer(spec, "version", SANDBOX_SPEC_VERSION);
-    json_object_set_new(spec, "boot", read_boot_id());
-    if (managed_sandbox_serve(sandbox, json_get_string(spec, "kind"), error))
+    spec->boot_id = read_boot_id(&spec->arena);
+    if (managed_sandbox_serve(sandbox, SANDBOX_KIND_NAMES[spec->kind], error))
         return sandbox;
     sandbox_set_remove(set, sandbox, CLOSE_FAILED);
     return NULL;
@@ -106,7 +113,7 @@ struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, json_t *spec, s
 
 static void report_closed(const struct managed_sandbox *sandbox, const struct error *error)
 {
-    log_stderr("the sandbox %s is closed: %s", managed_sandbox_name(sandbox), error->text);
+    log_stderr("the sandbox %s is closed: %s", sandbox->spec->name, error->text);
 }
 
 static void try_serving(struct sandbox_set *set, struct managed_sandbox *sandbox)
@@ -117,86 +124,71 @@ static void try_serving(struct sandbox_set *set, struct managed_sandbox *sandbox
     if (managed_sandbox_serve(sandbox, "resumed", &error))
         return;
     if (error.code == ESTALE) {
-        sandbox_net_forget_path(sandbox->spec);
+        sandbox->spec->inode = SANDBOX_NO_INODE;
         sandbox_set_remove(set, sandbox, CLOSE_ENDED);
     } else if (!was_closed) {
         report_closed(sandbox, &error);
     }
 }
 
-/* If its files have an error, it keeps what they had before. */
+/* Reads the policy's files again. If they have an error, the sandbox keeps its old snapshot. */
 static bool reread(struct managed_sandbox *sandbox, json_t *warnings, struct error *error)
 {
     const struct sandbox_context *context = sandbox->context;
-    json_t *next = json_copy(sandbox->spec);
-    bool accepted = sandbox_context_check_policy(
-        context, sandbox_spec_reread(next, context->policy, error), warnings, error);
-    bool has_changed =
-        accepted && json_object_get(next, "files") &&
-        !json_equal(json_object_get(next, "files"), json_object_get(sandbox->spec, "files"));
+    struct sandbox_spec *spec = sandbox->spec;
+    json_t *old = json_incref(spec->snapshot);
     struct error problem;
 
-    if (has_changed) {
-        json_copy_member(sandbox->spec, next, "files");
-        share_files(sandbox->spec, TAILQ_PREV(sandbox, managed_sandbox_list, link));
+    if (!sandbox_context_check_policy(context, sandbox_spec_reread(spec, context->policy, error),
+                                      warnings, error)) {
+        json_decref(spec->snapshot);
+        spec->snapshot = old;
+        return error_append(error, " (the sandbox %s keeps its old policy)", spec->name);
     }
-    json_decref(next);
-    if (has_changed && !managed_sandbox_save(sandbox, &problem))
-        log_stderr("%s", problem.text);
-    if (!accepted)
-        error_append(error, " (the sandbox %s keeps its old policy)",
-                     managed_sandbox_name(sandbox));
-    return accepted;
+    if (spec->snapshot != old) {
+        share_snapshot(spec, TAILQ_PREV(sandbox, managed_sandbox_list, link));
+        if (!managed_sandbox_save(sandbox, &problem))
+            log_stderr("%s", problem.text);
+    }
+    json_decref(old);
+    return true;
 }
 
-static void add_boot_deadlines(const struct managed_sandbox *sandbox)
+static void restore(struct sandbox_set *set, struct span name, const char *boot_id)
 {
-    bool has_changed = false;
+    char path[PATH_MAX];
+    bool was_migrated = false;
     struct error error;
 
-    JSON_FOREACH (grant, json_object_get(sandbox->spec, "grants"))
-        has_changed |= grant_add_boot_deadline(grant);
-    if (has_changed && !managed_sandbox_save(sandbox, &error))
+    snprintf(path, sizeof(path), "%s/%.*s.json", set->context.directory, SPAN_ARGS(name));
+    struct sandbox_spec *spec = sandbox_spec_read(path, name, &was_migrated, &error);
+    if (!spec) {
+        log_stderr("warning: the sandbox in %s stays closed: %s", path, error.text);
+        return;
+    }
+    /* After a reboot, the same numbers mean other namespaces. */
+    if (!spec->boot_id || strcmp(spec->boot_id, boot_id) != 0)
+        spec->inode = SANDBOX_NO_INODE;
+    struct managed_sandbox *sandbox = if_alive(set, insert(set, spec));
+    if (sandbox && was_migrated && !managed_sandbox_save(sandbox, &error))
         log_stderr("warning: %s", error.text);
-}
-
-static void restore(struct sandbox_set *set, struct span file_name, const json_t *boot)
-{
-    struct buffer path = {0};
-    struct error error;
-
-    buffer_format(&path, "%s/%.*s.json", set->context.directory, SPAN_ARGS(file_name));
-    json_t *spec = json_read_object_file(buffer_text(&path), &error);
-    if (!spec || !sandbox_spec_check_stored(spec, file_name, &error)) {
-        log_stderr("warning: the sandbox in %s stays closed: %s", buffer_text(&path), error.text);
-        json_decref(spec);
-    } else {
-        /* After a reboot, the same numbers mean other namespaces. */
-        if (!json_equal(json_object_get(spec, "boot"), boot))
-            sandbox_net_forget_path(spec);
-        struct managed_sandbox *sandbox = if_there(set, enrol(set, spec));
-        if (sandbox)
-            add_boot_deadlines(sandbox);
-        if (sandbox && !reread(sandbox, NULL, &error))
-            log_stderr("warning: %s", error.text);
-    }
-    buffer_free(&path);
+    if (sandbox && !reread(sandbox, NULL, &error))
+        log_stderr("warning: %s", error.text);
 }
 
 static void restore_all(struct sandbox_set *set)
 {
     struct dirent **entries = NULL;
     int count = scandir(set->context.directory, &entries, NULL, alphasort);
-    json_t *boot = read_boot_id();
+    const char *boot_id = read_boot_id(&set->arena);
 
     for (int i = 0; i < count; i++) {
         struct span name = span_of(entries[i]->d_name);
         if (span_ends(name, ".json"))
-            restore(set, span_first(name, name.length - strlen(".json")), boot);
+            restore(set, span_first(name, name.length - strlen(".json")), boot_id);
         free(entries[i]);
     }
     free(entries);
-    json_decref(boot);
     sandbox_set_poll(set, true);
 }
 
@@ -249,25 +241,21 @@ void sandbox_set_close(struct sandbox_set *set)
 
 static void end_grants(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
-    json_t *grants = json_object_get(sandbox->spec, "grants");
+    struct grants *grants = &sandbox->spec->grants;
     struct error error;
 
-    for (size_t i = json_array_size(grants); i--;) {
-        json_t *grant = json_array_get(grants, i);
-        int64_t left = grant_time_left(grant);
+    for (size_t i = grants->count; i--;) {
+        int64_t left = grant_time_left(&grants->items[i]);
         if (left > 0) {
             if (left < sandbox_set_next_timeout(set))
                 set->next_round = system_now() + left;
             continue;
         }
-        /* Removed first, so that the proxy does not judge by a later reading of the clock. */
-        json_incref(grant);
-        json_array_remove(grants, i);
-        struct change_event change = {.event = EVENT_EXPIRE,
-                                      .rule = json_get_string(grant, "rule")};
+        char *rule = grants_remove(grants, i);
+        struct change_event change = {.event = EVENT_EXPIRE, .rule = rule};
         if (!managed_sandbox_update(sandbox, change, &error))
             report_closed(sandbox, &error);
-        json_decref(grant);
+        free(rule);
         managed_sandbox_save(sandbox, &error); /* if it stays in the file, it stays expired */
     }
 }
@@ -279,8 +267,8 @@ static void follow_changes(struct sandbox_set *set)
     struct error error;
 
     for (int i = 0; i < count; i++) {
-        struct managed_sandbox *sandbox = if_there(set, events[i].data.ptr);
-        if (sandbox && !managed_sandbox_update_fence(sandbox, &error) && if_there(set, sandbox))
+        struct managed_sandbox *sandbox = if_alive(set, events[i].data.ptr);
+        if (sandbox && !managed_sandbox_update_fence(sandbox, &error) && if_alive(set, sandbox))
             report_closed(sandbox, &error);
     }
 }
@@ -301,7 +289,7 @@ void sandbox_set_poll(struct sandbox_set *set, bool now)
     for (struct managed_sandbox *sandbox = TAILQ_FIRST(&set->sandboxes), *next; sandbox;
          sandbox = next) {
         next = TAILQ_NEXT(sandbox, link);
-        if (!if_there(set, sandbox))
+        if (!if_alive(set, sandbox))
             continue;
         if (sandbox->is_served)
             end_grants(set, sandbox);
@@ -333,7 +321,7 @@ bool sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *
         bool is_updated =
             managed_sandbox_update(sandbox, (struct change_event){.event = EVENT_RELOAD},
                                    &problem) ||
-            error_append(&problem, " (the sandbox %s is closed)", managed_sandbox_name(sandbox));
+            error_append(&problem, " (the sandbox %s is closed)", sandbox->spec->name);
         sandbox->next_try = 0;
         if (is_read && is_updated)
             continue;

@@ -28,7 +28,8 @@ void sandbox_set_close(struct sandbox_set *set);
 struct managed_sandbox *sandbox_set_find(struct sandbox_set *set, const char *name);
 struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint64_t number);
 /* Takes over the spec, which has a network, and serves it. NULL on an error. */
-struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, json_t *spec, struct error *error);
+struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec,
+                                        struct error *error);
 void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox,
                         enum close_reason close_reason);
 

@@ -1,40 +1,81 @@
-/*
- * A named sandbox is described by one JSON object. It grows from the request that made it, is kept
- * in the state directory, and goes to the proxy. Beyond what docs/control.md lists, it has:
- *
- *   version         of this format: 1
- *   boot            the kernel's boot id
- *   inode, cookie   which namespace the workload is in, and which one the listeners are in
- *   pool            its synthetic addresses, which a reload cannot move
- *   files           in base64, the snapshot of what its policy was read from
- *   grants          as grant.h has them
+/* All that the manager knows and stores about one named sandbox. spec_json.h reads and writes it.
  */
 #pragma once
 
-#include "base/json_object.h"
+#include <sys/types.h>
+
+#include "manager/sandboxes/grant.h"
 #include "rules/load.h"
 
-enum {
-    SANDBOX_SPEC_VERSION = 1
+enum sandbox_kind {
+    SANDBOX_CREATED,  /* postern made its network namespace, which has only loopback */
+    SANDBOX_TAP,      /* the same, with a tap device for a virtual machine */
+    SANDBOX_VETH,     /* the same, with a veth to a second namespace that has the listeners */
+    SANDBOX_ATTACHED, /* a runtime made its network namespace */
+    SANDBOX_KIND_COUNT
 };
 
-/* The "policy" of a request, for the POLICY flags. NULL on an error. */
-json_t *sandbox_spec_policy_from_sources(const struct policy_sources *sources, struct error *error);
-/* Checks what a request's "policy" and "labels" hold. */
-bool sandbox_spec_check(const json_t *request, struct error *error);
-/* Checks a spec that was read from the state directory, from the file NAME.json. */
-bool sandbox_spec_check_stored(const json_t *spec, struct span name, struct error *error);
+/* As the control protocol and the log spell them. */
+extern const char *const SANDBOX_KIND_NAMES[SANDBOX_KIND_COUNT];
+
+#define SANDBOX_NO_INODE UINT64_MAX
+
+struct sandbox_spec {
+    struct arena arena; /* for its strings and lists */
+    const char *name, *instance;
+    enum sandbox_kind kind;
+    int64_t created;           /* milliseconds since 1970 */
+    json_t *labels;            /* an object of strings; or NULL */
+    struct range pool;         /* its synthetic addresses, which a reload cannot move */
+    struct string_list search; /* the domains that its resolvers append to names */
+
+    /* Its network namespace. The numbers hold only until the machine reboots. */
+    const char *boot_id;
+    const char *netns; /* the path by which the server reaches it */
+    pid_t pid;         /* the process that this path belongs to; or 0 */
+    char
+        process_netns[sizeof("/proc/2147483647/ns/net")]; /* holds `netns` once `pid` has changed */
+    uint64_t inode;  /* or SANDBOX_NO_INODE, once the path leads to another namespace */
+    uint64_t cookie; /* of the namespace that has the listeners; 0 until the fence is installed */
+    uint16_t *inbound;
+    size_t inbound_count;
+    bool links_down;
+
+    /* Its policy. */
+    json_t *requested_policy;      /* as the request gave it; NULL for the server's rules */
+    struct policy_sources sources; /* the same, parsed */
+    json_t *snapshot; /* of the policy's files, as a base64 string that sandboxes share; or NULL */
+    struct grants grants;
+    char policy_sha256[SHA256_TEXT];
+
+    bool shows_inbound, shows_grants; /* the control protocol shows these lists, even if empty */
+};
+
+/* NULL is fine. */
+void sandbox_spec_free(struct sandbox_spec *spec);
 
 /*
- * Its policy as of now, from the snapshot. The caller holds the result, which is NULL on an error.
+ * What its policy is compiled from now: its own sources, its grants that have not expired, and its
+ * snapshot. The result points into the spec and the arena, and the caller frees `snapshot->files`.
  */
-struct policy *sandbox_spec_compile(const json_t *spec, struct policy *server, struct error *error);
-/* The same from the disk. On success the spec has the new snapshot. */
-struct policy *sandbox_spec_reread(json_t *spec, struct policy *server, struct error *error);
-/* The same, but only what the snapshot lacks: a new grant may need a client's configuration. */
-struct policy *sandbox_spec_extend(json_t *spec, struct policy *server, struct error *error);
-/* Equal for two descriptions that compile to the same policy under one server's. */
-void sandbox_spec_policy_key(const json_t *spec, char key[SHA256_TEXT]);
+struct policy_sources sandbox_spec_sources(const struct sandbox_spec *spec,
+                                           struct snapshot *snapshot, struct arena *arena);
 
-bool sandbox_spec_is(const json_t *spec, const char *kind);
-struct range sandbox_spec_pool(const json_t *spec);
+/* These three return a reference to the sandbox's policy, or NULL on an error. */
+
+/* Reads only the snapshot. */
+struct policy *sandbox_spec_compile(const struct sandbox_spec *spec, struct policy *server,
+                                    struct error *error);
+/* Reads the files from the disk. On success, they become the spec's snapshot. */
+struct policy *sandbox_spec_reread(struct sandbox_spec *spec, struct policy *server,
+                                   struct error *error);
+/* Reads only the files that the snapshot lacks, such as a client's settings for a new grant. */
+struct policy *sandbox_spec_extend(struct sandbox_spec *spec, struct policy *server,
+                                   struct error *error);
+
+enum {
+    POOL_TEXT = ADDRESS_TEXT + sizeof("/128")
+};
+
+/* ADDRESS/BITS */
+const char *sandbox_spec_format_pool(const struct sandbox_spec *spec, char text[POOL_TEXT]);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "manager/sandboxes/spec.h"
+#include "proxy/sandbox/message.h"
 #include "proxy/sandbox/named.h"
 
 #define NO_DESCRIPTORS                                                                         \
@@ -120,50 +120,43 @@ static void dismiss(struct sandbox_table *table, struct sandbox_slot *slot,
 }
 
 /* Sandboxes with the same policy share one copy of it. */
-static struct policy *find_policy(struct sandbox_table *table, const json_t *spec, const char *key,
-                                  struct error *error)
+static struct policy *find_policy(struct sandbox_table *table,
+                                  const struct sandbox_message *message, struct error *error)
 {
     struct sandbox_slot *other;
 
     LIST_FOREACH (other, &table->slots, link)
-        if (other->policy->base == table->policy && strcmp(other->policy_key, key) == 0)
+        if (other->policy->base == table->policy &&
+            strcmp(other->policy_key, message->policy_key) == 0)
             return policy_ref(other->policy);
-    return sandbox_spec_compile(spec, table->policy, error);
+    return policy_load_for_sandbox(table->policy, &message->sources, error);
 }
 
-static void fill_in_plan(struct sandbox_slot *slot, const json_t *spec)
+static void fill_in_plan(struct sandbox_slot *slot, const struct sandbox_message *message)
 {
     struct arena *arena = &slot->arena;
-    const json_t *labels = json_object_get(spec, "labels");
-    char *text =
-        json_object_size(labels) ? json_dumps(labels, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
-    struct buffer inert = {0};
+    const struct identity *identity = &message->identity;
 
-    /* jansson leaves DEL as it is. */
-    for (const char *c = text; c && *c; c++)
-        buffer_format(&inert, *c == '\x7f' ? "\\u%04x" : "%c", *c);
     slot->plan.identity =
-        (struct identity){.sandbox = arena_text(arena, json_get_string(spec, "name")),
-                          .instance = arena_text(arena, json_get_string(spec, "instance")),
-                          .labels = text ? arena_text(arena, buffer_text(&inert)) : NULL};
-    slot->plan.pool = sandbox_spec_pool(spec);
-    JSON_FOREACH (domain, json_object_get(spec, "search"))
+        (struct identity){.sandbox = arena_text(arena, identity->sandbox),
+                          .instance = arena_text(arena, identity->instance),
+                          .labels = identity->labels ? arena_text(arena, identity->labels) : NULL};
+    slot->plan.pool = message->pool;
+    for (size_t i = 0; i < message->search.count; i++)
         *ARENA_PUSH(arena, slot->plan.search.items, slot->plan.search.count) =
-            span_of(arena_text(arena, json_string_value(domain)));
-    buffer_free(&inert);
-    free(text);
+            span_of(arena_span(arena, message->search.items[i]));
 }
 
-static bool admit(struct sandbox_table *table, struct sandbox_slot *slot, const json_t *order,
-                  struct error *error)
+static bool admit(struct sandbox_table *table, struct sandbox_slot *slot,
+                  const struct sandbox_message *message, struct error *error)
 {
     size_t most = table->proxy->descriptors / 4 * 3;
 
     slot->descriptors = slot->plan.sandbox_fds.count + 1;
-    if ((int64_t)slot->plan.sandbox_fds.count != json_get_integer(order, "doors") ||
+    if (slot->plan.sandbox_fds.count != message->fd_count ||
         table->descriptors + slot->descriptors > most)
         return error_set(error, NO_DESCRIPTORS);
-    fill_in_plan(slot, json_object_get(order, "sandbox"));
+    fill_in_plan(slot, message);
     slot->worker = table->next_worker++ % table->proxy->plan->workers;
     worker_pool_call(table->pool, slot->worker,
                      (struct worker_call){.run = add_sandbox, .context = slot});
@@ -178,33 +171,48 @@ static bool admit(struct sandbox_table *table, struct sandbox_slot *slot, const 
     return true;
 }
 
-static bool take_order(struct sandbox_table *table, const json_t *order, enum event_kind event,
-                       struct error *error)
+static bool apply_message(struct sandbox_table *table, const struct sandbox_message *message,
+                          enum event_kind event, struct error *error)
 {
-    const json_t *spec = json_object_get(order, "sandbox");
-    struct sandbox_slot *known = table_get(&table->by_name, span_of(json_get_string(spec, "name")));
+    struct sandbox_slot *known = table_get(&table->by_name, span_of(message->identity.sandbox));
     struct sandbox_slot *slot = event == EVENT_OPEN ? (known ? NULL : table->arriving) : known;
-    char key[SHA256_TEXT];
 
     if (event == EVENT_OPEN && !table->arriving)
         return error_set(error, NO_DESCRIPTORS);
     if (!slot)
         return error_set(error, "the proxy and its manager disagree about the sandbox");
-    sandbox_spec_policy_key(spec, key);
-    struct policy *policy = find_policy(table, spec, key, error);
+    struct policy *policy = find_policy(table, message, error);
     if (!policy)
         return false;
     policy_unref(slot->policy);
     slot->policy = policy;
-    memcpy(slot->policy_key, key, sizeof(key));
+    memcpy(slot->policy_key, message->policy_key, SHA256_TEXT);
     slot->change = proxy_policy_record(event, policy);
-    slot->change.rule = json_get_string(order, "rule");
-    slot->change.detail = json_get_string(order, "detail");
+    slot->change.rule = message->rule;
+    slot->change.detail = message->detail;
     if (event == EVENT_OPEN)
-        return admit(table, slot, order, error);
+        return admit(table, slot, message, error);
     worker_pool_call(table->pool, slot->worker,
                      (struct worker_call){.run = change_policy, .context = slot});
     return true;
+}
+
+static bool read_message(struct sandbox_table *table, int fd, enum event_kind event,
+                         struct error *error)
+{
+    struct buffer bytes = {0};
+    struct arena arena = {0};
+    struct snapshot snapshot = {0};
+    struct sandbox_message message;
+    bool applied = system_read(fd, SIZE_MAX, &bytes) &&
+                           sandbox_message_decode(buffer_span(&bytes), &message, &snapshot, &arena)
+                       ? apply_message(table, &message, event, error)
+                       : error_set(error, "the proxy cannot read the manager's message");
+
+    buffer_free(&bytes);
+    buffer_free(&snapshot.files);
+    arena_free(&arena);
+    return applied;
 }
 
 static void begin_arrival(struct sandbox_table *table, int state_file)
@@ -223,10 +231,7 @@ static bool carry_out(struct sandbox_table *table, const struct ipc_message *mes
             dismiss(table, slot, message->value);
         return true;
     }
-    json_t *order = json_read_object(fd, "the sandbox's description", error);
-    bool taken = order && take_order(table, order, message->value, error);
-    json_decref(order);
-    return taken;
+    return read_message(table, fd, message->value, error);
 }
 
 bool sandbox_table_handle_message(struct sandbox_table *table, const struct ipc_message *message,

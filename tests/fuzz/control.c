@@ -4,7 +4,7 @@
  */
 #include "base/units.h"
 #include "manager/control/commands.h"
-#include "manager/sandboxes/spec.h"
+#include "manager/sandboxes/spec_json.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char SERVER[] = "allow: [a.test, 'https://b.test/x/**']\ndeny: [bad.test]";
@@ -32,11 +32,11 @@ static bool compiles(json_t *request)
         policy_compile(&(struct policy_sources){.file = "main"}, span_of(SERVER), &error);
     const char *rule = json_get_string(request, "rule");
     struct url denied = {.scheme = SCHEME_HTTPS, .host = {.name = "bad.test"}, .port = 443};
+    struct sandbox_spec *spec = sandbox_spec_from_request(request);
 
     if (rule)
-        json_array_append_new(json_ensure_array(request, "grants"),
-                              json_pack("{s:s}", "rule", rule));
-    struct policy *policy = sandbox_spec_compile(request, server, &error);
+        grants_add(&spec->grants, rule, GRANT_UNLIMITED);
+    struct policy *policy = sandbox_spec_compile(spec, server, &error);
     bool compiled = policy;
     if (policy) {
         REQUIRE(engine_decide(policy, &(struct facts){.url = &denied}).answer == ANSWER_DENY);
@@ -44,6 +44,7 @@ static bool compiles(json_t *request)
     }
     policy_unref(policy);
     policy_unref(server);
+    sandbox_spec_free(spec);
     return compiled;
 }
 

@@ -1,0 +1,61 @@
+#include "manager/launch/plan.h"
+
+#include <limits.h>
+
+#include "audit/file.h"
+#include "manager/launch/account.h"
+#include "manager/launch/redaction.h"
+#include "manager/launch/resolv_conf.h"
+#include "manager/state_dir.h"
+
+/* Hides the usual state directories: postern's user's, root's, and the command's user's. */
+static void hide_state_directories(struct launch_plan *plan, const struct environment *environment)
+{
+    struct arena *arena = environment->arena;
+    const char *home = environment_get(environment, "HOME");
+    char state[PATH_MAX];
+    struct error ignored;
+
+    if (log_reserve_state_directory(state, &ignored))
+        mount_plan_hide(&plan->mounts, arena, state);
+    mount_plan_hide(&plan->mounts, arena, STATE_FOR_ROOT);
+    if (home && plan->account)
+        mount_plan_hide(&plan->mounts, arena, arena_format(arena, "%s/" LOG_STATE_IN_HOME, home));
+}
+
+static void hide_secrets(const struct sandbox_setup *setup, struct launch_plan *plan,
+                         struct environment *environment)
+{
+    struct arena *arena = environment->arena;
+
+    redaction_apply_to_environment(setup->secret_digests, environment);
+    plan->arguments = redaction_apply_to_arguments(setup->secret_digests, plan->arguments,
+                                                   !plan->is_quiet, arena);
+    hide_state_directories(plan, environment);
+    for (size_t i = 0; i < setup->private_paths.count; i++)
+        mount_plan_hide(&plan->mounts, arena, setup->private_paths.items[i]);
+    for (size_t i = 0; i < setup->private_variables.count; i++)
+        environment_remove(environment, setup->private_variables.items[i].data);
+    for (size_t i = 0; i < setup->placeholders.count; i++) {
+        struct span value = setup->placeholders.items[i], name;
+        span_cut(&value, '=', &name);
+        environment_set(environment, arena_span(arena, name), value.data);
+    }
+}
+
+bool launch_plan_build(const struct launch_options *options, const struct sandbox_setup *setup,
+                       struct arena *arena, struct launch_plan *plan, struct error *error)
+{
+    struct environment environment;
+
+    *plan = (struct launch_plan){.arguments = options->command, .is_quiet = options->is_quiet};
+    environment_init(&environment, arena, setup->proxy);
+    if (options->user && !account_find(options->user, &environment, &plan->account, error))
+        return false;
+    trust_setup(setup->roots, setup->ca, &plan->mounts, &environment);
+    resolv_conf_setup(&setup->pool, &plan->mounts, arena);
+    hide_secrets(setup, plan, &environment);
+    plan->mounts.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");
+    plan->environment = environment_finish(&environment);
+    return mount_plan_scan_host(&plan->mounts, &options->shared_sockets, arena, error);
+}

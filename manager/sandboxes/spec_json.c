@@ -1,0 +1,229 @@
+#include "manager/sandboxes/spec_json.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/system.h"
+
+enum {
+    STORED_VERSION = 1,
+    MAX_LABELS = 32,
+    MAX_LABEL = 256
+};
+
+/* The first four are in the order of a policy_flag's kinds, which index this table. */
+static const struct json_member POLICY_MEMBERS[] = {
+    {.key = "allow", .type = MEMBER_STRINGS},         {.key = "deny", .type = MEMBER_STRINGS},
+    {.key = "allow_address", .type = MEMBER_STRINGS}, {.key = "inspect_all", .type = MEMBER_BOOL},
+    {.key = "file", .type = MEMBER_STRING},           {.key = NULL},
+};
+
+/* Symlinks are not resolved, so that a reload follows them again. */
+static bool add_file(json_t *policy, const char *file, struct error *error)
+{
+    char absolute[PATH_MAX];
+    struct span path = span_of(system_absolute_path(file, absolute));
+
+    json_set_string(policy, "file", absolute);
+    return !(span_starts(path, "/dev/fd/") || span_is(path, "/dev/stdin") ||
+             span_starts(path, "/proc/self/")) ||
+           error_set(error, "--policy %s: it is the server that reads it, so it must be a file",
+                     file);
+}
+
+json_t *sandbox_spec_policy_from_sources(const struct policy_sources *sources, struct error *error)
+{
+    json_t *policy = json_object();
+
+    for (size_t i = 0; i < sources->flag_count; i++) {
+        const struct policy_flag *flag = &sources->flags[i];
+        const char *key = POLICY_MEMBERS[flag->kind].key;
+        if (flag->kind == FLAG_INSPECT_ALL)
+            json_object_set_new(policy, key, json_true());
+        else
+            json_array_append_new(json_ensure_array(policy, key), json_new_string(flag->value));
+    }
+    if (!sources->file || add_file(policy, sources->file, error))
+        return policy;
+    json_decref(policy);
+    return NULL;
+}
+
+static bool check_labels(json_t *labels, struct error *error)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (labels, key, value)
+        if (!key[0] || strlen(key) > MAX_LABEL || !json_is_string(value) ||
+            json_string_length(value) > MAX_LABEL)
+            return error_set(error, "a label has a key of 1 to %d bytes, and a string of up to %d",
+                             MAX_LABEL, MAX_LABEL);
+    return json_object_size(labels) <= MAX_LABELS ||
+           error_set(error, "a sandbox has at most %d labels", MAX_LABELS);
+}
+
+bool sandbox_spec_check_request(const json_t *request, struct error *error)
+{
+    json_t *policy = json_object_get(request, "policy");
+    const char *file = json_get_string(policy, "file");
+
+    if (file && file[0] != '/')
+        return error_set(error, "the policy's path %s must be absolute", file);
+    return json_check_members(policy, POLICY_MEMBERS, error) &&
+           check_labels(json_object_get(request, "labels"), error);
+}
+
+/* NULL if the member is absent or is not a string. */
+static const char *copy_string(struct sandbox_spec *spec, const json_t *object, const char *key)
+{
+    const char *text = json_get_string(object, key);
+
+    return text ? arena_text(&spec->arena, text) : NULL;
+}
+
+static void parse_policy(struct sandbox_spec *spec, json_t *policy)
+{
+    struct policy_sources *sources = &spec->sources;
+
+    spec->requested_policy = json_incref(policy);
+    sources->is_own_policy = policy;
+    sources->file = json_get_string(policy, "file");
+    for (int kind = FLAG_ALLOW; kind < FLAG_INSPECT_ALL; kind++)
+        JSON_FOREACH (item, json_object_get(policy, POLICY_MEMBERS[kind].key))
+            *ARENA_PUSH(&spec->arena, sources->flags, sources->flag_count) =
+                (struct policy_flag){.kind = kind, .value = json_string_value(item)};
+    if (json_get_bool(policy, "inspect_all"))
+        ARENA_PUSH(&spec->arena, sources->flags, sources->flag_count)->kind = FLAG_INSPECT_ALL;
+}
+
+struct sandbox_spec *sandbox_spec_from_request(const json_t *request)
+{
+    struct sandbox_spec *spec = memory_new(sizeof(*spec));
+    const json_t *inbound = json_object_get(request, "inbound");
+
+    parse_policy(spec, json_object_get(request, "policy"));
+    spec->labels = json_incref(json_object_get(request, "labels"));
+    spec->pid = (pid_t)json_get_integer(request, "pid");
+    spec->shows_inbound = inbound;
+    JSON_FOREACH (port, inbound)
+        *ARENA_PUSH(&spec->arena, spec->inbound, spec->inbound_count) =
+            (uint16_t)json_integer_value(port);
+    return spec;
+}
+
+json_t *sandbox_spec_to_summary(const struct sandbox_spec *spec)
+{
+    json_t *object =
+        json_pack("{s:s, s:s, s:s, s:s}", "name", spec->name, "instance", spec->instance, "kind",
+                  SANDBOX_KIND_NAMES[spec->kind], "netns", spec->netns);
+
+    if (spec->pid)
+        json_set_integer(object, "pid", spec->pid);
+    json_set_integer(object, "created_ms", spec->created);
+    if (spec->labels)
+        json_object_set(object, "labels", spec->labels);
+    json_t *inbound = spec->shows_inbound ? json_ensure_array(object, "inbound") : NULL;
+    for (size_t i = 0; i < spec->inbound_count; i++)
+        json_array_append_new(inbound, json_integer(spec->inbound[i]));
+    if (spec->kind == SANDBOX_ATTACHED)
+        json_object_set_new(object, "links_down", json_boolean(spec->links_down));
+    if (spec->requested_policy)
+        json_object_set(object, "policy", spec->requested_policy);
+    json_set_string(object, "policy_sha256", spec->policy_sha256[0] ? spec->policy_sha256 : NULL);
+    if (spec->shows_grants)
+        json_object_set_new(object, "grants", grants_to_summary(&spec->grants));
+    return object;
+}
+
+bool sandbox_spec_write(const struct sandbox_spec *spec, const char *path, struct error *error)
+{
+    json_t *object = sandbox_spec_to_summary(spec);
+    json_t *search = json_ensure_array(object, "search");
+
+    json_set_integer(object, "version", STORED_VERSION);
+    json_set_string(object, "boot", spec->boot_id);
+    json_set_integer(object, "inode", (int64_t)spec->inode);
+    if (spec->cookie)
+        json_set_integer(object, "cookie", (int64_t)spec->cookie);
+    json_set_string(object, "pool", sandbox_spec_format_pool(spec, (char[POOL_TEXT]){0}));
+    for (size_t i = 0; i < spec->search.count; i++)
+        json_array_append_new(search, json_string(spec->search.items[i].data));
+    if (spec->snapshot)
+        json_object_set(object, "files", spec->snapshot);
+    if (spec->shows_grants)
+        json_object_set_new(object, "grants", grants_to_stored(&spec->grants));
+    bool written = json_write_file(path, object, 0600, error);
+    json_decref(object);
+    return written;
+}
+
+/* A value of another type would be read as absent, and so could open more than was stored. */
+static bool check_stored(const json_t *object, struct error *error)
+{
+    static const struct json_member members[] = {
+        {.key = "policy", .type = MEMBER_OBJECT},
+        {.key = "files", .type = MEMBER_STRING},
+        {.key = "labels", .type = MEMBER_OBJECT},
+        {.key = "search", .type = MEMBER_STRINGS},
+        {.key = "inbound", .type = MEMBER_PORTS},
+        {.key = "pid", .type = MEMBER_INTEGER},
+        {.key = "links_down", .type = MEMBER_BOOL},
+        {.key = "cookie", .type = MEMBER_INTEGER},
+        {.key = NULL},
+    };
+    struct error cause;
+
+    if (json_get_integer(object, "version") != STORED_VERSION)
+        return error_set(error, "it is from another version of postern");
+    return (json_check_member_types(object, members, &cause) &&
+            sandbox_spec_check_request(object, &cause)) ||
+           error_set(error, "it is damaged: %s", cause.text);
+}
+
+/* Reads what only a stored spec has. False if something that it must have is missing. */
+static bool parse_stored(struct sandbox_spec *spec, const json_t *object, bool *was_migrated)
+{
+    const json_t *grants = json_object_get(object, "grants");
+    struct span kind = span_of(json_get_string(object, "kind"));
+
+    spec->name = copy_string(spec, object, "name");
+    spec->instance = copy_string(spec, object, "instance");
+    while (spec->kind < SANDBOX_KIND_COUNT && !span_is(kind, SANDBOX_KIND_NAMES[spec->kind]))
+        spec->kind++;
+    spec->created = json_get_integer(object, "created_ms");
+    JSON_FOREACH (domain, json_object_get(object, "search"))
+        *ARENA_PUSH(&spec->arena, spec->search.items, spec->search.count) =
+            span_of(arena_text(&spec->arena, json_string_value(domain)));
+    spec->boot_id = copy_string(spec, object, "boot");
+    spec->netns = copy_string(spec, object, "netns");
+    spec->inode = (uint64_t)json_get_integer(object, "inode");
+    spec->cookie = (uint64_t)json_get_integer(object, "cookie");
+    spec->links_down = json_get_bool(object, "links_down");
+    spec->snapshot = json_incref(json_object_get(object, "files"));
+    snprintf(spec->policy_sha256, SHA256_TEXT, "%.*s",
+             SPAN_ARGS(span_of(json_get_string(object, "policy_sha256"))));
+    spec->shows_grants = grants;
+    return span_of(spec->instance).length && span_of(spec->netns).length &&
+           spec->kind < SANDBOX_KIND_COUNT &&
+           (spec->cookie || !json_object_get(object, "cookie")) &&
+           !range_parse(span_of(json_get_string(object, "pool")), &spec->pool) && spec->pool.bits &&
+           grants_parse(grants, &spec->grants, was_migrated);
+}
+
+struct sandbox_spec *sandbox_spec_read(const char *path, struct span name, bool *was_migrated,
+                                       struct error *error)
+{
+    json_t *object = json_read_object_file(path, error);
+    struct sandbox_spec *spec =
+        object && check_stored(object, error) ? sandbox_spec_from_request(object) : NULL;
+
+    if (spec && !(parse_stored(spec, object, was_migrated) && span_is_name(name) &&
+                  span_same(name, span_of(spec->name)))) {
+        error_set(error, "it is damaged");
+        sandbox_spec_free(spec);
+        spec = NULL;
+    }
+    json_decref(object);
+    return spec;
+}

@@ -1,0 +1,21 @@
+/* What the manager tells the proxy about a sandbox that it adds, or whose policy it changes. */
+#pragma once
+
+#include "audit/record.h"
+#include "rules/load.h"
+
+struct sandbox_message {
+    struct identity identity;
+    struct range pool;
+    struct string_list search;
+    size_t fd_count;           /* of its descriptors, which were sent before this message */
+    const char *rule, *detail; /* for the log's record of the change; each may be NULL */
+    struct policy_sources sources;
+    /* Set by decoding. Two messages with one key compile to the same policy. */
+    char policy_key[SHA256_TEXT];
+};
+
+void sandbox_message_encode(const struct sandbox_message *message, struct buffer *out);
+/* The message's strings and lists are in the arena. The caller frees `snapshot->files`. */
+bool sandbox_message_decode(struct span bytes, struct sandbox_message *message,
+                            struct snapshot *snapshot, struct arena *arena);
