@@ -150,6 +150,7 @@ void record_format(const struct record *record, struct buffer *out)
     begin_line(out);
     record_format_facts(record, out);
     add_number(out, "id", record->id);
+    add_number(out, "parent_id", record->parent_id);
     add_number(out, "count", record->count);
     buffer_add_byte(out, '\n');
 }

@@ -42,6 +42,7 @@ struct record {
     enum event_kind event;
     const struct identity *identity;
     uint64_t id;
+    uint64_t parent_id; /* of a sub-request: the `id` of the client's request */
 
     enum verdict verdict;
     enum reason reason;
