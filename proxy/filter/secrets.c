@@ -12,6 +12,16 @@ enum {
     MAX_REPLACEMENTS = 16
 };
 
+/* A gRPC message begins with a byte of flags and a length of four bytes. */
+enum {
+    GRPC_PREFIX = 5,
+    GRPC_COMPRESSED = 1
+};
+
+static const char COMPRESSED_MESSAGE[] =
+    "a gRPC message in it is compressed, which could hide a secret, so turn off the client's "
+    "compression";
+
 enum secret_form {
     OUTSIDE, /* as the host has it */
     INSIDE   /* as the sandbox does */
@@ -29,6 +39,9 @@ struct secret_filter {
     size_t count, longest, replacements;
     struct head head;
     bool is_grpc;
+    bool checks_frames;    /* the response has a grpc-encoding, so its messages may be compressed */
+    unsigned prefix_read;  /* bytes of the current message's prefix */
+    uint32_t message_left; /* bytes of the current message, once its prefix is complete */
     struct gzip_decoder *gzip; /* NULL unless the body is compressed */
     const char *problem;
     struct buffer held, out;
@@ -193,6 +206,8 @@ const struct head *secret_filter_inject(struct secret_filter *secrets, struct re
     }
     /* Also without a secret, since the host may return one that it has stored. */
     fields_withhold(fields, "grpc-accept-encoding");
+    if (fields_mention(fields, "Content-Type", "application/grpc"))
+        fields_add(fields, &secrets->arena, "grpc-accept-encoding", "identity");
     fields_withhold(fields, "Accept-Encoding");
     fields_add(fields, &secrets->arena, "Accept-Encoding", "identity");
     note_use(secrets, request);
@@ -216,21 +231,40 @@ static bool is_one_of(struct span text, const char *const *names)
     return *names;
 }
 
-/* Servers also send labels that name no coding, and clients then read the body as it is. */
+/* Servers also send labels that name no compression, and clients then read the body as it is. */
 static void choose_decoder(struct secret_filter *secrets, struct head *response)
 {
-    static const char *const plain[] = {"", "identity", "none", "binary", "utf-8", "utf8", NULL};
+    static const char *const plain[] = {"",      "identity", "none",        "binary",
+                                        "utf-8", "utf8",     "aws-chunked", NULL};
     static const char *const gzip[] = {"gzip", "x-gzip", "deflate", NULL};
-    struct buffer coding = {0};
+    struct buffer codings = {0};
 
-    fields_join(&response->fields, "Content-Encoding", &coding);
-    if (is_one_of(buffer_span(&coding), gzip)) {
-        secrets->gzip = gzip_decoder_new();
-        fields_withhold(&response->fields, "Content-Encoding");
-    } else if (!is_one_of(buffer_span(&coding), plain)) {
-        secrets->problem = "it has an encoding that was not asked for, which could hide a secret";
+    fields_join(&response->fields, "Content-Encoding", &codings);
+    for (struct span rest = buffer_span(&codings), coding; rest.length;) {
+        span_cut(&rest, ',', &coding);
+        coding = span_trim(coding);
+        if (is_one_of(coding, gzip) && !secrets->gzip)
+            secrets->gzip = gzip_decoder_new(span_is_nocase(coding, "deflate"));
+        else if (!is_one_of(coding, plain))
+            secrets->problem =
+                "it has an encoding that was not asked for, which could hide a secret";
     }
+    buffer_free(&codings);
+    if (secrets->gzip)
+        fields_withhold(&response->fields, "Content-Encoding");
+    if (secrets->gzip && response->status == 206)
+        secrets->problem = "it is a range of a compressed file, which cannot be searched for "
+                           "secrets, so ask for the whole file";
+}
+
+static bool may_compress_messages(const struct head *response)
+{
+    struct buffer coding = {0};
+    bool compresses = fields_join(&response->fields, "grpc-encoding", &coding) &&
+                      !span_is_nocase(buffer_span(&coding), "identity");
+
     buffer_free(&coding);
+    return compresses;
 }
 
 void secret_filter_redact_head(struct secret_filter *secrets, struct head *response,
@@ -244,6 +278,9 @@ void secret_filter_redact_head(struct secret_filter *secrets, struct head *respo
     secrets->is_grpc = response->is_http2 && !secrets->gzip &&
                        fields_mention(&response->fields, "Content-Type", "application/grpc");
     response->has_length &= secrets->is_grpc;
+    secrets->checks_frames = may_compress_messages(response);
+    if (secrets->checks_frames && !secrets->is_grpc)
+        secrets->problem = COMPRESSED_MESSAGE;
 }
 
 /*
@@ -261,9 +298,28 @@ static size_t undecided(const struct secret_filter *secrets, struct span text)
     return count;
 }
 
+static void check_frames(struct secret_filter *secrets, struct span data)
+{
+    while (data.length) {
+        size_t taken = 1;
+        if (secrets->prefix_read == GRPC_PREFIX) {
+            taken = span_first(data, secrets->message_left).length;
+            secrets->message_left -= (uint32_t)taken;
+            secrets->prefix_read = secrets->message_left ? GRPC_PREFIX : 0;
+        } else if (secrets->prefix_read++) {
+            secrets->message_left = secrets->message_left << 8 | (uint8_t)data.data[0];
+        } else if (data.data[0] & GRPC_COMPRESSED) {
+            secrets->problem = COMPRESSED_MESSAGE;
+        }
+        data = span_after(data, taken);
+    }
+}
+
 /* gRPC's messages have lengths of their own and must not be delayed, so they are only searched. */
 static struct span search_messages(struct secret_filter *secrets, struct span data)
 {
+    if (secrets->checks_frames)
+        check_frames(secrets, data);
     buffer_add_span(&secrets->held, data);
     struct span text = buffer_span(&secrets->held);
     for (struct span rest = text; rest.length; rest = span_after(rest, 1))

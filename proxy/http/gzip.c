@@ -14,15 +14,16 @@ enum {
 struct gzip_decoder {
     z_stream stream;
     struct buffer unread;
-    bool is_inside_member, has_filled_piece;
+    bool may_be_raw, is_inside_member, has_filled_piece;
 };
 
-struct gzip_decoder *gzip_decoder_new(void)
+struct gzip_decoder *gzip_decoder_new(bool may_be_raw)
 {
     struct gzip_decoder *decoder = memory_new(sizeof(*decoder));
 
     if (inflateInit2(&decoder->stream, EITHER_HEADER) != Z_OK)
         abort();
+    decoder->may_be_raw = may_be_raw;
     return decoder;
 }
 
@@ -40,6 +41,12 @@ void gzip_decoder_free(struct gzip_decoder *decoder)
     free(decoder);
 }
 
+/* No encoder begins raw deflate data with gzip's first byte, or with zlib's. */
+static bool begins_header(uint8_t byte)
+{
+    return byte == 0x1f || (byte & 0x8f) == Z_DEFLATED;
+}
+
 bool gzip_decode(struct gzip_decoder *decoder, struct span data, struct buffer *out)
 {
     z_stream *stream = &decoder->stream;
@@ -47,9 +54,11 @@ bool gzip_decode(struct gzip_decoder *decoder, struct span data, struct buffer *
     buffer_add_span(&decoder->unread, data);
     if (!gzip_has_more(decoder))
         return true;
-    if (!decoder->is_inside_member)
-        inflateReset(stream);
     struct span unread = buffer_span(&decoder->unread);
+    if (!decoder->is_inside_member)
+        inflateReset2(stream, decoder->may_be_raw && !begins_header((uint8_t)unread.data[0])
+                                  ? -MAX_WBITS
+                                  : EITHER_HEADER);
     stream->next_in = (Bytef *)unread.data;
     stream->avail_in = (uInt)unread.length;
     stream->next_out = (Bytef *)buffer_reserve(out, GZIP_PIECE);

@@ -7,7 +7,8 @@ enum {
     GZIP_PIECE = 64 * 1024
 };
 
-struct gzip_decoder *gzip_decoder_new(void);
+/* With `may_be_raw`, it also takes deflate data without a header, as some servers send it. */
+struct gzip_decoder *gzip_decoder_new(bool may_be_raw);
 /* For both, NULL is fine. */
 size_t gzip_decoder_memory(const struct gzip_decoder *decoder);
 void gzip_decoder_free(struct gzip_decoder *decoder);

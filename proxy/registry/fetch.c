@@ -134,6 +134,9 @@ static bool is_for_client(struct registry_handler *handler, const char *target)
         registry_match_url(handler->policy, &url, &handler->request->arena);
     if (!match.packages || match.is_on_other_port)
         return false;
+    if (url.query.length && match.route.kind <= ROUTE_OTHER && !match.route.name &&
+        !match.ambiguity)
+        return false; /* it names no package, and its query may be a signature */
     if (is_same_route(&match.route, &handler->match.route) && !match.ambiguity &&
         (url.query.length || !span_same(url.path, match.whole_path)))
         return false;

@@ -97,6 +97,18 @@ static const char *make_notice(struct registry_handler *handler, const struct su
     return notice;
 }
 
+/* A built-in index may keep its files on a host of their own, which is listed next. */
+static const struct registry *find_file_registry(const struct registry_handler *handler)
+{
+    const struct package_policy *packages = handler->match.packages;
+    const struct registry *next = handler->index_registry + 1;
+
+    return next < packages->registries + packages->registry_count && next->is_built_in &&
+                   !next->index
+               ? next
+               : handler->index_registry;
+}
+
 /* A client that says nothing of a refused index gets it whole, and hears of it at the file. */
 static enum response_event edit(struct registry_handler *handler, const struct package_index *index,
                                 struct arena *scratch)
@@ -123,11 +135,12 @@ static enum response_event edit(struct registry_handler *handler, const struct p
         .refusals = survey.refusals,
         .accept = registry_handler_field(handler, handler->outer->head, "Accept"),
         .index_registry = is_mirrored ? handler->index_registry : NULL,
-        .file_registry = is_mirrored ? &packages->registries[packages->registry_count > 1] : NULL};
+        .file_registry = is_mirrored ? find_file_registry(handler) : NULL};
     if (!packages->ecosystem->edit(&input, &handler->filtered))
         return registry_handler_answer(handler, 404);
-    return registry_handler_send_index(handler,
-                                       survey.refused ? make_notice(handler, &survey) : NULL);
+    const char *notice = survey.refused ? make_notice(handler, &survey) : NULL;
+    handler->request->note = survey.allowed ? notice : NULL;
+    return registry_handler_send_index(handler, notice);
 }
 
 enum response_event index_send(struct registry_handler *handler, struct span *data)
@@ -260,7 +273,7 @@ static enum response_event read_head(struct registry_handler *handler, struct sp
         (coding.length && !span_is_nocase(coding, "gzip") && !span_is_nocase(coding, "identity")))
         return fail_to_read(handler, "it has a status or an encoding that was not asked for");
     if (span_is_nocase(coding, "gzip"))
-        handler->gzip = gzip_decoder_new();
+        handler->gzip = gzip_decoder_new(false);
     handler->index = package_index_new(handler->match.route.name, handler->subrequest_url,
                                        registry_handler_field(handler, response, "Content-Type"));
     return registry_handler_next_step(handler, read_body);
@@ -306,7 +319,13 @@ enum response_event index_begin(struct registry_handler *handler)
     const struct registry *source = subrequest_is_mirrored(handler, handler->index_registry)
                                         ? &packages->mirror->registry
                                         : handler->index_registry;
-    handler->index_url = arena_format(arena, "%s%s%s", source->text, source->index,
+    const char *base = source->text;
+    if (match->is_on_other_port && match->route.kind == ROUTE_INDEX && source == match->registry)
+        base = arena_format(
+            arena, "%s://%s%.*s", scheme_name(handler->asked.scheme),
+            host_format(&handler->asked.host, handler->asked.port, (char[AUTHORITY_TEXT]){0}),
+            SPAN_ARGS(source->base.path));
+    handler->index_url = arena_format(arena, "%s%s%s", base, source->index,
                                       packages->ecosystem->index_path(match->route.name, arena));
     handler->index_key =
         arena_format(arena, "%d%s", package_policy_needs_dates(packages), handler->index_url);

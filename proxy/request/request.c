@@ -217,7 +217,8 @@ static void log_end(struct request *request)
                             .identity = sandbox->identity,
                             .id = request->id,
                             .reason = request->failure.reason,
-                            .detail = request->failure.detail,
+                            .detail =
+                                request->failure.reason ? request->failure.detail : request->note,
                             .timeout = request->failure.timeout,
                             .secrets = request->secrets,
                             .addresses = &request->dialled,

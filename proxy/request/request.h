@@ -72,6 +72,7 @@ struct request {
     uint64_t overhead; /* what was sent besides `bytes_up`: heads, trailers, framing and names */
     bool is_complete;
     const char *secrets; /* the names of those that it was sent with; or NULL */
+    const char *note;    /* the `detail` of its end record, unless it fails; or NULL */
     struct failure failure;
 };
 

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from lab import wire
+from lab import peers, wire
 from lab.registries import APT, CONDA, MIRROR_LOGIN, NPM, PYPI_JSON, as_json, sha256
 
+PORT = 8200
+ORIGIN = f"http://repo.test:{PORT}"
 ADDRESSES = {"npm": NPM, "apt": APT, "conda": CONDA}
 NAMES = {"go": "example.com/greeting", "maven": "org.example:greeting"}
 OWN_FIELDS = {"Host", "User-Agent", "Accept", "Accept-Encoding", "Via"}
@@ -123,3 +125,47 @@ def test_a_query_that_the_registry_itself_gives_is_sent(lab, registries):
         302, {"Location": f"{jar.url}?sig=1"}, b""))
     assert gate(lab, "maven").get(jar.url)[1] == jar.content
     assert_nothing_leaked(lab)
+
+
+@pytest.mark.parametrize("path", ["org/example/good/maven-metadata.xml",
+                                  "org/example/good/1.0/good-1.0.pom"])
+def test_a_signed_redirect_on_the_registrys_own_host_keeps_its_query(lab, path):
+    with peers.nginx(lab, f"""listen {PORT};
+            location /org/ {{ return 302 /blobs/1?sig=ok; }}
+            location /blobs/ {{ if ($arg_sig != ok) {{ return 403; }} return 200 content; }}""",
+                     PORT):
+        result = lab.run(["curl", "-sL", f"{ORIGIN}/{path}"],
+                         policy=json.dumps({"packages": {"maven": {"registry": ORIGIN}}}))
+    assert result.out == "content"
+
+
+def test_a_mirrors_files_are_not_sent_to_a_second_index(lab, registries):
+    registries.put("https://copy.test/simple/inhouse/", (
+        200, {"Content-Type": "text/html"}, b'<a href="/f/inhouse-1.0-py3-none-any.whl">x</a>'))
+    rules = json.dumps({"packages": {"pypi": {"registry": "https://corp.test/simple/",
+                                              "mirror": "https://copy.test/simple/"}}})
+    for flags in ([], ["--allow", "preset:pypi=https://other.test/simple/"],
+                  ["--allow", "preset:pypi=https://pypi.org/simple/"]):
+        result = lab.run("curl -s https://corp.test/simple/inhouse/", *flags, policy=rules)
+        assert "https://corp.test/simple/inhouse/inhouse-1.0" in result.out, (flags, result.out)
+
+
+def test_an_index_on_another_port_comes_from_that_port(lab, registries):
+    for port in "", ":8080":
+        registries.put(f"http://a.test{port}/npm/good", (
+            200, {"Content-Type": "application/json"},
+            json.dumps({"name": "good", "description": f"at{port}", "versions": {}}).encode()))
+    result = lab.run("curl -s http://a.test:8080/npm/good", "--allow", "a.test:8080",
+                     policy='{packages: {npm: {registry: "http://a.test/npm/", deny: [evil]}}}')
+    assert [record["port"] for record in result.log.find(event="request")] == [8080], result.out
+
+
+def test_the_log_says_which_versions_an_index_hides(lab, registries):
+    registries.put(f"{NPM}good", as_json({"name": "good", "versions": {
+        version: {"name": "good", "version": version, "dist": {
+            "tarball": f"{NPM}good/-/good-{version}.tgz"}} for version in ("1.0.0", "2.0.0")}}))
+    result = lab.run(["curl", "-s", f"{NPM}good"], policy=json.dumps(
+        {"packages": {"npm": {"registry": NPM, "deny": ["good@2.0.0"]}}}))
+    assert list(json.loads(result.out)["versions"]) == ["1.0.0"]
+    detail = result.log.end(event="request")["detail"]
+    assert "hid 1 version" in detail and "good@2.0.0" in detail

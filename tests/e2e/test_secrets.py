@@ -124,6 +124,45 @@ def test_a_stored_value_is_turned_back_whatever_its_label(lab, label):
     assert body == ECHO.decode().replace(VALUE, placeholder)
 
 
+@pytest.mark.parametrize("label, body", [
+    ("aws-chunked", ECHO), ("gzip,aws-chunked", gzip.compress(ECHO)),
+    ("deflate", zlib.compress(ECHO)[2:-4])], ids=["aws-chunked", "a list", "raw deflate"])
+def test_its_hosts_may_serve_what_clients_read(lab, label, body):
+    lab.web.site = lambda seen: (200, {"Content-Encoding": label}, body)
+    placeholder, got = run(lab, "echo $TOKEN; curl -sf https://api.test/").out.split()
+    assert got == ECHO.decode().replace(VALUE, placeholder)
+
+
+def test_a_range_of_a_stored_gzip_is_refused_in_words(lab):
+    packed = gzip.compress(ECHO)
+    lab.web.site = lambda seen: (206, {"Content-Encoding": "gzip", "Content-Range":
+                                       f"bytes 100-199/{len(packed)}"}, packed[100:200])
+    result = run(lab, "curl -s -r 100-199 -w '%{http_code}' https://api.test/")
+    assert result.out.endswith("502") and "ask for the whole file" in result.out
+
+
+def test_a_compressed_grpc_message_is_refused(lab):
+    offered = []
+
+    def frame(flags, message):
+        return bytes([flags]) + len(message).to_bytes(4, "big") + message
+
+    def answer(peer, number):
+        head = dict(peer.streams[number]["heads"][0])
+        offered.append(head["grpc-accept-encoding"])
+        peer.h2.send_headers(number, [(":status", "200"), ("content-type", "application/grpc"),
+                                      ("grpc-encoding", "gzip")])
+        last = frame(1, gzip.compress(VALUE.encode())) if head[":path"] == "/packed" else b""
+        peer.send(number, plain + last, end=True)
+
+    plain = frame(0, b"\1" * 300) + frame(0, b"") + frame(0, b"\1")
+    url = f"https://api.test:{http2.origin(lab, answer, 'api.test').port}"
+    curl = "curl -s -H content-type:application/grpc -H grpc-accept-encoding:gzip"
+    result = run(lab, f"{curl} -o got {url}/; {curl} -o other {url}/packed")
+    assert (lab.home / "got").read_bytes() == plain and offered == ["identity"] * 2
+    assert "is compressed" in result.log.end(path="/packed")["detail"]
+
+
 def test_no_request_to_its_hosts_asks_for_compression(lab):
     run(lab, "curl -s --compressed https://api.test/ http://api.test/ https://other.test/")
     assert [seen.headers["Accept-Encoding"] == "identity" for seen in lab.web.seen] == [
