@@ -25,6 +25,13 @@ static size_t find_prefix(const char *name, const char *const *prefixes, size_t 
     return 0;
 }
 
+static const char *without_service(const struct dns_query *query)
+{
+    const char *name = query->host.name;
+
+    return name + (query->type == DNS_TYPE_SRV ? find_prefix(name, SERVICES, COUNT(SERVICES)) : 0);
+}
+
 /* An allow rule for example.com or .example.com spells out example.com, and no name below it. */
 static const struct rule *find_spelling(const struct policy *policy, const char *name)
 {
@@ -81,8 +88,7 @@ static struct decision decide(const struct policy *policy, const struct dns_quer
                               struct arena *arena)
 {
     const char *whole = query->host.name;
-    const char *name =
-        whole + (query->type == DNS_TYPE_SRV ? find_prefix(whole, SERVICES, COUNT(SERVICES)) : 0);
+    const char *name = without_service(query);
     struct decision by_whole = decide_name(policy, whole), by_name = decide_name(policy, name);
 
     if (by_whole.reason == REASON_DENY_RULE)
@@ -99,12 +105,29 @@ static struct decision decide(const struct policy *policy, const struct dns_quer
     return decision;
 }
 
+/* With `upstream.resolve: proxy`, no name that goes to the parent is sent to a name server. */
+static bool is_left_to_parent(const struct policy *policy, const struct dns_query *query)
+{
+    const struct parent *parent = policy_parent_for(policy, &query->host);
+    struct host domain = {0};
+    const char *name = without_service(query);
+
+    memcpy(domain.name, name, strlen(name) + 1);
+    return parent && parent->resolves && policy_parent_for(policy, &domain);
+}
+
 struct decision record_rules_decide(const struct policy *policy, const struct dns_query *query,
                                     struct arena *arena)
 {
     struct decision decision = decide(policy, query, arena);
     char type[DNS_TYPE_TEXT];
 
+    if (decision.answer == ANSWER_ALLOW && is_left_to_parent(policy, query))
+        decision = (struct decision){
+            .reason = REASON_DNS_ERROR,
+            .detail = "upstream.resolve leaves names to the parent proxy, which cannot be asked "
+                      "for SRV, TXT or MX records",
+            .fix = "list the name under upstream.direct, or remove upstream.resolve"};
     decision.subject = arena_format(arena, "the %s look-up of %s", dns_type_name(query->type, type),
                                     query->host.name);
     return decision;

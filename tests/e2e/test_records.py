@@ -146,3 +146,12 @@ def test_a_learned_policy_allows_the_look_up(lab):
     learned, _ = resolve(lab, SERVICE, "SRV", "--learn", "learned.yaml")
     answer, result = resolve(lab, SERVICE, "SRV", "--policy", "learned.yaml")
     assert answer == learned and answer[0]["name"] == "shard.ok.test", result.err
+
+
+@pytest.mark.parametrize("direct", [[], ["db.ok.test"]])
+def test_no_name_server_is_asked_for_a_name_that_is_left_to_the_parent(lab, direct):
+    upstream = {"proxy": "http://parent.test:3128", "resolve": "proxy", "direct": direct}
+    path = lab.write("p.yaml", json.dumps({"allow": ["db.ok.test"], "upstream": upstream}))
+    answer, result = resolve(lab, SERVICE, "SRV", "--policy", path)
+    assert lab.dns.asked == [SERVICE] * len(direct)
+    assert direct or (isinstance(answer, str) and "upstream.direct" in result.err)
