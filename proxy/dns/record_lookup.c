@@ -15,6 +15,7 @@ struct record_lookup {
 
     struct log_ack log_ack;
     struct query query;
+    bool is_admitted; /* it has passed the rules and the limits, and its record is queued */
     bool has_ended;
     enum dns_code code; /* once it has ended */
     struct dns_records records;
@@ -155,7 +156,16 @@ static void begin(struct record_lookup *lookup)
     struct sandbox *sandbox = lookup->sandbox;
     struct decision decision;
 
-    if (!passes_rules(lookup, &decision) || !is_within_limits(lookup))
+    if (!lookup->timer.deadline)
+        timer_set(&lookup->timer, sandbox->policy->timeouts[TIMEOUT_DNS]);
+    if (!passes_rules(lookup, &decision))
+        return;
+    if (count_under_way(sandbox) <= RECORD_LOOKUPS_MAX &&
+        log_share_wait(sandbox, &lookup->log_ack, lookup->task))
+        return;
+    log_ack_cancel(&lookup->log_ack);
+    lookup->is_admitted = is_within_limits(lookup);
+    if (!lookup->is_admitted)
         return;
     report(lookup, decision);
 
@@ -163,7 +173,6 @@ static void begin(struct record_lookup *lookup)
     record.bytes_sent = strlen(lookup->asked.host.name);
     sandbox_fill_record(sandbox, &record);
     sandbox_log_awaited(sandbox, &record, &lookup->log_ack, lookup->task);
-    timer_set(&lookup->timer, sandbox->policy->timeouts[TIMEOUT_DNS]);
 }
 
 static void send_query(struct record_lookup *lookup)
@@ -206,7 +215,7 @@ static void advance(struct record_lookup *lookup)
 
     if (lookup->query.state == QUERY_NONE) {
         if (lookup->log_ack.state == LOG_ACK_WRITTEN)
-            send_query(lookup);
+            (lookup->is_admitted ? send_query : begin)(lookup);
         else if (lookup->log_ack.state == LOG_ACK_FAILED || is_late)
             refuse(lookup, REASON_LOG_UNWRITABLE, NULL);
     } else if (lookup->query.state != QUERY_PENDING) {

@@ -68,9 +68,9 @@ static enum io drain(struct flow *flow, struct pipes *pipes)
 
 static enum io read_more(struct flow *flow, struct pipes *pipes)
 {
-    /* A pipe pays only for bulk, and there may be no descriptors left for one. */
-    if (!flow->from->is_bulk || flow->from->tls || flow->to->tls || pipes->held >= pipes->most ||
-        !pipe_open(&pipes->spare))
+    /* A pipe pays only for bulk data. It also needs descriptors, and holds much memory. */
+    if (!flow->from->is_bulk || flow->from->readable.task->group->is_short_of_memory ||
+        flow->from->tls || flow->to->tls || pipes->held >= pipes->most || !pipe_open(&pipes->spare))
         return conn_fill(flow->from);
     enum io state = conn_splice_in(flow->from, pipes->spare.write_fd, PIPE_SIZE, &flow->in_pipe);
     if (flow->in_pipe) {

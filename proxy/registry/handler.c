@@ -121,7 +121,7 @@ static enum response_event begin(struct registry_handler *handler, struct span *
 
     (void)data;
     if (!gate_precheck(request))
-        return RESPONSE_FAILED;
+        return request->stage == STAGE_FAILED ? RESPONSE_FAILED : RESPONSE_WAIT;
     struct package_verdict verdict =
         package_policy_judge_request(&handler->match, head->method, &request->arena);
     const char *excess = upstream_request_check(handler);

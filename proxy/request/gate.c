@@ -157,6 +157,15 @@ static bool is_logged(struct request *request)
     return false;
 }
 
+/* False while the request must wait for its sandbox's share of the log, or if it has failed. */
+static bool has_log_share(struct request *request)
+{
+    if (log_share_wait(request->sandbox, &request->log_ack, request->task))
+        return is_logged(request);
+    timer_stop(&request->timer);
+    return true;
+}
+
 /* Under squid.conf the addresses can decide the route. A cache_peer is then asked by name. */
 static void follow_verdict(struct request *request)
 {
@@ -228,6 +237,8 @@ static bool judge_without_address(struct request *request)
 
 bool gate_precheck(struct request *request)
 {
+    if (!has_log_share(request))
+        return false;
     request->decision = decide(request, NULL);
     if (request->decision.answer == ANSWER_DENY)
         request_deny(request, NULL);
@@ -238,7 +249,7 @@ enum gate_result gate_evaluate(struct request *request)
 {
     if (request->client->is_revoked)
         request_fail(request, REASON_REVOKED, 0, NULL);
-    if (request->stage == STAGE_NEW) {
+    if (request->stage == STAGE_NEW && has_log_share(request)) {
         request->decision = decide(request, NULL);
         if (request->decision.answer == ANSWER_NEED_REQUEST ||
             (request->decision.answer == ANSWER_DENY && could_pass_otherwise(request, NULL)))
@@ -275,18 +286,11 @@ enum gate_result gate_evaluate(struct request *request)
 /* False while the sandbox has its share of the log's queue, or if the request has failed. */
 static bool may_be_logged(struct request *request)
 {
-    struct sandbox *sandbox = request->sandbox;
-
-    if (request->log_ack.state != LOG_ACK_PENDING) {
-        if (log_share_is_spent(sandbox)) {
-            refuse_for_log_share(request);
-            return false;
-        }
-        if (!log_share_must_wait(sandbox))
-            return true;
-        log_queue_await(&sandbox->worker->log_queue, &request->log_ack, request->task);
-    }
-    return is_logged(request);
+    if (!has_log_share(request))
+        return false;
+    if (log_share_is_spent(request->sandbox))
+        refuse_for_log_share(request);
+    return request->stage != STAGE_FAILED;
 }
 
 enum gate_result gate_authorize(struct request *request)

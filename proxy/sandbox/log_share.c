@@ -28,6 +28,8 @@ void log_share_charge(struct sandbox *sandbox, size_t bytes)
     struct usage *usage = sandbox->usage;
 
     current_queue(sandbox)->filling += bytes;
+    if (usage->is_shut_out && !log_share_is_spent(sandbox))
+        usage->is_shut_out = false;
     if (space->free > LOG_SHARE_LOW_DISK)
         return;
     uint64_t rotations = space->rotations;
@@ -46,6 +48,21 @@ size_t log_share_queued(struct sandbox *sandbox)
 bool log_share_must_wait(struct sandbox *sandbox)
 {
     return shares_the_log(sandbox) && current_queue(sandbox)->filling > LOG_SHARE_OF_PAGE;
+}
+
+bool log_share_wait(struct sandbox *sandbox, struct log_ack *log_ack, struct task *task)
+{
+    struct log_queue *log_queue = &sandbox->worker->log_queue;
+
+    if (log_ack->state == LOG_ACK_PENDING)
+        return true;
+    if (!log_share_must_wait(sandbox) &&
+        (log_ack->state != LOG_ACK_NONE || !log_share_is_spent(sandbox)))
+        return false;
+    /* An empty line gives the writer a batch to take, even if no record is queued. */
+    log_queue_add_access_log(log_queue, 0, span_of(""));
+    log_queue_await(log_queue, log_ack, task);
+    return true;
 }
 
 bool log_share_is_spent(const struct sandbox *sandbox)

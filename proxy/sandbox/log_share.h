@@ -22,12 +22,21 @@ struct log_queued {
     size_t filling, writing; /* as of that number */
 };
 
+struct log_ack;
 struct sandbox;
+struct task;
 
 /* For bytes that have just been queued. */
 void log_share_charge(struct sandbox *sandbox, size_t bytes);
 /* Its bytes that have yet to be written. */
 size_t log_share_queued(struct sandbox *sandbox);
+/* Whether the sandbox has used its share of the queue. */
 bool log_share_must_wait(struct sandbox *sandbox);
+/*
+ * Polled before work that will be logged. Returns true while the caller must wait for `log_ack`:
+ * as long as the sandbox has its share of the queue, and once if it seems to have used its share
+ * of the disk, so that the writer can measure the disk again.
+ */
+bool log_share_wait(struct sandbox *sandbox, struct log_ack *log_ack, struct task *task);
 /* Whether it has used its share of the disk. */
 bool log_share_is_spent(const struct sandbox *sandbox);

@@ -3,6 +3,10 @@
 #include "base/units.h"
 #include "proxy/sandbox/sandbox.h"
 
+enum {
+    MIB = 1024 * 1024
+};
+
 static size_t configured_limit(const struct sandbox *sandbox)
 {
     uint64_t limit = sandbox->policy->limits[LIMIT_MEMORY];
@@ -56,13 +60,13 @@ enum reason memory_budget_reason(const struct sandbox *sandbox, struct arena *ar
                                  const char **detail)
 {
     const struct proxy_shared *shared = sandbox->worker->shared;
-    char size[SIZE_TEXT];
+    bool is_own_limit = left_in_process(shared) >= configured_limit(sandbox);
+    size_t limit = is_own_limit ? configured_limit(sandbox) : shared->max_memory;
+    const char *size = limit % MIB ? units_format_size(limit, arena_new(arena, SIZE_TEXT))
+                                   : arena_format(arena, "%zu MiB", limit / MIB);
 
-    if (left_in_process(shared) >= configured_limit(sandbox)) {
-        *detail = arena_format(arena, "limits.memory is %zu", configured_limit(sandbox));
-        return REASON_LIMIT;
-    }
-    *detail = arena_format(arena, "the memory budget for all is %s",
-                           units_format_size(shared->max_memory, size));
-    return REASON_MEMORY_SHARE;
+    *detail = arena_format(arena, "%s is %s, and refusals begin at three quarters of %s",
+                           is_own_limit ? "limits.memory" : "the memory budget for all", size,
+                           is_own_limit ? "that" : "a sandbox's share");
+    return is_own_limit ? REASON_LIMIT : REASON_MEMORY_SHARE;
 }

@@ -122,14 +122,16 @@ void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
 
 void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record)
 {
-    bool only_counts = log_share_is_spent(sandbox);
-    int period = only_counts ? LOW_DISK_COALESCE_PERIOD : COALESCE_PERIOD;
+    bool is_spent = log_share_is_spent(sandbox);
+    int period = is_spent ? LOW_DISK_COALESCE_PERIOD : COALESCE_PERIOD;
     int64_t deadline = sandbox->coalesce_timer.deadline;
 
     sandbox_fill_record(sandbox, record);
     if (!deadline || deadline > sandbox->worker->loop.now + period)
         timer_set(&sandbox->coalesce_timer, period);
-    if (only_counts)
+    if (record->reason == REASON_LOG_SHARE && !atomic_exchange(&sandbox->usage->is_shut_out, true))
+        sandbox_log(sandbox, record);
+    else if (is_spent || log_share_must_wait(sandbox))
         coalescer_count(&sandbox->coalescer, record);
     else if (coalescer_admit(&sandbox->coalescer, record))
         sandbox_log(sandbox, record);

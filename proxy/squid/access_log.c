@@ -177,7 +177,8 @@ void access_log_add(const struct request *request)
                                      .date = system_date()};
     struct buffer line = {0};
 
-    if (!request->id && log_share_is_spent(request->sandbox))
+    if (!request->id &&
+        (log_share_is_spent(request->sandbox) || log_share_must_wait(request->sandbox)))
         return;
     for (size_t i = 0; i < entry.squid->log_count; i++) {
         const struct access_log *log = &entry.squid->logs[i];

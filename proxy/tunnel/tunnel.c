@@ -29,6 +29,8 @@ enum step tunnel_refuse(struct client *client, struct request *request,
                         enum reply_protocol reply_protocol)
 {
     struct buffer *out = &client->conn->out;
+    /* A client takes access_denied as final, which a limit or a fault of ours is not. */
+    bool is_denied = !request->id && request->failure.status < 429;
 
     if (reply_protocol == REPLY_RAW && !buffer_length(out))
         return client_abort(client);
@@ -36,7 +38,7 @@ enum step tunnel_refuse(struct client *client, struct request *request,
         refusal_write(out, request, NULL, true);
     if (reply_protocol == REPLY_TLS) {
         buffer_add(out, "\x15\x03\x03\x00\x02\x02", 6); /* a record with one fatal alert */
-        buffer_add_byte(out, request->id ? ALERT_INTERNAL_ERROR : ALERT_ACCESS_DENIED);
+        buffer_add_byte(out, is_denied ? ALERT_ACCESS_DENIED : ALERT_INTERNAL_ERROR);
     }
     return client_close(client, true);
 }

@@ -1,7 +1,13 @@
 """No client of a gateway can take its memory or its log from another."""
+import collections
+import contextlib
 import json
 import os
 import pathlib
+import socket
+import ssl
+import threading
+import time
 
 import pytest
 
@@ -11,6 +17,7 @@ from lab.sandbox import status_of, wait_for
 
 MIB = 1 << 20
 FLOODER = "127.0.0.2"
+AT_LIMIT = "limits.memory is {}, and refusals begin at three quarters of that"
 
 
 def policy(**limits):
@@ -57,7 +64,7 @@ def test_a_flood_stays_within_its_limit(lab, flooder, is_sanitized, flood):
     server = lab.server(policy=policy(memory="8MiB"))
     before = peak(server)
     flood(flooder())
-    wait_for(lambda: server.log().find(reason="limit", detail=f"limits.memory is {8 * MIB}"))
+    wait_for(lambda: server.log().find(reason="limit", detail=AT_LIMIT.format("8 MiB")))
     assert server.get("http://b.test/").status == 200
     assert is_sanitized or peak(server) - before < 22 * MIB  # TLS's start-up takes 8
     assert {record["sandbox"] for record in server.log().find(reason="limit")} == {FLOODER}
@@ -77,7 +84,7 @@ def test_a_client_over_its_limit_is_told_so_and_recovers(lab, flooder):
     client.unfinished_heads(50)
     wait_for(lambda: server.metrics()["postern_memory_bytes"] > 3e6)
     head = server.get("http://b.test/", source=FLOODER)
-    assert head.status == 429 and "limits.memory is 4000000" in head.line
+    assert head.status == 429 and AT_LIMIT.format("4.0 MB") in head.line
     client.close()
     wait_for(lambda: server.metrics()["postern_memory_bytes"] < 1e6)
     assert server.get("http://b.test/", source=FLOODER).status == 200
@@ -117,7 +124,7 @@ def test_many_clients_share_half_of_the_process_limit(lab, flooder, is_sanitized
 def test_the_default_limit_needs_no_setting(lab, flooder):
     server = lab.server(policy=policy())
     flooder().refused_streams(30)
-    wait_for(lambda: server.log().find(detail=f"limits.memory is {128 * MIB}"))
+    wait_for(lambda: server.log().find(detail=AT_LIMIT.format("128 MiB")))
 
 
 def test_indexes_are_read_in_turn_when_memory_is_short(lab, is_sanitized):
@@ -174,12 +181,96 @@ def test_a_client_cannot_fill_the_disk_of_the_log(lab, flooder, small_disk, url,
     head = server.get("http://b.test/", source=FLOODER)
     assert head.status == 429 and "rotate the audit log" in head.line
     assert server.get("http://b.test/").status == 200
+    assert audit.parse((small_disk / "log").read_bytes()).one(reason="log-share", count=None)
     assert (small_disk / "log").stat().st_size < 0.7 * MIB
 
     os.rename(small_disk / "log", small_disk / "log.1")
     assert server.reload(policy()).status == 0
-    wait_for(lambda: server.get("http://b.test/", source=FLOODER).status == 200)
+    time.sleep(0.3)  # a measurement of the disk holds for a quarter of a second
+    assert server.get("http://b.test/", source=FLOODER).status == 200
     assert server.finish() == 0
     log = audit.parse((small_disk / "log.1").read_bytes() + (small_disk / "log").read_bytes())
     assert log.find(event="request", host=url.split("/")[2]).total() + log.find(
         event="request", host=None).total() >= 1500
+
+
+@pytest.mark.parametrize("host", ["a.test", "gone.test", "denied.test"])
+def test_a_client_cannot_fill_the_queue_of_a_slow_log(lab, flooder, host):
+    """a.test is the control. gone.test is allowed too, and has no address."""
+    lab.dns.zone["gone.test"] = []
+    os.mkfifo(lab.home / "log", 0o666)
+    lab.give_to_user(lab.home / "log")
+    reader, is_slow, lines = os.open(lab.home / "log", os.O_RDWR), [True], bytearray()
+
+    def read():
+        while b'"event":"stop"' not in lines[-2000:]:
+            lines.extend(os.read(reader, 65536))
+            time.sleep(0.1 if is_slow[0] else 0)
+
+    threading.Thread(target=read, daemon=True).start()
+    server = lab.server("--audit", "log", "--workers", "1",
+                        policy="allow: ['*']\ndeny: [denied.test]")
+    client = flooder()
+    connection = client.send(b"")
+
+    def flood():
+        with contextlib.suppress(OSError), connection.makefile("rb") as answers:
+            for number in range(12000):
+                time.sleep(0.001 if host == "denied.test" else 0)
+                connection.sendall(wire.request(f"http://{host}/{number:a<7000}", host, "HEAD"))
+                while answers.readline().strip():
+                    pass
+
+    threading.Thread(target=flood, daemon=True).start()
+    deadline, neighbours = time.monotonic() + 8, []
+    while time.monotonic() < deadline:
+        neighbours.append(server.send(wire.request("http://b.test/", "b.test")))
+        time.sleep(0.1)
+    queued = server.metrics()["postern_memory_bytes"]
+    is_slow[0] = False
+    connection.shutdown(socket.SHUT_RDWR)
+    answers = collections.Counter(wire.read_head(one).status for one in neighbours)
+    assert set(answers) == {200} and queued < 4 * MIB
+
+
+def test_many_slow_downloads_in_tunnels_are_slowed_and_not_cut(lab, flooder):
+    body = bytes(4 * MIB)
+
+    def serve(connection):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 256 * 1024)
+        connection.recv(1)
+        connection.sendall(body)
+
+    port = lab.origin(serve).port
+    server = lab.server("--workers", "1", policy=json.dumps(
+        {"allow": [f"tcp://b.test:{port}"], "limits": {"memory": "16MiB"}}))
+    client = flooder()
+    for _ in range(300):
+        connection = socket.socket()
+        client.connections.append(connection)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+        connection.settimeout(20)
+        connection.connect(("127.0.0.1", 3128))
+        connection.sendall(wire.request(f"b.test:{port}", "b.test", "CONNECT"))
+        assert wire.read_head(connection).status == 200
+    live = set(client.connections)
+    for connection in client.connections:
+        connection.sendall(b"x")
+    for _ in range(25):
+        for connection in list(live):
+            try:
+                assert connection.recv(32768)
+            except ConnectionError:
+                live.discard(connection)
+        time.sleep(0.05)
+    assert len(live) == 300
+
+
+def test_tls_that_is_refused_for_memory_is_not_told_that_access_is_denied(lab, flooder):
+    server, client = lab.server("--workers", "1", policy=policy(memory="4MB")), flooder()
+    tunnel = server.tunnel("a.test", 443, source=FLOODER)
+    client.unfinished_heads(50)
+    wait_for(lambda: server.metrics()["postern_memory_bytes"] > 3e6)
+    with pytest.raises(ssl.SSLError, match="INTERNAL_ERROR"):
+        ssl.create_default_context().wrap_socket(tunnel, server_hostname="a.test")
