@@ -1,4 +1,5 @@
 """The manual: its links, its commands as they are written, and the man pages made from it."""
+import base64
 import collections
 import json
 import pathlib
@@ -231,10 +232,11 @@ def secrets(reader):
     web = reader.lab.web
     packages.git(web.repositories, "app")
     others = web.site
+    login = "Basic " + base64.b64encode(b"x-access-token:the-real-token").decode()
 
     def github(seen):
         path, _, query = seen.target.partition("?")
-        if "Authorization" not in seen.headers:
+        if seen.headers["Authorization"] not in ("Bearer the-real-token", login):
             return 401, {"WWW-Authenticate": 'Basic realm="git"'}, b""
         return (web.git(seen, path.removeprefix("/acme"), query) if seen.host == "github.com"
                 else others(seen))
@@ -242,8 +244,12 @@ def secrets(reader):
     web.site = github
     reader.policy(blocks(reader.page, "yaml")[0].text)
     reader.env["GITHUB_TOKEN"] = "the-real-token"
-    output, = reader.follow_all()
-    assert "the-real-token" not in output and (reader.project / "app/README").exists()
+    reader.type("git config --global credential.helper store")
+    curl, git = reader.follow_all()
+    assert "the-real-token" not in curl + git and (reader.project / "app/README").exists()
+    assert "Already up to date" in git  # in a second run, which has another placeholder
+    assert "postern_" not in (reader.project / "app/.git/config").read_text()
+    assert not (reader.lab.home / ".git-credentials").exists()
     assert web.seen[0].headers["Authorization"] == "Bearer the-real-token"
 
 
