@@ -192,8 +192,8 @@ struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct 
         const struct mount *mount = file >= 0 ? mountinfo_find(&mounts, file) : NULL;
         struct stat status;
         if (!mount || fstat(file, &status) != 0 ||
-            !unix_diag_has(diag,
-                           (struct socket_file){.device = mount->device, .inode = status.st_ino}))
+            unix_diag_find(diag, (struct socket_file){.device = mount->device,
+                                                      .inode = status.st_ino}) != UNIX_SERVING)
             paths_add(&others, arena, sockets->items[i]);
         system_close(&file);
     }

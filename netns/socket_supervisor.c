@@ -117,7 +117,7 @@ static int check_file(struct path_check *check, int file)
 
     struct socket_file identity = {.device = status.st_dev, .inode = status.st_ino};
     if (shared_sockets_contain(&plan->mounts->shared_sockets, &status) ||
-        unix_diag_has(plan->diag, identity))
+        unix_diag_find(plan->diag, identity) == UNIX_SERVING)
         return 0;
     if (unix_socket_is_stale(file))
         return ECONNREFUSED;
@@ -125,8 +125,11 @@ static int check_file(struct path_check *check, int file)
     if (mount)
         identity.device = mount->device;
     /* We ask again even with the same device, since bind() makes the file before it is listed. */
-    if (unix_diag_has(plan->diag, identity) || unix_diag_nested_has(identity))
-        return 0;
+    enum unix_binding binding = unix_diag_find(plan->diag, identity);
+    if (binding == UNIX_NOT_BOUND)
+        binding = unix_diag_find_nested(identity);
+    if (binding != UNIX_NOT_BOUND)
+        return binding == UNIX_SERVING ? 0 : ECONNREFUSED;
     /* It may have been the sandbox's, and have closed while we looked. */
     return unix_socket_is_stale(file) ? ECONNREFUSED : refuse(check, file, &status);
 }

@@ -6,6 +6,7 @@
 #include <linux/nsfs.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <stdalign.h>
 #include <stdio.h>
@@ -26,22 +27,38 @@ enum {
 
 struct diag_search {
     struct unix_diag_vfs wanted;
-    bool is_found;
+    enum unix_binding current; /* of the socket whose attributes are being read */
+    enum unix_binding found;
 };
+
+/*
+ * A socket that accept() returns must not count. The kernel creates it in the network namespace of
+ * the client, and reports the listener's file for it. One connection to an outside server would
+ * otherwise make that server seem to be inside.
+ */
+static enum unix_binding binding_of(const struct unix_diag_msg *socket)
+{
+    if (socket->udiag_type == SOCK_DGRAM || socket->udiag_state == TCP_LISTEN)
+        return UNIX_SERVING;
+    return socket->udiag_state == TCP_CLOSE ? UNIX_NOT_LISTENING : UNIX_NOT_BOUND;
+}
 
 static int on_attribute(const struct nlattr *attribute, void *context)
 {
     struct diag_search *search = context;
 
-    search->is_found |=
-        mnl_attr_get_type(attribute) == UNIX_DIAG_VFS &&
+    if (search->current > search->found && mnl_attr_get_type(attribute) == UNIX_DIAG_VFS &&
         mnl_attr_get_payload_len(attribute) >= sizeof(search->wanted) &&
-        memcmp(mnl_attr_get_payload(attribute), &search->wanted, sizeof(search->wanted)) == 0;
+        memcmp(mnl_attr_get_payload(attribute), &search->wanted, sizeof(search->wanted)) == 0)
+        search->found = search->current;
     return MNL_CB_OK;
 }
 
-static int on_socket(const struct nlmsghdr *message, void *search)
+static int on_socket(const struct nlmsghdr *message, void *context)
 {
+    struct diag_search *search = context;
+
+    search->current = binding_of(mnl_nlmsg_get_payload(message));
     return mnl_attr_parse(message, sizeof(struct unix_diag_msg), on_attribute, search);
 }
 
@@ -79,36 +96,36 @@ int unix_diag_open(struct error *error)
     return diag;
 }
 
-bool unix_diag_has(int diag, struct socket_file file)
+enum unix_binding unix_diag_find(int diag, struct socket_file file)
 {
     struct diag_search search = {
         .wanted = {.udiag_vfs_ino = (uint32_t)file.inode,
                    .udiag_vfs_dev = major(file.device) << KERNEL_MINOR_BITS | minor(file.device)}};
 
-    return list_sockets(diag, &search) && search.is_found;
+    return list_sockets(diag, &search) ? search.found : UNIX_NOT_BOUND;
 }
 
 /*
  * We have every capability in the user namespaces below ours, but only a process with one thread
  * can enter them. The child answers by a pipe, since it is init that reaps it.
  */
-static bool namespace_has(int netns, struct socket_file file)
+static enum unix_binding find_in_namespace(int netns, struct socket_file file)
 {
     int ends[2];
-    bool has = false;
+    enum unix_binding found = UNIX_NOT_BOUND;
 
     if (pipe2(ends, O_CLOEXEC) != 0)
-        return false;
+        return UNIX_NOT_BOUND;
     if (fork() == 0) {
-        has = setns(ioctl(netns, NS_GET_USERNS), CLONE_NEWUSER) == 0 &&
-              setns(netns, CLONE_NEWNET) == 0 &&
-              unix_diag_has(socket(AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG), file);
-        _exit(write(ends[1], &has, sizeof(has)) < 0);
+        if (setns(ioctl(netns, NS_GET_USERNS), CLONE_NEWUSER) == 0 &&
+            setns(netns, CLONE_NEWNET) == 0)
+            found = unix_diag_find(socket(AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG), file);
+        _exit(write(ends[1], &found, sizeof(found)) < 0);
     }
     system_close(&ends[1]);
-    bool answered = read(ends[0], &has, sizeof(has)) == sizeof(has);
+    bool answered = read(ends[0], &found, sizeof(found)) == sizeof(found);
     system_close(&ends[0]);
-    return answered && has;
+    return answered ? found : UNIX_NOT_BOUND;
 }
 
 /* Opens the process's network namespace, unless that has been seen. */
@@ -127,24 +144,26 @@ static int open_new_namespace(const char *process, struct table *seen)
     return netns;
 }
 
-bool unix_diag_nested_has(struct socket_file file)
+enum unix_binding unix_diag_find_nested(struct socket_file file)
 {
     struct table seen = {0};
     int netns = open_new_namespace("self", &seen);
     DIR *processes = opendir("/proc");
-    bool has = false;
+    enum unix_binding found = UNIX_NOT_BOUND;
 
     system_close(&netns);
-    for (const struct dirent *entry; processes && !has && (entry = readdir(processes));) {
+    for (const struct dirent *entry;
+         processes && found == UNIX_NOT_BOUND && (entry = readdir(processes));) {
         if (ascii_is_digit(entry->d_name[0]))
             netns = open_new_namespace(entry->d_name, &seen);
-        has = netns >= 0 && namespace_has(netns, file);
+        if (netns >= 0)
+            found = find_in_namespace(netns, file);
         system_close(&netns);
     }
     if (processes)
         closedir(processes);
     table_free(&seen, NULL);
-    return has;
+    return found;
 }
 
 /* Connecting a datagram socket sends nothing, and fails in another way on a live stream socket. */

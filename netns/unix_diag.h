@@ -11,12 +11,21 @@ struct socket_file {
     ino_t inode;
 };
 
+/* What a network namespace has bound to a file. A later value takes precedence. */
+enum unix_binding {
+    UNIX_NOT_BOUND,
+    UNIX_NOT_LISTENING, /* a stream or seqpacket socket, between bind() and listen() */
+    UNIX_SERVING,       /* a listening socket, or a datagram socket */
+};
+
 /* A netlink socket for our own network namespace, which has answered once; or -1. */
 int unix_diag_open(struct error *error);
-/* Whether a socket of that namespace is bound to the file. False on any failure. */
-bool unix_diag_has(int diag, struct socket_file file);
-/* The same for the other network namespaces of the processes in /proc, which must be a sandbox's.
+/* Looks in the network namespace of `diag`. Any failure gives UNIX_NOT_BOUND. */
+enum unix_binding unix_diag_find(int diag, struct socket_file file);
+/*
+ * Looks in every other network namespace that a process in /proc is in. /proc must therefore be
+ * that of the sandbox's PID namespace.
  */
-bool unix_diag_nested_has(struct socket_file file);
+enum unix_binding unix_diag_find_nested(struct socket_file file);
 /* Whether the file is one that a dead server left. A live one notices nothing of this. */
 bool unix_socket_is_stale(int file);

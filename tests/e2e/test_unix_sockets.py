@@ -208,6 +208,58 @@ def test_sandbox_exec_refuses_and_shares_and_its_commands_reach_each_other(lab, 
     assert execute("one", *advice(first.finish()))("connect", "later/a.sock") == "ok"
 
 
+@pytest.mark.parametrize("within", [[], BWRAP], ids=["directly", "nested"])
+def test_a_socket_shared_with_one_exec_stays_closed_to_the_others(lab, real_root, serve, within):
+    """The server's end of a connection is in the client's network namespace."""
+    lab.keeper().sandbox("create", "one")
+    words, path = ["postern", "sandbox", "exec", "one"], lab.home / "daemon/a.sock"
+    early = Client(lab, [*words, "--"], root=True)
+    server = serve(path)
+    holder = Client(lab, [*words, "--share-socket", path, "--", *within], root=True)
+    assert holder("stay-connected", path) == "ok"
+    with server.accept()[0]:
+        late = Client(lab, [*words, "--"], root=True)
+        assert (early("connect", path), late("connect", path)) == ("EACCES", "EACCES")
+        path.with_name("b.sock").hardlink_to(path)
+        path.unlink()
+        assert holder("connect", path.with_name("b.sock")) == "EACCES"
+    assert not was_reached(server)
+
+
+def test_an_own_socket_that_does_not_listen_yet_fails_as_it_does_without_postern(lab):
+    inside = fenced(lab)
+    for client, path in (Client(lab, []), "outside"), (inside, "own"):
+        assert [client(verb, path) for verb in ("bind", "connect", "listen", "connect")] == [
+            "ok", "ECONNREFUSED", "ok", "ok"]
+    assert "0 refused" in inside.finish()
+
+
+def test_an_address_as_long_as_an_ip_address_is_checked_too(lab, serve):
+    """So the filter cannot tell TCP from Unix sockets by the length: sockaddr_in has 16 bytes."""
+    inside, unfenced = fenced(lab), Client(lab, [])
+    for name in ("s" * length for length in (13, 14, 25, 26)):
+        serve(lab.home / name)
+        assert (inside("connect", name), unfenced("connect", name)) == ("EACCES", "ok")
+
+
+CONNECT_UNDER_SIGNALS = """import signal, socket
+server = socket.create_server(("127.0.0.1", 0))
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.siginterrupt(signal.SIGALRM, False)
+signal.setitimer(signal.ITIMER_REAL, .001, .001)
+for _ in range(4000):
+    with socket.create_connection(server.getsockname(), timeout=5) as client:
+        client.sendall(b"x")
+        server.accept()[0].close()
+signal.setitimer(signal.ITIMER_REAL, 0)
+print("done")"""
+
+
+def test_a_signal_handler_with_sa_restart_never_fails_a_connect(lab):
+    result = lab.run(["/usr/bin/python3", "-c", CONNECT_UNDER_SIGNALS])
+    assert result.out == "done\n", result.err
+
+
 def test_a_program_that_cannot_be_read_is_refused_in_words(lab, real_root):
     shutil.copy(shutil.which("curl"), lab.home / "curl")
     (lab.home / "curl").chmod(0o711)

@@ -29,6 +29,13 @@ def serve(path, kind=socket.SOCK_STREAM):
     return server
 
 
+def open_socket(method, path):
+    """A stream socket, after "bind" or "connect" and nothing more."""
+    result = socket.socket(socket.AF_UNIX)
+    getattr(result, method)(path)
+    return result
+
+
 def sendmmsg(client, paths):
     names = [ctypes.create_string_buffer(struct.pack("H", socket.AF_UNIX) + os.fsencode(path))
              for path in paths]
@@ -50,6 +57,9 @@ def obey(verb, path, servers):
          "sendmmsg": lambda: sendmmsg(client, path.split(",")),
          "serve": lambda: servers.append(serve(path)),
          "serve-datagrams": lambda: servers.append(serve(path, socket.SOCK_DGRAM)),
+         "bind": lambda: servers.append(open_socket("bind", path)),
+         "listen": lambda: servers[-1].listen(),
+         "stay-connected": lambda: servers.append(open_socket("connect", path)),
          "close": lambda: servers.pop().close(),
          "chdir": lambda: os.chdir(path),
          "undumpable": lambda: LIBC.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)}[verb]()
