@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "manager/control/socket.h"
 #include "manager/launch/environment.h"
+#include "manager/launch/redaction.h"
 #include "netns/workload.h"
 
 #define WIDE_MARK "\"postern:uint64:"
@@ -128,11 +129,28 @@ static void set_variables(json_t *process, const json_t *runtime_env, struct are
         if (json_is_string(item))
             environment_add(&environment, arena_text(arena, json_string_value(item)));
     environment_forget_proxies(&environment);
+    redaction_apply_to_environment(json_object_get(runtime_env, REDACTION_KEY), &environment);
+    JSON_FOREACH (source, json_object_get(runtime_env, "private_env"))
+        environment_remove(&environment, json_string_value(source));
     json_object_foreach (json_object_get(runtime_env, "env"), name, value)
         environment_set(&environment, name, json_string_value(value));
     json_array_clear(list);
     for (size_t i = 0; i < environment.count; i++)
         json_array_append_new(list, json_string(environment.items[i]));
+}
+
+static void redact_process_arguments(json_t *process, const json_t *runtime_env,
+                                     struct arena *arena)
+{
+    json_t *list = json_object_get(process, "args");
+    char **words = arena_new(arena, (json_array_size(list) + 1) * sizeof(*words));
+
+    JSON_FOREACH (item, list)
+        words[item_index] = arena_span(arena, span_of(json_string_value(item)));
+    words = redaction_apply_to_arguments(json_object_get(runtime_env, REDACTION_KEY), words, true,
+                                         arena);
+    JSON_FOREACH (item, list)
+        json_string_set(item, words[item_index]);
 }
 
 static const char *variable(const json_t *process, const char *prefix)
@@ -232,6 +250,7 @@ bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_opt
     if (options->sandbox)
         json_set_string(network, "path", json_get_string(runtime_env, "netns"));
     set_variables(process, runtime_env, &arena);
+    redact_process_arguments(process, runtime_env, &arena);
     add_mounts(config, bundle, runtime_env, &arena);
     arena_free(&arena);
     json_decref(runtime_env);
@@ -245,9 +264,23 @@ bool oci_prepare_process(json_t *process, const struct oci_options *options, str
     struct error ignored;
     json_t *runtime_env = ask_for_runtime_env(options, variable(process, "HOSTNAME="), &ignored);
 
-    if (runtime_env)
+    if (runtime_env) {
         set_variables(process, runtime_env, &arena);
+        redact_process_arguments(process, runtime_env, &arena);
+    }
     arena_free(&arena);
     json_decref(runtime_env);
     return limit_capabilities(process, error);
+}
+
+void oci_redact_command_line(char **words, struct oci_options *options)
+{
+    struct error ignored;
+    json_t *runtime_env = ask_for_runtime_env(options, NULL, &ignored);
+    char **redacted = redaction_apply_to_arguments(json_object_get(runtime_env, REDACTION_KEY),
+                                                   words, true, &options->arena);
+
+    while (*words)
+        *words++ = *redacted++;
+    json_decref(runtime_env);
 }

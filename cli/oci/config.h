@@ -19,3 +19,5 @@ bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_opt
                         struct error *error);
 /* The same for a process that is to be started in a running container. */
 bool oci_prepare_process(json_t *process, const struct oci_options *options, struct error *error);
+/* Replaces the values of secrets in the words of a `runc exec` that has no process file. */
+void oci_redact_command_line(char **words, struct oci_options *options);

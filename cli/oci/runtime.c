@@ -116,10 +116,11 @@ static bool prepare_file(const char *path, const char *bundle, const struct oci_
 }
 
 /* The flags end at the container's id. Without a file, the process is a copy of the first one. */
-static bool prepare_exec(char **words, const struct oci_options *options, struct error *error)
+static bool prepare_exec(char **words, struct oci_options *options, struct error *error)
 {
     struct capabilities capabilities = {0};
     const char *process = NULL;
+    char **command_line = words;
 
     for (; *words && words[0][0] == '-' && strcmp(*words, "--") != 0; words++) {
         struct span name = span_first(span_of(*words), span_find(span_of(*words), "="));
@@ -142,11 +143,13 @@ static bool prepare_exec(char **words, const struct oci_options *options, struct
     }
     if (capabilities.is_raw && !capabilities.overriding)
         return error_set(error, "a fenced container has no CAP_NET_RAW; leave out that --cap");
+    if (!process)
+        oci_redact_command_line(command_line, options);
     return capabilities_check(&capabilities, false, error) &&
            (!process || prepare_file(process, NULL, options, error));
 }
 
-static bool prepare(const struct oci_options *options, struct error *error)
+static bool prepare(struct oci_options *options, struct error *error)
 {
     char **verb = find_verb(options->rest);
     char path[PATH_MAX];
@@ -188,7 +191,7 @@ static void log_error(char **words, const struct error *error)
  * must not replace the policy that the operator chose for this container. The variable holds our
  * process id, which exec keeps, so it has no effect on a process that merely inherits it.
  */
-static bool prepare_once(const struct oci_options *options, struct error *error)
+static bool prepare_once(struct oci_options *options, struct error *error)
 {
     char pid[sizeof("-2147483648")];
 

@@ -54,6 +54,43 @@ def test_a_secret_of_another_policy_is_hidden(lab, keeper):
     assert result.out == "postern_hidden\n"
 
 
+def container_process():
+    return {"env": [f"{name}={value}" for name, value in {**COPIES, "SOURCE": VALUE}.items()],
+            "args": ["tool", f"--token={VALUE}"], "capabilities": {}}
+
+
+def check_container_process(process):
+    variables = dict(item.split("=", 1) for item in process["env"])
+    token = variables["GITHUB_TOKEN"]
+    assert token.startswith("postern_") and "SOURCE" not in variables
+    assert [variables[name] for name in ("GH_TOKEN", "NEAR", "URL")] == [
+        token, VALUE[:-1], f"https://x:{token}@a.test/a%20b"]
+    assert process["args"] == ["tool", f"--token={token}"] and VALUE not in json.dumps(process)
+
+
+@pytest.fixture
+def container_server(lab, real_root):
+    lab.keeper(policy="secrets: [{name: GITHUB_TOKEN, from_env: SOURCE, hosts: [a.test]}]\n"
+                      "allow: [a.test]", prefix=["env", f"SOURCE={VALUE}"])
+
+
+def test_a_containers_variables_and_arguments_get_the_placeholder(lab, container_server):
+    config = {"process": container_process(), "linux": {"namespaces": [{"type": "network"}]}}
+    result = lab.execute("postern oci-hook", root=True, input=json.dumps(config))
+    check_container_process(json.loads(result.out)["process"])
+
+
+def test_so_do_those_of_a_later_process_in_the_container(lab, container_server):
+    runc_exec = ["postern", "oci-runtime", "--runtime", "echo", "--", "exec"]
+    lab.write("process.json", json.dumps(container_process()))
+    assert lab.execute([*runc_exec, "--process", "process.json", "box"], root=True).status == 0
+    check_container_process(json.loads((lab.home / "process.json").read_text()))
+    result = lab.execute([*runc_exec, "--env", f"COPY={VALUE}", "box", "tool", VALUE], root=True)
+    token = result.out.split()[-1]
+    assert token.startswith("postern_")
+    assert result.out == f"exec --env COPY={token} box tool {token}\n"
+
+
 def test_a_parent_proxys_login_is_hidden(lab):
     policy = "upstream: {proxy: 'http://a.test:3128', auth: {from_env: LOGIN}}"
     result = lab.run(["printenv", "COPY"], policy=policy,
