@@ -34,11 +34,12 @@ libpostern_a_SOURCES = \
 	base/cursor.c base/cursor.h base/date.c base/date.h base/error.c base/error.h \
 	base/file_broker.c base/file_broker.h base/ipc.c base/ipc.h base/json_object.c \
 	base/json_object.h base/json_stream.c base/json_stream.h base/json_writer.c base/json_writer.h \
-	base/local_addresses.c base/local_addresses.h base/memory.c base/memory.h base/memory_limit.c \
-	base/memory_limit.h base/privileges.c base/privileges.h base/reason.c base/reason.h \
-	base/sandbox_fd.c base/sandbox_fd.h base/sha256.c base/sha256.h base/slab.c base/slab.h \
-	base/span.c base/span.h base/suggest.c base/suggest.h base/system.c base/system.h base/table.c \
-	base/table.h base/time_range.c base/time_range.h base/units.c base/units.h \
+	base/kernel_feature.c base/kernel_feature.h base/local_addresses.c base/local_addresses.h \
+	base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h base/privileges.c \
+	base/privileges.h base/reason.c base/reason.h base/sandbox_fd.c base/sandbox_fd.h \
+	base/sha256.c base/sha256.h base/slab.c base/slab.h base/span.c base/span.h base/suggest.c \
+	base/suggest.h base/system.c base/system.h base/table.c base/table.h base/time_range.c \
+	base/time_range.h base/units.c base/units.h \
 	rules/address_class.c rules/address_class.h rules/engine.c rules/engine.h rules/evaluate.c \
 	rules/evaluate.h rules/explain.c rules/explain.h rules/facts.h rules/host.c rules/host.h \
 	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \

@@ -15,6 +15,7 @@
 
 #include <seccomp.h>
 
+#include "base/kernel_feature.h"
 #include "base/memory.h"
 #include "base/system.h"
 
@@ -122,7 +123,8 @@ static bool load(scmp_filter_ctx filter, bool whole, struct error *error)
         result = seccomp_load(filter);
     seccomp_release(filter);
     errno = -result;
-    return result == 0 || error_system(error, "load the seccomp filter");
+    return result == 0 || error_system(error, "load the seccomp filter") ||
+           kernel_feature_advise(error, KERNEL_SECCOMP);
 }
 
 static bool add_if(scmp_filter_ctx filter, uint32_t action, int call, struct scmp_arg_cmp test)

@@ -1,6 +1,5 @@
 #include "manager/probe/probe.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -48,37 +47,6 @@ static const struct {
                 [PROBE_UNPROVEN] = {.code = "unproven", .word = "UNPROVEN"},
                 [PROBE_BROKEN] = {.code = "broken", .word = "BROKEN"},
                 [PROBE_LEAK] = {.code = "leak", .word = "LEAK"}};
-
-/* For errors that mean a feature is missing. The first whose step is in the text applies. */
-static const struct {
-    const char *step, *fix;
-} FIXES[] = {
-    {.step = "veth",
-     .fix = "the probe needs veth, though postern run does not: sudo modprobe veth"},
-    {.step = "nfnetlink_log", .fix = "load the module: sudo modprobe nfnetlink_log"},
-    {.step = "netfilter", .fix = "load the modules: sudo modprobe -a nfnetlink nf_tables"},
-    {.step = "nf_tables",
-     .fix = "load them: sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_ct nft_log "
-            "nft_reject_inet"},
-    {.step = "seccomp", .fix = "use a kernel with CONFIG_SECCOMP_FILTER"},
-    {.step = "namespaces",
-     .fix = "use a kernel with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS"},
-};
-
-static void add_fix(struct error *error)
-{
-    int code = error->code;
-
-    if (code != EINVAL && code != ENOENT && code != ENOSYS && code != EOPNOTSUPP &&
-        code != EPROTONOSUPPORT)
-        return;
-    for (size_t i = 0; i < COUNT(FIXES); i++) {
-        if (span_contains(span_of(error->text), FIXES[i].step)) {
-            error_append(error, "; %s", FIXES[i].fix);
-            return;
-        }
-    }
-}
 
 static size_t count_verdicts(const struct probe_report *report, enum probe_verdict verdict)
 {
@@ -199,10 +167,8 @@ static int probe(const char *sandbox, const char *control, bool as_json)
         (sandbox ? probe_sandbox(sandbox, control, &report, &error) : probe_run(&report, &error));
     enum probe_verdict worst = worst_verdict(&report);
 
-    if (!finished) {
-        add_fix(&error);
+    if (!finished)
         log_stderr("%s", error.text);
-    }
     if (as_json)
         print_json(&report, sandbox, finished ? NULL : error.text);
     else if (finished || worst == PROBE_LEAK)

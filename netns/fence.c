@@ -1,12 +1,11 @@
 #include "netns/fence.h"
 
-#include <errno.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nfnetlink_log.h>
 #include <netinet/icmp6.h>
 
+#include "base/kernel_feature.h"
 #include "base/sandbox_fd.h"
-
 #include "netns/nftables.h"
 
 enum {
@@ -243,10 +242,7 @@ bool fence_install(const struct fence *fence, struct error *error)
     add_chains(&nft, fence);
     bool raised = fill_sets(&nft, fence, error) && nft_commit(&nft, error);
     nft_close(&nft);
-    if (!raised && (error->code == ENOENT || error->code == EOPNOTSUPP))
-        error_append(error, "; the kernel needs nf_tables with nft_chain_nat, nft_redir, nft_ct, "
-                            "nft_log and nft_reject_inet");
-    return raised;
+    return raised || kernel_feature_advise(error, KERNEL_NF_TABLES);
 }
 
 /*
@@ -288,7 +284,7 @@ static bool open_inbound(struct nftables *nft, const struct fence *fence, struct
     nft_then_accept(nft);
     for (size_t i = 0; done && i < fence->inbound_count; i++)
         done = nft_element(nft, SET_PORTS, &(struct endpoint){.port = fence->inbound[i]}, error);
-    return done && nft_commit(nft, error);
+    return (done && nft_commit(nft, error)) || kernel_feature_advise(error, KERNEL_NF_TABLES);
 }
 
 static bool subscribe(struct netlink *netlink, struct error *error)
@@ -303,7 +299,7 @@ static bool subscribe(struct netlink *netlink, struct error *error)
     mnl_attr_put(request, NFULA_CFG_MODE, sizeof(mode), &mode);
     mnl_attr_put_u32(request, NFULA_CFG_QTHRESH, htonl(1)); /* or reports wait for a second */
     setsockopt(netlink->fd, SOL_SOCKET, SO_RCVBUF, &(int){REPORT_QUEUE_BYTES}, sizeof(int));
-    return netlink_commit(netlink, error);
+    return netlink_commit(netlink, error) || kernel_feature_advise(error, KERNEL_NFNETLINK_LOG);
 }
 
 int fence_open_reports(const struct fence *fence, struct error *error)

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/kernel_feature.h"
 #include "base/privileges.h"
 #include "base/system.h"
 #include "netns/messages.h"
@@ -90,7 +91,8 @@ static bool await_command(struct init *init, struct error *error)
                   "another seccomp supervisor, such as an outer postern, is in use");
     } else if (can_supervise && init->supervisor.listener < 0) {
         errno = ready.value ? ready.value : EMFILE;
-        return error_system(error, "install the seccomp filter for Unix sockets");
+        return error_system(error, "install the seccomp filter for Unix sockets") ||
+               kernel_feature_advise(error, KERNEL_SECCOMP);
     }
     return true;
 }

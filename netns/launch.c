@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/kernel_feature.h"
 #include "base/system.h"
 #include "netns/init.h"
 #include "netns/job_control.h"
@@ -64,7 +65,8 @@ static bool spawn_init(struct launch *launch, const struct launch_plan *plan, st
         init_main(plan, &inherited, ends[1]);
     system_close(&ends[1]);
     if (launch->init < 0)
-        return error_system(error, "make the sandbox's namespaces");
+        return error_system(error, "make the sandbox's namespaces") ||
+               kernel_feature_advise(error, KERNEL_NAMESPACES);
     if (!userns_map_ids(launch->init, error))
         return false;
     ipc_send_value(launch->channel, LAUNCH_MAPPED, 0);

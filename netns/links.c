@@ -8,6 +8,7 @@
 #include <net/if.h>
 #include <sys/ioctl.h>
 
+#include "base/kernel_feature.h"
 #include "base/system.h"
 #include "netns/fence.h"
 #include "netns/netlink.h"
@@ -157,7 +158,7 @@ bool links_add_veth(int guest_namespace, struct error *error)
     mnl_attr_nest_end(request, data);
     mnl_attr_nest_end(request, info);
 
-    bool made = netlink_commit(&netlink, error);
+    bool made = netlink_commit(&netlink, error) || kernel_feature_advise(error, KERNEL_VETH);
     if (made)
         set_up_end(&netlink, LINK_OUR_DEVICE, &LINK_GATEWAY);
     return commit_and_close(&netlink, error) && made;

@@ -4,15 +4,18 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/kernel_feature.h"
 #include "base/memory.h"
 #include "base/system.h"
 
 bool netlink_open(struct netlink *netlink, int protocol, struct error *error)
 {
     *netlink = (struct netlink){.fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol)};
+    if (netlink->fd < 0 && protocol == NETLINK_NETFILTER)
+        return error_system(error, "open a netlink socket for netfilter") ||
+               kernel_feature_advise(error, KERNEL_NFNETLINK);
     if (netlink->fd < 0)
-        return error_system(error, "open a netlink socket%s",
-                            protocol == NETLINK_NETFILTER ? " for netfilter" : "");
+        return error_system(error, "open a netlink socket");
     setsockopt(netlink->fd, SOL_NETLINK, NETLINK_CAP_ACK, &(int){1}, sizeof(int));
     netlink->buffer = memory_new(NETLINK_MAX_BYTES);
     return true;

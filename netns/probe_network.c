@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/kernel_feature.h"
 #include "base/privileges.h"
 #include "base/system.h"
 #include "netns/links.h"
@@ -88,7 +89,8 @@ bool probe_network_run(const struct mount_plan *mounts, probe_network_work *work
         probe_network_main(mounts, work, job, ends[1]);
     }
     system_close(&ends[1]);
-    bool done = child < 0 ? error_system(error, "make the probe's namespaces")
+    bool done = child < 0 ? error_system(error, "make the probe's namespaces") ||
+                                kernel_feature_advise(error, KERNEL_NAMESPACES)
                           : userns_map_ids(child, error);
     if (done) {
         ipc_send_value(ends[0], LAUNCH_MAPPED, 0);

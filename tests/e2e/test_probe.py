@@ -258,6 +258,11 @@ def test_a_missing_kernel_feature_is_named_with_its_fix(lab, sabotage, word, fix
     assert (status, report["verdict"]) == (2, "error") and fix in report["error"]
 
 
+def test_run_names_a_missing_kernel_feature_too(lab, sabotage):
+    result = lab.run("true", env=sabotage("lack redir"))
+    assert result.status == 125 and result.err.count("sudo modprobe -a nf_tables") == 1
+
+
 @pytest.mark.parametrize("setting, fix", [
     ("echo 0 >/proc/sys/user/max_user_namespaces", "raise user.max_user_namespaces"),
     ("echo 1 >/proc/sys/user/max_net_namespaces", "user.max_net_namespaces"),
