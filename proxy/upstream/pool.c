@@ -56,6 +56,13 @@ static struct upstream release(struct idle *idle)
     return upstream;
 }
 
+/* The connection uses the entry's task until it is closed, so the entry is freed last. */
+static void close_idle(struct idle *idle)
+{
+    upstream_close(idle->upstream);
+    release(idle);
+}
+
 /* An origin that closes, or that sends what nobody asked for, is not used again. */
 static bool is_quiet(struct upstream upstream)
 {
@@ -78,7 +85,7 @@ static void check(void *context)
     struct idle *idle = context;
 
     if (timer_expired(&idle->timer) || !is_quiet(idle->upstream))
-        upstream_close(release(idle));
+        close_idle(idle);
     else
         measure(idle);
 }
@@ -96,7 +103,7 @@ void pool_close_older(struct pool *pool, int milliseconds)
     for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
         next = TAILQ_NEXT(idle, link);
         if (pool->loop->now - idle->since >= milliseconds)
-            upstream_close(release(idle));
+            close_idle(idle);
     }
 }
 
@@ -105,7 +112,7 @@ void pool_close_pinned(struct pool *pool, const struct client *client)
     for (struct idle *idle = TAILQ_FIRST(&pool->idle), *next; idle; idle = next) {
         next = TAILQ_NEXT(idle, link);
         if (idle->upstream.pinned_to == client)
-            upstream_close(release(idle));
+            close_idle(idle);
     }
 }
 
@@ -138,7 +145,7 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     /* No sandbox keeps more than there is then room for among all the others. */
     if (++pool->count + ++pool->shared->idle > pool->shared->max_idle ||
         pool->count > POOL_MAX_IDLE)
-        upstream_close(release(TAILQ_LAST(&pool->idle, idle_list)));
+        close_idle(TAILQ_LAST(&pool->idle, idle_list));
 }
 
 static bool suits(const struct idle *idle, const struct pool_need *need)
