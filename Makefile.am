@@ -117,7 +117,7 @@ libpostern_a_SOURCES = \
 	proxy/upstream/late_answer.h proxy/upstream/pool.c proxy/upstream/pool.h \
 	proxy/upstream/resolver.c proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c \
 	proxy/upstream/resolver_sockets.h proxy/upstream/route_monitor.c \
-	proxy/upstream/route_monitor.h \
+	proxy/upstream/route_monitor.h proxy/upstream/search_domains.c proxy/upstream/search_domains.h \
 	netns/command.c netns/fence.c netns/fence.h netns/find_sockets.c netns/find_sockets.h \
 	netns/init.c netns/init.h netns/job_control.c netns/job_control.h netns/launch.c \
 	netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h netns/mountinfo.c \

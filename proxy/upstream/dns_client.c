@@ -1,6 +1,6 @@
 #include "proxy/upstream/dns_client.h"
 
-#include <resolv.h>
+#include <arpa/nameser.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -235,29 +235,6 @@ bool dns_client_has_room(const struct dns_client *client, const char *sandbox)
 
     return own < QUERIES_GUARANTEED ? client->pending < QUERIES_MAX
                                     : own + client->pending < QUERIES_SHARED;
-}
-
-/* c-ares would search for each family by itself, and could so mix the addresses of two hosts. */
-const char **dns_client_expand(const char *name, struct arena *arena)
-{
-    const char **names = arena_new(arena, (MAXDNSRCH + 2) * sizeof(*names));
-    struct __res_state settings = {0};
-    size_t count = 0;
-    bool is_read = res_ninit(&settings) == 0;
-
-    if (!is_read || !settings.ndots)
-        names[count++] = name;
-    if (!is_read)
-        return names;
-    for (size_t i = 0; i < MAXDNSRCH && settings.dnsrch[i]; i++) {
-        const char *whole = arena_format(arena, "%s.%s", name, settings.dnsrch[i]);
-        if (!host_parse_ascii(span_of(whole), &(struct host){0}))
-            names[count++] = whole;
-    }
-    if (settings.ndots)
-        names[count] = name;
-    res_nclose(&settings);
-    return names;
 }
 
 static void on_hosts_entry(void *context, int status, int timeouts, struct ares_addrinfo *result)

@@ -47,8 +47,6 @@ uint64_t dns_client_refresh(struct dns_client *client);
 
 /* Whether the sandbox may begin another look-up. */
 bool dns_client_has_room(const struct dns_client *client, const char *sandbox);
-/* The names to try for `name` under the host's search domains, in order. They end with NULL. */
-const char **dns_client_expand(const char *name, struct arena *arena);
 /* Reads up to `most` addresses for the name from /etc/hosts, and returns their number. */
 size_t dns_client_read_hosts(struct dns_client *client, const char *name, struct address *addresses,
                              size_t most);

@@ -9,6 +9,7 @@
 
 #include "base/slab.h"
 #include "base/table.h"
+#include "proxy/upstream/search_domains.h"
 
 enum {
     MAX_CACHED_EACH = 4096, /* for a sandbox */
@@ -400,7 +401,7 @@ void resolver_ask(struct resolver *resolver, const struct host *host, bool searc
 
     struct arena *arena = &entry->resolution->arena;
     const char *only[] = {arena_text(arena, host->name), NULL};
-    entry->resolution->names = search ? dns_client_expand(only[0], arena)
+    entry->resolution->names = search ? search_domains_expand(only[0], arena)
                                       : (const char **)arena_copy(arena, only, sizeof(only));
     send_queries(entry);
 }
