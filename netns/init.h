@@ -1,7 +1,9 @@
 /* The sandbox's first process, and its child that becomes the command. */
 #pragma once
 
-#include "netns/launch.h"
+#include <signal.h>
+
+#include "netns/launch_plan.h"
 
 /* What the caller had, for the command to inherit. */
 struct inherited_state {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "netns/launch.h"
+#include "netns/launch_plan.h"
 
 /* Sets the error from a message that is not the one expected, or from none. */
 static bool launch_failure(const struct ipc_message *message, struct error *error)

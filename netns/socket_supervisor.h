@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "netns/launch.h"
+#include "netns/launch_plan.h"
 
 struct socket_supervisor_plan {
     int listener; /* of the filter */

@@ -1,0 +1,28 @@
+/* Describes a command and the sandbox to run it in. netns/launch.h carries the plan out. */
+#pragma once
+
+#include "netns/mounts.h"
+#include "netns/network.h"
+
+enum {
+    EXIT_POSTERN_FAILED = 125,
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127
+};
+
+struct account {
+    uid_t uid;
+    gid_t gid;
+    gid_t *groups;
+    size_t group_count;
+};
+
+struct launch_plan {
+    char **arguments, **environment;
+    const struct account *account; /* NULL to stay who we are */
+    struct network_plan network;
+    bool keeps_network; /* the caller has joined a sandbox's, so `network` is not used */
+    struct mount_plan mounts;
+    bool needs_sockets; /* add a SANDBOX_FD_SOCKETS */
+    bool is_quiet;      /* print no warnings */
+};
