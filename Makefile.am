@@ -35,11 +35,12 @@ libpostern_a_SOURCES = \
 	base/file_broker.c base/file_broker.h base/ipc.c base/ipc.h base/json_object.c \
 	base/json_object.h base/json_stream.c base/json_stream.h base/json_writer.c base/json_writer.h \
 	base/kernel_feature.c base/kernel_feature.h base/local_addresses.c base/local_addresses.h \
-	base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h base/privileges.c \
-	base/privileges.h base/reason.c base/reason.h base/sandbox_fd.c base/sandbox_fd.h \
-	base/sha256.c base/sha256.h base/slab.c base/slab.h base/span.c base/span.h base/suggest.c \
-	base/suggest.h base/system.c base/system.h base/table.c base/table.h base/time_range.c \
-	base/time_range.h base/units.c base/units.h \
+	base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h base/network_watch.c \
+	base/network_watch.h base/privileges.c base/privileges.h base/reason.c base/reason.h \
+	base/sandbox_fd.c base/sandbox_fd.h base/sha256.c base/sha256.h base/slab.c base/slab.h \
+	base/span.c base/span.h base/suggest.c base/suggest.h base/suspend.c base/suspend.h \
+	base/system.c base/system.h base/table.c base/table.h base/time_range.c base/time_range.h \
+	base/units.c base/units.h \
 	rules/address_class.c rules/address_class.h rules/engine.c rules/engine.h rules/evaluate.c \
 	rules/evaluate.h rules/explain.c rules/explain.h rules/facts.h rules/host.c rules/host.h \
 	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
@@ -120,14 +121,15 @@ libpostern_a_SOURCES = \
 	proxy/upstream/route_monitor.h proxy/upstream/search_domains.c proxy/upstream/search_domains.h \
 	netns/command.c netns/fence.c netns/fence.h netns/find_sockets.c netns/find_sockets.h \
 	netns/init.c netns/init.h netns/job_control.c netns/job_control.h netns/launch.c \
-	netns/launch.h netns/links.c netns/links.h netns/messages.c netns/messages.h netns/mountinfo.c \
-	netns/mountinfo.h netns/mounts.c netns/mounts.h netns/namespace.c netns/namespace.h \
-	netns/netlink.c netns/netlink.h netns/network.c netns/network.h netns/nftables.c \
-	netns/nftables.h netns/path_walk.c netns/path_walk.h netns/probe_escape.c netns/probe_escape.h \
-	netns/probe_network.c netns/probe_network.h netns/shared_sockets.c netns/shared_sockets.h \
-	netns/sock_destroy.c netns/sock_destroy.h netns/socket_filter.c netns/socket_filter.h \
-	netns/socket_supervisor.c netns/socket_supervisor.h netns/unix_diag.c netns/unix_diag.h \
-	netns/userns.c netns/userns.h netns/workload.c netns/workload.h \
+	netns/launch.h netns/launch_plan.h netns/links.c netns/links.h netns/messages.c \
+	netns/messages.h netns/mountinfo.c netns/mountinfo.h netns/mounts.c netns/mounts.h \
+	netns/namespace.c netns/namespace.h netns/netlink.c netns/netlink.h netns/network.c \
+	netns/network.h netns/nftables.c netns/nftables.h netns/path_walk.c netns/path_walk.h \
+	netns/probe_escape.c netns/probe_escape.h netns/probe_network.c netns/probe_network.h \
+	netns/shared_sockets.c netns/shared_sockets.h netns/sock_destroy.c netns/sock_destroy.h \
+	netns/socket_filter.c netns/socket_filter.h netns/socket_supervisor.c \
+	netns/socket_supervisor.h netns/unix_diag.c netns/unix_diag.h netns/userns.c netns/userns.h \
+	netns/workload.c netns/workload.h \
 	manager/exec.c manager/exec.h manager/policy_files.c manager/policy_files.h \
 	manager/proxy_process.c manager/proxy_process.h manager/proxy_user.c manager/proxy_user.h \
 	manager/run.c manager/run.h manager/serve.c manager/serve.h manager/squid_files.c \

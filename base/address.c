@@ -46,7 +46,7 @@ static void format_ipv4(const uint8_t *bytes, char *text)
 
 const char *address_format(const struct address *address, char text[ADDRESS_TEXT])
 {
-    if (address->family == AF_INET) /* inet_ntop() takes as long as the rest of a record */
+    if (address->family == AF_INET) /* inet_ntop() would double the cost of a record */
         format_ipv4(address->bytes, text);
     else if (!inet_ntop(address->family, address->bytes, text, ADDRESS_TEXT))
         text[0] = '\0';
@@ -179,7 +179,7 @@ int endpoint_listen(const struct endpoint *endpoint, int type)
 
     if (fd < 0)
         return -1;
-    /* Not for UDP, where it would let a second socket share the port. */
+    /* With UDP, SO_REUSEADDR would let a second socket share the port. */
     if (type == SOCK_STREAM)
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     if (endpoint->address.family == AF_INET6)

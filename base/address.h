@@ -1,4 +1,4 @@
-/* IP addresses, ranges of them, and endpoints. */
+/* IP addresses, CIDR ranges, and endpoints (an address with a port). */
 #pragma once
 
 #include <netinet/in.h>
@@ -32,7 +32,7 @@ union socket_address {
     struct sockaddr_in6 v6;
 };
 
-/* Only the usual spellings: no 127.1, no leading zeros, no zone. */
+/* Accepts only the standard forms: not 127.1, leading zeros or an IPv6 zone. */
 bool address_parse(struct span text, struct address *address);
 struct address address_from_bytes(int family, const void *bytes);
 struct address address_loopback(int family);
@@ -42,20 +42,23 @@ bool address_equal(const struct address *a, const struct address *b);
 bool address_is_loopback(const struct address *address);
 bool address_is_unspecified(const struct address *address);
 
-/* ADDRESS or ADDRESS/BITS. Returns NULL, or what is wrong. */
+/* Parses ADDRESS or ADDRESS/BITS. Returns NULL on success, or else an error message. */
 const char *range_parse(struct span text, struct range *range);
 bool range_contains(const struct range *range, const struct address *address);
-/* The address `offset` places into an IPv4 range, and back. */
+/* These two convert between an address in an IPv4 range and its offset from the range's start. */
 struct address range_address(const struct range *range, uint32_t offset);
 uint32_t range_offset(const struct range *range, const struct address *address);
 
-/* 1 to 65535, in digits only. */
+/* Accepts decimal digits only, from 1 to 65535. */
 bool port_parse(struct span text, uint16_t *port);
 const char *endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_TEXT]);
 socklen_t endpoint_to_socket(const struct endpoint *endpoint, union socket_address *socket);
-/* The family is 0 unless it is an IP socket's address. */
+/* The result's family is 0 unless `socket` is an IPv4 or IPv6 address. */
 struct endpoint endpoint_from_socket(const struct sockaddr *socket);
-/* A bound, non-blocking socket, listening if `type` is SOCK_STREAM; or -1 and errno. */
+/*
+ * Returns a bound, non-blocking socket, which listens if `type` is SOCK_STREAM. Returns -1 with
+ * errno set on failure.
+ */
 int endpoint_listen(const struct endpoint *endpoint, int type);
-/* In the caller's network namespace, whose loopback must be up. */
+/* Whether ::1 can be bound in the caller's network namespace, whose loopback must be up. */
 bool address_can_use_ipv6(void);

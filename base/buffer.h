@@ -1,4 +1,4 @@
-/* A queue of bytes that grows. A zeroed buffer is empty and ready. Its user sets the limit. */
+/* A growable queue of bytes. A zeroed buffer is empty and ready. The caller must limit its size. */
 #pragma once
 
 #include "base/span.h"
@@ -13,17 +13,17 @@ static inline size_t buffer_length(const struct buffer *buffer)
     return buffer->end - buffer->start;
 }
 
-/* Valid until something is added to the buffer, or it is freed. */
+/* The span is valid until something is added to the buffer, or the buffer is freed. */
 static inline struct span buffer_span(const struct buffer *buffer)
 {
     return (struct span){.data = buffer->data ? buffer->data + buffer->start : "",
                          .length = buffer_length(buffer)};
 }
 
-/* The slow part of buffer_reserve(). */
+/* The slow path of buffer_reserve(). */
 void buffer_make_room(struct buffer *buffer, size_t count);
 
-/* Room for `count` more bytes, of which buffer_commit() then keeps some. */
+/* Returns space for `count` more bytes. Call buffer_commit() with the number that were written. */
 static inline char *buffer_reserve(struct buffer *buffer, size_t count)
 {
     if (!buffer->data || buffer->capacity - buffer->end < count)
@@ -58,16 +58,16 @@ static inline void buffer_add_byte(struct buffer *buffer, char byte)
 }
 
 void buffer_add_decimal(struct buffer *buffer, uint64_t number);
-/* A big-endian number of `width` bytes. */
+/* Appends a big-endian number of `width` bytes. */
 void buffer_add_number(struct buffer *buffer, uint64_t number, size_t width);
-/* Bytes that are not visible ASCII, and those in `also`, are added as %XX. */
+/* Appends the span, with %XX for each byte that is not visible ASCII or is in `also`. */
 void buffer_add_escaped(struct buffer *buffer, struct span span, const char *also);
 void buffer_format(struct buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* The contents with a NUL after them. */
+/* Returns the contents as a NUL-terminated string. */
 const char *buffer_text(struct buffer *buffer);
-/* Appends all of `from`, without a copy if `to` is empty, and frees it. */
+/* Appends the contents of `from` to `to`, and frees `from`. Copies nothing if `to` is empty. */
 void buffer_move(struct buffer *to, struct buffer *from);
 void buffer_consume(struct buffer *buffer, size_t count);
 void buffer_clear(struct buffer *buffer);

@@ -12,9 +12,9 @@ struct cursor {
 };
 
 struct span cursor_bytes(struct cursor *cursor, size_t count);
-/* A big-endian number of one to four bytes. */
+/* Reads a big-endian number of one to four bytes. */
 uint32_t cursor_number(struct cursor *cursor, size_t width);
-/* A length of `width` bytes, and a cursor over that many bytes after it. */
+/* Reads a length prefix of `width` bytes, and returns a cursor over that many following bytes. */
 struct cursor cursor_vector(struct cursor *cursor, size_t width);
-/* Everything was read, and nothing more. */
+/* Whether the reads consumed exactly all of the input. */
 bool cursor_finished(const struct cursor *cursor);

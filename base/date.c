@@ -2,14 +2,14 @@
 
 #include <time.h>
 
-static bool take_number(struct span *text, const char *separators, size_t digits, unsigned most,
+static bool take_number(struct span *text, const char *separators, size_t digits, unsigned maximum,
                         int *number)
 {
     size_t skip = separators ? 1 : 0;
     uint64_t value = 0;
 
     if (text->length < skip + digits || (skip && span_find(span_first(*text, 1), separators)) ||
-        !span_to_number(span_first(span_after(*text, skip), digits), most, &value))
+        !span_to_number(span_first(span_after(*text, skip), digits), maximum, &value))
         return false;
     *text = span_after(*text, skip + digits);
     *number = (int)value;

@@ -1,4 +1,4 @@
-/* Times as RFC 3339 writes them, in milliseconds since 1970. */
+/* Converts between RFC 3339 timestamps and milliseconds since 1970. */
 #pragma once
 
 #include "base/span.h"
@@ -7,7 +7,10 @@ enum {
     DATE_TEXT = sizeof("2000-01-01T00:00:00Z") + 8
 };
 
-/* A date, and perhaps a time. Without an offset it is in UTC, or with `is_local` in local time. */
+/*
+ * Parses a date with an optional time. A text without a UTC offset is taken as local time if
+ * `is_local`, and otherwise as UTC.
+ */
 bool date_parse(struct span text, bool is_local, int64_t *milliseconds);
-/* In UTC, to the second. */
+/* Formats in UTC, in whole seconds. */
 const char *date_format(int64_t milliseconds, char text[DATE_TEXT]);

@@ -59,7 +59,7 @@ void log_stderr(const char *format, ...)
     for (char *c = line; *c; c++)
         if ((unsigned char)*c < ' ' || *c == '\x7f')
             *c = '?';
-    /* A full-screen command may have turned off the terminal's own carriage returns. */
+    /* A full-screen command may have put the terminal in raw mode, where a newline needs a CR. */
     bool raw = tcgetattr(STDERR_FILENO, &terminal) == 0 && !(terminal.c_oflag & OPOST);
     fprintf(stderr, "postern: %s%s\n", line, raw ? "\r" : "");
 }

@@ -1,4 +1,4 @@
-/* A failure, in one line for a person. The setters return false: `return error_set(...)`. */
+/* An error message of one line. The setters return false, to allow `return error_set(...)`. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,10 +13,10 @@ struct error {
 };
 
 bool error_set(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
-/* "cannot STEP: what errno says" */
+/* Sets the text to "cannot STEP: " and strerror(errno), and `code` to errno. */
 bool error_system(struct error *error, const char *step, ...) __attribute__((format(printf, 2, 3)));
 bool error_append(struct error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Prints "postern: ..." as one line on standard error, with control characters made harmless. */
+/* Prints "postern: ..." as one line on standard error. Control characters become "?". */
 void log_stderr(const char *format, ...) __attribute__((format(printf, 1, 2)));

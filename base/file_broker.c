@@ -17,8 +17,8 @@
 #include "base/system.h"
 
 /*
- * All that c-ares reads. Older versions take their query ids from /dev/urandom. A request's `value`
- * is an index into this list, and the answer's is 0 or an errno.
+ * The files that c-ares reads. Its older versions take their query ids from /dev/urandom. A
+ * request's `value` is an index into this list, and the answer's `value` is 0 or an errno.
  */
 static const char *const FILES[] = {"/etc/resolv.conf", "/etc/hosts",    "/etc/nsswitch.conf",
                                     "/etc/host.conf",   "/etc/svc.conf", "/etc/netsvc.conf",
@@ -70,7 +70,7 @@ bool file_broker_connect(int channel, struct error *error)
     return !greeting.value || error_set(error, "%s", greeting.text);
 }
 
-static FILE *ask_broker(size_t index)
+static FILE *open_through_broker(size_t index)
 {
     struct ipc_message answer;
     int fd = -1;
@@ -91,8 +91,8 @@ static FILE *ask_broker(size_t index)
 }
 
 /*
- * c-ares has no hook for opening files, so the program defines the C library's two functions
- * itself, and the dynamic linker gives these to every library.
+ * c-ares has no hook for opening files. So postern interposes fopen() and fopen64(): the dynamic
+ * linker binds every library's calls to these definitions instead of the C library's.
  */
 FILE *broker_fopen(const char *path, const char *mode) __asm__("fopen");
 FILE *broker_fopen64(const char *path, const char *mode) __asm__("fopen64");
@@ -101,7 +101,7 @@ FILE *broker_fopen64(const char *path, const char *mode)
 {
     for (size_t i = 0; broker >= 0 && i < COUNT(FILES); i++)
         if (strcmp(path, FILES[i]) == 0 && mode[0] == 'r' && !strchr(mode, '+'))
-            return ask_broker(i);
+            return open_through_broker(i);
 
     __typeof__(fopen) *library_fopen = (__typeof__(fopen) *)dlsym(RTLD_NEXT, "fopen64");
     return library_fopen(path, mode);

@@ -1,4 +1,4 @@
-/* Reading JSON objects through jansson. Every getter takes NULL, and gives nothing for it. */
+/* Helpers for jansson. A getter accepts a NULL object, and then returns NULL, 0 or false. */
 #pragma once
 
 #include <sys/types.h>
@@ -10,7 +10,7 @@
 
 enum json_member_type {
     MEMBER_STRING,
-    MEMBER_INTEGER, /* whole, and not below 0 */
+    MEMBER_INTEGER, /* not negative */
     MEMBER_BOOL,
     MEMBER_OBJECT,
     MEMBER_STRINGS,
@@ -22,16 +22,19 @@ struct json_member {
     enum json_member_type type;
 };
 
-/* Any other key, and a value of another type, is an error. `known` ends with a NULL key. */
+/* Fails for a key that is not in `known`, or a value of the wrong type. A NULL key ends `known`. */
 bool json_check_members(json_t *object, const struct json_member *known, struct error *error);
-/* The same, but other keys are passed over. */
+/* Like json_check_members(), but ignores unknown keys. */
 bool json_check_member_types(const json_t *object, const struct json_member *known,
                              struct error *error);
 
 const char *json_get_string(const json_t *object, const char *key);
 int64_t json_get_integer(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
-/* The list or the object under the key, which is made if there is none. */
+/*
+ * These two return the array or object under `key`. They create one if the value is missing or has
+ * another type.
+ */
 json_t *json_ensure_array(json_t *object, const char *key);
 json_t *json_ensure_object(json_t *object, const char *key);
 
@@ -40,11 +43,11 @@ json_t *json_new_string(const char *text);
 /* Sets nothing if `text` is NULL. */
 void json_set_string(json_t *object, const char *key, const char *text);
 void json_set_integer(json_t *object, const char *key, int64_t number);
-/* Shares the value with `from`, if that has one. */
+/* If `from` has the key, puts a new reference to its value in `object`. */
 void json_copy_member(json_t *object, const json_t *from, const char *key);
 
 bool json_array_has_string(const json_t *list, const char *text);
-/* An object, or NULL. `what` names the text in the error. */
+/* These three return NULL unless the input is a JSON object. `what` names it in the error. */
 json_t *json_parse_object(struct span text, const char *what, struct error *error);
 json_t *json_read_object(int fd, const char *what, struct error *error);
 json_t *json_read_object_file(const char *path, struct error *error);

@@ -12,7 +12,7 @@ static int emit(struct json_stream *json, enum json_token token, struct span tex
     return !json->problem;
 }
 
-static int enter(struct json_stream *json, enum json_token token)
+static int begin_container(struct json_stream *json, enum json_token token)
 {
     if (json->depth == JSON_STREAM_MAX_DEPTH)
         json->problem = "it is nested too deeply";
@@ -46,12 +46,12 @@ static int on_string(void *json, const unsigned char *text, size_t length)
 
 static int on_object(void *json)
 {
-    return enter(json, TOKEN_OBJECT);
+    return begin_container(json, TOKEN_OBJECT);
 }
 
 static int on_list(void *json)
 {
-    return enter(json, TOKEN_LIST);
+    return begin_container(json, TOKEN_LIST);
 }
 
 static int on_key(void *context, const unsigned char *text, size_t length)
@@ -110,7 +110,10 @@ static const char *parse(struct json_stream *json, struct span data)
     return json->problem;
 }
 
-/* yajl reads an unfinished token anew with each piece, so the pieces must grow as it does. */
+/*
+ * yajl rescans an unfinished token from its start with each chunk. To avoid quadratic time, input
+ * is held back until there is as much of it as the unfinished token already has.
+ */
 const char *json_stream_feed(struct json_stream *json, struct span data)
 {
     uint64_t unfinished = json->fed - json->end;
@@ -130,8 +133,7 @@ const char *json_stream_feed(struct json_stream *json, struct span data)
 
 size_t json_stream_memory(const struct json_stream *json)
 {
-    /* yajl never shrinks its buffers for a token and for its decoded text, which grow by doubling.
-     */
+    /* yajl has a buffer for a token and one for its decoded text. They double, and never shrink. */
     size_t bytes = json->held.capacity + (json->parser ? 3 * (size_t)json->longest_token : 0);
 
     for (size_t i = 0; i < JSON_STREAM_KEPT_DEPTH; i++)

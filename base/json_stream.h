@@ -1,4 +1,4 @@
-/* Reads JSON as it streams past, through yajl, and tells where in the document each value lies. */
+/* A streaming JSON parser, built on yajl, that reports each value with its path of keys. */
 #pragma once
 
 #include "base/buffer.h"
@@ -12,7 +12,7 @@ enum {
 enum json_token {
     TOKEN_OBJECT,
     TOKEN_LIST,
-    TOKEN_END, /* of either */
+    TOKEN_END, /* of an object or a list */
     TOKEN_TEXT,
     TOKEN_LITERAL, /* a number, true, false or null */
 };
@@ -20,23 +20,23 @@ enum json_token {
 struct json_stream {
     void (*take)(struct json_stream *json, enum json_token token, struct span text);
     void *context;
-    const char *problem; /* `take` may set it, which ends the JSON stream */
+    const char *problem; /* `take` may set this error message to stop the parser */
 
-    size_t depth;                               /* how many objects and lists hold the value */
-    struct buffer keys[JSON_STREAM_KEPT_DEPTH]; /* its key in each; empty in a list */
-    uint64_t after_key, end; /* offsets: just past the last key, and past this token */
+    size_t depth;                               /* the number of containers around the value */
+    struct buffer keys[JSON_STREAM_KEPT_DEPTH]; /* the key at each depth; empty in a list */
+    uint64_t after_key, end; /* input offsets just past the last key and the current token */
 
     struct yajl_handle_t *parser;
     uint64_t fed;
-    struct buffer held; /* not yet fed */
+    struct buffer held; /* input that yajl has not been given yet */
     uint64_t longest_token;
 };
 
-/* The JSON stream must be zeroed but for its first two members, and must not move. */
+/* The caller zeroes the struct and sets `take` and `context`. The struct must not move later. */
 void json_stream_begin(struct json_stream *json, bool takes_many_values);
-/* Empty data ends the document. Returns NULL, or what is wrong. */
+/* Empty `data` ends the document. Returns NULL on success, or else an error message. */
 const char *json_stream_feed(struct json_stream *json, struct span data);
 size_t json_stream_memory(const struct json_stream *json);
 void json_stream_free(struct json_stream *json);
-/* Whether the value is at this path of keys, such as "versions/ * /dist" without its spaces. */
+/* Whether the current value is at `path`: keys joined by slashes, where "*" matches any key. */
 bool json_stream_is_at(const struct json_stream *json, const char *path);

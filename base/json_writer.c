@@ -1,11 +1,13 @@
 #include "base/json_writer.h"
 
 enum {
-    REPLACEMENT = 0xfffd
+    REPLACEMENT_CHARACTER = 0xfffd
 };
 
-/* Takes one character off `text`, or one byte if it does not begin one. */
-static uint32_t take_character(struct span *text)
+/*
+ * Consumes one UTF-8 character. If the sequence is invalid, consumes one byte and returns U+FFFD.
+ */
+static uint32_t decode_utf8(struct span *text)
 {
     static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
     uint8_t lead = (uint8_t)text->data[0];
@@ -15,15 +17,15 @@ static uint32_t take_character(struct span *text)
         return lead;
     size_t more = lead >= 0xf0 ? 3 : lead >= 0xe0 ? 2 : 1;
     if (lead < 0xc0 || lead > 0xf4 || text->length < more)
-        return REPLACEMENT;
+        return REPLACEMENT_CHARACTER;
     uint32_t character = lead & (0x3fU >> more);
     for (size_t i = 0; i < more; i++) {
         if ((text->data[i] & 0xc0) != 0x80)
-            return REPLACEMENT;
+            return REPLACEMENT_CHARACTER;
         character = character << 6 | (text->data[i] & 0x3f);
     }
     if (character < smallest[more] || character > 0x10ffff || (character & ~0x7ffU) == 0xd800)
-        return REPLACEMENT;
+        return REPLACEMENT_CHARACTER;
     *text = span_after(*text, more);
     return character;
 }
@@ -54,7 +56,7 @@ void json_add_string(struct buffer *out, struct span text)
         buffer_add(out, text.data, plain);
         text = span_after(text, plain);
         if (text.length)
-            add_escape(out, take_character(&text));
+            add_escape(out, decode_utf8(&text));
     }
     buffer_add_byte(out, '"');
 }

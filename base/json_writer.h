@@ -1,4 +1,4 @@
-/* JSON output. It is always ASCII without control characters, so it is inert on a terminal. */
+/* Writes JSON. The output is ASCII without control characters, so it is safe on a terminal. */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,7 +6,10 @@
 /* Bytes that are not UTF-8 become U+FFFD. */
 void json_add_string(struct buffer *out, struct span text);
 
-/* Members of an open object, with a comma where one is due. Inline, since keys are constants. */
+/*
+ * The functions below append a member to an unfinished object, after a comma if one is needed. They
+ * are inline because their keys are constants.
+ */
 static inline void json_add_key(struct buffer *out, const char *key)
 {
     if (!span_ends(buffer_span(out), "{"))

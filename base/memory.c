@@ -6,18 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Under AddressSanitizer, an arena poisons what it has not handed out, and keeps items apart. */
+/* Under AddressSanitizer, an arena poisons its unused bytes and leaves a gap after each item. */
 #if MEMORY_IS_SANITIZED
 #include <sanitizer/asan_interface.h>
-#define GAP 1
+#define REDZONE 1
 #else
 #define ASAN_POISON_MEMORY_REGION(start, size) (void)0
 #define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
-#define GAP 0
+#define REDZONE 0
 #endif
 
 enum {
-    MOST_CACHED = 1024, /* by a thread in glibc, for malloc() but not for calloc() */
+    TCACHE_MAX_SIZE = 1024, /* glibc's per-thread cache serves malloc(), but not calloc() */
     FIRST_BLOCK = 960,
     LARGEST_BLOCK = 64 * 1024
 };
@@ -29,7 +29,7 @@ struct arena_block {
     alignas(max_align_t) char data[];
 };
 
-static void *checked(void *memory)
+static void *abort_if_null(void *memory)
 {
     if (!memory) {
         fputs("postern: out of memory\n", stderr);
@@ -40,16 +40,16 @@ static void *checked(void *memory)
 
 void *memory_new(size_t size)
 {
-    if (size > MOST_CACHED)
-        return checked(calloc(1, size));
-    void *memory = checked(malloc(size ? size : 1));
-    explicit_bzero(memory, size); /* with memset(), compilers would make this a calloc() again */
+    if (size > TCACHE_MAX_SIZE)
+        return abort_if_null(calloc(1, size));
+    void *memory = abort_if_null(malloc(size ? size : 1));
+    explicit_bzero(memory, size); /* compilers would turn malloc() and memset() into calloc() */
     return memory;
 }
 
 void *memory_resize(void *memory, size_t count, size_t size)
 {
-    return checked(reallocarray(memory, count ? count : 1, size));
+    return abort_if_null(reallocarray(memory, count ? count : 1, size));
 }
 
 size_t arena_memory(const struct arena *arena)
@@ -65,7 +65,7 @@ static struct arena_block *add_block(struct arena *arena, size_t needed)
         size = LARGEST_BLOCK;
     if (size < needed)
         size = needed;
-    struct arena_block *block = checked(malloc(sizeof(*block) + size));
+    struct arena_block *block = abort_if_null(malloc(sizeof(*block) + size));
     *block = (struct arena_block){
         .next = arena->blocks, .size = size, .total = arena_memory(arena) + sizeof(*block) + size};
     ASAN_POISON_MEMORY_REGION(block->data, size);
@@ -76,7 +76,7 @@ static struct arena_block *add_block(struct arena *arena, size_t needed)
 void *arena_new(struct arena *arena, size_t size)
 {
     struct arena_block *block = arena->blocks;
-    size_t room = (size + GAP + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    size_t room = (size + REDZONE + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
 
     if (!block || block->size - block->used < room)
         block = add_block(arena, room);
@@ -113,7 +113,7 @@ char *arena_format(struct arena *arena, const char *format, ...)
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    char *copy = arena_copy(arena, checked(length < 0 ? NULL : text), (size_t)length);
+    char *copy = arena_copy(arena, abort_if_null(length < 0 ? NULL : text), (size_t)length);
     free(text);
     return copy;
 }

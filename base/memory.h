@@ -1,4 +1,4 @@
-/* Allocation that cannot fail, and arenas. Running out of memory aborts, which closes the gate. */
+/* Allocation that never returns NULL, and arenas. Running out of memory aborts: it fails closed. */
 #pragma once
 
 #include "base/span.h"
@@ -14,7 +14,7 @@
 #define MEMORY_IS_SANITIZED 0
 #endif
 
-/* Zeroed memory. */
+/* Returns zeroed memory, to be released with free(). */
 void *memory_new(size_t size) __attribute__((malloc, returns_nonnull));
 void *memory_resize(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 
@@ -23,17 +23,20 @@ struct arena {
     struct arena_block *blocks;
 };
 
-/* Zeroed memory. */
+/* Returns zeroed memory, which lasts until arena_free(). */
 void *arena_new(struct arena *arena, size_t size) __attribute__((returns_nonnull));
-/* A copy with a NUL after it. */
+/* These four return a NUL-terminated string in the arena. */
 char *arena_copy(struct arena *arena, const void *data, size_t length);
 char *arena_text(struct arena *arena, const char *text);
 char *arena_span(struct arena *arena, struct span span);
 char *arena_format(struct arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-/* Returns an array of `count` items with room for one more. Start with NULL and 0. */
+/*
+ * Makes room for one more item after `count`, and returns the array, which may have moved. An empty
+ * array is NULL with a count of 0.
+ */
 void *arena_grow(struct arena *arena, void *items, size_t count, size_t size);
-/* The bytes that it has allocated. */
+/* Returns the number of bytes that the arena has allocated. */
 size_t arena_memory(const struct arena *arena);
 void arena_free(struct arena *arena);
 

@@ -11,7 +11,7 @@ enum {
     MAX_FILE = 64 * 1024
 };
 
-static uint64_t least(uint64_t a, uint64_t b)
+static uint64_t minimum(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
@@ -22,10 +22,10 @@ static uint64_t resource_limit(void)
 
     getrlimit(RLIMIT_DATA, &data);
     getrlimit(RLIMIT_AS, &mapped);
-    return least(data.rlim_cur, mapped.rlim_cur);
+    return minimum(data.rlim_cur, mapped.rlim_cur);
 }
 
-/* UINT64_MAX if the file is absent, or says "max". */
+/* Returns UINT64_MAX if the file is absent, or says "max". */
 static uint64_t read_limit(const char *mount, struct span group, const char *file)
 {
     char path[PATH_MAX];
@@ -40,19 +40,19 @@ static uint64_t read_limit(const char *mount, struct span group, const char *fil
     return is_limited ? limit : UINT64_MAX;
 }
 
-/* A limit on a group also holds for the groups below it. */
+/* Returns the lowest limit of the cgroup and its ancestors, since all of them apply. */
 static uint64_t inherited_limit(const char *mount, struct span group, const char *file)
 {
     uint64_t limit = read_limit(mount, group, file);
 
     while (group.length) {
         span_take_last(&group, '/');
-        limit = least(limit, read_limit(mount, group, file));
+        limit = minimum(limit, read_limit(mount, group, file));
     }
     return limit;
 }
 
-static uint64_t control_group_limit(void)
+static uint64_t cgroup_limit(void)
 {
     struct buffer groups = {0};
     uint64_t limit = UINT64_MAX;
@@ -63,11 +63,11 @@ static uint64_t control_group_limit(void)
         span_cut(&line, ':', &number);
         span_cut(&line, ':', &controllers);
         if (!controllers.length)
-            limit = least(limit, least(inherited_limit("/sys/fs/cgroup", line, "memory.max"),
-                                       inherited_limit("/sys/fs/cgroup", line, "memory.high")));
+            limit = minimum(limit, minimum(inherited_limit("/sys/fs/cgroup", line, "memory.max"),
+                                           inherited_limit("/sys/fs/cgroup", line, "memory.high")));
         else if (span_is(controllers, "memory"))
-            limit = least(limit,
-                          inherited_limit("/sys/fs/cgroup/memory", line, "memory.limit_in_bytes"));
+            limit = minimum(
+                limit, inherited_limit("/sys/fs/cgroup/memory", line, "memory.limit_in_bytes"));
     }
     buffer_free(&groups);
     return limit;
@@ -75,9 +75,9 @@ static uint64_t control_group_limit(void)
 
 size_t memory_limit_find(void)
 {
-    uint64_t local = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t physical = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 
-    return (size_t)least(least(local, SIZE_MAX), least(control_group_limit(), resource_limit()));
+    return (size_t)minimum(minimum(physical, SIZE_MAX), minimum(cgroup_limit(), resource_limit()));
 }
 
 bool memory_limit_counts_mappings(void)

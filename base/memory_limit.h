@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The least of the machine's memory, its control groups' limits and its resource limits. */
+/* Returns the lowest of physical memory, the cgroup limits, RLIMIT_DATA and RLIMIT_AS. */
 size_t memory_limit_find(void);
-/* Whether a resource limit counts the address space that it has mapped, used or not. */
+/* Whether RLIMIT_DATA or RLIMIT_AS is set. They count mapped memory, even if it is unused. */
 bool memory_limit_counts_mappings(void);

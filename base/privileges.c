@@ -38,7 +38,7 @@ static const int PROXY_CALLS[] = {
     SCMP_SYS(pipe2), SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(recv), SCMP_SYS(recvfrom),
     SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendmsg), SCMP_SYS(sendto), SCMP_SYS(setsockopt),
     SCMP_SYS(shutdown), SCMP_SYS(splice), SCMP_SYS(write), SCMP_SYS(writev),
-    /* waiting */
+    /* event loop, locks and clocks */
     SCMP_SYS(clock_gettime), SCMP_SYS(clock_gettime64), SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_pwait),
     SCMP_SYS(epoll_wait), SCMP_SYS(futex), SCMP_SYS(futex_time64), SCMP_SYS(gettimeofday),
     SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(restart_syscall), SCMP_SYS(sched_yield),
@@ -46,18 +46,18 @@ static const int PROXY_CALLS[] = {
     /* the resolver's files */
     SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(lseek), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(uname),
-    /* the room that is left for the log */
+    /* the free space on the log's disk */
     SCMP_SYS(fstatfs), SCMP_SYS(fstatfs64),
-    /* what a named sandbox keeps across restarts; under O_APPEND, Linux ignores the offset */
+    /* a named sandbox's state file; under O_APPEND, Linux ignores the offset */
     SCMP_SYS(pwrite64),
-    /* memory, randomness, and ending */
+    /* memory, randomness, signals and exit */
     SCMP_SYS(brk), SCMP_SYS(exit), SCMP_SYS(exit_group), SCMP_SYS(getpid), SCMP_SYS(getrandom),
     SCMP_SYS(gettid), SCMP_SYS(madvise), SCMP_SYS(mremap), SCMP_SYS(munmap),
     SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
-    /* libraries ask these before they trust the environment */
+    /* libraries call these before they trust environment variables */
     SCMP_SYS(getegid), SCMP_SYS(geteuid), SCMP_SYS(getgid), SCMP_SYS(getuid),
 #ifdef __SANITIZE_ADDRESS__
-    /* the leak checker stops the process to read it */
+    /* LeakSanitizer stops the process with ptrace to scan its memory */
     SCMP_SYS(clone), SCMP_SYS(getdents), SCMP_SYS(getdents64), SCMP_SYS(getppid),
     SCMP_SYS(prctl), SCMP_SYS(ptrace), SCMP_SYS(readlink), SCMP_SYS(sigaltstack), SCMP_SYS(wait4),
 #endif
@@ -98,12 +98,12 @@ static void allow_sanitizer_files(int ruleset)
 
 bool privileges_forbid_files(struct error *error)
 {
-    /* Every right of Landlock's first version. */
+    /* All access rights of Landlock ABI version 1. */
     struct landlock_ruleset_attr rights = {.handled_access_fs =
                                                (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &rights, sizeof(rights), 0);
 
-    /* It is not built in, is turned off, or is withheld by a container's seccomp filter. */
+    /* Landlock is not built in, is turned off, or is blocked by a container's seccomp filter. */
     if (ruleset < 0 && (errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM))
         return true;
     if (ruleset >= 0 && IS_SANITIZED)
@@ -114,12 +114,12 @@ bool privileges_forbid_files(struct error *error)
     return done || error_system(error, "apply the Landlock ruleset");
 }
 
-/* Loads the filter for all threads if it was built whole, and frees it. */
-static bool load(scmp_filter_ctx filter, bool whole, struct error *error)
+/* Loads the filter into all threads, unless adding a rule has failed. Always frees the filter. */
+static bool load_filter(scmp_filter_ctx filter, bool is_complete, struct error *error)
 {
     int result = -EINVAL;
 
-    if (whole && seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) == 0)
+    if (is_complete && seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) == 0)
         result = seccomp_load(filter);
     seccomp_release(filter);
     errno = -result;
@@ -127,47 +127,52 @@ static bool load(scmp_filter_ctx filter, bool whole, struct error *error)
            kernel_feature_advise(error, KERNEL_SECCOMP);
 }
 
-static bool add_if(scmp_filter_ctx filter, uint32_t action, int call, struct scmp_arg_cmp test)
+static bool add_rule_if(scmp_filter_ctx filter, uint32_t action, int call, struct scmp_arg_cmp test)
 {
     return seccomp_rule_add(filter, action, call, 1, test) == 0;
 }
 
-/* For the calling thread alone. */
-static bool may_choose_policy(scmp_filter_ctx filter, uint32_t policy)
+/* Allows sched_setscheduler() with this policy, on the calling thread only. */
+static bool allow_sched_policy(scmp_filter_ctx filter, uint32_t policy)
 {
     return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sched_setscheduler), 2, INT_IS(0, 0),
                             INT_IS(1, policy)) == 0;
 }
 
-/* Not F_SETFL, which clears O_APPEND; nor F_DUPFD, which gives standard error another number. */
-static bool may_control_descriptors(scmp_filter_ctx filter, int call)
+/*
+ * F_SETFL stays denied because it can clear O_APPEND. F_DUPFD stays denied because a copy of
+ * standard error would escape restrict_standard_error().
+ */
+static bool allow_fcntl(scmp_filter_ctx filter, int call)
 {
     static const uint32_t commands[] = {F_GETFD, F_SETFD, F_GETFL, F_GETPIPE_SZ, F_SETPIPE_SZ};
-    bool whole = true;
+    bool is_complete = true;
 
-    for (size_t i = 0; whole && i < COUNT(commands); i++)
-        whole = add_if(filter, SCMP_ACT_ALLOW, call, INT_IS(1, commands[i]));
-    return whole;
+    for (size_t i = 0; is_complete && i < COUNT(commands); i++)
+        is_complete = add_rule_if(filter, SCMP_ACT_ALLOW, call, INT_IS(1, commands[i]));
+    return is_complete;
 }
 
-/* A shared mapping would write to a file at any offset. */
-static bool may_map_private_data(scmp_filter_ctx filter, int call)
+/* Allows mmap() without PROT_EXEC. A shared mapping could write to a file at any offset. */
+static bool allow_private_mmap(scmp_filter_ctx filter, int call)
 {
     return seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 2, BITS_ARE(2, PROT_EXEC, 0),
                             BITS_ARE(3, MAP_TYPE, MAP_PRIVATE)) == 0;
 }
 
-static bool refuse_opening(scmp_filter_ctx filter, int call, unsigned flags_index)
+/* Makes open() fail with EACCES. A sanitized build may still open files for reading. */
+static bool deny_open(scmp_filter_ctx filter, int call, unsigned flags_index)
 {
     if (IS_SANITIZED)
-        return add_if(filter, SCMP_ACT_ALLOW, call,
-                      BITS_ARE(flags_index, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY));
+        return add_rule_if(filter, SCMP_ACT_ALLOW, call,
+                           BITS_ARE(flags_index, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY));
     return seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), call, 0) == 0;
 }
 
 /*
- * It may be the user's terminal, or the same file as a log but without O_APPEND. This takes a
- * filter of its own, because one filter cannot allow a call and make exceptions to that.
+ * Denies reading, seeking and mapping standard error. It may be the user's terminal, or the log
+ * file opened without O_APPEND. This needs a separate filter, because a libseccomp filter cannot
+ * allow a call and also make exceptions to that.
  */
 static bool restrict_standard_error(struct error *error)
 {
@@ -179,12 +184,12 @@ static bool restrict_standard_error(struct error *error)
                 {.call = SCMP_SYS(splice), .index = 0}, {.call = SCMP_SYS(splice), .index = 2},
                 {.call = SCMP_SYS(mmap), .index = 4},   {.call = SCMP_SYS(mmap2), .index = 4}};
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    bool whole = filter != NULL;
+    bool is_complete = filter != NULL;
 
-    for (size_t i = 0; whole && i < COUNT(uses); i++)
-        whole = add_if(filter, SCMP_ACT_ERRNO(EPERM), uses[i].call,
-                       INT_IS(uses[i].index, STDERR_FILENO));
-    return load(filter, whole, error);
+    for (size_t i = 0; is_complete && i < COUNT(uses); i++)
+        is_complete = add_rule_if(filter, SCMP_ACT_ERRNO(EPERM), uses[i].call,
+                                  INT_IS(uses[i].index, STDERR_FILENO));
+    return load_filter(filter, is_complete, error);
 }
 
 bool privileges_confine_proxy(struct error *error)
@@ -193,29 +198,27 @@ bool privileges_confine_proxy(struct error *error)
 
     if (!privileges_drop(error) || !restrict_standard_error(error))
         return false;
-    /* An error and not death, so that a newer library can fall back from a call that it tries. */
+    /* Other calls fail with ENOSYS instead of killing, so that a newer library can fall back. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    bool whole = filter != NULL;
-    for (size_t i = 0; whole && i < COUNT(PROXY_CALLS); i++)
-        whole = seccomp_rule_add(filter, allow, PROXY_CALLS[i], 0) == 0;
-    whole = whole && add_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET)) &&
-            add_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET6)) &&
-            seccomp_rule_add(filter, allow, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
-                             INT_IS(2, NETLINK_ROUTE)) == 0 &&
-            refuse_opening(filter, SCMP_SYS(open), 1) &&
-            refuse_opening(filter, SCMP_SYS(openat), 2) &&
-            may_control_descriptors(filter, SCMP_SYS(fcntl)) &&
-            may_control_descriptors(filter, SCMP_SYS(fcntl64)) &&
-            may_map_private_data(filter, SCMP_SYS(mmap)) &&
-            may_map_private_data(filter, SCMP_SYS(mmap2)) &&
-            add_if(filter, allow, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0)) &&
-            may_choose_policy(filter, SCHED_OTHER) && may_choose_policy(filter, SCHED_BATCH) &&
-            add_if(filter, allow, SCMP_SYS(tgkill), INT_IS(0, (uint32_t)getpid()));
-    return load(filter, whole, error);
+    bool is_complete = filter != NULL;
+    for (size_t i = 0; is_complete && i < COUNT(PROXY_CALLS); i++)
+        is_complete = seccomp_rule_add(filter, allow, PROXY_CALLS[i], 0) == 0;
+    is_complete =
+        is_complete && add_rule_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET)) &&
+        add_rule_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET6)) &&
+        seccomp_rule_add(filter, allow, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
+                         INT_IS(2, NETLINK_ROUTE)) == 0 &&
+        deny_open(filter, SCMP_SYS(open), 1) && deny_open(filter, SCMP_SYS(openat), 2) &&
+        allow_fcntl(filter, SCMP_SYS(fcntl)) && allow_fcntl(filter, SCMP_SYS(fcntl64)) &&
+        allow_private_mmap(filter, SCMP_SYS(mmap)) && allow_private_mmap(filter, SCMP_SYS(mmap2)) &&
+        add_rule_if(filter, allow, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0)) &&
+        allow_sched_policy(filter, SCHED_OTHER) && allow_sched_policy(filter, SCHED_BATCH) &&
+        add_rule_if(filter, allow, SCMP_SYS(tgkill), INT_IS(0, (uint32_t)getpid()));
+    return load_filter(filter, is_complete, error);
 }
 
-/* The same processor's other calling conventions get the same filter; any else is killed. */
-static bool add_sibling_architectures(scmp_filter_ctx filter)
+/* Applies the filter to 32-bit system calls too. A call of any other ABI kills the caller. */
+static bool add_compat_architecture(scmp_filter_ctx filter)
 {
     switch (seccomp_arch_native()) {
     case SCMP_ARCH_X86_64:
@@ -229,20 +232,24 @@ static bool add_sibling_architectures(scmp_filter_ctx filter)
 
 bool privileges_confine_command(struct error *error)
 {
-    /* io_uring makes sockets without the system call that is filtered here. */
-    static const int ring_calls[] = {SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter),
-                                     SCMP_SYS(io_uring_register)};
+    /* io_uring can make and connect sockets without the system calls that seccomp sees. */
+    static const int io_uring_calls[] = {SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter),
+                                         SCMP_SYS(io_uring_register)};
 
     if (!forbid_new_privileges(error))
         return false;
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    bool whole = filter && add_sibling_architectures(filter);
-    for (size_t i = 0; whole && i < COUNT(ring_calls); i++)
-        whole = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), ring_calls[i], 0) == 0;
-    /* vsock reaches the hypervisor from any namespace; the ioctls type into the caller's shell. */
-    whole = whole &&
-            add_if(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), INT_IS(0, AF_VSOCK)) &&
-            add_if(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), INT_IS(1, TIOCSTI)) &&
-            add_if(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX));
-    return load(filter, whole, error);
+    bool is_complete = filter && add_compat_architecture(filter);
+    for (size_t i = 0; is_complete && i < COUNT(io_uring_calls); i++)
+        is_complete = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), io_uring_calls[i], 0) == 0;
+    /*
+     * vsock reaches the hypervisor from any network namespace. TIOCSTI and TIOCLINUX can inject
+     * input into the terminal, which the user's shell would then run.
+     */
+    is_complete =
+        is_complete &&
+        add_rule_if(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), INT_IS(0, AF_VSOCK)) &&
+        add_rule_if(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), INT_IS(1, TIOCSTI)) &&
+        add_rule_if(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX));
+    return load_filter(filter, is_complete, error);
 }

@@ -1,23 +1,30 @@
-/* Giving up privileges. Each of postern's processes goes through one of these stages. */
+/* Drops privileges. Each of postern's processes calls the functions that fit its role. */
 #pragma once
 
 #include "base/error.h"
 
-/* No capabilities, no way to gain any, and no debugger or core dump. */
+/*
+ * Clears all capabilities, sets no_new_privs, and makes the process not dumpable, which prevents
+ * ptrace and core dumps.
+ */
 bool privileges_drop(struct error *error);
 
 /*
- * Where the kernel has Landlock, no file can be opened by this thread or those that it starts. This
- * is a second barrier, behind that of privileges_confine_proxy().
+ * Uses Landlock to stop this thread, and the threads that it starts, from opening any file. Does
+ * nothing if the kernel lacks Landlock. This backs up the seccomp filter of
+ * privileges_confine_proxy().
  */
 bool privileges_forbid_files(struct error *error);
 
 /*
- * For what parses traffic: privileges_drop(), and only the system calls that a proxy needs. It can
- * open no file. It can only append to one that it has with O_APPEND, and only write() to standard
- * error.
+ * Confines the process that parses traffic: privileges_drop(), and a seccomp allowlist. The process
+ * can then open no file, can only append to a file that it holds with O_APPEND, and can only write
+ * to standard error.
  */
 bool privileges_confine_proxy(struct error *error);
 
-/* For a sandboxed command: no way to gain privileges, and none of the ways round a namespace. */
+/*
+ * Confines a sandboxed command: sets no_new_privs, and denies the system calls that bypass a
+ * network namespace or the socket supervisor (vsock, io_uring, terminal input injection).
+ */
 bool privileges_confine_command(struct error *error);

@@ -1,4 +1,4 @@
-/* The one table of reasons. It feeds the log and the refusals, and a test holds docs/ to it. */
+/* The table of reasons, for both log records and refusals. A test checks docs/ against it. */
 #pragma once
 
 #include <stdbool.h>
@@ -71,7 +71,7 @@ struct reason_info {
     const char *meaning;
     int status;              /* the usual HTTP status */
     const char *proxy_error; /* RFC 9209's error type */
-    bool routine;            /* not worth a line on the operator's terminal */
+    bool routine;            /* too ordinary to print on the operator's terminal */
 };
 
 const struct reason_info *reason_info(enum reason reason);

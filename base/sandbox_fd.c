@@ -24,7 +24,7 @@ bool sandbox_fds_send(const struct sandbox_fds *sandbox_fds, int channel, int ki
                       &(struct ipc_message){
                           .kind = kind, .value = sandbox_fd->kind, .detail = sandbox_fd->port},
                       sandbox_fd->fd))
-            return error_system(error, "hand out a listener");
+            return error_system(error, "pass on the sandbox's listeners");
     }
     return true;
 }

@@ -1,4 +1,8 @@
-/* A descriptor by which a sandbox's traffic reaches the proxy. netns/ opens them; proxy/ serves. */
+/*
+ * The descriptors through which a sandbox's traffic and events reach postern. netns/ opens them
+ * inside the sandbox's network namespace. A socket stays in the namespace that it was made in, so
+ * the proxy can serve them from outside.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -14,14 +18,16 @@ enum sandbox_fd_kind {
     SANDBOX_FD_PACKETS,   /* NFLOG: what the fence rejected */
     SANDBOX_FD_HOST_PORT, /* a listener inside, for `port` on the host's loopback */
     SANDBOX_FD_PUBLISH,   /* a listener on the host, for `port` on the sandbox's loopback */
-    SANDBOX_FD_SOCKETS, /* a channel: send an address family as `value`, get a socket made inside */
-    SANDBOX_FD_CHANGES, /* for the manager: the namespace's devices or addresses have changed */
-    SANDBOX_FD_UNIX_REFUSALS, /* a channel that does not block, on which init sends enum
-                                 unix_refusal */
+    /* An IPC channel. Send an address family as `value` to get a TCP socket made in the sandbox. */
+    SANDBOX_FD_SOCKETS,
+    /* For the manager: readable when the namespace's devices or addresses have changed. */
+    SANDBOX_FD_CHANGES,
+    /* A non-blocking IPC channel, on which the sandbox's init sends an enum unix_refusal. */
+    SANDBOX_FD_UNIX_REFUSALS,
 };
 
 enum unix_refusal {
-    UNIX_REFUSAL_OUTSIDE,    /* the socket was bound outside the sandbox; with its path */
+    UNIX_REFUSAL_OUTSIDE,    /* the socket is outside the sandbox; the text is its path */
     UNIX_REFUSAL_UNREADABLE, /* the caller's memory could not be read */
 };
 
@@ -36,18 +42,18 @@ struct sandbox_fds {
     size_t count;
 };
 
-/* Takes over the descriptor. */
+/* Takes ownership of the descriptor. */
 void sandbox_fds_add(struct sandbox_fds *sandbox_fds, struct arena *arena,
                      struct sandbox_fd sandbox_fd);
 void sandbox_fds_close(struct sandbox_fds *sandbox_fds);
-/* Sends a copy of each, in a message of this kind. */
+/* Sends each descriptor in an IPC message of this `kind`. The caller keeps its own copies. */
 bool sandbox_fds_send(const struct sandbox_fds *sandbox_fds, int channel, int kind,
                       struct error *error);
-/* Adds the sandbox fd that came with such a message. */
+/* Adds the descriptor that arrived with a message from sandbox_fds_send(). */
 bool sandbox_fds_take(struct sandbox_fds *sandbox_fds, struct arena *arena,
                       const struct ipc_message *message, int fd, struct error *error);
 
-/* The prefix of a SANDBOX_FD_PACKETS report on a connection that was let in. */
+/* The NFLOG prefix that marks a SANDBOX_FD_PACKETS report as an accepted inbound connection. */
 #define REPORT_INBOUND "inbound"
 
 /* Offsets into the pool of synthetic addresses. */

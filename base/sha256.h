@@ -6,5 +6,5 @@ enum {
     SHA256_TEXT = 65
 };
 
-/* The digest in lower-case hexadecimal. */
+/* Writes the SHA-256 digest of `data` in lower-case hexadecimal. */
 void sha256_text(struct span data, char text[SHA256_TEXT]);

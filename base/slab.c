@@ -9,29 +9,29 @@
 #include "base/memory.h"
 
 enum {
-    STEP = alignof(max_align_t),
-    LARGEST_KEPT = 2048
+    SIZE_STEP = alignof(max_align_t),
+    MAX_SLAB_SIZE = 2048
 };
 
 struct cell {
     size_t size;
-    struct cell *next_spare;
+    struct cell *next_free;
     alignas(max_align_t) char data[];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct arena cells;
-static struct cell *spares[LARGEST_KEPT / STEP + 1]; /* by size, in steps */
+static struct cell *free_lists[MAX_SLAB_SIZE / SIZE_STEP + 1]; /* one for each size class */
 
-/* The others are malloc()'s, as all are where AddressSanitizer watches them. */
-static bool is_kept(size_t size)
+/* Larger objects come from malloc(). Under AddressSanitizer all do, so that it can check them. */
+static bool fits_slab(size_t size)
 {
-    return size <= LARGEST_KEPT && !MEMORY_IS_SANITIZED;
+    return size <= MAX_SLAB_SIZE && !MEMORY_IS_SANITIZED;
 }
 
-static size_t steps_of(size_t size)
+static size_t size_class_of(size_t size)
 {
-    return (size + STEP - 1) / STEP;
+    return (size + SIZE_STEP - 1) / SIZE_STEP;
 }
 
 static struct cell *cell_of(void *memory)
@@ -39,16 +39,16 @@ static struct cell *cell_of(void *memory)
     return (struct cell *)memory - 1;
 }
 
-static struct cell *take(size_t steps)
+static struct cell *take_cell(size_t size_class)
 {
     pthread_mutex_lock(&lock);
-    struct cell *cell = spares[steps];
+    struct cell *cell = free_lists[size_class];
     if (cell)
-        spares[steps] = cell->next_spare;
+        free_lists[size_class] = cell->next_free;
     else
-        cell = arena_new(&cells, sizeof(*cell) + steps * STEP);
+        cell = arena_new(&cells, sizeof(*cell) + size_class * SIZE_STEP);
     pthread_mutex_unlock(&lock);
-    memset(cell->data, 0, steps * STEP);
+    memset(cell->data, 0, size_class * SIZE_STEP);
     return cell;
 }
 
@@ -56,7 +56,8 @@ void *slab_new(size_t size)
 {
     if (size > PTRDIFF_MAX)
         abort();
-    struct cell *cell = is_kept(size) ? take(steps_of(size)) : memory_new(sizeof(*cell) + size);
+    struct cell *cell =
+        fits_slab(size) ? take_cell(size_class_of(size)) : memory_new(sizeof(*cell) + size);
     cell->size = size;
     return cell->data;
 }
@@ -75,12 +76,12 @@ void slab_free(void *memory)
 {
     struct cell *cell = memory ? cell_of(memory) : NULL;
 
-    if (!cell || !is_kept(cell->size)) {
+    if (!cell || !fits_slab(cell->size)) {
         free(cell);
         return;
     }
     pthread_mutex_lock(&lock);
-    cell->next_spare = spares[steps_of(cell->size)];
-    spares[steps_of(cell->size)] = cell;
+    cell->next_free = free_lists[size_class_of(cell->size)];
+    free_lists[size_class_of(cell->size)] = cell;
     pthread_mutex_unlock(&lock);
 }

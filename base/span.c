@@ -46,7 +46,10 @@ bool span_contains_nocase(struct span span, const char *text)
     return false;
 }
 
-/* A window at a time, so that a byte which is absent does not cost the whole span at each call. */
+/*
+ * Searches 512 bytes at a time. Otherwise each byte of `set` that does not occur would cost a scan
+ * of the whole span, even if another occurs early.
+ */
 size_t span_find(struct span span, const char *set)
 {
     enum {

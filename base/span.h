@@ -1,4 +1,4 @@
-/* A view of bytes that someone else owns. All text from a peer is read through these. */
+/* A span points to bytes that something else owns. All text from a peer is read through spans. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +19,7 @@ static inline struct span span_of(const char *text)
     return (struct span){.data = text, .length = text ? strlen(text) : 0};
 }
 
-/* Both clamp to the span's length. */
+/* span_first() and span_after() clamp `count` to the span's length. */
 static inline struct span span_first(struct span span, size_t count)
 {
     return (struct span){.data = span.data, .length = count < span.length ? count : span.length};
@@ -32,7 +32,7 @@ static inline struct span span_after(struct span span, size_t count)
     return count ? (struct span){.data = span.data + count, .length = span.length - count} : span;
 }
 
-/* Without spaces and tabs at either end. */
+/* Strips spaces and tabs from both ends. */
 struct span span_trim(struct span span);
 
 static inline bool span_same(struct span a, struct span b)
@@ -61,27 +61,33 @@ static inline bool span_ends(struct span span, const char *text)
 
 bool span_contains(struct span span, const char *text);
 bool span_contains_nocase(struct span span, const char *text);
-/* The index of the first byte that is in `set`, or the span's length. */
+/* Returns the index of the first byte that is in `set`, or the span's length if there is none. */
 size_t span_find(struct span span, const char *set);
 
-/* Takes what precedes `separator` off `rest`, or all of it. True if the separator was there. */
+/*
+ * Splits `rest` at the first `separator`: `first` gets the part before it, and `rest` the part
+ * after it. Without a separator, `first` gets everything and the result is false.
+ */
 bool span_cut(struct span *rest, char separator, struct span *first);
-/* Takes `text` off the front, if it is there. */
+/* Removes the prefix `text`. Returns false if the span does not start with it. */
 bool span_take(struct span *span, const char *text);
-/* Takes what follows the last `separator` off the text; all of it, if there is none. */
+/*
+ * Removes the last `separator` and what follows it, and returns what followed. Without a separator,
+ * removes and returns the whole text.
+ */
 struct span span_take_last(struct span *text, char separator);
-/* Takes the first of the suffixes that it has off the end. They end with NULL. */
+/* Removes the first of the NULL-terminated `suffixes` that matches. Returns false if none does. */
 bool span_take_suffix(struct span *text, const char *const *suffixes);
-/* Decimal digits only, and at most `limit`. */
+/* Accepts only decimal digits, with a value of at most `limit`. */
 bool span_to_number(struct span span, uint64_t limit, uint64_t *number);
 
 enum {
     MAX_NAME = 64
 };
 #define NAME_RULE "up to 64 letters, digits, dots, hyphens and underscores"
-/* For sandboxes and clients: NAME_RULE, beginning with a letter or a digit. */
+/* Checks a sandbox's or client's name: it fits NAME_RULE, and starts with a letter or digit. */
 bool span_is_name(struct span span);
-/* A token of RFC 9110, such as a method or the name of a header field. */
+/* Whether the span is a token of RFC 9110, such as a method or the name of a header field. */
 bool span_is_token(struct span span);
 
 static inline char ascii_lower(char c)

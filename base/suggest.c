@@ -6,16 +6,16 @@
 
 enum {
     MAX_WORD = 32,
-    NEAR = 2
+    MAX_DISTANCE = 2
 };
 
-static size_t least(size_t a, size_t b)
+static size_t minimum(size_t a, size_t b)
 {
     return a < b ? a : b;
 }
 
-/* How many letters must be added, dropped or changed. */
-static size_t distance(struct span a, struct span b)
+/* The Levenshtein distance: how many letters must be inserted, deleted or replaced. */
+static size_t edit_distance(struct span a, struct span b)
 {
     size_t row[MAX_WORD + 1];
 
@@ -28,7 +28,7 @@ static size_t distance(struct span a, struct span b)
         for (size_t j = 1; j <= b.length; j++) {
             size_t changed = diagonal + (ascii_lower(a.data[i]) != b.data[j - 1]);
             diagonal = row[j];
-            row[j] = least(changed, least(row[j], row[j - 1]) + 1);
+            row[j] = minimum(changed, minimum(row[j], row[j - 1]) + 1);
         }
     }
     return row[b.length];
@@ -37,10 +37,10 @@ static size_t distance(struct span a, struct span b)
 const char *suggest_nearest(const char *word, const char *const *choices)
 {
     const char *nearest = NULL;
-    size_t shortest = NEAR + 1;
+    size_t shortest = MAX_DISTANCE + 1;
 
     for (size_t i = 0; choices[i]; i++) {
-        size_t steps = distance(span_of(word), span_of(choices[i]));
+        size_t steps = edit_distance(span_of(word), span_of(choices[i]));
         if (steps < shortest && steps < strlen(choices[i])) {
             shortest = steps;
             nearest = choices[i];
@@ -53,7 +53,9 @@ bool suggest_in_error(struct error *error, const char *word, const char *const *
 {
     const char *nearest = suggest_nearest(word, choices);
 
-    /* Of two choices, a guess may be the opposite of what was meant: "pull" is near "push". */
+    /*
+     * With two choices, list both. A guess could be the opposite of what was meant: "pull", "push".
+     */
     if (nearest && choices[1] && choices[2])
         return error_append(error, "; did you mean \"%s\"?", nearest);
     for (size_t i = 0; choices[i]; i++)

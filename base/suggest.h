@@ -4,9 +4,9 @@
 #include "base/error.h"
 
 /*
- * Ends an error about `word` with the nearest of `choices`, or with all of them if none is near.
- * `choices` ends with NULL. Returns false.
+ * Appends "did you mean" and the choice nearest to `word`, or a list of all choices if none is
+ * near. `choices` ends with NULL. Returns false.
  */
 bool suggest_in_error(struct error *error, const char *word, const char *const *choices);
-/* NULL if none is near. */
+/* Returns NULL if no choice is within two edits of `word`. */
 const char *suggest_nearest(const char *word, const char *const *choices);

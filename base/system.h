@@ -13,7 +13,7 @@ void system_close(int *fd);
 bool system_close_others(const int *keep, size_t count);
 /* Points a standard descriptor at /dev/null. */
 bool system_silence(int fd);
-/* With the working directory in front, if it is relative. Links are left as they are. */
+/* Prefixes a relative path with the working directory. Does not resolve symbolic links. */
 const char *system_absolute_path(const char *path, char absolute[PATH_MAX]);
 bool system_is_same_file(const struct stat *a, const struct stat *b);
 
@@ -24,17 +24,17 @@ bool system_read_file(const char *path, size_t limit, struct buffer *out);
 bool system_read(int fd, size_t limit, struct buffer *out);
 /* `flags` are added to O_WRONLY. */
 bool system_write_file(const char *path, int flags, struct span content);
-/* By way of a temporary name, so that a crash leaves no half of a file. */
+/* Writes a temporary file and renames it, so that a crash cannot leave a partial file. */
 bool system_replace_file(const char *path, struct span content, mode_t mode, bool sync);
-/* A file in memory, to be read from its start; or -1. */
+/* Returns a memfd that holds `content` and is positioned at its start, or -1. */
 int system_memory_file(struct span content);
-/* Makes the directory and any that are missing above it. */
+/* Makes the directory and its missing parents, as `mkdir -p` does. */
 bool system_make_directories(const char *path, mode_t mode);
 /* Returns how much was written, which is less than all only on failure. */
 size_t system_write(int fd, struct span data);
 
 void system_random(void *bytes, size_t count);
-/* Milliseconds on a clock that never steps. */
+/* Milliseconds on CLOCK_MONOTONIC. */
 int64_t system_now(void);
 enum {
     NANOSECONDS_PER_MILLISECOND = 1000000
@@ -43,5 +43,5 @@ enum {
 int64_t system_nanoseconds(void);
 /* Milliseconds since 1970. */
 int64_t system_date(void);
-/* Raises the limit on descriptors as far as it goes, and returns it. */
+/* Raises the soft RLIMIT_NOFILE to the hard limit, and returns it. */
 size_t system_raise_fd_limit(void);

@@ -1,4 +1,4 @@
-/* Open addressing, at most half full. A key that is absent costs one line of the cache. */
+/* Open addressing with linear probing, at most half full. A miss usually reads one cache line. */
 #include "base/table.h"
 
 #include <stdlib.h>
@@ -21,7 +21,7 @@ struct table_entry {
 
 struct table_slot {
     uint64_t hash;
-    struct table_entry *entry; /* NULL if it is free */
+    struct table_entry *entry; /* NULL if the slot is free */
 };
 
 static uint64_t hash_of(const struct table *table, struct span key)
@@ -35,31 +35,32 @@ static uint64_t hash_of(const struct table *table, struct span key)
     return hash;
 }
 
-static struct table_slot *slot_at(const struct table *table, uint64_t place)
+static struct table_slot *slot_at(const struct table *table, uint64_t position)
 {
-    return &table->slots[place & (table->slot_count - 1)];
+    return &table->slots[position & (table->slot_count - 1)];
 }
 
 /* NULL if the key is absent. */
-static struct table_slot *find(const struct table *table, struct span key)
+static struct table_slot *find_slot(const struct table *table, struct span key)
 {
     uint64_t hash = hash_of(table, key);
     struct table_slot *slot;
 
-    for (uint64_t place = hash; table->count && (slot = slot_at(table, place))->entry; place++)
+    for (uint64_t position = hash; table->count && (slot = slot_at(table, position))->entry;
+         position++)
         if (slot->hash == hash &&
             span_same((struct span){.data = slot->entry->key, .length = slot->entry->length}, key))
             return slot;
     return NULL;
 }
 
-static void settle(struct table *table, struct table_slot slot)
+static void insert_slot(struct table *table, struct table_slot slot)
 {
-    uint64_t place = slot.hash;
+    uint64_t position = slot.hash;
 
-    while (slot_at(table, place)->entry)
-        place++;
-    *slot_at(table, place) = slot;
+    while (slot_at(table, position)->entry)
+        position++;
+    *slot_at(table, position) = slot;
 }
 
 static void grow(struct table *table)
@@ -72,13 +73,13 @@ static void grow(struct table *table)
     table->slots = memory_new(table->slot_count * sizeof(*table->slots));
     for (size_t i = 0; i < old.slot_count; i++)
         if (old.slots[i].entry)
-            settle(table, old.slots[i]);
+            insert_slot(table, old.slots[i]);
     free(old.slots);
 }
 
 void *table_get(const struct table *table, struct span key)
 {
-    const struct table_slot *slot = find(table, key);
+    const struct table_slot *slot = find_slot(table, key);
 
     return slot ? slot->entry->value : NULL;
 }
@@ -94,7 +95,7 @@ void table_put(struct table *table, struct span key, void *value)
     entry->length = key.length;
     if (key.length)
         memcpy(entry->key, key.data, key.length);
-    settle(table, (struct table_slot){.hash = hash_of(table, key), .entry = entry});
+    insert_slot(table, (struct table_slot){.hash = hash_of(table, key), .entry = entry});
     table->count++;
     table->key_bytes += key.length;
 }
@@ -106,7 +107,7 @@ static void free_entry(const struct table *table, struct table_entry *entry)
 
 void table_remove(struct table *table, struct span key)
 {
-    struct table_slot *slot = find(table, key);
+    struct table_slot *slot = find_slot(table, key);
 
     if (!slot)
         return;
@@ -114,11 +115,12 @@ void table_remove(struct table *table, struct span key)
     free_entry(table, slot->entry);
     slot->entry = NULL;
     table->count--;
-    /* Those that follow may have passed over it. */
-    for (size_t place = (size_t)(slot - table->slots); (slot = slot_at(table, ++place))->entry;) {
+    /* Reinsert the entries after the freed slot, since a probe for them may have to cross it. */
+    for (size_t position = (size_t)(slot - table->slots);
+         (slot = slot_at(table, ++position))->entry;) {
         struct table_slot moved = *slot;
         slot->entry = NULL;
-        settle(table, moved);
+        insert_slot(table, moved);
     }
 }
 

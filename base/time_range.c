@@ -17,11 +17,11 @@ static bool take_word(struct span *text, const char *word)
     return span_is_nocase(first, word);
 }
 
-/* 90m, 2h, 3 days ago */
+/* Parses "90m", "2h" or "3 days ago". */
 static bool parse_age(struct span text, uint64_t *age)
 {
     static const char *const units[] = {"second", "sec", "minute", "min", "hour", "day", "week"};
-    char brief[32];
+    char abbreviated[32];
     size_t digits = 0;
 
     text.length -= span_ends(text, " ago") ? sizeof(" ago") - 1 : 0;
@@ -29,15 +29,15 @@ static bool parse_age(struct span text, uint64_t *age)
         digits++;
     struct span unit = span_trim(span_after(text, digits));
     unit.length -= span_ends(unit, "s");
-    for (size_t i = 0; i < COUNT(units) && digits < sizeof(brief) - 2; i++) {
-        snprintf(brief, sizeof(brief), "%.*s%c", (int)digits, text.data, units[i][0]);
+    for (size_t i = 0; i < COUNT(units) && digits < sizeof(abbreviated) - 2; i++) {
+        snprintf(abbreviated, sizeof(abbreviated), "%.*s%c", (int)digits, text.data, units[i][0]);
         if (span_is_nocase(unit, units[i]))
-            return units_parse_age(span_of(brief), age);
+            return units_parse_age(span_of(abbreviated), age);
     }
     return units_parse_age(text, age);
 }
 
-/* Moves `day`, which is today, to the one that the text begins with. */
+/* Consumes an optional day, such as "yesterday" or "last tue", and moves `day` from today to it. */
 static bool take_day(struct span *text, struct tm *day)
 {
     static const char *const weekdays[] = {"sunday",   "monday", "tuesday", "wednesday",
@@ -71,32 +71,33 @@ static int64_t local_time(struct tm day, int days, uint64_t hour, uint64_t minut
     return (int64_t)mktime(&day) * 1000;
 }
 
-/* The clock is HH:MM[:SS], or empty for the whole day. */
+/* `clock` is HH:MM[:SS], or empty for the whole day. */
 static bool parse_clock(struct span clock, const struct tm *day, struct time_range *time_range)
 {
     uint64_t hour = 0, minute = 0, second = 0;
     struct span hours, minutes;
-    bool is_whole = !clock.length;
+    bool is_whole_day = !clock.length;
 
-    if (!is_whole && (!span_cut(&clock, ':', &hours) || !span_to_number(hours, 23, &hour) ||
-                      (span_cut(&clock, ':', &minutes) && !span_to_number(clock, 59, &second)) ||
-                      minutes.length != 2 || !span_to_number(minutes, 59, &minute)))
+    if (!is_whole_day &&
+        (!span_cut(&clock, ':', &hours) || !span_to_number(hours, 23, &hour) ||
+         (span_cut(&clock, ':', &minutes) && !span_to_number(clock, 59, &second)) ||
+         minutes.length != 2 || !span_to_number(minutes, 59, &minute)))
         return false;
     *time_range = (struct time_range){.first = local_time(*day, 0, hour, minute, second),
-                                      .end = local_time(*day, is_whole, hour, minute, second)};
+                                      .end = local_time(*day, is_whole_day, hour, minute, second)};
     return true;
 }
 
 static bool parse_date(struct span text, struct time_range *time_range)
 {
     struct span date = span_first(text, sizeof("2000-01-01") - 1);
-    char spelled[DATE_TEXT];
+    char formatted[DATE_TEXT];
     int64_t midnight;
     struct tm day;
 
-    /* There is no 31st of February, although date_parse() finds one in March. */
+    /* date_parse() rolls 31 February over into March. Formatting the date again detects that. */
     if (!date_parse(date, false, &midnight) ||
-        !span_same(span_first(span_of(date_format(midnight, spelled)), date.length), date) ||
+        !span_same(span_first(span_of(date_format(midnight, formatted)), date.length), date) ||
         !gmtime_r(&(time_t){midnight / 1000}, &day))
         return false;
     if (date.length == text.length)

@@ -7,10 +7,13 @@
     "expected a time such as 2h, today, yesterday, tuesday, 14:30, 2026-12-22 or " \
     "2026-12-22T14:30Z"
 
-/* In milliseconds since 1970. A day ends where the next begins, and a moment where it begins. */
+/*
+ * Milliseconds since 1970. A day's `end` is the start of the next day. For an instant, `end` equals
+ * `first`.
+ */
 struct time_range {
     int64_t first, end;
 };
 
-/* Without an offset, it is local time. A weekday is the last such day, which may be today. */
+/* A time without a UTC offset is local. A weekday means the latest such day, which may be today. */
 bool time_range_parse(struct span text, int64_t now, struct time_range *time_range);

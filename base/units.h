@@ -1,4 +1,4 @@
-/* Whole numbers above 0 with a unit. */
+/* Durations and sizes, written as a positive integer with a unit. */
 #pragma once
 
 #include "base/span.h"
@@ -10,8 +10,8 @@ enum {
 #define EXPECTED_TIME "expected a time from 1ms to 7d, such as 500ms, 30s, 10m or 2h"
 
 bool units_parse_time(struct span text, uint64_t *milliseconds);
-/* The same, of any length. */
+/* Like units_parse_time(), but not limited to MAX_TIME. */
 bool units_parse_age(struct span text, uint64_t *milliseconds);
 bool units_parse_size(struct span text, uint64_t *bytes);
-/* For a person: "12 B", "3.4 MB". */
+/* Formats a size for people to read: "12 B", "3.4 MB". */
 const char *units_format_size(uint64_t bytes, char text[SIZE_TEXT]);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/local_addresses.h"
+#include "base/network_watch.h"
 #include "base/system.h"
 #include "netns/links.h"
 #include "netns/sock_destroy.h"
