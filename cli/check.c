@@ -7,9 +7,8 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "proxy/http/message.h"
-#include "proxy/sandbox/sandbox.h"
-#include "rules/packages/policy.h"
+#include "rules/evaluate.h"
+#include "rules/explain.h"
 #include "rules/packages/recognize.h"
 #include "rules/squid/config.h"
 
@@ -60,7 +59,8 @@ struct check {
     struct span method;
     struct address address;
     const char *client;
-    struct squid_facts squid_facts;
+    struct address source;
+    uint16_t listener;
     bool as_json;
     struct string_list urls;
     struct reader_options logs;
@@ -95,72 +95,12 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
     buffer_add_byte(line, '}');
 }
 
-/* A client reaches an https:// URL by CONNECT, and its request is seen only if that is bumped. */
-static struct decision decide_as_squid(const struct policy *policy, struct facts *facts)
-{
-    static const struct address some_public_address = {.family = AF_INET,
-                                                       .bytes = {192, 175, 48, 1}};
-    struct span method = facts->method = squid_method(facts->method);
-
-    if (!facts->address)
-        facts->address = &some_public_address;
-    if (facts->url->scheme == SCHEME_HTTPS) {
-        facts->method = (struct span){0};
-        facts->squid_facts.server_name =
-            facts->url->host.address.family ? "" : facts->url->host.name;
-    }
-    struct decision decision = engine_decide(policy, facts);
-    if (decision.answer != ANSWER_NEED_REQUEST || !method.length)
-        return decision;
-    facts->method = method;
-    facts->squid_facts.server_name = NULL;
-    return engine_decide(policy, facts);
-}
-
-/* As far as the URL tells: a package's age and hashes are the registry's to say. */
-static void judge_package(const struct registry_match *match, struct span method,
-                          struct arena *arena, struct decision *decision)
-{
-    struct package_verdict verdict = package_policy_judge_request(match, method, arena);
-    struct rule *rule = arena_new(arena, sizeof(*rule));
-
-    rule->source = verdict.source;
-    if (verdict.why)
-        *decision = (struct decision){.reason = REASON_PACKAGE,
-                                      .rule = rule,
-                                      .detail = verdict.why,
-                                      .subject = verdict.subject,
-                                      .fix = verdict.fix};
-}
-
-struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena)
-{
-    static const struct rule built_in = {.action = ACTION_ALLOW, .source = "postern's own pages"};
-
-    if (engine_is_own_page(policy, facts->url))
-        return (struct decision){.answer = ANSWER_ALLOW, .rule = &built_in};
-    if (policy->squid)
-        return decide_as_squid(policy, facts);
-    struct registry_match match = facts->method.length
-                                      ? registry_match_url(policy, facts->url, arena)
-                                      : (struct registry_match){0};
-    struct url url = *facts->url;
-    struct facts sent = *facts;
-
-    /* As in the proxy, the rules see a registry's path in its normal form. */
-    url.path = match.packages ? match.whole_path : url.path;
-    sent.url = &url;
-    struct decision decision = engine_decide(policy, &sent);
-    if (decision.answer != ANSWER_DENY && match.packages)
-        judge_package(&match, facts->method, arena, &decision);
-    return decision;
-}
-
 /* Prints the verdict. True if the URL passes. */
 static bool check_url(const struct check *check, struct span text)
 {
     struct url url = {0};
-    struct facts facts = {.url = &url, .local = &check->local, .squid_facts = check->squid_facts};
+    struct facts facts = {
+        .url = &url, .local = &check->local, .source = check->source, .listener = check->listener};
     struct decision decision = {.reason = REASON_BAD_REQUEST, .detail = url_parse(text, &url)};
     struct explanation explanation = {0};
     struct buffer line = {0};
@@ -171,9 +111,7 @@ static bool check_url(const struct check *check, struct span text)
             facts.method = check->method;
         if (url.host.address.family || check->address.family)
             facts.address = url.host.address.family ? &url.host.address : &check->address;
-        if (!url.path.length && check->policy->squid)
-            url.path = span_of("/");
-        decision = check_decide(check->policy, &facts, &arena);
+        decision = evaluate_offline(check->policy, &facts, &arena);
     }
     recognize_registry(check->policy, &facts, &decision, &arena);
     if (decision.reason)
@@ -193,7 +131,7 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
     case METHOD:
         check->method = value;
         check->has_method = true;
-        return (http_is_token(value) && value.length <= HTTP_MAX_METHOD) ||
+        return (span_is_token(value) && value.length <= RULE_MAX_METHOD) ||
                error_set(error, "--method %s: expected a method such as GET", flags->value);
     case ADDRESS:
         return address_parse(value, &check->address) ||
@@ -205,10 +143,10 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
         flags->policy.squid_file = flags->value;
         return true;
     case SOURCE:
-        return address_parse(value, &check->squid_facts.source) ||
+        return address_parse(value, &check->source) ||
                error_set(error, "--source %s: expected an IPv4 or IPv6 address", flags->value);
     case PORT:
-        return port_parse(value, &check->squid_facts.listener) ||
+        return port_parse(value, &check->listener) ||
                error_set(error, "--port %s: expected a number from 1 to 65535", flags->value);
     case REPLAY:
         *ARENA_PUSH(flags->arena, check->logs.paths, check->logs.path_count) = flags->value;
@@ -229,26 +167,25 @@ static bool choose_client(struct check *check, struct error *error)
     const struct client_entry *client_entry =
         check->client ? policy_find_client_named(check->policy, check->client) : NULL;
 
-    if (client_entry) /* it counts its holders together with the server's */
+    if (client_entry) /* a client's policy shares the server's reference count */
         check->policy = client_entry->policy;
     return client_entry || !check->client ||
            error_set(error, "the policy has no client \"%s\"", check->client);
 }
 
-static bool fill_squid_facts(struct check *check, struct error *error)
+static bool choose_source_and_port(struct check *check, struct error *error)
 {
     const struct squid *squid = check->policy->squid;
-    struct squid_facts *squid_facts = &check->squid_facts;
 
     if (!squid)
-        return (!squid_facts->source.family && !squid_facts->listener) ||
+        return (!check->source.family && !check->listener) ||
                error_set(error, "--source and --port are for --squid-conf; use --client");
-    if (!squid_facts->source.family)
-        squid_facts->source = address_loopback(AF_INET);
-    if (squid_facts->listener)
-        return squid_check_port(squid, squid_facts->listener, error);
+    if (!check->source.family)
+        check->source = address_loopback(AF_INET);
+    if (check->listener)
+        return squid_check_port(squid, check->listener, error);
     if (squid->port_count)
-        squid_facts->listener = squid->ports[0].endpoint.port;
+        check->listener = squid->ports[0].endpoint.port;
     return true;
 }
 
@@ -263,7 +200,8 @@ static int check_logs(struct check *check, struct error *error)
     return replay_log(&(struct replay){.reader_options = check->logs,
                                        .policy = check->policy,
                                        .local = &check->local,
-                                       .squid_facts = check->squid_facts,
+                                       .source = check->source,
+                                       .listener = check->listener,
                                        .as_json = check->as_json},
                       error);
 }
@@ -282,7 +220,7 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
     }
     flags->policy.skips_secrets = true;
     if (!(check->policy = flags_load_policy(flags, true, error)) || !choose_client(check, error) ||
-        !fill_squid_facts(check, error) || !local_addresses_read(&check->local, error))
+        !choose_source_and_port(check, error) || !local_addresses_read(&check->local, error))
         return EXIT_USAGE;
     if (check->logs.path_count)
         return check_logs(check, error);

@@ -2,20 +2,19 @@
 #pragma once
 
 #include "audit/read/reader.h"
-#include "rules/engine.h"
+#include "base/local_addresses.h"
+#include "rules/policy.h"
 
 enum {
     EXIT_DENIED = 1
 };
 
-/* As far as the facts tell, packages included. The decision may point into the arena. */
-struct decision check_decide(const struct policy *policy, struct facts *facts, struct arena *arena);
-
 struct replay {
     struct reader_options reader_options;
     const struct policy *policy;
     const struct local_addresses *local;
-    struct squid_facts squid_facts;
+    struct address source; /* for a record that has none */
+    uint16_t listener;
     bool as_json;
 };
 

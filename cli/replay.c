@@ -9,14 +9,14 @@
 #include "cli/commands.h"
 #include "cli/log/record_facts.h"
 #include "cli/log/text.h"
-#include "proxy/sandbox/sandbox.h"
-#include "rules/packages/policy.h"
+#include "rules/evaluate.h"
+#include "rules/explain.h"
 
 enum {
     MAX_CHANGES = 20000
 };
 
-/* VERDICT_NONE is for what the log says too little about. */
+/* The verdict is VERDICT_NONE if the log says too little, and `doubt` then says why. */
 struct judgement {
     enum verdict verdict;
     struct decision decision;
@@ -36,75 +36,122 @@ struct replay_counts {
     struct buffer text;
 };
 
-/* The others, such as a malformed request or a limit, are not for the rules to change. */
+/* Other refusals, such as those of a malformed request or at a limit, do not depend on rules. */
 static bool is_for_rules(const struct entry *entry)
 {
+    bool is_connection = entry_is_request_or_tunnel(entry) && entry->port;
+
     if (!entry->verdict || (entry->reason_text[0] && !entry->reason))
         return false;
-    if (entry_is(entry, EVENT_PACKET))
-        return entry->reason == REASON_FENCE && strcmp(entry->protocol, "tcp") == 0 && entry->port;
-    if (entry_is_query(entry))
-        return entry->reason <= REASON_DENY_RULE && !entry->detail[0];
-    return entry_is_request_or_tunnel(entry) && entry->port &&
-           (entry->reason <= REASON_DENIED_ADDRESS || entry->reason == REASON_NOT_HTTP ||
-            entry->reason == REASON_PACKAGE);
+    switch (entry->reason) {
+    case REASON_NONE:
+    case REASON_NO_RULE:
+    case REASON_DENY_RULE:
+        return is_connection || (entry_is_query(entry) && !entry->detail[0]);
+    case REASON_NO_ROUTE:
+    case REASON_AMBIGUOUS_PATH:
+    case REASON_PRIVATE_ADDRESS:
+    case REASON_DENIED_ADDRESS:
+    case REASON_NOT_HTTP:
+    case REASON_PACKAGE:
+        return is_connection;
+    case REASON_FENCE:
+        return entry_is(entry, EVENT_PACKET) && strcmp(entry->protocol, "tcp") == 0 && entry->port;
+    default:
+        return false;
+    }
 }
 
-static int preference(const struct decision *decision)
+static bool names_address(const struct rule *rule)
 {
-    if (decision->answer == ANSWER_DENY)
-        return 0;
-    return decision->answer == ANSWER_NEED_REQUEST ? 1 : decision->reason ? 2 : 3;
+    const struct condition *host = rule_condition(rule, IF_HOST);
+
+    return host && host->host.address.family;
 }
 
-/* A tcp:// rule lets anything pass, and what showed nothing might have been either scheme. */
 static struct decision decide_connection(const struct policy *policy, const struct entry *entry,
                                          struct record_facts *record_facts, struct arena *arena)
 {
-    struct decision best = check_decide(policy, &record_facts->facts, arena);
-    enum scheme own = record_facts->url.scheme;
-    unsigned others = SCHEME_TCP | (record_is_unopened(entry) ? SCHEME_HTTP : 0);
+    struct url *url = &record_facts->url;
+    struct decision decision = evaluate_offline(policy, &record_facts->facts, arena);
 
-    for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_TCP; scheme <<= 1) {
-        record_facts->url.scheme = scheme;
-        struct decision other = others & scheme && !policy->squid
-                                    ? check_decide(policy, &record_facts->facts, arena)
-                                    : best;
-        best = preference(&other) > preference(&best) ? other : best;
+    /* A connection that was refused before its first bytes might have carried plain HTTP. */
+    if (record_is_unopened(entry)) {
+        enum scheme scheme = url->scheme;
+        url->scheme = SCHEME_HTTP;
+        struct decision as_http = evaluate_offline(policy, &record_facts->facts, arena);
+        url->scheme = scheme;
+        decision = decision_is_stricter(&decision, &as_http) ? as_http : decision;
     }
-    record_facts->url.scheme = own;
     /* The fence lets through only the addresses that a rule names. */
-    if (entry_is(entry, EVENT_PACKET) && record_facts->url.host.address.family && best.rule &&
-        !(best.rule->condition_count && best.rule->conditions[0].host.address.family))
+    if (entry_is(entry, EVENT_PACKET) && url->host.address.family && decision.rule &&
+        !names_address(decision.rule))
         return (struct decision){.reason = REASON_FENCE};
-    return best;
+    return decision;
 }
 
-/* What postern fetched for a client from a registry's mirror or CDN needs no rule of its own. */
+/*
+ * A sub-request needs no allow rule of its own. The log does not say whether private addresses were
+ * open to it, so they count as open only if it passed.
+ */
 static const struct rule *find_implicit_rule(const struct policy *policy, const struct entry *entry)
 {
-    struct span detail = span_of(entry->detail);
-
-    if (entry->verdict == VERDICT_DENY ||
-        (!span_starts(detail, DETAIL_ON_BEHALF) && !span_starts(detail, DETAIL_REDIRECTED)))
-        return NULL;
-    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
-        if (policy->package_policies[i])
-            return &policy->package_policies[i]->allow_private_rule;
+    for (size_t i = 0; entry->is_subrequest && i < ECOSYSTEM_COUNT; i++) {
+        const struct package_policy *packages = package_policy_of(policy, i);
+        if (packages)
+            return entry->verdict == VERDICT_DENY ? &packages->allow_public_rule
+                                                  : &packages->allow_private_rule;
+    }
     return NULL;
 }
 
-static const char *find_doubt(const struct policy *policy, const struct entry *entry,
-                              const struct url *url, struct arena *arena)
+/* The log has neither the scheme nor the port of that URL, so only its package can be judged. */
+static void judge_unlogged_parent(const struct policy *policy, const struct entry *entry,
+                                  struct arena *arena, struct decision *decision)
+{
+    struct url url;
+
+    if (url_parse(span_of(arena_format(arena, "https://%.*s", SPAN_ARGS(entry->unlogged_parent))),
+                  &url))
+        return;
+    struct registry_match match = evaluate_normalize(policy, &url, arena);
+    struct package_verdict verdict = evaluate_package(&match, span_of("GET"), arena);
+    /* A fetch under another file name is that of the index, which a refused version has too. */
+    const char *file_name = strrchr(entry->path, '/');
+    if (verdict.why && verdict.subject && file_name && span_ends(url.path, file_name))
+        *decision = evaluate_package_denial(&verdict, arena);
+}
+
+static struct decision decide_request(const struct policy *policy, const struct entry *entry,
+                                      struct record_facts *record_facts, struct arena *arena)
+{
+    record_facts->facts.implicit_allow_rule = find_implicit_rule(policy, entry);
+    /* The log has no queries, and a rule for git goes by this one. A push shows by its POST. */
+    if (span_ends(record_facts->url.path, "/info/refs"))
+        record_facts->url.query = span_of("?service=git-upload-pack");
+    struct decision decision = evaluate_offline(policy, &record_facts->facts, arena);
+    if (decision.answer != ANSWER_DENY && entry->unlogged_parent.length)
+        judge_unlogged_parent(policy, entry, arena, &decision);
+    return decision;
+}
+
+/* False if a tunnel is inspected only to log its requests, which will all pass. */
+static bool depends_on_requests(const struct policy *policy, const struct url *url,
+                                const struct decision *decision)
+{
+    return !policy->inspect_all || !decision->rule || rule_needs_request(decision->rule) ||
+           decision->has_request_rules || registries_have_host(policy, url);
+}
+
+static bool depends_on_index(const struct policy *policy, const struct entry *entry,
+                             const struct url *url, struct arena *arena)
 {
     struct registry_match match = registry_match_url(policy, url, arena);
 
-    if (match.packages && package_policy_restricts(match.packages) &&
-        match.packages->ecosystem->read &&
-        (entry->reason == REASON_PACKAGE ||
-         (match.route.kind == ROUTE_FILE && package_policy_needs_dates(match.packages))))
-        return "it depends on what the registry says of the package";
-    return NULL;
+    return match.packages && package_policy_restricts(match.packages) &&
+           match.packages->ecosystem->read &&
+           (entry->reason == REASON_PACKAGE ||
+            (match.route.kind == ROUTE_FILE && package_policy_needs_dates(match.packages)));
 }
 
 static struct judgement judge(const struct replay *replay, const struct entry *entry,
@@ -115,29 +162,22 @@ static struct judgement judge(const struct replay *replay, const struct entry *e
     const struct policy *policy = client_entry ? client_entry->policy : replay->policy;
     struct facts *facts = &record_facts->facts;
     struct judgement judgement = {0};
+    const struct decision *decision = &judgement.decision;
 
     facts->local = replay->local;
-    facts->squid_facts = replay->squid_facts;
-    if (entry->source[0] && !address_parse(span_of(entry->source), &facts->squid_facts.source))
-        facts->squid_facts = replay->squid_facts;
-    facts->implicit_allow_rule = find_implicit_rule(policy, entry);
-    /* The log has no queries, and a rule for git goes by this one. A push shows by its POST. */
-    if (span_ends(record_facts->url.path, "/info/refs"))
-        record_facts->url.query = span_of("?service=git-upload-pack");
-    if (entry_is_query(entry))
-        judgement.decision = engine_decide(policy, facts);
-    else if (facts->method.length)
-        judgement.decision = check_decide(policy, facts, arena);
-    else
-        judgement.decision = decide_connection(policy, entry, record_facts, arena);
+    facts->listener = replay->listener;
+    if (!address_parse(span_of(entry->source), &facts->source))
+        facts->source = replay->source;
+    judgement.decision = (facts->method.length ? decide_request : decide_connection)(
+        policy, entry, record_facts, arena);
 
-    if (judgement.decision.answer == ANSWER_NEED_REQUEST && !entry_is_query(entry) &&
-        (policy->squid || !policy->inspect_all || rule_needs_request(judgement.decision.rule) ||
-         judgement.decision.has_request_rules || registries_have_host(policy, facts->url)))
+    if (decision->answer == ANSWER_NEED_REQUEST && !entry_is_query(entry) &&
+        depends_on_requests(policy, facts->url, decision))
         judgement.doubt = "it would be inspected, and the log does not have its requests";
-    else if (judgement.decision.answer != ANSWER_DENY && facts->method.length)
-        judgement.doubt = find_doubt(policy, entry, &record_facts->url, arena);
-    judgement.verdict = judgement.doubt ? VERDICT_NONE : decision_verdict(&judgement.decision);
+    else if (decision->answer != ANSWER_DENY && facts->method.length && !entry->is_subrequest &&
+             depends_on_index(policy, entry, facts->url, arena))
+        judgement.doubt = "it depends on what the registry says of the package";
+    judgement.verdict = judgement.doubt ? VERDICT_NONE : decision_verdict(decision);
     return judgement;
 }
 
@@ -214,7 +254,7 @@ static int compare_changes(const void *first, const void *second)
     const struct change *a = first, *b = second;
     int order = ranks[a->after] - ranks[b->after];
 
-    order = order ? order : (int)a->before - (int)b->before;
+    order = order ? order : strcmp(name_verdict(a->before), name_verdict(b->before));
     return order ? order : strcmp(a->subject, b->subject);
 }
 

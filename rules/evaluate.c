@@ -188,8 +188,9 @@ static struct decision decide_by_name(const struct policy *policy, const struct 
     return evaluate_rules(policy, &unresolved);
 }
 
-/* Steps 3 and 5, for a connection. */
-static struct decision decide_connection(const struct policy *policy, const struct facts *facts)
+/* Steps 3 and 5. */
+static struct decision decide_by_name_and_address(const struct policy *policy,
+                                                  const struct facts *facts)
 {
     struct decision decision = decide_by_name(policy, facts);
 
@@ -207,7 +208,10 @@ static struct decision decide_tunnel(const struct policy *policy, const struct f
     tunnel.method = (struct span){0};
     if (url.scheme == SCHEME_HTTPS)
         tunnel.server_name = url.host.address.family ? "" : url.host.name;
-    struct decision own = decide_connection(policy, &tunnel);
+    struct decision own = decide_by_name(policy, &tunnel);
+    /* In a tunnel that is inspected, the address is judged with each request. */
+    if (own.answer != ANSWER_NEED_REQUEST || !facts->method.length)
+        own = decide_by_name_and_address(policy, &tunnel);
     url.scheme = SCHEME_TCP;
     if (decide_by_name(policy, &tunnel).answer == ANSWER_DENY)
         return own;
@@ -240,8 +244,9 @@ struct decision evaluate_offline(const struct policy *policy, const struct facts
     static const struct address public_address = {.family = AF_INET, .bytes = {192, 175, 48, 1}};
     struct facts known = *facts;
 
-    if (!facts->url->scheme)
-        return evaluate_rules(policy, facts);
+    /* Only the rules judge a look-up or a sub-request. */
+    if (!facts->url->scheme || facts->implicit_allow_rule)
+        return decide_by_name_and_address(policy, facts);
     /* Such rules may deny a name for being in no range, so they need some address. */
     if (!known.address && policy->switches.judges_address_set)
         known.address = &public_address;

@@ -56,6 +56,7 @@ static const struct entry_field {
     FIELD("mode", mode, FIELD_TEXT),
     FIELD("command", command, FIELD_TEXT),
     FIELD("id", id, FIELD_NUMBER),
+    FIELD("parent_id", parent_id, FIELD_NUMBER),
     FIELD("count", count, FIELD_NUMBER),
     FIELD("seq", seq, FIELD_NUMBER),
     FIELD("prev", prev, FIELD_TEXT),
@@ -233,6 +234,19 @@ static bool take_members(struct json_scanner *scanner, struct entry *entry)
     return scanner->next == scanner->end;
 }
 
+/*
+ * Older logs have no `parent_id`, and no record of a client's URL that was fetched from a mirror.
+ * There, as on a record that stands for several, only the start of `detail` marks a sub-request.
+ */
+static void migrate_subrequest(struct entry *entry)
+{
+    struct span detail = span_of(entry->detail);
+
+    if (span_take(&detail, DETAIL_ON_BEHALF))
+        entry->unlogged_parent = detail;
+    entry->is_subrequest = entry->unlogged_parent.length || span_starts(detail, DETAIL_REDIRECTED);
+}
+
 static void interpret(struct entry *entry)
 {
     entry->is_known = event_find(entry->event_text, &entry->event);
@@ -243,6 +257,10 @@ static void interpret(struct entry *entry)
          entry->reason_text[0] && !entry->reason && reason < REASON_COUNT; reason++)
         if (strcmp(entry->reason_text, reason_info(reason)->code) == 0)
             entry->reason = reason;
+    if (entry->parent_id)
+        entry->is_subrequest = true;
+    else if (entry_is(entry, EVENT_REQUEST))
+        migrate_subrequest(entry);
     entry->count += !entry->count;
     if (entry->bytes_sent < entry->bytes_up)
         entry->bytes_sent = entry->bytes_up;

@@ -21,9 +21,13 @@ struct entry {
     const char *sandbox, *instance, *prev, *rule, *detail, *source, *host, *address, *protocol;
     const char *type, *method, *path, *purl, *sha256, *secrets, *mode, *command;
     struct span labels; /* a JSON object, or empty */
-    uint64_t version, seq, id, port, status, bytes_up, bytes_down, ms;
+    uint64_t version, seq, id, parent_id, port, status, bytes_up, bytes_down, ms;
     uint64_t bytes_sent; /* at least `bytes_up`, since older logs have only that */
     uint64_t count;      /* at least 1 */
+
+    bool is_subrequest; /* postern made it for a client: to a mirror, an index or a redirect */
+    /* HOST/PATH that the client asked for, if the log may have no record of that; or empty. */
+    struct span unlogged_parent;
 };
 
 /* Returns NULL, or what is wrong. The entry points into `line` and `texts`, which is reused. */
