@@ -359,19 +359,34 @@ INDEXES_PAST_A_LIMIT = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ecosystem, kind, start, filler, complaint",
-                         INDEXES_PAST_A_LIMIT.values(), ids=INDEXES_PAST_A_LIMIT)
-def test_an_index_past_a_limit_is_not_read_on(lab, registries, ecosystem, kind, start, filler,
-                                              complaint):
+def ask_for_endless_index(lab, registries, name):
+    ecosystem, kind, start, filler, _ = INDEXES_PAST_A_LIMIT[name]
     registries.put(INDEXES[ecosystem], (200, {"Content-Type": kind, "Content-Encoding": "gzip"},
                                         gzipped(start, filler, 4096 * MIB)))
     box = gate(lab, ecosystem)
     connection = send(box, INDEXES[ecosystem])
     connection.settimeout(10 * PATIENCE)
     head = wire.read_head(connection)
-    assert head.status == 502 and complaint in head.line
     box.stop()
+    return head
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", INDEXES_PAST_A_LIMIT)
+def test_an_index_past_a_limit_is_not_read_on(lab, registries, cap, monkeypatch, name):
+    if name in ("value", "line"):  # under the cap, the memory budget refuses these first
+        monkeypatch.setattr(lab, "as_user", lab.as_user[len(cap):])
+    head = ask_for_endless_index(lab, registries, name)
+    assert head.status == 502 and INDEXES_PAST_A_LIMIT[name][-1] in head.line
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["value", "line"])
+def test_an_index_past_the_memory_budget_is_refused(lab, registries, is_sanitized, name):
+    if is_sanitized:
+        pytest.skip("ASan cannot run under the cap")
+    head = ask_for_endless_index(lab, registries, name)
+    assert head.status == 429 and "its share of postern's memory" in head.line
 
 
 def test_an_audit_has_up_to_1_mib(lab, registries):
