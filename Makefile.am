@@ -58,10 +58,10 @@ libpostern_a_SOURCES = \
 	rules/squid/decide.c rules/squid/ignored.c rules/squid/load.c rules/squid/logs.c \
 	rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c rules/squid/regex.c \
 	rules/squid/regex.h \
-	rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c \
-	rules/yaml/load.c rules/yaml/packages.c rules/yaml/peers.c rules/yaml/presets.c \
-	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/write.c \
-	rules/yaml/write.h \
+	rules/yaml/clients.c rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h \
+	rules/yaml/entry.c rules/yaml/load.c rules/yaml/packages.c rules/yaml/presets.c \
+	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/upstream.c \
+	rules/yaml/write.c rules/yaml/write.h \
 	audit/chain.c audit/chain.h audit/coalesce.c audit/coalesce.h audit/file.c audit/file.h \
 	audit/record.c audit/record.h audit/space.c audit/space.h audit/writer.c audit/writer.h \
 	audit/read/entry.c audit/read/entry.h audit/read/filter.c audit/read/filter.h \

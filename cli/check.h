@@ -1,4 +1,4 @@
-/* What `check` shares with `check --replay`. */
+/* What `check` needs of cli/replay.c. */
 #pragma once
 
 #include "audit/read/reader.h"

@@ -1,11 +1,14 @@
-/* The decision. It is asked as facts arrive, and answers, or says which fact it still needs. */
+/*
+ * The rule engine. It is called again as each fact becomes known, and either decides or names the
+ * fact that it still needs.
+ */
 #pragma once
 
 #include "base/reason.h"
 #include "rules/facts.h"
 #include "rules/policy.h"
 
-/* When several facts are missing, the later one here is asked for first. */
+/* If several facts are missing, the engine asks first for the one that is listed last. */
 enum answer {
     ANSWER_DENY,
     ANSWER_ALLOW,
@@ -14,7 +17,7 @@ enum answer {
     ANSWER_NEED_CONNECTION, /* the scheme and the port */
 };
 
-/* What keeps an address closed to a rule. */
+/* Why an allow rule does not cover an address. Where two apply, the later one is reported. */
 enum address_block {
     ADDRESS_BLOCK_NONE,
     ADDRESS_BLOCK_NOT_PUBLIC,
@@ -28,8 +31,8 @@ enum address_block {
 struct decision {
     enum answer answer;
     enum reason reason;          /* set for a denial, and for what only observe mode passes */
-    const struct rule *rule;     /* the one that decided or may yet allow; NULL if none matched */
-    const struct parent *parent; /* under squid.conf, the cache_peer that it goes to; or NULL */
+    const struct rule *rule;     /* the rule that decided or may yet allow; or NULL */
+    const struct parent *parent; /* the parent proxy, if the rules chose one; or NULL */
 
     /* The override headers whose reading of the request decided; NULL for the request line's. */
     const struct override *method_override, *path_override;

@@ -59,7 +59,10 @@ struct policy *policy_load_for_sandbox(struct policy *server, const struct polic
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out);
 /* The paths that match a shell's pattern, in order, each with a NUL after it. */
 bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out);
-/* What `derive` makes of the path, which is all that a snapshot keeps of it. */
+/*
+ * Runs `derive` on the path. A snapshot keeps the result, and not the file. The path must be "" for
+ * a value that comes from no one file or directory.
+ */
 bool sources_derive(const struct policy_sources *sources,
                     bool (*derive)(const char *, struct buffer *), const char *path,
                     struct buffer *out);

@@ -126,33 +126,42 @@ void policy_note(struct policy *policy, const char *message)
         span_of(arena_text(&policy->arena, message));
 }
 
+/* The policy whose reference count keeps this one alive. */
+static struct policy *counted(struct policy *policy)
+{
+    return policy->owner ? policy->owner : policy;
+}
+
 struct policy *policy_ref(struct policy *policy)
 {
-    (policy->owner ? policy->owner : policy)->ref_count++;
+    counted(policy)->ref_count++;
     return policy;
 }
 
-static void free_with_owned(struct policy *policy)
+static void free_policy(struct policy *policy)
 {
-    for (struct policy *next; policy; policy = next) {
-        next = policy->next_owned;
-        if (policy->free_loader_data)
-            policy->free_loader_data(policy);
-        table_free(&policy->by_name, NULL);
-        table_free(&policy->by_suffix, NULL);
-        arena_free(&policy->arena);
-        free(policy);
-    }
+    if (policy->free_loader_data)
+        policy->free_loader_data(policy);
+    table_free(&policy->by_name, NULL);
+    table_free(&policy->by_suffix, NULL);
+    arena_free(&policy->arena);
+    free(policy);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a base has no base */
 void policy_unref(struct policy *policy)
 {
-    if (policy && policy->owner)
-        policy = policy->owner;
-    for (struct policy *base; policy && !--policy->ref_count; policy = base) {
-        base = policy->base;
-        free_with_owned(policy);
+    if (!policy)
+        return;
+    policy = counted(policy);
+    if (--policy->ref_count)
+        return;
+    struct policy *base = policy->base;
+    for (struct policy *next; policy; policy = next) {
+        next = policy->next_owned;
+        free_policy(policy);
     }
+    policy_unref(base);
 }
 
 const struct policy *policy_server(const struct policy *policy)

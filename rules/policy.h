@@ -166,13 +166,21 @@ struct policy_switches {
 
 struct facts;
 
-/* Once its loader has returned it, a policy never changes. */
+/*
+ * A policy never changes once its loader has returned it, so threads share it. There are three
+ * kinds, and policy_ref() and policy_unref() work on each:
+ *
+ *   a server's (or `run`'s)   has a reference count
+ *   a client's                is part of its `owner`, the server's, and shares that one's count
+ *   a named sandbox's         has a count of its own, and holds a reference to its `base`
+ *
+ * The last two point into the server's policy, which therefore always outlives them.
+ */
 struct policy {
-    struct arena arena;
+    struct arena arena; /* has all that the members point to, unless that is the server's */
     atomic_size_t ref_count;
-    struct policy *owner; /* of a client's policy: the server's, which counts holders for both */
-    struct policy *next_owned;
-    struct policy *base; /* of a named sandbox's policy: the server's, which it holds */
+    struct policy *owner, *base; /* the server's policy, as above; at most one is set */
+    struct policy *next_owned;   /* a list: the server's policy, and then those of its clients */
 
     /* From the loader. Without `decide`, engine_run() goes through `rules`. */
     struct decision (*decide)(const struct policy *policy, const struct facts *facts);

@@ -7,13 +7,21 @@
 #include "base/system.h"
 #include "rules/load.h"
 
-static bool recall(const struct snapshot *snapshot, char kind, const char *path, struct buffer *out)
+/* A snapshot is a series of entries: one of these bytes, a name and the content. It is stored. */
+enum entry_kind {
+    ENTRY_FILE = 'f',
+    ENTRY_GLOB = 'g',
+    ENTRY_DERIVED = 'd', /* from a file or a directory */
+};
+
+static bool find_entry(const struct snapshot *snapshot, enum entry_kind kind, const char *path,
+                       struct buffer *out)
 {
     for (struct cursor files = {.rest = buffer_span(&snapshot->files)}; files.rest.length;) {
-        uint32_t its_kind = cursor_number(&files, 1);
+        uint32_t found_kind = cursor_number(&files, 1);
         struct span name = cursor_vector(&files, 4).rest;
         struct span content = cursor_vector(&files, 4).rest;
-        if (its_kind == (uint32_t)kind && span_is(name, path)) {
+        if (found_kind == (uint32_t)kind && span_is(name, path)) {
             buffer_add_span(out, content);
             return true;
         }
@@ -29,21 +37,22 @@ bool snapshot_next_file(struct span *rest, struct span *path, struct span *conte
         *path = cursor_vector(&files, 4).rest;
         *content = cursor_vector(&files, 4).rest;
         *rest = files.rest;
-        if (kind != 'g')
+        if (kind != ENTRY_GLOB && path->length)
             return true;
     }
     return false;
 }
 
-static bool obtain(struct snapshot *snapshot, char kind, bool (*get)(const char *, struct buffer *),
-                   const char *path, struct buffer *out)
+static bool read_entry(struct snapshot *snapshot, enum entry_kind kind,
+                       bool (*get)(const char *, struct buffer *), const char *path,
+                       struct buffer *out)
 {
-    if (snapshot && recall(snapshot, kind, path, out))
+    if (snapshot && find_entry(snapshot, kind, path, out))
         return true;
     if ((snapshot && snapshot->is_complete) || !get(path, out))
         return false;
     if (snapshot) {
-        buffer_add_byte(&snapshot->files, kind);
+        buffer_add_byte(&snapshot->files, (char)kind);
         buffer_add_number(&snapshot->files, strlen(path), 4);
         buffer_add_text(&snapshot->files, path);
         buffer_add_number(&snapshot->files, buffer_length(out), 4);
@@ -59,7 +68,7 @@ static bool get_file(const char *path, struct buffer *out)
 
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out)
 {
-    return obtain(sources->snapshot, 'f', get_file, path, out);
+    return read_entry(sources->snapshot, ENTRY_FILE, get_file, path, out);
 }
 
 /* A directory that cannot be read may hold denials. */
@@ -82,14 +91,14 @@ static bool get_names(const char *pattern, struct buffer *out)
 
 bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out)
 {
-    return obtain(sources->snapshot, 'g', get_names, pattern, out);
+    return read_entry(sources->snapshot, ENTRY_GLOB, get_names, pattern, out);
 }
 
 bool sources_derive(const struct policy_sources *sources,
                     bool (*derive)(const char *, struct buffer *), const char *path,
                     struct buffer *out)
 {
-    return obtain(sources->snapshot, 'd', derive, path, out);
+    return read_entry(sources->snapshot, ENTRY_DERIVED, derive, path, out);
 }
 
 struct policy *policy_load(const struct policy_sources *sources, struct error *error)

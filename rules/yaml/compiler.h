@@ -39,9 +39,9 @@ bool settings_read_ranges(struct compiler *compiler, const struct node *list,
 bool settings_read_switch(struct compiler *compiler, const struct node *node, const char *first,
                           const char *second, bool *on);
 
-/* peers.c: the parent proxy, and the clients of a shared listener. */
-bool peers_read_upstream(struct compiler *compiler, const struct node *node);
-bool peers_read_clients(struct compiler *compiler, const struct node *list);
+/* upstream.c and clients.c. The node may be NULL. */
+bool upstream_read(struct compiler *compiler, const struct node *node);
+bool clients_read(struct compiler *compiler, const struct node *list);
 
 /* packages.c. The node may be NULL. */
 bool packages_read(struct compiler *compiler, const struct node *node);

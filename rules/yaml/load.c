@@ -104,7 +104,7 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
            settings_read_timeouts(compiler, values[KEY_TIMEOUTS]) &&
            settings_read_limits(compiler, values[KEY_LIMITS]) &&
            settings_read_dns(compiler, values[KEY_DNS]) &&
-           peers_read_upstream(compiler, values[KEY_UPSTREAM]);
+           upstream_read(compiler, values[KEY_UPSTREAM]);
 }
 
 static const char *spell_flag(struct arena *arena, const struct policy_flag *flag)
@@ -254,7 +254,7 @@ static struct policy *compile(struct policy *server, const struct policy_sources
         good = read_flag(&compiler, &sources->flags[i]);
         extend_fingerprint(compiler.policy, spell_flag(&scratch, &sources->flags[i]));
     }
-    good = good && finish(&compiler) && peers_read_clients(&compiler, values[KEY_CLIENTS]);
+    good = good && finish(&compiler) && clients_read(&compiler, values[KEY_CLIENTS]);
     arena_free(&scratch);
     buffer_free(&compiler.others);
     if (good)
