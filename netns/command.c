@@ -1,4 +1,4 @@
-/* The last steps before a sandboxed command is executed. */
+/* The command's process, from its clone by init up to exec. */
 #include <errno.h>
 #include <grp.h>
 #include <pthread.h>
@@ -12,7 +12,7 @@
 #include "netns/messages.h"
 #include "netns/socket_filter.h"
 
-static bool become(const struct account *account, struct error *error)
+static bool switch_user(const struct account *account, struct error *error)
 {
     return (setgroups(account->group_count, account->groups) == 0 &&
             setresgid(account->gid, account->gid, account->gid) == 0 &&
@@ -21,7 +21,7 @@ static bool become(const struct account *account, struct error *error)
 }
 
 struct handover {
-    int channel, listener, problem;
+    int channel, listener, install_errno;
     sem_t is_installed;
 };
 
@@ -31,13 +31,18 @@ static void *send_listener(void *context)
 
     TEMP_FAILURE_RETRY(sem_wait(&handover->is_installed));
     if (!ipc_send(handover->channel,
-                  &(struct ipc_message){.kind = LAUNCH_READY, .value = handover->problem},
+                  &(struct ipc_message){.kind = LAUNCH_READY, .value = handover->install_errno},
                   handover->listener))
         _exit(EXIT_POSTERN_FAILED);
     return NULL;
 }
 
-/* The filter would hold our own sendmsg(), so a thread that predates it sends the listener. */
+/*
+ * Installs the socket filter, and sends its listener to init. The filter would block that very
+ * sendmsg(), since nobody answers the listener yet. So a thread that was started earlier, and has
+ * no filter, sends it. The listener is then closed here, or the command could approve its own
+ * calls.
+ */
 static bool install_socket_filter(int channel, struct error *error)
 {
     struct handover handover = {.channel = channel};
@@ -48,7 +53,7 @@ static bool install_socket_filter(int channel, struct error *error)
     if (errno)
         return error_system(error, "start a thread");
     handover.listener = socket_filter_install();
-    handover.problem = handover.listener < 0 ? errno : 0;
+    handover.install_errno = handover.listener < 0 ? errno : 0;
     sem_post(&handover.is_installed);
     pthread_join(thread, NULL);
     system_close(&handover.listener);
@@ -66,7 +71,8 @@ void command_main(const struct launch_plan *plan, const struct inherited_state *
         launch_fail(channel, &error);
     }
     if (!launch_receive(channel, LAUNCH_MAPPED, &mapped, NULL, &error) ||
-        (plan->account && !become(plan->account, &error)) || !privileges_confine_command(&error) ||
+        (plan->account && !switch_user(plan->account, &error)) ||
+        !privileges_confine_command(&error) ||
         !(mapped.value ? install_socket_filter(channel, &error)
                        : ipc_send_value(channel, LAUNCH_READY, 0)))
         launch_fail(channel, &error);

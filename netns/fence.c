@@ -10,7 +10,7 @@
 
 enum {
     PRIORITY_BEFORE_CONNTRACK = -300,
-    PRIORITY_NAT = -190, /* before Docker's, so that its resolver never sees a query */
+    PRIORITY_NAT = -190, /* before Docker's NAT, so that its resolver never sees a query */
     PRIORITY_MARK = -10,
     PRIORITY_FILTER = 0,
     INBOUND_MARK = 0x706f7374,
@@ -26,7 +26,7 @@ static const struct range DOCKER_RESOLVER = {.first = {.family = AF_INET, .bytes
 static const uint8_t TRANSPORTS[] = {IPPROTO_UDP, IPPROTO_TCP};
 static const uint8_t NEIGHBOUR_DISCOVERY[] = {ND_NEIGHBOR_SOLICIT, ND_NEIGHBOR_ADVERT};
 
-static void begin_barrier(struct nftables *nft, const char *name, uint32_t hook)
+static void begin_drop_chain(struct nftables *nft, const char *name, uint32_t hook)
 {
     nft_chain(nft, &(struct nft_chain){.name = name,
                                        .type = "filter",
@@ -35,26 +35,29 @@ static void begin_barrier(struct nftables *nft, const char *name, uint32_t hook)
                                        .policy = NF_DROP});
 }
 
-/* `only` may be NULL, for all that is left. */
-static void add_rejection(struct nftables *nft, const struct range *only)
+/*
+ * Adds three rules: log the packet, reject TCP with a reset, and reject the rest with ICMP. They
+ * match `destination`, or every packet if it is NULL.
+ */
+static void add_rejection(struct nftables *nft, const struct range *destination)
 {
-    if (only)
-        nft_if_destination(nft, only);
+    if (destination)
+        nft_if_destination(nft, destination);
     nft_then_log(nft, FENCE_LOG_GROUP, NULL);
-    if (only)
-        nft_if_destination(nft, only);
+    if (destination)
+        nft_if_destination(nft, destination);
     nft_if_protocol(nft, IPPROTO_TCP);
     nft_then_reset(nft);
-    if (only)
-        nft_if_destination(nft, only);
+    if (destination)
+        nft_if_destination(nft, destination);
     nft_then_prohibit(nft);
 }
 
 /*
- * Traffic among the sandbox's own programs costs no conntrack entries. What is redirected, and the
- * listeners' replies, must be tracked.
+ * Exempts loopback traffic from conntrack, so that the sandbox's own connections use no entries.
+ * NAT needs conntrack, so DNS queries and the replies of the redirect listeners stay tracked.
  */
-static void add_untracking(struct nftables *nft)
+static void add_notrack_chain(struct nftables *nft)
 {
     static const uint16_t listeners[] = {FENCE_DNS_PORT, FENCE_CAPTURE_PORT};
 
@@ -75,8 +78,11 @@ static void add_untracking(struct nftables *nft)
     }
 }
 
-static void add_diversion(struct nftables *nft, const struct fence *fence, const char *name,
-                          uint32_t hook)
+/*
+ * Redirects all DNS, and the TCP connections that the policy may allow, to the proxy's listeners.
+ */
+static void add_redirect_chain(struct nftables *nft, const struct fence *fence, const char *name,
+                               uint32_t hook)
 {
     nft_chain(nft, &(struct nft_chain){.name = name,
                                        .type = "nat",
@@ -100,8 +106,11 @@ static void add_diversion(struct nftables *nft, const struct fence *fence, const
     }
 }
 
-/* What stays in the namespace, and the answers to what was let in. */
-static void add_attached_exits(struct nftables *nft, const struct fence *fence)
+/*
+ * Accepts packets that stay in the namespace, and replies on inbound connections. Inbound IPv6 also
+ * needs neighbour discovery, which is marked so that the egress chain passes it.
+ */
+static void add_attached_accepts(struct nftables *nft, const struct fence *fence)
 {
     for (enum nft_set set = SET_OWN4; set <= SET_OWN6; set++) {
         nft_if_to_loopback(nft);
@@ -122,10 +131,14 @@ static void add_attached_exits(struct nftables *nft, const struct fence *fence)
     }
 }
 
-/* It goes by where a packet is bound after all NAT. What we redirected is bound for loopback. */
-static void add_barrier(struct nftables *nft, const struct fence *fence)
+/*
+ * The output filter runs after all NAT, so it sees a packet's final destination, and another
+ * table's DNAT opens nothing. A redirected packet has a loopback destination by then. Docker's
+ * resolver is on loopback but relays queries to the outside, so it is rejected first.
+ */
+static void add_output_chain(struct nftables *nft, const struct fence *fence)
 {
-    begin_barrier(nft, "fence", NF_INET_LOCAL_OUT);
+    begin_drop_chain(nft, "fence", NF_INET_LOCAL_OUT);
     if (fence->kind == FENCE_ATTACHED)
         add_rejection(nft, &DOCKER_RESOLVER);
     for (size_t i = 0; i < COUNT(LOOPBACK); i++) {
@@ -133,7 +146,7 @@ static void add_barrier(struct nftables *nft, const struct fence *fence)
         nft_then_accept(nft);
     }
     if (fence->kind == FENCE_ATTACHED)
-        add_attached_exits(nft, fence);
+        add_attached_accepts(nft, fence);
     if (fence->kind == FENCE_LINKED) {
         nft_if_destination(nft, &LINK_RANGE);
         nft_then_accept(nft);
@@ -141,9 +154,10 @@ static void add_barrier(struct nftables *nft, const struct fence *fence)
     add_rejection(nft, NULL);
 }
 
-static void add_inbound(struct nftables *nft, const struct fence *fence)
+/* Drops incoming packets, except those from loopback and those that add_inbound_table() marks. */
+static void add_input_chain(struct nftables *nft, const struct fence *fence)
 {
-    begin_barrier(nft, "inbound", NF_INET_LOCAL_IN);
+    begin_drop_chain(nft, "inbound", NF_INET_LOCAL_IN);
     nft_if_from_loopback(nft);
     nft_then_accept(nft);
     if (!fence->inbound_count)
@@ -156,8 +170,12 @@ static void add_inbound(struct nftables *nft, const struct fence *fence)
     }
 }
 
-/* Packet sockets skip the inet hooks. Only CAP_NET_RAW or CAP_NET_ADMIN could forge the mark. */
-static void add_egress(struct nftables *nft, const struct fence *fence)
+/*
+ * AF_PACKET sockets bypass the inet hooks, so each device also gets a netdev egress chain. Forging
+ * the mark takes CAP_NET_RAW or CAP_NET_ADMIN, and capabilities_check() refuses both if there are
+ * inbound ports.
+ */
+static void add_egress_chain(struct nftables *nft, const struct fence *fence)
 {
     nft_table(nft, NFPROTO_NETDEV, TABLE_REPLACING);
     if (!fence->devices[0])
@@ -177,12 +195,12 @@ static void add_egress(struct nftables *nft, const struct fence *fence)
     nft_then_log(nft, FENCE_LOG_GROUP, NULL);
 }
 
-/* Before routing, which would drop what is not for us without a word. */
-static void add_guest_barrier(struct nftables *nft)
+/* Filters a guest's packets in prerouting, because routing would drop them without a log entry. */
+static void add_guest_chain(struct nftables *nft)
 {
     static const uint16_t listeners[] = {FENCE_DNS_PORT, FENCE_PROXY_PORT, FENCE_CAPTURE_PORT};
 
-    begin_barrier(nft, "guest_fence", NF_INET_PRE_ROUTING);
+    begin_drop_chain(nft, "guest_fence", NF_INET_PRE_ROUTING);
     nft_if_from_loopback(nft);
     nft_then_accept(nft);
     nft_if_reply(nft, true);
@@ -200,25 +218,25 @@ static void add_chains(struct nftables *nft, const struct fence *fence)
     enum nft_set last = fence->kind == FENCE_ATTACHED ? SET_OWN6 : SET_ENDPOINTS6;
 
     if (fence->kind == FENCE_ATTACHED)
-        add_egress(nft, fence);
+        add_egress_chain(nft, fence);
     nft_table(nft, NFPROTO_INET, fence->may_exist ? TABLE_REPLACING : TABLE_NEW);
     for (enum nft_set set = 0; set <= last; set++)
         nft_set(nft, set);
-    add_untracking(nft);
-    add_diversion(nft, fence, "divert", NF_INET_LOCAL_OUT);
-    add_barrier(nft, fence);
+    add_notrack_chain(nft);
+    add_redirect_chain(nft, fence, "divert", NF_INET_LOCAL_OUT);
+    add_output_chain(nft, fence);
     if (fence->kind == FENCE_ATTACHED)
-        add_inbound(nft, fence);
+        add_input_chain(nft, fence);
     if (fence->kind == FENCE_LINKED) {
-        add_diversion(nft, fence, "guest_divert", NF_INET_PRE_ROUTING);
-        add_guest_barrier(nft);
+        add_redirect_chain(nft, fence, "guest_divert", NF_INET_PRE_ROUTING);
+        add_guest_chain(nft);
     }
     if (fence->kind != FENCE_SEALED)
-        begin_barrier(nft, "forward", NF_INET_FORWARD);
+        begin_drop_chain(nft, "forward", NF_INET_FORWARD);
 }
 
 /*
- * The sets only open things, so it is safe that long ones are filled after the rules are in force.
+ * An element only ever allows more, so it is safe to fill long sets after the rules are in force.
  */
 static bool fill_sets(struct nftables *nft, const struct fence *fence, struct error *error)
 {
@@ -240,18 +258,20 @@ bool fence_install(const struct fence *fence, struct error *error)
     if (!nft_open(&nft, "postern", error))
         return false;
     add_chains(&nft, fence);
-    bool raised = fill_sets(&nft, fence, error) && nft_commit(&nft, error);
+    bool installed = fill_sets(&nft, fence, error) && nft_commit(&nft, error);
     nft_close(&nft);
-    return raised || kernel_feature_advise(error, KERNEL_NF_TABLES);
+    return installed || kernel_feature_advise(error, KERNEL_NF_TABLES);
 }
 
 /*
- * A connection is marked on its SYN. Without that, conntrack could pick up one that was opened
- * outward before the fence, and take it for inbound. The barrier passes only packets that this
- * table has marked, and the table ends with its socket: so the ports close whenever nobody is
- * logging.
+ * Marks the packets of connections to the inbound ports, since the fence accepts only marked ones.
+ * The kernel deletes this table when the NFLOG socket closes, so the ports close whenever nothing
+ * is logging.
+ *
+ * A connection is marked only on its SYN. Otherwise conntrack could pick up an outbound connection
+ * that predates the fence in mid-stream, and take it for inbound.
  */
-static bool open_inbound(struct nftables *nft, const struct fence *fence, struct error *error)
+static bool add_inbound_table(struct nftables *nft, const struct fence *fence, struct error *error)
 {
     bool done = true;
 
@@ -287,7 +307,7 @@ static bool open_inbound(struct nftables *nft, const struct fence *fence, struct
     return (done && nft_commit(nft, error)) || kernel_feature_advise(error, KERNEL_NF_TABLES);
 }
 
-static bool subscribe(struct netlink *netlink, struct error *error)
+static bool bind_nflog_group(struct netlink *netlink, struct error *error)
 {
     struct nfulnl_msg_config_cmd command = {.command = NFULNL_CFG_CMD_BIND};
     struct nfulnl_msg_config_mode mode = {.copy_range = htonl(REPORTED_BYTES),
@@ -297,7 +317,7 @@ static bool subscribe(struct netlink *netlink, struct error *error)
     nft_put_header(request, AF_UNSPEC, FENCE_LOG_GROUP);
     mnl_attr_put(request, NFULA_CFG_CMD, sizeof(command), &command);
     mnl_attr_put(request, NFULA_CFG_MODE, sizeof(mode), &mode);
-    mnl_attr_put_u32(request, NFULA_CFG_QTHRESH, htonl(1)); /* or reports wait for a second */
+    mnl_attr_put_u32(request, NFULA_CFG_QTHRESH, htonl(1)); /* or else reports are batched */
     setsockopt(netlink->fd, SOL_SOCKET, SO_RCVBUF, &(int){REPORT_QUEUE_BYTES}, sizeof(int));
     return netlink_commit(netlink, error) || kernel_feature_advise(error, KERNEL_NFNETLINK_LOG);
 }
@@ -309,8 +329,8 @@ int fence_open_reports(const struct fence *fence, struct error *error)
 
     if (!nft_open(&nft, "postern_inbound", error))
         return -1;
-    if ((!fence->inbound_count || open_inbound(&nft, fence, error)) &&
-        subscribe(&nft.netlink, error)) {
+    if ((!fence->inbound_count || add_inbound_table(&nft, fence, error)) &&
+        bind_nflog_group(&nft.netlink, error)) {
         fd = nft.netlink.fd;
         nft.netlink.fd = -1;
     }

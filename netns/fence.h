@@ -4,7 +4,7 @@
 #include "base/address.h"
 #include "base/error.h"
 
-/* On the sandbox's loopback, above the ports that the kernel hands out and that servers pick. */
+/* The proxy's ports on the sandbox's loopback. They are above the ephemeral port range. */
 enum {
     FENCE_DNS_PORT = 61053,
     FENCE_PROXY_PORT = 61080,
@@ -15,25 +15,28 @@ enum {
     FENCE_LOG_GROUP = 7
 };
 
-/* The two ends of a guest's link, in the range that RFC 7335 sets access log for such use. */
+/* The addresses of a guest's tap or veth link, from the range that RFC 7335 reserves. */
 static const struct range LINK_RANGE = {.first = {.family = AF_INET, .bytes = {192, 0, 0, 0}},
                                         .bits = 30};
 static const struct address LINK_GATEWAY = {.family = AF_INET, .bytes = {192, 0, 0, 1}};
 static const struct address LINK_GUEST = {.family = AF_INET, .bytes = {192, 0, 0, 2}};
 
 enum fence_kind {
-    FENCE_SEALED,   /* the namespace has only loopback, so the ruleset only steers and reports */
-    FENCE_LINKED,   /* the same, but for a link on which a guest's packets arrive */
-    FENCE_ATTACHED, /* it came with devices, so the ruleset is the barrier */
+    /* Only loopback exists, so nothing can leave. The ruleset just redirects and logs. */
+    FENCE_SEALED,
+    /* Like FENCE_SEALED, plus a tap or veth device on which a guest's packets arrive. */
+    FENCE_LINKED,
+    /* The namespace has real devices, as a container's does. Only the ruleset stops packets. */
+    FENCE_ATTACHED,
 };
 
 struct fence {
     enum fence_kind kind;
-    bool may_exist; /* an earlier one is replaced, without a gap */
+    bool may_exist; /* replace an existing ruleset atomically */
 
-    /* Which TCP connections are captured. Port 53 always is. */
-    struct range pool;
-    bool every_port; /* of the pool; otherwise only `ports` */
+    /* The TCP connections to redirect to FENCE_CAPTURE_PORT. Port 53 always goes to DNS. */
+    struct range pool; /* the synthetic addresses that postern's DNS gives out */
+    bool every_port;   /* redirect every port of the pool, not only `ports` */
     uint16_t *ports;
     size_t port_count;
     struct endpoint *endpoints;
@@ -42,15 +45,15 @@ struct fence {
     /* For FENCE_ATTACHED. */
     const uint16_t *inbound;
     size_t inbound_count;
-    const char **devices; /* ends with NULL */
-    const struct address *own;
+    const char **devices;      /* ends with NULL */
+    const struct address *own; /* the namespace's own addresses */
     size_t own_count;
 };
 
-/* Loads the ruleset into the caller's network namespace. It has no owner, so it outlives us. */
+/* Loads the ruleset into the current network namespace. It stays there if postern dies. */
 bool fence_install(const struct fence *fence, struct error *error);
 /*
- * A socket that gets a report of each packet that the fence rejects; or -1. The inbound ports are
- * open for as long as it is.
+ * Returns an NFLOG socket that gets a report of each packet that the fence rejects, or -1. The
+ * inbound ports are open only while this socket is.
  */
 int fence_open_reports(const struct fence *fence, struct error *error);

@@ -50,11 +50,12 @@ struct socket_search {
     const struct paths *shared;
     struct arena *arena;
     struct paths *found;
-    const char *directory; /* the working one */
+    const char *directory; /* the working directory */
     struct table seen;
 };
 
-static bool is_new(struct socket_search *search, const char *path)
+/* Returns false if the path had been seen before. */
+static bool mark_seen(struct socket_search *search, const char *path)
 {
     if (table_get(&search->seen, span_of(path)))
         return false;
@@ -62,8 +63,11 @@ static bool is_new(struct socket_search *search, const char *path)
     return true;
 }
 
-/* A directory above the working one may be closed, and what is below it still in reach. */
-static const char *reachable_name(const struct socket_search *search, const char *path)
+/*
+ * An ancestor of the working directory may lack search permission, while a relative path still
+ * reaches the files below it. Returns such a relative path if the absolute one gives EACCES.
+ */
+static const char *reachable_path(const struct socket_search *search, const char *path)
 {
     if (path[0] != '/' || access(path, F_OK) == 0 || errno != EACCES)
         return path;
@@ -74,8 +78,8 @@ static const char *reachable_name(const struct socket_search *search, const char
     return arena_format(search->arena, "%s%s", upward, path_below(path, common));
 }
 
-/* A file that a dead server left must stay removable. */
-static bool is_abandoned(const char *path)
+/* A stale socket file is not masked, because a new server must be able to unlink it. */
+static bool is_stale_socket(const char *path)
 {
     int file = open(path, O_PATH | O_CLOEXEC);
     bool is_stale = file >= 0 && unix_socket_is_stale(file);
@@ -84,8 +88,8 @@ static bool is_abandoned(const char *path)
     return is_stale;
 }
 
-/* `is_listed` says that the kernel has a socket bound to this name. */
-static void consider(struct socket_search *search, const char *path, bool is_listed)
+/* `is_listed` means that /proc/net/unix has this path, so the socket is not stale. */
+static void add_if_socket(struct socket_search *search, const char *path, bool is_listed)
 {
     char resolved[PATH_MAX];
     struct stat status;
@@ -93,7 +97,7 @@ static void consider(struct socket_search *search, const char *path, bool is_lis
     if (stat(path, &status) != 0 || !S_ISSOCK(status.st_mode))
         return;
     const char *real = realpath(path, resolved) ? resolved : path;
-    if (!is_new(search, real) || (!is_listed && is_abandoned(real)))
+    if (!mark_seen(search, real) || (!is_listed && is_stale_socket(real)))
         return;
     for (size_t i = 0; i < search->shared->count; i++)
         if (is_same_file(real, search->shared->items[i]))
@@ -103,26 +107,29 @@ static void consider(struct socket_search *search, const char *path, bool is_lis
 
 static void scan_directory(struct socket_search *search, const char *path)
 {
-    DIR *directory = is_new(search, path) ? opendir(path) : NULL;
+    DIR *directory = mark_seen(search, path) ? opendir(path) : NULL;
 
     if (!directory)
         return;
     for (const struct dirent *entry; (entry = readdir(directory));)
         if (entry->d_type == DT_SOCK || entry->d_type == DT_UNKNOWN)
-            consider(search, arena_format(search->arena, "%s/%s", path, entry->d_name), false);
+            add_if_socket(search, arena_format(search->arena, "%s/%s", path, entry->d_name), false);
     closedir(directory);
 }
 
-/* The kernel lists the name that a socket was bound to. ssh, for one, then links it to another. */
-static void consider_with_neighbours(struct socket_search *search, const char *path)
+/*
+ * /proc/net/unix has the path that was given to bind(). Some servers, such as ssh, then hard-link
+ * the socket to another name in the same directory.
+ */
+static void add_with_siblings(struct socket_search *search, const char *path)
 {
-    consider(search, path, true);
+    add_if_socket(search, path, true);
     scan_directory(search,
                    arena_format(search->arena, "%.*s/", (int)(strrchr(path, '/') - path), path));
 }
 
-/* A relative name is tried in the working directory of each process that we may look at. */
-static void consider_relative(struct socket_search *search, const struct paths *names)
+/* A socket that was bound to a relative path is sought in every process's working directory. */
+static void add_relative(struct socket_search *search, const struct paths *names)
 {
     DIR *processes = names->count ? opendir("/proc") : NULL;
 
@@ -134,8 +141,8 @@ static void consider_relative(struct socket_search *search, const struct paths *
         if (!ascii_is_digit(entry->d_name[0]) || !realpath(link, directory))
             continue;
         for (size_t i = 0; i < names->count; i++)
-            consider(search, arena_format(search->arena, "%s/%s", directory, names->items[i]),
-                     false);
+            add_if_socket(search, arena_format(search->arena, "%s/%s", directory, names->items[i]),
+                          false);
     }
     closedir(processes);
 }
@@ -152,7 +159,7 @@ static struct span take_field(struct span *line)
 bool find_host_sockets(const struct paths *shared, const char *directory, struct arena *arena,
                        struct paths *sockets, struct error *error)
 {
-    /* Sockets of other network namespaces are not listed, but may be in these. */
+    /* /proc/net/unix lacks the sockets of other network namespaces. They are often in these. */
     static const char *const usual_places[] = {"/tmp/", "/var/tmp/", "/dev/", "/dev/shm/", "./"};
     struct socket_search search = {
         .shared = shared, .arena = arena, .found = sockets, .directory = directory};
@@ -162,17 +169,17 @@ bool find_host_sockets(const struct paths *shared, const char *directory, struct
                   error_system(error, "list the host's Unix sockets in /proc/net/unix");
     struct span rest = buffer_span(&list), line;
 
-    span_cut(&rest, '\n', &line); /* the titles */
+    span_cut(&rest, '\n', &line); /* the header line */
     while (span_cut(&rest, '\n', &line)) {
         for (int i = 0; i < SOCKET_FIELDS_BEFORE_PATH; i++)
             take_field(&line);
         const char *name = arena_span(arena, line);
         if (name[0] == '/')
-            consider_with_neighbours(&search, reachable_name(&search, name));
-        else if (name[0] && name[0] != '@' && is_new(&search, name))
+            add_with_siblings(&search, reachable_path(&search, name));
+        else if (name[0] && name[0] != '@' && mark_seen(&search, name))
             paths_add(&relative, arena, name);
     }
-    consider_relative(&search, &relative);
+    add_relative(&search, &relative);
     for (size_t i = 0; i < COUNT(usual_places); i++)
         scan_directory(&search, usual_places[i]);
     table_free(&search.seen, NULL);
@@ -182,7 +189,7 @@ bool find_host_sockets(const struct paths *shared, const char *directory, struct
 
 struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct arena *arena)
 {
-    struct paths others = {0};
+    struct paths foreign = {0};
     struct mount_table mounts = {0};
 
     if (sockets->count)
@@ -194,19 +201,20 @@ struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct 
         if (!mount || fstat(file, &status) != 0 ||
             unix_diag_find(diag, (struct socket_file){.device = mount->device,
                                                       .inode = status.st_ino}) != UNIX_SERVING)
-            paths_add(&others, arena, sockets->items[i]);
+            paths_add(&foreign, arena, sockets->items[i]);
         system_close(&file);
     }
-    return others;
+    return foreign;
 }
 
-/* Adds the names for `path` that come of its lying in the mount `home`. */
+/* Adds the paths that other mounts give to `path`, which is in the mount `source`. */
 static void add_aliases(struct paths *paths, struct arena *arena, const char *path,
-                        const struct mount *home, const struct mount_table *mounts)
+                        const struct mount *source, const struct mount_table *mounts)
 {
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount *other = &mounts->items[i];
-        const char *alias = other == home ? NULL : mountinfo_translate(path, home, other, arena);
+        const char *alias =
+            other == source ? NULL : mountinfo_translate(path, source, other, arena);
         if (alias && is_same_file(path, alias) && !paths_contain(paths, alias))
             paths_add(paths, arena, alias);
     }

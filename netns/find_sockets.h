@@ -1,4 +1,6 @@
-/* Finds, while still on the host, the names of the files that a command must not reach. */
+/*
+ * Finds the paths that netns/mounts.h must mask: the host's Unix sockets, and bind mount aliases.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -11,16 +13,16 @@ struct paths {
 
 void paths_add(struct paths *paths, struct arena *arena, const char *path);
 bool paths_contain(const struct paths *paths, const char *path);
-/* Whether `path` is `directory` or lies below it. Both are absolute and without links. */
+/* Whether `path` is `directory` or is below it. Both must be absolute, with no symbolic links. */
 bool path_is_within(const char *path, const char *directory);
 
 /*
- * Adds the host's Unix sockets, except those that are the same file as one of `shared`. `directory`
- * is the working one.
+ * Adds the host's Unix sockets to `sockets`, except any that is the same file as a path in
+ * `shared`. `directory` is the working directory.
  */
 bool find_host_sockets(const struct paths *shared, const char *directory, struct arena *arena,
                        struct paths *sockets, struct error *error);
-/* The sockets that were not made in the network namespace of `diag`, from unix_diag_open(). */
+/* Returns the sockets that are not served from the network namespace of `diag`. */
 struct paths find_foreign_sockets(const struct paths *sockets, int diag, struct arena *arena);
-/* Adds the other names that bind mounts give to the same files. */
+/* Adds the other paths under which bind mounts show the same files. */
 bool find_bind_aliases(struct paths *paths, struct arena *arena, struct error *error);

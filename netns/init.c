@@ -23,26 +23,27 @@ struct init {
     const struct inherited_state *inherited;
     int caller, signals, socket_requests;
     pid_t command;
-    int to_command; /* until it has started */
+    int to_command; /* the channel to the command, until the command has started */
     struct socket_supervisor_plan supervisor;
-    struct error unsupervised; /* why this system cannot have that supervisor; or empty */
+    struct error why_unsupervised; /* empty if the supervisor can run */
 };
 
-/* Adds one end of a new channel as a sandbox fd, and keeps the other. */
+/* Opens an IPC channel, adds one end to `sandbox_fds`, and stores the other in `*init_end`. */
 static bool add_channel(struct sandbox_fds *sandbox_fds, struct arena *arena,
-                        enum sandbox_fd_kind kind, int *ours, struct error *error)
+                        enum sandbox_fd_kind kind, int *init_end, struct error *error)
 {
     int ends[2];
 
     if (!ipc_open(ends, error))
         return false;
-    *ours = ends[0];
+    *init_end = ends[0];
     sandbox_fds_add(sandbox_fds, arena, (struct sandbox_fd){.kind = kind, .fd = ends[1]});
     return kind != SANDBOX_FD_UNIX_REFUSALS || fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 ||
            error_system(error, "make a socket pair");
 }
 
-static bool hand_out_sandbox_fds(struct init *init, struct error *error)
+/* Builds the network and its fence, and sends the resulting descriptors to the caller. */
+static bool set_up_network(struct init *init, struct error *error)
 {
     struct arena arena = {0};
     struct sandbox_fds sandbox_fds = {0};
@@ -60,34 +61,41 @@ static bool hand_out_sandbox_fds(struct init *init, struct error *error)
     return done;
 }
 
-/* In a named sandbox, a socket that another command has bound is the sandbox's own. */
+/*
+ * The host's /run is opened before the fresh one covers it. In a named sandbox, sockets that its
+ * other commands have bound are left unmasked.
+ */
 static bool apply_mounts(struct init *init, struct error *error)
 {
     struct socket_supervisor_plan *supervisor = &init->supervisor;
     struct mount_plan mounts = init->plan->mounts;
     struct arena arena = {0};
 
-    supervisor->diag = unix_diag_open(&init->unsupervised);
+    supervisor->diag = unix_diag_open(&init->why_unsupervised);
     supervisor->host_run = open("/run", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (init->plan->keeps_network)
         mounts.sockets = find_foreign_sockets(&mounts.sockets, supervisor->diag, &arena);
-    bool built = mount_plan_apply(&mounts, supervisor->host_run, error);
+    bool applied = mount_plan_apply(&mounts, supervisor->host_run, error);
     arena_free(&arena);
-    return built;
+    return applied;
 }
 
-/* A chain of filters can have one listener, so EBUSY means that we are under a supervisor. */
-static bool await_command(struct init *init, struct error *error)
+/*
+ * Tells the command whether to install the socket filter, and receives the filter's listener. The
+ * kernel allows one listener among a process's filters, so EBUSY means that postern itself runs
+ * under a seccomp supervisor.
+ */
+static bool wait_for_command(struct init *init, struct error *error)
 {
-    bool can_supervise =
-        init->supervisor.diag >= 0 && socket_filter_can_read(init->command, &init->unsupervised);
+    bool can_supervise = init->supervisor.diag >= 0 &&
+                         socket_filter_can_read(init->command, &init->why_unsupervised);
     struct ipc_message ready;
 
     if (!ipc_send_value(init->to_command, LAUNCH_MAPPED, can_supervise) ||
         !launch_receive(init->to_command, LAUNCH_READY, &ready, &init->supervisor.listener, error))
         return false;
     if (ready.value == EBUSY) {
-        error_set(&init->unsupervised,
+        error_set(&init->why_unsupervised,
                   "another seccomp supervisor, such as an outer postern, is in use");
     } else if (can_supervise && init->supervisor.listener < 0) {
         errno = ready.value ? ready.value : EMFILE;
@@ -104,13 +112,17 @@ static bool supervise_sockets(struct init *init, struct error *error)
     if (!init->plan->is_quiet)
         log_stderr(
             "warning: only the Unix sockets that are found now are closed to the command: %s",
-            init->unsupervised.text);
+            init->why_unsupervised.text);
     system_close(&init->supervisor.diag);
     system_close(&init->supervisor.host_run);
     return true;
 }
 
-/* A copy of the mounts in a lesser user namespace is locked: no mask can be taken off. */
+/*
+ * Clones the command into a child user namespace with its own mount namespace. The kernel locks
+ * mounts that are copied into a less privileged namespace, so the command cannot unmount a mask
+ * (see mount_namespaces(7)).
+ */
 static bool spawn_command(struct init *init, struct error *error)
 {
     int ends[2];
@@ -124,7 +136,7 @@ static bool spawn_command(struct init *init, struct error *error)
         return error_system(error, "make the command's namespaces");
     close(ends[1]);
     init->to_command = ends[0];
-    return userns_map_ids(init->command, error) && await_command(init, error);
+    return userns_map_ids(init->command, error) && wait_for_command(init, error);
 }
 
 static bool set_up(struct init *init, struct error *error)
@@ -132,23 +144,23 @@ static bool set_up(struct init *init, struct error *error)
     sigset_t all;
 
     sigfillset(&all);
-    /* If the caller has died already, the channel says so. */
+    /* If the caller died before PR_SET_PDEATHSIG was set, launch_expect() fails instead. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0 || setpgid(0, 0) != 0 ||
         !system_close_others((int[]){init->caller, init->inherited->terminal}, 2) ||
         (init->signals = signalfd(-1, &all, SFD_CLOEXEC)) < 0)
         return error_system(error, "start the sandbox's init");
-    return launch_expect(init->caller, LAUNCH_MAPPED, error) && hand_out_sandbox_fds(init, error) &&
+    return launch_expect(init->caller, LAUNCH_MAPPED, error) && set_up_network(init, error) &&
            apply_mounts(init, error) && spawn_command(init, error) &&
            supervise_sockets(init, error) && privileges_drop(error);
 }
 
-/* A process group outside the sandbox has no number in here. */
+/* tcgetpgrp() returns 0 if the foreground process group is outside this PID namespace. */
 static bool has_terminal(const struct init *init)
 {
     return tcgetpgrp(init->inherited->terminal) > 0;
 }
 
-static void hand_terminal_over(const struct init *init, bool wanted)
+static void give_terminal_to_command(const struct init *init, bool wanted)
 {
     if (wanted)
         tcsetpgrp(init->inherited->terminal, getpgid(init->command));
@@ -159,10 +171,10 @@ static void signal_group(const struct init *init, int signal)
     pid_t group = getpgid(init->command);
 
     if (group > 0)
-        kill(group == 1 ? 0 : -group, signal); /* -1 would mean every process */
+        kill(group == 1 ? 0 : -group, signal); /* kill(-1) would signal every process */
 }
 
-static void obey_caller(struct init *init)
+static void handle_caller_message(struct init *init)
 {
     struct ipc_message message;
 
@@ -170,7 +182,7 @@ static void obey_caller(struct init *init)
         _exit(EXIT_POSTERN_FAILED);
     switch (message.kind) {
     case LAUNCH_START:
-        hand_terminal_over(init, message.value);
+        give_terminal_to_command(init, message.value);
         ipc_send_value(init->to_command, LAUNCH_START, 0);
         system_close(&init->to_command);
         break;
@@ -181,7 +193,7 @@ static void obey_caller(struct init *init)
         signal_group(init, message.value);
         break;
     case LAUNCH_RESUME:
-        hand_terminal_over(init, message.value);
+        give_terminal_to_command(init, message.value);
         signal_group(init, SIGCONT);
         break;
     case LAUNCH_YIELD:
@@ -203,12 +215,12 @@ static void report_stop(const struct init *init, int signal)
              -1);
 }
 
-static bool is_for_terminal(int signal)
+static bool is_terminal_stop(int signal)
 {
     return signal == SIGTTIN || signal == SIGTTOU;
 }
 
-static void reap(const struct init *init)
+static void reap_children(const struct init *init)
 {
     int status;
 
@@ -220,14 +232,15 @@ static void reap(const struct init *init)
         if (!WIFSTOPPED(status))
             _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
         /*
-         * In our own group we get those too, even if it is only a child of the command that stops.
+         * While the command is in init's process group, init gets SIGTTIN and SIGTTOU too, even if
+         * only a child of the command stops. handle_signal() reports those.
          */
-        if (!is_for_terminal(WSTOPSIG(status)) || getpgid(child) != 1)
+        if (!is_terminal_stop(WSTOPSIG(status)) || getpgid(child) != 1)
             report_stop(init, WSTOPSIG(status));
     }
 }
 
-static void take_signal(const struct init *init)
+static void handle_signal(const struct init *init)
 {
     struct signalfd_siginfo signal;
 
@@ -235,14 +248,15 @@ static void take_signal(const struct init *init)
         return;
     int number = (int)signal.ssi_signo;
     if (number == SIGCHLD)
-        reap(init);
-    else if (is_for_terminal(number))
+        reap_children(init);
+    else if (is_terminal_stop(number))
         report_stop(init, number);
     else if (signal.ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT))
         ipc_send_value(init->caller, LAUNCH_INTERRUPTED, number);
 }
 
-static void make_socket(struct init *init)
+/* Sends the proxy a TCP socket of this network namespace, to connect to a published port with. */
+static void handle_socket_request(struct init *init)
 {
     struct ipc_message request;
 
@@ -270,15 +284,15 @@ void init_main(const struct launch_plan *plan, const struct inherited_state *inh
     system_silence(STDOUT_FILENO);
     ipc_send_value(channel, LAUNCH_READY, 0);
     for (;;) {
-        struct pollfd waits[] = {{.fd = init.signals, .events = POLLIN},
-                                 {.fd = init.caller, .events = POLLIN},
-                                 {.fd = init.socket_requests, .events = POLLIN}};
-        poll(waits, COUNT(waits), -1);
-        if (waits[0].revents)
-            take_signal(&init);
-        if (waits[1].revents)
-            obey_caller(&init);
-        if (waits[2].revents)
-            make_socket(&init);
+        struct pollfd fds[] = {{.fd = init.signals, .events = POLLIN},
+                               {.fd = init.caller, .events = POLLIN},
+                               {.fd = init.socket_requests, .events = POLLIN}};
+        poll(fds, COUNT(fds), -1);
+        if (fds[0].revents)
+            handle_signal(&init);
+        if (fds[1].revents)
+            handle_caller_message(&init);
+        if (fds[2].revents)
+            handle_socket_request(&init);
     }
 }

@@ -11,7 +11,10 @@
 void job_control_open(struct job_control *job)
 {
     *job = (struct job_control){.terminal = open("/dev/tty", O_RDWR | O_CLOEXEC), .init = -1};
-    /* In a pipeline another program may need it, so there the command gets it when it asks. */
+    /*
+     * Another program in a pipeline may need the terminal. There, the command gets it only after it
+     * has been stopped by SIGTTIN or SIGTTOU.
+     */
     job->wants_terminal = tcgetpgrp(STDIN_FILENO) >= 0 && tcgetpgrp(STDOUT_FILENO) >= 0;
 }
 
@@ -25,16 +28,16 @@ static void take_terminal(const struct job_control *job)
     tcsetpgrp(job->terminal, getpgrp());
 }
 
-static void let_run(struct job_control *job, enum launch_message how)
+static void start_or_resume(struct job_control *job, enum launch_message kind)
 {
     job->was_told_to_stop = false;
-    ipc_send_value(job->init, how, job->wants_terminal && is_in_foreground(job));
+    ipc_send_value(job->init, kind, job->wants_terminal && is_in_foreground(job));
 }
 
 void job_control_start(struct job_control *job, int init)
 {
     job->init = init;
-    let_run(job, LAUNCH_START);
+    start_or_resume(job, LAUNCH_START);
 }
 
 void job_control_handle_signal(struct job_control *job, const struct signalfd_siginfo *signal)
@@ -42,13 +45,13 @@ void job_control_handle_signal(struct job_control *job, const struct signalfd_si
     int number = (int)signal->ssi_signo;
     bool from_terminal = signal->ssi_code == SI_KERNEL;
 
-    /* Those about our own children or our own writes, and those that we sent to our own group. */
+    /* Ignore SIGCHLD, and signals from this process: SIGPIPE, or one sent to its own group. */
     if (number == SIGCHLD || (!from_terminal && (pid_t)signal->ssi_pid == getpid()))
         return;
     job->was_told_to_stop |= number == SIGTSTP;
     job->was_sent_interrupt |= number == SIGINT && !from_terminal;
     if (number == SIGCONT)
-        let_run(job, LAUNCH_RESUME);
+        start_or_resume(job, LAUNCH_RESUME);
     else if (number == SIGTTIN || number == SIGTTOU)
         ipc_send_value(job->init, LAUNCH_YIELD, number);
     else
@@ -57,8 +60,8 @@ void job_control_handle_signal(struct job_control *job, const struct signalfd_si
                        number);
 }
 
-/* False if we were not stopped, as happens in a process group that no shell is watching. */
-static bool stop_ourselves(int signal, bool whole_group)
+/* Stops until SIGCONT. Returns false if the kernel ignored the stop, as in an orphaned group. */
+static bool stop_caller(int signal, bool whole_group)
 {
     sigset_t only, pending;
 
@@ -70,7 +73,7 @@ static bool stop_ourselves(int signal, bool whole_group)
     return sigpending(&pending) == 0 && sigismember(&pending, SIGCONT);
 }
 
-static void follow_stop(struct job_control *job, int signal, bool has_terminal)
+static void handle_command_stop(struct job_control *job, int signal, bool has_terminal)
 {
     bool lacks_terminal = signal == SIGTTIN || signal == SIGTTOU;
 
@@ -81,22 +84,22 @@ static void follow_stop(struct job_control *job, int signal, bool has_terminal)
     if (has_terminal)
         take_terminal(job);
     if (lacks_terminal && is_in_foreground(job)) {
-        let_run(job, LAUNCH_RESUME);
+        start_or_resume(job, LAUNCH_RESUME);
         return;
     }
-    if (stop_ourselves(lacks_terminal ? signal : SIGTSTP, has_terminal || lacks_terminal))
+    if (stop_caller(lacks_terminal ? signal : SIGTSTP, has_terminal || lacks_terminal))
         return;
-    if (lacks_terminal) /* and never will have it: this is what the kernel does to orphans */
+    if (lacks_terminal) /* for good; the kernel sends SIGHUP to a stopped, orphaned group too */
         ipc_send_value(job->init, LAUNCH_SIGNAL_GROUP, SIGHUP);
-    let_run(job, LAUNCH_RESUME);
+    start_or_resume(job, LAUNCH_RESUME);
 }
 
 void job_control_handle_message(struct job_control *job, const struct ipc_message *message)
 {
     if (message->kind == LAUNCH_STOPPED) {
-        follow_stop(job, message->value, message->detail);
+        handle_command_stop(job, message->value, message->detail);
     } else if (message->kind == LAUNCH_INTERRUPTED) {
-        kill(0, message->value); /* a script that runs us must see Ctrl-C too */
+        kill(0, message->value); /* a script that runs postern must see Ctrl-C too */
     } else if (message->kind == LAUNCH_KILLED) {
         job->ended_by_ctrl_c = message->value == SIGINT && !job->was_sent_interrupt &&
                                job->terminal >= 0 && getsid(0) != getpid();

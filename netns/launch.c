@@ -22,7 +22,9 @@ struct launch {
 };
 
 /*
- * A network socket stays in the host's namespace and can be reconnected; a directory skips masks.
+ * The command inherits descriptors 0 to 2, so none may lead out of the sandbox. A network socket
+ * still belongs to the host's network namespace, and can be connected to another address. A path
+ * that is looked up from a directory descriptor uses the host's mounts, which have no masks.
  */
 static bool check_standard_descriptors(struct error *error)
 {
@@ -52,7 +54,7 @@ static bool spawn_init(struct launch *launch, const struct launch_plan *plan, st
 
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &inherited.signal_mask);
-    signal(SIGCHLD, SIG_DFL); /* if it were ignored, there would be no status to wait for */
+    signal(SIGCHLD, SIG_DFL); /* under SIG_IGN, the kernel would discard init's exit status */
     launch->signals = signalfd(-1, &all, SFD_CLOEXEC);
     if (launch->signals < 0)
         return error_system(error, "watch for signals");

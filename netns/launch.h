@@ -1,13 +1,26 @@
 /*
- * Runs a command in a fenced sandbox.
+ * Runs a command in a fenced sandbox. Start reading netns/ here. There are three processes:
  *
- *   caller               the host's namespaces
- *     init               PID 1; its user namespace owns the network namespace and the mounts.
- *                        One of its threads supervises the command's socket calls
- *       command          a user namespace below that, so it can change neither
+ *   caller       postern itself, in the host's namespaces
+ *     init       PID 1 of new user, mount, PID and network namespaces (init.c)
+ *       command  in a child user namespace, with a copy of init's mounts (command.c)
  *
- * The command waits until launch_start(). When it ends, or the caller dies, init exits, and the
- * kernel kills whatever is left and frees the namespaces.
+ * Capabilities in a child user namespace give no power over what its parent owns. So even as root,
+ * the command cannot change the network namespace or its ruleset, or remove init's mounts. Under
+ * `sandbox exec`, the caller has joined a network namespace already, and init stays in it.
+ *
+ * The set-up has these steps, and the command does not run if one fails:
+ *
+ *   1. The caller clones init, and writes its uid_map and gid_map (userns.c).
+ *   2. Init opens the proxy's listeners, loads the ruleset (network.c, fence.c), and sends the
+ *      listeners to the caller.
+ *   3. Init mounts a fresh /run and /proc, and masks sockets and secret files (mounts.c).
+ *   4. Init clones the command, which sets no_new_privs and installs its seccomp filters.
+ *   5. Init starts the socket supervisor (socket_supervisor.c), and drops its capabilities.
+ *   6. The caller calls launch_start(), and the command calls exec.
+ *
+ * Init exits when the command ends or the caller dies. The kernel then kills every process that is
+ * left in the PID namespace.
  */
 #pragma once
 
@@ -17,13 +30,17 @@
 #include "netns/launch_plan.h"
 
 /*
- * Sets everything up, and adds the sandbox's sandbox fds, which the caller owns even on an error.
- * From here on, the caller's signals are blocked, to be passed to the command. NULL on an error.
+ * Does steps 1 to 5, and adds the sandbox's descriptors to `sandbox_fds`. The caller owns those,
+ * even after an error. All of the caller's signals stay blocked from here on, so that launch_wait()
+ * can forward them. Returns NULL on an error.
  */
 struct launch *launch_prepare(const struct launch_plan *plan, struct arena *arena,
                               struct sandbox_fds *sandbox_fds, struct error *error);
 void launch_start(struct launch *launch);
-/* Passes on signals and job control. True once the command has ended; false if `other` is ready. */
+/*
+ * Forwards signals and handles job control. Returns true once the command has ended, or false as
+ * soon as `other` is ready.
+ */
 bool launch_wait(struct launch *launch, struct pollfd other);
 
 struct exit_status {
@@ -31,7 +48,10 @@ struct exit_status {
     bool by_ctrl_c;
 };
 
-/* Kills the sandbox if it still runs. */
+/* Kills the sandbox if it still runs, and frees `launch`. */
 struct exit_status launch_end(struct launch *launch);
-/* A shell breaks off its loop or script only for a child that dies of Ctrl-C, so we then do. */
+/*
+ * If the command died of Ctrl-C, kills this process with SIGINT too. A shell aborts its loop or
+ * script only if its child dies of that signal.
+ */
 void launch_reraise_sigint(struct exit_status exit_status);

@@ -19,9 +19,9 @@ struct account {
 
 struct launch_plan {
     char **arguments, **environment;
-    const struct account *account; /* NULL to stay who we are */
+    const struct account *account; /* NULL to keep the caller's user and groups */
     struct network_plan network;
-    bool keeps_network; /* the caller has joined a sandbox's, so `network` is not used */
+    bool keeps_network; /* stay in the caller's network namespace; `network` is unused */
     struct mount_plan mounts;
     bool needs_sockets; /* add a SANDBOX_FD_SOCKETS */
     bool is_quiet;      /* print no warnings */

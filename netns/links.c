@@ -14,7 +14,7 @@
 #include "netns/netlink.h"
 
 enum {
-    LAST_METRIC = 1 << 30,
+    LOWEST_PRIORITY = 1 << 30,
     MAX_DEVICES = 64,
     IDEMPOTENT = NLM_F_CREATE | NLM_F_REPLACE
 };
@@ -24,7 +24,7 @@ static void put_link(struct nlmsghdr *request, struct ifinfomsg link)
     *(struct ifinfomsg *)mnl_nlmsg_put_extra_header(request, sizeof(link)) = link;
 }
 
-static void switch_link(struct netlink *netlink, const char *step, unsigned index, bool up)
+static void set_link_state(struct netlink *netlink, const char *step, unsigned index, bool up)
 {
     put_link(netlink_add(netlink, step, RTM_NEWLINK, 0),
              (struct ifinfomsg){
@@ -69,7 +69,7 @@ static void route_to_loopback(struct netlink *netlink, uint8_t family)
                                                  family == AF_INET ? RTN_UNICAST : RTN_LOCAL);
 
     mnl_attr_put_u32(request, RTA_OIF, LOOPBACK_INDEX);
-    mnl_attr_put_u32(request, RTA_PRIORITY, LAST_METRIC);
+    mnl_attr_put_u32(request, RTA_PRIORITY, LOWEST_PRIORITY);
     if (family == AF_INET)
         mnl_attr_put(request, RTA_PREFSRC, address_size(&source), source.bytes);
 }
@@ -88,7 +88,7 @@ bool links_route_inward(bool *has_ipv6, struct error *error)
 
     if (!netlink_open(&netlink, NETLINK_ROUTE, error))
         return false;
-    switch_link(&netlink, "bring up loopback", LOOPBACK_INDEX, true);
+    set_link_state(&netlink, "bring up loopback", LOOPBACK_INDEX, true);
     /* With only 127.0.0.1, glibc's AI_ADDRCONFIG concludes that there is no IPv4. */
     add_address(&netlink, LOOPBACK_INDEX,
                 &(struct address){.family = AF_INET, .bytes = {127, 0, 0, 2}}, 8);
@@ -100,8 +100,12 @@ bool links_route_inward(bool *has_ipv6, struct error *error)
     return commit_and_close(&netlink, error) && done;
 }
 
-/* With no IPv6 address, the kernel sends nothing on the link unasked, which would be logged. */
-static void set_up_end(struct netlink *netlink, const char *device, const struct address *address)
+/*
+ * Turns off IPv6 address generation first. With a link-local address, the kernel would send packets
+ * of its own on the link, and the fence would log them.
+ */
+static void configure_device(struct netlink *netlink, const char *device,
+                             const struct address *address)
 {
     unsigned index = if_nametoindex(device);
     struct nlmsghdr *request = netlink_add(netlink, "turn off IPv6", RTM_NEWLINK, 0);
@@ -116,7 +120,7 @@ static void set_up_end(struct netlink *netlink, const char *device, const struct
     netlink_commit(netlink, &ignored);
 
     add_address(netlink, index, address, LINK_RANGE.bits);
-    switch_link(netlink, "bring up the link", index, true);
+    set_link_state(netlink, "bring up the link", index, true);
 }
 
 bool links_add_tap(uid_t owner, struct error *error)
@@ -133,7 +137,7 @@ bool links_add_tap(uid_t owner, struct error *error)
         return error_system(error, "make a tap device with /dev/net/tun");
     if (!netlink_open(&netlink, NETLINK_ROUTE, error))
         return false;
-    set_up_end(&netlink, LINK_TAP, &LINK_GATEWAY);
+    configure_device(&netlink, LINK_TAP, &LINK_GATEWAY);
     return commit_and_close(&netlink, error);
 }
 
@@ -160,7 +164,7 @@ bool links_add_veth(int guest_namespace, struct error *error)
 
     bool made = netlink_commit(&netlink, error) || kernel_feature_advise(error, KERNEL_VETH);
     if (made)
-        set_up_end(&netlink, LINK_OUR_DEVICE, &LINK_GATEWAY);
+        configure_device(&netlink, LINK_OUR_DEVICE, &LINK_GATEWAY);
     return commit_and_close(&netlink, error) && made;
 }
 
@@ -170,8 +174,8 @@ bool links_set_up_guest(struct error *error)
 
     if (!netlink_open(&netlink, NETLINK_ROUTE, error))
         return false;
-    set_up_end(&netlink, LINK_GUEST_DEVICE, &LINK_GUEST);
-    switch_link(&netlink, "bring up loopback", LOOPBACK_INDEX, true);
+    configure_device(&netlink, LINK_GUEST_DEVICE, &LINK_GUEST);
+    set_link_state(&netlink, "bring up loopback", LOOPBACK_INDEX, true);
     mnl_attr_put(add_default_route(&netlink, AF_INET, RT_SCOPE_UNIVERSE, RTN_UNICAST), RTA_GATEWAY,
                  address_size(&LINK_GATEWAY), LINK_GATEWAY.bytes);
     return commit_and_close(&netlink, error);
@@ -185,12 +189,12 @@ bool links_add_address(const char *device, const struct address *address, uint8_
 
     if (!netlink_open(&netlink, NETLINK_ROUTE, error))
         return false;
-    switch_link(&netlink, "bring up a device", index, true);
+    set_link_state(&netlink, "bring up a device", index, true);
     add_address(&netlink, index, address, bits);
     return commit_and_close(&netlink, error);
 }
 
-static int take_gateway(const struct nlattr *attribute, void *context)
+static int parse_gateway(const struct nlattr *attribute, void *context)
 {
     size_t size = mnl_attr_get_payload_len(attribute);
     const char *bytes = mnl_attr_get_payload(attribute);
@@ -220,7 +224,7 @@ bool links_find_gateway(const struct address *destination, struct address *gatew
                      recv(netlink.fd, message, NETLINK_MAX_BYTES, MSG_DONTWAIT) > 0) ||
                     error_system(error, "look up a route");
     if (answered && message->nlmsg_type == RTM_NEWROUTE)
-        mnl_attr_parse(message, sizeof(struct rtmsg), take_gateway, gateway);
+        mnl_attr_parse(message, sizeof(struct rtmsg), parse_gateway, gateway);
     netlink_close(&netlink);
     return answered;
 }
@@ -251,6 +255,6 @@ bool links_take_down(const char **devices, struct error *error)
     if (!netlink_open(&netlink, NETLINK_ROUTE, error))
         return false;
     for (; *devices; devices++)
-        switch_link(&netlink, "take a device down", if_nametoindex(*devices), false);
+        set_link_state(&netlink, "take a device down", if_nametoindex(*devices), false);
     return commit_and_close(&netlink, error);
 }

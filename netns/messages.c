@@ -4,7 +4,7 @@
 
 #include "netns/launch_plan.h"
 
-/* Sets the error from a message that is not the one expected, or from none. */
+/* Sets the error for an unexpected message. `message` is NULL if the channel has closed. */
 static bool launch_failure(const struct ipc_message *message, struct error *error)
 {
     if (!message || message->kind != LAUNCH_FAILED)

@@ -1,6 +1,6 @@
 /*
- * The closed list of what a sandbox's init and its caller say to each other. The other children
- * that work in a namespace report their set-up in the same words.
+ * All the messages between a sandbox's init and its caller. The command, and other children that
+ * work in a namespace, use the same messages to report on their set-up.
  */
 #pragma once
 
@@ -9,30 +9,33 @@
 
 enum launch_message {
     /* To init. */
-    LAUNCH_MAPPED, /* its ids are in place; value, to the command: install the socket filter */
-    LAUNCH_START,  /* value: hand the terminal over first */
-    LAUNCH_SIGNAL, /* value: the signal, for the command */
-    LAUNCH_SIGNAL_GROUP, /* the same, for its process group */
-    LAUNCH_RESUME,       /* value: hand the terminal over first */
-    LAUNCH_YIELD,        /* value: the signal that told the caller's group it lacks the terminal */
+    /* The child's uid_map and gid_map are written. value: the command must install the filter. */
+    LAUNCH_MAPPED,
+    LAUNCH_START,        /* value: give the command the terminal first */
+    LAUNCH_SIGNAL,       /* value: the signal, for the command */
+    LAUNCH_SIGNAL_GROUP, /* value: the signal, for the command's process group */
+    LAUNCH_RESUME,       /* value: give the command the terminal first */
+    /* The caller's process group wants the terminal back. value: the SIGTTIN or SIGTTOU it got. */
+    LAUNCH_YIELD,
 
     /* From init. */
-    LAUNCH_SANDBOX_FD, /* value: its kind; detail: its port; with the descriptor */
-    LAUNCH_READY,  /* from the command: with the filter's listener; or value: errno of installing it
-                    */
-    LAUNCH_FAILED, /* value: errno; with the text */
+    LAUNCH_SANDBOX_FD, /* carries a descriptor; value: its kind; detail: its port */
+    /* Set-up is done. From the command: carries the filter's listener, or an errno in value. */
+    LAUNCH_READY,
+    LAUNCH_FAILED,      /* value: errno; text: the error message */
     LAUNCH_STOPPED,     /* value: the signal; detail: the sandbox has the terminal */
     LAUNCH_KILLED,      /* value: the signal that the command died of */
     LAUNCH_INTERRUPTED, /* value: the signal that the terminal sent to the sandbox */
     LAUNCH_YIELDED,     /* the sandbox has the terminal, and the caller may take it */
 };
 
-/* False, with the error set, unless the next message is of this kind. */
+/* Receives one message. Returns false, with the error set, unless it is of this kind. */
 bool launch_expect(int channel, enum launch_message kind, struct error *error);
-/* The same, and gives the message, and unless `fd` is NULL its descriptor or -1. */
+/* Like launch_expect(), but also returns the message and, unless `fd` is NULL, its descriptor. */
 bool launch_receive(int channel, enum launch_message kind, struct ipc_message *message, int *fd,
                     struct error *error);
-/* The same for any number of LAUNCH_SANDBOX_FD, and then LAUNCH_READY. */
+/* Receives LAUNCH_SANDBOX_FD messages into `sandbox_fds`, until LAUNCH_READY. */
 bool launch_collect_fds(int channel, struct arena *arena, struct sandbox_fds *sandbox_fds,
                         struct error *error);
+/* In a child: sends the error to the parent, and exits. */
 _Noreturn void launch_fail(int channel, const struct error *error);

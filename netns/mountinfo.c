@@ -29,6 +29,7 @@ static uint64_t take_number(struct span *line, char separator)
     return number;
 }
 
+/* The kernel writes spaces, tabs, newlines and backslashes in a path as octal escapes. */
 static const char *take_path(struct span *line, struct arena *arena)
 {
     struct span text;
@@ -76,7 +77,7 @@ const struct mount *mountinfo_find(const struct mount_table *mounts, int fd)
     return NULL;
 }
 
-static const char *join(struct arena *arena, const char *directory, const char *below)
+static const char *join_path(struct arena *arena, const char *directory, const char *below)
 {
     return arena_format(arena, "%s%s", below[0] && !directory[1] ? "" : directory, below);
 }
@@ -85,7 +86,7 @@ const char *mountinfo_translate(const char *path, const struct mount *from, cons
                                 struct arena *arena)
 {
     const char *below = from->device == to->device ? path_below(path, from->point) : NULL;
-    const char *rest = below ? path_below(join(arena, from->root, below), to->root) : NULL;
+    const char *rest = below ? path_below(join_path(arena, from->root, below), to->root) : NULL;
 
-    return rest ? join(arena, to->point, rest) : NULL;
+    return rest ? join_path(arena, to->point, rest) : NULL;
 }

@@ -1,4 +1,4 @@
-/* A process's table of mounts, as /proc/PID/mountinfo has it. */
+/* Parses a process's mount table from /proc/PID/mountinfo. */
 #pragma once
 
 #include <sys/types.h>
@@ -17,16 +17,19 @@ struct mount_table {
     size_t count;
 };
 
-/* `process` is 0 for our own. False with errno set. */
+/* `process` is 0 for the current process. Returns false with errno set. */
 bool mountinfo_read(pid_t process, struct arena *arena, struct mount_table *mounts);
-/* The mount that the descriptor was opened through, or NULL. */
+/* Returns the mount that the descriptor was opened through, or NULL. */
 const struct mount *mountinfo_find(const struct mount_table *mounts, int fd);
 /*
- * `path` lies in the mount `from`. Returns the name that the mount `to` gives to the same place in
- * the file system, or NULL if it does not show that place.
+ * Translates `path`, which is in the mount `from`, to the path of the same file in the mount `to`.
+ * Returns NULL if `to` does not contain that file.
  */
 const char *mountinfo_translate(const char *path, const struct mount *from, const struct mount *to,
                                 struct arena *arena);
 
-/* What follows `directory` in `path`: empty, or from a slash on. NULL if it is not within. */
+/*
+ * Returns the rest of `path` after `directory`, which is empty or starts with a slash. Returns NULL
+ * if `path` is not within `directory`.
+ */
 const char *path_below(const char *path, const char *directory);

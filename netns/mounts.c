@@ -13,11 +13,11 @@
 
 #include "base/system.h"
 
-/* From linux/mount.h, which clashes with some versions of sys/mount.h. */
+/* Copied from linux/mount.h, which clashes with some versions of sys/mount.h. */
 enum {
-    CLONE_TREE = 1,
-    WHOLE_TREE = 0x8000,
-    FROM_DESCRIPTOR = 4
+    CLONE_TREE = 1,      /* OPEN_TREE_CLONE */
+    WHOLE_TREE = 0x8000, /* AT_RECURSIVE */
+    FROM_DESCRIPTOR = 4  /* MOVE_MOUNT_F_EMPTY_PATH */
 };
 
 #define BLANK_FILE SANDBOX_RUN_DIRECTORY "/.masked-file"
@@ -64,12 +64,13 @@ bool mount_plan_scan_host(struct mount_plan *mounts, const struct paths *shared_
            find_bind_aliases(&mounts->secrets, arena, error);
 }
 
+/* Returns a detached, recursive bind mount of the path, for attach_tree(). -1 on an error. */
 static int clone_tree(const char *path)
 {
     return (int)syscall(SYS_open_tree, AT_FDCWD, path, CLONE_TREE | WHOLE_TREE | O_CLOEXEC);
 }
 
-/* Takes over `tree`. If the target is a symbolic link, it is the link that is covered. */
+/* Closes `tree`. If the target is a symbolic link, the link itself is covered. */
 static bool attach_tree(int tree, const char *target)
 {
     bool attached =
@@ -90,8 +91,8 @@ static bool mount_tmpfs(const char *path)
     return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") == 0;
 }
 
-/* Whether it must be carried over into the fresh /run. */
-static bool works_in_run(const struct mount_plan *mounts)
+/* A working directory under the host's /run must be mounted again in the fresh /run. */
+static bool cwd_is_in_run(const struct mount_plan *mounts)
 {
     return span_starts(span_of(mounts->directory), "/run/") &&
            !path_is_within(mounts->directory, SANDBOX_RUN_DIRECTORY);
@@ -114,8 +115,8 @@ static bool may_rename_in(const char *directory)
            access(directory, W_OK) == 0;
 }
 
-/* The directories above the secrets that the command could rename. */
-static struct paths find_pins(const struct paths *secrets, struct arena *arena)
+/* Returns the ancestor directories of the secrets that the command would be allowed to rename. */
+static struct paths find_renamable_ancestors(const struct paths *secrets, struct arena *arena)
 {
     struct paths pins = {0};
 
@@ -141,26 +142,30 @@ static int *clone_trees(const struct paths *paths, struct arena *arena)
 }
 
 /*
- * A directory cannot be renamed while anything is mounted on it, even by way of another mount. So
- * the directories to pin are stacked on /run, each covered by the next and the last by the fresh
- * /run. Their usual paths then cross no new mount, which would break rename() and link().
+ * Mounts a tmpfs on /run, and pins the ancestors of the secrets so that they cannot be renamed.
+ *
+ * rename() fails with EBUSY for a directory that is a mount point anywhere in the namespace, even
+ * under another path. So a bind mount of each directory is stacked on /run, where the next one is
+ * mounted on it, and the tmpfs on the last. Mounting each over itself would also pin it, but
+ * rename() and link() would then fail with EXDEV across the new mount.
  */
-static bool renew_run(const struct mount_plan *mounts, struct error *error)
+static bool mount_fresh_run(const struct mount_plan *mounts, struct error *error)
 {
     struct arena arena = {0};
-    struct paths pins = find_pins(&mounts->secrets, &arena);
+    struct paths pins = find_renamable_ancestors(&mounts->secrets, &arena);
     int *pinned = clone_trees(&pins, &arena);
-    int kept = works_in_run(mounts) ? clone_tree(mounts->directory) : -1;
+    int cwd_tree = cwd_is_in_run(mounts) ? clone_tree(mounts->directory) : -1;
     bool done = true;
 
     for (size_t i = 0; done && i < pins.count; i++)
-        done = attach_tree(pinned[i], "/run") || error_system(error, "pin %s", pins.items[i]);
+        done = attach_tree(pinned[i], "/run") ||
+               error_system(error, "protect %s from being renamed", pins.items[i]);
     done = done && ((mount_tmpfs("/run") && make_run_directories(mounts)) ||
                     error_system(error, "mount a fresh /run"));
-    if (done && works_in_run(mounts))
+    if (done && cwd_is_in_run(mounts))
         done = (system_make_directories(mounts->directory, 0755) &&
-                attach_tree(kept, mounts->directory)) ||
-               error_system(error, "keep %s in the sandbox", mounts->directory);
+                attach_tree(cwd_tree, mounts->directory)) ||
+               error_system(error, "mount %s in the sandbox", mounts->directory);
     arena_free(&arena);
     return done;
 }
@@ -174,10 +179,13 @@ static bool write_files(const struct mount_plan *mounts, struct error *error)
         done = system_write_file(mounts->files[i].path, O_CREAT, mounts->files[i].content);
     done = done && mount(NULL, SANDBOX_RUN_DIRECTORY, NULL,
                          MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, "") == 0;
-    return done || error_system(error, "fill " SANDBOX_RUN_DIRECTORY);
+    return done || error_system(error, "write the files in " SANDBOX_RUN_DIRECTORY);
 }
 
-/* What is gone, or is out of reach even with our capabilities, needs no cover. */
+/*
+ * Mounts `file` over `target`, or an empty file or directory if `file` is NULL. A target that is
+ * gone, or that init cannot reach even with its capabilities, is skipped.
+ */
 static bool bind_over(const char *file, const char *target, struct error *error)
 {
     struct stat status;
@@ -190,8 +198,8 @@ static bool bind_over(const char *file, const char *target, struct error *error)
            error_system(error, "mount over %s", target);
 }
 
-/* `file` is NULL for an empty one of the right kind. */
-static bool mask(const char *file, const struct paths *paths, struct error *error)
+/* Skips the ancestors of SANDBOX_RUN_DIRECTORY, since masking those would hide postern's files. */
+static bool mask_paths(const char *file, const struct paths *paths, struct error *error)
 {
     for (size_t i = 0; i < paths->count; i++)
         if (!path_is_within(SANDBOX_RUN_DIRECTORY, paths->items[i]) &&
@@ -201,8 +209,9 @@ static bool mask(const char *file, const struct paths *paths, struct error *erro
 }
 
 /*
- * The old working directory may lie under a mask, or lead to the old /run. It is kept only if it
- * cannot be reached by its path, as after `sudo -u`.
+ * Enters the working directory again by its path, because the inherited one may be below a mask, or
+ * in the host's /run. The inherited one is kept only if the path gives EACCES, as it can after
+ * `sudo -u`.
  */
 static bool change_directory(const struct mount_plan *mounts, struct error *error)
 {
@@ -217,17 +226,17 @@ static bool change_directory(const struct mount_plan *mounts, struct error *erro
 
 bool mount_plan_apply(const struct mount_plan *mounts, int host_run, struct error *error)
 {
-    mode_t old_mask = umask(0);
+    mode_t old_umask = umask(0);
     bool done = (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 ||
                  error_system(error, "make the sandbox's mounts private")) &&
-                renew_run(mounts, error) && write_files(mounts, error) &&
+                mount_fresh_run(mounts, error) && write_files(mounts, error) &&
                 shared_sockets_mount(&mounts->shared_sockets, host_run, mounts->directory, error);
 
-    umask(old_mask);
+    umask(old_umask);
     for (size_t i = 0; done && i < mounts->bind_count; i++)
         done = bind_over(mounts->binds[i].file, mounts->binds[i].target, error);
-    return done && mask(SANDBOX_SOCKET_MASK, &mounts->sockets, error) &&
-           mask(NULL, &mounts->secrets, error) &&
+    return done && mask_paths(SANDBOX_SOCKET_MASK, &mounts->sockets, error) &&
+           mask_paths(NULL, &mounts->secrets, error) &&
            (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ||
             error_system(error, "mount a fresh /proc")) &&
            change_directory(mounts, error);

@@ -1,15 +1,18 @@
-/* What a command sees of the file system: the host's, but for what this changes. */
+/*
+ * The mounts of a sandbox. The command sees the host's file system, with a fresh /run and /proc,
+ * and with masks. A mask is an empty, read-only file or directory that is bind-mounted over a path.
+ */
 #pragma once
 
 #include "base/span.h"
 #include "netns/shared_sockets.h"
 
-/* Where postern's own files are, inside. It is read-only. */
+/* The read-only directory in the sandbox that holds postern's own files. */
 #define SANDBOX_RUN_DIRECTORY "/run/postern"
 /* The empty file that is mounted over each of the host's sockets. */
 #define SANDBOX_SOCKET_MASK SANDBOX_RUN_DIRECTORY "/.masked-socket"
 
-/* Paths are absolute, but for sockets that can be reached only from the working directory. */
+/* Paths are absolute, except for a socket that only a relative path can reach. */
 struct mount_plan {
     struct mount_plan_file {
         const char *path; /* in SANDBOX_RUN_DIRECTORY */
@@ -24,27 +27,30 @@ struct mount_plan {
     size_t bind_count;
 
     struct paths sockets; /* masked */
-    struct paths secrets; /* masked, and their ancestors pinned against renaming */
+    struct paths secrets; /* masked, and their parent directories cannot be renamed */
     struct shared_sockets shared_sockets;
-    const char *runtime_directory; /* made in the fresh /run; may be NULL */
-    const char *directory;         /* to work in */
+    const char *runtime_directory; /* $XDG_RUNTIME_DIR, to create in the fresh /run; or NULL */
+    const char *directory;         /* the working directory */
 };
 
-/* Returns the file's path inside. The content is copied. */
+/* Adds a file with a copy of `content`. Returns the file's path in the sandbox. */
 const char *mount_plan_add_file(struct mount_plan *mounts, struct arena *arena, const char *name,
                                 struct span content);
 void mount_plan_bind_over(struct mount_plan *mounts, struct arena *arena, const char *file,
                           const char *target);
-/* Adds to `secrets`, if there is such a file. */
+/* Adds the path to `secrets`, if it exists. */
 void mount_plan_hide(struct mount_plan *mounts, struct arena *arena, const char *path);
 
-/* On the host: finds the sockets and the working directory, and the other names of `secrets`. */
+/*
+ * Call this in the host's namespaces. It records the working directory, finds the host's sockets,
+ * and adds the bind mount aliases of sockets and secrets.
+ */
 bool mount_plan_scan_host(struct mount_plan *mounts, const struct paths *shared_sockets,
                           struct arena *arena, struct error *error);
 /*
- * In a new mount namespace, as PID 1 of a new PID namespace. `host_run` is a descriptor of /run
- * that was opened there, or -1 if no socket is shared.
+ * Call this in a new mount namespace, as PID 1 of a new PID namespace. `host_run` is a descriptor
+ * of /run that was opened in that mount namespace, or -1 if no socket is shared.
  */
 bool mount_plan_apply(const struct mount_plan *mounts, int host_run, struct error *error);
-/* Mounts the file that `fd` is open on at `target`. False with errno set. */
+/* Bind-mounts the file of `fd` at `target`. Returns false with errno set. */
 bool mount_bind_fd(int fd, const char *target);

@@ -22,11 +22,11 @@
 int namespace_open(const char *path, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    struct statfs system;
+    struct statfs file_system;
 
     if (fd < 0) {
         error_system(error, "open the network namespace %s", path);
-    } else if (fstatfs(fd, &system) != 0 || system.f_type != NSFS_MAGIC ||
+    } else if (fstatfs(fd, &file_system) != 0 || file_system.f_type != NSFS_MAGIC ||
                ioctl(fd, NS_GET_NSTYPE) != CLONE_NEWNET) {
         error_set(error, "%s is not a network namespace", path);
         system_close(&fd);
@@ -77,25 +77,26 @@ static bool enter_as_owner(int fd, struct error *error)
 
     if (owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(fd, CLONE_NEWNET) == 0)
         return true;
-    errno = errno == EINVAL ? EPERM : errno; /* the owner is our own user namespace */
+    errno = errno == EINVAL ? EPERM : errno; /* EINVAL: already in that user namespace */
     error_system(error, "enter the network namespace");
-    return error->code == EPERM && error_append(error, "; postern serve must be root, or own it");
+    return error->code == EPERM &&
+           error_append(error, "; postern serve must be root, or own the namespace");
 }
 
-static _Noreturn void visitor_main(int fd, struct namespace_work visit, int channel)
+static _Noreturn void child_main(int fd, struct namespace_work work, int channel)
 {
     struct arena arena = {0};
     struct sandbox_fds sandbox_fds = {0};
     struct error error;
 
-    if (!enter_as_owner(fd, &error) || !visit.work(visit.job, &arena, &sandbox_fds, &error) ||
+    if (!enter_as_owner(fd, &error) || !work.work(work.job, &arena, &sandbox_fds, &error) ||
         !sandbox_fds_send(&sandbox_fds, channel, LAUNCH_SANDBOX_FD, &error))
         launch_fail(channel, &error);
     ipc_send_value(channel, LAUNCH_READY, 0);
     _exit(0);
 }
 
-static bool run_in_child(int fd, struct namespace_work visit, struct arena *arena,
+static bool run_in_child(int fd, struct namespace_work work, struct arena *arena,
                          struct sandbox_fds *sandbox_fds, struct error *error)
 {
     int ends[2];
@@ -104,7 +105,7 @@ static bool run_in_child(int fd, struct namespace_work visit, struct arena *aren
         return false;
     pid_t child = fork();
     if (child == 0)
-        visitor_main(fd, visit, ends[1]);
+        child_main(fd, work, ends[1]);
     system_close(&ends[1]);
     bool done = child < 0 ? error_system(error, "start a process")
                           : launch_collect_fds(ends[0], arena, sandbox_fds, error);
@@ -114,59 +115,62 @@ static bool run_in_child(int fd, struct namespace_work visit, struct arena *aren
     return done;
 }
 
-/* Our own namespace, if we have the right to come back to it; or -1. */
-static int open_home(void)
+/* Opens the current network namespace. Returns -1 if this process could not setns() back to it. */
+static int open_original(void)
 {
-    int home = open(NAMESPACE_OWN, O_RDONLY | O_CLOEXEC);
+    int original = open(NAMESPACE_OWN, O_RDONLY | O_CLOEXEC);
 
-    if (home >= 0 && setns(home, CLONE_NEWNET) != 0)
-        system_close(&home);
-    return home;
+    if (original >= 0 && setns(original, CLONE_NEWNET) != 0)
+        system_close(&original);
+    return original;
 }
 
 bool namespace_can_enter(void)
 {
-    int home = open_home();
-    bool can = home >= 0;
+    int original = open_original();
+    bool can = original >= 0;
 
-    system_close(&home);
+    system_close(&original);
     return can;
 }
 
-/* To go on in a sandbox's namespace would be worse than to stop. */
-static void go_home(int home)
+/* Aborts on failure, because postern must never carry on inside a sandbox's namespace. */
+static void return_to_original(int original)
 {
-    if (setns(home, CLONE_NEWNET) != 0)
+    if (setns(original, CLONE_NEWNET) != 0)
         abort();
-    system_close(&home);
+    system_close(&original);
 }
 
-/* Root needs no child, whose cost would grow with the descriptors of every other sandbox. */
-bool namespace_run_in(int fd, struct namespace_work visit, struct arena *arena,
+/* Root avoids the fork, whose cost grows with the descriptors of every other sandbox. */
+bool namespace_run_in(int fd, struct namespace_work work, struct arena *arena,
                       struct sandbox_fds *sandbox_fds, struct error *error)
 {
-    int home = open_home();
+    int original = open_original();
 
-    if (home < 0)
-        return run_in_child(fd, visit, arena, sandbox_fds, error);
-    bool done = setns(fd, CLONE_NEWNET) == 0 ? visit.work(visit.job, arena, sandbox_fds, error)
+    if (original < 0)
+        return run_in_child(fd, work, arena, sandbox_fds, error);
+    bool done = setns(fd, CLONE_NEWNET) == 0 ? work.work(work.job, arena, sandbox_fds, error)
                                              : error_system(error, "enter the network namespace");
-    go_home(home);
+    return_to_original(original);
     return done;
 }
 
 static bool make_and_mount(const char *path)
 {
-    int home = open_home();
+    int original = open_original();
 
-    if (home < 0)
+    if (original < 0)
         return false;
     bool made = unshare(CLONE_NEWNET) == 0 && mount(NAMESPACE_OWN, path, NULL, MS_BIND, NULL) == 0;
-    go_home(home);
+    return_to_original(original);
     return made;
 }
 
-/* As a shared mount, it passes later mounts and unmounts on to the copies in other namespaces. */
+/*
+ * Makes the directory a shared mount, so that later mounts and unmounts in it propagate to other
+ * mount namespaces. EINVAL means that it is not a mount point yet.
+ */
 static bool share_directory(const char *directory)
 {
     return system_make_directories(directory, 0755) &&
@@ -180,11 +184,11 @@ bool namespace_make(const char *directory, const char *name, struct error *error
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), "%s/%s", directory, name);
-    bool has_place = share_directory(directory) && mknod(path, S_IFREG, 0) == 0;
-    if (has_place && make_and_mount(path))
+    bool has_mount_point = share_directory(directory) && mknod(path, S_IFREG, 0) == 0;
+    if (has_mount_point && make_and_mount(path))
         return true;
     error_system(error, "make the network namespace %s", path);
-    if (has_place)
+    if (has_mount_point)
         unlink(path);
     if (error->code == EEXIST)
         return error_append(error, "; choose another name, or attach to that one");

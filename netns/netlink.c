@@ -48,9 +48,9 @@ struct nlmsghdr *netlink_add(struct netlink *netlink, const char *step, uint16_t
     return netlink->current;
 }
 
-/* The kernel has answered by the time send() returns, so a missing answer is an error. */
-static bool read_answers(struct netlink *netlink, size_t expected, const char *first_step,
-                         struct error *error)
+/* The kernel handles the requests during send(), so a missing acknowledgement is an error. */
+static bool read_acks(struct netlink *netlink, size_t expected, const char *first_step,
+                      struct error *error)
 {
     while (expected) {
         int length = (int)recv(netlink->fd, netlink->buffer, NETLINK_MAX_BYTES, MSG_DONTWAIT);
@@ -81,7 +81,7 @@ bool netlink_commit(struct netlink *netlink, struct error *error)
             first_step = netlink->steps[i];
     bool done = send(netlink->fd, netlink->buffer, netlink->length, 0) < 0
                     ? error_system(error, "%s", first_step)
-                    : read_answers(netlink, expected, first_step, error);
+                    : read_acks(netlink, expected, first_step, error);
     netlink->length = netlink->count = 0;
     return done;
 }

@@ -1,4 +1,4 @@
-/* Sends several netlink requests in one go, and names the one that fails. */
+/* Sends a batch of netlink requests, and reports which one failed. */
 #pragma once
 
 #include <libmnl/libmnl.h>
@@ -20,15 +20,15 @@ struct netlink {
     uint32_t count;
 };
 
-/* The socket belongs to the caller's network namespace. */
+/* The socket belongs to the current network namespace. */
 bool netlink_open(struct netlink *netlink, int protocol, struct error *error);
 void netlink_close(struct netlink *netlink);
 
 /*
- * Begins a request, which the caller fills in with up to half of NETLINK_MAX_BYTES. `step` says
- * what it does, to follow "cannot". A request without one is not acknowledged.
+ * Starts a request, to which the caller may add up to half of NETLINK_MAX_BYTES. `step` is for the
+ * error message "cannot STEP". If `step` is NULL, no acknowledgement is asked for.
  */
 struct nlmsghdr *netlink_add(struct netlink *netlink, const char *step, uint16_t type,
                              uint16_t flags);
-/* Sends the requests, and reads the answer to each. */
+/* Sends the requests, and reads their acknowledgements. */
 bool netlink_commit(struct netlink *netlink, struct error *error);

@@ -10,10 +10,11 @@
 #include "netns/sock_destroy.h"
 
 /*
- * The command has no capability over this namespace, so without these it could neither serve on
- * port 80 nor ping its own loopback. They are conveniences, and /proc/sys may be read-only.
+ * The command has no capability over this namespace, so without these sysctls it could neither
+ * listen on port 80 nor ping its own loopback. Errors are ignored, because /proc/sys may be
+ * read-only.
  */
-static void open_up_loopback(void)
+static void allow_low_ports_and_ping(void)
 {
     char groups[sizeof("4294967295 4294967295")];
 
@@ -55,15 +56,17 @@ static bool add_sandbox_fd(struct sandbox_fds *sandbox_fds, struct arena *arena,
     return fd >= 0;
 }
 
-static bool raise_attached(const struct network_plan *plan, const char **devices,
-                           const struct local_addresses *own, struct error *error)
+static bool install_attached_fence(const struct network_plan *plan, const char **devices,
+                                   const struct local_addresses *own, struct error *error)
 {
     struct fence fence = plan->fence;
 
     fence.devices = devices;
     fence.own = own->addresses;
     fence.own_count = own->address_count;
-    /* Once while the resets can still get out, and once for what was opened meanwhile. */
+    /*
+     * Before the fence, so that the resets get out, and after it, for connections opened between.
+     */
     if (plan->cuts_connections)
         sock_destroy_outbound(own);
     if (!fence_install(&fence, error))
@@ -81,14 +84,17 @@ bool network_install_fence(const struct network_plan *plan, struct error *error)
     if (plan->fence.kind != FENCE_ATTACHED)
         return fence_install(&plan->fence, error);
     const char **devices = links_list(&arena, error);
-    bool raised =
-        devices && local_addresses_read(&own, error) && raise_attached(plan, devices, &own, error);
+    bool installed = devices && local_addresses_read(&own, error) &&
+                     install_attached_fence(plan, devices, &own, error);
     local_addresses_free(&own);
     arena_free(&arena);
-    return raised;
+    return installed;
 }
 
-/* The fence comes last, so that a workload which cannot be served keeps the network it has. */
+/*
+ * The fence is installed last, so that a failure here leaves an attached workload's network open as
+ * it was.
+ */
 bool network_build(const struct network_plan *plan, struct arena *arena,
                    struct sandbox_fds *sandbox_fds, struct error *error)
 {
@@ -96,7 +102,7 @@ bool network_build(const struct network_plan *plan, struct arena *arena,
     bool ipv6 = false;
 
     if (kind != FENCE_ATTACHED)
-        open_up_loopback();
+        allow_low_ports_and_ping();
     return links_route_inward(&ipv6, error) &&
            open_listeners(plan, address_loopback(AF_INET), arena, sandbox_fds, error) &&
            (!ipv6 || open_listeners(plan, address_loopback(AF_INET6), arena, sandbox_fds, error)) &&

@@ -19,14 +19,14 @@ enum {
     SOURCE_PORT_OFFSET = 0,
     DESTINATION_PORT_OFFSET = 2,
     TCP_FLAGS_OFFSET = 13,
-    /* nft's numbers for the types of keys. The kernel only keeps them, for `nft list` to use. */
+    /* The nft tool's ids for key types. The kernel only stores them, for `nft list`. */
     TYPE_IPV4 = 7,
     TYPE_IPV6 = 8,
     TYPE_PORT = 13,
     TYPE_BITS = 6,
 };
 
-/* In a key of two parts, each is padded to four bytes. */
+/* In a concatenated key, each part is padded to four bytes. */
 static const struct {
     const char *name;
     uint8_t family;
@@ -48,8 +48,8 @@ static const struct {
     {.name = "own6", .family = AF_INET6, .key_type = TYPE_IPV6, .address_size = 16, .key_size = 16},
 };
 
-/* libnftnl's constructors fail only for want of memory. */
-static void *made(void *object)
+/* libnftnl's constructors fail only when memory runs out. */
+static void *abort_if_null(void *object)
 {
     if (!object)
         abort();
@@ -63,19 +63,19 @@ void nft_put_header(struct nlmsghdr *request, uint8_t family, uint16_t resource)
             .nfgen_family = family, .version = NFNETLINK_V0, .res_id = htons(resource)};
 }
 
-static void mark_batch(struct nftables *nft, uint16_t type)
+static void add_batch_marker(struct nftables *nft, uint16_t type)
 {
     nft_put_header(netlink_add(&nft->netlink, NULL, type, 0), AF_UNSPEC, NFNL_SUBSYS_NFTABLES);
 }
 
-static struct nlmsghdr *create(struct nftables *nft, const char *step, uint16_t type)
+static struct nlmsghdr *add_request(struct nftables *nft, const char *step, uint16_t type)
 {
     uint16_t flags = type == NFT_MSG_DELTABLE  ? 0
                      : type == NFT_MSG_NEWRULE ? NLM_F_CREATE | NLM_F_APPEND
                                                : NLM_F_CREATE;
 
     if (!nft->netlink.count)
-        mark_batch(nft, NFNL_MSG_BATCH_BEGIN);
+        add_batch_marker(nft, NFNL_MSG_BATCH_BEGIN);
     struct nlmsghdr *request =
         netlink_add(&nft->netlink, step, NFNL_SUBSYS_NFTABLES << 8 | type, flags);
 
@@ -89,21 +89,22 @@ bool nft_open(struct nftables *nft, const char *table, struct error *error)
     return netlink_open(&nft->netlink, NETLINK_NETFILTER, error);
 }
 
-void nft_table(struct nftables *nft, uint8_t family, enum nft_table_mode life)
+void nft_table(struct nftables *nft, uint8_t family, enum nft_table_mode mode)
 {
-    struct nftnl_table *table = made(nftnl_table_alloc());
+    struct nftnl_table *table = abort_if_null(nftnl_table_alloc());
 
     nft->family = family;
     nftnl_table_set_str(table, NFTNL_TABLE_NAME, nft->table);
-    if (life == TABLE_OWNED)
+    if (mode == TABLE_OWNED)
         nftnl_table_set_u32(table, NFTNL_TABLE_FLAGS, NFT_TABLE_F_OWNER);
-    nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
+    nftnl_table_nlmsg_build_payload(add_request(nft, "make the nftables table", NFT_MSG_NEWTABLE),
                                     table);
-    if (life == TABLE_REPLACING) {
-        nftnl_table_nlmsg_build_payload(create(nft, "replace the nftables table", NFT_MSG_DELTABLE),
-                                        table);
-        nftnl_table_nlmsg_build_payload(create(nft, "make the nftables table", NFT_MSG_NEWTABLE),
-                                        table);
+    /* Deleting a missing table would fail the transaction, so it was first created above. */
+    if (mode == TABLE_REPLACING) {
+        nftnl_table_nlmsg_build_payload(
+            add_request(nft, "replace the nftables table", NFT_MSG_DELTABLE), table);
+        nftnl_table_nlmsg_build_payload(
+            add_request(nft, "make the nftables table", NFT_MSG_NEWTABLE), table);
     }
     nftnl_table_free(table);
 }
@@ -113,13 +114,13 @@ bool nft_commit(struct nftables *nft, struct error *error)
     for (size_t i = 0; i < SET_COUNT; i++) {
         if (!nft->elements[i])
             continue;
-        nftnl_set_elems_nlmsg_build_payload(create(nft, "fill an nftables set", NFT_MSG_NEWSETELEM),
-                                            nft->elements[i]);
+        nftnl_set_elems_nlmsg_build_payload(
+            add_request(nft, "fill an nftables set", NFT_MSG_NEWSETELEM), nft->elements[i]);
         nftnl_set_free(nft->elements[i]);
         nft->elements[i] = NULL;
     }
     nft->element_count = 0;
-    mark_batch(nft, NFNL_MSG_BATCH_END);
+    add_batch_marker(nft, NFNL_MSG_BATCH_END);
     return netlink_commit(&nft->netlink, error);
 }
 
@@ -130,7 +131,7 @@ void nft_close(struct nftables *nft)
 
 void nft_chain(struct nftables *nft, const struct nft_chain *plan)
 {
-    struct nftnl_chain *chain = made(nftnl_chain_alloc());
+    struct nftnl_chain *chain = abort_if_null(nftnl_chain_alloc());
 
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, nft->table);
     nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, plan->name);
@@ -141,18 +142,18 @@ void nft_chain(struct nftables *nft, const struct nft_chain *plan)
     if (plan->devices)
         nftnl_chain_set_array(chain, NFTNL_CHAIN_DEVICES, plan->devices);
     nftnl_chain_nlmsg_build_payload(
-        create(nft,
-               plan->devices ? "make an egress chain (Linux 5.16, CONFIG_NETFILTER_EGRESS)"
-                             : "make an nftables chain",
-               NFT_MSG_NEWCHAIN),
+        add_request(nft,
+                    plan->devices ? "make an egress chain (Linux 5.16, CONFIG_NETFILTER_EGRESS)"
+                                  : "make an nftables chain",
+                    NFT_MSG_NEWCHAIN),
         chain);
     nftnl_chain_free(chain);
     nft->chain = plan->name;
 }
 
-static struct nftnl_set *describe_set(const struct nftables *nft, enum nft_set set)
+static struct nftnl_set *new_set_object(const struct nftables *nft, enum nft_set set)
 {
-    struct nftnl_set *object = made(nftnl_set_alloc());
+    struct nftnl_set *object = abort_if_null(nftnl_set_alloc());
 
     nftnl_set_set_str(object, NFTNL_SET_TABLE, nft->table);
     nftnl_set_set_str(object, NFTNL_SET_NAME, SETS[set].name);
@@ -164,9 +165,9 @@ static struct nftnl_set *describe_set(const struct nftables *nft, enum nft_set s
 
 void nft_set(struct nftables *nft, enum nft_set set)
 {
-    struct nftnl_set *object = describe_set(nft, set);
+    struct nftnl_set *object = new_set_object(nft, set);
 
-    nftnl_set_nlmsg_build_payload(create(nft, "make an nftables set", NFT_MSG_NEWSET), object);
+    nftnl_set_nlmsg_build_payload(add_request(nft, "make an nftables set", NFT_MSG_NEWSET), object);
     nftnl_set_free(object);
 }
 
@@ -183,22 +184,22 @@ bool nft_element(struct nftables *nft, enum nft_set set, const struct endpoint *
     memcpy(key, element->address.bytes, SETS[set].address_size);
     memcpy(key + SETS[set].address_size, &port, sizeof(port));
 
-    struct nftnl_set_elem *object = made(nftnl_set_elem_alloc());
+    struct nftnl_set_elem *object = abort_if_null(nftnl_set_elem_alloc());
     nftnl_set_elem_set(object, NFTNL_SET_ELEM_KEY, key, SETS[set].key_size);
     if (!nft->elements[set])
-        nft->elements[set] = describe_set(nft, set);
+        nft->elements[set] = new_set_object(nft, set);
     nftnl_set_elem_add(nft->elements[set], object);
     nft->element_count++;
     return true;
 }
 
-/* The rule owns the expression. */
-static struct nftnl_expr *add(struct nftables *nft, const char *kind)
+/* Appends an expression to the current rule, which owns it. */
+static struct nftnl_expr *add_expression(struct nftables *nft, const char *kind)
 {
-    struct nftnl_expr *expression = made(nftnl_expr_alloc(kind));
+    struct nftnl_expr *expression = abort_if_null(nftnl_expr_alloc(kind));
 
     if (!nft->rule)
-        nft->rule = made(nftnl_rule_alloc());
+        nft->rule = abort_if_null(nftnl_rule_alloc());
     nftnl_rule_add_expr(nft->rule, expression);
     return expression;
 }
@@ -207,15 +208,15 @@ static void end_rule(struct nftables *nft, const char *step)
 {
     nftnl_rule_set_str(nft->rule, NFTNL_RULE_TABLE, nft->table);
     nftnl_rule_set_str(nft->rule, NFTNL_RULE_CHAIN, nft->chain);
-    nftnl_rule_nlmsg_build_payload(create(nft, step, NFT_MSG_NEWRULE), nft->rule);
+    nftnl_rule_nlmsg_build_payload(add_request(nft, step, NFT_MSG_NEWRULE), nft->rule);
     nftnl_rule_free(nft->rule);
     nft->rule = NULL;
 }
 
-static void load_bytes(struct nftables *nft, uint32_t base, uint32_t offset, uint32_t size,
-                       uint32_t into)
+static void load_payload(struct nftables *nft, uint32_t base, uint32_t offset, uint32_t size,
+                         uint32_t into)
 {
-    struct nftnl_expr *payload = add(nft, "payload");
+    struct nftnl_expr *payload = add_expression(nft, "payload");
 
     nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_BASE, base);
     nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_OFFSET, offset);
@@ -225,7 +226,7 @@ static void load_bytes(struct nftables *nft, uint32_t base, uint32_t offset, uin
 
 static void compare(struct nftables *nft, const void *value, uint32_t size)
 {
-    struct nftnl_expr *comparison = add(nft, "cmp");
+    struct nftnl_expr *comparison = add_expression(nft, "cmp");
 
     nftnl_expr_set_u32(comparison, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
     nftnl_expr_set_u32(comparison, NFTNL_EXPR_CMP_OP, NFT_CMP_EQ);
@@ -234,23 +235,23 @@ static void compare(struct nftables *nft, const void *value, uint32_t size)
 
 static void load_meta(struct nftables *nft, uint32_t key)
 {
-    struct nftnl_expr *meta = add(nft, "meta");
+    struct nftnl_expr *meta = add_expression(nft, "meta");
 
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
 }
 
-static void load_connection(struct nftables *nft, uint32_t key)
+static void load_conntrack(struct nftables *nft, uint32_t key)
 {
-    struct nftnl_expr *ct = add(nft, "ct");
+    struct nftnl_expr *ct = add_expression(nft, "ct");
 
     nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_KEY, key);
     nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_DREG, NFT_REG_1);
 }
 
-static void load_value(struct nftables *nft, const void *value, uint32_t size)
+static void load_immediate(struct nftables *nft, const void *value, uint32_t size)
 {
-    struct nftnl_expr *immediate = add(nft, "immediate");
+    struct nftnl_expr *immediate = add_expression(nft, "immediate");
 
     nftnl_expr_set_u32(immediate, NFTNL_EXPR_IMM_DREG, NFT_REG_1);
     nftnl_expr_set(immediate, NFTNL_EXPR_IMM_DATA, value, size);
@@ -259,7 +260,7 @@ static void load_value(struct nftables *nft, const void *value, uint32_t size)
 static void apply_mask(struct nftables *nft, const uint8_t *mask, uint32_t size)
 {
     static const uint8_t zeros[16];
-    struct nftnl_expr *bitwise = add(nft, "bitwise");
+    struct nftnl_expr *bitwise = add_expression(nft, "bitwise");
 
     nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_SREG, NFT_REG_1);
     nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_DREG, NFT_REG_1);
@@ -276,17 +277,17 @@ static void if_meta(struct nftables *nft, uint32_t key, uint8_t value)
 
 static void if_port(struct nftables *nft, uint32_t offset, uint16_t port)
 {
-    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, offset, sizeof(port), NFT_REG_1);
+    load_payload(nft, NFT_PAYLOAD_TRANSPORT_HEADER, offset, sizeof(port), NFT_REG_1);
     compare(nft, &(uint16_t){htons(port)}, sizeof(port));
 }
 
-/* Also makes the rule apply to this family only. */
+/* Loads the destination address, and restricts the rule to this address family. */
 static void load_destination(struct nftables *nft, uint8_t family)
 {
     bool v4 = family == AF_INET;
 
     if_meta(nft, NFT_META_NFPROTO, v4 ? NFPROTO_IPV4 : NFPROTO_IPV6);
-    load_bytes(nft, NFT_PAYLOAD_NETWORK_HEADER, v4 ? 16 : 24, v4 ? 4 : 16, NFT_REG_1);
+    load_payload(nft, NFT_PAYLOAD_NETWORK_HEADER, v4 ? 16 : 24, v4 ? 4 : 16, NFT_REG_1);
 }
 
 void nft_if_protocol(struct nftables *nft, uint8_t protocol)
@@ -321,10 +322,10 @@ void nft_if_in_set(struct nftables *nft, enum nft_set set)
     if (SETS[set].family)
         load_destination(nft, SETS[set].family);
     if (SETS[set].key_size > SETS[set].address_size)
-        load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2,
-                   NFT_REG32_00 + SETS[set].address_size / 4);
+        load_payload(nft, NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, 2,
+                     NFT_REG32_00 + SETS[set].address_size / 4);
 
-    struct nftnl_expr *lookup = add(nft, "lookup");
+    struct nftnl_expr *lookup = add_expression(nft, "lookup");
     nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
     nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, SETS[set].name);
     nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SET_ID, set + 1);
@@ -351,27 +352,27 @@ void nft_if_arp(struct nftables *nft)
 void nft_if_icmp6(struct nftables *nft, uint8_t type)
 {
     nft_if_protocol(nft, IPPROTO_ICMPV6);
-    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, 0, 1, NFT_REG_1);
+    load_payload(nft, NFT_PAYLOAD_TRANSPORT_HEADER, 0, 1, NFT_REG_1);
     compare(nft, &type, 1);
 }
 
 void nft_if_syn(struct nftables *nft)
 {
     nft_if_protocol(nft, IPPROTO_TCP);
-    load_bytes(nft, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_FLAGS_OFFSET, 1, NFT_REG_1);
+    load_payload(nft, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_FLAGS_OFFSET, 1, NFT_REG_1);
     apply_mask(nft, &(uint8_t){TH_FIN | TH_SYN | TH_RST | TH_ACK}, 1);
     compare(nft, &(uint8_t){TH_SYN}, 1);
 }
 
 void nft_if_reply(struct nftables *nft, bool is_reply)
 {
-    load_connection(nft, NFT_CT_DIRECTION);
+    load_conntrack(nft, NFT_CT_DIRECTION);
     compare(nft, &(uint8_t){is_reply ? IP_CT_DIR_REPLY : IP_CT_DIR_ORIGINAL}, 1);
 }
 
 void nft_if_connection_mark(struct nftables *nft, uint32_t mark)
 {
-    load_connection(nft, NFT_CT_MARK);
+    load_conntrack(nft, NFT_CT_MARK);
     compare(nft, &mark, sizeof(mark));
 }
 
@@ -383,25 +384,25 @@ void nft_if_packet_mark(struct nftables *nft, uint32_t mark)
 
 void nft_mark_connection(struct nftables *nft, uint32_t mark)
 {
-    load_value(nft, &mark, sizeof(mark));
+    load_immediate(nft, &mark, sizeof(mark));
 
-    struct nftnl_expr *ct = add(nft, "ct");
+    struct nftnl_expr *ct = add_expression(nft, "ct");
     nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_KEY, NFT_CT_MARK);
     nftnl_expr_set_u32(ct, NFTNL_EXPR_CT_SREG, NFT_REG_1);
 }
 
 void nft_mark_packet(struct nftables *nft, uint32_t mark)
 {
-    load_value(nft, &mark, sizeof(mark));
+    load_immediate(nft, &mark, sizeof(mark));
 
-    struct nftnl_expr *meta = add(nft, "meta");
+    struct nftnl_expr *meta = add_expression(nft, "meta");
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, NFT_META_MARK);
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_SREG, NFT_REG_1);
 }
 
 void nft_then_log(struct nftables *nft, uint16_t group, const char *prefix)
 {
-    struct nftnl_expr *log = add(nft, "log");
+    struct nftnl_expr *log = add_expression(nft, "log");
 
     nftnl_expr_set_u16(log, NFTNL_EXPR_LOG_GROUP, group);
     if (prefix)
@@ -411,7 +412,7 @@ void nft_then_log(struct nftables *nft, uint16_t group, const char *prefix)
 
 void nft_then_accept(struct nftables *nft)
 {
-    struct nftnl_expr *verdict = add(nft, "immediate");
+    struct nftnl_expr *verdict = add_expression(nft, "immediate");
 
     nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
     nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_VERDICT, NF_ACCEPT);
@@ -420,20 +421,20 @@ void nft_then_accept(struct nftables *nft)
 
 void nft_then_untrack(struct nftables *nft)
 {
-    add(nft, "notrack");
+    add_expression(nft, "notrack");
     end_rule(nft, "add an nftables notrack rule");
 }
 
 void nft_then_redirect(struct nftables *nft, uint16_t port)
 {
-    load_value(nft, &(uint16_t){htons(port)}, sizeof(port));
-    nftnl_expr_set_u32(add(nft, "redir"), NFTNL_EXPR_REDIR_REG_PROTO_MIN, NFT_REG_1);
+    load_immediate(nft, &(uint16_t){htons(port)}, sizeof(port));
+    nftnl_expr_set_u32(add_expression(nft, "redir"), NFTNL_EXPR_REDIR_REG_PROTO_MIN, NFT_REG_1);
     end_rule(nft, "add an nftables redirect rule");
 }
 
 static void then_reject(struct nftables *nft, uint32_t type, uint8_t code)
 {
-    struct nftnl_expr *reject = add(nft, "reject");
+    struct nftnl_expr *reject = add_expression(nft, "reject");
 
     nftnl_expr_set_u32(reject, NFTNL_EXPR_REJECT_TYPE, type);
     nftnl_expr_set_u8(reject, NFTNL_EXPR_REJECT_CODE, code);

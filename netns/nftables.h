@@ -1,6 +1,6 @@
 /*
- * Builds tables through libnftnl, in words close to nft's own. A rule is any number of conditions
- * and statements, ended by an nft_then_ call, and goes into the chain that was declared last.
+ * Builds nftables rulesets through libnftnl. A rule is a series of nft_if_* and nft_mark_* calls,
+ * ended by one nft_then_* call. It is appended to the chain of the latest nft_chain().
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "base/address.h"
 #include "netns/netlink.h"
 
-/* Of destination ports, addresses, or both. Each one for IPv6 follows its twin. */
+/* Sets of destination ports, addresses, or both. Each IPv6 set must follow its IPv4 set here. */
 enum nft_set {
     SET_PORTS,
     SET_ENDPOINTS4,
@@ -30,8 +30,8 @@ struct nftables {
 
 enum nft_table_mode {
     TABLE_NEW,
-    TABLE_REPLACING, /* an old one, if there is one, at the same instant */
-    TABLE_OWNED,     /* it goes when the socket is closed */
+    TABLE_REPLACING, /* atomically replaces an existing table */
+    TABLE_OWNED,     /* NFT_TABLE_F_OWNER: deleted when the netlink socket closes */
 };
 
 struct nft_chain {
@@ -39,19 +39,22 @@ struct nft_chain {
     uint32_t hook;
     int priority;
     uint32_t policy;
-    const char **devices; /* in the netdev family; ends with NULL */
+    const char **devices; /* for the netdev family; ends with NULL */
 };
 
-/* Requests gather in a transaction, which the first of them begins. */
+/* The calls below add to one transaction, which nft_commit() applies atomically. */
 bool nft_open(struct nftables *nft, const char *table, struct error *error);
 
 bool nft_commit(struct nftables *nft, struct error *error);
 void nft_close(struct nftables *nft);
 
-void nft_table(struct nftables *nft, uint8_t family, enum nft_table_mode life);
+void nft_table(struct nftables *nft, uint8_t family, enum nft_table_mode mode);
 void nft_chain(struct nftables *nft, const struct nft_chain *plan);
 void nft_set(struct nftables *nft, enum nft_set set);
-/* Adds to the set, or to its twin. It commits when a message is full. */
+/*
+ * Adds an element to `set`, or to the matching IPv6 set if its address is IPv6. Commits the
+ * transaction early when a message is full.
+ */
 bool nft_element(struct nftables *nft, enum nft_set set, const struct endpoint *element,
                  struct error *error);
 

@@ -1,6 +1,7 @@
 /*
- * openat2() with RESOLVE_IN_ROOT cannot do this: it has no working directory apart from the root,
- * and it refuses /proc/self/fd/N, by which programs reach a socket whose path is too long.
+ * Walks one component at a time. openat2() with RESOLVE_IN_ROOT is not enough: it cannot have a
+ * working directory that differs from the root, and it refuses /proc/self/fd/N, which programs use
+ * to reach a socket whose path is too long.
  */
 #include "netns/path_walk.h"
 
@@ -16,16 +17,16 @@
 #include "base/system.h"
 
 enum {
-    MAX_LINKS = 40, /* the kernel's limit */
+    MAX_SYMLINKS = 40, /* the kernel's limit */
     MAX_STATUS = 1024 * 1024,
     PROC_PATH = 64
 };
 
 struct path_walk_state {
     pid_t thread;
-    int root, place;
-    struct buffer path; /* as links have rewritten it */
-    struct span rest;   /* of `path` */
+    int root, current;
+    struct buffer path; /* the path after the symbolic links so far */
+    struct span rest;   /* the part of the path that is still to be walked */
     int links;
 };
 
@@ -47,23 +48,23 @@ static int open_in_proc(pid_t thread, const char *name)
     return open(path, O_PATH | O_CLOEXEC);
 }
 
-/* Takes over `next`, which may be a failed call's -1. */
+/* Takes ownership of `next`. Returns false if it is -1, so an open() can be passed directly. */
 static bool move_to(struct path_walk_state *walk, int next)
 {
     if (next < 0)
         return false;
-    system_close(&walk->place);
-    walk->place = next;
+    system_close(&walk->current);
+    walk->current = next;
     return true;
 }
 
 static bool is_at_root(const struct path_walk_state *walk)
 {
-    struct statx root, place;
+    struct statx root, current;
 
     return statx(walk->root, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &root) == 0 &&
-           statx(walk->place, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &place) == 0 &&
-           root.stx_ino == place.stx_ino && root.stx_mnt_id == place.stx_mnt_id;
+           statx(walk->current, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &current) == 0 &&
+           root.stx_ino == current.stx_ino && root.stx_mnt_id == current.stx_mnt_id;
 }
 
 static pid_t process_of(pid_t thread)
@@ -80,7 +81,10 @@ static pid_t process_of(pid_t thread)
     return process;
 }
 
-/* /proc/PID/fd is closed to us if the process is not dumpable, though it is open to the process. */
+/*
+ * If a process is not dumpable, only the process itself can open its /proc/PID/fd. pidfd_getfd()
+ * still works then.
+ */
 static int open_descriptor(pid_t thread, int number)
 {
     char name[PROC_PATH / 2];
@@ -95,14 +99,17 @@ static int open_descriptor(pid_t thread, int number)
     return fd;
 }
 
-/* /proc/self means the caller, and the other links of procfs lead to a file and not to a path. */
+/*
+ * /proc/self must mean the process whose path this is, not the supervisor. Other links in procfs
+ * are magic links, which lead to a file and not to a path, so the kernel follows them.
+ */
 static bool follow_proc_link(struct path_walk_state *walk, const char *name)
 {
     struct span rest = walk->rest, digits;
     uint64_t number;
 
     if (strcmp(name, "self") != 0 && strcmp(name, "thread-self") != 0)
-        return move_to(walk, openat(walk->place, name, O_PATH | O_CLOEXEC));
+        return move_to(walk, openat(walk->current, name, O_PATH | O_CLOEXEC));
     if (span_take(&rest, "fd/")) {
         span_cut(&rest, '/', &digits);
         if (span_to_number(digits, INT_MAX, &number)) {
@@ -119,7 +126,7 @@ static bool follow_link(struct path_walk_state *walk, int link, const char *name
     struct buffer path = {0};
     struct statfs file_system;
 
-    if (++walk->links > MAX_LINKS) {
+    if (++walk->links > MAX_SYMLINKS) {
         errno = ELOOP;
         return false;
     }
@@ -135,15 +142,15 @@ static bool follow_link(struct path_walk_state *walk, int link, const char *name
     return target[0] != '/' || move_to(walk, fcntl(walk->root, F_DUPFD_CLOEXEC, 0));
 }
 
-static bool take_step(struct path_walk_state *walk, struct span component)
+static bool walk_component(struct path_walk_state *walk, struct span component)
 {
-    char name[NAME_MAX + 2]; /* one too many, for the kernel to refuse */
+    char name[NAME_MAX + 2]; /* room for a name that is too long, so that the kernel refuses it */
     struct stat status;
 
     if (!component.length || (span_is(component, "..") && is_at_root(walk)))
         return true;
     snprintf(name, sizeof(name), "%.*s", SPAN_ARGS(component));
-    int next = openat(walk->place, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int next = openat(walk->current, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (next < 0 || fstat(next, &status) != 0 || !S_ISLNK(status.st_mode))
         return move_to(walk, next);
     bool followed = follow_link(walk, next, name);
@@ -151,12 +158,12 @@ static bool take_step(struct path_walk_state *walk, struct span component)
     return followed;
 }
 
-static void name_missing(const struct path_walk_state *walk, struct span rest,
-                         char missing[PATH_MAX])
+static void format_missing_path(const struct path_walk_state *walk, struct span rest,
+                                char missing[PATH_MAX])
 {
     while (span_ends(rest, "/"))
         rest.length--;
-    size_t length = path_of_descriptor(walk->place, missing) ? strlen(missing) : 0;
+    size_t length = path_of_descriptor(walk->current, missing) ? strlen(missing) : 0;
     if (length)
         snprintf(missing + length, PATH_MAX - length, "%s%.*s", length > 1 ? "/" : "",
                  SPAN_ARGS(rest));
@@ -164,8 +171,10 @@ static void name_missing(const struct path_walk_state *walk, struct span rest,
 
 int path_walk(pid_t thread, const char *path, char missing[PATH_MAX])
 {
-    struct path_walk_state walk = {
-        .thread = thread, .root = open_in_proc(thread, "root"), .place = -1, .rest = span_of(path)};
+    struct path_walk_state walk = {.thread = thread,
+                                   .root = open_in_proc(thread, "root"),
+                                   .current = -1,
+                                   .rest = span_of(path)};
     bool found =
         walk.root >= 0 && move_to(&walk, path[0] == '/' ? fcntl(walk.root, F_DUPFD_CLOEXEC, 0)
                                                         : open_in_proc(thread, "cwd"));
@@ -174,16 +183,16 @@ int path_walk(pid_t thread, const char *path, char missing[PATH_MAX])
     while (found && walk.rest.length) {
         left = walk.rest;
         span_cut(&walk.rest, '/', &component);
-        found = take_step(&walk, component);
+        found = walk_component(&walk, component);
     }
-    int problem = errno;
+    int saved_errno = errno;
     missing[0] = '\0';
-    if (!found && problem == ENOENT)
-        name_missing(&walk, left, missing);
+    if (!found && saved_errno == ENOENT)
+        format_missing_path(&walk, left, missing);
     if (!found)
-        system_close(&walk.place);
+        system_close(&walk.current);
     system_close(&walk.root);
     buffer_free(&walk.path);
-    errno = problem;
-    return walk.place;
+    errno = saved_errno;
+    return walk.current;
 }

@@ -1,4 +1,4 @@
-/* Looks up a path as another process would: from its root and working directory, in its mounts. */
+/* Resolves a path as another process would: with its root, working directory and mounts. */
 #pragma once
 
 #include <limits.h>
@@ -7,8 +7,9 @@
 
 /*
  * Returns an O_PATH descriptor, or -1 with errno set. After ENOENT, `missing` is the absolute path
- * that does not exist, with the links before the first absent name resolved; otherwise it is empty.
+ * that does not exist, with symbolic links resolved as far as it exists. Otherwise `missing` is
+ * empty.
  */
 int path_walk(pid_t thread, const char *path, char missing[PATH_MAX]);
-/* The absolute path that a descriptor of ours was opened by, in the mounts that it came from. */
+/* Reads /proc/self/fd/FD. The path is that of the mount namespace in which the file was found. */
 bool path_of_descriptor(int fd, char path[PATH_MAX]);

@@ -1,6 +1,6 @@
 #include "netns/probe_escape.h"
 
-/* The kernel's headers leave out what this one has defined, but not the other way round. */
+/* This must come before the kernel's headers, which then skip the definitions that would clash. */
 #include <netinet/in.h>
 
 #include <errno.h>

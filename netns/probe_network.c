@@ -19,8 +19,8 @@ enum {
     LINK_BITS6 = 64
 };
 
-/* `run` looks for sockets in these, and should find none of the real machine's. */
-static bool empty_scratch_directories(struct error *error)
+/* `run` scans these directories for sockets, and must not find those of the real machine. */
+static bool mount_scratch_directories(struct error *error)
 {
     static const char *const paths[] = {PROBE_NETWORK_SCRATCH, "/var/tmp", "/dev/shm"};
 
@@ -61,11 +61,11 @@ static _Noreturn void probe_network_main(const struct mount_plan *mounts, probe_
     struct probe_network network = {.host = -1, .outside = -1};
     struct error error;
 
-    /* If the caller has died already, the channel says so. */
+    /* If the caller died before PR_SET_PDEATHSIG was set, launch_expect() fails instead. */
     prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     if (!launch_expect(channel, LAUNCH_MAPPED, &error))
         launch_fail(channel, &error);
-    if (!mount_plan_apply(mounts, -1, &error) || !empty_scratch_directories(&error) ||
+    if (!mount_plan_apply(mounts, -1, &error) || !mount_scratch_directories(&error) ||
         !build_network(&network, &error)) {
         userns_explain_error(&error);
         launch_fail(channel, &error);
@@ -104,7 +104,7 @@ bool probe_network_run(const struct mount_plan *mounts, probe_network_work *work
     return done;
 }
 
-/* A user's process is dumpable, or it could not map ids for its children. */
+/* The process must be dumpable again, or it could not write its children's uid_map. */
 bool probe_network_become_user(struct error *error)
 {
     return geteuid() == 0 ||

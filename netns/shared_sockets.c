@@ -15,42 +15,42 @@
 #include "netns/mounts.h"
 
 enum {
-    MAX_LINKS = 40
+    MAX_SYMLINKS = 40
 };
 
-static const char *join(struct arena *arena, const char *directory, const char *name)
+static const char *join_path(struct arena *arena, const char *directory, const char *name)
 {
     return arena_format(arena, "%s/%s", strcmp(directory, "/") == 0 ? "" : directory, name);
 }
 
-/* As realpath(), but the end of the path need not exist. NULL with errno set. */
-static const char *resolve(const char *path, struct arena *arena)
+/* Like realpath(), but the last components need not exist. Returns NULL with errno set. */
+static const char *resolve_path(const char *path, struct arena *arena)
 {
     char real[PATH_MAX];
     const char *absent = "";
 
     for (int links = 0; !realpath(path, real);) {
-        if (errno != ENOENT || !path[0] || strcmp(path, ".") == 0 || links > MAX_LINKS)
+        if (errno != ENOENT || !path[0] || strcmp(path, ".") == 0 || links > MAX_SYMLINKS)
             return NULL;
         const char *directory = dirname(arena_text(arena, path));
         ssize_t length = readlink(path, real, sizeof(real) - 1);
         if (length > 0) {
             real[length] = '\0';
-            path = real[0] == '/' ? arena_text(arena, real) : join(arena, directory, real);
+            path = real[0] == '/' ? arena_text(arena, real) : join_path(arena, directory, real);
             links++;
         } else {
             absent = arena_format(arena, "/%s%s", basename(arena_text(arena, path)), absent);
             path = directory;
         }
     }
-    return absent[0] ? join(arena, real, absent + 1) : arena_text(arena, real);
+    return absent[0] ? join_path(arena, real, absent + 1) : arena_text(arena, real);
 }
 
 bool shared_sockets_add(struct shared_sockets *sockets, const char *path, struct arena *arena,
                         struct error *error)
 {
-    const char *real = resolve(path, arena);
-    const char *directory = real ? resolve(dirname(arena_text(arena, path)), arena) : NULL;
+    const char *real = resolve_path(path, arena);
+    const char *directory = real ? resolve_path(dirname(arena_text(arena, path)), arena) : NULL;
     struct stat status;
 
     if (!directory)
@@ -58,22 +58,23 @@ bool shared_sockets_add(struct shared_sockets *sockets, const char *path, struct
     if (stat(real, &status) == 0 && !S_ISSOCK(status.st_mode))
         return error_set(error, "cannot share %s: it is not a Unix socket", path);
     paths_add(&sockets->paths, arena, real);
-    paths_add(&sockets->names, arena, join(arena, directory, basename(arena_text(arena, path))));
+    paths_add(&sockets->names, arena,
+              join_path(arena, directory, basename(arena_text(arena, path))));
     return true;
 }
 
-/* The command could make a link where a shared socket is expected. */
-static int open_without_links(const char *path)
+/* The command could put a symbolic link to any other socket at a shared path, so follow none. */
+static int open_without_symlinks(const char *path)
 {
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
 
     return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
 }
 
-static bool is_at(const char *path, const struct stat *file)
+static bool path_is_file(const char *path, const struct stat *file)
 {
     struct stat status;
-    int fd = open_without_links(path);
+    int fd = open_without_symlinks(path);
     bool is_same = fd >= 0 && fstat(fd, &status) == 0 && system_is_same_file(&status, file);
 
     system_close(&fd);
@@ -83,7 +84,7 @@ static bool is_at(const char *path, const struct stat *file)
 bool shared_sockets_contain(const struct shared_sockets *sockets, const struct stat *file)
 {
     for (size_t i = 0; i < sockets->paths.count; i++)
-        if (is_at(sockets->paths.items[i], file))
+        if (path_is_file(sockets->paths.items[i], file))
             return true;
     return false;
 }
@@ -118,18 +119,22 @@ int shared_sockets_open_on_host(int host_run, const char *path)
     return open_host_socket(host_run, path, 0, &(struct stat){0});
 }
 
-/* A mount of a socket that the host has deleted cannot be covered, so it is taken off. */
+/*
+ * Unmounts the old socket first, because the kernel refuses to mount over a deleted file. The
+ * target is named through its directory's descriptor, so the command cannot redirect it with a
+ * symbolic link.
+ */
 static bool replace_mount(int socket, const char *path)
 {
     char parent[PATH_MAX], target[PATH_MAX];
 
     snprintf(parent, sizeof(parent), "%s", path);
-    int directory = open_without_links(dirname(parent));
+    int directory = open_without_symlinks(dirname(parent));
     if (directory < 0)
         return false;
     snprintf(target, sizeof(target), "/proc/self/fd/%d%s", directory, strrchr(path, '/'));
     umount2(target, MNT_DETACH | UMOUNT_NOFOLLOW);
-    mknod(target, S_IFREG, 0); /* if the command has deleted the mount point */
+    mknod(target, S_IFREG, 0); /* in case the command has deleted the mount point */
     bool mounted = mount_bind_fd(socket, target);
     system_close(&directory);
     return mounted;
@@ -139,7 +144,7 @@ static bool mount_if_new(int host_run, const char *path)
 {
     struct stat status;
     int socket = open_host_socket(host_run, path, RESOLVE_NO_SYMLINKS, &status);
-    bool done = socket < 0 || is_at(path, &status) || replace_mount(socket, path);
+    bool done = socket < 0 || path_is_file(path, &status) || replace_mount(socket, path);
 
     system_close(&socket);
     return done;
@@ -151,14 +156,14 @@ void shared_sockets_remount(const struct shared_sockets *sockets, int host_run)
         mount_if_new(host_run, sockets->paths.items[i]);
 }
 
-/* A working directory in /run is the host's own, and nothing may be made there. */
+/* A working directory under /run is the host's real directory, so nothing may be created there. */
 static bool is_in_fresh_run(const char *path, const char *working_directory)
 {
     return is_in_run(path) &&
            !(is_in_run(working_directory) && path_is_within(path, working_directory));
 }
 
-/* Makes a link to `target`, or with NULL an empty file to mount on. */
+/* Creates a symbolic link to `target`, or an empty file to mount on if `target` is NULL. */
 static bool make_entry(const char *path, const char *target)
 {
     char parent[PATH_MAX];
@@ -176,9 +181,9 @@ bool shared_sockets_mount(const struct shared_sockets *sockets, int host_run,
         if ((is_in_fresh_run(path, working_directory) &&
              !(make_entry(path, NULL) && mount_if_new(host_run, path))) ||
             (is_in_fresh_run(name, working_directory) && !make_entry(name, path)))
-            return error_system(error, "keep %s in the sandbox", name);
+            return error_system(error, "mount %s in the sandbox", name);
     }
-    /* So that what we mount there later appears in the command's copy too. */
+    /* Make later mounts in /run propagate to the command's mount namespace. */
     return !shared_sockets_need_mounts(sockets) ||
            mount(NULL, "/run", NULL, MS_SHARED, NULL) == 0 ||
            error_system(error, "make /run a shared mount");

@@ -1,6 +1,7 @@
 /*
- * The Unix sockets of --share-socket. Each is known by its path, so it may be made, or made anew,
- * while the command runs. One in the host's /run is mounted into the sandbox's.
+ * The Unix sockets that --share-socket opens to the command. Each is identified by its path, so its
+ * server may create or replace it while the command runs. A socket in the host's /run is
+ * bind-mounted into the sandbox's /run.
  */
 #pragma once
 
@@ -9,22 +10,23 @@
 #include "netns/find_sockets.h"
 
 struct shared_sockets {
-    struct paths paths; /* absolute, and without links */
-    struct paths names; /* for each, the name that it was given by, which may be a link to it */
+    struct paths paths; /* absolute, with symbolic links resolved */
+    struct paths names; /* each path as the user named it, which may be a symbolic link */
 };
 
-/* On the host. */
+/* Call this in the host's mount namespace. */
 bool shared_sockets_add(struct shared_sockets *sockets, const char *path, struct arena *arena,
                         struct error *error);
+/* Whether `file` is what one of the shared paths names at this moment. */
 bool shared_sockets_contain(const struct shared_sockets *sockets, const struct stat *file);
 
-/* In the rest, `host_run` is a descriptor of the host's /run. */
+/* Below, `host_run` is a descriptor of the host's /run. */
 
 bool shared_sockets_need_mounts(const struct shared_sockets *sockets);
-/* Once the fresh /run is there, and before the command's mount namespace is copied from ours. */
+/* Call this after the fresh /run is mounted, and before the command's mount namespace is made. */
 bool shared_sockets_mount(const struct shared_sockets *sockets, int host_run,
                           const char *working_directory, struct error *error);
-/* Mounts those that the host has made since. That takes CAP_SYS_ADMIN. */
+/* Mounts the shared sockets that the host has created or replaced since. Needs CAP_SYS_ADMIN. */
 void shared_sockets_remount(const struct shared_sockets *sockets, int host_run);
-/* An O_PATH descriptor, if the path is in /run and the host has a socket there; or -1. */
+/* Returns an O_PATH descriptor if `path` is a socket in the host's /run, and otherwise -1. */
 int shared_sockets_open_on_host(int host_run, const char *path);

@@ -8,7 +8,7 @@
 
 struct destroy_request {
     const struct local_addresses *own;
-    struct netlink orders;
+    struct netlink netlink;
 };
 
 static void put_request(struct nlmsghdr *message, uint8_t family, struct inet_diag_sockid id)
@@ -26,16 +26,16 @@ static int on_socket(const struct nlmsghdr *message, void *context)
     struct destroy_request *destroy_request = context;
     const struct inet_diag_msg *found = mnl_nlmsg_get_payload(message);
     const uint32_t *words = found->id.idiag_dst;
-    bool is_mapped =
+    bool is_v4_mapped =
         found->idiag_family == AF_INET6 && !words[0] && !words[1] && words[2] == htonl(0xffff);
-    struct address peer = is_mapped ? address_from_bytes(AF_INET, &words[3])
-                                    : address_from_bytes(found->idiag_family, words);
+    struct address peer = is_v4_mapped ? address_from_bytes(AF_INET, &words[3])
+                                       : address_from_bytes(found->idiag_family, words);
     struct error ignored;
 
     if (!local_addresses_contain(destroy_request->own, &peer)) {
-        put_request(netlink_add(&destroy_request->orders, "end a connection", SOCK_DESTROY, 0),
+        put_request(netlink_add(&destroy_request->netlink, "end a connection", SOCK_DESTROY, 0),
                     found->idiag_family, found->id);
-        netlink_commit(&destroy_request->orders, &ignored);
+        netlink_commit(&destroy_request->netlink, &ignored);
     }
     return MNL_CB_OK;
 }
@@ -62,9 +62,9 @@ void sock_destroy_outbound(const struct local_addresses *own)
     struct destroy_request destroy_request = {.own = own};
     struct error ignored;
 
-    if (!netlink_open(&destroy_request.orders, NETLINK_SOCK_DIAG, &ignored))
+    if (!netlink_open(&destroy_request.netlink, NETLINK_SOCK_DIAG, &ignored))
         return;
     destroy_family(&destroy_request, AF_INET);
     destroy_family(&destroy_request, AF_INET6);
-    netlink_close(&destroy_request.orders);
+    netlink_close(&destroy_request.netlink);
 }

@@ -14,7 +14,11 @@
 
 #include "base/memory.h"
 
-/* Linux 5.19: once the supervisor has a call, only a fatal signal interrupts it. */
+/*
+ * Linux 5.19: once the supervisor has received a call, only a fatal signal interrupts the call.
+ * Before it is received, any signal still does, and the call fails with EINTR unless the handler
+ * has SA_RESTART.
+ */
 #ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
@@ -41,11 +45,11 @@ enum {
 #endif
 
 /*
- * The calling conventions that privileges_confine_command() permits. The program is written by
- * hand because libseccomp hides the 32-bit numbers, and before 2.6 lacks the flag above.
+ * The system call ABIs that privileges_confine_command() permits. The filter is raw BPF because
+ * libseccomp hides the 32-bit call numbers, and before 2.6 lacks the flag above.
  */
 static const struct abi {
-    uint32_t architecture; /* 0 for the native one */
+    uint32_t architecture; /* 0 for the native architecture */
     size_t word_size;
     int numbers[CALL_COUNT];
 } ABIS[] = {
@@ -64,12 +68,16 @@ static uint32_t architecture_of(const struct abi *abi)
 }
 
 #define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)
-/* The last two say how many instructions to skip. */
+/* `then` and `otherwise` are the numbers of instructions to skip. */
 #define IF_EQUAL(value, then, otherwise) \
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)(value), then, otherwise)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 
-/* For another architecture, it goes on after its last instruction. */
+/*
+ * Writes the instructions for one ABI, which expect the call's architecture in the accumulator. A
+ * call of another architecture jumps past them, to the next ABI or to the final kill. A sendto() is
+ * allowed if both halves of its address pointer are 0.
+ */
 static void write_program(const struct abi *abi, struct sock_filter *out)
 {
     const uint32_t address = offsetof(struct seccomp_data, args[SENDTO_ADDRESS]);
@@ -112,15 +120,15 @@ int socket_filter_install(void)
 /* Returns 0 or an errno. */
 static int read_memory(pid_t process, uint64_t address, void *out, size_t length)
 {
-    struct iovec ours = {.iov_base = out, .iov_len = length};
+    struct iovec local = {.iov_base = out, .iov_len = length};
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an address in another process */
-    struct iovec theirs = {.iov_base = (void *)(uintptr_t)address, .iov_len = length};
-    ssize_t count = process_vm_readv(process, &ours, 1, &theirs, 1, 0);
+    struct iovec remote = {.iov_base = (void *)(uintptr_t)address, .iov_len = length};
+    ssize_t count = process_vm_readv(process, &local, 1, &remote, 1, 0);
 
     return count == (ssize_t)length ? 0 : count >= 0 || errno == EFAULT ? EFAULT : EPERM;
 }
 
-/* The process is a fork of ours, so it has this constant at the same address. */
+/* The process is a fork of this one, so it has ABIS at the same address. */
 bool socket_filter_can_read(pid_t process, struct error *error)
 {
     return read_memory(process, (uintptr_t)ABIS, &(char){0}, 1) == 0 ||
@@ -134,7 +142,7 @@ struct memory_reader {
     void *context;
 };
 
-static uint64_t word_at(const struct memory_reader *reader, const char *bytes)
+static uint64_t read_word(const struct memory_reader *reader, const char *bytes)
 {
     uint64_t wide;
     uint32_t narrow;
@@ -154,32 +162,33 @@ static int check_address(const struct memory_reader *reader, uint64_t pointer, u
         char terminator; /* a path may fill sun_path */
     } copy = {0};
 
-    /* With any other length, the kernel looks up no path. */
+    /* With any other length, the kernel does not look up a path. */
     if (!pointer || length <= offsetof(struct sockaddr_un, sun_path) ||
         length > sizeof(copy.address))
         return 0;
-    int problem = read_memory(reader->caller, pointer, &copy, length);
-    if (problem || copy.address.sun_family != AF_UNIX || !copy.address.sun_path[0])
-        return problem;
+    int result = read_memory(reader->caller, pointer, &copy, length);
+    /* An abstract address starts with a NUL. Each network namespace has its own set of those. */
+    if (result || copy.address.sun_family != AF_UNIX || !copy.address.sun_path[0])
+        return result;
     return reader->check(reader->context,
                          (const char *)&copy + offsetof(struct sockaddr_un, sun_path));
 }
 
-/* A msghdr begins with the address's pointer and length, and an mmsghdr with a msghdr. */
+/* A msghdr starts with the address's pointer and length. An mmsghdr starts with a msghdr. */
 static int check_messages(const struct memory_reader *reader, uint64_t pointer, uint32_t count)
 {
-    int problem = 0;
+    int result = 0;
 
-    for (uint32_t i = 0; !problem && i < count && i < UIO_MAXIOV; i++) {
+    for (uint32_t i = 0; !result && i < count && i < UIO_MAXIOV; i++) {
         char head[sizeof(uint64_t) + sizeof(uint32_t)] = {0};
         uint32_t length;
-        problem = read_memory(reader->caller, pointer + i * reader->word_size * MMSGHDR_WORDS, head,
-                              reader->word_size + sizeof(length));
+        result = read_memory(reader->caller, pointer + i * reader->word_size * MMSGHDR_WORDS, head,
+                             reader->word_size + sizeof(length));
         memcpy(&length, head + reader->word_size, sizeof(length));
-        if (!problem)
-            problem = check_address(reader, word_at(reader, head), length);
+        if (!result)
+            result = check_address(reader, read_word(reader, head), length);
     }
-    return problem;
+    return result;
 }
 
 static int check_call(const struct memory_reader *reader, enum call_kind kind,
@@ -216,11 +225,11 @@ static int check_socketcall(const struct memory_reader *reader, uint32_t number,
     for (size_t i = 0; i < COUNT(calls); i++) {
         if (calls[i].number != number)
             continue;
-        int problem = read_memory(reader->caller, pointer, words,
-                                  calls[i].argument_count * reader->word_size);
+        int result = read_memory(reader->caller, pointer, words,
+                                 calls[i].argument_count * reader->word_size);
         for (size_t j = 0; j < CALL_ARGUMENTS; j++)
-            arguments[j] = word_at(reader, words + j * reader->word_size);
-        return problem ? problem : check_call(reader, calls[i].kind, arguments);
+            arguments[j] = read_word(reader, words + j * reader->word_size);
+        return result ? result : check_call(reader, calls[i].kind, arguments);
     }
     return 0;
 }

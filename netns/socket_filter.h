@@ -1,7 +1,11 @@
 /*
- * The seccomp filter that holds each system call that can name a Unix socket, until a supervisor
- * has answered. A filter sees neither memory nor a socket's family, so it holds every connect(),
- * sendmsg() and sendmmsg(), and each sendto() that has an address.
+ * The seccomp filter for system calls that can name a Unix socket. It returns
+ * SECCOMP_RET_USER_NOTIF, which blocks the call until the supervisor answers (see
+ * seccomp_unotify(2)).
+ *
+ * A filter can read neither the caller's memory nor a socket's family. So it must block every
+ * connect(), sendmsg() and sendmmsg(), and each sendto() that has an address. The address's length
+ * is no help, because a Unix address can be exactly as long as a sockaddr_in.
  */
 #pragma once
 
@@ -10,16 +14,21 @@
 
 #include "base/error.h"
 
-/* For the calling thread and what it starts. Returns the listener, or -1 with errno set. */
+/*
+ * Installs the filter on the calling thread, and so on its future children. Returns the listener
+ * descriptor, or -1 with errno set.
+ */
 int socket_filter_install(void);
 
-/* Returns 0 to let the call go on, or the errno that it fails with. */
+/* Returns 0 to let the call continue, or the errno that the call is to fail with. */
 typedef int socket_path_check(void *context, const char *path);
 
 /*
- * Checks each path that a held call names, up to the first that fails. Returns 0, that errno,
- * EFAULT for a bad pointer, or EPERM if the caller's memory is closed to us.
+ * Reads the addresses of a blocked call from the caller's memory, and calls `check` for each Unix
+ * socket path. Returns 0 if all pass, or else the first errno from `check`, EFAULT for a bad
+ * pointer, or EPERM if the caller's memory cannot be read.
  */
 int socket_filter_check_paths(const struct seccomp_notif *call, socket_path_check *check,
                               void *context);
+/* Tests that process_vm_readv() works on `process`, a child that has not called exec yet. */
 bool socket_filter_can_read(pid_t process, struct error *error);

@@ -18,55 +18,60 @@
 #include "netns/socket_filter.h"
 #include "netns/unix_diag.h"
 
-/* Linux 6.6: the caller and the supervisor hand one processor to each other. */
+/* Linux 6.6: the caller and the supervisor wake each other on the same CPU, which is faster. */
 #ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
 #define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
 #endif
 
-/* glibc's setgroups() would change every thread. */
+/* The raw system call changes one thread. glibc's setgroups() would change all of them. */
 #ifdef SYS_setgroups32
 #define SETGROUPS_CALL SYS_setgroups32
 #else
 #define SETGROUPS_CALL SYS_setgroups
 #endif
 
-/* Not ECONNREFUSED, on which a client takes the socket for stale and deletes it. */
+/* Not ECONNREFUSED, which would make a client take the socket for stale and delete it. */
 enum {
     REFUSED = EACCES
 };
 
-/* One held call. */
+/* The state for checking one blocked call. */
 struct path_check {
     const struct socket_supervisor_plan *plan;
     pid_t caller;
     struct arena arena;
 };
 
-static void report(const struct path_check *check, enum unix_refusal kind, const char *path)
+static void report_refusal(const struct path_check *check, enum unix_refusal kind, const char *path)
 {
     ipc_send_text(check->plan->refusals, kind, 0, path);
 }
 
-/* The C library tries these by itself, in most programs, and does without them. */
-static bool is_routine(const char *path)
+/*
+ * The C library tries these sockets in most programs, and works without them: do not report them.
+ */
+static bool is_libc_socket(const char *path)
 {
     return path_is_within(path, "/run/nscd") || path_is_within(path, "/run/systemd/userdb") ||
            path_is_within(path, "/run/systemd/journal");
 }
 
-/* The sandbox has a /run of its own, so a socket in the host's seems not to exist. */
+/*
+ * The sandbox has its own /run, so a socket in the host's /run gives ENOENT. Reports such a socket
+ * as refused, so that the user learns to share it.
+ */
 static void report_if_in_host_run(const struct path_check *check, const char *missing)
 {
     int file =
-        is_routine(missing) ? -1 : shared_sockets_open_on_host(check->plan->host_run, missing);
+        is_libc_socket(missing) ? -1 : shared_sockets_open_on_host(check->plan->host_run, missing);
 
     if (file >= 0 && !unix_socket_is_stale(file))
-        report(check, UNIX_REFUSAL_OUTSIDE, missing);
+        report_refusal(check, UNIX_REFUSAL_OUTSIDE, missing);
     system_close(&file);
 }
 
-static bool names_file(const char *path, const struct stat *file)
+static bool path_is_file(const char *path, const struct stat *file)
 {
     struct stat status;
 
@@ -81,28 +86,34 @@ static const struct mount *find_callers_mount(struct path_check *check, int file
                                                                  : NULL;
 }
 
-/* By the name that --share-socket needs, which a nested mount namespace may not use. */
+/*
+ * Reports the socket, and returns REFUSED. The report needs the path that --share-socket would
+ * take. A caller in a nested mount namespace may have used another, which is translated back.
+ */
 static int refuse(struct path_check *check, int file, const struct stat *status)
 {
     char path[PATH_MAX];
     const char *name = path;
-    struct mount_table ours = {0};
-    const struct mount *mount = path_of_descriptor(file, path) && !names_file(path, status)
+    struct mount_table init_mounts = {0};
+    const struct mount *mount = path_of_descriptor(file, path) && !path_is_file(path, status)
                                     ? find_callers_mount(check, file)
                                     : NULL;
 
     if (mount && S_ISSOCK(status->st_mode))
-        mountinfo_read(0, &check->arena, &ours);
-    for (size_t i = 0; name == path && i < ours.count; i++) {
-        const char *other = mountinfo_translate(path, mount, &ours.items[i], &check->arena);
-        if (other && names_file(other, status))
+        mountinfo_read(0, &check->arena, &init_mounts);
+    for (size_t i = 0; name == path && i < init_mounts.count; i++) {
+        const char *other = mountinfo_translate(path, mount, &init_mounts.items[i], &check->arena);
+        if (other && path_is_file(other, status))
             name = other;
     }
-    report(check, UNIX_REFUSAL_OUTSIDE, name);
+    report_refusal(check, UNIX_REFUSAL_OUTSIDE, name);
     return REFUSED;
 }
 
-/* The tests that cost least come first. */
+/*
+ * Decides a call whose path leads to `file`. Returns 0, or the errno that the call fails with. The
+ * cheapest tests come first.
+ */
 static int check_file(struct path_check *check, int file)
 {
     const struct socket_supervisor_plan *plan = check->plan;
@@ -110,9 +121,11 @@ static int check_file(struct path_check *check, int file)
 
     if (fstat(file, &status) != 0)
         return errno;
-    if (!S_ISSOCK(status.st_mode) && names_file(SANDBOX_SOCKET_MASK, &status))
+    if (!S_ISSOCK(status.st_mode) && path_is_file(SANDBOX_SOCKET_MASK, &status))
         return refuse(check, file, &status);
-    /* As the kernel would, which keeps the mask of a nested postern from seeming stale. */
+    /*
+     * Check write access first, as the kernel does, so a nested postern's mask does not seem stale.
+     */
     if (!S_ISSOCK(status.st_mode))
         return faccessat(file, "", W_OK, AT_EMPTY_PATH | AT_EACCESS) == 0 ? ECONNREFUSED : errno;
 
@@ -125,19 +138,24 @@ static int check_file(struct path_check *check, int file)
     const struct mount *mount = find_callers_mount(check, file);
     if (mount)
         identity.device = mount->device;
-    /* We ask again even with the same device, since bind() makes the file before it is listed. */
+    /*
+     * sock_diag reports the superblock's device, which on btrfs and overlayfs may differ from
+     * stat()'s. Ask again even if they are equal, because bind() makes the file before the socket
+     * is listed.
+     */
     enum unix_binding binding = unix_diag_find(plan->diag, identity);
     if (binding == UNIX_NOT_BOUND)
         binding = unix_diag_find_nested(identity);
     if (binding != UNIX_NOT_BOUND)
         return binding == UNIX_SERVING ? 0 : ECONNREFUSED;
-    /* It may have been the sandbox's, and have closed while we looked. */
+    /* The socket may have been the sandbox's own, and have been closed during the search. */
     return unix_socket_is_stale(file) ? ECONNREFUSED : refuse(check, file, &status);
 }
 
 /*
- * A look-up that fails is not left to the kernel to repeat, or a client that waits for a socket to
- * appear would now and then get through.
+ * If the path does not resolve, the call fails here with the same errno. Letting the kernel repeat
+ * the look-up would let a client that polls for a socket get through when the socket appears in
+ * between.
  */
 static int check_path(void *context, const char *path)
 {
@@ -146,29 +164,29 @@ static int check_path(void *context, const char *path)
 
     shared_sockets_remount(&check->plan->mounts->shared_sockets, check->plan->host_run);
     int file = path_walk(check->caller, path, missing);
-    int problem = file < 0 ? errno : check_file(check, file);
+    int result = file < 0 ? errno : check_file(check, file);
     if (missing[0] && !paths_contain(&check->plan->mounts->shared_sockets.paths, missing))
         report_if_in_host_run(check, missing);
     system_close(&file);
-    return problem;
+    return result;
 }
 
-static void answer(const struct socket_supervisor_plan *plan, const struct seccomp_notif *call)
+static void answer_call(const struct socket_supervisor_plan *plan, const struct seccomp_notif *call)
 {
     struct path_check check = {.plan = plan, .caller = (pid_t)call->pid};
-    int problem = socket_filter_check_paths(call, check_path, &check);
+    int result = socket_filter_check_paths(call, check_path, &check);
     struct seccomp_notif_resp response = {
-        .id = call->id, .error = -problem, .flags = problem ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+        .id = call->id, .error = -result, .flags = result ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
 
-    if (problem == EPERM && ioctl(plan->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0)
-        report(&check, UNIX_REFUSAL_UNREADABLE, "");
-    /* This fails if the caller has died, or was interrupted and will call again. */
+    if (result == EPERM && ioctl(plan->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0)
+        report_refusal(&check, UNIX_REFUSAL_UNREADABLE, "");
+    /* This fails harmlessly if the caller has died, or was interrupted by a signal. */
     ioctl(plan->listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
     arena_free(&check.arena);
 }
 
-/* Returns once no process has the filter. */
-static void serve(const struct socket_supervisor_plan *plan)
+/* Returns when the last process with the filter has exited. */
+static void answer_calls(const struct socket_supervisor_plan *plan)
 {
     ioctl(plan->listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
     for (;;) {
@@ -176,7 +194,7 @@ static void serve(const struct socket_supervisor_plan *plan)
         struct pollfd wait = {.fd = plan->listener};
 
         if (ioctl(plan->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0) {
-            answer(plan, &call);
+            answer_call(plan, &call);
         } else if (errno != EINTR && errno != ENOENT) {
             log_stderr("cannot receive the command's socket calls: %s", strerror(errno));
             _exit(EXIT_POSTERN_FAILED);
@@ -187,11 +205,13 @@ static void serve(const struct socket_supervisor_plan *plan)
 }
 
 /*
- * The thread gets the command's access to files. Without an account, that includes overriding the
- * modes of the files whose owner is mapped, as the command can in a user namespace. Reading the
- * command's memory needs no capability, since we own its user namespace.
+ * Gives this thread the same file access as the command, so that a path resolves for both or for
+ * neither. It keeps CAP_DAC_OVERRIDE if the command is root or init's own user: such a command can
+ * get that capability over the same files in a user namespace. It keeps CAP_SYS_ADMIN only if it
+ * must mount shared sockets. Reading the command's memory needs no capability, because init's user
+ * owns the command's user namespace.
  */
-static bool limit_thread(const struct socket_supervisor_plan *plan, struct error *error)
+static bool drop_thread_privileges(const struct socket_supervisor_plan *plan, struct error *error)
 {
     const struct account *account = plan->account;
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -199,7 +219,7 @@ static bool limit_thread(const struct socket_supervisor_plan *plan, struct error
 
     if (account) {
         if (syscall(SETGROUPS_CALL, account->group_count, account->groups) != 0)
-            return error_system(error, "take the command's groups");
+            return error_system(error, "switch to the command's groups");
         setfsgid(account->gid);
         setfsuid(account->uid);
     }
@@ -213,7 +233,7 @@ static bool limit_thread(const struct socket_supervisor_plan *plan, struct error
            error_system(error, "drop the socket supervisor's capabilities");
 }
 
-/* It lives until `is_done` is posted. */
+/* The thread's argument. It is on the starter's stack, and valid only until `is_done` is posted. */
 struct start {
     const struct socket_supervisor_plan *plan;
     struct error *error;
@@ -225,11 +245,11 @@ static void *thread_main(void *context)
 {
     struct start *start = context;
     struct socket_supervisor_plan plan = *start->plan;
-    bool succeeded = start->succeeded = limit_thread(&plan, start->error);
+    bool succeeded = start->succeeded = drop_thread_privileges(&plan, start->error);
 
     sem_post(&start->is_done);
     if (succeeded)
-        serve(&plan);
+        answer_calls(&plan);
     return NULL;
 }
 

@@ -21,7 +21,7 @@
 #include "base/table.h"
 
 enum {
-    MAX_ANSWER = 32 * 1024, /* the most that the kernel puts in one datagram of a dump */
+    MAX_DUMP_MESSAGE = 32 * 1024, /* the most that the kernel puts in one datagram of a dump */
     KERNEL_MINOR_BITS = 20
 };
 
@@ -62,10 +62,10 @@ static int on_socket(const struct nlmsghdr *message, void *context)
     return mnl_attr_parse(message, sizeof(struct unix_diag_msg), on_attribute, search);
 }
 
-/* The answer is read to its end, so that the socket can be used again. */
+/* Reads the dump to its end even after a match, so that `diag` can be used again. */
 static bool list_sockets(int diag, struct diag_search *search)
 {
-    alignas(struct nlmsghdr) char answer[MAX_ANSWER];
+    alignas(struct nlmsghdr) char answer[MAX_DUMP_MESSAGE];
     struct {
         struct nlmsghdr header;
         struct unix_diag_req body;
@@ -96,6 +96,7 @@ int unix_diag_open(struct error *error)
     return diag;
 }
 
+/* The kernel reports the low 32 bits of the inode number, and its internal form of dev_t. */
 enum unix_binding unix_diag_find(int diag, struct socket_file file)
 {
     struct diag_search search = {
@@ -106,8 +107,9 @@ enum unix_binding unix_diag_find(int diag, struct socket_file file)
 }
 
 /*
- * We have every capability in the user namespaces below ours, but only a process with one thread
- * can enter them. The child answers by a pipe, since it is init that reaps it.
+ * Init's user has every capability in the user namespaces below init's, but only a process with one
+ * thread can setns() into them. So a child does the look-up. It answers through a pipe, because
+ * init's main thread reaps every child.
  */
 static enum unix_binding find_in_namespace(int netns, struct socket_file file)
 {
@@ -128,8 +130,10 @@ static enum unix_binding find_in_namespace(int netns, struct socket_file file)
     return answered ? found : UNIX_NOT_BOUND;
 }
 
-/* Opens the process's network namespace, unless that has been seen. */
-static int open_new_namespace(const char *process, struct table *seen)
+/*
+ * Opens the process's network namespace. Returns -1 if that fails, or if it is in `seen` already.
+ */
+static int open_unseen_namespace(const char *process, struct table *seen)
 {
     char path[PATH_MAX];
     struct stat status;
@@ -147,7 +151,7 @@ static int open_new_namespace(const char *process, struct table *seen)
 enum unix_binding unix_diag_find_nested(struct socket_file file)
 {
     struct table seen = {0};
-    int netns = open_new_namespace("self", &seen);
+    int netns = open_unseen_namespace("self", &seen);
     DIR *processes = opendir("/proc");
     enum unix_binding found = UNIX_NOT_BOUND;
 
@@ -155,7 +159,7 @@ enum unix_binding unix_diag_find_nested(struct socket_file file)
     for (const struct dirent *entry;
          processes && found == UNIX_NOT_BOUND && (entry = readdir(processes));) {
         if (ascii_is_digit(entry->d_name[0]))
-            netns = open_new_namespace(entry->d_name, &seen);
+            netns = open_unseen_namespace(entry->d_name, &seen);
         if (netns >= 0)
             found = find_in_namespace(netns, file);
         system_close(&netns);
@@ -166,7 +170,10 @@ enum unix_binding unix_diag_find_nested(struct socket_file file)
     return found;
 }
 
-/* Connecting a datagram socket sends nothing, and fails in another way on a live stream socket. */
+/*
+ * Connecting a datagram socket sends nothing. It fails with ECONNREFUSED if no socket is bound to
+ * the file, and with EPROTOTYPE if a stream socket is.
+ */
 bool unix_socket_is_stale(int file)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};

@@ -1,11 +1,14 @@
-/* Asks the kernel in which network namespace the socket behind a file was made. */
+/*
+ * Finds out whether a socket file belongs to a network namespace, through sock_diag(7). The kernel
+ * lists only the sockets of the namespace that the netlink socket was made in.
+ */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/error.h"
 
-/* A socket's file as sock_diag knows it. */
+/* The identity of a socket file, as sock_diag reports it. */
 struct socket_file {
     dev_t device; /* of the superblock */
     ino_t inode;
@@ -18,7 +21,7 @@ enum unix_binding {
     UNIX_SERVING,       /* a listening socket, or a datagram socket */
 };
 
-/* A netlink socket for our own network namespace, which has answered once; or -1. */
+/* Opens a sock_diag socket for the current network namespace, and tests it. -1 on an error. */
 int unix_diag_open(struct error *error);
 /* Looks in the network namespace of `diag`. Any failure gives UNIX_NOT_BOUND. */
 enum unix_binding unix_diag_find(int diag, struct socket_file file);
@@ -27,5 +30,5 @@ enum unix_binding unix_diag_find(int diag, struct socket_file file);
  * that of the sandbox's PID namespace.
  */
 enum unix_binding unix_diag_find_nested(struct socket_file file);
-/* Whether the file is one that a dead server left. A live one notices nothing of this. */
+/* Whether no socket is bound to the file any longer. A live server does not notice this test. */
 bool unix_socket_is_stale(int file);

@@ -24,7 +24,7 @@ pid_t userns_fork(int flags)
 #endif
 }
 
-static bool write_setting(pid_t child, const char *name, struct span value)
+static bool write_proc_file(pid_t child, const char *name, struct span value)
 {
     char path[64];
 
@@ -32,8 +32,11 @@ static bool write_setting(pid_t child, const char *name, struct span value)
     return system_write_file(path, 0, value);
 }
 
-/* Each line of our own map is: first id here, first id in the parent namespace, count. */
-static bool mirror_own_map(const char *name, struct buffer *map)
+/*
+ * Maps each range of the current namespace to itself. A line of /proc/self/uid_map has the first id
+ * in this namespace, the first id in its parent, and a count.
+ */
+static bool build_identity_map(const char *name, struct buffer *map)
 {
     char path[64];
     struct buffer own = {0};
@@ -59,27 +62,28 @@ static bool write_map(pid_t child, const char *name, unsigned own_id)
 
     if (geteuid() != 0)
         buffer_format(&map, "%u %u 1\n", own_id, own_id);
-    bool written = (geteuid() != 0 || mirror_own_map(name, &map)) &&
-                   write_setting(child, name, buffer_span(&map));
+    bool written = (geteuid() != 0 || build_identity_map(name, &map)) &&
+                   write_proc_file(child, name, buffer_span(&map));
     buffer_free(&map);
     return written;
 }
 
+/* The kernel lets an unprivileged user write gid_map only after setgroups() has been denied. */
 bool userns_map_ids(pid_t child, struct error *error)
 {
-    return ((geteuid() == 0 || write_setting(child, "setgroups", span_of("deny"))) &&
+    return ((geteuid() == 0 || write_proc_file(child, "setgroups", span_of("deny"))) &&
             write_map(child, "uid_map", geteuid()) && write_map(child, "gid_map", getegid())) ||
            error_system(error, "map ids into a user namespace");
 }
 
-static bool setting_is(const char *path, const char *value)
+static bool sysctl_is(const char *path, const char *value)
 {
     struct buffer content = {0};
-    bool is = system_read_file(path, MAX_PROC_FILE, &content) &&
-              span_starts(buffer_span(&content), value);
+    bool matches = system_read_file(path, MAX_PROC_FILE, &content) &&
+                   span_starts(buffer_span(&content), value);
 
     buffer_free(&content);
-    return is;
+    return matches;
 }
 
 void userns_explain_error(struct error *error)
@@ -90,14 +94,14 @@ void userns_explain_error(struct error *error)
         error_append(error, "; the system's limit on namespaces is reached: raise "
                             "user.max_user_namespaces and user.max_net_namespaces with sysctl");
     else if (forbidden && geteuid() != 0 &&
-             setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n"))
+             sysctl_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n"))
         error_append(error, "; AppArmor restricts user namespaces here. Allow them for postern, "
                             "once: sudo cp " PKGDATADIR "/apparmor/postern /etc/apparmor.d/ && "
                             "sudo apparmor_parser -r /etc/apparmor.d/postern");
-    else if (forbidden && setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
+    else if (forbidden && sysctl_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
         error_append(error, "; allow user namespaces, once: sudo sysctl "
                             "kernel.unprivileged_userns_clone=1");
     else if (forbidden)
         error_append(error, "; postern needs user namespaces and a fully visible /proc, which a "
-                            "container's default settings withhold");
+                            "container does not have by default");
 }

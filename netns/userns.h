@@ -1,13 +1,16 @@
-/* User namespaces in which everyone keeps the ids that they have outside. */
+/* User namespaces with an identity mapping: every id is the same inside as outside. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/error.h"
 
-/* Like fork(), but the child is in a new user namespace, and in the others that `flags` name. */
+/* Like fork(), but with CLONE_NEWUSER and the other CLONE_NEW* flags in `flags`. */
 pid_t userns_fork(int flags);
-/* Maps our own ids into a child's namespace; for root, every id that we can see. */
+/*
+ * Writes the child's uid_map and gid_map. For root, they map every id that is mapped in the current
+ * namespace. For another user, they map only that user's own uid and gid.
+ */
 bool userns_map_ids(pid_t child, struct error *error);
-/* If the system restricts user namespaces in a way that explains the error, adds the remedy. */
+/* If a known restriction on user namespaces explains the error, appends how to lift it. */
 void userns_explain_error(struct error *error);

@@ -72,8 +72,10 @@ static const char *proc_path(pid_t pid, const char *name, char path[PROC_PATH])
     return path;
 }
 
-/* A process whose first thread has ended shows its namespaces only through the others. */
-static pid_t live_thread(pid_t pid)
+/*
+ * Once a process's main thread has exited, /proc shows its namespaces only for the other threads.
+ */
+static pid_t find_live_thread(pid_t pid)
 {
     char path[PROC_PATH];
     DIR *threads = opendir(proc_path(pid, "task", path));
@@ -87,7 +89,7 @@ static pid_t live_thread(pid_t pid)
     return (pid_t)thread;
 }
 
-/* The next process in the namespace, or 0. */
+/* Returns the next process in the namespace, or 0. */
 static pid_t next_process(DIR *processes, uint64_t namespace)
 {
     char path[PROC_PATH];
@@ -97,10 +99,10 @@ static pid_t next_process(DIR *processes, uint64_t namespace)
         if (!span_to_number(span_of(entry->d_name), INT_MAX, &number))
             continue;
         pid_t pid = (pid_t)number;
-        uint64_t its = namespace_number_at(proc_path(pid, "ns/net", path));
-        if (!its && (pid = live_thread(pid)))
-            its = namespace_number_at(proc_path(pid, "ns/net", path));
-        if (its == namespace)
+        uint64_t theirs = namespace_number_at(proc_path(pid, "ns/net", path));
+        if (!theirs && (pid = find_live_thread(pid)))
+            theirs = namespace_number_at(proc_path(pid, "ns/net", path));
+        if (theirs == namespace)
             return pid;
     }
     return 0;
@@ -116,32 +118,34 @@ pid_t workload_find(uint64_t namespace)
     return pid;
 }
 
-static const char *field_text(const char *status, const char *name)
+/* A missing field reads as all bits set, which fails closed. */
+static const char *status_field(const char *status, const char *name)
 {
-    const char *place = strstr(status, name);
+    const char *found = strstr(status, name);
 
-    return place ? place + strlen(name) : "ffffffffffffffff";
+    return found ? found + strlen(name) : "ffffffffffffffff";
 }
 
-static uint64_t field(const char *status, const char *name)
+static uint64_t status_number(const char *status, const char *name)
 {
-    return strtoull(field_text(status, name), NULL, 16);
+    return strtoull(status_field(status, name), NULL, 16);
 }
 
-static bool has_own_files(pid_t pid)
+static bool has_other_root(pid_t pid)
 {
     char path[PROC_PATH];
-    struct stat its, ours;
+    struct stat theirs, ours;
 
-    return stat(proc_path(pid, "root", path), &its) != 0 || stat("/", &ours) != 0 ||
-           !system_is_same_file(&its, &ours);
+    return stat(proc_path(pid, "root", path), &theirs) != 0 || stat("/", &ours) != 0 ||
+           !system_is_same_file(&theirs, &ours);
 }
 
 /*
- * Root regains its bounding set by exec, and an image can bring a setuid program to get there. In a
- * user namespace of its own, any user may be root.
+ * Returns the permitted set, plus what exec could add unless no_new_privs is set. Root regains its
+ * bounding set on exec. Another user can become root through a setuid program in a container's
+ * image, and in a separate user namespace any uid may be root.
  */
-static uint64_t attainable_set(pid_t pid, bool has_own_users)
+static uint64_t attainable_capabilities(pid_t pid, bool has_own_userns)
 {
     char path[PROC_PATH];
     struct buffer content = {0};
@@ -149,31 +153,37 @@ static uint64_t attainable_set(pid_t pid, bool has_own_users)
 
     if (system_read_file(proc_path(pid, "status", path), MAX_STATUS, &content)) {
         const char *status = buffer_text(&content);
-        struct span ids = span_of(field_text(status, "\nUid:"));
+        struct span ids = span_of(status_field(status, "\nUid:"));
         bool is_root = span_contains(span_first(ids, span_find(ids, "\n")), "\t0\t");
-        set = field(status, "\nCapPrm:");
-        if (field(status, "\nNoNewPrivs:") != 1 && (is_root || has_own_users || has_own_files(pid)))
-            set |= field(status, "\nCapBnd:") | field(status, "\nCapInh:");
+        set = status_number(status, "\nCapPrm:");
+        if (status_number(status, "\nNoNewPrivs:") != 1 &&
+            (is_root || has_own_userns || has_other_root(pid)))
+            set |= status_number(status, "\nCapBnd:") | status_number(status, "\nCapInh:");
     }
     buffer_free(&content);
     return set;
 }
 
-/* Capabilities count only in the user namespace that owns the network's. From above, all may. */
-static uint64_t set_over(int namespace, pid_t pid)
+/*
+ * Returns the capabilities that a process can get over the network namespace. They count only if
+ * the process is in the user namespace that owns it. A process in an ancestor of that user
+ * namespace is taken to have all of them.
+ */
+static uint64_t capabilities_over(int namespace, pid_t pid)
 {
     char path[PROC_PATH];
-    uint64_t its = namespace_number_at(proc_path(pid, "ns/user", path));
-    int users = ioctl(namespace, NS_GET_USERNS);
-    uint64_t set = users < 0 || namespace_number(users) == its
-                       ? attainable_set(pid, its != namespace_number_at("/proc/self/ns/user"))
-                       : 0;
+    uint64_t theirs = namespace_number_at(proc_path(pid, "ns/user", path));
+    int userns = ioctl(namespace, NS_GET_USERNS);
+    uint64_t set =
+        userns < 0 || namespace_number(userns) == theirs
+            ? attainable_capabilities(pid, theirs != namespace_number_at("/proc/self/ns/user"))
+            : 0;
 
-    while (users >= 0) {
-        int parent = ioctl(users, NS_GET_PARENT);
-        system_close(&users);
-        users = parent;
-        if (users >= 0 && namespace_number(users) == its)
+    while (userns >= 0) {
+        int parent = ioctl(userns, NS_GET_PARENT);
+        system_close(&userns);
+        userns = parent;
+        if (userns >= 0 && namespace_number(userns) == theirs)
             set = UINT64_MAX;
     }
     return set;
@@ -191,7 +201,7 @@ size_t workload_scan(int namespace, pid_t except, struct capabilities *capabilit
     }
     for (pid_t pid; (pid = next_process(processes, number));) {
         if (pid != except)
-            add_set(capabilities, set_over(namespace, pid));
+            add_set(capabilities, capabilities_over(namespace, pid));
         count++;
     }
     closedir(processes);
@@ -203,15 +213,15 @@ int workload_open(const char *root, const char *path)
     struct open_how how = {.flags = O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     int directory = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int place = directory < 0 ? -1 : (int)syscall(SYS_openat2, directory, path, &how, sizeof(how));
-    char again[PROC_PATH];
+    int found = directory < 0 ? -1 : (int)syscall(SYS_openat2, directory, path, &how, sizeof(how));
+    char fd_path[PROC_PATH];
     struct stat status;
 
-    snprintf(again, sizeof(again), "/proc/self/fd/%d", place);
-    int fd = fstat(place, &status) == 0 && S_ISREG(status.st_mode)
-                 ? open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+    snprintf(fd_path, sizeof(fd_path), "/proc/self/fd/%d", found);
+    int fd = fstat(found, &status) == 0 && S_ISREG(status.st_mode)
+                 ? open(fd_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
                  : -1;
-    system_close(&place);
+    system_close(&found);
     system_close(&directory);
     return fd;
 }

@@ -1,4 +1,4 @@
-/* The processes in a network namespace, as /proc shows them. */
+/* Inspects the workload of an attached sandbox: the processes in its network namespace. */
 #pragma once
 
 #include <sys/types.h>
@@ -6,24 +6,28 @@
 #include "base/error.h"
 #include "base/span.h"
 
-/* What a workload could do about its fence. */
+/* The capabilities of a workload that could defeat its fence. */
 struct capabilities {
     const char *overriding; /* the name of a capability that can remove the fence, or NULL */
-    bool is_raw;            /* it has CAP_NET_RAW */
+    bool is_raw;            /* the workload has CAP_NET_RAW */
 };
 
-/* Adds a capability by its name, with or without "CAP_". "ALL" is all. */
+/* Adds a capability by name, with or without "CAP_". "ALL" adds every capability. */
 void capabilities_add(struct capabilities *capabilities, const char *capability);
-/* Whether a fence would hold against them. */
+/* Fails if a workload with these capabilities could get past its fence. */
 bool capabilities_check(const struct capabilities *capabilities, bool has_inbound,
                         struct error *error);
 
 /*
- * Adds what the namespace's processes, but for one, have or can gain. Returns how many there are.
+ * Adds the capabilities that the namespace's processes have or can gain, ignoring the process
+ * `except`. Returns the number of processes, including that one.
  */
 size_t workload_scan(int namespace, pid_t except, struct capabilities *capabilities);
-/* A process in the namespace with this number, or 0. */
+/* Returns a process in the network namespace that has this inode number, or 0. */
 pid_t workload_find(uint64_t namespace);
 
-/* Opens a regular file below `root` for reading. No link leads out of there. -1 on failure. */
+/*
+ * Opens a regular file for reading, with RESOLVE_IN_ROOT so that no symbolic link leads out of
+ * `root`. Returns -1 on failure.
+ */
 int workload_open(const char *root, const char *path);
