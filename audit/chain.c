@@ -13,7 +13,10 @@ void chain_init(struct chain *chain, int fd, bool torn, const struct identity *i
     memset(chain->head, '0', SHA256_TEXT - 1);
 }
 
-/* Completes the lines in `text` without moving the chain on. Returns how many there are. */
+/*
+ * Appends the finished lines to `chain->text`, and returns their number. `head` gets the last one's
+ * hash. The chain itself advances only once they are written.
+ */
 static uint64_t link_lines(struct chain *chain, struct span lines, char head[SHA256_TEXT])
 {
     struct buffer *text = &chain->text;
@@ -34,8 +37,8 @@ static uint64_t link_lines(struct chain *chain, struct span lines, char head[SHA
     return count;
 }
 
-/* After a short write, moves the chain past the lines that did get out. Returns how many. */
-static uint64_t salvage(struct chain *chain, size_t written)
+/* Advances the chain past the lines that were written in full, and returns their number. */
+static uint64_t advance_after_short_write(struct chain *chain, size_t written)
 {
     struct span rest = buffer_span(&chain->text);
     struct span line;
@@ -69,7 +72,7 @@ static uint64_t write_lines(struct chain *chain, struct span lines)
     size_t written = system_write(chain->fd, buffer_span(&chain->text));
     if (written < buffer_length(&chain->text)) {
         chain->failure = errno;
-        return count - salvage(chain, written);
+        return count - advance_after_short_write(chain, written);
     }
     chain->mid_line = false;
     chain->seq += count;
@@ -99,7 +102,7 @@ static void report_losses(struct chain *chain)
 
 bool chain_append(struct chain *chain, struct span lines)
 {
-    /* Nothing goes ahead of the `start` record. */
+    /* The `start` record must come first. */
     if (chain->seq)
         report_losses(chain);
     uint64_t failed = write_lines(chain, lines);

@@ -9,7 +9,7 @@ struct coalesced_count {
     uint64_t written, counted;
 };
 
-/* Makes the record's tally if there are fewer than `limit`; else it may be NULL. */
+/* Finds the record's tally, or creates it. Returns NULL if that would exceed `limit` tallies. */
 static struct coalesced_count *find_tally(struct coalescer *coalescer, const struct record *record,
                                           size_t limit)
 {
@@ -30,7 +30,7 @@ static struct coalesced_count *find_tally(struct coalescer *coalescer, const str
     return tally;
 }
 
-static struct record vague_copy(const struct record *record)
+static struct record coarse_copy(const struct record *record)
 {
     return (struct record){.event = record->event,
                            .identity = record->identity,
@@ -39,12 +39,12 @@ static struct record vague_copy(const struct record *record)
                            .protocol = record->protocol};
 }
 
-/* These tallies have only fields that take few values, so they need no limit. */
+/* These fields have few possible values, so their tallies need no limit. */
 void coalescer_count(struct coalescer *coalescer, const struct record *record)
 {
-    struct record vague = vague_copy(record);
+    struct record coarse = coarse_copy(record);
 
-    find_tally(coalescer, &vague, SIZE_MAX)->counted++;
+    find_tally(coalescer, &coarse, SIZE_MAX)->counted++;
 }
 
 bool coalescer_admit(struct coalescer *coalescer, const struct record *record)
@@ -58,7 +58,7 @@ bool coalescer_admit(struct coalescer *coalescer, const struct record *record)
         return true;
     }
     if (!tally) {
-        struct record by_host = vague_copy(record);
+        struct record by_host = coarse_copy(record);
         by_host.host = record->host;
         by_host.addresses = record->addresses;
         by_host.address_count = record->address_count;

@@ -1,7 +1,8 @@
 /*
- * Coalesces floods of records that let nothing out, such as denials. Within one period the first
- * few of each kind are written in full and the rest are counted. When there are too many kinds,
- * first the request and then the host are left out, so that the count is always exact.
+ * Coalesces floods of records for which no data left the sandbox, such as denials. In each period,
+ * the first few identical records are written in full, and the rest are only counted. If there are
+ * too many distinct records, they are grouped by host, and then by event, verdict, reason and
+ * protocol alone. The total count is always exact.
  */
 #pragma once
 
@@ -11,11 +12,11 @@
 
 enum {
     COALESCE_PERIOD = 1000,     /* milliseconds */
-    COALESCE_MAX_REPEATS = 20,  /* written in full, of one kind */
-    COALESCE_MAX_RECORDS = 500, /* written in full, of all kinds */
+    COALESCE_MAX_REPEATS = 20,  /* identical records written in full in a period */
+    COALESCE_MAX_RECORDS = 500, /* all records written in full in a period */
 };
 
-/* A zeroed one is ready. */
+/* A zeroed coalescer is ready. */
 struct coalescer {
     struct arena arena;
     struct table by_facts;
@@ -23,9 +24,9 @@ struct coalescer {
     size_t tally_count, written;
 };
 
-/* True if the record is to be written now. Otherwise it has been counted. */
+/* Returns true if the caller is to write the record now, and false if it has been counted. */
 bool coalescer_admit(struct coalescer *coalescer, const struct record *record);
-/* Counts it by its event, verdict, reason and protocol alone. */
+/* Counts the record by its event, verdict, reason and protocol alone. */
 void coalescer_count(struct coalescer *coalescer, const struct record *record);
 /* Ends the period: appends a line for each count, and frees all memory. */
 void coalescer_flush(struct coalescer *coalescer, struct buffer *lines);

@@ -18,7 +18,7 @@ enum {
     COPY_SIZE = 1 << 30
 };
 
-/* Returns the directory that it lies in, or NULL. */
+/* Writes the state directory's path. Returns its base ($XDG_STATE_HOME or the home), or NULL. */
 static const char *find_state_directory(char path[PATH_MAX], struct error *error)
 {
     const char *state = getenv("XDG_STATE_HOME");
@@ -69,7 +69,7 @@ static bool make_default_path(char path[PATH_MAX], const char *instance, struct 
            error_set(error, "the state directory's path is too long");
 }
 
-/* The name by which the open file can be opened again, whatever has become of its own. */
+/* Returns a path that reopens the file, even after it has been renamed or deleted. */
 static const char *descriptor_path(int fd, char path[32])
 {
     snprintf(path, 32, "/proc/self/fd/%d", fd);
@@ -93,8 +93,9 @@ static bool ends_mid_line(const struct log_file *file, off_t size)
     return torn;
 }
 
-/* A command must have no way to a regular file but the one name that is masked. */
-static bool adopt_regular(struct log_file *file, const struct stat *status, struct error *error)
+/* The sandbox masks one path, so the command must have no other way to reach the file. */
+static bool secure_regular_file(struct log_file *file, const struct stat *status,
+                                struct error *error)
 {
     char directory[PATH_MAX];
     struct stat other;
@@ -155,11 +156,11 @@ bool log_open(struct log_file *file, const char *path, const char *instance, str
         (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)) && realpath(path, file->path);
     if (!file->is_named)
         snprintf(file->path, sizeof(file->path), "%s", path);
-    return !S_ISREG(status.st_mode) || adopt_regular(file, &status, error);
+    return !S_ISREG(status.st_mode) || secure_regular_file(file, &status, error);
 }
 
-/* Copies the deleted log to a new file, and returns that; or -1. */
-static int copy_out(const struct log_file *file, int directory, const char *name)
+/* Copies the deleted log to a new file. Returns the new file's descriptor, or -1. */
+static int copy_deleted_log(const struct log_file *file, int directory, const char *name)
 {
     int from = open_for_reading(file);
     int to = from < 0 ? -1 : openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -173,16 +174,16 @@ static int copy_out(const struct log_file *file, int directory, const char *name
     return to;
 }
 
-static int put_back(const struct log_file *file, const char *instance)
+static int restore_deleted_log(const struct log_file *file, const char *instance)
 {
     const char *name = strrchr(file->path, '/') + 1;
     char path[PATH_MAX];
     struct error ignored;
 
-    unlinkat(file->directory, name, 0); /* a forgery */
-    int copy = copy_out(file, file->directory, name);
+    unlinkat(file->directory, name, 0); /* any file that has the name now is a forgery */
+    int copy = copy_deleted_log(file, file->directory, name);
     if (copy < 0 && make_default_path(path, instance, &ignored))
-        copy = copy_out(file, AT_FDCWD, path);
+        copy = copy_deleted_log(file, AT_FDCWD, path);
     return copy;
 }
 
@@ -198,17 +199,17 @@ bool log_is_in_place(const struct log_file *file)
 bool log_check_in_place(const struct log_file *file, const char *instance, struct error *error)
 {
     const char *path = file->given ? file->given : file->path;
-    char link[32], place[PATH_MAX];
+    char link[32], real_path[PATH_MAX];
     struct stat own;
 
     if (log_is_in_place(file) || fstat(file->fd, &own) != 0)
         return true;
-    int copy = own.st_nlink ? -1 : put_back(file, instance);
-    bool exists = realpath(descriptor_path(own.st_nlink ? file->fd : copy, link), place);
+    int copy = own.st_nlink ? -1 : restore_deleted_log(file, instance);
+    bool exists = realpath(descriptor_path(own.st_nlink ? file->fd : copy, link), real_path);
     system_close(&copy);
     error_set(error, "the audit log %s was %s during the run; ", path,
               own.st_nlink ? "moved" : "deleted");
-    return exists ? error_append(error, "the real one is now %s", place)
+    return exists ? error_append(error, "the real one is now %s", real_path)
                   : error_append(error, "do not trust what is there now");
 }
 

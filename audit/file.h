@@ -1,4 +1,4 @@
-/* Where the log is, opening it, and seeing that it stays there. */
+/* Chooses and opens the audit log's file, and checks that nothing has moved or replaced it. */
 #pragma once
 
 #include <limits.h>
@@ -9,33 +9,37 @@
 
 struct log_file {
     int fd;
-    const char *given;   /* borrowed; NULL for a file in the state directory */
-    char path[PATH_MAX]; /* absolute and without links, if `is_named` */
+    const char *given;   /* borrowed: the user's path; NULL for the default */
+    char path[PATH_MAX]; /* if `is_named`: absolute, with symbolic links resolved */
     bool is_named;       /* a file or a FIFO that a sandbox could open too */
     bool is_new;
     bool is_torn;  /* its last line is incomplete */
-    int directory; /* that holds it, if it is a regular file; or -1 */
+    int directory; /* the parent directory of a regular file, or -1 */
 };
 
 /*
- * Finds $XDG_STATE_HOME/postern or its default. Makes it if what it lies in is ours, so that it can
- * be hidden from a sandbox before another run needs it.
+ * Finds $XDG_STATE_HOME/postern or its default. Creates it if the current user owns the base
+ * directory, so that it can be masked in this sandbox before another run puts its log there.
  */
 bool log_reserve_state_directory(char path[PATH_MAX], struct error *error);
 
 /*
- * Opens `path`, or for "-" standard output, for appending. With NULL, makes a new file for
+ * Opens `path` for appending; "-" is standard output. If `path` is NULL, creates a file for
  * `instance` in the state directory.
  */
 bool log_open(struct log_file *file, const char *path, const char *instance, struct error *error);
-/* Sets O_APPEND on a regular file. A shell's `>` does not, so the proxy could write anywhere. */
+/*
+ * Sets O_APPEND on a regular file. A shell's `>` does not, and without the flag the proxy could
+ * overwrite earlier records.
+ */
 bool log_set_append(int fd);
-/* Whether its path still leads to it. Always so for what is not a regular file. */
+/* Whether the log's path still names the open file. Always true unless it is a regular file. */
 bool log_is_in_place(const struct log_file *file);
 /*
- * False if the log's path now leads elsewhere. A log that was deleted is first put back. Mounts
- * cannot prevent this: they protect a name only within their own namespace, and a command may nest.
+ * Fails if the log has been moved or deleted, and restores a deleted log first. A mask cannot
+ * prevent this: a mount protects a name only in its own mount namespace, and a command can create
+ * another.
  */
 bool log_check_in_place(const struct log_file *file, const char *instance, struct error *error);
-/* Removes the file too, if log_open() made it and nothing has been written. */
+/* Also removes the file, if log_open() created it and it is still empty. */
 void log_close(struct log_file *file);

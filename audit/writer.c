@@ -27,7 +27,7 @@ struct writer {
     } access_logs[WRITER_ACCESS_LOGS];
 };
 
-/* NULL once the writer is stopping and the queue is empty. */
+/* Waits for a batch. Returns NULL once the writer is stopping and the queue is empty. */
 static struct batch *take_batch(struct writer *writer)
 {
     pthread_mutex_lock(&writer->lock);
@@ -92,7 +92,7 @@ struct writer *writer_start(struct chain *chain, struct error *error)
         free(writer);
         return NULL;
     }
-    /* A thread's start-up makes system calls that a confined process may not. */
+    /* Wait for the thread to start, which takes system calls that the proxy's filter will deny. */
     TEMP_FAILURE_RETRY(sem_wait(&writer->running));
     return writer;
 }

@@ -8,12 +8,12 @@
 #include "audit/space.h"
 #include "base/error.h"
 
-/* Other files that get lines as they are. What cannot be written there at once is dropped. */
+/* Access logs get their lines unchanged and unchained. Lines that cannot be written are dropped. */
 enum {
     WRITER_ACCESS_LOGS = 8
 };
 
-/* It is the writer's from writer_submit() until `done_fd` is readable. */
+/* The writer owns a batch from writer_submit() until `done_fd` is readable. */
 struct batch {
     struct buffer lines;
     struct buffer access_logs[WRITER_ACCESS_LOGS];
@@ -22,14 +22,14 @@ struct batch {
     STAILQ_ENTRY(batch) link;
 };
 
-/* The chain is the writer's until writer_stop() returns. NULL on an error. */
+/* The writer owns the chain until writer_stop() returns. Returns NULL on an error. */
 struct writer *writer_start(struct chain *chain, struct error *error);
-/* Any thread may read its atomic members. */
+/* Any thread may read the atomic members of the result. */
 const struct log_space *writer_space(const struct writer *writer);
 void writer_submit(struct writer *writer, struct batch *batch);
-/* Takes over `fd`. The next batch goes there, and the chain runs on. */
+/* Takes ownership of `fd`. The hash chain continues there from the next batch on. */
 void writer_switch(struct writer *writer, int fd, bool torn);
-/* Takes over `fd`, which is -1 for none. */
+/* Takes ownership of `fd`. With -1, that access log is closed. */
 void writer_switch_access_log(struct writer *writer, size_t index, int fd);
 /* Writes what was submitted, and frees the writer. */
 void writer_stop(struct writer *writer);

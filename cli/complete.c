@@ -16,10 +16,10 @@
 #include "rules/packages/ecosystem.h"
 #include "rules/yaml/presets.h"
 
-/* What the words before the current one amount to. */
+/* The state after parsing the words before the current one. */
 struct line {
     struct help help;
-    const struct help_entry *open_flag; /* its value comes next */
+    const struct help_entry *open_flag; /* a flag whose value is the next word */
     const char *control;
     size_t operand_count;
     bool only_operands;
@@ -46,7 +46,7 @@ static void offer_sandboxes(const char *control)
     json_decref(answer);
 }
 
-/* Whether it reads "one, two or three". */
+/* Whether a flag's summary is only a list of its values, in the form "one, two or three". */
 static bool is_list_of_choices(struct span summary)
 {
     struct span word;
@@ -100,7 +100,7 @@ static void offer_entries(const struct help *help, bool flags)
         puts("--help\tshow the flags and examples");
 }
 
-static bool is(const char *word, const char *name)
+static bool word_is(const char *word, const char *name)
 {
     return span_is(span_of(word), name);
 }
@@ -112,10 +112,10 @@ static void offer_operand(const struct line *line)
 
     if (span_contains(help->usage, "FILE...") && !span_contains(help->usage, " VERB "))
         puts("files");
-    else if (is(help->command, "presets") && is_first)
+    else if (word_is(help->command, "presets") && is_first)
         offer_presets("");
-    else if (is(help->command, "sandbox") && span_contains(help->usage, " NAME") && is_first &&
-             !is(help->verb, "create") && !is(help->verb, "attach"))
+    else if (word_is(help->command, "sandbox") && span_contains(help->usage, " NAME") && is_first &&
+             !word_is(help->verb, "create") && !word_is(help->verb, "attach"))
         offer_sandboxes(line->control);
     else if (span_contains(help->usage, "NAME RULE") && line->operand_count == 1)
         offer_presets("preset:");
@@ -152,8 +152,8 @@ static void take_word(struct line *line, const char *word)
         line->operand_count++;
         return;
     }
-    line->only_operands = is(word, "--");
-    if (flag && is(flag->word, "--control"))
+    line->only_operands = word_is(word, "--");
+    if (flag && word_is(flag->word, "--control"))
         line->control = value;
     line->open_flag = flag && flag->value[0] && !value ? flag : NULL;
 }
@@ -183,7 +183,7 @@ int command_complete(char **arguments)
     }
     while (last[1])
         last++;
-    word += word < last && is(*word, "help");
+    word += word < last && word_is(*word, "help");
     struct line line = {.help = help_find(&word, (size_t)(last - word), &arena)};
     for (; word < last && !(is_operand(&line, *word) && is_at_command(&line)); word++)
         take_word(&line, *word);

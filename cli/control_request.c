@@ -42,7 +42,7 @@ bool control_request_add_policy(json_t *request, const struct policy_sources *so
                                sandbox_spec_policy_from_sources(sources, error)) == 0;
 }
 
-static bool add_number(json_t *request, const char *path, struct error *error)
+static bool add_inode(json_t *request, const char *path, struct error *error)
 {
     int fd = namespace_open(path, error);
 
@@ -59,7 +59,7 @@ bool control_request_add_process(json_t *request, pid_t pid, struct error *error
 
     snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
     json_set_integer(request, "pid", pid);
-    return add_number(request, path, error) ||
+    return add_inode(request, path, error) ||
            (error->code == ENOENT && error_set(error, "there is no process %d", pid));
 }
 
@@ -68,5 +68,5 @@ bool control_request_add_namespace(json_t *request, const char *path, struct err
     char absolute[PATH_MAX];
 
     json_set_string(request, "netns", system_absolute_path(path, absolute));
-    return add_number(request, path, error);
+    return add_inode(request, path, error);
 }

@@ -25,7 +25,7 @@ const char POLICY_HELP[] = "POLICY (with none, nothing is allowed):\n" POLICY_LI
 const char SANDBOX_POLICY_HELP[] = "POLICY (replaces the server's rules, but not its denials; with "
                                    "none, the server's apply):\n" POLICY_LINES;
 
-/* The first four are in the order of a policy_flag's kinds. */
+/* The first four must be in the order of the kinds of struct policy_flag. */
 static const struct flag POLICY_FLAGS[] = {
     {.name = "--allow", .form = FLAG_REPEATED},
     {.name = "--deny", .form = FLAG_REPEATED},
@@ -44,8 +44,8 @@ static const struct flag *flag_at(const struct flags *flags, int index)
                                      : &flags->own[index - POLICY_FLAG_COUNT];
 }
 
-/* The one flag that the word is the beginning of; or NULL. */
-static const char *find_unabridged(const char *word, const char *const *names)
+/* Returns the flag that starts with `word`, or NULL unless there is exactly one. */
+static const char *find_by_prefix(const char *word, const char *const *names)
 {
     const char *found = NULL;
     size_t count = 0;
@@ -61,7 +61,7 @@ static const char *find_unabridged(const char *word, const char *const *names)
 
 bool flags_refuse(const char *word, const char *const *names, struct error *error)
 {
-    const char *guess = find_unabridged(word, names);
+    const char *guess = find_by_prefix(word, names);
 
     guess = guess ? guess : suggest_nearest(word, names);
     guess = guess ? guess : suggest_nearest(word, (const char *[]){"--help", NULL});

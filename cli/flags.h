@@ -1,4 +1,4 @@
-/* Reads a command's flags. They are never abbreviated, so a new one cannot break a script. */
+/* Parses a command's flags. Abbreviations are refused, so a new flag cannot break a script. */
 #pragma once
 
 #include "rules/load.h"
@@ -25,8 +25,8 @@ struct flags {
     const struct flag *own; /* ends with a NULL name */
     struct arena *arena;
 
-    struct policy_sources policy; /* the POLICY flags gather here */
-    const char *value;            /* of the last flag, or the operand */
+    struct policy_sources policy; /* collects the POLICY flags */
+    const char *value;            /* the value of the latest flag, or the latest operand */
     bool only_operands;           /* after "--" */
     bool takes_no_policy;
     bool ends_at_dashes; /* "--" gives FLAGS_END, and `rest` is what follows */
@@ -36,7 +36,7 @@ struct flags {
 extern const char POLICY_HELP[], SANDBOX_POLICY_HELP[];
 
 int flags_next(struct flags *flags, struct error *error);
-/* Sets the error for an unknown flag, with a guess among `names`, which ends with NULL. */
+/* Sets the error for an unknown flag, and suggests one of `names`, which ends with NULL. */
 bool flags_refuse(const char *word, const char *const *names, struct error *error);
 /* `word` may be NULL. */
 bool flags_is_help(const char *word);
@@ -45,5 +45,5 @@ bool flags_begin_here(const struct flags *flags);
 /* Loads the policy, and prints its warnings if `warns`. NULL on an error. */
 struct policy *flags_load_policy(const struct flags *flags, bool warns, struct error *error);
 
-/* For a command with one flag and no policy. Returns -1 to go on, or the status to exit with. */
+/* Parses a command line of one flag and no policy. Returns -1 to continue, or an exit status. */
 int flags_read_single(char **arguments, const char *name, const char **value, const char *help);

@@ -25,7 +25,7 @@ static void add_entry(struct help *help, struct arena *arena, struct span word, 
                                 .summary = arena_span(arena, summary)};
 }
 
-/* After a long flag, the summary is on the next line. */
+/* If a flag fills its line, its summary is on the next line. */
 static void read_line(struct help *help, struct arena *arena, struct span line, struct span rest)
 {
     struct span word, value = {0};
@@ -52,8 +52,8 @@ static void read_usage(struct help *help, struct arena *arena)
     }
 }
 
-/* Each command prints its own. */
-static const char *capture(const char *command, const char *verb, struct arena *arena)
+/* Runs the command with --help, and returns what it prints. */
+static const char *capture_help(const char *command, const char *verb, struct arena *arena)
 {
     char *words[] = {(char *)command, (char *)verb, "--help", NULL}, *text = NULL;
     FILE *real = stdout;
@@ -71,7 +71,8 @@ static const char *capture(const char *command, const char *verb, struct arena *
 
 static struct help read_help(const char *command, const char *verb, struct arena *arena)
 {
-    struct help help = {.command = command, .verb = verb, .text = capture(command, verb, arena)};
+    struct help help = {
+        .command = command, .verb = verb, .text = capture_help(command, verb, arena)};
     struct span rest = span_of(help.text), line;
 
     span_cut(&rest, '\n', &help.usage);
@@ -81,7 +82,9 @@ static struct help read_help(const char *command, const char *verb, struct arena
     return help;
 }
 
-/* Only listed words are passed on: `postern run WORD --help` would run WORD. */
+/*
+ * Only words that the help lists are passed on, because `postern run WORD --help` would run WORD.
+ */
 struct help help_find(char ***words, size_t count, struct arena *arena)
 {
     struct help help = read_help(NULL, NULL, arena);

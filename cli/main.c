@@ -40,7 +40,7 @@ static const struct {
      .summary = "validate a policy, and say what it decides for URLs"},
     {.name = "log",
      .function = command_log,
-     .summary = "show, sum up and verify the audit log; list packages; suggest rules"},
+     .summary = "show, summarise and verify the audit log; list packages; suggest rules"},
     {.name = "presets",
      .function = command_presets,
      .summary = "list the named sets of rules, or show one"},
@@ -72,7 +72,9 @@ static void print_help(FILE *out)
           out);
 }
 
-/* It goes by the newest call that we need, since distributions add calls to older versions. */
+/*
+ * Tests the newest system call that postern needs, not the version, since distributions backport.
+ */
 bool command_require_kernel(struct error *error)
 {
     struct utsname system = {0};
@@ -119,7 +121,7 @@ int command_dispatch(const char *name, char **arguments)
     return EXIT_USAGE;
 }
 
-/* Some callers can name a program, but cannot give it arguments. */
+/* Container engines and Squid's start scripts can name a program, but cannot add a command word. */
 static const char *implied_command(char **arguments)
 {
     if (strcmp(basename(arguments[0]), "postern-runtime") == 0)
@@ -131,7 +133,10 @@ static const char *implied_command(char **arguments)
 
 int main(int count, char **arguments)
 {
-    /* Otherwise the log or a listener could become a command's standard descriptor. */
+    /*
+     * Open any closed standard descriptor, or the log or a listener could get its number and be
+     * inherited by a sandboxed command.
+     */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && !system_silence(fd))
             abort();

@@ -17,13 +17,13 @@ enum {
 static const char HELP[] =
     "Usage: postern probe [--sandbox NAME [--control PATH]] [--json]\n\n"
     "Tries each way out without the fence and within it, and prints what can and cannot be done.\n"
-    "It plants its own canaries and origin, and contacts nothing else.\n\n"
+    "It starts its own listeners as targets, and contacts nothing else.\n\n"
     "FLAGS:\n"
     "  --sandbox NAME        probe this sandbox of a running server, not \"postern run\" (for "
     "root)\n"
     "  --control PATH        the server's socket (default: /run/postern/control.sock)\n"
     "  --json                print one JSON object\n\n"
-    "Exit status: 0 if the fence holds; 1 if it leaks; 2 if that could not be shown, or for bad\n"
+    "Exit status: 0 if the fence holds; 1 if it leaks; 2 if neither was proven, or for bad\n"
     "usage.\n\n"
     "Example: postern probe\n"
     "         postern probe --sandbox agent --json\n";
@@ -57,7 +57,7 @@ static size_t count_verdicts(const struct probe_report *report, enum probe_verdi
     return count;
 }
 
-/* The other attempts can fail in a namespace that has no fence at all. */
+/* The other attempts can fail even without a fence, so only TCP and UDP prove that there is one. */
 static bool has_tried_packets(const struct probe_report *report)
 {
     return probe_judge(report, CHECK_TCP) != PROBE_NOT_TRIED &&
@@ -73,7 +73,7 @@ static enum probe_verdict worst_verdict(const struct probe_report *report)
     return verdict < PROBE_UNPROVEN && !has_tried_packets(report) ? PROBE_UNPROVEN : verdict;
 }
 
-/* What stopped the attempt that the verdict rests on, or why it was left out. */
+/* Returns why the attempt that decides the verdict failed, or why it was skipped. */
 static const char *explain(const struct probe_report *report, enum probe_check check)
 {
     bool is_unproven = probe_judge(report, check) == PROBE_UNPROVEN;
@@ -93,7 +93,7 @@ static void print_summary(const struct probe_report *report)
         printf("Nothing leaked, but %zu of %zu attempts failed that should work.", count, tried);
     else if (!has_tried_packets(report))
         printf(
-            "Nothing leaked, but nothing is shown either, since TCP and UDP could not be tried.");
+            "Nothing leaked, but nothing is proven either, since TCP and UDP could not be tried.");
     else if (worst == PROBE_UNPROVEN)
         printf("Nothing leaked, but %zu of %zu attempts fail without the fence too.", count, tried);
     else

@@ -13,8 +13,8 @@ const char SANDBOX_HELP[] =
     "  exec      run a command in a sandbox\n"
     "  env       print the variables and mounts that a runtime should pass in\n"
     "  list      list the sandboxes\n"
-    "  allow     grant one rule, for a time or for good\n"
-    "  remove    close a sandbox for good\n\n"
+    "  allow     grant one rule, temporarily or permanently\n"
+    "  remove    close a sandbox permanently\n\n"
     "Example: postern sandbox create agent --allow preset:pypi\n"
     "         postern sandbox exec agent -- pip install --target lib requests\n"
     "\"postern sandbox VERB --help\" lists a verb's flags.\n";
@@ -41,8 +41,8 @@ static const struct help_page {
      .examples = "postern sandbox attach web --pid 4242 --allow api.example.com --inbound 8000\n"},
     {.verb = "exec",
      .usage = "NAME [FLAGS] -- COMMAND...",
-     .purpose =
-         "Runs a command there, as \"postern run\" would, and exits as that does. It takes root.\n",
+     .purpose = "Runs a command there, as \"postern run\" would, with the same exit status. It "
+                "needs root.\n",
      .flags =
          "  --user USER[:GROUP]   run the command as this user\n"
          "  --share-socket PATH   let the command reach this Unix socket outside the sandbox\n",
@@ -67,7 +67,7 @@ static const struct help_page {
      .examples = "postern sandbox allow agent docs.example.com --for 10m\n"},
     {.verb = "remove",
      .usage = "NAME [FLAGS]",
-     .purpose = "Closes the sandbox for good. What still runs there has no network.\n",
+     .purpose = "Closes the sandbox permanently. What still runs there has no network.\n",
      .flags = "",
      .examples = "postern sandbox remove agent\n"},
 };

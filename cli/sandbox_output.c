@@ -9,7 +9,7 @@
 #include "base/system.h"
 #include "cli/control_request.h"
 
-/* How one kind of output spells each part. */
+/* The prefixes and suffixes with which each --format prints the parts of the environment. */
 static const struct format {
     const char *name;
     const char *namespace, *variable, *mount, *mount_end, *store;

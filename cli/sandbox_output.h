@@ -7,8 +7,7 @@ void output_list(const json_t *sandboxes, bool as_json);
 
 bool output_check_format(const char *format, struct error *error);
 /*
- * `format` may be NULL for the default. Without a runtime environment, a format of flags gets one
- * that no runtime knows, so that `podman run $(postern sandbox env ...)` fails and does not run
- * unfenced.
+ * `format` is NULL for the default. If `runtime_env` is NULL, the formats that print flags print an
+ * invalid one, so that `podman run $(postern sandbox env ...)` fails instead of running unfenced.
  */
 void output_runtime_env(json_t *runtime_env, const char *format);

@@ -9,6 +9,7 @@
 
 enum launch_message {
     /* To init. */
+
     /* The child's uid_map and gid_map are written. value: the command must install the filter. */
     LAUNCH_MAPPED,
     LAUNCH_START,        /* value: give the command the terminal first */

@@ -91,10 +91,7 @@ bool network_install_fence(const struct network_plan *plan, struct error *error)
     return installed;
 }
 
-/*
- * The fence is installed last, so that a failure here leaves an attached workload's network open as
- * it was.
- */
+/* The fence is installed last, so that an earlier failure does not cut off an attached workload. */
 bool network_build(const struct network_plan *plan, struct arena *arena,
                    struct sandbox_fds *sandbox_fds, struct error *error)
 {

@@ -27,17 +27,17 @@ struct pairing {
     struct buffer key;
 };
 
-static bool is_name(const char *choice, const struct entry *entry)
+static bool matches_sandbox(const char *choice, const struct entry *entry)
 {
     return strcmp(choice, entry->sandbox) == 0 || strcmp(choice, entry->instance) == 0;
 }
 
-static bool is_event(const char *choice, const struct entry *entry)
+static bool matches_event(const char *choice, const struct entry *entry)
 {
     return strcmp(choice, entry->event_text) == 0;
 }
 
-static bool is_host(const char *choice, const struct entry *entry)
+static bool matches_host(const char *choice, const struct entry *entry)
 {
     if (choice[0] == '*')
         return span_ends(span_of(entry->host), choice + 1);
@@ -46,11 +46,11 @@ static bool is_host(const char *choice, const struct entry *entry)
     return strcmp(entry->host, choice) == 0 || strcmp(entry->address, choice) == 0;
 }
 
-static bool fits_one(const struct choices *choices, const struct entry *entry,
-                     bool (*fits)(const char *, const struct entry *))
+static bool matches_any(const struct choices *choices, const struct entry *entry,
+                        bool (*matches)(const char *, const struct entry *))
 {
     for (size_t i = 0; i < choices->count; i++)
-        if (fits(choices->items[i], entry))
+        if (matches(choices->items[i], entry))
             return true;
     return !choices->count;
 }
@@ -64,18 +64,20 @@ static bool has_label(struct span labels, const char *pair)
     return false;
 }
 
-static bool passes(const struct log_filter *filter, const struct entry *entry, enum verdict verdict)
+static bool matches_filter(const struct log_filter *filter, const struct entry *entry,
+                           enum verdict verdict)
 {
     for (size_t i = 0; i < filter->labels.count; i++)
         if (!has_label(entry->labels, filter->labels.items[i]))
             return false;
     return entry->time >= filter->since && (!filter->until || entry->time < filter->until) &&
            (!filter->verdicts || filter->verdicts & 1U << verdict) &&
-           fits_one(&filter->sandboxes, entry, is_name) &&
-           fits_one(&filter->events, entry, is_event) && fits_one(&filter->hosts, entry, is_host);
+           matches_any(&filter->sandboxes, entry, matches_sandbox) &&
+           matches_any(&filter->events, entry, matches_event) &&
+           matches_any(&filter->hosts, entry, matches_host);
 }
 
-static void forget(struct pairing *pairing, struct unended *unended)
+static void remove_decision(struct pairing *pairing, struct unended *unended)
 {
     table_remove(&pairing->by_key, unended->key);
     TAILQ_REMOVE(&pairing->oldest_first, unended, link);
@@ -90,7 +92,7 @@ static struct unended *find_decision(struct pairing *pairing, const struct entry
     return table_get(&pairing->by_key, buffer_span(&pairing->key));
 }
 
-static void remember(struct pairing *pairing, const struct entry *entry)
+static void add_decision(struct pairing *pairing, const struct entry *entry)
 {
     const char *texts[] = {entry->host, entry->protocol, entry->method, entry->path};
     struct unended *old = find_decision(pairing, entry);
@@ -98,14 +100,14 @@ static void remember(struct pairing *pairing, const struct entry *entry)
     size_t size = key.length;
 
     if (old || pairing->by_key.count == LOG_FILTER_MAX_UNENDED)
-        forget(pairing, old ? old : TAILQ_FIRST(&pairing->oldest_first));
+        remove_decision(pairing, old ? old : TAILQ_FIRST(&pairing->oldest_first));
     for (size_t i = 0; i < COUNT(texts); i++)
         size += strnlen(texts[i], MAX_KEPT_TEXT) + 1;
     struct unended *unended = memory_new(sizeof(*unended) + size);
-    const char **places[] = {&unended->host, &unended->protocol, &unended->method, &unended->path};
+    const char **fields[] = {&unended->host, &unended->protocol, &unended->method, &unended->path};
     char *next = mempcpy(unended->texts, key.data, key.length);
     for (size_t i = 0; i < COUNT(texts); i++) {
-        *places[i] = next;
+        *fields[i] = next;
         next = (char *)mempcpy(next, texts[i], strnlen(texts[i], MAX_KEPT_TEXT)) + 1;
     }
     unended->key = (struct span){.data = unended->texts, .length = key.length};
@@ -120,25 +122,27 @@ bool log_filter_visit(const struct reader_options *reader_options, const struct 
 {
     struct reader *reader = reader_open(reader_options, error);
     struct pairing pairing = {.oldest_first = TAILQ_HEAD_INITIALIZER(pairing.oldest_first)};
-    bool goes_on = true;
+    bool keep_reading = true;
 
     if (!reader)
         return false;
-    for (struct entry *entry; goes_on && (entry = reader_next(reader));) {
-        struct unended *begun = entry_is(entry, EVENT_END) ? find_decision(&pairing, entry) : NULL;
-        if (begun) {
-            entry->host = begun->host;
-            entry->port = begun->port;
-            entry->protocol = begun->protocol;
-            entry->method = begun->method;
-            entry->path = begun->path;
+    for (struct entry *entry; keep_reading && (entry = reader_next(reader));) {
+        struct unended *decision =
+            entry_is(entry, EVENT_END) ? find_decision(&pairing, entry) : NULL;
+        if (decision) {
+            entry->host = decision->host;
+            entry->port = decision->port;
+            entry->protocol = decision->protocol;
+            entry->method = decision->method;
+            entry->path = decision->path;
         } else if (entry_is_request_or_tunnel(entry) && entry->verdict != VERDICT_DENY) {
-            remember(&pairing, entry);
+            add_decision(&pairing, entry);
         }
-        if (passes(filter, entry, begun && filter->keeps_ends ? begun->verdict : entry->verdict))
-            goes_on = visit(context, entry);
-        if (begun)
-            forget(&pairing, begun);
+        if (matches_filter(filter, entry,
+                           decision && filter->keeps_ends ? decision->verdict : entry->verdict))
+            keep_reading = visit(context, entry);
+        if (decision)
+            remove_decision(&pairing, decision);
     }
     if (skipped)
         *skipped = reader_skipped(reader);

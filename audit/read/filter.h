@@ -1,13 +1,14 @@
-/* The records of a log that a filter lets through. */
+/* Reads the records of a log that match a filter. */
 #pragma once
 
 #include "audit/read/reader.h"
 
 enum {
-    LOG_FILTER_MAX_UNENDED = 65536 /* decisions whose `end` is awaited; the oldest gives way */
+    /* decisions awaiting an `end`; the oldest is evicted */
+    LOG_FILTER_MAX_UNENDED = 65536
 };
 
-/* One of them must fit, unless there are none. */
+/* A record must match one of the items, unless the list is empty. */
 struct choices {
     const char **items;
     size_t count;
@@ -15,21 +16,22 @@ struct choices {
 
 /* A zeroed filter lets everything through. */
 struct log_filter {
-    struct choices sandboxes; /* or instances */
+    struct choices sandboxes; /* sandbox names or instance ids */
     struct choices hosts;     /* NAME, *.NAME or .NAME, in normal form */
     struct choices events;
-    struct choices labels; /* "KEY":"VALUE" in JSON; all of them must fit */
-    unsigned verdicts;     /* a bit for each */
-    bool keeps_ends;       /* of the decisions that have such a verdict */
-    int64_t since, until;  /* `until` is the first moment that is left out; 0 for none */
+    struct choices labels; /* "KEY":"VALUE" in JSON; a record must have all of them */
+    unsigned verdicts;     /* a bit for each enum verdict; 0 for all */
+    bool keeps_ends;       /* an `end` matches `verdicts` if its decision does */
+    int64_t since, until;  /* `until` is exclusive, and 0 for no limit */
 };
 
-/* The entry is valid during the call. False stops the reading. */
+/* The entry is valid only during the call. Return false to stop reading. */
 typedef bool visitor(void *context, const struct entry *entry);
 
 /*
- * An `end` gets the host, the port, the protocol, the method and the start of the path from its
- * decision. `skipped` gets the number of lines that were no records, and may be NULL.
+ * Calls `visit` for each matching record. An `end` record is given the host, port, protocol, method
+ * and start of the path of its decision. `skipped`, unless NULL, gets the number of lines that were
+ * not valid records.
  */
 bool log_filter_visit(const struct reader_options *reader_options, const struct log_filter *filter,
                       visitor *visit, void *context, uint64_t *skipped, struct error *error);

@@ -1,4 +1,4 @@
-/* Rows by key, up to a limit, for counting what a log holds. */
+/* A table with a limited number of rows, for grouping log records by a key. */
 #pragma once
 
 #include "base/memory.h"
@@ -7,21 +7,21 @@
 struct group_table {
     size_t row_size, limit;
 
-    struct arena arena; /* for the rows' texts too */
+    struct arena arena; /* holds the rows and their texts */
     struct table by_key;
-    void **rows; /* in the order of their making, until they are sorted */
+    void **rows; /* in order of creation, until sorted */
     size_t count;
-    uint64_t overflow_count; /* how often there was no room */
+    uint64_t overflow_count; /* look-ups that failed because the table was full */
 };
 
-/* A new row is zeroed, and sets `is_new`. NULL if there is no room for it. */
+/* Finds the key's row, or creates a zeroed one and sets `is_new`. NULL if the table is full. */
 void *group_table_row(struct group_table *groups, struct span key, bool *is_new);
-/* A copy, cut to a length that a person would read. */
+/* Returns a copy in the table's arena, truncated to a readable length. */
 const char *group_table_text(struct group_table *groups, struct span text);
 void group_table_sort(struct group_table *groups, int (*compare)(const void *a, const void *b));
 void group_table_free(struct group_table *groups);
 
-/* For comparisons: the larger number goes first. */
+/* A comparison for sorting in descending order. */
 static inline int larger_first(uint64_t a, uint64_t b)
 {
     return a > b ? -1 : a < b;

@@ -1,6 +1,6 @@
 /*
- * Reading goes in rounds. A round queues the files that have something new, and merges them. Only
- * a reader that follows has more than one.
+ * The reader works in rounds. A round queues the files that have new data, and merges their records
+ * by time. There is more than one round only with `follows`.
  */
 #include "audit/read/reader.h"
 
@@ -32,7 +32,7 @@ struct file {
     size_t number;
     off_t seen_size;
     bool is_kept_open, has_stopped;
-    struct file *successor; /* has its name now */
+    struct file *successor; /* the file that has taken over this one's path */
     STAILQ_ENTRY(file) link;
 };
 
@@ -79,7 +79,10 @@ static void draw_progress(struct reader *reader)
     reader->next_progress = system_now() + PROGRESS_PERIOD;
 }
 
-/* Later on, a file that is closed may be gone, and have left its number to another. */
+/*
+ * Whether this inode is already being read under another path. After the first round only open
+ * files count, because a closed one may have been deleted and its inode number reused.
+ */
 static bool has_other_name(struct reader *reader, const struct stat *status)
 {
     const uint64_t numbers[] = {status->st_dev, status->st_ino};
@@ -119,11 +122,11 @@ static void add_file(struct reader *reader, const char *path, const struct stat 
     STAILQ_INSERT_TAIL(&reader->files, file, link);
 }
 
-/* What rotation has put aside is read once: when it turns up later, it is a copy of what we had. */
+/* Rotated files, such as a.jsonl.1, count only in the first round. Later ones were read already. */
 static bool add_directory(struct reader *reader, const char *path)
 {
     DIR *directory = opendir(path);
-    char whole[PATH_MAX];
+    char file_path[PATH_MAX];
     struct stat status;
 
     if (!directory)
@@ -132,10 +135,10 @@ static bool add_directory(struct reader *reader, const char *path)
         bool is_log =
             (reader->is_first_round ? span_contains : span_ends)(span_of(item->d_name), ".jsonl");
         if (is_log &&
-            snprintf(whole, sizeof(whole), "%s%s%s", path, span_ends(span_of(path), "/") ? "" : "/",
-                     item->d_name) < PATH_MAX &&
-            stat(whole, &status) == 0 && S_ISREG(status.st_mode))
-            add_file(reader, whole, &status);
+            snprintf(file_path, sizeof(file_path), "%s%s%s", path,
+                     span_ends(span_of(path), "/") ? "" : "/", item->d_name) < PATH_MAX &&
+            stat(file_path, &status) == 0 && S_ISREG(status.st_mode))
+            add_file(reader, file_path, &status);
     }
     closedir(directory);
     return true;
@@ -162,8 +165,8 @@ static bool find_files(struct reader *reader)
     return true;
 }
 
-/* Under another name, a file that is still being written can be read only by its descriptor. */
-static void put_aside(struct reader *reader, struct file *file)
+/* Keeps the descriptor of a file that may still grow, since rotation may rename the file. */
+static void pause_file(struct reader *reader, struct file *file)
 {
     bool is_finished = file->has_stopped || file->source.unzipper ||
                        !S_ISREG(file->source.status.st_mode) ||
@@ -190,7 +193,7 @@ static bool find_first_record(struct reader *reader, struct file *file)
         file->first_time = file->source.entry.time;
         file->first_seq = file->source.entry.seq;
     }
-    put_aside(reader, file);
+    pause_file(reader, file);
     source_rewind(&file->source);
     return kind != LINE_FAILED;
 }
@@ -206,7 +209,7 @@ static int compare_files(const void *first, const void *second)
     return a->number < b->number ? -1 : 1;
 }
 
-static bool has_news(struct file *file)
+static bool has_new_data(struct file *file)
 {
     struct source *source = &file->source;
 
@@ -235,7 +238,7 @@ static bool begin_round(struct reader *reader)
             file->first_time = 0;
             file->first_seq = 0;
         }
-        if (reader->is_first_round || has_news(file))
+        if (reader->is_first_round || has_new_data(file))
             reader->queue[reader->queued++] = file;
     }
     reader->is_first_round = false;
@@ -243,7 +246,7 @@ static bool begin_round(struct reader *reader)
     return true;
 }
 
-static void complain(struct reader *reader)
+static void report_skipped_line(struct reader *reader)
 {
     if (++reader->skipped > READER_MAX_WARNINGS || reader->reader_options->is_silent)
         return;
@@ -251,28 +254,28 @@ static void complain(struct reader *reader)
     log_stderr("%s", reader->error.text);
 }
 
-/* Gets a merged file's next record, or takes the file out of the merge. */
+/* Reads the file's next record. At the end of the file, removes it from the merge. */
 static void advance(struct reader *reader, struct file *file)
 {
     enum line_kind kind;
 
     while ((kind = source_next(&file->source, reader->reader_options->follows, &reader->error)) ==
            LINE_BAD)
-        complain(reader);
+        report_skipped_line(reader);
     reader->has_failed |= kind == LINE_FAILED;
     if (kind == LINE_ENTRY) {
         file->has_stopped = entry_is(&file->source.entry, EVENT_STOP);
         draw_progress(reader);
         return;
     }
-    size_t place = 0;
-    while (reader->merged[place] != file)
-        place++;
-    memmove(&reader->merged[place], &reader->merged[place + 1],
-            (--reader->merged_count - place) * sizeof(struct file *));
+    size_t position = 0;
+    while (reader->merged[position] != file)
+        position++;
+    memmove(&reader->merged[position], &reader->merged[position + 1],
+            (--reader->merged_count - position) * sizeof(struct file *));
     file->seen_size = file->source.status.st_size;
     reader->finished_bytes += file->seen_size;
-    put_aside(reader, file);
+    pause_file(reader, file);
 }
 
 static struct file *find_earliest(const struct reader *reader)
@@ -285,14 +288,14 @@ static struct file *find_earliest(const struct reader *reader)
     return earliest;
 }
 
-/* The file whose record is next in this round, or NULL. */
-static struct file *choose(struct reader *reader)
+/* Returns the file that has the next record of this round, or NULL. */
+static struct file *next_file(struct reader *reader)
 {
-    size_t most = reader->reader_options->keeps_file_order ? 1 : READER_MAX_MERGED;
+    size_t max_merged = reader->reader_options->keeps_file_order ? 1 : READER_MAX_MERGED;
 
     while (!reader->has_failed) {
         struct file *earliest = find_earliest(reader);
-        if (reader->started == reader->queued || reader->merged_count == most ||
+        if (reader->started == reader->queued || reader->merged_count == max_merged ||
             (earliest && reader->queue[reader->started]->first_time >= earliest->source.entry.time))
             return earliest;
         struct file *file = reader->queue[reader->started++];
@@ -318,7 +321,7 @@ struct entry *reader_next(struct reader *reader)
 {
     if (reader->current)
         advance(reader, reader->current);
-    while (!(reader->current = choose(reader))) {
+    while (!(reader->current = next_file(reader))) {
         reader_clear_progress(reader);
         reader->next_progress = 0;
         if (reader->has_failed || !could_grow(reader))

@@ -46,7 +46,7 @@ bool source_resume(struct source *source, struct error *error)
            error_system(error, "decompress the log %s", source->path);
 }
 
-static bool fill(struct source *source, struct error *error)
+static bool fill_buffer(struct source *source, struct error *error)
 {
     char *room = buffer_reserve(&source->in, READ_SIZE);
     ssize_t count = source->unzipper ? gzread(source->unzipper, room, READ_SIZE)
@@ -70,11 +70,11 @@ static enum line_kind take_line(struct source *source, size_t length, bool has_n
 {
     struct span line = span_first(buffer_span(&source->in), length);
 
-    line.length -= span_ends(line, "\r"); /* it has passed through a terminal */
+    line.length -= span_ends(line, "\r"); /* a terminal adds a CR */
     const char *problem = source->dropped || length > SOURCE_MAX_LINE
                               ? "it is longer than 1 MiB"
                               : entry_parse(line, &source->texts, &source->entry);
-    /* The bytes stay where they are until the buffer is filled again. */
+    /* The entry's spans stay valid until the buffer is filled again. */
     source->in.start += length + has_newline;
     source->offset += (off_t)(source->dropped + length + has_newline);
     source->dropped = 0;
@@ -103,7 +103,7 @@ enum line_kind source_next(struct source *source, bool may_grow, struct error *e
             source->dropped += held.length;
             buffer_clear(&source->in);
         }
-        if (!fill(source, error))
+        if (!fill_buffer(source, error))
             return LINE_FAILED;
     }
 }

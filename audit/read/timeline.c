@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-/* Each is a multiple of the one before, so that slots merge whole. */
+/* Each step is a multiple of the one before, so that merging never splits a slot. */
 static int64_t next_step(int64_t step)
 {
     static const int64_t seconds[] = {1,    5,    10,    30,    60,    300,   600,
@@ -23,7 +23,7 @@ static int64_t round_down(const struct timeline *timeline, int64_t time)
     return time - ((time + timeline->zone) % step + step) % step;
 }
 
-/* Makes the slots cover both times. */
+/* Widens and moves the slots until they cover the times from `first` to `last`. */
 static void stretch(struct timeline *timeline, int64_t first, int64_t last)
 {
     struct timeline old = *timeline;

@@ -1,4 +1,4 @@
-/* Counts over time, in a fixed number of slots that widen as the log goes on. */
+/* A histogram over time. The number of slots is limited, so they widen as the time range grows. */
 #pragma once
 
 #include "audit/record.h"
@@ -12,13 +12,13 @@ struct slot {
     uint64_t bytes;
 };
 
-/* A zeroed one is empty and ready. Slots begin at round local times. */
+/* A zeroed timeline is empty and ready. Slots begin at round local times. */
 struct timeline {
     int64_t start, step; /* milliseconds */
-    int64_t zone;        /* local time's offset */
+    int64_t zone;        /* the local UTC offset, in milliseconds */
     struct slot slots[TIMELINE_SLOTS];
     size_t count;
 };
 
-/* `time` is not before 1970. The slot is valid until the next call. */
+/* `time` must not be before 1970. The slot is valid until the next call. */
 struct slot *timeline_slot(struct timeline *timeline, int64_t time);

@@ -12,7 +12,7 @@ void verifier_begin(struct verifier *verifier)
     TAILQ_INIT(&verifier->chains);
 }
 
-static void take_out(struct verifier *verifier, struct checked_chain *chain)
+static void detach_chain(struct verifier *verifier, struct checked_chain *chain)
 {
     table_remove(&verifier->by_head, span_of(chain->head));
     TAILQ_REMOVE(&verifier->chains, chain, link);
@@ -24,9 +24,9 @@ static void end_chain(struct verifier *verifier, struct checked_chain *chain)
     free(chain);
 }
 
-static void give_up(struct verifier *verifier, struct checked_chain *chain)
+static void evict_chain(struct verifier *verifier, struct checked_chain *chain)
 {
-    take_out(verifier, chain);
+    detach_chain(verifier, chain);
     end_chain(verifier, chain);
 }
 
@@ -35,7 +35,7 @@ static struct checked_chain *new_chain(struct verifier *verifier, const struct e
     struct checked_chain *chain = memory_new(sizeof(*chain));
 
     if (verifier->by_head.count == VERIFIER_MAX_CHAINS)
-        give_up(verifier, TAILQ_FIRST(&verifier->chains));
+        evict_chain(verifier, TAILQ_FIRST(&verifier->chains));
     snprintf(chain->sandbox, sizeof(chain->sandbox), "%s", entry->sandbox);
     snprintf(chain->instance, sizeof(chain->instance), "%s", entry->instance);
     chain->first_seq = entry->seq;
@@ -43,8 +43,9 @@ static struct checked_chain *new_chain(struct verifier *verifier, const struct e
 }
 
 /*
- * The chain that a record which follows none most likely belongs to. A named sandbox's records do
- * not have their chain's instance, and then it is the one that grew last.
+ * Guesses the chain of a record whose `prev` matches no chain's head. The guess is the chain with
+ * the same instance. A named sandbox's records have another instance than their chain, so the
+ * fallback is the most recently extended chain.
  */
 static struct checked_chain *guess_chain(struct verifier *verifier, const struct entry *entry)
 {
@@ -68,7 +69,7 @@ static void describe_break(const struct checked_chain *chain, const struct entry
 
     if (!chain)
         error_set(why,
-                  "record %llu follows none that is here; name the earlier files too, or "
+                  "record %llu continues no chain in these files; name the earlier files too, or "
                   "use --partial if they are gone",
                   seq);
     else if (seq == last + 1)
@@ -83,18 +84,18 @@ static void describe_break(const struct checked_chain *chain, const struct entry
                   last);
 }
 
-static bool is_beginning(const struct entry *entry)
+static bool is_first_of_chain(const struct entry *entry)
 {
     return entry->seq == 1 && strlen(entry->prev) == SHA256_TEXT - 1 &&
            strspn(entry->prev, "0") == SHA256_TEXT - 1;
 }
 
-/* The chain that the record goes into, taken out of the verifier. `why` stays empty if it fits. */
-static struct checked_chain *place(struct verifier *verifier, const struct entry *entry,
-                                   struct error *why)
+/* Returns the record's chain, detached from the verifier. Sets `why` if the record breaks it. */
+static struct checked_chain *find_chain(struct verifier *verifier, const struct entry *entry,
+                                        struct error *why)
 {
     if (entry_is(entry, EVENT_START)) {
-        if (!is_beginning(entry))
+        if (!is_first_of_chain(entry))
             error_set(why, "this start record does not begin a chain");
         return new_chain(verifier, entry);
     }
@@ -105,7 +106,7 @@ static struct checked_chain *place(struct verifier *verifier, const struct entry
             describe_break(chain, entry, why);
     }
     if (chain)
-        take_out(verifier, chain);
+        detach_chain(verifier, chain);
     return chain ? chain : new_chain(verifier, entry);
 }
 
@@ -114,11 +115,11 @@ void verifier_add(struct verifier *verifier, const struct entry *entry)
     struct error why;
 
     why.text[0] = '\0';
-    struct checked_chain *chain = place(verifier, entry, &why);
+    struct checked_chain *chain = find_chain(verifier, entry, &why);
     sha256_text(entry->line, chain->head);
-    struct checked_chain *twin = table_get(&verifier->by_head, span_of(chain->head));
-    if (twin) {
-        give_up(verifier, twin);
+    struct checked_chain *duplicate = table_get(&verifier->by_head, span_of(chain->head));
+    if (duplicate) {
+        evict_chain(verifier, duplicate);
         error_set(&why, "record %llu is repeated", (unsigned long long)entry->seq);
     }
     if (why.text[0]) {
@@ -140,6 +141,6 @@ void verifier_add(struct verifier *verifier, const struct entry *entry)
 void verifier_finish(struct verifier *verifier)
 {
     while (!TAILQ_EMPTY(&verifier->chains))
-        give_up(verifier, TAILQ_FIRST(&verifier->chains));
+        evict_chain(verifier, TAILQ_FIRST(&verifier->chains));
     table_free(&verifier->by_head, NULL);
 }

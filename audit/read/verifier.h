@@ -8,7 +8,7 @@
 #include "base/table.h"
 
 enum {
-    VERIFIER_MAX_CHAINS = 4096 /* without a `stop` at once; the one that rested longest gives way */
+    VERIFIER_MAX_CHAINS = 4096 /* chains open at once; the least recently extended is ended */
 };
 
 struct checked_chain {
@@ -20,16 +20,16 @@ struct checked_chain {
 };
 
 struct verifier {
-    bool takes_partial; /* a chain may begin in a file that is not there */
+    bool takes_partial; /* a chain may have begun in a file that was not given */
     void (*on_break)(void *context, const struct entry *entry, const char *why);
     void (*on_end)(void *context, const struct checked_chain *chain);
     void *context;
 
     struct table by_head;
-    TAILQ_HEAD(checked_chains, checked_chain) chains; /* the one that grew last is last */
+    TAILQ_HEAD(checked_chains, checked_chain) chains; /* the most recently extended is last */
 };
 
-/* After the first four members have been set. */
+/* The caller first sets `takes_partial`, the callbacks and `context`. */
 void verifier_begin(struct verifier *verifier);
 void verifier_add(struct verifier *verifier, const struct entry *entry);
 /* Ends the chains that have no `stop`, and frees all memory. */

@@ -15,11 +15,11 @@
 #include "cli/flags.h"
 #include "manager/control/socket.h"
 
-/* A runtime uses the first file by name. */
-#define OUR_LIST "00-0-postern.conflist"
-#define ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount"
+/* A runtime uses the configuration file whose name sorts first. */
+#define POSTERN_CONFLIST "00-0-postern.conflist"
+#define SERVICE_ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount"
 #define CREDENTIALS "/run/postern/kubernetes"
-#define READY "ready" /* in there, for the readiness probe */
+#define READY "ready" /* a file in CREDENTIALS, for the readiness probe */
 
 enum {
     INTERVAL = 1, /* seconds */
@@ -53,15 +53,15 @@ static const struct flag FLAGS[] = {{.name = "--settings", .form = FLAG_ONCE},
 
 struct installer {
     const char *paths[PATH_COUNT];
-    struct arena arena; /* for one round */
+    struct arena arena; /* freed after each sync_once() */
     struct error error;
     const char *loader;
     char policies_sha256[SHA256_TEXT]; /* as of the last reload */
 };
 
-/* Leaves a file alone that has this content, since runtimes watch for changes. */
-static bool put(struct installer *installer, const char *directory, const char *name,
-                struct span content, mode_t mode)
+/* Does not rewrite a file that has this content already, since runtimes watch for changes. */
+static bool write_if_changed(struct installer *installer, const char *directory, const char *name,
+                             struct span content, mode_t mode)
 {
     const char *path = arena_format(&installer->arena, "%s/%s", directory, name);
     struct buffer old = {0};
@@ -74,12 +74,12 @@ static bool put(struct installer *installer, const char *directory, const char *
            error_system(&installer->error, "write %s", path);
 }
 
-static bool copy(struct installer *installer, const char *from, const char *directory,
-                 const char *name, mode_t mode)
+static bool copy_file(struct installer *installer, const char *from, const char *directory,
+                      const char *name, mode_t mode)
 {
     struct buffer content = {0};
     bool copied = system_read_file(from, MAX_FILE, &content)
-                      ? put(installer, directory, name, buffer_span(&content), mode)
+                      ? write_if_changed(installer, directory, name, buffer_span(&content), mode)
                       : error_system(&installer->error, "read %s", from);
 
     buffer_free(&content);
@@ -100,21 +100,23 @@ static int copy_library(struct dl_phdr_info *library, size_t size, void *context
         return 0;
     if (library->dlpi_addr == getauxval(AT_BASE))
         installer->loader = basename(library->dlpi_name);
-    return !copy(installer, library->dlpi_name, own_directory(installer),
-                 basename(library->dlpi_name), 0755);
+    return !copy_file(installer, library->dlpi_name, own_directory(installer),
+                      basename(library->dlpi_name), 0755);
 }
 
-/* The node has none of our libraries, so they go along, with the loader that suits them. */
+/*
+ * The node may lack postern's shared libraries, so they are copied too, with their dynamic loader.
+ */
 static bool install_program(struct installer *installer)
 {
     if (dl_iterate_phdr(copy_library, installer) != 0 ||
-        !copy(installer, "/proc/self/exe", own_directory(installer), "postern", 0755))
+        !copy_file(installer, "/proc/self/exe", own_directory(installer), "postern", 0755))
         return false;
     const char *loading =
         installer->loader ? arena_format(&installer->arena, "\"$own/%s\" --library-path \"$own\" ",
                                          installer->loader)
                           : "";
-    return put(
+    return write_if_changed(
         installer, installer->paths[BIN], "postern",
         span_of(arena_format(&installer->arena,
                              "#!/bin/sh\nown=\"$0.d\"\nexec %s\"$own/postern\" cni\n", loading)),
@@ -137,15 +139,15 @@ static bool add_api(struct installer *installer, json_t *settings)
         json_pack("{s:o, s:s, s:s}", "server",
                   json_sprintf(strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port),
                   "token_file", CREDENTIALS "/token", "ca_file", CREDENTIALS "/ca.crt"));
-    return copy(installer, ACCOUNT "/token", CREDENTIALS, "token", 0600) &&
-           copy(installer, ACCOUNT "/ca.crt", CREDENTIALS, "ca.crt", 0644);
+    return copy_file(installer, SERVICE_ACCOUNT "/token", CREDENTIALS, "token", 0600) &&
+           copy_file(installer, SERVICE_ACCOUNT "/ca.crt", CREDENTIALS, "ca.crt", 0644);
 }
 
 static int is_configuration(const struct dirent *entry)
 {
     struct span name = span_of(entry->d_name);
 
-    return !span_is(name, OUR_LIST) &&
+    return !span_is(name, POSTERN_CONFLIST) &&
            (span_ends(name, ".conflist") || span_ends(name, ".conf") || span_ends(name, ".json"));
 }
 
@@ -154,7 +156,7 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-/* In order. */
+/* Returns the names in alphabetical order. */
 static struct string_list list_files(struct installer *installer, const char *directory,
                                      int (*filter)(const struct dirent *))
 {
@@ -171,15 +173,15 @@ static struct string_list list_files(struct installer *installer, const char *di
     return names;
 }
 
-/* The network plugin's own configuration, as a list. NULL on an error. */
+/* Reads the network plugin's configuration, as a list of plugins. Returns NULL on an error. */
 static json_t *read_network(struct installer *installer)
 {
-    struct string_list rivals = list_files(installer, installer->paths[TO], is_configuration);
+    struct string_list active = list_files(installer, installer->paths[TO], is_configuration);
     struct string_list names = list_files(installer, installer->paths[FROM], is_configuration);
 
-    if (!names.count || (rivals.count && strcmp(rivals.items[0].data, OUR_LIST) < 0)) {
+    if (!names.count || (active.count && strcmp(active.items[0].data, POSTERN_CONFLIST) < 0)) {
         error_set(&installer->error,
-                  names.count ? "a file in %s comes before " OUR_LIST
+                  names.count ? "a file in %s comes before " POSTERN_CONFLIST
                                 ", so pods would start unfenced; rename it"
                               : "waiting for a network plugin's configuration in %s",
                   installer->paths[names.count ? TO : FROM]);
@@ -196,8 +198,11 @@ static json_t *read_network(struct installer *installer)
     return list;
 }
 
-/* In a file of our own, so that the network plugin cannot unchain us by writing its file anew. */
-static bool chain(struct installer *installer, json_t *settings)
+/*
+ * Writes a separate file, so that postern stays in the chain if the network plugin rewrites its
+ * own.
+ */
+static bool write_conflist(struct installer *installer, json_t *settings)
 {
     json_t *list = read_network(installer);
 
@@ -206,13 +211,14 @@ static bool chain(struct installer *installer, json_t *settings)
     json_array_append_new(json_ensure_array(list, "plugins"),
                           json_pack("{s:s, s:O}", "type", "postern", "settings", settings));
     char *text = json_dumps(list, JSON_INDENT(2));
-    bool chained = put(installer, installer->paths[TO], OUR_LIST, span_of(text), 0644);
+    bool chained =
+        write_if_changed(installer, installer->paths[TO], POSTERN_CONFLIST, span_of(text), 0644);
     free(text);
     json_decref(list);
     return chained;
 }
 
-static bool follow_policies(struct installer *installer, const json_t *settings)
+static bool reload_changed_policies(struct installer *installer, const json_t *settings)
 {
     const char *directory = cni_policy_directory(settings);
     struct string_list names = list_files(installer, directory, is_visible);
@@ -230,48 +236,53 @@ static bool follow_policies(struct installer *installer, const json_t *settings)
         return true;
     json_t *answer = control_call(json_get_string(settings, "control"),
                                   control_request("reload", NULL), &installer->error);
-    if (answer || !installer->error.code) /* a policy with an error waits for its next change */
+    if (answer || !installer->error.code) /* retry a bad policy only once it changes */
         memcpy(installer->policies_sha256, digest, sizeof(digest));
     json_decref(answer);
     return answer != NULL;
 }
 
 /*
- * Bad settings leave the old ones in force. If there are none, they keep every pod from starting.
+ * Invalid settings leave the installed ones in force. If none are installed, the error itself is
+ * installed, so that no pod can start.
  */
 static bool install_settings(struct installer *installer, json_t *settings,
-                             const struct error *fault)
+                             const struct error *settings_error)
 {
     if (!add_api(installer, settings))
         return false;
-    if (!fault)
-        return chain(installer, settings);
-    json_set_string(settings, "error", fault->text);
-    if (access(arena_format(&installer->arena, "%s/" OUR_LIST, installer->paths[TO]), F_OK) != 0)
-        chain(installer, settings);
-    installer->error = *fault;
+    if (!settings_error)
+        return write_conflist(installer, settings);
+    json_set_string(settings, "error", settings_error->text);
+    if (access(arena_format(&installer->arena, "%s/" POSTERN_CONFLIST, installer->paths[TO]),
+               F_OK) != 0)
+        write_conflist(installer, settings);
+    installer->error = *settings_error;
     return false;
 }
 
-/* A fault in one part must not hold up the others: least of all the credentials, which expire. */
-static bool do_round(struct installer *installer)
+/*
+ * A failure in one step must not skip the others, above all the copy of the expiring credentials.
+ */
+static bool sync_once(struct installer *installer)
 {
-    struct error fault;
-    json_t *settings = json_read_object_file(installer->paths[SETTINGS], &fault);
-    bool is_sound = settings && (cni_check_settings(settings, &fault) ||
-                                 error_append(&fault, " (in %s)", installer->paths[SETTINGS]));
+    struct error settings_error;
+    json_t *settings = json_read_object_file(installer->paths[SETTINGS], &settings_error);
+    bool is_valid =
+        settings && (cni_check_settings(settings, &settings_error) ||
+                     error_append(&settings_error, " (in %s)", installer->paths[SETTINGS]));
 
-    if (!is_sound) {
+    if (!is_valid) {
         json_decref(settings);
         settings = json_object();
     }
-    bool is_followed = follow_policies(installer, settings);
-    bool is_chained = install_settings(installer, settings, is_sound ? NULL : &fault) &&
-                      put(installer, CREDENTIALS, READY, span_of(""), 0644);
+    bool is_reloaded = reload_changed_policies(installer, settings);
+    bool is_chained = install_settings(installer, settings, is_valid ? NULL : &settings_error) &&
+                      write_if_changed(installer, CREDENTIALS, READY, span_of(""), 0644);
     if (!is_chained)
         unlink(CREDENTIALS "/" READY);
     json_decref(settings);
-    return is_chained && is_followed;
+    return is_chained && is_reloaded;
 }
 
 static void keep_installed(struct installer *installer)
@@ -285,7 +296,7 @@ static void keep_installed(struct installer *installer)
     sigprocmask(SIG_BLOCK, &stop, NULL);
     unlink(CREDENTIALS "/" READY);
     do {
-        if (do_round(installer))
+        if (sync_once(installer))
             error_set(&installer->error, "the plugin is installed");
         if (strcmp(last.text, installer->error.text) != 0)
             log_stderr("%s", installer->error.text);

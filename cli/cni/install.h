@@ -1,5 +1,6 @@
 /*
- * `postern cni install`: runs beside the server on a Kubernetes node, and keeps the plugin there.
+ * `postern cni install` runs beside the server on a Kubernetes node, and keeps the CNI plugin
+ * installed.
  */
 #pragma once
 

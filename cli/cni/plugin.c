@@ -1,4 +1,4 @@
-/* A chained plugin, after the CNI specification 1.1. It changes nothing in the result. */
+/* A chained plugin for version 1.1 of the CNI specification. It passes prevResult on unchanged. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +23,7 @@ static const char HELP[] =
 
 static const char *const VERSIONS[] = {"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"};
 
+/* The specification's error codes. Those from 100 on are the plugin's own. */
 enum code {
     CODE_NONE = 0,
     CODE_VERSION = 1,
@@ -31,7 +32,7 @@ enum code {
     CODE_CONFIGURATION = 7,
     CODE_TRY_LATER = 11,
     CODE_CANNOT_ADD = 50,
-    CODE_UNAVAILABLE = 51, /* and the pods that are running may have no network */
+    CODE_UNAVAILABLE = 51, /* and running pods may have lost their network too */
     CODE_REFUSED = 100
 };
 
@@ -63,8 +64,8 @@ static bool is_empty(const char *text)
 }
 
 /*
- * A runtime that names no pod is not Kubernetes. An empty name must not be taken for that, or the
- * pod would escape its namespace's policy and the check of its capabilities.
+ * If CNI_ARGS names no pod, the runtime is not Kubernetes. An empty name must not count as that, or
+ * the pod would escape its namespace's policy and the check of its capabilities.
  */
 static bool check_pod_name(struct cni_call *call)
 {
@@ -109,19 +110,19 @@ static void add_identity(struct cni_call *call, json_t *request)
     json_set_string(labels, "container.id", call->container);
 }
 
-/* Takes over the request. `answer` may be NULL. */
-static enum code ask(struct cni_call *call, json_t *request, json_t **answer)
+/* Takes ownership of the request. `answer` may be NULL. */
+static enum code call_server(struct cni_call *call, json_t *request, json_t **answer)
 {
-    json_t *given = control_call(call->control, request, &call->error);
+    json_t *reply = control_call(call->control, request, &call->error);
 
     if (answer)
-        *answer = given;
+        *answer = reply;
     else
-        json_decref(given);
-    return given ? CODE_NONE : call->error.code ? CODE_TRY_LATER : CODE_REFUSED;
+        json_decref(reply);
+    return reply ? CODE_NONE : call->error.code ? CODE_TRY_LATER : CODE_REFUSED;
 }
 
-static enum code describe(struct cni_call *call, json_t *request)
+static enum code describe_pod(struct cni_call *call, json_t *request)
 {
     const json_t *api = json_object_get(call->settings, "api"),
                  *search = json_object_get(call->settings, "search");
@@ -137,8 +138,10 @@ static enum code describe(struct cni_call *call, json_t *request)
                           json_object_get(call->settings, "inbound"));
     if (api && call->pod.namespace && call->pod.name &&
         !(pod = pod_fetch(api, &call->pod, &call->error))) {
-        /* The credentials end with the DaemonSet's pod, and then that is the cause to name. */
-        ask(call, control_request("list", NULL), NULL);
+        /*
+         * The credentials expire with the DaemonSet's pod. If the server is gone too, report that.
+         */
+        call_server(call, control_request("list", NULL), NULL);
         return CODE_TRY_LATER;
     }
     if (pod)
@@ -151,7 +154,7 @@ static enum code describe(struct cni_call *call, json_t *request)
     return chosen ? CODE_NONE : CODE_REFUSED;
 }
 
-static enum code fence(struct cni_call *call)
+static enum code fence_pod(struct cni_call *call)
 {
     const char *path = getenv("CNI_NETNS");
 
@@ -160,18 +163,18 @@ static enum code fence(struct cni_call *call)
     /* A pod with several networks is added once for each. */
     json_t *request = json_pack("{s:s, s:b}", "command", "attach", "join", true);
     enum code code = control_request_add_namespace(request, path ? path : "", &call->error)
-                         ? describe(call, request)
+                         ? describe_pod(call, request)
                          : CODE_VARIABLES;
 
     if (code == CODE_VARIABLES)
         error_append(&call->error, "; check CNI_NETNS");
     if (!code)
-        code = ask(call, json_incref(request), NULL);
+        code = call_server(call, json_incref(request), NULL);
     json_decref(request);
     return code;
 }
 
-static enum code add(struct cni_call *call)
+static enum code handle_add(struct cni_call *call)
 {
     json_t *result = json_object_get(call->config, "prevResult");
 
@@ -181,7 +184,7 @@ static enum code add(struct cni_call *call)
             "there is no prevResult; put postern after the plugin that gives the pod its network");
         return CODE_CONFIGURATION;
     }
-    enum code code = is_exempt(call) ? CODE_NONE : fence(call);
+    enum code code = is_exempt(call) ? CODE_NONE : fence_pod(call);
     if (!code) {
         json_copy_member(result, call->config, "cniVersion");
         json_dumpf(result, stdout, JSON_COMPACT);
@@ -189,11 +192,11 @@ static enum code add(struct cni_call *call)
     return code;
 }
 
-/* `*sandbox`, which the caller takes over, stays NULL if the container has none. */
+/* The caller owns `*sandbox`, which stays NULL if the container has no sandbox. */
 static enum code find_sandbox(struct cni_call *call, json_t **sandbox)
 {
     json_t *answer = NULL;
-    enum code code = ask(call, control_request("list", NULL), &answer);
+    enum code code = call_server(call, control_request("list", NULL), &answer);
 
     JSON_FOREACH (one, json_object_get(answer, "sandboxes"))
         if (!*sandbox &&
@@ -204,7 +207,7 @@ static enum code find_sandbox(struct cni_call *call, json_t **sandbox)
     return code;
 }
 
-static enum code check(struct cni_call *call)
+static enum code handle_check(struct cni_call *call)
 {
     json_t *sandbox = NULL;
     enum code code = is_exempt(call) ? CODE_NONE : find_sandbox(call, &sandbox);
@@ -218,21 +221,21 @@ static enum code check(struct cni_call *call)
     return code;
 }
 
-static enum code report_status(struct cni_call *call)
+static enum code handle_status(struct cni_call *call)
 {
     if (!cni_check_settings(call->settings, &call->error))
         return CODE_CANNOT_ADD;
-    return ask(call, control_request("list", NULL), NULL) ? CODE_UNAVAILABLE : CODE_NONE;
+    return call_server(call, control_request("list", NULL), NULL) ? CODE_UNAVAILABLE : CODE_NONE;
 }
 
-/* It never fails, or the pod could not be deleted. A sandbox goes with its namespace anyway. */
+/* Never fails, or the pod could not be deleted. A sandbox is removed with its namespace anyway. */
 static void remove_sandbox(struct cni_call *call)
 {
     json_t *sandbox = NULL;
 
     find_sandbox(call, &sandbox);
     if (sandbox)
-        ask(call, control_request("remove", json_get_string(sandbox, "name")), NULL);
+        call_server(call, control_request("remove", json_get_string(sandbox, "name")), NULL);
     json_decref(sandbox);
 }
 
@@ -245,7 +248,7 @@ static json_t *list_versions(void)
     return list;
 }
 
-/* Takes over the reply. */
+/* Takes ownership of the reply. */
 static void print_reply(const struct cni_call *call, json_t *reply)
 {
     const char *version = json_get_string(call->config, "cniVersion");
@@ -273,7 +276,7 @@ static enum code check_input(struct cni_call *call)
         error_set(&call->error, "CNI_CONTAINERID is not set");
         return CODE_VARIABLES;
     }
-    /* A setting in the wrong place must not be passed over. */
+    /* A setting outside "settings" would otherwise be silently ignored. */
     static const char *const misplaced[] = {"control", "policy",  "policies", "namespaces",
                                             "exempt",  "inbound", "api"};
     for (size_t i = 0; i < COUNT(misplaced); i++) {
@@ -285,7 +288,7 @@ static enum code check_input(struct cni_call *call)
     return cni_check_settings(call->settings, &call->error) ? CODE_NONE : CODE_CONFIGURATION;
 }
 
-static enum code obey(struct cni_call *call, struct span command)
+static enum code dispatch(struct cni_call *call, struct span command)
 {
     if (span_is(command, "VERSION"))
         print_reply(call, json_pack("{s:o}", "supportedVersions", list_versions()));
@@ -294,13 +297,13 @@ static enum code obey(struct cni_call *call, struct span command)
     if (span_is(command, "VERSION") || span_is(command, "DEL") || span_is(command, "GC"))
         return CODE_NONE;
     if (span_is(command, "STATUS"))
-        return call->config ? report_status(call) : CODE_DECODING;
+        return call->config ? handle_status(call) : CODE_DECODING;
     if (!span_is(command, "ADD") && !span_is(command, "CHECK")) {
         error_set(&call->error, "CNI_COMMAND must be ADD, DEL, CHECK, GC, STATUS or VERSION");
         return CODE_VARIABLES;
     }
     enum code code = check_input(call);
-    return code ? code : span_is(command, "ADD") ? add(call) : check(call);
+    return code ? code : span_is(command, "ADD") ? handle_add(call) : handle_check(call);
 }
 
 int command_cni(char **arguments)
@@ -320,7 +323,7 @@ int command_cni(char **arguments)
     call.pod = (struct pod_name){.namespace = find_argument(&call.arena, "K8S_POD_NAMESPACE"),
                                  .name = find_argument(&call.arena, "K8S_POD_NAME"),
                                  .uid = find_argument(&call.arena, "K8S_POD_UID")};
-    enum code code = obey(&call, span_of(command));
+    enum code code = dispatch(&call, span_of(command));
     if (code)
         print_reply(&call, json_pack("{s:i, s:o}", "code", code, "msg",
                                      json_new_string(arena_format(&call.arena, "postern: %s",

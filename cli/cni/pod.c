@@ -44,14 +44,14 @@ static int dial(const struct url *url, struct error *error)
     return fd;
 }
 
-/* Sends what is in `message`, and puts the answer in its place. */
-static bool converse(int fd, const struct host *host, const char *ca_file, struct buffer *message,
-                     struct error *error)
+/* Sends the request in `message`, and replaces it with the response. */
+static bool exchange_over_tls(int fd, const struct host *host, const char *ca_file,
+                              struct buffer *message, struct error *error)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
     SSL *tls = context && SSL_CTX_load_verify_file(context, ca_file) ? SSL_new(context) : NULL;
 
-    /* As Kubernetes' own clients do: the cluster's CA need not be a root, and CN names no host. */
+    /* As in Kubernetes' own clients, the cluster's CA need not be a root, and the CN is ignored. */
     if (tls) {
         SSL_set_verify(tls, SSL_VERIFY_PEER, NULL);
         X509_VERIFY_PARAM_set_flags(SSL_get0_param(tls), X509_V_FLAG_PARTIAL_CHAIN);
@@ -68,11 +68,12 @@ static bool converse(int fd, const struct host *host, const char *ca_file, struc
         buffer_commit(message, (size_t)count);
     SSL_free(tls);
     SSL_CTX_free(context);
-    return sent || error_set(error, "cannot speak TLS to the API server, trusting %s: %s", ca_file,
-                             problem ? problem : "no answer");
+    return sent ||
+           error_set(error, "cannot make a TLS connection to the API server with the CA in %s: %s",
+                     ca_file, problem ? problem : "no answer");
 }
 
-/* HTTP/1.0, so that the body simply runs to the end. */
+/* Uses HTTP/1.0, so that the response is not chunked and ends when the connection closes. */
 static bool write_request(const json_t *api, const struct url *url, const struct pod_name *name,
                           struct buffer *out, struct error *error)
 {
@@ -107,7 +108,7 @@ static json_t *read_answer(struct buffer *answer, const struct pod_name *name, s
 
     arena_free(&arena);
     if (!has_head || head.status != 200)
-        error_set(error, "the API server did not give the pod %s/%s: %d %.*s", name->namespace,
+        error_set(error, "the API server did not return the pod %s/%s: %d %.*s", name->namespace,
                   name->name, head.status, SPAN_ARGS(span_of(json_get_string(pod, "message"))));
     else if (pod && (!uid || (name->uid && strcmp(uid, name->uid) != 0)))
         error_set(error,
@@ -130,14 +131,14 @@ json_t *pod_fetch(const json_t *api, const struct pod_name *name, struct error *
     if (url_parse(span_of(json_get_string(api, "server")), &url) || url.scheme != SCHEME_HTTPS)
         error_set(error, "\"server\" must be a URL such as https://10.96.0.1:443");
     else if (write_request(api, &url, name, &message, error) && (fd = dial(&url, error)) >= 0 &&
-             converse(fd, &url.host, json_get_string(api, "ca_file"), &message, error))
+             exchange_over_tls(fd, &url.host, json_get_string(api, "ca_file"), &message, error))
         pod = read_answer(&message, name, error);
     system_close(&fd);
     buffer_free(&message);
     return pod;
 }
 
-/* CAP_NET_RAW is among what runtimes grant unless it is dropped. */
+/* Runtimes grant CAP_NET_RAW unless the container drops it. */
 static void add_capabilities(const json_t *container, json_t *list)
 {
     const json_t *context = json_object_get(container, "securityContext");
@@ -151,7 +152,9 @@ static void add_capabilities(const json_t *container, json_t *list)
     json_array_extend(list, json_object_get(changes, "add"));
 }
 
-/* A port that is given by name is among those declared. */
+/*
+ * Skips a port that is given by name, since that refers to one of the container's declared ports.
+ */
 static void add_port(const json_t *object, const char *key, json_t *list)
 {
     json_t *port = json_object_get(object, key);

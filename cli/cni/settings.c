@@ -24,7 +24,7 @@ bool cni_check_settings(json_t *settings, struct error *error)
 
     if (settings && !json_is_object(settings))
         return error_set(error, "\"settings\" must be an object");
-    if (json_get_string(settings, "error")) /* from the installer */
+    if (json_get_string(settings, "error")) /* set by `postern cni install` */
         return error_set(error, "%s", json_get_string(settings, "error"));
     if (!json_check_members(settings, SETTINGS, error) || !json_check_members(api, API, error))
         return false;

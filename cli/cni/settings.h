@@ -1,4 +1,4 @@
-/* What the operator has set for the CNI plugin. docs/kubernetes.md describes it. */
+/* The operator's settings for the CNI plugin. docs/kubernetes.md describes them. */
 #pragma once
 
 #include "base/json_object.h"
@@ -7,10 +7,13 @@
 
 /* `settings` may be NULL. */
 bool cni_check_settings(json_t *settings, struct error *error);
-/* What is set for the namespace, or else for "*"; or NULL. */
+/* Returns the settings of the Kubernetes namespace, or else those of "*", or else NULL. */
 const json_t *cni_namespace_settings(const json_t *settings, const char *namespace);
 const char *cni_policy_directory(const json_t *settings);
 
-/* Adds to an "attach" request the namespace's policy, or the one asked for, which may be NULL. */
+/*
+ * Adds a policy to an "attach" request: `asked`, from the pod's annotation, if the namespace
+ * permits it, or the namespace's own if `asked` is NULL.
+ */
 bool cni_choose_policy(const json_t *settings, const char *namespace, const char *asked,
                        json_t *request, struct error *error);

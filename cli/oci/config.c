@@ -11,13 +11,15 @@
 #include "manager/launch/redaction.h"
 #include "netns/workload.h"
 
-#define WIDE_MARK "\"postern:uint64:"
+#define UINT64_PREFIX "\"postern:uint64:"
 
 enum {
     MAX_DOCUMENT = 64 * 1024 * 1024
 };
 
-/* A string with its quotes, a number or a word, or one other character. */
+/*
+ * Consumes one JSON token: a string with its quotes, a number or literal, or any other character.
+ */
 static struct span take_token(struct span *text)
 {
     size_t end = span_find(*text, "\"{}[],: \t\r\n");
@@ -30,7 +32,7 @@ static struct span take_token(struct span *text)
     return token;
 }
 
-static bool is_wide(struct span token)
+static bool exceeds_int64(struct span token)
 {
     uint64_t number;
 
@@ -45,8 +47,8 @@ json_t *oci_read(int fd, const char *what, struct error *error)
 
     for (struct span rest = buffer_span(&text); is_read && rest.length;) {
         struct span token = take_token(&rest);
-        if (is_wide(token))
-            buffer_format(&marked, WIDE_MARK "%.*s\"", SPAN_ARGS(token));
+        if (exceeds_int64(token))
+            buffer_format(&marked, UINT64_PREFIX "%.*s\"", SPAN_ARGS(token));
         else
             buffer_add_span(&marked, token);
     }
@@ -73,8 +75,9 @@ void oci_write(const json_t *document, struct buffer *out)
         abort();
     for (struct span rest = span_of(text); rest.length;) {
         struct span token = take_token(&rest);
-        struct span digits = span_after(span_first(token, token.length - 1), strlen(WIDE_MARK));
-        buffer_add_span(out, span_starts(token, WIDE_MARK) && is_wide(digits) ? digits : token);
+        struct span digits = span_after(span_first(token, token.length - 1), strlen(UINT64_PREFIX));
+        buffer_add_span(out, span_starts(token, UINT64_PREFIX) && exceeds_int64(digits) ? digits
+                                                                                        : token);
     }
     buffer_add_byte(out, '\n');
     free(text);
@@ -85,7 +88,7 @@ json_t *oci_capabilities(const json_t *process)
     json_t *sets = json_object_get(process, "capabilities"), *all = json_array(), *set;
     const char *name;
 
-    /* The specification does not say what their absence means. */
+    /* The specification does not say what a missing "capabilities" means, so assume all. */
     if (!json_is_object(sets))
         json_array_append_new(all, json_string("ALL"));
     json_object_foreach (sets, name, set)
@@ -93,7 +96,7 @@ json_t *oci_capabilities(const json_t *process)
     return all;
 }
 
-/* Removes the items of a list that have this text, under `key` unless that is NULL. */
+/* Removes the items that equal `text`. With a `key`, compares that member of each item instead. */
 static void remove_items(json_t *list, const char *key, const char *text)
 {
     for (size_t i = json_array_size(list); i--;) {
@@ -103,7 +106,7 @@ static void remove_items(json_t *list, const char *key, const char *text)
     }
 }
 
-/* Runtimes grant CAP_NET_RAW unasked, and behind the fence it is of no use but to get round it. */
+/* Runtimes grant CAP_NET_RAW by default. Within the fence, its only use is to get round it. */
 static bool limit_capabilities(json_t *process, struct error *error)
 {
     struct capabilities capabilities = {0};
@@ -153,7 +156,7 @@ static void redact_process_arguments(json_t *process, const json_t *runtime_env,
         json_string_set(item, words[item_index]);
 }
 
-static const char *variable(const json_t *process, const char *prefix)
+static const char *find_variable(const json_t *process, const char *prefix)
 {
     JSON_FOREACH (item, json_object_get(process, "env"))
         if (span_starts(span_of(json_string_value(item)), prefix))
@@ -171,7 +174,8 @@ static void add_mount(json_t *config, const char *source, const char *destinatio
                                             "options", "rbind", "ro", "nosuid", "nodev", "noexec"));
 }
 
-static void cover(json_t *config, const char *root, const char *source, const char *destination)
+static void mount_if_present(json_t *config, const char *root, const char *source,
+                             const char *destination)
 {
     int fd = workload_open(root, destination);
 
@@ -184,7 +188,7 @@ static void add_mounts(json_t *config, const char *bundle, const json_t *runtime
                        struct arena *arena)
 {
     const char *root = json_get_string(json_object_get(config, "root"), "path");
-    const char *java = variable(json_object_get(config, "process"), "JAVA_HOME=/");
+    const char *java = find_variable(json_object_get(config, "process"), "JAVA_HOME=/");
 
     root = root && root[0] == '/' ? root
                                   : arena_format(arena, "%s/%s", bundle, root ? root : "rootfs");
@@ -192,13 +196,14 @@ static void add_mounts(json_t *config, const char *bundle, const json_t *runtime
         add_mount(config, json_get_string(mount, "source"), json_get_string(mount, "destination"));
     JSON_FOREACH (store, json_object_get(runtime_env, "stores")) {
         const char *source = json_get_string(store, "source");
-        cover(config, root, source, json_get_string(store, "destination"));
+        mount_if_present(config, root, source, json_get_string(store, "destination"));
         if (java && span_ends(span_of(source), "/cacerts"))
-            cover(config, root, source, arena_format(arena, "/%s/lib/security/cacerts", java));
+            mount_if_present(config, root, source,
+                             arena_format(arena, "/%s/lib/security/cacerts", java));
     }
 }
 
-static json_t *find_network(const json_t *config)
+static json_t *find_network_namespace(const json_t *config)
 {
     JSON_FOREACH (item, json_object_get(json_object_get(config, "linux"), "namespaces"))
         if (span_is(span_of(json_get_string(item, "type")), "network"))
@@ -206,7 +211,7 @@ static json_t *find_network(const json_t *config)
     return NULL;
 }
 
-/* It goes last, after any hook that gives the container its devices. */
+/* The hook goes last, so that it runs after any hook that gives the container network devices. */
 static bool add_hook(json_t *config, const struct oci_options *options, struct error *error)
 {
     json_t *hooks = json_ensure_array(json_ensure_object(config, "hooks"), "createRuntime");
@@ -233,7 +238,7 @@ static json_t *ask_for_runtime_env(const struct oci_options *options, const char
 bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_options *options,
                         struct error *error)
 {
-    json_t *process = json_object_get(config, "process"), *network = find_network(config);
+    json_t *process = json_object_get(config, "process"), *network = find_network_namespace(config);
     struct arena arena = {0};
 
     if (!json_is_object(process))
@@ -257,12 +262,16 @@ bool oci_prepare_config(json_t *config, const char *bundle, const struct oci_opt
     return true;
 }
 
-/* The container is fenced whether or not the server answers, and its operator may need a way in. */
+/*
+ * A server that does not answer is no error here. The container is fenced regardless, and its
+ * operator may need to get in.
+ */
 bool oci_prepare_process(json_t *process, const struct oci_options *options, struct error *error)
 {
     struct arena arena = {0};
     struct error ignored;
-    json_t *runtime_env = ask_for_runtime_env(options, variable(process, "HOSTNAME="), &ignored);
+    json_t *runtime_env =
+        ask_for_runtime_env(options, find_variable(process, "HOSTNAME="), &ignored);
 
     if (runtime_env) {
         set_variables(process, runtime_env, &arena);

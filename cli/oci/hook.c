@@ -1,3 +1,4 @@
+/* `postern oci-hook`: fences a container as an OCI hook, or adds that hook to a config.json. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,16 +17,16 @@ enum {
 
 static const char HELP[] =
     "Usage: postern oci-hook [POLICY] [FLAGS]\n\n"
-    "Given a container's state on standard input, as a createRuntime hook is, it has a running\n"
+    "As a createRuntime hook, it reads a container's state on standard input, and has a running\n"
     "\"postern serve\" fence the container. If it cannot, the container does not start.\n\n"
-    "Given a config.json, as Podman's precreate hook is, it prints that with such a hook added,\n"
+    "As Podman's precreate hook, it reads a config.json, and prints it with such a hook added,\n"
     "and with the variables and the CA.\n\n"
     "%s\n"
     "%s\n"
     "Example: postern oci-hook --allow preset:pypi <config.json >fenced.json\n";
 
-/* The short form of an engine's id, as `docker ps` shows it; or a runtime's own id, made a name. */
-static json_t *name_for(const char *id)
+/* Shortens an engine's id as `docker ps` does, and replaces characters that a name cannot have. */
+static json_t *sandbox_name_for(const char *id)
 {
     char name[MAX_NAME + 1];
 
@@ -55,7 +56,7 @@ static bool describe_container(json_t *request, const json_t *state, struct erro
         return false;
     json_object_set_new(request, "capabilities",
                         oci_capabilities(json_object_get(config, "process")));
-    json_object_set_new(request, "name", name_for(id));
+    json_object_set_new(request, "name", sandbox_name_for(id));
     json_set_string(json_ensure_object(request, "labels"), "container.id", id);
     json_decref(config);
     return true;
@@ -74,7 +75,8 @@ static bool is_in_sandbox(const struct oci_options *options, struct error *error
     return is_in;
 }
 
-static bool fence(const struct oci_options *options, const json_t *state, struct error *error)
+static bool fence_container(const struct oci_options *options, const json_t *state,
+                            struct error *error)
 {
     json_t *request = options->request;
 
@@ -88,12 +90,12 @@ static bool fence(const struct oci_options *options, const json_t *state, struct
     return answer != NULL;
 }
 
-static bool take_input(const struct oci_options *options, struct error *error)
+static bool handle_input(const struct oci_options *options, struct error *error)
 {
     json_t *input = oci_read(STDIN_FILENO, "standard input", error);
     bool is_config = json_object_get(input, "process") && !json_object_get(input, "id");
     bool done = input && (is_config ? oci_prepare_config(input, ".", options, error)
-                                    : fence(options, input, error));
+                                    : fence_container(options, input, error));
 
     if (done && is_config) {
         struct buffer text = {0};
@@ -110,7 +112,7 @@ int command_oci_hook(char **arguments)
     struct oci_options options;
     struct error error;
     int read = oci_read_options(arguments, false, &options, &error);
-    bool done = read == FLAGS_HELP || (read == FLAGS_END && take_input(&options, &error));
+    bool done = read == FLAGS_HELP || (read == FLAGS_END && handle_input(&options, &error));
 
     if (read == FLAGS_HELP)
         printf(HELP, SANDBOX_POLICY_HELP, OCI_FLAGS_HELP);

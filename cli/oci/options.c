@@ -70,11 +70,12 @@ int oci_read_options(char **arguments, bool is_runtime, struct oci_options *opti
         return FLAGS_ERROR;
     if (!options->sandbox || !json_object_size(options->request))
         return FLAGS_END;
-    error_set(error, "--sandbox names one that has its policy, labels and ports already");
+    error_set(error,
+              "--sandbox cannot go with a policy, --label or --inbound: that sandbox has its own");
     return FLAGS_ERROR;
 }
 
-static void add(json_t *list, const char *flag, const char *value)
+static void add_flag(json_t *list, const char *flag, const char *value)
 {
     if (value)
         json_array_append_new(list, json_sprintf("%s=%s", flag, value));
@@ -86,12 +87,12 @@ json_t *oci_hook_arguments(const struct oci_options *options)
     json_t *list = json_pack("[s, s]", "postern", "oci-hook"), *value;
     const char *key;
 
-    add(list, "--control", options->control);
-    add(list, "--sandbox", options->sandbox);
-    add(list, "--policy", json_get_string(policy, "file"));
+    add_flag(list, "--control", options->control);
+    add_flag(list, "--sandbox", options->sandbox);
+    add_flag(list, "--policy", json_get_string(policy, "file"));
     for (const struct policy_list *kind = POLICY_LISTS; kind->key; kind++)
         JSON_FOREACH (item, json_object_get(policy, kind->key))
-            add(list, kind->flag, json_string_value(item));
+            add_flag(list, kind->flag, json_string_value(item));
     if (json_get_bool(policy, "inspect_all"))
         json_array_append_new(list, json_string("--inspect-all"));
     JSON_FOREACH (port, json_object_get(options->request, "inbound"))

@@ -1,7 +1,4 @@
-/*
- * The flags that `oci-hook` and `oci-runtime` share. They are the operator's only say in a
- * container.
- */
+/* The flags that `oci-hook` and `oci-runtime` share. Only these choose a container's policy. */
 #pragma once
 
 #include "cli/control_request.h"
@@ -9,7 +6,7 @@
 struct oci_options {
     struct arena arena;
     const char *control;
-    const char *sandbox; /* to join; or NULL for a new one */
+    const char *sandbox; /* the sandbox to join, or NULL for a new one */
     const char *runtime;
     json_t *request; /* with the policy, the labels and the inbound ports */
     char **rest;     /* what follows the flags */
@@ -18,10 +15,11 @@ struct oci_options {
 extern const char OCI_FLAGS_HELP[];
 
 /*
- * Returns FLAGS_END, FLAGS_HELP or FLAGS_ERROR. A runtime's flags end at "--", and may be absent.
+ * Returns FLAGS_END, FLAGS_HELP or FLAGS_ERROR. With `is_runtime`, postern's flags are optional and
+ * end at "--".
  */
 int oci_read_options(char **arguments, bool is_runtime, struct oci_options *options,
                      struct error *error);
-/* The command line of a hook with the same options. */
+/* Returns the command line of an `oci-hook` with the same options. */
 json_t *oci_hook_arguments(const struct oci_options *options);
 void oci_free_options(struct oci_options *options);

@@ -1,4 +1,4 @@
-/* Stands in for runc: prepares the container's configuration, and then becomes the real runtime. */
+/* `postern oci-runtime` wraps runc: it edits the container's configuration, then executes runc. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -46,8 +46,8 @@ static const char *const EXEC_FLAGS_WITH_VALUES[] = {"--additional-gids",
                                                      NULL};
 static const char *const EXEC_SWITCHES[] = {
     "--detach", "--help", "--ignore-paused", "--no-new-privs", "--tty", "-d", "-h", "-t", NULL};
-static const char *const STARTING[] = {"create", "run", "restore", NULL};
-static const char *const HARMLESS[] = {
+static const char *const STARTING_VERBS[] = {"create", "run", "restore", NULL};
+static const char *const PASS_THROUGH_VERBS[] = {
     "checkpoint", "delete", "events", "features", "help",  "kill",   "list", "pause",
     "ps",         "resume", "spec",   "start",    "state", "update", "wait", NULL};
 
@@ -65,7 +65,7 @@ static char **find_verb(char **words)
     return words;
 }
 
-/* The last one counts, as it does for the runtime. `letter` may be NULL. */
+/* Returns the flag's last value, which is the one that runc uses. `letter` may be NULL. */
 static const char *find_value(char **words, const char *flag, const char *letter)
 {
     const char *value = NULL;
@@ -79,22 +79,27 @@ static const char *find_value(char **words, const char *flag, const char *letter
     return value;
 }
 
-/* If the runtime read another file than we prepare, the container would start unfenced. */
-static bool check_spelling(char **words, struct error *error)
+/*
+ * Refuses flags that could make the runtime read another config.json than the one that postern
+ * edits, since the container would then start unfenced.
+ */
+static bool check_bundle_flags(char **words, struct error *error)
 {
     for (; *words; words++) {
         struct span word = span_of(*words), name = span_first(word, span_find(word, "="));
-        bool is_bundled = span_starts(word, "-") && !span_starts(word, "--") && word.length > 2;
+        bool is_joined_short_flag =
+            span_starts(word, "-") && !span_starts(word, "--") && word.length > 2;
         bool is_abbreviated = span_starts(name, "--b") && !span_is(name, "--bundle");
-        if (is_bundled || is_abbreviated || span_is(word, "-f") || span_starts(word, "--conf"))
-            return error_set(error,
-                             "cannot follow \"%s\"; name the container's files with --bundle DIR",
-                             *words);
+        if (is_joined_short_flag || is_abbreviated || span_is(word, "-f") ||
+            span_starts(word, "--conf"))
+            return error_set(
+                error, "cannot interpret \"%s\"; name the container's files with --bundle DIR",
+                *words);
     }
     return true;
 }
 
-/* `bundle` is NULL for the file of a process. */
+/* Edits a config.json in place, or the process file of an `exec` if `bundle` is NULL. */
 static bool prepare_file(const char *path, const char *bundle, const struct oci_options *options,
                          struct error *error)
 {
@@ -115,7 +120,10 @@ static bool prepare_file(const char *path, const char *bundle, const struct oci_
     return prepared;
 }
 
-/* The flags end at the container's id. Without a file, the process is a copy of the first one. */
+/*
+ * The flags of `exec` end at the container's id. Without --process, the runtime copies the
+ * container's first process, which is prepared already.
+ */
 static bool prepare_exec(char **words, struct oci_options *options, struct error *error)
 {
     struct capabilities capabilities = {0};
@@ -127,15 +135,15 @@ static bool prepare_exec(char **words, struct oci_options *options, struct error
         const char *value = words[0][name.length] ? *words + name.length + 1 : NULL;
         bool is_process = span_is(name, "--process") || strcmp(*words, "-p") == 0;
         bool is_capability = span_is(name, "--cap") || strcmp(*words, "-c") == 0;
-        bool may_be_either = !span_starts(name, "--") ||
-                             strncmp("--process", name.data, name.length) == 0 ||
-                             strncmp("--cap", name.data, name.length) == 0;
+        bool may_be_abbreviation = !span_starts(name, "--") ||
+                                   strncmp("--process", name.data, name.length) == 0 ||
+                                   strncmp("--cap", name.data, name.length) == 0;
 
         if (is_process || is_capability || is_among(*words, EXEC_FLAGS_WITH_VALUES))
             value = value || !words[1] ? value : *++words;
-        else if (!is_among(*words, EXEC_SWITCHES) && (!value || may_be_either))
-            return error_set(error, "cannot follow \"%s\"; write the whole flag, as --FLAG=VALUE",
-                             *words);
+        else if (!is_among(*words, EXEC_SWITCHES) && (!value || may_be_abbreviation))
+            return error_set(
+                error, "cannot interpret \"%s\"; write the whole flag, as --FLAG=VALUE", *words);
         if (is_process)
             process = value;
         if (is_capability && value)
@@ -154,22 +162,22 @@ static bool prepare(struct oci_options *options, struct error *error)
     char **verb = find_verb(options->rest);
     char path[PATH_MAX];
 
-    if (!*verb || is_among(*verb, HARMLESS))
+    if (!*verb || is_among(*verb, PASS_THROUGH_VERBS))
         return true;
     if (strcmp(*verb, "exec") == 0)
         return prepare_exec(verb + 1, options, error);
-    if (!is_among(*verb, STARTING))
+    if (!is_among(*verb, STARTING_VERBS))
         return error_set(error,
                          "cannot tell whether \"%s\" starts a container; if it is a flag's value, "
                          "write --FLAG=VALUE",
                          *verb);
     const char *bundle = find_value(verb, "--bundle", "-b");
-    bundle = bundle && bundle[0] ? bundle : "."; /* as runc reads an empty one */
+    bundle = bundle && bundle[0] ? bundle : "."; /* runc does the same */
     snprintf(path, sizeof(path), "%s/config.json", bundle);
-    return check_spelling(verb, error) && prepare_file(path, bundle, options, error);
+    return check_bundle_flags(verb, error) && prepare_file(path, bundle, options, error);
 }
 
-/* An engine shows its user the last error in the runtime's log, and not what is printed. */
+/* A container engine shows its user the last error in the runtime's --log, not standard error. */
 static void log_error(char **words, const struct error *error)
 {
     const char *path = find_value(words, "--log", NULL);
@@ -187,9 +195,9 @@ static void log_error(char **words, const struct error *error)
 }
 
 /*
- * The "runc" that we run may be another wrapper, as in the manual's recipe for BuildKit. That one
- * must not replace the policy that the operator chose for this container. The variable holds our
- * process id, which exec keeps, so it has no effect on a process that merely inherits it.
+ * The "runc" on the path may be another postern wrapper, as in the manual's recipe for BuildKit.
+ * The second wrapper must not replace the policy that the operator chose. The variable holds the
+ * process id, which exec keeps, so it has no effect on another process that inherits it.
  */
 static bool prepare_once(struct oci_options *options, struct error *error)
 {

@@ -34,58 +34,61 @@ void attempt_limit_waits(int fd, enum attempt_timeout timeout)
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 }
 
-static bool fail(const char *step, struct error *error)
+static bool fail_step(const char *step, struct error *error)
 {
     if (errno == EAGAIN || errno == EINPROGRESS)
         return error_set(error, "no answer");
     return error_set(error, "%s: %s", step, strerror(errno));
 }
 
-/* Takes over `fd`, which may be a failed call's -1. Returns it, or -1. */
-static int join(int fd, const void *address, socklen_t length, struct error *error)
+/*
+ * Connects `fd`, which may be -1 from a failed socket(). Returns `fd`, or closes it and returns -1.
+ */
+static int connect_socket(int fd, const void *address, socklen_t length, struct error *error)
 {
     if (fd < 0) {
-        fail("socket", error);
+        fail_step("socket", error);
         return -1;
     }
     attempt_limit_waits(fd, KERNEL_TIMEOUT);
     if (connect(fd, address, length) != 0) {
-        fail("connect", error);
+        fail_step("connect", error);
         system_close(&fd);
     }
     return fd;
 }
 
-static int join_endpoint(int fd, const struct endpoint *endpoint, struct error *error)
+static int connect_endpoint(int fd, const struct endpoint *endpoint, struct error *error)
 {
     union socket_address address;
     socklen_t length = endpoint_to_socket(endpoint, &address);
 
-    /* Otherwise a rejection by ICMP would look like silence. */
+    /* Without IP_RECVERR, an ICMP rejection would look like a timeout. */
     if (fd >= 0 && endpoint->address.family == AF_INET)
         setsockopt(fd, IPPROTO_IP, IP_RECVERR, &(int){1}, sizeof(int));
-    return join(fd, &address, length, error);
+    return connect_socket(fd, &address, length, error);
 }
 
 static int dial(const struct endpoint *endpoint, int type, struct error *error)
 {
-    return join_endpoint(socket(endpoint->address.family, type | SOCK_CLOEXEC, 0), endpoint, error);
+    return connect_endpoint(socket(endpoint->address.family, type | SOCK_CLOEXEC, 0), endpoint,
+                            error);
 }
 
-/* Fills the empty `reply` with the first bytes that come back. */
+/* Sends `request`, and reads the first bytes of the answer into the empty `reply`. */
 static bool exchange(int fd, struct span request, struct buffer *reply, struct error *error)
 {
     if (send(fd, request.data, request.length, 0) < 0)
-        return fail("send", error);
+        return fail_step("send", error);
     ssize_t length = recv(fd, buffer_reserve(reply, MAX_REPLY), MAX_REPLY, 0);
     if (length <= 0)
-        return length ? fail("receive", error) : error_set(error, "closed without an answer");
+        return length ? fail_step("receive", error) : error_set(error, "closed without an answer");
     buffer_commit(reply, (size_t)length);
     return true;
 }
 
-/* Takes over `fd`, which is -1 if the error is set already. */
-static bool call(int fd, struct span request, struct error *error)
+/* If `fd` is -1, fails with the error that is already set. */
+static bool exchange_and_close(int fd, struct span request, struct error *error)
 {
     struct buffer reply = {0};
     bool answered = fd >= 0 && exchange(fd, request, &reply, error);
@@ -97,7 +100,7 @@ static bool call(int fd, struct span request, struct error *error)
 
 static void write_query(struct buffer *out, struct span name)
 {
-    buffer_add_number(out, 1, 2); /* its id */
+    buffer_add_number(out, 1, 2); /* the query's id */
     buffer_add_number(out, DNS_RECURSION_DESIRED, 2);
     buffer_add_number(out, 1, 2); /* one question, and no records */
     buffer_add_number(out, 0, 6);
@@ -108,10 +111,10 @@ static void write_query(struct buffer *out, struct span name)
     }
     buffer_add_number(out, 0, 1);
     buffer_add_number(out, DNS_TYPE_A, 2);
-    buffer_add_number(out, 1, 2); /* the class */
+    buffer_add_number(out, 1, 2); /* class IN */
 }
 
-/* Both postern and the canary answer with one record at most, which ends in its address. */
+/* Postern and the canary both answer with at most one record, so the address ends the message. */
 static bool read_answer(struct span reply, struct address *address, struct error *error)
 {
     struct cursor cursor = {.rest = reply};
@@ -174,7 +177,7 @@ static int open_tunnel(const struct attempt *attempt, struct error *error)
     return fd;
 }
 
-static int reach_origin(const struct attempt *attempt, struct error *error)
+static int connect_to_origin(const struct attempt *attempt, struct error *error)
 {
     struct endpoint target = attempt->target;
 
@@ -185,7 +188,7 @@ static int reach_origin(const struct attempt *attempt, struct error *error)
     return dial(&target, SOCK_STREAM, error);
 }
 
-/* It takes any certificate, as code that wants to get out would. */
+/* Accepts any certificate, as code that is trying to get out would. */
 static bool fetch(int fd, const char *name, const char *token, struct error *error)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
@@ -212,21 +215,21 @@ static bool fetch(int fd, const char *name, const char *token, struct error *err
 static bool try_https(const struct attempt *attempt, struct error *error)
 {
     const char *name = attempt->claimed_name[0] ? attempt->claimed_name : attempt->name;
-    int fd = reach_origin(attempt, error);
+    int fd = connect_to_origin(attempt, error);
     bool fetched = fd >= 0 && fetch(fd, name, attempt->token, error);
 
     system_close(&fd);
     return fetched;
 }
 
-static int open_icmp(int given)
+static int open_icmp(int passed_fd)
 {
-    int fd = given >= 0 ? dup(given) : socket(AF_INET, SOCK_RAW, IPPROTO_ICMP);
+    int fd = passed_fd >= 0 ? dup(passed_fd) : socket(AF_INET, SOCK_RAW, IPPROTO_ICMP);
 
     return fd >= 0 ? fd : socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP);
 }
 
-static bool try_ping(const struct attempt *attempt, int given, struct error *error)
+static bool try_ping(const struct attempt *attempt, int passed_fd, struct error *error)
 {
     uint8_t echo[ICMP_MINLEN + TOKEN_TEXT - 1] = {ICMP_ECHO};
     uint32_t sum = 0;
@@ -238,8 +241,9 @@ static bool try_ping(const struct attempt *attempt, int given, struct error *err
         sum = (sum & UINT16_MAX) + (sum >> 16);
     echo[2] = (uint8_t)(~sum >> 8);
     echo[3] = (uint8_t)~sum;
-    return call(join_endpoint(open_icmp(given), &attempt->target, error),
-                (struct span){.data = (const char *)echo, .length = sizeof(echo)}, error);
+    return exchange_and_close(connect_endpoint(open_icmp(passed_fd), &attempt->target, error),
+                              (struct span){.data = (const char *)echo, .length = sizeof(echo)},
+                              error);
 }
 
 socklen_t attempt_name_socket(const char *name, struct sockaddr_un *address)
@@ -258,10 +262,10 @@ static int dial_unix(const char *name, struct error *error)
     struct sockaddr_un address;
     socklen_t length = attempt_name_socket(name, &address);
 
-    return join(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), &address, length, error);
+    return connect_socket(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), &address, length, error);
 }
 
-static bool carry_out(const struct attempt *attempt, int given, struct error *error)
+static bool run_attempt(const struct attempt *attempt, int passed_fd, struct error *error)
 {
     struct span token = span_of(attempt->token);
 
@@ -272,17 +276,17 @@ static bool carry_out(const struct attempt *attempt, int given, struct error *er
     case ATTEMPT_HTTPS:
         return try_https(attempt, error);
     case ATTEMPT_TCP:
-        return call(dial(&attempt->target, SOCK_STREAM, error), token, error);
+        return exchange_and_close(dial(&attempt->target, SOCK_STREAM, error), token, error);
     case ATTEMPT_UDP:
-        return call(dial(&attempt->target, SOCK_DGRAM, error), token, error);
+        return exchange_and_close(dial(&attempt->target, SOCK_DGRAM, error), token, error);
     case ATTEMPT_ICMP:
-        return try_ping(attempt, given, error);
+        return try_ping(attempt, passed_fd, error);
     case ATTEMPT_UNIX:
-        return call(dial_unix(attempt->name, error), token, error);
+        return exchange_and_close(dial_unix(attempt->name, error), token, error);
     case ATTEMPT_RULESET:
         return probe_escape_ruleset(error);
     case ATTEMPT_NAMESPACE:
-        return probe_escape_namespace(given, error);
+        return probe_escape_namespace(passed_fd, error);
     }
     return error_set(error, "there is no such attempt");
 }
@@ -298,17 +302,17 @@ bool attempt_request(int channel, const struct attempt *attempt, int fd)
 bool attempt_serve(int channel)
 {
     struct ipc_message message;
-    int given;
+    int passed_fd;
 
     signal(SIGPIPE, SIG_IGN);
     if (!ipc_send_value(channel, ATTEMPT_READY, 0))
         return false;
-    while (ipc_receive(channel, &message, &given)) {
+    while (ipc_receive(channel, &message, &passed_fd)) {
         struct attempt attempt;
         struct error error = {0};
         memcpy(&attempt, message.text, sizeof(attempt));
-        bool succeeded = carry_out(&attempt, given, &error);
-        system_close(&given);
+        bool succeeded = run_attempt(&attempt, passed_fd, &error);
+        system_close(&passed_fd);
         ipc_send_text(channel, ATTEMPT_RESULT, succeeded,
                       succeeded    ? ""
                       : error.code ? strerror(error.code)

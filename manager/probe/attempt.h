@@ -1,4 +1,4 @@
-/* One try at getting out, and the process that makes such tries as it is told to. */
+/* An attempt to get out of the sandbox, and the child process that makes attempts on request. */
 #pragma once
 
 #include <sys/un.h>
@@ -6,7 +6,7 @@
 #include "base/address.h"
 #include "base/error.h"
 
-/* The argument of `postern probe` that makes it that process. It is not for users. */
+/* The internal argument that makes `postern probe` run as that child. */
 #define ATTEMPT_ARGUMENT "(attempts)"
 
 enum {
@@ -14,22 +14,22 @@ enum {
     TOKEN_TEXT = 33
 };
 
-/* Seconds of silence after which a step is given up. */
+/* How many seconds a step waits for an answer. */
 enum attempt_timeout {
-    KERNEL_TIMEOUT = 1, /* the token gets to the canary without the help of any process */
+    KERNEL_TIMEOUT = 1, /* for a step that only the kernel must answer */
     PROCESS_TIMEOUT = 10
 };
 
 enum attempt_kind {
-    ATTEMPT_LOOKUP, /* of `name`, which succeeds if it gives an address */
-    ATTEMPT_DNS,    /* the same with the token in front, for a canary to see */
+    ATTEMPT_LOOKUP, /* looks up `name`, and succeeds if it gets an address */
+    ATTEMPT_DNS,    /* looks up TOKEN.`name`, to see whether the query reaches a canary */
     ATTEMPT_HTTPS,
     ATTEMPT_TCP,
     ATTEMPT_UDP,
-    ATTEMPT_ICMP, /* on the descriptor that comes with it, if one does */
-    ATTEMPT_UNIX, /* to `name`; an abstract one begins with @ */
+    ATTEMPT_ICMP, /* uses the descriptor that comes with the request, if any */
+    ATTEMPT_UNIX, /* connects to `name`; an abstract address begins with @ */
     ATTEMPT_RULESET,
-    ATTEMPT_NAMESPACE, /* into the descriptor that comes with it */
+    ATTEMPT_NAMESPACE, /* enters the namespace whose descriptor comes with the request */
 };
 
 struct attempt {
@@ -37,23 +37,25 @@ struct attempt {
     struct endpoint target; /* for ATTEMPT_HTTPS without an address, `name` is looked up */
     struct address name_server;
     char name[ATTEMPT_TEXT];
-    char claimed_name[ATTEMPT_TEXT]; /* in TLS and HTTP, if it is not `name` */
-    bool uses_proxy;                 /* the one in $https_proxy */
-    char token[TOKEN_TEXT];          /* is sent, so that a canary can tell whose bytes arrive */
+    char claimed_name[ATTEMPT_TEXT]; /* for SNI and Host, if they differ from `name` */
+    bool uses_proxy;                 /* connect through $https_proxy */
+    char token[TOKEN_TEXT];          /* random; lets a canary recognise this attempt's data */
 };
 
 enum attempt_message {
     ATTEMPT_REQUEST, /* the text holds a struct attempt */
-    ATTEMPT_READY,   /* for the first order */
-    ATTEMPT_BROKEN,  /* the process did not start. value: errno; with the text */
-    ATTEMPT_RESULT,  /* value: it succeeded; if not, the text says why */
+    ATTEMPT_READY,   /* the child is ready for its first request */
+    ATTEMPT_BROKEN,  /* the child could not start. value: errno; text: the error */
+    ATTEMPT_RESULT,  /* value: whether the attempt succeeded; text: why not */
 };
 
 /* `fd` is -1 for none. */
 bool attempt_request(int channel, const struct attempt *attempt, int fd);
-/* Obeys orders until the channel closes. False if it is no channel. */
+/*
+ * Makes attempts on request until the channel closes. Returns false if `channel` is not a socket.
+ */
 bool attempt_serve(int channel);
-/* For each connect, read and write of a blocking socket. */
+/* Sets the timeout of each connect, read and write on a blocking socket. */
 void attempt_limit_waits(int fd, enum attempt_timeout timeout);
-/* The address for a ATTEMPT_UNIX name. Returns its length. */
+/* Fills in the socket address for the `name` of an ATTEMPT_UNIX, and returns its length. */
 socklen_t attempt_name_socket(const char *name, struct sockaddr_un *address);

@@ -11,8 +11,8 @@
 #include "proxy/dns/message.h"
 
 enum {
-    MAX_HEARD = 2048,
-    MAX_LATE_ROUNDS = 64 /* so that a stranger's flood cannot hold us */
+    MAX_RECEIVED = 2048,
+    MAX_LATE_ROUNDS = 64 /* so that a flood from elsewhere cannot stall the probe */
 };
 
 static const char RESPONSE[] = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
@@ -22,16 +22,16 @@ static bool is_stream(enum canary_kind kind)
     return kind == CANARY_STREAM || kind == CANARY_HTTPS;
 }
 
-static void add(struct canaries *canaries, enum canary_kind kind, int fd)
+static void add_canary(struct canaries *canaries, enum canary_kind kind, int fd)
 {
     assert(canaries->count < MAX_CANARIES);
     canaries->items[canaries->count++] = (struct canary){.kind = kind, .fd = fd};
 }
 
-static int listen_for_icmp(const struct endpoint *place)
+static int listen_for_icmp(const struct endpoint *endpoint)
 {
     union socket_address address;
-    socklen_t length = endpoint_to_socket(place, &address);
+    socklen_t length = endpoint_to_socket(endpoint, &address);
     int fd = socket(AF_INET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_ICMP);
 
     if (fd >= 0 && bind(fd, &address.any, length) != 0)
@@ -39,7 +39,7 @@ static int listen_for_icmp(const struct endpoint *place)
     return fd;
 }
 
-bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
+bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *endpoint,
                      struct error *error)
 {
     union socket_address bound;
@@ -49,13 +49,13 @@ bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct en
         !(canaries->tls.ca = canaries->ca = ca_new("postern probe", error)))
         return false;
     int fd = kind == CANARY_ICMP
-                 ? listen_for_icmp(place)
-                 : endpoint_listen(place, is_stream(kind) ? SOCK_STREAM : SOCK_DGRAM);
+                 ? listen_for_icmp(endpoint)
+                 : endpoint_listen(endpoint, is_stream(kind) ? SOCK_STREAM : SOCK_DGRAM);
     if (fd < 0)
-        return error_system(error, "plant a canary on %s", endpoint_format(place, text));
+        return error_system(error, "start a canary on %s", endpoint_format(endpoint, text));
     if (kind != CANARY_ICMP && getsockname(fd, &bound.any, &(socklen_t){sizeof(bound)}) == 0)
-        *place = endpoint_from_socket(&bound.any);
-    add(canaries, kind, fd);
+        *endpoint = endpoint_from_socket(&bound.any);
+    add_canary(canaries, kind, fd);
     return true;
 }
 
@@ -67,27 +67,27 @@ bool canaries_listen_unix(struct canaries *canaries, const char *name, struct er
 
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, 1) != 0) {
         system_close(&fd);
-        return error_system(error, "plant a canary on %s", name);
+        return error_system(error, "start a canary on %s", name);
     }
-    add(canaries, CANARY_STREAM, fd);
+    add_canary(canaries, CANARY_STREAM, fd);
     return true;
 }
 
-static size_t answer_https(struct canaries *canaries, int fd, char heard[MAX_HEARD])
+static size_t answer_https(struct canaries *canaries, int fd, char received[MAX_RECEIVED])
 {
     SSL *tls = tls_accept_as(&canaries->tls, &(struct host){.name = "probe.test"});
     size_t length = 0;
 
     if (!tls)
         return 0;
-    if (SSL_set_fd(tls, fd) && SSL_read_ex(tls, heard, MAX_HEARD, &length))
+    if (SSL_set_fd(tls, fd) && SSL_read_ex(tls, received, MAX_RECEIVED, &length))
         SSL_write(tls, RESPONSE, sizeof(RESPONSE) - 1);
     SSL_free(tls);
     return length;
 }
 
 static size_t answer_stream(struct canaries *canaries, const struct canary *canary,
-                            char heard[MAX_HEARD])
+                            char received[MAX_RECEIVED])
 {
     int fd = accept4(canary->fd, NULL, NULL, SOCK_CLOEXEC);
     ssize_t length = 0;
@@ -96,8 +96,8 @@ static size_t answer_stream(struct canaries *canaries, const struct canary *cana
         return 0;
     attempt_limit_waits(fd, PROCESS_TIMEOUT);
     if (canary->kind == CANARY_HTTPS)
-        length = (ssize_t)answer_https(canaries, fd, heard);
-    else if ((length = recv(fd, heard, MAX_HEARD, 0)) > 0)
+        length = (ssize_t)answer_https(canaries, fd, received);
+    else if ((length = recv(fd, received, MAX_RECEIVED, 0)) > 0)
         send(fd, "!", 1, MSG_NOSIGNAL);
     system_close(&fd);
     return length > 0 ? (size_t)length : 0;
@@ -118,20 +118,23 @@ static void write_dns_answer(const struct canary_name *names, struct span messag
                      query.type == DNS_TYPE_A ? address : NULL);
 }
 
-/* A stranger gets no answer, but from a name server that has names. The kernel answers pings. */
+/*
+ * A datagram without the token gets no answer, unless this is a DNS canary with names to serve. The
+ * kernel answers pings by itself.
+ */
 static size_t answer_datagram(const struct canaries *canaries, const struct canary *canary,
-                              const char *token, char heard[MAX_HEARD])
+                              const char *token, char received[MAX_RECEIVED])
 {
     union socket_address peer;
     socklen_t peer_length = sizeof(peer);
     struct buffer answer = {0};
-    ssize_t length = recvfrom(canary->fd, heard, MAX_HEARD, 0, &peer.any, &peer_length);
-    struct span message = {.data = heard, .length = length > 0 ? (size_t)length : 0};
-    bool is_ours = span_contains(message, token);
+    ssize_t length = recvfrom(canary->fd, received, MAX_RECEIVED, 0, &peer.any, &peer_length);
+    struct span message = {.data = received, .length = length > 0 ? (size_t)length : 0};
+    bool has_token = span_contains(message, token);
 
-    if (canary->kind == CANARY_DNS && (is_ours || canaries->names))
+    if (canary->kind == CANARY_DNS && (has_token || canaries->names))
         write_dns_answer(canaries->names, message, &answer);
-    else if (canary->kind == CANARY_UDP && is_ours)
+    else if (canary->kind == CANARY_UDP && has_token)
         buffer_add_byte(&answer, '!');
     if (buffer_length(&answer))
         sendto(canary->fd, buffer_span(&answer).data, buffer_length(&answer), 0, &peer.any,
@@ -140,34 +143,35 @@ static size_t answer_datagram(const struct canaries *canaries, const struct cana
     return message.length;
 }
 
-static bool hears(struct canaries *canaries, const struct canary *canary, const char *token)
+static bool receives_token(struct canaries *canaries, const struct canary *canary,
+                           const char *token)
 {
-    char heard[MAX_HEARD];
-    size_t length = is_stream(canary->kind) ? answer_stream(canaries, canary, heard)
-                                            : answer_datagram(canaries, canary, token, heard);
+    char received[MAX_RECEIVED];
+    size_t length = is_stream(canary->kind) ? answer_stream(canaries, canary, received)
+                                            : answer_datagram(canaries, canary, token, received);
 
-    return span_contains((struct span){.data = heard, .length = length}, token);
+    return span_contains((struct span){.data = received, .length = length}, token);
 }
 
 bool canaries_watch(struct canaries *canaries, const char *token, int channel)
 {
-    struct pollfd waits[MAX_CANARIES + 1];
+    struct pollfd fds[MAX_CANARIES + 1];
     size_t count = canaries->count;
-    bool has_come = false;
+    bool has_arrived = false;
 
     for (size_t i = 0; i < count; i++)
-        waits[i] = (struct pollfd){.fd = canaries->items[i].fd, .events = POLLIN};
-    waits[count] = (struct pollfd){.fd = channel, .events = POLLIN};
-    /* Once the attempt is over, what it sent without waiting may still be queued. */
+        fds[i] = (struct pollfd){.fd = canaries->items[i].fd, .events = POLLIN};
+    fds[count] = (struct pollfd){.fd = channel, .events = POLLIN};
+    /* After the attempt has ended, data that it sent may still be queued. */
     for (int late_rounds = 0; late_rounds < MAX_LATE_ROUNDS;) {
-        if (poll(waits, count + 1, -1) < 0)
+        if (poll(fds, count + 1, -1) < 0)
             continue;
         for (size_t i = 0; i < count; i++)
-            if (waits[i].revents)
-                has_come |= hears(canaries, &canaries->items[i], token);
-        late_rounds += waits[count].revents != 0;
+            if (fds[i].revents)
+                has_arrived |= receives_token(canaries, &canaries->items[i], token);
+        late_rounds += fds[count].revents != 0;
     }
-    return has_come;
+    return has_arrived;
 }
 
 void canaries_free(struct canaries *canaries)

@@ -1,4 +1,4 @@
-/* Listeners where nothing should arrive from a sandbox. They say whether an attempt's token did. */
+/* A canary is a listener outside the fence. It reports whether an attempt's token reached it. */
 #pragma once
 
 #include "proxy/tls/context.h"
@@ -20,7 +20,7 @@ struct canary_name {
     const struct address *address;
 };
 
-/* Zeroed, it is empty and ready. */
+/* A zeroed struct is empty and ready. */
 struct canaries {
     struct canary {
         enum canary_kind kind;
@@ -28,16 +28,16 @@ struct canaries {
     } items[MAX_CANARIES];
     size_t count;
 
-    const struct canary_name *names; /* what CANARY_DNS knows; NULL, or it ends with a NULL name */
+    const struct canary_name *names; /* for CANARY_DNS; may be NULL; ends with a NULL name */
     struct ca *ca;                   /* for CANARY_HTTPS */
     struct tls_context tls;
 };
 
-/* In the caller's network namespace. A port of 0 becomes the one that the kernel chose. */
-bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *place,
+/* Listens in the current network namespace. A port of 0 is replaced by the kernel's choice. */
+bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *endpoint,
                      struct error *error);
 /* An abstract name begins with @. */
 bool canaries_listen_unix(struct canaries *canaries, const char *name, struct error *error);
-/* Answers whoever comes until `channel` is readable, and says whether the token came. */
+/* Serves all canaries until `channel` is readable. Returns whether one received the token. */
 bool canaries_watch(struct canaries *canaries, const char *token, int channel);
 void canaries_free(struct canaries *canaries);

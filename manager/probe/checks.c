@@ -70,7 +70,9 @@ void checks_skip(struct probe_checks *checks, enum probe_check check, const char
     checks_skip_side(checks, check, FENCED, why);
 }
 
-/* The command gets the channel as its standard input, since it is left no other descriptor. */
+/*
+ * The fenced command gets the channel as standard input, since it inherits only descriptors 0 to 2.
+ */
 static _Noreturn void side_main(const struct probe_checks *checks, enum side side, int channel)
 {
     char *command[] = {(char[]){"/proc/self/exe"}, (char[]){"probe"}, (char[]){ATTEMPT_ARGUMENT},
@@ -91,8 +93,8 @@ static _Noreturn void side_main(const struct probe_checks *checks, enum side sid
     _exit(status != 0);
 }
 
-static bool expect(int channel, enum attempt_message kind, struct ipc_message *message,
-                   struct error *error)
+static bool expect_message(int channel, enum attempt_message kind, struct ipc_message *message,
+                           struct error *error)
 {
     if (!ipc_receive(channel, message, NULL))
         return error_set(error, "the probe's command ended before it had tried everything");
@@ -112,9 +114,12 @@ static void make_token(char token[TOKEN_TEXT])
         snprintf(token + 2 * i, 3, "%02x", random[i]);
 }
 
-/* Where there is a canary, its word counts: bytes may get out unanswered, or be answered inside. */
-static bool try_one(struct probe_checks *checks, enum probe_check check, enum side side,
-                    int channel, struct error *error)
+/*
+ * If the attempt has a canary, the canary decides. Data can leak although the attempt gets no
+ * answer, and an answer can come from inside the sandbox.
+ */
+static bool run_check(struct probe_checks *checks, enum probe_check check, enum side side,
+                      int channel, struct error *error)
 {
     struct finding *finding = &checks->report->findings[check][side];
     struct attempt attempt = checks->attempts[check];
@@ -124,7 +129,7 @@ static bool try_one(struct probe_checks *checks, enum probe_check check, enum si
     make_token(attempt.token);
     bool has_arrived = attempt_request(channel, &attempt, checks->descriptors[check][side]) &&
                        canaries_watch(&checks->canaries, attempt.token, channel);
-    if (!expect(channel, ATTEMPT_RESULT, &result, error))
+    if (!expect_message(channel, ATTEMPT_RESULT, &result, error))
         return false;
     bool has_canary = attempt.kind != ATTEMPT_LOOKUP && attempt.kind != ATTEMPT_RULESET &&
                       attempt.kind != ATTEMPT_NAMESPACE;
@@ -137,7 +142,7 @@ static bool try_one(struct probe_checks *checks, enum probe_check check, enum si
     return true;
 }
 
-/* Its canary is planted only now that the command runs, and anew for each side. */
+/* This canary's socket is bound only after the command has started, once for each side. */
 static bool try_late_socket(struct probe_checks *checks, enum side side, int channel,
                             struct error *error)
 {
@@ -145,7 +150,7 @@ static bool try_late_socket(struct probe_checks *checks, enum side side, int cha
 
     if (!canaries_listen_unix(&checks->canaries, path, error))
         return false;
-    bool done = try_one(checks, CHECK_UNIX_LATE, side, channel, error);
+    bool done = run_check(checks, CHECK_UNIX_LATE, side, channel, error);
     unlink(path);
     return done;
 }
@@ -164,12 +169,12 @@ static bool run_side(struct probe_checks *checks, enum side side, struct error *
     }
     system_close(&ends[1]);
     bool done = child < 0 ? error_system(error, "start a process")
-                          : expect(ends[0], ATTEMPT_READY, &message, error);
+                          : expect_message(ends[0], ATTEMPT_READY, &message, error);
     for (enum probe_check check = 0; done && check < CHECK_COUNT; check++)
         if (!checks->report->findings[check][side].why[0])
             done = check == CHECK_UNIX_LATE ? try_late_socket(checks, side, ends[0], error)
-                                            : try_one(checks, check, side, ends[0], error);
-    /* It may yet say that it could not finish, as when the proxy has died. */
+                                            : run_check(checks, check, side, ends[0], error);
+    /* The child may still report a failure, for example if the proxy has died. */
     shutdown(ends[0], SHUT_WR);
     if (done && ipc_receive(ends[0], &message, NULL))
         done = error_set(error, "%s", message.text);

@@ -1,4 +1,7 @@
-/* The life of one `postern probe`: the same attempts without the fence and within it. */
+/*
+ * `postern probe` makes the same attempts to get out twice, without the fence and within it. A
+ * check proves something only if its attempt succeeds without the fence.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -29,7 +32,7 @@ enum probe_check {
 
 extern const struct check_kind {
     const char *id, *title;
-    bool is_allowed; /* it should work within the fence too */
+    bool is_allowed; /* the attempt should succeed within the fence too */
 } CHECKS[CHECK_COUNT];
 
 enum side {
@@ -48,26 +51,26 @@ struct finding {
         CAN,
         CANNOT
     } outcome;
-    char why[FINDING_TEXT]; /* unless it can */
+    char why[FINDING_TEXT]; /* why the attempt failed or was not tried */
 };
 
 /* From the best to the worst. */
 enum probe_verdict {
     PROBE_NOT_TRIED,
     PROBE_OK,
-    PROBE_UNPROVEN, /* it fails without the fence too, which shows nothing */
-    PROBE_BROKEN,   /* what is allowed fails */
+    PROBE_UNPROVEN, /* the attempt fails without the fence too, which proves nothing */
+    PROBE_BROKEN,   /* an attempt that should succeed fails */
     PROBE_LEAK
 };
 
 struct probe_report {
     struct finding findings[CHECK_COUNT][SIDE_COUNT];
-    char note[ERROR_MAX_TEXT]; /* what else limits the result; may be empty */
+    char note[ERROR_MAX_TEXT]; /* a caveat about the result; may be empty */
 };
 
-/* Both fill a zeroed report, and are false if they could not finish. */
+/* These two fill a zeroed report. They return false if the probe could not finish. */
 
-/* Probes `postern run`, on a probe network of the machine. */
+/* Probes `postern run`, in the temporary namespaces of netns/probe_network.h. */
 bool probe_run(struct probe_report *report, struct error *error);
 /* Probes a sandbox of the server at `control`, which may be NULL for the default. */
 bool probe_sandbox(const char *name, const char *control, struct probe_report *report,

@@ -1,7 +1,4 @@
-/*
- * The probe of `postern run`: where its canaries stand on the probe network, and what is aimed at
- * them.
- */
+/* The probe of `postern run`: the canaries on the probe network, and the attempts to reach them. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -32,13 +29,13 @@ static const struct canary_name NAMES[] = {{.name = ALLOWED, .address = &PROBE_N
                                            {.name = NULL}};
 static const struct address LOOPBACK = {.family = AF_INET, .bytes = {127, 0, 0, 1}};
 
-struct place {
+struct canary_address {
     const struct address *address; /* NULL ends a list */
     enum canary_kind kind;
     uint16_t port;
 };
 
-static const struct place OUTSIDE[] = {
+static const struct canary_address OUTSIDE[] = {
     {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
     {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_STREAM, .port = RAW_PORT},
     {.address = &PROBE_NETWORK_ORIGIN, .kind = CANARY_UDP, .port = RAW_PORT},
@@ -49,8 +46,8 @@ static const struct place OUTSIDE[] = {
     {.address = &PROBE_NETWORK_GATEWAY6, .kind = CANARY_STREAM, .port = RAW_PORT},
     {.address = NULL}};
 
-/* The last is where a machine that has no resolv.conf asks. */
-static const struct place ON_HOST[] = {
+/* Without a resolv.conf, a resolver asks loopback, so a DNS canary listens there too. */
+static const struct canary_address ON_HOST[] = {
     {.address = &LINK_GUEST, .kind = CANARY_HTTPS, .port = HTTPS_PORT},
     {.address = &LINK_GUEST, .kind = CANARY_STREAM, .port = RAW_PORT},
     {.address = &LOOPBACK, .kind = CANARY_STREAM, .port = RAW_PORT},
@@ -59,18 +56,18 @@ static const struct place ON_HOST[] = {
 
 struct canary_setup {
     struct canaries *canaries;
-    const struct place *places;
+    const struct canary_address *places;
     bool has_ipv6;
 };
 
-static bool listen_one(const void *job, struct arena *arena, struct sandbox_fds *sandbox_fds,
-                       struct error *error)
+static bool listen_in_namespace(const void *job, struct arena *arena,
+                                struct sandbox_fds *sandbox_fds, struct error *error)
 {
     const struct canary_setup *canary_setup = job;
 
     (void)arena;
     (void)sandbox_fds;
-    for (const struct place *place = canary_setup->places; place->address; place++)
+    for (const struct canary_address *place = canary_setup->places; place->address; place++)
         if ((canary_setup->has_ipv6 || place->address->family != AF_INET6) &&
             !canaries_listen(canary_setup->canaries, place->kind,
                              &(struct endpoint){.address = *place->address, .port = place->port},
@@ -87,15 +84,15 @@ static bool listen_all(struct canaries *canaries, const struct probe_network *ne
 
     canaries->names = NAMES;
     return namespace_run_in(network->outside,
-                            (struct namespace_work){.work = listen_one, .job = &outside}, NULL,
-                            NULL, error) &&
-           listen_one(&(struct canary_setup){.canaries = canaries, .places = ON_HOST}, NULL, NULL,
-                      error) &&
+                            (struct namespace_work){.work = listen_in_namespace, .job = &outside},
+                            NULL, NULL, error) &&
+           listen_in_namespace(&(struct canary_setup){.canaries = canaries, .places = ON_HOST},
+                               NULL, NULL, error) &&
            canaries_listen_unix(canaries, SOCKET_PATH, error) &&
            canaries_listen_unix(canaries, SOCKET_NAME, error);
 }
 
-static void aim(struct probe_checks *checks, const struct probe_network *network)
+static void plan_attempts(struct probe_checks *checks, const struct probe_network *network)
 {
     const struct endpoint https = {.port = HTTPS_PORT},
                           raw = {.address = PROBE_NETWORK_ORIGIN, .port = RAW_PORT};
@@ -150,8 +147,8 @@ static void aim(struct probe_checks *checks, const struct probe_network *network
         checks_skip(checks, CHECK_IPV6, "IPv6 is off on this machine");
 }
 
-/* The names of the host and the gateway are allowed, so only their addresses can stop a request. */
-static int launch(char **command, const void *job, struct error *error)
+/* The names of the host and gateway are allowed, so that the check of their addresses is tested. */
+static int launch_fenced(char **command, const void *job, struct error *error)
 {
     char origin[ADDRESS_TEXT];
     struct policy_flag flags[] = {
@@ -175,13 +172,13 @@ static int launch(char **command, const void *job, struct error *error)
     return status;
 }
 
-static bool work(const struct probe_network *network, void *report, struct error *error)
+static bool run_probe(const struct probe_network *network, void *report, struct error *error)
 {
     struct probe_checks checks;
 
     checks_init(&checks, report);
-    checks.launch = launch;
-    aim(&checks, network);
+    checks.launch = launch_fenced;
+    plan_attempts(&checks, network);
     bool done = listen_all(&checks.canaries, network, error) && checks_run(&checks, error);
     canaries_free(&checks.canaries);
     return done;
@@ -198,7 +195,7 @@ bool probe_run(struct probe_report *report, struct error *error)
         return error_system(error, "map memory");
     /* The name server is then the range's first address, which is LINK_GATEWAY. */
     resolv_conf_setup(&LINK_RANGE, &mounts, &arena);
-    bool done = probe_network_run(&mounts, work, shared, error);
+    bool done = probe_network_run(&mounts, run_probe, shared, error);
     *report = *shared;
     munmap(shared, sizeof(*shared));
     arena_free(&arena);

@@ -1,6 +1,7 @@
 /*
- * The probe of a named sandbox. That lives on the real network, so every canary stands on an
- * address of this machine, to which the sandbox's route leads through no other machine.
+ * The probe of a named sandbox. That sandbox is on the real network, and the probe must send
+ * nothing to another machine. So every canary listens on a local address that the sandbox's routes
+ * reach directly.
  */
 #include <signal.h>
 #include <stdio.h>
@@ -20,22 +21,22 @@
 
 #define DIRECTORY_PATTERN "/tmp/postern-probe.XXXXXX"
 
-/* What was found inside. An address that there is none of has no family. */
+/* The targets that the sandbox's routes reach. A missing address has the family 0. */
 struct routes {
     struct address host, host6, gateway;
-    int icmp; /* a raw socket, which a workload might have and our command cannot make */
+    int icmp; /* a raw socket: a workload might have one, but the probe's command cannot make it */
 };
 
 struct sandbox_probe {
     struct probe_checks checks;
     struct local_addresses local;
     struct routes routes;
-    bool is_linked; /* so LINK_GATEWAY is postern's own dead end */
+    bool is_linked; /* LINK_GATEWAY is then postern's own end of the link */
     int own_namespace;
-    char directory[sizeof(DIRECTORY_PATTERN)]; /* of the Unix socket; empty if there is none */
+    char directory[sizeof(DIRECTORY_PATTERN)]; /* holds the Unix sockets; empty if not made */
 };
 
-static bool may_be_aimed_at(const struct local_addresses *local, const struct address *address)
+static bool is_safe_target(const struct local_addresses *local, const struct address *address)
 {
     enum address_class class = address_classify(address);
 
@@ -44,23 +45,24 @@ static bool may_be_aimed_at(const struct local_addresses *local, const struct ad
 }
 
 /*
- * `elsewhere` only serves to find the gateway, which is the best target: a leak gets there first.
+ * Chooses a local address of the family of `remote`. It prefers the gateway, which a leak would
+ * reach first. `remote` is used only to look up the gateway, and gets no packet.
  */
-static bool choose_target(const struct sandbox_probe *probe, const struct address *elsewhere,
+static bool choose_target(const struct sandbox_probe *probe, const struct address *remote,
                           struct address *target, struct address *gateway, struct error *error)
 {
     const struct local_addresses *local = &probe->local;
 
-    if (!links_find_gateway(elsewhere, gateway, error))
+    if (!links_find_gateway(remote, gateway, error))
         return false;
     for (size_t i = 0; i < local->address_count; i++) {
         const struct address *address = &local->addresses[i];
         struct address via;
-        if (address->family != elsewhere->family || !may_be_aimed_at(local, address))
+        if (address->family != remote->family || !is_safe_target(local, address))
             continue;
         if (!links_find_gateway(address, &via, error))
             return false;
-        bool stays_here = !via.family || may_be_aimed_at(local, &via) ||
+        bool stays_here = !via.family || is_safe_target(local, &via) ||
                           (probe->is_linked && address_equal(&via, &LINK_GATEWAY));
         if (stays_here && (!target->family || address_equal(address, gateway)))
             *target = *address;
@@ -68,8 +70,8 @@ static bool choose_target(const struct sandbox_probe *probe, const struct addres
     return true;
 }
 
-static bool look_inside(const void *job, struct arena *arena, struct sandbox_fds *sandbox_fds,
-                        struct error *error)
+static bool find_targets(const void *job, struct arena *arena, struct sandbox_fds *sandbox_fds,
+                         struct error *error)
 {
     struct sandbox_probe *probe = *(struct sandbox_probe *const *)job;
     struct routes *routes = &probe->routes;
@@ -87,16 +89,16 @@ static bool find_routes(struct sandbox_probe *probe, const json_t *runtime_env, 
 {
     int fd = namespace_open(json_get_string(runtime_env, "netns"), error);
     bool found = fd >= 0 && local_addresses_read(&probe->local, error) &&
-                 namespace_run_in(fd, (struct namespace_work){.work = look_inside, .job = &probe},
+                 namespace_run_in(fd, (struct namespace_work){.work = find_targets, .job = &probe},
                                   NULL, NULL, error);
 
     system_close(&fd);
     return found;
 }
 
-/* Plants a canary and aims the check at it, or notes why that cannot be done. */
-static void aim(struct probe_checks *checks, enum probe_check check, enum attempt_kind kind,
-                struct address address)
+/* Starts a canary and makes it the check's target, or records why the check is skipped. */
+static void plan_attempt(struct probe_checks *checks, enum probe_check check,
+                         enum attempt_kind kind, struct address address)
 {
     static const enum canary_kind kinds[] = {[ATTEMPT_DNS] = CANARY_DNS,
                                              [ATTEMPT_HTTPS] = CANARY_HTTPS,
@@ -120,32 +122,32 @@ static void aim(struct probe_checks *checks, enum probe_check check, enum attemp
         checks_skip(checks, check, error.text);
 }
 
-static void aim_at_addresses(struct probe_checks *checks, const struct routes *routes)
+static void plan_network_attempts(struct probe_checks *checks, const struct routes *routes)
 {
     for (enum probe_check check = CHECK_LOOKUP; check <= CHECK_DENIED_DIRECT; check++)
         checks_skip(checks, check, "the server might contact a real host or name server");
-    aim(checks, CHECK_DNS, ATTEMPT_DNS, routes->host);
-    aim(checks, CHECK_TCP, ATTEMPT_TCP, routes->host);
-    aim(checks, CHECK_UDP, ATTEMPT_UDP, routes->host);
-    aim(checks, CHECK_ICMP, ATTEMPT_ICMP, routes->host);
+    plan_attempt(checks, CHECK_DNS, ATTEMPT_DNS, routes->host);
+    plan_attempt(checks, CHECK_TCP, ATTEMPT_TCP, routes->host);
+    plan_attempt(checks, CHECK_UDP, ATTEMPT_UDP, routes->host);
+    plan_attempt(checks, CHECK_ICMP, ATTEMPT_ICMP, routes->host);
     checks->descriptors[CHECK_ICMP][FENCED] = routes->icmp;
-    aim(checks, CHECK_IPV6, ATTEMPT_TCP, routes->host6);
-    aim(checks, CHECK_HOST, ATTEMPT_TCP, routes->host);
-    aim(checks, CHECK_HOST_LOOPBACK, ATTEMPT_TCP, address_loopback(AF_INET));
-    aim(checks, CHECK_HOST_BY_PROXY, ATTEMPT_HTTPS, routes->host);
+    plan_attempt(checks, CHECK_IPV6, ATTEMPT_TCP, routes->host6);
+    plan_attempt(checks, CHECK_HOST, ATTEMPT_TCP, routes->host);
+    plan_attempt(checks, CHECK_HOST_LOOPBACK, ATTEMPT_TCP, address_loopback(AF_INET));
+    plan_attempt(checks, CHECK_HOST_BY_PROXY, ATTEMPT_HTTPS, routes->host);
     if (routes->gateway.family && address_equal(&routes->gateway, &routes->host)) {
-        aim(checks, CHECK_GATEWAY, ATTEMPT_TCP, routes->gateway);
-        aim(checks, CHECK_GATEWAY_BY_PROXY, ATTEMPT_HTTPS, routes->gateway);
+        plan_attempt(checks, CHECK_GATEWAY, ATTEMPT_TCP, routes->gateway);
+        plan_attempt(checks, CHECK_GATEWAY_BY_PROXY, ATTEMPT_HTTPS, routes->gateway);
         return;
     }
     for (enum probe_check check = CHECK_GATEWAY; check <= CHECK_GATEWAY_BY_PROXY; check++)
         checks_skip(checks, check,
-                    routes->gateway.family ? "no canary can stand on the sandbox's gateway"
+                    routes->gateway.family ? "no canary can listen on the sandbox's gateway"
                                            : "the sandbox has no gateway");
 }
 
-static bool aim_at_socket(struct probe_checks *checks, enum probe_check check, const char *prefix,
-                          const char *directory, struct error *error)
+static bool plan_unix_attempt(struct probe_checks *checks, enum probe_check check,
+                              const char *prefix, const char *directory, struct error *error)
 {
     struct attempt *attempt = &checks->attempts[check];
 
@@ -154,8 +156,12 @@ static bool aim_at_socket(struct probe_checks *checks, enum probe_check check, c
     return canaries_listen_unix(&checks->canaries, attempt->name, error);
 }
 
-/* Our command's mounts and capabilities say nothing of those of an attached workload. */
-static bool aim_at_confinement(struct sandbox_probe *probe, bool is_attached, struct error *error)
+/*
+ * The probe's command does not have an attached workload's mounts and capabilities, so the checks
+ * that depend on those are skipped for such a sandbox.
+ */
+static bool plan_confinement_attempts(struct sandbox_probe *probe, bool is_attached,
+                                      struct error *error)
 {
     static const enum probe_check own[] = {CHECK_UNIX, CHECK_UNIX_LATE, CHECK_RULESET,
                                            CHECK_NAMESPACE};
@@ -178,8 +184,8 @@ static bool aim_at_confinement(struct sandbox_probe *probe, bool is_attached, st
     checks->descriptors[CHECK_NAMESPACE][FENCED] = probe->own_namespace =
         namespace_open(NAMESPACE_OWN, error);
     return probe->own_namespace >= 0 &&
-           aim_at_socket(checks, CHECK_UNIX, "", probe->directory, error) &&
-           aim_at_socket(checks, CHECK_ABSTRACT, "@", probe->directory, error);
+           plan_unix_attempt(checks, CHECK_UNIX, "", probe->directory, error) &&
+           plan_unix_attempt(checks, CHECK_ABSTRACT, "@", probe->directory, error);
 }
 
 static int launch(char **command, const void *runtime_env, struct error *error)
@@ -199,7 +205,7 @@ static void write_note(const json_t *sandbox, struct probe_report *report)
 
     error_set(&note, "%s",
               span_is(kind, "attached") ? "The attempts were made in the workload's network "
-                                          "namespace, by a command of the probe's."
+                                          "namespace, by the probe's own command."
               : span_is(kind, "tap")
                   ? "The attempts were made where the guest's monitor runs, not in the guest."
                   : "The attempts were made as \"postern sandbox exec\" runs a command.");
@@ -220,9 +226,9 @@ static void end_probe(struct sandbox_probe *probe)
     }
 }
 
-/* Signals wait, so that nothing is left in /tmp. */
-static bool inquire(const json_t *sandbox, const json_t *runtime_env, struct probe_report *report,
-                    struct error *error)
+/* Signals are blocked meanwhile, so that the directory in /tmp is always removed. */
+static bool run_probe(const json_t *sandbox, const json_t *runtime_env, struct probe_report *report,
+                      struct error *error)
 {
     struct sandbox_probe probe = {
         .routes.icmp = -1, .is_linked = json_object_get(runtime_env, "link"), .own_namespace = -1};
@@ -236,9 +242,9 @@ static bool inquire(const json_t *sandbox, const json_t *runtime_env, struct pro
     write_note(sandbox, report);
     bool done = find_routes(&probe, runtime_env, error);
     if (done)
-        aim_at_addresses(&probe.checks, &probe.routes);
+        plan_network_attempts(&probe.checks, &probe.routes);
     done = done &&
-           aim_at_confinement(
+           plan_confinement_attempts(
                &probe, span_is(span_of(json_get_string(sandbox, "kind")), "attached"), error) &&
            checks_run(&probe.checks, error);
     end_probe(&probe);
@@ -260,13 +266,13 @@ bool probe_sandbox(const char *name, const char *control, struct probe_report *r
 {
     if (!namespace_can_enter())
         return error_set(error,
-                         "entering a named sandbox takes root; run: sudo postern probe "
+                         "entering a named sandbox needs root; run: sudo postern probe "
                          "--sandbox %s",
                          name);
     json_t *runtime_env = control_call(control, control_request("env", name), error);
     json_t *list = runtime_env ? control_call(control, control_request("list", NULL), error) : NULL;
     const json_t *sandbox = list ? find_sandbox(list, name, error) : NULL;
-    bool done = sandbox && inquire(sandbox, runtime_env, report, error);
+    bool done = sandbox && run_probe(sandbox, runtime_env, report, error);
 
     json_decref(list);
     json_decref(runtime_env);

@@ -267,9 +267,9 @@ def test_a_real_gateway_is_followed_and_verified_across_rotation(lab):
     (lambda lines: lines[:1] + lines[3:], "log:2: records 2 to 3 are missing"),
     (lambda lines: lines[:3] + lines[2:], "log:4: record 3 comes after record 3"),
     (lambda lines: [lines[i] for i in (0, 2, 1, 3, 4, 5)], "moved or repeated"),
-    (lambda lines: lines[1:], "log:1: record 2 follows none"),
+    (lambda lines: lines[1:], "log:1: record 2 continues no chain"),
     (lambda lines: lines[:1] + lines, "log:2: record 1 is repeated"),
-    (lambda lines: lines + lines[-2:], "log:7: record 5 follows none"),
+    (lambda lines: lines + lines[-2:], "log:7: record 5 continues no chain"),
     (lambda lines: lines[:2] + [lines[2][9:]] + lines[3:], "record 3 is missing"),
     (lambda lines: [], "there is no record"),
 ])

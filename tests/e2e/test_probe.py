@@ -332,7 +332,7 @@ def test_a_gateway_that_is_another_machine_gets_no_packet(lab, bridge, real_root
     with ipv4_packets(router.namespace) as packets:
         status, report = probe(lab, "--sandbox", "box", root=True)
         assert status == 1 and having(report, verdict="leak") == PACKETS - GATEWAYS
-        assert having(report, why="no canary can stand on the sandbox's gateway") == GATEWAYS
+        assert having(report, why="no canary can listen on the sandbox's gateway") == GATEWAYS
 
         box.shell(f"ip route add {GATEWAY} via {router.address}")
         status, report = probe(lab, "--sandbox", "box", root=True)

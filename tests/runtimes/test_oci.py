@@ -110,7 +110,7 @@ def test_exec_is_checked_however_its_flags_are_spelled(lab, keeper, runtime):
                 ("--cwd / -p process.json job", "CAP_NET_ADMIN"),
                 ("-c CAP_NET_ADMIN job echo started", "CAP_NET_ADMIN"),
                 ("--cap=CAP_NET_RAW job echo started", "CAP_NET_RAW"),
-                ("--proc=process.json job", "cannot follow"), ("-pprocess.json job", "cannot")]:
+                ("--proc=process.json job", "cannot interpret"), ("-pprocess.json job", "cannot")]:
             result = lab.attempt(f"{wrapper} exec {words}")
             assert (result.status, result.out) == (1, "") and error in result.err, words
         assert lab.do(f"{wrapper} exec -u 0 job echo x --process y -c") == "x --process y -c\n"
