@@ -110,9 +110,9 @@ static bool supervise_sockets(struct init *init, struct error *error)
     if (init->supervisor.listener >= 0)
         return socket_supervisor_start(&init->supervisor, error);
     if (!init->plan->is_quiet)
-        log_stderr(
-            "warning: only the Unix sockets that are found now are closed to the command: %s",
-            init->why_unsupervised.text);
+        log_stderr("warning: socket calls cannot be supervised, so only the Unix sockets found at "
+                   "the start are blocked: %s",
+                   init->why_unsupervised.text);
     system_close(&init->supervisor.diag);
     system_close(&init->supervisor.host_run);
     return true;
@@ -276,7 +276,7 @@ void init_main(const struct launch_plan *plan, const struct inherited_state *inh
                         .caller = channel,
                         .socket_requests = -1,
                         .supervisor = {.mounts = &plan->mounts, .account = plan->account}};
-    struct error error = {.text = "cannot reach the command"};
+    struct error error = {.text = "cannot send a message to the command's process"};
 
     if (!set_up(&init, &error))
         launch_fail(channel, &error);
