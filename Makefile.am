@@ -41,7 +41,8 @@ libpostern_a_SOURCES = \
 	base/span.c base/span.h base/suggest.c base/suggest.h base/suspend.c base/suspend.h \
 	base/system.c base/system.h base/table.c base/table.h base/time_range.c base/time_range.h \
 	base/units.c base/units.h \
-	rules/address_class.c rules/address_class.h rules/engine.c rules/engine.h rules/evaluate.c \
+	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
+	rules/choose_advice.c rules/choose_advice.h rules/engine.c rules/engine.h rules/evaluate.c \
 	rules/evaluate.h rules/explain.c rules/explain.h rules/facts.h rules/host.c rules/host.h \
 	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
 	rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c rules/path_patterns.h \

@@ -33,9 +33,6 @@ struct identity {
 /* How `detail` begins on what is fetched on a client's behalf. Stored logs are read by these. */
 #define DETAIL_ON_BEHALF "for "
 #define DETAIL_REDIRECTED "a redirect from "
-/* The whole `detail` of a query for records that no rule allows. */
-#define DETAIL_NOT_SPELLED_OUT \
-    "SRV, TXT and MX records are looked up only for a name that a rule spells out"
 
 /* What is zero, NULL or empty is left out. Nothing here may hold a query, credentials or a body. */
 struct record {
@@ -48,6 +45,7 @@ struct record {
     enum reason reason;
     const char *rule;
     const char *detail;
+    const char *advice, *advice_argument, *advice_place, *advice_sandbox; /* see rules/advice.h */
 
     const struct address *source; /* of a shared listener's client */
     const char *parent;

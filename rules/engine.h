@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/reason.h"
+#include "rules/advice.h"
 #include "rules/facts.h"
 #include "rules/policy.h"
 
@@ -40,6 +41,7 @@ struct decision {
     /* For explanations. */
     const char *detail;
     const char *subject, *fix; /* in place of the usual words, or NULL; a fix needs `detail` */
+    struct advice advice;      /* see rules/choose_advice.h */
     bool is_from_squid;
     enum address_block block;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */

@@ -81,6 +81,8 @@ static void require_inspection(const struct policy *policy, const struct url *ur
     if (url->scheme == SCHEME_TCP) {
         if (registries_have_origin(policy, url))
             *decision = (struct decision){.reason = REASON_NOT_HTTP, .has_request_rules = true};
+        else if (decision->reason == REASON_NO_RULE && registries_restrict_port(policy, url))
+            *decision = (struct decision){.reason = REASON_NOT_HTTP}; /* in observe mode */
     } else if (registries_have_host(policy, url) ||
                (url->scheme == SCHEME_HTTPS &&
                 (policy->inspect_all || secrets_have_host(policy, &url->host)))) {

@@ -8,15 +8,13 @@ struct explanation {
     char subject[400]; /* "GET https://example.com/a", never with a query */
     char why[400];
     char fix[500]; /* empty if nothing would allow it */
+    enum advice_kind advice;
+    size_t flags_start; /* if `fix` only says to add flags, where they begin; otherwise 0 */
 };
 
 /* `facts->url` may have an empty host, if the request could not be read that far. */
 void explain(const struct facts *facts, const struct decision *decision,
              struct explanation *explanation);
-/* For a packet that the fence rejected. */
-void explain_packet(const struct policy *policy, const struct local_addresses *local,
-                    const struct url *destination, const char *protocol,
-                    struct explanation *explanation);
 /* Words the fix for a sandbox that is running already. */
 void explain_for_sandbox(struct explanation *explanation, const char *name);
 /* Appends "SUBJECT: WHY; FIX". */

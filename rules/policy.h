@@ -213,7 +213,9 @@ struct policy {
 
     struct package_policy
         *package_policies[POLICY_ECOSYSTEMS]; /* for each ecosystem; NULL if it is not named */
-    bool has_registries;                      /* or the server's policy has */
+    /* The URLs in the package clients' settings. Only for advice, and only in a server's policy. */
+    struct string_list client_registries[POLICY_ECOSYSTEMS];
+    bool has_registries; /* or the server's policy has */
 
     struct string_list warnings, notes;
     char sha256[SHA256_TEXT];

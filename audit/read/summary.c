@@ -41,7 +41,8 @@ static void count_traffic(struct traffic *traffic, const struct entry *entry)
         traffic->refused += entry->count;
     else if (entry_is_request_or_tunnel(entry))
         *(entry->event == EVENT_TUNNEL ? &traffic->tunnels : &traffic->requests) += entry->count;
-    traffic->observed += entry->verdict == VERDICT_WOULD_DENY ? entry->count : 0;
+    if (entry->verdict == VERDICT_WOULD_DENY && entry_is_request_or_tunnel(entry))
+        traffic->observed += entry->count;
     traffic->bytes_up += entry->bytes_up;
     traffic->bytes_sent += entry->bytes_sent;
     traffic->bytes_down += entry->bytes_down;
@@ -49,9 +50,21 @@ static void count_traffic(struct traffic *traffic, const struct entry *entry)
 
 static void keep_refusal(struct group_table *groups, const struct entry *entry, struct entry *kept)
 {
-    const char **texts[] = {&kept->sandbox, &kept->reason_text, &kept->rule,     &kept->detail,
-                            &kept->host,    &kept->address,     &kept->protocol, &kept->type,
-                            &kept->method,  &kept->path,        &kept->purl};
+    const char **texts[] = {&kept->sandbox,
+                            &kept->reason_text,
+                            &kept->rule,
+                            &kept->detail,
+                            &kept->host,
+                            &kept->address,
+                            &kept->protocol,
+                            &kept->type,
+                            &kept->method,
+                            &kept->path,
+                            &kept->purl,
+                            &kept->advice,
+                            &kept->advice_argument,
+                            &kept->advice_place,
+                            &kept->advice_sandbox};
 
     *kept = *entry;
     kept->line = kept->labels = (struct span){0};
@@ -70,6 +83,8 @@ static void add_refusal(struct summary *summary, const struct entry *entry)
                            entry->reason_text,
                            entry->verdict_text,
                            entry->rule,
+                           entry->advice_argument,
+                           entry->advice_sandbox,
                            entry_is(entry, EVENT_PACKET) ? entry->protocol : "",
                            by_path ? entry->method : "",
                            by_path ? entry->path : "",
@@ -146,7 +161,8 @@ bool summary_add(void *context, const struct entry *entry)
         return true;
 
     struct slot *slot = timeline_slot(&summary->timeline, entry->time);
-    slot->verdicts[entry->verdict] += entry->count;
+    if (is_refusal || has_passed)
+        slot->verdicts[entry->verdict] += entry->count;
     slot->bytes += entry->bytes_sent + entry->bytes_down;
     count_traffic(&summary->total, entry);
     count_traffic(find_traffic(&summary->sandboxes, entry->sandbox), entry);

@@ -6,7 +6,6 @@
 #include "cli/log/record_facts.h"
 #include "cli/log/text.h"
 #include "rules/address_class.h"
-#include "rules/packages/recognize.h"
 #include "rules/path_patterns.h"
 #include "rules/yaml/write.h"
 
@@ -30,7 +29,7 @@ struct destination {
     bool is_usual, is_lookup, was_refused;
     bool is_whole;               /* its requests are not known */
     const char *private_address; /* may be NULL */
-    const char *registry_rule;   /* preset:NAME=URL, if it was recognised as one; or NULL */
+    struct advice advice;        /* if its rule is to be proposed as it is; see has_exact_rule() */
     bool may_be_registry;
     int preset;
     uint64_t count;
@@ -148,9 +147,9 @@ static struct destination *find_destination(struct suggestions *suggestions,
     struct buffer key = {0};
     bool is_new;
 
-    buffer_format(&key, "%s %d %d %d %d %s", model->authority, model->scheme, model->is_lookup,
-                  model->preset, model->private_address != NULL,
-                  model->registry_rule ? model->registry_rule : "");
+    buffer_format(&key, "%s %d %d %d %d %d %s", model->authority, model->scheme, model->is_lookup,
+                  model->preset, model->private_address != NULL, model->advice.kind,
+                  model->advice.kind ? model->advice.argument : "");
     struct destination *destination =
         group_table_row(&suggestions->destinations, buffer_span(&key), &is_new);
     buffer_free(&key);
@@ -161,14 +160,34 @@ static struct destination *find_destination(struct suggestions *suggestions,
     if (model->private_address)
         destination->private_address =
             arena_text(&suggestions->destinations.arena, model->private_address);
-    if (model->registry_rule)
-        destination->registry_rule =
-            arena_text(&suggestions->destinations.arena, model->registry_rule);
+    if (model->advice.kind)
+        destination->advice.argument =
+            arena_text(&suggestions->destinations.arena, model->advice.argument);
     return destination;
 }
 
+/* Whether the proxy knew something that the record does not show, and so has the better rule. */
+static bool has_exact_rule(const struct entry *entry, const struct advice *advice)
+{
+    switch (advice->kind) {
+    case ADVICE_ALLOW_REGISTRY:
+        /* A plain preset is left to find_preset(), which sees whether all requests fit it. */
+        return strchr(advice->argument, '=');
+    case ADVICE_ALLOW_REGISTRY_PORT:
+        return true;
+    case ADVICE_ALLOW_GIT_FETCH:
+    case ADVICE_ALLOW_GIT_PUSH:
+    case ADVICE_ALLOW_RECORDS:
+    case ADVICE_ALLOW_ONLY_RECORDS:
+        /* In observe mode the log has all that followed, so a narrower rule can be made. */
+        return entry->verdict == VERDICT_DENY;
+    default:
+        return false;
+    }
+}
+
 static void add_destination(struct suggestions *suggestions, const struct entry *entry,
-                            struct record_facts *record_facts)
+                            const struct advice *advice, struct record_facts *record_facts)
 {
     const struct url *url = &record_facts->url;
     char authority[AUTHORITY_TEXT];
@@ -186,36 +205,45 @@ static void add_destination(struct suggestions *suggestions, const struct entry 
         model.private_address = url->host.address.family ? url->host.name : entry->address;
     else
         record_facts->facts.address = url->host.address.family ? &url->host.address : NULL;
-    /* A plain preset is left to find_preset(), which sees whether all requests fit it. */
-    const char *rule = recognition_read(entry->detail).rule;
-    model.registry_rule = rule && strchr(rule, '=') ? rule : NULL;
-    model.preset = model.registry_rule || (model.is_lookup && !model.was_refused)
+    if (has_exact_rule(entry, advice))
+        model.advice = (struct advice){.kind = advice->kind, .argument = advice->argument};
+    model.preset = model.advice.kind || (model.is_lookup && !model.was_refused)
                        ? NO_PRESET
                        : find_preset(suggestions, &record_facts->facts);
     struct destination *destination = model.usage ? find_destination(suggestions, &model) : NULL;
     if (!destination)
         return;
     destination->usage->was_contacted |= !model.is_lookup;
-    destination->may_be_registry |= strcmp(entry->detail, DETAIL_MAY_BE_REGISTRY) == 0;
+    destination->may_be_registry |= advice->kind == ADVICE_ALLOW_POSSIBLE_REGISTRY;
     destination->count += entry->count;
     add_request(destination, &record_facts->facts, &suggestions->destinations.arena);
 }
 
+/* Resolvers ask for other types alongside A, and try their search domains. */
+static bool is_incidental_lookup(const struct entry *entry, enum advice_kind advice)
+{
+    if (!entry_is(entry, EVENT_DNS) || advice == ADVICE_ALLOW_RECORDS ||
+        advice == ADVICE_ALLOW_ONLY_RECORDS)
+        return false;
+    /* In logs without advice, only a name with a search domain has this reason and a detail. */
+    return !entry_is_query(entry) || strcmp(entry->type, "A") != 0 ||
+           (advice ? advice == ADVICE_ALLOW_SEARCH_NAME
+                   : entry->reason == REASON_NO_RULE && entry->detail[0]);
+}
+
 void suggestions_add_refusal(struct suggestions *suggestions, const struct entry *entry)
 {
-    struct recognition registry = recognition_read(entry->detail);
-    bool is_expansion = entry->reason == REASON_NO_RULE && entry->detail[0] && !registry.why &&
-                        strcmp(entry->detail, DETAIL_MAY_BE_REGISTRY) != 0;
+    struct advice advice = advice_from_record(entry);
+    bool would_lift_package_rules = advice.kind == ADVICE_ASK_REGISTRY ||
+                                    advice.kind == ADVICE_NAME_REGISTRY_ROOT ||
+                                    advice.kind == ADVICE_NEEDS_HTTP;
     struct record_facts record_facts;
 
-    /* Resolvers ask for other types alongside, and try their search domains. */
-    if (entry_is(entry, EVENT_DNS) &&
-        (!entry_is_query(entry) || strcmp(entry->type, "A") != 0 || is_expansion) &&
-        !(entry_is_query(entry) && strcmp(entry->detail, DETAIL_NOT_SPELLED_OUT) == 0))
+    if (is_incidental_lookup(entry, advice.kind))
         return;
-    if (!registry.fix && facts_from_record(entry, &record_facts) &&
+    if (!would_lift_package_rules && facts_from_record(entry, &record_facts) &&
         is_fit_for_rule(suggestions, entry, &record_facts))
-        add_destination(suggestions, entry, &record_facts);
+        add_destination(suggestions, entry, &advice, &record_facts);
     else if (entry_is_refusal(entry))
         advise(suggestions, entry);
 }
@@ -282,13 +310,17 @@ static void propose_for(struct suggestions *suggestions, const struct destinatio
     static const struct path_patterns least = {
         .method = "HEAD", .paths = {"/"}, .path_count = 1, .count = 1};
     struct buffer rule = {0};
+    enum advice_kind kind = destination->advice.kind;
 
-    if (destination->is_lookup && destination->usage->was_contacted)
+    if (destination->is_lookup && destination->usage->was_contacted &&
+        kind != ADVICE_ALLOW_RECORDS && kind != ADVICE_ALLOW_ONLY_RECORDS)
         return;
-    if (destination->registry_rule) {
-        yaml_add_text(&rule, destination->registry_rule, false);
+    if (kind) {
+        advice_write_rule(&destination->advice, &rule);
         propose(suggestions, &rule, destination->count,
-                "a registry, under the policy's package rules");
+                kind != ADVICE_ALLOW_REGISTRY  ? ""
+                : destination->private_address ? "a registry at a private address"
+                                               : "a registry, under the policy's package rules");
     } else if (destination->preset != NO_PRESET) {
         buffer_add_text(&rule, suggestions->preset_set->presets[destination->preset].name);
         propose(suggestions, &rule, destination->count,
@@ -298,7 +330,7 @@ static void propose_for(struct suggestions *suggestions, const struct destinatio
     } else if (destination->is_whole) {
         propose_rule(suggestions, destination, NULL,
                      destination->scheme == SCHEME_TCP ? "any protocol, unread"
-                     : destination->may_be_registry    ? DETAIL_MAY_BE_REGISTRY
+                     : destination->may_be_registry    ? ADVICE_REGISTRY_CAUTION
                                                        : "");
     } else {
         for (size_t i = 0; i < destination->path_patterns_count; i++)
@@ -327,7 +359,7 @@ void suggestions_finish(struct suggestions *suggestions)
                                  !destination->usage->has_allowed_requests;
         if (destination->is_whole && destination->is_usual && !destination->is_lookup &&
             !destination->private_address && destination->preset == NO_PRESET &&
-            !destination->registry_rule)
+            !destination->advice.kind)
             destination->usage->whole_schemes |=
                 destination->scheme ? destination->scheme : SCHEME_HTTP | SCHEME_HTTPS;
     }

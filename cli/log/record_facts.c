@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "proxy/listen/unix_refusals.h"
 #include "rules/address_class.h"
+#include "rules/choose_advice.h"
 
 /* Until a connection's first bytes are read, its protocol is given as tcp. */
 bool record_is_unopened(const struct entry *entry)
@@ -71,6 +72,22 @@ static enum address_block guess_block(const struct address *address)
                : ADDRESS_BLOCK_NOT_PUBLIC;
 }
 
+static const char *unless_empty(const char *text)
+{
+    return text[0] ? text : NULL;
+}
+
+struct advice advice_from_record(const struct entry *entry)
+{
+    struct advice advice = {
+        .kind = advice_find_code(entry->advice),
+        .argument = unless_empty(entry->advice_argument),
+        .place = unless_empty(entry->advice_place),
+        .sandbox = span_is_name(span_of(entry->advice_sandbox)) ? entry->advice_sandbox : NULL};
+
+    return advice.kind && advice_is_safe_to_paste(&advice) ? advice : (struct advice){0};
+}
+
 void explanation_from_record(const struct entry *entry, const struct policy *empty,
                              struct explanation *explanation)
 {
@@ -85,26 +102,28 @@ void explanation_from_record(const struct entry *entry, const struct policy *emp
     struct decision decision = {.reason = entry->reason,
                                 .rule = &rule,
                                 .nearest = &nearest,
-                                .detail = entry->detail[0] ? entry->detail : NULL,
-                                .subject = entry->purl[0] ? entry->purl : NULL};
+                                .detail = unless_empty(entry->detail),
+                                .subject = unless_empty(entry->purl),
+                                .advice = advice_from_record(entry)};
     struct record_facts record_facts;
     bool has_host = facts_from_record(entry, &record_facts);
     bool is_by_address =
         entry->reason == REASON_PRIVATE_ADDRESS || entry->reason == REASON_DENIED_ADDRESS;
-    struct error fix;
+    enum advice_kind kind = decision.advice.kind;
+    struct arena arena = {0};
 
     if (entry->reason == REASON_UNIX_SOCKET) {
         unix_refusal_explain_logged(entry->path, explanation);
         return;
     }
     if (has_host && entry->reason == REASON_FENCE) {
-        explain_packet(empty, record_facts.facts.local, &record_facts.url, entry->protocol,
-                       explanation);
-        return;
-    }
-    if (entry->reason == REASON_PACKAGE && decision.detail) {
-        error_set(&fix, "change what the policy says of packages (%s)", rule.source);
-        decision.fix = fix.text;
+        struct advice logged = decision.advice;
+        decision = advice_for_packet(empty, record_facts.facts.local, &record_facts.url,
+                                     entry->protocol, &arena);
+        decision.advice = kind ? logged : decision.advice;
+    } else if (entry->reason == REASON_PACKAGE && decision.detail) {
+        decision.fix =
+            arena_format(&arena, "change what the policy says of packages (%s)", rule.source);
     } else if (!entry->reason || (is_by_address && !record_facts.facts.address) ||
                (!has_host &&
                 (entry->reason == REASON_NO_RULE || entry->reason == REASON_NOT_HTTP))) {
@@ -112,6 +131,11 @@ void explanation_from_record(const struct entry *entry, const struct policy *emp
         decision.fix = "";
     } else if (is_by_address) {
         decision.block = guess_block(record_facts.facts.address);
+    } else if (decision.detail &&
+               (kind == ADVICE_ALLOW_RECORDS || kind == ADVICE_ALLOW_ONLY_RECORDS)) {
+        decision.subject = arena_format(&arena, "the %s look-up of %s", entry->type, entry->host);
+        decision.fix = "";
     }
     explain(&record_facts.facts, &decision, explanation);
+    arena_free(&arena);
 }

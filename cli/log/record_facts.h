@@ -18,6 +18,8 @@ struct record_facts {
 bool facts_from_record(const struct entry *entry, struct record_facts *record_facts);
 /* A connection that ended before it showed what it carried. */
 bool record_is_unopened(const struct entry *entry);
+/* Its kind is ADVICE_NONE if the record has none, as in the logs of earlier versions. */
+struct advice advice_from_record(const struct entry *entry);
 /* `empty` is a policy without rules. */
 void explanation_from_record(const struct entry *entry, const struct policy *empty,
                              struct explanation *explanation);

@@ -111,8 +111,10 @@ static void check_whole(struct inspection *inspection)
 
     if (inspection->breaks > MAX_SHOWN_BREAKS)
         log_stderr("there are %llu breaks in all", (unsigned long long)inspection->breaks);
-    if (!inspection->chains)
+    if (!inspection->chains && inspection->query->as_json)
         on_break(inspection, NULL, "there is no record");
+    else if (!inspection->chains)
+        puts("empty   there is no record to verify");
     for (size_t i = 0; i < heads->count; i++) {
         if (inspection->heads_found[i])
             continue;
@@ -147,5 +149,5 @@ int log_verify(struct log_query *query, struct error *error)
         check_whole(&inspection);
     free(inspection.heads_found);
     buffer_free(&inspection.line);
-    return !was_read ? -1 : inspection.breaks ? EXIT_BROKEN : EXIT_SUCCESS;
+    return !was_read ? -1 : inspection.breaks || !inspection.chains ? EXIT_BROKEN : EXIT_SUCCESS;
 }

@@ -1,7 +1,5 @@
 #include "proxy/dns/record_rules.h"
 
-#include "audit/record.h"
-
 /* clang-format off */
 static const char *const SERVICES[] = {
     "_mongodb._tcp.", "_etcd-client._tcp.", "_etcd-client-ssl._tcp.",
@@ -69,23 +67,23 @@ static struct decision decide_name(const struct policy *policy, const char *name
 
 /* `by_name` is what the rules say of `name`. If they go by requests there, so does the advice. */
 static struct decision refuse(const struct policy *policy, const char *name,
-                              const struct decision *by_name, struct arena *arena)
+                              const struct decision *by_name)
 {
     bool is_narrow = by_name->rule && rule_needs_request(by_name->rule);
-    struct decision decision = {.reason = REASON_NO_RULE, .detail = DETAIL_NOT_SPELLED_OUT};
+    struct decision decision = {
+        .reason = REASON_NO_RULE,
+        .detail = "SRV, TXT and MX records are looked up only for a name that a rule spells out",
+        .fix = ""};
 
     if (policy->squid)
         decision.fix = "use a policy in YAML, with a rule for that name";
-    else if (is_narrow)
-        decision.fix =
-            arena_format(arena, "add --allow '{host: %s, methods: HEAD, paths: /}'", name);
     else
-        decision.fix = arena_format(arena, "add --allow %s", name);
+        decision.advice = (struct advice){
+            .kind = is_narrow ? ADVICE_ALLOW_ONLY_RECORDS : ADVICE_ALLOW_RECORDS, .argument = name};
     return decision;
 }
 
-static struct decision decide(const struct policy *policy, const struct dns_query *query,
-                              struct arena *arena)
+static struct decision decide(const struct policy *policy, const struct dns_query *query)
 {
     const char *whole = query->host.name;
     const char *name = without_service(query);
@@ -99,7 +97,7 @@ static struct decision decide(const struct policy *policy, const struct dns_quer
     const struct rule *rule = find_spelling(policy, name);
     if (rule || (rule = find_spelling(policy, whole)))
         return (struct decision){.answer = ANSWER_ALLOW, .rule = rule};
-    struct decision decision = refuse(policy, name, &by_name, arena);
+    struct decision decision = refuse(policy, name, &by_name);
     if (policy->observe)
         decision.answer = ANSWER_ALLOW;
     return decision;
@@ -119,7 +117,7 @@ static bool is_left_to_parent(const struct policy *policy, const struct dns_quer
 struct decision record_rules_decide(const struct policy *policy, const struct dns_query *query,
                                     struct arena *arena)
 {
-    struct decision decision = decide(policy, query, arena);
+    struct decision decision = decide(policy, query);
     char type[DNS_TYPE_TEXT];
 
     if (decision.answer == ANSWER_ALLOW && is_left_to_parent(policy, query))

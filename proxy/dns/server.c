@@ -89,8 +89,10 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
         struct url url = {.host = query->host};
         decision = engine_decide(sandbox->policy, &(struct facts){.url = &url});
         if (is_expansion(sandbox, url.host.name, &decision))
-            decision = (struct decision){.reason = REASON_NO_RULE,
-                                         .detail = "it is a name with a search domain appended"};
+            decision = (struct decision){
+                .reason = REASON_NO_RULE,
+                .detail = "it is a name with a search domain appended",
+                .advice = {.kind = ADVICE_ALLOW_SEARCH_NAME, .argument = query->host.name}};
         recognize_registry(sandbox->policy, &(struct facts){.url = &url}, &decision, &arena);
         code = decision.answer == ANSWER_DENY ? DNS_NO_SUCH_NAME : DNS_OK;
     }

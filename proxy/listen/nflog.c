@@ -11,6 +11,7 @@
 
 #include "base/cursor.h"
 #include "base/sandbox_fd.h"
+#include "rules/choose_advice.h"
 
 enum {
     REPORTS_PER_TURN = 256,
@@ -86,9 +87,8 @@ static void report(struct sandbox *sandbox, const struct packet *packet)
     char name[sizeof("ip-255")];
     struct url url = {.port = packet->destination.port};
     struct explanation explanation;
+    struct arena arena = {0};
     struct record record = {.event = EVENT_PACKET,
-                            .verdict = VERDICT_DENY,
-                            .reason = REASON_FENCE,
                             .host = url.host.name,
                             .port = url.port,
                             .addresses = &packet->destination.address,
@@ -96,9 +96,13 @@ static void report(struct sandbox *sandbox, const struct packet *packet)
                             .protocol = protocol_name(packet->protocol, name)};
 
     synthetic_map_find(&sandbox->names, &packet->destination.address, &url.host);
+    struct decision decision =
+        advice_for_packet(sandbox->policy, &sandbox->worker->local, &url, record.protocol, &arena);
+    decision_to_record(&decision, &record);
     sandbox_log_coalesced(sandbox, &record);
-    explain_packet(sandbox->policy, &sandbox->worker->local, &url, record.protocol, &explanation);
+    explain(&(struct facts){.url = &url}, &decision, &explanation);
     sandbox_notify(sandbox, VERDICT_DENY, &explanation);
+    arena_free(&arena);
 }
 
 static void report_inbound(struct sandbox *sandbox, const struct packet *packet)

@@ -32,7 +32,7 @@ static const struct rule *choose_implicit_rule(const struct registry_handler *ha
     const struct package_policy *packages = handler->match.packages;
 
     for (size_t i = 0; !handler->left_origin && i < packages->registry_count; i++)
-        if (!packages->registries[i].is_built_in &&
+        if (packages->registries[i].allows_private &&
             is_same_origin(url, &packages->registries[i].base))
             return &packages->allow_private_rule;
     return handler->is_at_mirror ? &packages->allow_private_rule : &packages->allow_public_rule;

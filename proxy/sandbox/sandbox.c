@@ -103,6 +103,8 @@ bool sandbox_over_fair_share(const struct sandbox *sandbox)
 void sandbox_fill_record(struct sandbox *sandbox, struct record *record)
 {
     record->identity = sandbox->identity;
+    if (record->advice && sandbox->is_named)
+        record->advice_sandbox = sandbox->identity->sandbox;
     sandbox->totals.bytes_sent += record->bytes_sent;
     record->id = ++sandbox->worker->shared->last_id;
     proxy_shared_count(sandbox->worker->shared, record);
@@ -167,4 +169,7 @@ void decision_to_record(const struct decision *decision, struct record *record)
     record->reason = decision->reason;
     record->rule = decision->rule ? decision->rule->source : NULL;
     record->detail = decision->detail;
+    record->advice = advice_code(decision->advice.kind);
+    record->advice_argument = decision->advice.argument;
+    record->advice_place = decision->advice.place;
 }

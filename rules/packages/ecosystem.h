@@ -11,6 +11,7 @@ struct registry {
     const char *text;  /* the same, spelled out */
     const char *index; /* what follows that, such as "simple/"; NULL if it has only files */
     bool is_built_in, is_mirrored;
+    bool allows_private; /* it may have a private address */
 };
 
 enum route_kind {
@@ -90,7 +91,6 @@ struct ecosystem {
      * of one, with its last slash. 0 unless the request has this ecosystem's shape.
      */
     size_t (*find_root)(struct span path, struct span user_agent, struct arena *arena);
-    const char *const *host_words; /* that mark a host's name as such a registry's; may be NULL */
 
     bool escapes_scope;     /* outside a file's path, the slash after @SCOPE is sent as %2f */
     bool has_token_in_path; /* a path may begin with /t/TOKEN, before the registry's base too */

@@ -412,7 +412,7 @@ const struct ecosystem NPM = {
     .example = "left-pad@^1.2",
     .route = route_path,
     .find_root = find_root,
-    .host_words = (const char *const[]){"npm", "yarn", NULL},
+
     .escapes_scope = true,
     .refuses_in_json = true,
     .notice_field = "npm-notice",

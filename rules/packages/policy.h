@@ -3,6 +3,9 @@
 
 #include "rules/packages/ecosystem.h"
 
+/* In preset:NAME=URL, this before the URL lets the registry have a private address. */
+#define REGISTRY_ALLOW_PRIVATE "allow_private+"
+
 /* One entry of `allow`, `deny` or `exempt`, or one advisory's on one package. */
 struct package_rule {
     const char *name; /* in normal form; may have asterisks */
@@ -38,8 +41,6 @@ struct package_policy {
     struct registry *registries;
     size_t registry_count;
     const struct mirror *mirror; /* may be NULL */
-    struct string_list
-        client_registries; /* URLs in the clients' settings, which are only for advice */
     /*
      * They stand in for allow rules where we ask on a client's behalf: within a company, or
      * outside.
@@ -87,6 +88,12 @@ bool registry_is_at(const struct registry *registry, const struct url *url);
 bool registries_have_origin(const struct policy *policy, const struct url *url);
 /* Whether requests there must be read, which they must on other ports of a registry's host too. */
 bool registries_have_host(const struct policy *policy, const struct url *url);
+/* Whether a registry is on this host, on any port. */
+bool registries_have_name(const struct policy *policy, const struct host *host);
+/* Whether a raw connection there could fetch a package that the policy refuses. */
+bool registries_restrict_port(const struct policy *policy, const struct url *url);
+/* Whether an allow rule names exactly this host, and has this port. */
+bool policy_names_port(const struct policy *policy, const struct url *url);
 /* Any spelling of a path that an origin might take for the registry's is claimed. */
 struct registry_match registry_match_url(const struct policy *policy, const struct url *url,
                                          struct arena *arena);

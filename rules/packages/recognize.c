@@ -2,34 +2,32 @@
 
 #include <string.h>
 
+#include "rules/address_class.h"
 #include "rules/packages/policy.h"
-
-#define SEEMS_REGISTRY "it seems to be a package registry"
-#define DETAIL_RULE SEEMS_REGISTRY ", whose rule is "
-#define DETAIL_NO_ROOT SEEMS_REGISTRY ", whose root the path does not show"
-#define DETAIL_MIRROR "it is the mirror of a package registry"
-#define DETAIL_NOT_HTTP "a package registry is read only over HTTP"
-
-/* People paste the rule into a shell, and the sandbox chose the URL. */
-#define TAME "/._-~+=:%"
 
 enum {
     FIRST_UNPRIVILEGED_PORT = 1024
 };
 
-/* One look at one destination, for one ecosystem. */
-struct sighting {
+/* A search for signs that a destination is a registry of one ecosystem. */
+struct search {
     const struct package_policy *packages;
+    const struct string_list *client_registries;
     const struct facts *facts;
     struct arena *arena;
 };
 
-static bool has_request(const struct sighting *sighting)
+static bool has_request(const struct facts *facts)
 {
-    return sighting->facts->method.length;
+    return facts->method.length;
 }
 
-/* A look-up has no port, and is taken to be for any. */
+static bool has_prefix(struct span path, struct span base)
+{
+    return span_same(span_first(path, base.length), base);
+}
+
+/* Whether `url` has the host and port of the URL in `text`. A look-up matches any port. */
 static bool is_at(const char *text, const struct url *url, struct url *parsed)
 {
     return !url_parse(span_of(text), parsed) && host_equal(&parsed->host, &url->host) &&
@@ -46,8 +44,7 @@ static bool is_public_registry(const struct ecosystem *ecosystem, const struct u
         struct registry registry = {.base = parsed, .index = ""};
         if (ecosystem->adapt)
             ecosystem->adapt(&registry, (size_t)(text - ecosystem->built_in));
-        if (!url->path.length ||
-            span_same(span_first(url->path, registry.base.path.length), registry.base.path))
+        if (!url->path.length || has_prefix(url->path, registry.base.path))
             return true;
     }
     return false;
@@ -61,111 +58,95 @@ static bool is_mirror(const struct mirror *mirror, const struct url *url)
                       (mirror->files && is_at(mirror->files, url, &parsed)));
 }
 
-/* The destination's origin with this path. Until a connection is read, it is taken for TLS. */
-static const char *url_there(const struct sighting *sighting, struct span path, const char *index)
+static const struct string_list *client_registries(const struct policy *policy, size_t ecosystem)
 {
-    struct url url = *sighting->facts->url;
+    return &(policy_server(policy) ? policy_server(policy) : policy)->client_registries[ecosystem];
+}
 
-    if (!has_request(sighting))
-        url.scheme = url.port == 80 ? SCHEME_HTTP : SCHEME_HTTPS;
-    return arena_format(sighting->arena, "%s://%s%.*s%s", scheme_name(url.scheme),
-                        host_format(&url.host, url_unusual_port(&url), (char[AUTHORITY_TEXT]){0}),
+/* Returns the one of `urls` that the destination belongs to, or NULL. */
+static const char *find_client_registry(const struct string_list *urls, const struct facts *facts)
+{
+    struct url parsed;
+
+    for (size_t i = 0; i < urls->count; i++)
+        if (is_at(urls->items[i].data, facts->url, &parsed) &&
+            (!has_request(facts) || has_prefix(facts->url->path, parsed.path)))
+            return urls->items[i].data;
+    return NULL;
+}
+
+/* The destination's origin, followed by `path` and `index`. */
+static const char *destination_url(const struct search *search, struct span path, const char *index)
+{
+    const struct url *url = search->facts->url;
+
+    return arena_format(search->arena, "%s://%s%.*s%s", scheme_name(url->scheme),
+                        host_format(&url->host, url_unusual_port(url), (char[AUTHORITY_TEXT]){0}),
                         SPAN_ARGS(path), index ? index : "");
 }
 
-/* These four return the URL to add as a registry, or NULL. */
+/* The next three functions return the URL to add as a registry, or NULL. */
 
-static const char *find_in_settings(const struct sighting *sighting)
+static const char *find_in_settings(const struct search *search)
 {
-    const struct package_policy *packages = sighting->packages;
-    const struct url *url = sighting->facts->url;
-    struct url parsed;
+    const struct ecosystem *ecosystem = search->packages->ecosystem;
 
-    if (is_public_registry(packages->ecosystem, url))
-        return packages->ecosystem->built_in[0];
-    for (size_t i = 0; i < packages->client_registries.count; i++)
-        if (is_at(packages->client_registries.items[i].data, url, &parsed) &&
-            (!has_request(sighting) ||
-             span_same(span_first(url->path, parsed.path.length), parsed.path)))
-            return packages->client_registries.items[i].data;
-    return NULL;
+    return is_public_registry(ecosystem, search->facts->url)
+               ? ecosystem->built_in[0]
+               : find_client_registry(search->client_registries, search->facts);
 }
 
-/* On another port of a listed registry's host, or on any host under that registry's own path. */
-static const char *find_beside_listed(const struct sighting *sighting)
+/* A request for a package below a listed registry's base path, on another host or port. */
+static const char *find_by_base_path(const struct search *search)
 {
-    const struct package_policy *packages = sighting->packages;
-    const struct url *url = sighting->facts->url;
+    const struct package_policy *packages = search->packages;
+    const struct url *url = search->facts->url;
 
-    for (size_t i = 0; url->port && i < packages->registry_count; i++) {
+    for (size_t i = 0; has_request(search->facts) && i < packages->registry_count; i++) {
         const struct registry *registry = &packages->registries[i];
         struct span base = registry->base.path;
-        bool is_same_host = host_equal(&registry->base.host, &url->host);
         struct route route = {0};
 
-        if (registry_is_at(registry, url) || span_starts(base, "/t/"))
+        if (registry_is_at(registry, url) || span_starts(base, "/t/") ||
+            !has_prefix(url->path, base))
             continue;
-        if (!has_request(sighting)) {
-            /* A rule for the port would leave such a registry under all its rules. */
-            if (is_same_host && !(base.length > 1 && package_policy_restricts(packages)))
-                return url_there(sighting, base, registry->index);
-        } else if (span_same(span_first(url->path, base.length), base)) {
-            packages->ecosystem->route(
-                registry, span_of(arena_span(sighting->arena, span_after(url->path, base.length))),
-                sighting->arena, &route);
-            if (route.name && (is_same_host || base.length > 1))
-                return url_there(sighting, base, registry->index);
-        }
+        packages->ecosystem->route(
+            registry, span_of(arena_span(search->arena, span_after(url->path, base.length))),
+            search->arena, &route);
+        /* Below "/", any page of another service could pass for a package's index. */
+        if (base.length > 1
+                ? route.name != NULL
+                : route.kind == ROUTE_FILE && host_equal(&registry->base.host, &url->host))
+            return destination_url(search, base, registry->index);
     }
     return NULL;
 }
 
-static const char *find_by_request(const struct sighting *sighting)
+static const char *find_by_request(const struct search *search)
 {
-    const struct squid_facts *squid_facts = &sighting->facts->squid_facts;
-    const struct ecosystem *ecosystem = sighting->packages->ecosystem;
-    struct span path = sighting->facts->url->path;
+    const struct facts *facts = search->facts;
     struct buffer agent = {0};
 
-    if (!has_request(sighting))
+    if (!has_request(facts))
         return NULL;
-    if (squid_facts->read_field)
-        squid_facts->read_field(squid_facts->fields, "User-Agent", &agent);
-    size_t length = ecosystem->find_root(path, buffer_span(&agent), sighting->arena);
+    if (facts->read_field)
+        facts->read_field(facts->fields, "User-Agent", &agent);
+    size_t length = search->packages->ecosystem->find_root(facts->url->path, buffer_span(&agent),
+                                                           search->arena);
     buffer_free(&agent);
-    return length ? url_there(sighting, span_first(path, length), NULL) : NULL;
+    return length ? destination_url(search, span_first(facts->url->path, length), NULL) : NULL;
 }
 
-static const char *find_by_name(const struct sighting *sighting)
+/* The sandbox chose the URL, so it may have characters that a rule should not. */
+static struct advice add_registry(const struct ecosystem *ecosystem, const char *url,
+                                  bool allow_private, struct arena *arena)
 {
-    struct span name = span_of(sighting->facts->url->host.name);
-
-    for (const char *const *word = sighting->packages->ecosystem->host_words; word && *word; word++)
-        if (!has_request(sighting) && span_contains(name, *word))
-            return url_there(sighting, span_of("/"), NULL);
-    return NULL;
-}
-
-/* The surest signs come first, whatever the ecosystem. */
-static const char *find_rule(const struct policy *policy, const struct facts *facts,
-                             struct arena *arena)
-{
-    static const char *(*const finders[])(const struct sighting *) = {
-        find_in_settings, find_beside_listed, find_by_request, find_by_name};
-
-    for (size_t finder = 0; finder < COUNT(finders); finder++) {
-        for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
-            struct sighting sighting = {
-                .packages = package_policy_of(policy, i), .facts = facts, .arena = arena};
-            const char *url = sighting.packages ? finders[finder](&sighting) : NULL;
-            if (!url)
-                continue;
-            const char *detail =
-                arena_format(arena, DETAIL_RULE "preset:%s=%s", ECOSYSTEMS[i]->name, url);
-            return recognition_read(detail).rule ? detail : DETAIL_NO_ROOT;
-        }
-    }
-    return NULL;
+    if (!name_is_made_of(span_of(url), "/._-~+=:%"))
+        return (struct advice){.kind = ADVICE_NAME_REGISTRY_ROOT};
+    return (struct advice){.kind = ADVICE_ALLOW_REGISTRY,
+                           .argument =
+                               arena_format(arena, "preset:%s=%s%s", ecosystem->name,
+                                            allow_private ? REGISTRY_ALLOW_PRIVATE : "", url)};
 }
 
 /* The root of a Maven repository cannot be told from the group that follows it. */
@@ -181,75 +162,124 @@ static bool is_maven_file(const struct policy *policy, const struct url *url, st
     return route.name;
 }
 
-static const char *find_detail(const struct policy *policy, const struct facts *facts,
-                               struct arena *arena)
+/* Among the ecosystems that the policy names. The surest signs are tried first. */
+static struct advice find_unlisted(const struct policy *policy, const struct facts *facts,
+                                   bool allow_private, struct arena *arena)
+{
+    static const char *(*const finders[])(const struct search *) = {
+        find_in_settings, find_by_base_path, find_by_request};
+    bool is_listed_origin = registries_have_origin(policy, facts->url);
+
+    for (size_t i = 0; !is_listed_origin && i < ECOSYSTEM_COUNT; i++)
+        if (package_policy_of(policy, i) &&
+            is_mirror(package_policy_of(policy, i)->mirror, facts->url))
+            return (struct advice){.kind = ADVICE_ASK_REGISTRY};
+    for (size_t finder = 0; finder < COUNT(finders); finder++) {
+        for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
+            struct search search = {.packages = package_policy_of(policy, i),
+                                    .client_registries = client_registries(policy, i),
+                                    .facts = facts,
+                                    .arena = arena};
+            const char *url = search.packages ? finders[finder](&search) : NULL;
+            if (url)
+                return add_registry(ECOSYSTEMS[i], url, allow_private, arena);
+        }
+    }
+    return (struct advice){.kind = has_request(facts) && is_maven_file(policy, facts->url, arena)
+                                       ? ADVICE_NAME_REGISTRY_ROOT
+                                       : ADVICE_NONE};
+}
+
+/* Among the ecosystems that the policy does not name: one whose preset would allow the request. */
+static struct advice find_preset(const struct policy *policy, const struct facts *facts,
+                                 struct arena *arena)
+{
+    if (facts->url->scheme == SCHEME_TCP ||
+        (has_request(facts) && !span_is(facts->method, "GET") && !span_is(facts->method, "HEAD")))
+        return (struct advice){0};
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        if (!package_policy_of(policy, i) &&
+            (is_public_registry(ECOSYSTEMS[i], facts->url) ||
+             find_client_registry(client_registries(policy, i), facts)))
+            return (struct advice){.kind = ADVICE_ALLOW_REGISTRY,
+                                   .argument =
+                                       arena_format(arena, "preset:%s", ECOSYSTEMS[i]->name)};
+    return (struct advice){0};
+}
+
+/* If so, the package rules hold whichever rule allows the request. */
+static bool is_listed(const struct policy *policy, const struct facts *facts, struct arena *arena)
+{
+    return registries_have_origin(policy, facts->url) &&
+           (!has_request(facts) || registry_match_url(policy, facts->url, arena).packages);
+}
+
+/* Advice goes into the log, where such a token must not. */
+static bool has_token_in_path(const struct policy *policy, const struct url *url,
+                              struct arena *arena)
+{
+    if (!span_starts(url->path, "/t/"))
+        return false;
+    struct registry_match match = registry_match_url(policy, url, arena);
+    return match.packages && match.packages->ecosystem->has_token_in_path;
+}
+
+static bool deserves_caution(const struct policy *policy, const struct url *url)
+{
+    if (url->port && url->port != 80 && url->port != 443 && url->port < FIRST_UNPRIVILEGED_PORT)
+        return false;
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        if (package_policy_restricts(package_policy_of(policy, i)))
+            return true;
+    return registries_have_name(policy, &url->host);
+}
+
+struct advice registry_advice(const struct policy *policy, const struct facts *facts,
+                              struct advice usual, struct arena *arena)
 {
     const struct url *url = facts->url;
-    bool is_listed = registries_have_origin(policy, url), restricts = false;
-    bool only_reads =
-        !facts->method.length || span_is(facts->method, "GET") || span_is(facts->method, "HEAD");
 
-    if (url->scheme == SCHEME_TCP && url->port != 80 && url->port != 443)
-        return is_listed ? DETAIL_NOT_HTTP : NULL;
-    /* Whatever rule lets these in, the package rules hold. */
-    if (is_listed && (!facts->method.length || registry_match_url(policy, url, arena).packages))
-        return url->scheme == SCHEME_TCP ? DETAIL_NOT_HTTP : NULL;
-    if (!facts->method.length && url->port && url->port != 80 && url->port != 443 &&
-        url->port < FIRST_UNPRIVILEGED_PORT)
-        return NULL;
-    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
-        const struct package_policy *packages = package_policy_of(policy, i);
-        restricts |= package_policy_restricts(packages);
-        if (packages && !is_listed && is_mirror(packages->mirror, url))
-            return DETAIL_MIRROR;
-        if (!packages && only_reads && url->scheme != SCHEME_TCP &&
-            is_public_registry(ECOSYSTEMS[i], url))
-            return arena_format(arena, DETAIL_RULE "preset:%s", ECOSYSTEMS[i]->name);
-    }
-    const char *detail = find_rule(policy, facts, arena);
-    if (detail)
-        return detail;
-    if (facts->method.length)
-        return is_maven_file(policy, url, arena) ? DETAIL_NO_ROOT : NULL;
-    return restricts && url->scheme != SCHEME_TCP ? DETAIL_MAY_BE_REGISTRY : NULL;
+    if (has_token_in_path(policy, url, arena))
+        return (struct advice){.kind = ADVICE_NAME_REGISTRY_ROOT};
+    if (is_listed(policy, facts, arena))
+        return url->scheme == SCHEME_TCP ? (struct advice){.kind = ADVICE_NEEDS_HTTP} : usual;
+    struct advice advice = find_preset(policy, facts, arena);
+    if (advice.kind || (advice = find_unlisted(policy, facts, false, arena)).kind)
+        return advice;
+    if (url->scheme == SCHEME_TCP && registries_restrict_port(policy, url))
+        return policy_names_port(policy, url)
+                   ? (struct advice){.kind = ADVICE_NEEDS_HTTP}
+                   : (struct advice){.kind = ADVICE_ALLOW_REGISTRY_PORT,
+                                     .argument =
+                                         arena_text(arena, host_format(&url->host, url->port,
+                                                                       (char[AUTHORITY_TEXT]){0}))};
+    if (usual.kind == ADVICE_ALLOW_HOST && !has_request(facts) && url->scheme != SCHEME_TCP &&
+        deserves_caution(policy, url))
+        usual.kind = ADVICE_ALLOW_POSSIBLE_REGISTRY;
+    return usual;
 }
 
-void recognize_registry(const struct policy *policy, const struct facts *facts,
-                        struct decision *decision, struct arena *arena)
+struct advice registry_advice_for_private(const struct policy *policy, const struct facts *facts,
+                                          enum address_block block, struct advice usual,
+                                          struct arena *arena)
 {
-    const struct host *host = &facts->url->host;
+    bool allow_private_helps =
+        block == ADDRESS_BLOCK_LOCAL ||
+        (block == ADDRESS_BLOCK_NOT_PUBLIC &&
+         (!facts->address || address_classify(facts->address) == ADDRESS_PRIVATE));
 
-    if (policy->squid || address_is_loopback(&host->address) ||
-        strcmp(host->name, "localhost") == 0)
-        return;
-    bool is_private = decision->reason == REASON_PRIVATE_ADDRESS && !facts->implicit_allow_rule &&
-                      decision->block <= ADDRESS_BLOCK_LOCAL;
-    if (!is_private && decision->reason != REASON_NOT_HTTP &&
-        (decision->reason != REASON_NO_RULE || decision->detail))
-        return;
-    const char *detail = find_detail(policy, facts, arena);
-    struct recognition found = recognition_read(detail);
-
-    /* Only a registry that is added by its URL may have a private address. */
-    if (is_private && !found.fix && !(found.rule && strchr(found.rule, '=')))
-        return;
-    decision->detail = detail ? detail : decision->detail;
-}
-
-struct recognition recognition_read(const char *detail)
-{
-    struct span text = span_of(detail);
-
-    if (span_is(text, DETAIL_MIRROR))
-        return (struct recognition){.why = DETAIL_MIRROR,
-                                    .fix = "ask the registry, and postern will ask its mirror"};
-    if (span_is(text, DETAIL_NOT_HTTP))
-        return (struct recognition){.why = DETAIL_NOT_HTTP, .fix = ""};
-    if (span_is(text, DETAIL_NO_ROOT))
-        return (struct recognition){.why = SEEMS_REGISTRY,
-                                    .fix = "allow its root as preset:ECOSYSTEM=URL"};
-    if (span_take(&text, DETAIL_RULE) && span_starts(text, "preset:") &&
-        name_is_made_of(text, TAME))
-        return (struct recognition){.why = SEEMS_REGISTRY, .rule = text.data};
-    return (struct recognition){0};
+    if (!allow_private_helps || has_token_in_path(policy, facts->url, arena))
+        return usual;
+    struct registry_match match = has_request(facts) ? registry_match_url(policy, facts->url, arena)
+                                                     : (struct registry_match){0};
+    const struct registry *registry = match.is_on_other_port ? NULL : match.registry;
+    if (registry && !registry->is_built_in && !registry->allows_private)
+        return add_registry(
+            match.packages->ecosystem,
+            arena_format(arena, "%s%s", registry->text, registry->index ? registry->index : ""),
+            true, arena);
+    if (facts->implicit_allow_rule || is_listed(policy, facts, arena))
+        return usual;
+    struct advice advice = find_unlisted(policy, facts, true, arena);
+    return advice.kind ? advice : usual;
 }

@@ -1,25 +1,19 @@
 /*
  * Recognises a package registry that the policy does not list, so that no advice opens it as a
- * plain host, where no package rule would hold. The finding goes into the decision's `detail`, and
- * so into the log, from which the log tools read it back.
+ * plain host, where no package rule would hold.
  */
 #pragma once
 
 #include "rules/engine.h"
 
-/* For a destination that could be a registry under another name, as far as is known. */
-#define DETAIL_MAY_BE_REGISTRY \
-    "if it is a package registry, allow it as preset:ECOSYSTEM=URL instead"
+/* For a destination that no rule allows. Returns `usual` if it has nothing to do with packages. */
+struct advice registry_advice(const struct policy *policy, const struct facts *facts,
+                              struct advice usual, struct arena *arena);
+/* The same for a destination that was refused for its address. */
+struct advice registry_advice_for_private(const struct policy *policy, const struct facts *facts,
+                                          enum address_block block, struct advice usual,
+                                          struct arena *arena);
 
-/* Only for a decision whose advice would be a rule. The detail is in `arena`, or static. */
+/* Old name of advice_choose(). */
 void recognize_registry(const struct policy *policy, const struct facts *facts,
                         struct decision *decision, struct arena *arena);
-
-/* What a detail says. It may be from a log, and so be anything. */
-struct recognition {
-    const char *why;  /* NULL unless the detail is of a registry */
-    const char *rule; /* "preset:NAME" or "preset:NAME=URL", within the detail; or NULL */
-    const char *fix;  /* if there is no rule; may be empty */
-};
-
-struct recognition recognition_read(const char *detail);

@@ -6,14 +6,14 @@
 #include "rules/path.h"
 
 enum {
-    MAX_REGISTRY_PATH = 1024
+    MAX_REGISTRY_PATH = 1024,
+    SSH_PORT = 22
 };
 
 /* How the port of a URL relates to a registry. */
 enum placement {
     ELSEWHERE,
-    NAMED_PORT, /* another port of its host, which a rule spells out: likely another service */
-    OTHER_PORT, /* any other port of its host */
+    OTHER_PORT, /* another port of its host, whose requests must be read too */
     OWN_PORT,
 };
 
@@ -25,7 +25,7 @@ bool registry_is_at(const struct registry *registry, const struct url *url)
             (!url_unusual_port(&registry->base) && (url->port == 80 || url->port == 443)));
 }
 
-static bool names_host_and_port(const struct policy *policy, const struct url *url)
+bool policy_names_port(const struct policy *policy, const struct url *url)
 {
     struct rule_iterator iterator;
 
@@ -45,9 +45,11 @@ static enum placement place(const struct policy *policy, const struct registry_m
         return ELSEWHERE;
     if (registry_is_at(match->registry, url))
         return OWN_PORT;
-    if (!names_host_and_port(policy, url))
+    if (package_policy_restricts(match->effective_rules))
         return OTHER_PORT;
-    return package_policy_restricts(match->effective_rules) ? NAMED_PORT : ELSEWHERE;
+    /* Without a restriction to enforce, what is likely another service is left alone. */
+    return match->registry->base.path.length == 1 || policy_names_port(policy, url) ? ELSEWHERE
+                                                                                    : OTHER_PORT;
 }
 
 static enum placement closest_placement(const struct policy *policy, const struct url *url)
@@ -76,6 +78,33 @@ bool registries_have_host(const struct policy *policy, const struct url *url)
 bool registries_have_origin(const struct policy *policy, const struct url *url)
 {
     return closest_placement(policy, url) == OWN_PORT;
+}
+
+static bool has_registry_on(const struct package_policy *packages, const struct host *host)
+{
+    for (; packages; packages = packages->server_policy)
+        for (size_t i = 0; i < packages->registry_count; i++)
+            if (host_equal(&packages->registries[i].base.host, host))
+                return true;
+    return false;
+}
+
+bool registries_have_name(const struct policy *policy, const struct host *host)
+{
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        if (has_registry_on(package_policy_of(policy, i), host))
+            return true;
+    return false;
+}
+
+bool registries_restrict_port(const struct policy *policy, const struct url *url)
+{
+    for (size_t i = 0; url->port != SSH_PORT && i < ECOSYSTEM_COUNT; i++) {
+        const struct package_policy *packages = package_policy_of(policy, i);
+        if (package_policy_restricts(packages) && has_registry_on(packages, &url->host))
+            return true;
+    }
+    return false;
 }
 
 static struct span keep(struct buffer *buffer, struct arena *arena)
@@ -239,7 +268,7 @@ static bool try_match(struct registry_match *match, enum placement placement, st
     if (!may_be_below(match, &variants, arena))
         return false;
     /* All of the other service would be below a base of "/". */
-    if (placement == NAMED_PORT && match->registry->base.path.length == 1 &&
+    if (placement == OTHER_PORT && match->registry->base.path.length == 1 &&
         !may_be_file(*match, &variants, arena))
         return false;
     if (path.length > MAX_REGISTRY_PATH)

@@ -66,8 +66,9 @@ static bool add_registry(struct compiler *compiler, const struct node *node,
     struct registry *registry =
         ARENA_PUSH(&compiler->policy->arena, packages->registries, packages->registry_count);
 
-    *registry =
-        (struct registry){.is_built_in = is_built_in, .is_mirrored = is_built_in || !position};
+    *registry = (struct registry){.is_built_in = is_built_in,
+                                  .is_mirrored = is_built_in || !position,
+                                  .allows_private = !is_built_in};
     return make_registry(compiler, node, packages->ecosystem, text, position, registry);
 }
 
@@ -99,31 +100,42 @@ static bool discover_registries(struct compiler *compiler, const struct node *no
                name, name);
 }
 
-/* Each URL has a NUL after it. The settings hold tokens, so a snapshot gets only this list. */
-static bool list_client_registries(const char *ecosystem, struct buffer *out)
+/*
+ * Writes each URL with a NUL after it, and one more NUL after each ecosystem. The settings hold
+ * tokens, so a snapshot gets only this list.
+ */
+static bool list_client_registries(const char *unused, struct buffer *out)
 {
     struct arena arena = {0};
-    struct discovery found = {.sources = &(struct policy_sources){0}, .arena = &arena};
 
-    ECOSYSTEMS[ecosystem_find(span_of(ecosystem))]->discover(&found);
-    for (size_t i = 0; i < found.urls.count; i++)
-        if (!span_contains(found.urls.items[i], "/t/"))
-            buffer_add(out, found.urls.items[i].data, found.urls.items[i].length + 1);
+    (void)unused;
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
+        struct discovery found = {.sources = &(struct policy_sources){0}, .arena = &arena};
+        if (ECOSYSTEMS[i]->discover)
+            ECOSYSTEMS[i]->discover(&found);
+        for (size_t j = 0; j < found.urls.count; j++)
+            if (!span_contains(found.urls.items[j], "/t/"))
+                buffer_add(out, found.urls.items[j].data, found.urls.items[j].length + 1);
+        buffer_add_byte(out, '\0');
+    }
     arena_free(&arena);
     return true;
 }
 
-/* Where the policy lists the registries, a client may still ask one that it is set up for. */
-static void note_client_registries(struct compiler *compiler, struct package_policy *packages)
+/* Whatever the policy lists, a client will ask the registry that it is set up for. */
+static void note_client_registries(struct compiler *compiler)
 {
-    struct arena *arena = &compiler->policy->arena;
-    struct string_list *urls = &packages->client_registries;
+    struct policy *policy = compiler->policy;
     struct buffer list = {0};
 
-    if (packages->ecosystem->discover)
-        sources_derive(compiler->sources, list_client_registries, packages->ecosystem->name, &list);
-    for (struct span rest = buffer_span(&list), url; span_cut(&rest, '\0', &url);)
-        *ARENA_PUSH(arena, urls->items, urls->count) = span_of(arena_span(arena, url));
+    sources_derive(compiler->sources, list_client_registries, "", &list);
+    struct span rest = buffer_span(&list), url;
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++) {
+        struct string_list *urls = &policy->client_registries[i];
+        while (span_cut(&rest, '\0', &url) && url.length)
+            *ARENA_PUSH(&policy->arena, urls->items, urls->count) =
+                span_of(arena_span(&policy->arena, url));
+    }
     buffer_free(&list);
 }
 
@@ -134,15 +146,12 @@ static bool find_registries(struct compiler *compiler, const struct node *node,
         if (!node_read_text(item, "a URL", compiler->error) ||
             !add_registry(compiler, item, packages, item->text, false))
             return false;
-    if (list) {
-        note_client_registries(compiler, packages);
+    if (list)
         return node_check_filled(list, compiler->error);
-    }
     if (packages->server_policy) {
         packages->registries = packages->server_policy->registries;
         packages->registry_count = packages->server_policy->registry_count;
         packages->mirror = packages->server_policy->mirror;
-        packages->client_registries = packages->server_policy->client_registries;
         return true;
     }
     for (const char *const *url = packages->ecosystem->built_in; url && *url; url++)
@@ -378,13 +387,12 @@ static struct package_policy *new_packages(struct compiler *compiler, const stru
     return packages;
 }
 
-/* A registry that the operator or a client's configuration names may be within the company. */
 static void add_rules(struct compiler *compiler, const struct node *node,
                       const struct package_policy *packages, enum action action)
 {
     for (size_t i = 0; i < packages->registry_count; i++)
         entry_compile_registry(compiler, node, action, &packages->registries[i].base,
-                               !packages->registries[i].is_built_in, packages->ecosystem->name);
+                               packages->registries[i].allows_private, packages->ecosystem->name);
 }
 
 static bool read_packages(struct compiler *compiler, const struct node *node,
@@ -426,6 +434,8 @@ bool packages_read(struct compiler *compiler, const struct node *node)
 
 bool packages_finish(struct compiler *compiler)
 {
+    if (!policy_server(compiler->policy))
+        note_client_registries(compiler);
     for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
         if (compiler->policy->package_policies[i] && ECOSYSTEMS[i]->osv_name &&
             !read_advisories(compiler, compiler->advisories, compiler->policy->package_policies[i]))
@@ -461,11 +471,17 @@ static bool borrow_packages(struct compiler *compiler, size_t index, bool adds_r
     return true;
 }
 
-/* preset:NAME=URL. The URL of the public registry brings its other hosts with it. */
+/*
+ * preset:NAME=URL. The URL of the public registry brings its other hosts with it. This rule is
+ * advised on signs that a sandbox chooses, so it opens a private address only if it says so.
+ */
 static bool extend_registries(struct compiler *compiler, const struct node *node,
                               struct package_policy *packages, const char *url)
 {
     struct arena *arena = &compiler->policy->arena;
+    bool allows_private = span_starts(span_of(url), REGISTRY_ALLOW_PRIVATE);
+
+    url += allows_private ? strlen(REGISTRY_ALLOW_PRIVATE) : 0;
     const char *const *built_in = packages->ecosystem->built_in;
     bool is_public = built_in && span_is(span_of(url), built_in[0]);
     const char *const *urls = is_public ? built_in : (const char *const[]){url, NULL};
@@ -482,7 +498,8 @@ static bool extend_registries(struct compiler *compiler, const struct node *node
         if (!make_registry(compiler, node, packages->ecosystem, urls[i], is_public ? i : count,
                            added))
             return false;
-        entry_compile_registry(compiler, node, ACTION_ALLOW, &added->base, !is_public,
+        added->allows_private = allows_private || added->base.host.address.family;
+        entry_compile_registry(compiler, node, ACTION_ALLOW, &added->base, added->allows_private,
                                packages->ecosystem->name);
     }
     return true;

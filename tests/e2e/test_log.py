@@ -271,11 +271,16 @@ def test_a_real_gateway_is_followed_and_verified_across_rotation(lab):
     (lambda lines: lines[:1] + lines, "log:2: record 1 is repeated"),
     (lambda lines: lines + lines[-2:], "log:7: record 5 continues no chain"),
     (lambda lines: lines[:2] + [lines[2][9:]] + lines[3:], "record 3 is missing"),
-    (lambda lines: [], "there is no record"),
 ])
 def test_verify_finds_where_a_chain_is_broken(lab, harm, finding):
     lab.write("log", "".join(harm(Ledger().request("a.test").request("b.test").stop().lines)))
     assert finding in log(lab, "verify", "log", status=1).out
+
+
+def test_verify_fails_without_a_record_but_reports_no_break(lab):
+    lab.write("log", "")
+    out = log(lab, "verify", "log", status=1).out
+    assert "there is no record" in out and "break" not in out
 
 
 def test_only_the_head_shows_truncation_or_a_whole_rewrite(lab):

@@ -9,6 +9,7 @@ from lab.installers import TOOLS, reach_tools
 from lab.ledger import Ledger
 from lab.network import PRIVATE
 from lab.registries import NPM
+from test_registry_paths import HOST, JAR, ORIGIN, OTHER_PORT, policy, write_site
 
 ALIAS = "https://alias.test/"
 RULE = f"preset:npm={ALIAS}"
@@ -42,6 +43,10 @@ def assert_package_rules_hold(lab, env, *flags, policy):
     assert result.log.one(event="package", verdict="allow")["purl"] == "pkg:npm/good@1.0.0"
     assert not [seen for seen in lab.web.seen if seen.method == "PUT" or ".tgz" in seen.target
                 and "evil" in seen.target]
+
+
+def advice_in(text):
+    return re.findall(r"add --allow ([^\s;]+)", text)
 
 
 def rules_in(text):
@@ -135,11 +140,10 @@ def test_where_no_rule_can_be_made_none_is_suggested(lab):
         assert "ask the registry" in text and "allow its root as" in text and "--allow" not in text
 
 
-def test_a_connection_is_judged_by_its_name_or_comes_with_a_caution(lab):
+def test_a_connection_without_a_sure_sign_comes_with_a_caution(lab):
     result = lab.run("curl -s https://yarn.corp.test/; curl -s https://a.test/; "
                      "curl -s https://pypi.org/simple/", policy=LISTED)
-    assert re.findall(r"add --allow (\S+)", result.err) == [
-        "preset:npm=https://yarn.corp.test/", "a.test", "preset:pypi"]
+    assert advice_in(result.err) == ["yarn.corp.test", "a.test", "preset:pypi"]
     assert "if it is a package registry" in result.err
     assert re.search(r"- a.test +#.*if it is a package registry",
                      lab.execute("postern log suggest audit-*").out)
@@ -149,6 +153,111 @@ def test_a_path_or_a_log_cannot_put_words_into_the_advice(lab):
     lab.write("p", LISTED)
     out = lab.execute(["postern", "check", "--policy", "p", "http://a.test/$(id)/a/-/a-1.tgz"]).out
     assert "$" not in out.partition("to allow it")[2]
-    ledger = Ledger().request("a.test", verdict="deny", detail=(
-        "it seems to be a package registry, whose rule is preset:npm=https://a.test/, '*'"))
-    assert "*" not in lab.execute("postern log suggest -", input=ledger.take()).out
+    for kind in "allow-registry", "allow-git-push":
+        for argument in "preset:npm=https://a.test/, '*'", "*", 'a=", host: "b', "":
+            ledger = Ledger().request("a.test", verdict="deny", advice=kind,
+                                      advice_argument=argument)
+            suggested = lab.execute("postern log suggest -", input=ledger.take()).out
+            assert rules_in(suggested) == ['{host: "https://a.test", methods: [GET], paths: [/]}']
+
+
+def test_advice_for_a_public_host_opens_no_private_address(lab):
+    curl = ["curl", "-sA", "npm/10", "http://other.test/admin/users"]
+    rule, = advice_in(lab.run(curl, policy=LISTED).err)
+    assert rule.startswith("preset:npm=http://other.test/")
+    lab.dns.zone["other.test"] = [PRIVATE]
+    assert lab.execute(curl).status == 0
+    lab.web.reset()
+    # For the file, postern first fetches the index itself.
+    result = lab.run("curl -s http://other.test/admin/users; "
+                     "curl -s http://other.test/admin/a/-/a-1.0.0.tgz", "--allow", rule,
+                     policy=LISTED)
+    assert lab.web.seen == [] and result.out.count("is not public") >= 2
+
+
+def test_a_private_registry_is_opened_explicitly_and_keeps_its_rules(lab, registries):
+    good, evil = (registries.publish("npm", name, "1.0.0").url.replace(NPM, ALIAS)
+                  for name in ("good", "evil"))
+    lab.web.site = lambda seen: registries.respond(seen._replace(host="npm.test"))
+    lab.dns.zone["alias.test"] = [PRIVATE]
+    opening, = set(advice_in(lab.run(["curl", "-s", good], "--allow", RULE, policy=LISTED).err))
+    assert opening == f"preset:npm=allow_private+{ALIAS}"
+    assert rules_in(lab.execute("postern log suggest audit-*").out) == [opening]
+    result = lab.run(f"curl -fso good {good} && curl -s {evil}", "--allow", RULE,
+                     "--allow", opening, policy=LISTED)
+    assert result.status == 0 and "the rule evil (" in result.out, result.err
+
+
+@pytest.mark.parametrize("url", ["https://get.pnpm.test/install.sh",
+                                 "https://classic.yarnpkg.test/downloads/1.22.22/yarn.tar.gz"])
+def test_advice_works_for_a_site_with_npm_in_its_name(lab, url):
+    curl = ["curl", "-sS", "--fail-with-body", url]
+    rule, = advice_in(lab.run(curl[:1] + ["-s", url], policy=LISTED).err)
+    assert lab.run(curl, "--allow", rule, policy=LISTED).status == 0
+
+
+def test_without_a_policy_the_clients_own_registry_is_advised_as_its_preset(lab, registries):
+    registries.publish("npm", "good", "1.0.0")
+    lab.write(".npmrc", f"registry={NPM}\n")
+    curl = ["curl", "-fs", f"{NPM}good"]
+    for text in (lab.run(curl).err, lab.execute(f"postern check {NPM}good").out,
+                 lab.execute("postern log report audit-*").out):
+        assert advice_in(text) == ["preset:npm"], text
+    assert lab.run(curl, "--allow", "preset:npm").status == 0
+
+
+EVIL_JAR, MAVEN = JAR.format("evil"), policy("maven", f"{ORIGIN}/m2/")
+SEND_RAW = f"""import socket, sys, time
+connection = socket.create_connection(("{HOST}", {OTHER_PORT}), timeout=9)
+time.sleep(float(sys.argv[2]))
+connection.sendall(sys.argv[1].encode())
+print(connection.makefile("rb").read())"""
+
+
+def send_raw(text, wait=0):
+    return ["/usr/bin/python3", "-c", SEND_RAW, text, str(wait)]
+
+
+def test_the_fences_advice_for_another_port_keeps_the_package_rules(lab):
+    rule = f"{HOST}:{OTHER_PORT}"
+    curl = f"curl -sm5 --noproxy '*' http://{rule}"
+    with write_site(lab, "maven"):
+        assert lab.execute(curl + EVIL_JAR).out == "the content of evil"
+        first = lab.run(f"{curl}{EVIL_JAR}; curl -sm5 --noproxy '*' {HOST}:22; sleep 0.3",
+                        policy=MAVEN)
+        assert advice_in(first.err) == [rule, f"tcp://{HOST}:22"]
+        assert set(rules_in(lab.execute("postern log suggest audit-*").out)) == {
+            rule, f"tcp://{HOST}:22"}
+        second = lab.run(f"{curl}{EVIL_JAR}; {curl}{JAR.format('good')}", "--allow", rule,
+                         policy=MAVEN)
+        raw = lab.run(send_raw(f"GET {EVIL_JAR}\r\n"), "--allow", rule, policy=MAVEN)
+    assert "denies it" in second.out and second.out.endswith("the content of good")
+    assert "read only over HTTP" in raw.err and not advice_in(raw.err)
+
+
+@pytest.mark.parametrize("text, wait", [
+    (f"GET {EVIL_JAR} HTTP/1.0\r\n\r\n", 0), (f"GET {EVIL_JAR}\r\n", 0),
+    (f"\r\nGET {EVIL_JAR} HTTP/1.0\r\n\r\n", 0), (f"GET {EVIL_JAR} HTTP/1.0\r\n\r\n", 3)],
+    ids=["plain", "http0.9", "blank-line", "late"])
+def test_learning_keeps_the_package_rules_on_another_port(lab, text, wait):
+    with write_site(lab, "maven"):
+        assert "the content of evil" in lab.execute(send_raw(text)).out
+        result = lab.run(send_raw(text, wait), "--learn", "learned.yaml", policy=MAVEN)
+    assert "the content of evil" not in result.out
+    assert "tcp://" not in (lab.home / "learned.yaml").read_text()
+    assert not [rule for rule in advice_in(result.err) if rule.startswith("tcp://")]
+
+
+@pytest.mark.parametrize("restriction", [{}, {"deny": ["evil"]}], ids=str)
+@pytest.mark.parametrize("opening", ["observe", "wildcard", "learn"])
+def test_a_web_app_on_another_port_of_a_registry_works(lab, opening, restriction):
+    rules = {"packages": {"npm": {"registry": "http://a.test/", **restriction}},
+             **{"observe": {"mode": "observe"}, "wildcard": {"allow": ["*:8080"]}}.get(opening, {})}
+    script = ("curl -s -d x http://a.test:8080/login; "
+              "curl -s 'http://a.test:8080/app/page/x?id=7'; curl -s http://a.test:8080/health")
+    targets = ["/login", "/app/page/x?id=7", "/health"]
+    lab.run(script, *["--learn", "learned.yaml"] * (opening == "learn"), policy=json.dumps(rules))
+    assert lab.web.targets == targets
+    if opening == "learn":
+        lab.run(script, policy=(lab.home / "learned.yaml").read_text())
+        assert lab.web.targets == targets * 2

@@ -1,0 +1,190 @@
+#include "rules/advice.h"
+
+#include <string.h>
+
+#include "rules/yaml/write.h"
+
+/* In each text, $a stands for the argument and $p for the place. */
+struct wording {
+    const char *code;
+    const char *cause; /* follows the reason for the refusal */
+    const char *step;  /* what to do, before adding any rule or flag */
+    const char *rule;  /* the allow rule to add */
+    const char *flag;  /* or another flag to add */
+};
+
+#define SEEMS_REGISTRY ", and it seems to be a package registry"
+
+/* clang-format off */
+static const struct wording WORDINGS[ADVICE_COUNT] = {
+    [ADVICE_ALLOW_HOST] = {.code = "allow-host", .rule = "$a"},
+    [ADVICE_ALLOW_POSSIBLE_REGISTRY] = {.code = "allow-possible-registry", .rule = "$a",
+        .cause = " (" ADVICE_REGISTRY_CAUTION ")"},
+    [ADVICE_ALLOW_REGISTRY_PORT] = {.code = "allow-registry-port", .rule = "$a",
+        .cause = ", and a tcp:// rule would get round the rules of the package registry on this "
+                 "host"},
+    [ADVICE_ALLOW_REGISTRY] = {.code = "allow-registry", .rule = "$a", .cause = SEEMS_REGISTRY},
+    [ADVICE_ALLOW_SEARCH_NAME] = {.code = "allow-search-name", .rule = "$a"},
+    [ADVICE_ALLOW_RECORDS] = {.code = "allow-records", .rule = "$a"},
+    [ADVICE_ALLOW_ONLY_RECORDS] = {.code = "allow-only-records",
+        .rule = "{host: $a, methods: HEAD, paths: /}"},
+    [ADVICE_ALLOW_PATH] = {.code = "allow-path", .rule = "$a"},
+    [ADVICE_ALLOW_GIT_FETCH] = {.code = "allow-git-fetch",
+        .rule = "{host: \"$a/**\", git: fetch}", .cause = " (it is a git fetch)"},
+    [ADVICE_ALLOW_GIT_PUSH] = {.code = "allow-git-push",
+        .rule = "{host: \"$a/**\", git: push}", .cause = " (it is a git push)"},
+    [ADVICE_ALLOW_PRIVATE] = {.code = "allow-private",
+        .rule = "{host: \"$a\", allow_private: true}"},
+    [ADVICE_ALLOW_LITERAL] = {.code = "allow-literal", .rule = "$a",
+        .step = "ask for the address itself and "},
+    [ADVICE_ALLOW_WITHOUT_PATHS] = {.code = "allow-without-paths", .rule = "$a",
+        .step = "remove the path and method rules for this host and port, and "},
+
+    [ADVICE_OPEN_ADDRESS] = {.code = "open-address", .flag = "--allow-address $a"},
+    [ADVICE_HOST_PORT] = {.code = "host-port", .flag = "--host-port $a",
+        .step = "connect without the proxy and, if the server is the host's, "},
+    [ADVICE_SHARE_SOCKET] = {.code = "share-socket",
+        .flag = "--share-socket $a (its server is not fenced by this policy)"},
+
+    [ADVICE_REMOVE_RULE] = {.code = "remove-rule", .step = "remove or narrow that rule"},
+    [ADVICE_SET_ALLOW_PRIVATE] = {.code = "set-allow-private",
+        .step = "put allow_private: true in $p"},
+    [ADVICE_REMOVE_DENIED_ADDRESS] = {.code = "remove-denied-address",
+        .step = "take the address out of addresses.deny"},
+    [ADVICE_RAISE_LIMIT] = {.code = "raise-limit", .step = "raise that limit in the policy"},
+    [ADVICE_ADD_CLIENT] = {.code = "add-client",
+        .step = "add the address to \"from\" under \"clients\""},
+    [ADVICE_NAME_REGISTRY_ROOT] = {.code = "name-registry-root", .cause = SEEMS_REGISTRY,
+        .step = "allow its root as preset:ECOSYSTEM=URL"},
+    [ADVICE_SQUID_ALLOW] = {.code = "squid-allow",
+        .step = "add an \"http_access allow\" line for it"},
+    [ADVICE_SQUID_ALLOW_EARLIER] = {.code = "squid-allow-earlier",
+        .step = "put a line for it before that one"},
+    [ADVICE_SQUID_ROUTE] = {.code = "squid-route",
+        .step = "change never_direct or cache_peer_access"},
+    [ADVICE_SQUID_SPLICE] = {.code = "squid-splice", .step = "have ssl_bump splice it at step 1"},
+
+    [ADVICE_PLAIN_PATH] = {.code = "plain-path",
+        .step = "send the path in its plain form, or give this host no path rules"},
+    [ADVICE_ONE_NAME] = {.code = "one-name",
+        .step = "use one name and port for the connection, its TLS and its Host"},
+    [ADVICE_CONNECT_BY_NAME] = {.code = "connect-by-name",
+        .step = "connect by name, or move dns.pool if this is a real address"},
+    [ADVICE_TRUST_CA] = {.code = "trust-ca",
+        .step = "make the client trust the file in $SSL_CERT_FILE, or allow the whole host so "
+                "that it is not inspected"},
+    [ADVICE_LOG_IN] = {.code = "log-in",
+        .step = "use the proxy as http://USER:PASSWORD@HOST:PORT"},
+    [ADVICE_ASK_REGISTRY] = {.code = "ask-registry",
+        .cause = ", and it is the mirror of a package registry",
+        .step = "ask the registry, and postern will ask its mirror"},
+    [ADVICE_FREE_MEMORY] = {.code = "free-memory",
+        .step = "make fewer requests at once, or raise the memory limit of postern's container "
+                "or service"},
+    [ADVICE_FREE_LOG_SPACE] = {.code = "free-log-space",
+        .step = "rotate the audit log, or free space on its disk"},
+    [ADVICE_OTHER] = {.code = "other", .step = "$a"},
+
+    [ADVICE_NEEDS_TCP] = {.code = "needs-tcp", .cause = ", and only TCP can be allowed"},
+    [ADVICE_NEEDS_HTTP] = {.code = "needs-http",
+        .cause = ", and a package registry's host is read only over HTTP"},
+};
+/* clang-format on */
+
+const char *advice_code(enum advice_kind kind)
+{
+    return WORDINGS[kind].code;
+}
+
+enum advice_kind advice_find_code(const char *code)
+{
+    for (enum advice_kind kind = ADVICE_NONE + 1; code[0] && kind < ADVICE_COUNT; kind++)
+        if (strcmp(WORDINGS[kind].code, code) == 0)
+            return kind;
+    return ADVICE_NONE;
+}
+
+bool advice_is_safe_to_paste(const struct advice *advice)
+{
+    const char *punctuation =
+        advice->kind == ADVICE_ALLOW_PATH ? "/._-~+=:%@,[]*" : "/._-~+=:%@,[]";
+    struct span argument = span_of(advice->argument);
+
+    if (!WORDINGS[advice->kind].rule)
+        return true;
+    for (size_t i = 0; i < argument.length; i++)
+        if (!ascii_is_alnum(argument.data[i]) && !strchr(punctuation, argument.data[i]))
+            return false;
+    return argument.length;
+}
+
+bool advice_names_destination(enum advice_kind kind)
+{
+    return WORDINGS[kind].rule || kind == ADVICE_OPEN_ADDRESS;
+}
+
+/* `text` may be NULL. */
+static void expand(const char *text, const struct advice *advice, struct buffer *out)
+{
+    for (struct span rest = span_of(text); rest.length;) {
+        if (span_take(&rest, "$a")) {
+            buffer_add_span(out, span_of(advice->argument));
+        } else if (span_take(&rest, "$p")) {
+            buffer_add_span(out, span_of(advice->place));
+        } else {
+            buffer_add_byte(out, rest.data[0]);
+            rest = span_after(rest, 1);
+        }
+    }
+}
+
+void advice_write_cause(const struct advice *advice, struct buffer *out)
+{
+    expand(WORDINGS[advice->kind].cause, advice, out);
+}
+
+static void write_rule_for_shell(const struct advice *advice, struct buffer *out)
+{
+    const char *rule = WORDINGS[advice->kind].rule;
+    bool needs_quotes = rule[0] == '{' || advice->kind == ADVICE_ALLOW_PATH ||
+                        span_contains(span_of(advice->argument), "[");
+
+    buffer_add(out, "'", needs_quotes);
+    expand(rule, advice, out);
+    buffer_add(out, "'", needs_quotes);
+}
+
+size_t advice_write(const struct advice *advice, struct buffer *out)
+{
+    const struct wording *wording = &WORDINGS[advice->kind];
+    size_t start = buffer_length(out);
+
+    expand(wording->step, advice, out);
+    if (!wording->rule && !wording->flag)
+        return 0;
+    if (wording->rule && advice->sandbox) {
+        buffer_format(out, "have the operator run: postern sandbox allow %s ", advice->sandbox);
+        write_rule_for_shell(advice, out);
+        return 0;
+    }
+    buffer_add_text(out, "add ");
+    size_t flags_start = buffer_length(out) - start;
+    if (wording->rule) {
+        buffer_add_text(out, "--allow ");
+        write_rule_for_shell(advice, out);
+    }
+    expand(wording->flag, advice, out);
+    if (advice->kind == ADVICE_OPEN_ADDRESS && advice->place)
+        expand(" --allow-address $p", advice, out);
+    return wording->step ? 0 : flags_start;
+}
+
+void advice_write_rule(const struct advice *advice, struct buffer *out)
+{
+    const char *rule = WORDINGS[advice->kind].rule;
+
+    if (rule && rule[0] == '{')
+        expand(rule, advice, out);
+    else if (rule)
+        yaml_add_text(out, advice->argument, false);
+}

@@ -1,0 +1,92 @@
+/*
+ * Advice: the change that would let a refused request through. It is data, so that it can go into
+ * the audit log and be worded for each place where it is shown. advice.c has all the wording.
+ */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Each comment gives the argument. */
+enum advice_kind {
+    ADVICE_NONE,
+
+    /* Add an allow rule. */
+    ADVICE_ALLOW_HOST,              /* [tcp://]HOST[:PORT] */
+    ADVICE_ALLOW_POSSIBLE_REGISTRY, /* HOST[:PORT], of which too little was seen to tell */
+    ADVICE_ALLOW_REGISTRY_PORT,     /* HOST:PORT, another port of a registry's host */
+    ADVICE_ALLOW_REGISTRY,          /* preset:NAME, or preset:NAME=URL */
+    ADVICE_ALLOW_SEARCH_NAME,       /* a name that ends with a search domain */
+    ADVICE_ALLOW_RECORDS,           /* the name whose SRV, TXT or MX records were asked for */
+    ADVICE_ALLOW_ONLY_RECORDS,      /* the same, where other rules limit the requests */
+    ADVICE_ALLOW_PATH,              /* a URL, which may end with a wildcard */
+    ADVICE_ALLOW_GIT_FETCH,         /* a repository's URL */
+    ADVICE_ALLOW_GIT_PUSH,          /* a repository's URL */
+    ADVICE_ALLOW_PRIVATE,           /* [tcp://]HOST:PORT */
+    ADVICE_ALLOW_LITERAL,           /* [tcp://]ADDRESS[:PORT], which no name may lead to */
+    ADVICE_ALLOW_WITHOUT_PATHS,     /* [tcp://]HOST[:PORT], which has path or method rules */
+
+    /* Add another flag. */
+    ADVICE_OPEN_ADDRESS, /* an address; the place is the IPv4 address embedded in it, if any */
+    ADVICE_HOST_PORT,    /* a port */
+    ADVICE_SHARE_SOCKET, /* a path, quoted for a shell */
+
+    /* Change the policy. The place, if there is one, is the rule to change. */
+    ADVICE_REMOVE_RULE,
+    ADVICE_SET_ALLOW_PRIVATE,
+    ADVICE_REMOVE_DENIED_ADDRESS,
+    ADVICE_RAISE_LIMIT,
+    ADVICE_ADD_CLIENT,
+    ADVICE_NAME_REGISTRY_ROOT,
+    ADVICE_SQUID_ALLOW,
+    ADVICE_SQUID_ALLOW_EARLIER,
+    ADVICE_SQUID_ROUTE,
+    ADVICE_SQUID_SPLICE,
+
+    /* Change the client, or the machine. */
+    ADVICE_PLAIN_PATH,
+    ADVICE_ONE_NAME,
+    ADVICE_CONNECT_BY_NAME,
+    ADVICE_TRUST_CA,
+    ADVICE_LOG_IN,
+    ADVICE_ASK_REGISTRY,
+    ADVICE_FREE_MEMORY,
+    ADVICE_FREE_LOG_SPACE,
+    ADVICE_OTHER, /* a sentence */
+
+    /* No change would allow it. */
+    ADVICE_NEEDS_TCP,
+    ADVICE_NEEDS_HTTP,
+    ADVICE_COUNT
+};
+
+/* Texts that do not apply are NULL. */
+struct advice {
+    enum advice_kind kind;
+    const char *argument, *place;
+    const char *sandbox; /* a named sandbox, which takes new rules while it runs */
+};
+
+/* The kind's name in the audit log. NULL for ADVICE_NONE. */
+const char *advice_code(enum advice_kind kind);
+/* ADVICE_NONE if the code is unknown. */
+enum advice_kind advice_find_code(const char *code);
+/*
+ * People paste advice into a shell or a policy, and a sandbox chose the host and the path. False
+ * if the advice has a rule whose argument could be read as anything but one word.
+ */
+bool advice_is_safe_to_paste(const struct advice *advice);
+/* Whether the advice says which destination to open, so that equal advice has an equal cause. */
+bool advice_names_destination(enum advice_kind kind);
+
+/* Appends what the advice adds to the reason for the refusal, with the words that join the two. */
+void advice_write_cause(const struct advice *advice, struct buffer *out);
+/*
+ * Appends the advice as a sentence, with a run's flags or a named sandbox's command. If all it
+ * says is to add flags, returns where in the sentence they begin, and otherwise 0.
+ */
+size_t advice_write(const struct advice *advice, struct buffer *out);
+/* Appends the advised rule as an entry for `allow` in a policy file. Some kinds have none. */
+void advice_write_rule(const struct advice *advice, struct buffer *out);
+
+#define ADVICE_REGISTRY_CAUTION \
+    "if it is a package registry, allow it as preset:ECOSYSTEM=URL instead"

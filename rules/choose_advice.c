@@ -1,0 +1,251 @@
+#include "rules/choose_advice.h"
+
+#include <string.h>
+
+#include "rules/address_class.h"
+#include "rules/evaluate.h"
+#include "rules/explain.h"
+#include "rules/packages/recognize.h"
+
+enum {
+    MAX_ADVISED_PATH = 100
+};
+
+/* For the reasons whose advice is always the same. */
+static const enum advice_kind FIXED_ADVICE[REASON_COUNT] = {
+    [REASON_NO_ROUTE] = ADVICE_SQUID_ROUTE,
+    [REASON_DENIED_ADDRESS] = ADVICE_REMOVE_DENIED_ADDRESS,
+    [REASON_AMBIGUOUS_PATH] = ADVICE_PLAIN_PATH,
+    [REASON_NAME_MISMATCH] = ADVICE_ONE_NAME,
+    [REASON_UNKNOWN_ADDRESS] = ADVICE_CONNECT_BY_NAME,
+    [REASON_CLIENT_TLS] = ADVICE_TRUST_CA,
+    [REASON_LIMIT] = ADVICE_RAISE_LIMIT,
+    [REASON_MEMORY_SHARE] = ADVICE_FREE_MEMORY,
+    [REASON_LOG_SHARE] = ADVICE_FREE_LOG_SPACE,
+    [REASON_UNKNOWN_CLIENT] = ADVICE_ADD_CLIENT,
+    [REASON_BAD_CREDENTIALS] = ADVICE_LOG_IN,
+};
+
+static bool is_loopback(const struct host *host)
+{
+    return address_is_loopback(&host->address) || strcmp(host->name, "localhost") == 0;
+}
+
+static const char *describe_rule(const struct rule *rule, struct arena *arena)
+{
+    struct buffer text = {0};
+
+    explain_rule(rule, &text);
+    const char *copy = arena_span(arena, buffer_span(&text));
+    buffer_free(&text);
+    return copy;
+}
+
+static const char *format_url(const struct url *url, struct span path, const char *suffix,
+                              struct arena *arena)
+{
+    return arena_format(arena, "%s://%s%.*s%s", scheme_name(url->scheme),
+                        host_format(&url->host, url_unusual_port(url), (char[AUTHORITY_TEXT]){0}),
+                        SPAN_ARGS(path), suffix);
+}
+
+/* Advice of this kind, with the rule for the URL's whole host and port. */
+static struct advice allow_host(enum advice_kind kind, const struct url *url, struct arena *arena)
+{
+    uint16_t port = url->port == 80 || url->port == 443 ? 0 : url->port;
+
+    return (struct advice){
+        .kind = kind,
+        .argument =
+            url->scheme == SCHEME_TCP
+                ? format_url(url, span_of(""), "", arena)
+                : arena_text(arena, host_format(&url->host, port, (char[AUTHORITY_TEXT]){0}))};
+}
+
+static struct advice allow_raw(const struct url *url, const struct decision *decision,
+                               struct arena *arena)
+{
+    return allow_host(decision->has_request_rules ? ADVICE_ALLOW_WITHOUT_PATHS : ADVICE_ALLOW_HOST,
+                      url, arena);
+}
+
+/* How much of the path means the same in a path pattern, in YAML and in a shell's quotes. */
+static size_t safe_length(struct span path)
+{
+    size_t length = 0;
+
+    while (length < path.length && length < MAX_ADVISED_PATH &&
+           (ascii_is_alnum(path.data[length]) || strchr("/._-~@+=,:", path.data[length])) &&
+           !(path.data[length] == '/' && length && path.data[length - 1] == '/'))
+        length++;
+    return length;
+}
+
+/* The exact path if it is safe to paste, and otherwise all below its last safe directory. */
+static struct advice allow_path(const struct url *url, struct arena *arena)
+{
+    size_t length = safe_length(url->path);
+    bool is_exact = length && length == url->path.length;
+
+    while (!is_exact && length && url->path.data[--length] != '/')
+        ;
+    return (struct advice){.kind = ADVICE_ALLOW_PATH,
+                           .argument =
+                               format_url(url, length ? span_first(url->path, length) : span_of(""),
+                                          is_exact ? "" : "/**", arena)};
+}
+
+/* A fetch or a push over git's smart HTTP protocol takes two requests. One rule allows both. */
+static struct advice allow_git(const struct facts *facts, struct arena *arena)
+{
+    static const struct {
+        const char *query, *endpoint;
+        enum advice_kind kind;
+    } services[] = {{.query = "?service=git-upload-pack",
+                     .endpoint = "/git-upload-pack",
+                     .kind = ADVICE_ALLOW_GIT_FETCH},
+                    {.query = "?service=git-receive-pack",
+                     .endpoint = "/git-receive-pack",
+                     .kind = ADVICE_ALLOW_GIT_PUSH}};
+    const struct url *url = facts->url;
+    bool is_get = span_is(facts->method, "GET");
+
+    for (size_t i = 0; (is_get || span_is(facts->method, "POST")) && i < COUNT(services); i++) {
+        struct span repository = url->path;
+        if ((is_get ? span_is(url->query, services[i].query) : !url->query.length) &&
+            span_take_suffix(
+                &repository,
+                (const char *[]){is_get ? "/info/refs" : services[i].endpoint, NULL}) &&
+            safe_length(url->path) > repository.length)
+            return (struct advice){.kind = services[i].kind,
+                                   .argument = format_url(url, repository, "", arena)};
+    }
+    return (struct advice){0};
+}
+
+/* Advises a rule for the whole host, unless the policy already has rules on its requests. */
+static struct advice for_no_rule(const struct facts *facts, const struct decision *decision,
+                                 struct arena *arena)
+{
+    const struct url *url = facts->url;
+
+    if (is_loopback(&url->host))
+        return (struct advice){.kind = ADVICE_HOST_PORT,
+                               .argument = arena_format(arena, "%u", url->port ? url->port : 80)};
+    if (url->scheme == SCHEME_TCP)
+        return allow_raw(url, decision, arena);
+    if (!facts->method.length || !decision->nearest || !rule_needs_request(decision->nearest))
+        return allow_host(ADVICE_ALLOW_HOST, url, arena);
+    struct advice git = allow_git(facts, arena);
+    return git.kind ? git : allow_path(url, arena);
+}
+
+static struct advice for_private_address(const struct facts *facts, const struct decision *decision,
+                                         struct arena *arena)
+{
+    const struct url *url = facts->url;
+    struct url literal = *url;
+    struct address embedded;
+    char text[AUTHORITY_TEXT];
+
+    host_from_address(&literal.host, facts->address);
+    if (decision->block == ADDRESS_BLOCK_NOT_PUBLIC)
+        return (struct advice){.kind = ADVICE_OPEN_ADDRESS,
+                               .argument = arena_text(arena, literal.host.name),
+                               .place = address_embedded_ipv4(facts->address, &embedded)
+                                            ? arena_text(arena, address_format(&embedded, text))
+                                            : NULL};
+    if (url->host.address.family)
+        return allow_host(ADVICE_ALLOW_HOST, url, arena);
+    if (decision->block != ADDRESS_BLOCK_LOCAL)
+        return allow_host(ADVICE_ALLOW_LITERAL, &literal, arena);
+    if (rule_needs_request(decision->nearest))
+        return (struct advice){.kind = ADVICE_SET_ALLOW_PRIVATE,
+                               .place = describe_rule(decision->nearest, arena)};
+    return (struct advice){.kind = ADVICE_ALLOW_PRIVATE,
+                           .argument = arena_format(arena, "%s%s",
+                                                    url->scheme == SCHEME_TCP ? "tcp://" : "",
+                                                    host_format(&url->host, url->port, text))};
+}
+
+struct advice advice_for_decision(const struct facts *facts, const struct decision *decision,
+                                  struct arena *arena)
+{
+    bool is_squid = decision->is_from_squid;
+
+    if (decision->advice.kind)
+        return decision->advice;
+    if (decision->fix)
+        return (struct advice){.kind = decision->fix[0] ? ADVICE_OTHER : ADVICE_NONE,
+                               .argument = decision->fix};
+    switch (decision->reason) {
+    case REASON_NO_RULE:
+        return is_squid ? (struct advice){.kind = ADVICE_SQUID_ALLOW}
+                        : for_no_rule(facts, decision, arena);
+    case REASON_DENY_RULE:
+        return (struct advice){.kind = is_squid ? ADVICE_SQUID_ALLOW_EARLIER : ADVICE_REMOVE_RULE,
+                               .place = describe_rule(decision->rule, arena)};
+    case REASON_PRIVATE_ADDRESS:
+        return facts->address ? for_private_address(facts, decision, arena) : (struct advice){0};
+    case REASON_NOT_HTTP:
+        return is_squid ? (struct advice){.kind = ADVICE_SQUID_SPLICE}
+                        : allow_raw(facts->url, decision, arena);
+    default:
+        return (struct advice){.kind = FIXED_ADVICE[decision->reason]};
+    }
+}
+
+/* The package rules must still hold once the advice has been followed. */
+static struct advice with_package_rules(const struct policy *policy, const struct facts *facts,
+                                        const struct decision *decision, struct advice usual,
+                                        struct arena *arena)
+{
+    if (decision->is_from_squid || is_loopback(&facts->url->host))
+        return usual;
+    if (decision->reason == REASON_PRIVATE_ADDRESS)
+        return registry_advice_for_private(policy, facts, decision->block, usual, arena);
+    return decision->reason == REASON_NO_RULE || decision->reason == REASON_NOT_HTTP
+               ? registry_advice(policy, facts, usual, arena)
+               : usual;
+}
+
+void advice_choose(const struct policy *policy, const char *sandbox, const struct facts *facts,
+                   struct decision *decision, struct arena *arena)
+{
+    if (!decision->reason)
+        return;
+    if (!decision->advice.kind)
+        decision->advice = with_package_rules(policy, facts, decision,
+                                              advice_for_decision(facts, decision, arena), arena);
+    decision->advice.sandbox = sandbox;
+}
+
+void recognize_registry(const struct policy *policy, const struct facts *facts,
+                        struct decision *decision, struct arena *arena)
+{
+    advice_choose(policy, NULL, facts, decision, arena);
+}
+
+struct decision advice_for_packet(const struct policy *policy, const struct local_addresses *local,
+                                  const struct url *destination, const char *protocol,
+                                  struct arena *arena)
+{
+    struct url url = {.scheme = SCHEME_TCP, .host = destination->host, .port = destination->port};
+    struct facts facts = {
+        .url = &url, .local = local, .address = url.host.address.family ? &url.host.address : NULL};
+    struct decision raw = evaluate_rules(policy, &facts);
+    struct decision refusal = {
+        .reason = REASON_FENCE,
+        .subject = arena_format(arena, "%s to %s", protocol,
+                                host_format(&url.host, url.port, (char[AUTHORITY_TEXT]){0}))};
+
+    if (strcmp(protocol, "tcp") != 0 || !url.port) {
+        refusal.advice.kind = ADVICE_NEEDS_TCP;
+    } else if (raw.fix || raw.reason == REASON_DENY_RULE) {
+        refusal.advice = advice_for_decision(&facts, &raw, arena);
+    } else {
+        url.scheme = url.port == 80 || url.port == 443 ? SCHEME_UNKNOWN : SCHEME_TCP;
+        refusal.advice = registry_advice(policy, &facts, allow_raw(&url, &raw, arena), arena);
+    }
+    return refusal;
+}

@@ -1,0 +1,18 @@
+/* Chooses the advice for a refusal: the smallest change that would let the request through. */
+#pragma once
+
+#include "rules/engine.h"
+
+/*
+ * Sets `decision->advice`, unless the code that refused the request has done so. `sandbox` is the
+ * name of a named sandbox, or NULL. The advice's texts are in `arena`.
+ */
+void advice_choose(const struct policy *policy, const char *sandbox, const struct facts *facts,
+                   struct decision *decision, struct arena *arena);
+/* The advice that follows from the decision alone, where the policy is not at hand. */
+struct advice advice_for_decision(const struct facts *facts, const struct decision *decision,
+                                  struct arena *arena);
+/* The refusal of a packet that the fence rejected, with its subject and its advice. */
+struct decision advice_for_packet(const struct policy *policy, const struct local_addresses *local,
+                                  const struct url *destination, const char *protocol,
+                                  struct arena *arena);

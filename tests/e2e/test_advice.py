@@ -1,0 +1,102 @@
+"""Advice works the first time, and the log tools give the same advice as the proxy did."""
+import json
+import re
+import shlex
+
+import pytest
+
+from lab import packages
+from lab.network import PRIVATE
+from lab.registries import NPM
+
+FETCH_ONLY = "allow: [{host: code.test, paths: [/git/ours/**], git: fetch}]"
+ASK_SRV = r"""import socket
+labels = b"_mongodb._tcp.db.mongo.test.".split(b".")
+name = b"".join(bytes([len(label)]) + label for label in labels)
+client = socket.socket(type=socket.SOCK_DGRAM)
+client.settimeout(5)
+client.sendto(b"\0\1\1\0\0\1\0\0\0\0\0\0" + name + b"\0\x21\0\1", ("127.0.0.1", 53))
+client.recv(512)"""
+
+
+def fixes_in(text):
+    return set(re.findall(r"to allow it, (.*)", text))
+
+
+def reported_fixes(lab, log="audit-*"):
+    report = json.loads(lab.execute(f"postern log report --json {log}").out)
+    return {refusal["fix"] for refusal in report["refusals"]}
+
+
+def suggested(lab):
+    return [entry["rule"]
+            for entry in json.loads(lab.execute("postern log suggest --json audit-*").out)["allow"]]
+
+
+def flags_in(text):
+    fix, = fixes_in(text)
+    return shlex.split(fix)[1:]
+
+
+def test_one_rule_allows_a_push(lab):
+    for name in "ours", "theirs":
+        packages.git(lab.root / "git", name)
+    lab.execute("git clone https://code.test/git/ours; "
+                "git -C ours -c user.name=a -c user.email=a@a.test commit -qm x --allow-empty")
+    push = "git -C ours push https://code.test/git/{} HEAD:refs/heads/x"
+    refused = lab.run(push.format("ours"), policy=FETCH_ONLY)
+    assert refused.status != 0 and "it is a git push" in refused.err
+    flags = flags_in("\n".join(re.findall("^postern: .*", refused.err, re.M)))
+    assert suggested(lab) == flags[1:] == ['{host: "https://code.test/git/ours/**", git: push}']
+    assert lab.run(push.format("ours"), *flags, policy=FETCH_ONLY).status == 0
+    assert lab.run(push.format("theirs"), *flags, policy=FETCH_ONLY).status != 0
+
+
+def test_one_rule_allows_a_clone_and_no_push(lab):
+    packages.git(lab.root / "git", "third")
+    clone = "git clone https://code.test/git/third"
+    refused = lab.run(clone, policy=FETCH_ONLY)
+    flags = flags_in("\n".join(re.findall("^postern: .*", refused.err, re.M)))
+    assert lab.run(clone, *flags, policy=FETCH_ONLY).status == 0
+    assert lab.run("git -C third push origin HEAD:refs/heads/x", *flags,
+                   policy=FETCH_ONLY).status != 0
+
+
+@pytest.mark.parametrize("command, policy", [
+    ("curl -s http://a.test/b/c", "allow: ['http://a.test/a/**']"),
+    ("curl -s https://inner.test/", "allow: [inner.test]"),
+    ("curl -s https://a.test/", "deny: [a.test]"),
+    ("curl -s --noproxy '*' a.test:5432; sleep 0.3", "{allow: [a.test], deny: ['a.test:5432']}"),
+    (f"curl -s {NPM}evil", f"packages: {{npm: {{registry: '{NPM}', deny: [evil]}}}}"),
+    (f"curl -s {NPM}evil", f"packages: {{npm: {{registry: '{NPM}', min_age: 9999d}}}}"),
+    (["/usr/bin/python3", "-c", ASK_SRV], "allow: [a.test]")],
+    ids=["path", "address", "denial", "fence", "package", "age", "srv"])
+def test_a_report_gives_the_runs_advice(lab, registries, command, policy):
+    registries.publish("npm", "evil", "1.0.0")
+    lab.dns.zone["inner.test"] = [PRIVATE]
+    fixes = fixes_in(lab.run(command, policy=policy).err)
+    assert len(fixes) == 1 and reported_fixes(lab) == fixes
+
+
+def test_the_rule_for_a_service_record_names_its_domain(lab):
+    lab.run(["/usr/bin/python3", "-c", ASK_SRV])
+    assert suggested(lab) == ["db.mongo.test"]
+
+
+def test_a_named_sandbox_is_advised_its_own_command(lab, real_root):
+    keeper = lab.keeper()
+    keeper.sandbox("create", "box")
+    lab.execute("postern sandbox exec box -- curl -s http://a.test/", root=True)
+    keeper.sandbox("allow", "box", "c.test")
+    keeper.finish()
+    report = lab.execute(f"postern log report {keeper.audit_path}", root=True).out
+    assert fixes_in(report) == {"have the operator run: postern sandbox allow box a.test"}
+    grant = lab.execute(f"postern log show --event grant {keeper.audit_path}", root=True).out
+    assert "c.test" in grant and "mode" not in grant
+
+
+def test_a_report_counts_an_observed_request_once(lab):
+    server = lab.server(policy="mode: observe\nallow: [b.test]")
+    assert server.get("http://a.test/").status == 200
+    server.stop()
+    assert "(1 only in observe mode)" in lab.execute(f"postern log report {server.audit_path}").out
