@@ -110,8 +110,8 @@ libpostern_a_SOURCES = \
 	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/headers.c proxy/squid/headers.h \
 	proxy/status/page_writer.c proxy/status/page_writer.h proxy/status/pages.c \
 	proxy/status/pages.h proxy/status/policy.c \
-	proxy/tls/ca.c proxy/tls/ca.h proxy/tls/context.c proxy/tls/context.h proxy/tls/hello.c \
-	proxy/tls/hello.h \
+	proxy/tls/context.c proxy/tls/context.h proxy/tls/hello.c proxy/tls/hello.h proxy/tls/leaves.c \
+	proxy/tls/leaves.h proxy/tls/sign_request.h \
 	proxy/tunnel/sniff.c proxy/tunnel/sniff.h proxy/tunnel/tunnel.c proxy/tunnel/tunnel.h \
 	proxy/upstream/client_certificate.c proxy/upstream/client_certificate.h \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
@@ -136,6 +136,7 @@ libpostern_a_SOURCES = \
 	manager/run.c manager/run.h manager/serve.c manager/serve.h manager/squid_files.c \
 	manager/squid_files.h manager/state_dir.c manager/state_dir.h manager/watchdog.c \
 	manager/watchdog.h \
+	manager/ca/ca.c manager/ca/ca.h manager/ca/signer.c manager/ca/signer.h \
 	manager/control/commands.c manager/control/commands.h manager/control/socket.c \
 	manager/control/socket.h \
 	manager/launch/account.c manager/launch/account.h manager/launch/cert_bundle.c \
@@ -203,10 +204,10 @@ fuzz_targets = \
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
-	tests/unit/audit.c tests/unit/base.c tests/unit/confinement.c tests/unit/corpus.c \
-	tests/unit/engine.c tests/unit/http.c tests/unit/loaders.c tests/unit/main.c \
-	tests/unit/names.c tests/unit/packages.c tests/unit/regex.c tests/unit/sched_policy.c \
-	tests/unit/unit.h tests/unit/watchdog.c tests/unit/wire.c \
+	tests/unit/audit.c tests/unit/base.c tests/unit/ca.c tests/unit/confinement.c \
+	tests/unit/corpus.c tests/unit/engine.c tests/unit/http.c tests/unit/loaders.c \
+	tests/unit/main.c tests/unit/names.c tests/unit/packages.c tests/unit/regex.c \
+	tests/unit/sched_policy.c tests/unit/unit.h tests/unit/watchdog.c tests/unit/wire.c \
 	$(fuzz_targets)
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)
 TESTS = unit-tests

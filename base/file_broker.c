@@ -44,8 +44,7 @@ static void serve(int channel)
 static bool isolate(int channel, struct error *error)
 {
     prctl(PR_SET_NAME, "postern-broker", 0, 0, 0);
-    if (setsid() < 0 || !system_close_others(&channel, 1) || !system_silence(STDIN_FILENO) ||
-        !system_silence(STDOUT_FILENO) || prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0)
+    if (!system_detach(&channel, 1) || prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) != 0)
         return error_system(error, "start the proxy's file broker");
     return privileges_drop(error);
 }

@@ -53,6 +53,12 @@ bool system_silence(int fd)
     return done;
 }
 
+bool system_detach(const int *keep, size_t count)
+{
+    return setsid() >= 0 && system_close_others(keep, count) && system_silence(STDIN_FILENO) &&
+           system_silence(STDOUT_FILENO);
+}
+
 const char *system_absolute_path(const char *path, char absolute[PATH_MAX])
 {
     size_t length = path[0] != '/' && getcwd(absolute, PATH_MAX) ? strlen(absolute) : 0;

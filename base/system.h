@@ -13,6 +13,11 @@ void system_close(int *fd);
 bool system_close_others(const int *keep, size_t count);
 /* Points a standard descriptor at /dev/null. */
 bool system_silence(int fd);
+/*
+ * For a child that serves its parent: a session of its own, which keeps the terminal's signals
+ * away, and no descriptors but these and standard error.
+ */
+bool system_detach(const int *keep, size_t count);
 /* Prefixes a relative path with the working directory. Does not resolve symbolic links. */
 const char *system_absolute_path(const char *path, char absolute[PATH_MAX]);
 bool system_is_same_file(const struct stat *a, const struct stat *b);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "manager/ca/signer.h"
 #include "manager/launch/fence_plan.h"
 #include "manager/launch/redaction.h"
 #include "manager/policy_files.h"
@@ -15,7 +16,7 @@ struct run {
     struct identity identity;
     struct log_file log;
     struct roots roots;
-    struct ca *ca;
+    struct signer signer;
     struct endpoint *listeners; /* one for each publication */
     struct sandbox_fds sandbox_fds;
     struct launch_plan plan;
@@ -80,22 +81,19 @@ static bool make_plan(struct run *run, struct error *error)
     struct launch_plan *plan = &run->plan;
     struct sandbox_setup setup = {
         .proxy = address_loopback(AF_INET), .pool = options->policy->pool, .roots = &run->roots};
-    struct buffer ca = {0};
 
     if (!roots_load(&run->roots, &run->arena, error))
         return false;
     roots_extend(&run->roots, options->policy->extra_roots);
     if (options->policy->inspects) {
         const char *name = arena_format(&run->arena, "postern run %s", run->identity.instance);
-        if (!(run->ca = ca_new(name, error)))
+        if (!signer_start(&run->signer, &(struct ca_source){.new_name = name}, error))
             return false;
-        ca_add_pem(run->ca, &ca);
     }
-    setup.ca = buffer_span(&ca);
+    setup.ca = buffer_span(&run->signer.certificate);
     json_t *digests = describe_secrets(run, &setup);
     bool built = launch_plan_build(&options->launch, &setup, &run->arena, plan, error);
     json_decref(digests);
-    buffer_free(&ca);
 
     fence_plan_build(options->policy, &run->arena, &plan->network.fence);
     plan->network.host_ports = options->host_ports;
@@ -107,7 +105,7 @@ static bool make_plan(struct run *run, struct error *error)
 static bool start_proxy(struct run *run, struct proxy_process *proxy, struct error *error)
 {
     struct proxy_shared shared = {.identity = &run->identity,
-                                  .ca = run->ca,
+                                  .signer = signer_channel(&run->signer),
                                   .roots = buffer_span(&run->roots.pem),
                                   .listeners = run->listeners,
                                   .listener_count = run->options->publication_count,
@@ -182,7 +180,7 @@ int run_command(const struct run_options *options, struct error *error)
                          error))
         status = -1;
     sandbox_fds_close(&run.sandbox_fds);
-    ca_free(run.ca);
+    signer_stop(&run.signer);
     roots_free(&run.roots);
     log_close(&run.log);
     arena_free(&run.arena);

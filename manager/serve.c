@@ -32,8 +32,9 @@ struct serve_state {
     struct arena arena;
     struct policy *policy;
     struct roots roots;
-    struct ca *ca;
-    struct error no_ca; /* why it is NULL */
+    struct ca_source ca_source;
+    struct signer signer;
+    struct error no_ca; /* why there is no signer */
     struct manager_counters *manager_counters;
     const char *state; /* absolute; NULL if there is none */
 
@@ -102,7 +103,7 @@ static void warn_about(struct policy *policy, const struct serve_options *option
 static bool can_enforce(const struct serve_state *server, const struct policy *policy,
                         struct error *error)
 {
-    return !policy->inspects || server->ca || error_set(error, NO_CA, server->no_ca.text);
+    return !policy->inspects || server->signer.pid || error_set(error, NO_CA, server->no_ca.text);
 }
 
 static bool suits_listeners(const struct serve_state *server, const struct policy *policy,
@@ -120,17 +121,22 @@ static bool suits_listeners(const struct serve_state *server, const struct polic
 static bool open_state(struct serve_state *server, struct error *error)
 {
     const struct serve_options *options = server->options;
-    const struct squid *squid = server->policy->squid;
+    const struct policy *policy = server->policy;
     char directory[PATH_MAX];
     bool found = state_dir_find(options->state, directory, &server->no_ca);
 
-    if (squid && squid->certificate.length &&
-        !(server->ca = ca_load(squid->certificate, squid->key, error)))
-        return error_append(error, " (in the tls-cert or tls-key of http_port)");
-    if (found && !server->ca)
-        server->ca = state_dir_load_ca(directory, &server->no_ca);
     if (found)
         server->state = realpath(directory, arena_new(&server->arena, PATH_MAX));
+    server->ca_source.state_directory = found ? arena_text(&server->arena, directory) : NULL;
+    if (policy->ca_certificate_file) {
+        server->ca_source.certificate_file =
+            arena_text(&server->arena, policy->ca_certificate_file);
+        server->ca_source.key_file = arena_text(&server->arena, policy->ca_key_file);
+        if (!signer_start(&server->signer, &server->ca_source, error))
+            return error_append(error, " (in the tls-cert or tls-key of http_port)");
+    } else if (found) {
+        signer_start(&server->signer, &server->ca_source, &server->no_ca);
+    }
     if (!found && !options->audit) {
         *error = server->no_ca;
         return false;
@@ -188,13 +194,31 @@ static bool reopen_log(struct serve_state *server, struct error *error)
     return true;
 }
 
+static bool replace_dead_signer(struct serve_state *server, struct error *error)
+{
+    struct signer next;
+
+    if (!signer_has_died(&server->signer))
+        return true;
+    if (!signer_start(&next, &server->ca_source, error))
+        return false;
+    signer_stop(&server->signer);
+    server->signer = next;
+    server->runtime_env.is_written = false; /* the CA's files may have been replaced */
+    return true;
+}
+
 static bool start_proxy(struct serve_state *server, struct error *error)
 {
+    server->last_start = system_now();
+    if (!replace_dead_signer(server, error))
+        return false;
+
     const struct serve_options *options = server->options;
     char instance[INSTANCE_TEXT];
     struct identity identity = {.sandbox = "postern", .instance = record_new_instance(instance)};
     struct proxy_shared shared = {.identity = &identity,
-                                  .ca = server->ca,
+                                  .signer = signer_channel(&server->signer),
                                   .roots = buffer_span(&server->roots.pem),
                                   .listeners = server->endpoints,
                                   .listener_count = server->listener_count,
@@ -215,7 +239,6 @@ static bool start_proxy(struct serve_state *server, struct error *error)
                               .work = proxy_serve_loop,
                               .job = &job};
 
-    server->last_start = system_now();
     server->log_is_pending = false;
     access_logs_follow(&server->access_logs, server->policy, &server->proxy);
     /* A proxy that died may have left a torn line. */
@@ -254,7 +277,7 @@ static bool replace_policy(struct serve_state *server, struct error *error)
     struct policy *policy = policy_load(&sources, error);
     struct span files = buffer_span(&snapshot.files);
     bool replaced =
-        policy && squid_check_reload(server->policy, policy, error) &&
+        policy && squid_check_reload(server->policy, policy, &server->signer, error) &&
         suits_listeners(server, policy, error) && can_enforce(server, policy, error) &&
         (server->proxy.channel < 0 ||
          proxy_ask(&server->proxy, &(struct ipc_message){.kind = PROXY_RELOAD}, &files, error));
@@ -404,12 +427,13 @@ static bool supervise(struct serve_state *server, struct error *error)
 
 static bool open_set(struct serve_state *server, struct error *error)
 {
-    struct sandbox_context context = {.proxy = &server->proxy,
-                                      .policy = server->policy,
-                                      .no_ca = server->ca && server->state ? NULL : &server->no_ca};
+    struct sandbox_context context = {
+        .proxy = &server->proxy,
+        .policy = server->policy,
+        .no_ca = server->signer.pid && server->state ? NULL : &server->no_ca};
 
     server->runtime_env = (struct runtime_env){.roots = &server->roots,
-                                               .ca = server->ca,
+                                               .ca = &server->signer.certificate,
                                                .log = server->log_path,
                                                .control = server->control_path};
     if (!sandbox_set_init(&server->set, server->state, context, error))
@@ -489,7 +513,7 @@ enum serve_result serve(const struct serve_options *given, struct error *error)
     system_close(&server.signals);
     log_close(&server.log);
     access_logs_close(&server.access_logs);
-    ca_free(server.ca);
+    signer_stop(&server.signer);
     roots_free(&server.roots);
     policy_unref(server.policy);
     arena_free(&server.arena);

@@ -81,18 +81,34 @@ size_t squid_listeners(const struct policy *policy, struct arena *arena,
     return count;
 }
 
-bool squid_check_reload(const struct policy *old, const struct policy *new, struct error *error)
+/* The file may hold the key too, so a signer reads it for us. */
+static bool has_certificate(const struct policy *policy, const struct signer *running)
+{
+    struct ca_source source = {.certificate_file = policy->ca_certificate_file,
+                               .key_file = policy->ca_key_file};
+    struct signer trial = {0};
+    struct error ignored;
+    bool is_same = signer_start(&trial, &source, &ignored) &&
+                   span_same(buffer_span(&trial.certificate), buffer_span(&running->certificate));
+
+    signer_stop(&trial);
+    return is_same;
+}
+
+bool squid_check_reload(const struct policy *old, const struct policy *new,
+                        const struct signer *signer, struct error *error)
 {
     const struct squid *before = old->squid, *after = new->squid;
 
     if (!after)
         return true;
-    bool is_same = before->port_count == after->port_count;
+    bool is_same = before->port_count == after->port_count &&
+                   !old->ca_certificate_file == !new->ca_certificate_file;
     for (size_t i = 0; is_same && i < after->port_count; i++)
         is_same =
             before->ports[i].endpoint.port == after->ports[i].endpoint.port &&
             address_equal(&before->ports[i].endpoint.address, &after->ports[i].endpoint.address);
-    return (is_same && span_same(before->certificate, after->certificate)) ||
+    return (is_same && (!new->ca_certificate_file || has_certificate(new, signer))) ||
            error_set(error, "a change to the addresses of http_port, or to the certificate that "
                             "bumps, takes a restart");
 }

@@ -1,6 +1,7 @@
 /* What the manager does for a squid.conf: its ports, and the files of its access_log lines. */
 #pragma once
 
+#include "manager/ca/signer.h"
 #include "manager/proxy_process.h"
 
 struct access_logs {
@@ -22,4 +23,5 @@ void access_logs_close(struct access_logs *logs);
 size_t squid_listeners(const struct policy *policy, struct arena *arena,
                        struct endpoint **endpoints);
 /* The listeners and the CA are taken only at the start, so a reload must leave them as they are. */
-bool squid_check_reload(const struct policy *old, const struct policy *new, struct error *error);
+bool squid_check_reload(const struct policy *old, const struct policy *new,
+                        const struct signer *signer, struct error *error);

@@ -10,10 +10,6 @@
 #include "base/memory.h"
 #include "base/system.h"
 
-enum {
-    MAX_PEM = 1024 * 1024
-};
-
 bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error)
 {
     if (given || geteuid() == 0)
@@ -26,8 +22,8 @@ bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *e
     return error_append(error, "; name another with --state");
 }
 
-static struct ca *create(const char *certificate, const char *key, struct arena *arena,
-                         struct error *error)
+static struct ca *create_ca(const char *certificate, const char *key, struct arena *arena,
+                            struct error *error)
 {
     struct buffer public = {0}, private = {0};
     uint32_t random;
@@ -50,23 +46,6 @@ static struct ca *create(const char *certificate, const char *key, struct arena 
     return ca;
 }
 
-static struct ca *load(const char *certificate, const char *key, struct error *error)
-{
-    struct buffer public = {0}, private = {0};
-    struct ca *ca = NULL;
-    struct error problem;
-
-    if (!system_read_file(certificate, MAX_PEM, &public))
-        error_system(error, "read the CA's certificate %s", certificate);
-    else if (!system_read_file(key, MAX_PEM, &private))
-        error_system(error, "read the CA's key %s", key);
-    else if (!(ca = ca_load(buffer_span(&public), buffer_span(&private), &problem)))
-        error_set(error, "cannot use the CA in %s and %s: %s", certificate, key, problem.text);
-    buffer_free(&public);
-    buffer_free(&private);
-    return ca;
-}
-
 static bool is_missing(const char *path)
 {
     return access(path, F_OK) != 0 && errno == ENOENT;
@@ -82,8 +61,8 @@ struct ca *state_dir_load_ca(const char *directory, struct error *error)
 
     flock(lock, LOCK_EX);
     struct ca *ca = is_missing(certificate) && is_missing(key)
-                        ? create(certificate, key, &arena, error)
-                        : load(certificate, key, error);
+                        ? create_ca(certificate, key, &arena, error)
+                        : ca_load(certificate, key, error);
     system_close(&lock);
     arena_free(&arena);
     return ca;

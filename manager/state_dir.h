@@ -3,8 +3,7 @@
 
 #include <limits.h>
 
-#include "proxy/tls/ca.h"
-
+#include "manager/ca/ca.h"
 #define STATE_FOR_ROOT "/var/lib/postern"
 /* A format, for the reason why there is none. */
 #define NO_CA "the policy inspects TLS, and there is no CA: %s"

@@ -201,9 +201,9 @@ struct policy {
     int timeouts[TIMEOUT_COUNT];  /* milliseconds */
     uint64_t limits[LIMIT_COUNT]; /* 0 for none */
 
-    const struct parent *parent;        /* may be NULL */
-    struct span extra_roots;            /* PEM */
-    struct span ca_certificate, ca_key; /* PEM; empty unless the policy brings its own CA */
+    const struct parent *parent;                   /* may be NULL */
+    struct span extra_roots;                       /* PEM */
+    const char *ca_certificate_file, *ca_key_file; /* NULL unless the policy brings its own CA */
     struct client_entry *clients;
     size_t client_count;
     struct secret *secrets;

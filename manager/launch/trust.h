@@ -1,9 +1,10 @@
 /* Whom the proxy trusts, and making the sandbox's tools trust the proxy. */
 #pragma once
 
+#include "base/buffer.h"
+#include "base/error.h"
 #include "manager/launch/environment.h"
 #include "netns/mounts.h"
-#include "proxy/tls/ca.h"
 
 /* Where systems keep their stores. Each list ends with NULL. */
 extern const char *const SYSTEM_BUNDLES[], *const JAVA_STORES[];

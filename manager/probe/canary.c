@@ -7,6 +7,7 @@
 #include <openssl/ssl.h>
 
 #include "base/system.h"
+#include "manager/ca/ca.h"
 #include "manager/probe/attempt.h"
 #include "proxy/dns/message.h"
 
@@ -39,14 +40,31 @@ static int listen_for_icmp(const struct endpoint *endpoint)
     return fd;
 }
 
+/* Nobody verifies the certificate, so the leaf may have the key of its own throwaway CA. */
+static bool set_up_tls(struct canaries *canaries, struct error *error)
+{
+    struct sign_request request = {.name = "probe.test"};
+    struct buffer leaf = {0};
+    struct ca *ca = ca_new("postern probe", error);
+    bool done = ca && sign_request_export_key(ca->key, request.public_key) &&
+                ca_sign(ca, &request, &leaf) &&
+                (canaries->tls = SSL_CTX_new(TLS_server_method())) &&
+                SSL_CTX_use_certificate_ASN1(canaries->tls, (int)buffer_length(&leaf),
+                                             (const unsigned char *)buffer_span(&leaf).data) &&
+                SSL_CTX_use_PrivateKey(canaries->tls, ca->key);
+
+    buffer_free(&leaf);
+    ca_free(ca);
+    return done || error_set(error, "cannot make a certificate for the canary");
+}
+
 bool canaries_listen(struct canaries *canaries, enum canary_kind kind, struct endpoint *endpoint,
                      struct error *error)
 {
     union socket_address bound;
     char text[ENDPOINT_TEXT];
 
-    if (kind == CANARY_HTTPS && !canaries->ca &&
-        !(canaries->tls.ca = canaries->ca = ca_new("postern probe", error)))
+    if (kind == CANARY_HTTPS && !canaries->tls && !set_up_tls(canaries, error))
         return false;
     int fd = kind == CANARY_ICMP
                  ? listen_for_icmp(endpoint)
@@ -75,12 +93,13 @@ bool canaries_listen_unix(struct canaries *canaries, const char *name, struct er
 
 static size_t answer_https(struct canaries *canaries, int fd, char received[MAX_RECEIVED])
 {
-    SSL *tls = tls_accept_as(&canaries->tls, &(struct host){.name = "probe.test"});
+    SSL *tls = SSL_new(canaries->tls);
     size_t length = 0;
 
     if (!tls)
         return 0;
-    if (SSL_set_fd(tls, fd) && SSL_read_ex(tls, received, MAX_RECEIVED, &length))
+    if (SSL_set_fd(tls, fd) && SSL_accept(tls) == 1 &&
+        SSL_read_ex(tls, received, MAX_RECEIVED, &length))
         SSL_write(tls, RESPONSE, sizeof(RESPONSE) - 1);
     SSL_free(tls);
     return length;
@@ -178,6 +197,5 @@ void canaries_free(struct canaries *canaries)
 {
     for (size_t i = 0; i < canaries->count; i++)
         system_close(&canaries->items[i].fd);
-    tls_context_free(&canaries->tls);
-    ca_free(canaries->ca);
+    SSL_CTX_free(canaries->tls);
 }

@@ -1,7 +1,10 @@
 /* A canary is a listener outside the fence. It reports whether an attempt's token reached it. */
 #pragma once
 
-#include "proxy/tls/context.h"
+#include <openssl/types.h>
+
+#include "base/address.h"
+#include "base/error.h"
 
 enum {
     MAX_CANARIES = 18
@@ -29,8 +32,7 @@ struct canaries {
     size_t count;
 
     const struct canary_name *names; /* for CANARY_DNS; may be NULL; ends with a NULL name */
-    struct ca *ca;                   /* for CANARY_HTTPS */
-    struct tls_context tls;
+    SSL_CTX *tls;                    /* for CANARY_HTTPS */
 };
 
 /* Listens in the current network namespace. A port of 0 is replaced by the kernel's choice. */

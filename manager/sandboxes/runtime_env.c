@@ -30,8 +30,7 @@ static bool write_files(const struct runtime_env *runtime_env, const char *direc
 {
     struct buffer ca = {0}, bundle = {0}, java = {0}, resolver = {0};
 
-    if (runtime_env->ca)
-        ca_add_pem(runtime_env->ca, &ca);
+    buffer_add_span(&ca, buffer_span(runtime_env->ca));
     buffer_add_span(&bundle, buffer_span(&runtime_env->roots->pem));
     cert_bundle_copy(server->extra_roots, &bundle);
     buffer_add_span(&bundle, buffer_span(&ca));
@@ -130,8 +129,7 @@ static void add_certificates(json_t *answer, const struct runtime_env *runtime_e
 {
     struct buffer pem = {0};
 
-    if (runtime_env->ca)
-        ca_add_pem(runtime_env->ca, &pem);
+    buffer_add_span(&pem, buffer_span(runtime_env->ca));
     json_set_string(answer, "ca", buffer_text(&pem));
     buffer_clear(&pem);
     cert_bundle_copy(server->extra_roots, &pem);

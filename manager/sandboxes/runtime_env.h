@@ -9,7 +9,7 @@
 struct runtime_env {
     /* All borrowed. */
     const struct roots *roots;
-    const struct ca *ca; /* may be NULL */
+    const struct buffer *ca; /* its certificate in PEM; empty if there is none */
     const char *log, *control;
 
     bool is_written; /* for the server's present policy */

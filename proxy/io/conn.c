@@ -15,6 +15,7 @@
 
 #include "base/memory.h"
 #include "proxy/io/library_memory.h"
+#include "proxy/tls/context.h"
 
 enum {
     TLS_RECORD_SIZE = 16 * 1024,
@@ -294,6 +295,12 @@ static enum io tls_outcome(struct conn *conn, int result)
 
 enum io conn_handshake(struct conn *conn)
 {
+    enum leaf_state certificate = tls_await_certificate(conn->tls, conn->readable.task);
+
+    if (certificate == LEAF_FAILED)
+        conn->problem = "no certificate could be made";
+    if (certificate != LEAF_READY)
+        return certificate == LEAF_PENDING ? IO_WAIT : IO_FAILED;
     begin_tls_call(conn);
     int result = SSL_do_handshake(conn->tls);
     end_tls_call(conn);

@@ -24,18 +24,17 @@ static bool isolate(const struct proxy_state *proxy, struct error *error)
 {
     const struct proxy_plan *plan = proxy->plan;
     size_t count = plan->descriptor_count;
-    int *keep = memory_new((count + 3 + WRITER_ACCESS_LOGS) * sizeof(int));
+    int *keep = memory_new((count + 4 + WRITER_ACCESS_LOGS) * sizeof(int));
 
     for (size_t i = 0; i < count; i++)
         keep[i] = plan->descriptors[i];
     keep[count++] = proxy->channel;
     keep[count++] = proxy->broker;
+    keep[count++] = proxy->shared->signer;
     keep[count++] = plan->log->fd;
     for (size_t i = 0; plan->access_logs && i < WRITER_ACCESS_LOGS; i++)
         keep[count++] = plan->access_logs[i];
-    /* Its own session keeps the terminal's signals away. All others stay blocked, as inherited. */
-    bool done = setsid() >= 0 && system_close_others(keep, count) && system_silence(STDIN_FILENO) &&
-                system_silence(STDOUT_FILENO);
+    bool done = system_detach(keep, count);
     if (!done)
         error_system(error, "start the proxy");
     free(keep);
@@ -133,6 +132,7 @@ void proxy_main(struct proxy_state *proxy)
 
 bool proxy_confine(struct proxy_state *proxy, struct error *error)
 {
+    system_close(&proxy->shared->signer);
     if (!privileges_confine_proxy(error))
         return false;
     ipc_send_value(proxy->channel, PROXY_READY, 0);

@@ -4,7 +4,6 @@
 #include "audit/writer.h"
 #include "proxy/sandbox/denials.h"
 #include "proxy/sandbox/usage.h"
-#include "proxy/tls/ca.h"
 
 enum {
     DURATION_BUCKETS = 8
@@ -25,7 +24,7 @@ struct proxy_shared {
     /* Set before any worker starts, and borrowed. */
     struct writer *writer;
     const struct identity *identity;
-    const struct ca *ca; /* may be NULL */
+    int signer; /* for workers to connect through while they start; -1 if there is no CA */
     struct span roots;
     const struct endpoint *listeners;
     size_t listener_count;

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "rules/squid/config.h"
 
 enum {
     ADDRESS_RETRY_DELAY = 100, /* milliseconds */
@@ -45,7 +44,7 @@ static void check_after_peak(void *context)
         timer_set(&worker->after_peak_tick, AFTER_PEAK_TICK);
         return;
     }
-    tls_context_forget_leaves(&worker->tls);
+    leaves_forget(worker->tls.leaves);
     worker->shared->wants_trim = true;
     worker->peak = 0;
 }
@@ -57,7 +56,10 @@ struct worker *worker_new(struct proxy_shared *shared, struct error *error)
     worker->address_changes = network_watch_open(false, error);
     if (worker->address_changes < 0 || !local_addresses_read(&worker->local, error) ||
         !loop_init(&worker->loop, error) ||
+        (shared->signer >= 0 &&
+         !(worker->tls.leaves = leaves_new(&worker->loop, shared->signer, error))) ||
         !log_queue_init(&worker->log_queue, &worker->loop, shared, error)) {
+        leaves_free(worker->tls.leaves);
         system_close(&worker->address_changes);
         local_addresses_free(&worker->local);
         loop_free(&worker->loop);
@@ -71,7 +73,7 @@ struct worker *worker_new(struct proxy_shared *shared, struct error *error)
     worker->resolver = resolver_new(&worker->loop, worker->dns_client);
     route_monitor_init(&worker->routes, &worker->loop, &worker->local, worker->dns_client,
                        worker->resolver);
-    worker->tls = (struct tls_context){.ca = shared->ca, .roots = shared->roots};
+    worker->tls.roots = shared->roots;
     worker->pipes.most = shared->max_pipes_each;
     pipe_init(&worker->pipes.spare);
     sched_policy_init(&worker->sched_policy);
@@ -89,7 +91,7 @@ struct worker *worker_new(struct proxy_shared *shared, struct error *error)
 void worker_apply_policy(struct worker *worker, const struct policy *policy)
 {
     tls_context_extend_roots(&worker->tls, policy->extra_roots);
-    dns_client_use_servers(worker->dns_client, policy->squid ? policy->squid->name_servers : NULL);
+    dns_client_use_servers(worker->dns_client, policy->switches.name_servers);
 }
 
 void worker_turn(struct worker *worker)

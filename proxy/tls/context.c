@@ -1,6 +1,6 @@
 #include "proxy/tls/context.h"
 
-#include <time.h>
+#include <pthread.h>
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -10,9 +10,8 @@
 #include "base/cursor.h"
 #include "base/memory.h"
 
-enum {
-    LEAF_RENEWAL_SECONDS = 24 * 3600
-};
+/* Where an SSL keeps its leaf_request, until it has the certificate. */
+static int leaf_request_index;
 
 static SSL_CTX *new_context(const SSL_METHOD *method)
 {
@@ -85,49 +84,51 @@ static SSL_CTX *client_ctx(struct tls_context *context)
     return context->client_ctx;
 }
 
-static void free_leaf(void *leaf)
-{
-    X509_free(leaf);
-}
-
-void tls_context_forget_leaves(struct tls_context *context)
-{
-    table_free(&context->leaves, free_leaf);
-}
-
-static X509 *leaf_for(struct tls_context *context, const struct host *host)
-{
-    time_t now = time(NULL);
-
-    if (!context->leaf_key && !(context->leaf_key = EVP_EC_gen("P-256")))
-        return NULL;
-    if (context->leaves.count >= TLS_MAX_CACHED_LEAVES || now < context->leaves_since ||
-        now - context->leaves_since > LEAF_RENEWAL_SECONDS) {
-        tls_context_forget_leaves(context);
-        context->leaves_since = now;
-    }
-    X509 *leaf = table_get(&context->leaves, span_of(host->name));
-    if (!leaf && (leaf = ca_sign(context->ca, host, context->leaf_key)))
-        table_put(&context->leaves, span_of(host->name), leaf);
-    return leaf;
-}
-
-static SSL *give_up(SSL *tls)
+static SSL *discard(SSL *tls)
 {
     SSL_free(tls);
     ERR_clear_error();
     return NULL;
 }
 
+static void free_leaf_request(void *tls, void *request, CRYPTO_EX_DATA *data, int index,
+                              long number, void *pointer)
+{
+    (void)tls, (void)data, (void)index, (void)number, (void)pointer;
+    leaf_request_free(request);
+}
+
+static void make_leaf_request_index(void)
+{
+    leaf_request_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_leaf_request);
+}
+
 SSL *tls_accept_as(struct tls_context *context, const struct host *host)
 {
-    X509 *leaf = context->ca ? leaf_for(context, host) : NULL;
-    SSL *tls = leaf && server_ctx(context) ? SSL_new(context->server_ctx) : NULL;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    if (!tls || !SSL_use_cert_and_key(tls, leaf, context->leaf_key, context->ca->chain, 1))
-        return give_up(tls);
+    pthread_once(&once, make_leaf_request_index);
+    SSL *tls = context->leaves && server_ctx(context) ? SSL_new(context->server_ctx) : NULL;
+    struct leaf_request *request = tls ? leaf_request_new(context->leaves, host) : NULL;
+    if (!tls || !SSL_set_ex_data(tls, leaf_request_index, request)) {
+        leaf_request_free(request);
+        return discard(tls);
+    }
     SSL_set_accept_state(tls);
     return tls;
+}
+
+enum leaf_state tls_await_certificate(SSL *tls, struct task *task)
+{
+    struct leaf_request *request =
+        SSL_is_server(tls) ? SSL_get_ex_data(tls, leaf_request_index) : NULL;
+    enum leaf_state state = request ? leaf_request_poll(request, tls, task) : LEAF_READY;
+
+    if (request && state == LEAF_READY) {
+        SSL_set_ex_data(tls, leaf_request_index, NULL);
+        leaf_request_free(request);
+    }
+    return state;
 }
 
 SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool offers_http2)
@@ -137,7 +138,7 @@ SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool o
 
     if (!tls ||
         SSL_set_alpn_protos(tls, (const unsigned char *)offers.data, (unsigned)offers.length) != 0)
-        return give_up(tls);
+        return discard(tls);
     X509_VERIFY_PARAM *checks = SSL_get0_param(tls);
     X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
                                                 X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
@@ -146,7 +147,7 @@ SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool o
                                       : X509_VERIFY_PARAM_set1_host(checks, host->name, 0) &&
                                             SSL_set_tlsext_host_name(tls, host->name);
     if (!named)
-        return give_up(tls);
+        return discard(tls);
     SSL_set_connect_state(tls);
     return tls;
 }
@@ -164,8 +165,7 @@ void tls_context_extend_roots(struct tls_context *context, struct span pem)
 void tls_context_free(struct tls_context *context)
 {
     buffer_free(&context->extra_roots);
-    EVP_PKEY_free(context->leaf_key);
     SSL_CTX_free(context->server_ctx);
     SSL_CTX_free(context->client_ctx);
-    tls_context_forget_leaves(context);
+    leaves_free(context->leaves);
 }

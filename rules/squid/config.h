@@ -115,7 +115,6 @@ struct squid {
 
     struct clauses http_access;
     struct clauses bumping;
-    struct span certificate, key; /* PEM of the CA, if it decrypts */
 
     struct peer *peers;
     size_t peer_count;

@@ -371,8 +371,6 @@ struct policy *squid_load(const struct policy_sources *sources, struct error *er
         .judges_source = true,
         .search_domains = parser.squid->searches ? SEARCH_ALWAYS : SEARCH_NEVER,
         .name_servers = parser.squid->name_servers};
-    policy->ca_certificate = parser.squid->certificate;
-    policy->ca_key = parser.squid->key;
     table_free(&parser.acls, NULL);
     buffer_free(&parser.texts);
     arena_free(&parser.scratch);

@@ -1,5 +1,8 @@
 /* http_port and cache_peer: where requests come in, and where they may be sent on. */
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/base64.h"
 #include "rules/squid/parser.h"
@@ -162,15 +165,19 @@ bool ports_read_peer(struct squid_parser *parser)
     return true;
 }
 
-static bool keep_file(struct squid_parser *parser, const char *path, struct span *content)
+/* Either file may hold the CA's key, which only the signer may read. */
+static bool keep_path(struct squid_parser *parser, const char *path, const char **kept)
 {
-    if (!reader_load(parser, path, content))
-        return error_append(parser->error, " (for the port at %s)", parser->bump_place);
-    content->data = arena_copy(parser->arena, content->data, content->length);
-    return true;
+    const struct snapshot *snapshot = parser->sources->snapshot;
+
+    *kept = arena_text(parser->arena, path);
+    return (snapshot && snapshot->is_complete) ||
+           faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) == 0 ||
+           error_set(parser->error, "%s: cannot read %s: %s", parser->bump_place, path,
+                     strerror(errno));
 }
 
-/* The CA is read only if something can be decrypted, since Squid wants one even to peek. */
+/* The CA is needed only if something can be decrypted, though Squid wants one even to peek. */
 bool ports_finish(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;
@@ -189,8 +196,8 @@ bool ports_finish(struct squid_parser *parser)
         parser->policy->inspects |= decrypts && squid->ports[i].bumps;
     }
     return !parser->policy->inspects || !parser->certificate || parser->sources->skips_secrets ||
-           (keep_file(parser, parser->certificate, &squid->certificate) &&
-            keep_file(parser, parser->key, &squid->key));
+           (keep_path(parser, parser->certificate, &parser->policy->ca_certificate_file) &&
+            keep_path(parser, parser->key, &parser->policy->ca_key_file));
 }
 
 static const char *find_port_feature(const struct squid *squid)

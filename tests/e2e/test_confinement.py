@@ -106,7 +106,7 @@ def test_after_its_change_of_user_it_still_dies_with_the_manager(lab, real_root)
         os.kill(pid, signal.SIGSTOP)  # so that neither can end by itself
     server.process.kill()
     wait_for(lambda: all(map(is_gone, children)))
-    assert len(children) == 2
+    assert len(children) == 3
 
 
 def test_every_log_is_held_for_appending_only(lab, real_root):

@@ -40,7 +40,7 @@ def without_descriptors(lab, pid, limit=0):
 def test_a_stopped_proxy_is_replaced_and_commands_answer(lab):
     keeper = lab.keeper("--allow", "a.test")
     box = keeper.create("one")
-    old = children_of(keeper.process.pid)
+    old = [keeper.proxy_pid, broker_of(keeper.process)]
     os.kill(keeper.proxy_pid, signal.SIGSTOP)
     assert list(keeper.list()) == ["one"]
     result = keeper.attempt("create", "two")

@@ -28,6 +28,7 @@ int test_http(void);
 int test_sched_policy(void);
 int test_confinement(void);
 int test_watchdog(void);
+int test_ca(void);
 int test_wire(void);
 int test_audit(void);
 int test_regex(void);

@@ -1,0 +1,39 @@
+/*
+ * A worker's leaf certificates for inspected hosts: a cache, and the client of the signer.
+ *
+ * Handshakes that need the same certificate share one signing. While the signer is busy, handshakes
+ * wait in a queue for each sandbox, and the queues take turns. A queue entry belongs to a
+ * connection, so the limits on connections bound the queues.
+ */
+#pragma once
+
+#include <openssl/x509.h>
+
+#include "base/table.h"
+#include "proxy/io/loop.h"
+#include "proxy/tls/sign_request.h"
+
+enum {
+    LEAVES_MAX_CACHED = 1024,
+    LEAVES_MAX_PENDING = 4, /* requests that the signer has yet to answer */
+};
+
+enum leaf_state {
+    LEAF_READY,
+    LEAF_PENDING,
+    LEAF_FAILED
+};
+
+/* Connects to the signer through `signer`, which is borrowed. NULL on an error. */
+struct leaves *leaves_new(struct loop *loop, int signer, struct error *error);
+/* Empties the cache. A connection keeps the certificate that it has. NULL is fine. */
+void leaves_forget(struct leaves *leaves);
+/* Every leaf_request must have been freed. NULL is fine. */
+void leaves_free(struct leaves *leaves);
+
+/* One handshake's need for a certificate. */
+struct leaf_request *leaf_request_new(struct leaves *leaves, const struct host *host);
+/* Gives `tls` the certificate and its key. After LEAF_PENDING, `task` is woken to poll again. */
+enum leaf_state leaf_request_poll(struct leaf_request *request, SSL *tls, struct task *task);
+/* NULL is fine. */
+void leaf_request_free(struct leaf_request *request);
