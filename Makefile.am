@@ -89,11 +89,10 @@ libpostern_a_SOURCES = \
 	proxy/process/heap_trim.h proxy/process/heartbeat.c proxy/process/heartbeat.h \
 	proxy/process/log_queue.c proxy/process/log_queue.h proxy/process/main.c proxy/process/main.h \
 	proxy/process/metrics.c proxy/process/metrics.h proxy/process/notices.c \
-	proxy/process/notices.h proxy/process/reclaim.c proxy/process/reclaim.h \
-	proxy/process/run_loop.c proxy/process/run_loop.h proxy/process/sched_policy.c \
-	proxy/process/sched_policy.h proxy/process/shared.c proxy/process/shared.h \
-	proxy/process/worker.c proxy/process/worker.h proxy/process/worker_pool.c \
-	proxy/process/worker_pool.h \
+	proxy/process/notices.h proxy/process/run_loop.c proxy/process/run_loop.h \
+	proxy/process/sched_policy.c proxy/process/sched_policy.h proxy/process/shared.c \
+	proxy/process/shared.h proxy/process/worker.c proxy/process/worker.h \
+	proxy/process/worker_pool.c proxy/process/worker_pool.h \
 	proxy/registry/artifact.c proxy/registry/fetch.c proxy/registry/handler.c \
 	proxy/registry/handler.h proxy/registry/index.c proxy/registry/index_cache.c \
 	proxy/registry/index_cache.h proxy/registry/internal.h proxy/registry/spool.c \
@@ -104,9 +103,9 @@ libpostern_a_SOURCES = \
 	proxy/sandbox/denials.c proxy/sandbox/denials.h proxy/sandbox/log_share.c \
 	proxy/sandbox/log_share.h proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h \
 	proxy/sandbox/message.c proxy/sandbox/message.h proxy/sandbox/named.c proxy/sandbox/named.h \
-	proxy/sandbox/sandbox.c proxy/sandbox/sandbox.h proxy/sandbox/state_file.c \
-	proxy/sandbox/state_file.h proxy/sandbox/table.c proxy/sandbox/table.h proxy/sandbox/usage.c \
-	proxy/sandbox/usage.h \
+	proxy/sandbox/reclaim.c proxy/sandbox/reclaim.h proxy/sandbox/sandbox.c \
+	proxy/sandbox/sandbox.h proxy/sandbox/state_file.c proxy/sandbox/state_file.h \
+	proxy/sandbox/table.c proxy/sandbox/table.h proxy/sandbox/usage.c proxy/sandbox/usage.h \
 	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/headers.c proxy/squid/headers.h \
 	proxy/status/page_writer.c proxy/status/page_writer.h proxy/status/pages.c \
 	proxy/status/pages.h proxy/status/policy.c \

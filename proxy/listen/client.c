@@ -21,7 +21,7 @@ bool client_measure(struct client *client)
     enum pressure pressure =
         client->memory > before ? memory_budget_pressure(sandbox) : PRESSURE_NONE;
     if (pressure >= PRESSURE_REFUSE)
-        reclaimer_wake(&sandbox->worker->reclaimer);
+        worker_reclaim_soon(sandbox->worker);
     return pressure < PRESSURE_RESET;
 }
 

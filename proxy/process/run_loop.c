@@ -5,6 +5,7 @@
 #include "proxy/listen/acceptor.h"
 #include "proxy/process/heap_trim.h"
 #include "proxy/process/notices.h"
+#include "proxy/sandbox/reclaim.h"
 
 /* Milliseconds for what the command sent just before it ended. */
 enum {
@@ -51,7 +52,7 @@ bool proxy_run_loop(struct proxy_state *proxy, const void *job, struct error *er
     const struct run_job *run = job;
     struct notices notices = {.print = proxy_print, .context = proxy};
     struct usage usage = {0};
-    struct worker *worker = worker_new(proxy->shared, error);
+    struct worker *worker = worker_new(proxy->shared, reclaim_memory, error);
 
     if (!worker || !proxy_confine(proxy, error))
         return false;

@@ -7,7 +7,9 @@
 enum {
     ADDRESS_RETRY_DELAY = 100, /* milliseconds */
     AFTER_PEAK_TICK = 500,
-    HIGH_PEAK = 256, /* clients */
+    RECLAIM_TICK = 100,
+    HIGH_PEAK = 256,                /* clients */
+    NEGLIGIBLE_MEMORY = 256 * 1024, /* a worker that holds less has no reclaim tick */
 };
 
 static void follow_network(void *context)
@@ -49,7 +51,24 @@ static void check_after_peak(void *context)
     worker->peak = 0;
 }
 
-struct worker *worker_new(struct proxy_shared *shared, struct error *error)
+static void run_reclaim(void *context)
+{
+    struct worker *worker = context;
+
+    timer_stop(&worker->reclaim_tick);
+    worker->last_reclaim = worker->loop.now;
+    worker->reclaim(worker);
+}
+
+/* At most once a turn, since reclaiming goes through all of a sandbox's connections. */
+void worker_reclaim_soon(struct worker *worker)
+{
+    if (worker->last_reclaim != worker->loop.now)
+        task_wake(&worker->reclaim_task);
+}
+
+struct worker *worker_new(struct proxy_shared *shared, void (*reclaim)(struct worker *),
+                          struct error *error)
 {
     struct worker *worker = memory_new(sizeof(*worker));
 
@@ -77,7 +96,9 @@ struct worker *worker_new(struct proxy_shared *shared, struct error *error)
     worker->pipes.most = shared->max_pipes_each;
     pipe_init(&worker->pipes.spare);
     sched_policy_init(&worker->sched_policy);
-    reclaimer_start(&worker->reclaimer, worker);
+    worker->reclaim = reclaim;
+    task_init(&worker->reclaim_task, &worker->loop, run_reclaim, worker);
+    timer_init(&worker->reclaim_tick, &worker->reclaim_task);
     task_init(&worker->after_peak_task, &worker->loop, check_after_peak, worker);
     timer_init(&worker->after_peak_tick, &worker->after_peak_task);
 
@@ -100,12 +121,15 @@ void worker_turn(struct worker *worker)
     loop_turn(&worker->loop);
     sched_policy_count_turn(&worker->sched_policy, worker->loop.now);
     note_peak(worker);
-    reclaimer_watch(&worker->reclaimer);
+    /* A sandbox's limit can fall while the sandbox is idle. */
+    if (!worker->reclaim_tick.deadline && worker->memory > NEGLIGIBLE_MEMORY)
+        timer_set(&worker->reclaim_tick, RECLAIM_TICK);
 }
 
 void worker_free(struct worker *worker)
 {
-    reclaimer_stop(&worker->reclaimer);
+    timer_stop(&worker->reclaim_tick);
+    task_cancel(&worker->reclaim_task);
     log_queue_free(&worker->log_queue);
     route_monitor_free(&worker->routes);
     resolver_free(worker->resolver);

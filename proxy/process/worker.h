@@ -4,7 +4,6 @@
 #include "base/local_addresses.h"
 #include "proxy/io/relay.h"
 #include "proxy/process/log_queue.h"
-#include "proxy/process/reclaim.h"
 #include "proxy/process/sched_policy.h"
 #include "proxy/tls/context.h"
 #include "proxy/upstream/route_monitor.h"
@@ -21,7 +20,11 @@ struct worker {
     struct pipes pipes;
     LIST_HEAD(, sandbox) sandboxes;
     size_t memory; /* that is charged to them */
-    struct reclaimer reclaimer;
+
+    void (*reclaim)(struct worker *worker); /* takes memory back from the sandboxes */
+    struct task reclaim_task;
+    struct timer reclaim_tick;
+    int64_t last_reclaim;
 
     struct local_addresses local;
     int address_changes;
@@ -36,8 +39,11 @@ struct worker {
 };
 
 /* NULL on an error. */
-struct worker *worker_new(struct proxy_shared *shared, struct error *error);
+struct worker *worker_new(struct proxy_shared *shared, void (*reclaim)(struct worker *),
+                          struct error *error);
 void worker_turn(struct worker *worker);
+/* For when a sandbox has gone over its limit on memory. */
+void worker_reclaim_soon(struct worker *worker);
 /* Takes the settings of a server's policy that hold for all of its sandboxes. */
 void worker_apply_policy(struct worker *worker, const struct policy *policy);
 /* Its sandboxes must be gone. Returns once its records have been written. */

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "proxy/listen/acceptor.h"
+#include "proxy/sandbox/reclaim.h"
 
 enum worker_command {
     COMMAND_RELOAD,
@@ -87,7 +88,7 @@ static bool start_worker(struct worker_thread *worker_thread, struct proxy_share
                          struct policy *policy, const int *listeners, size_t listener_count,
                          struct error *error)
 {
-    if (!(worker_thread->worker = worker_new(shared, error)))
+    if (!(worker_thread->worker = worker_new(shared, reclaim_memory, error)))
         return false;
     worker_thread->gateway = gateway_new(worker_thread->worker, policy);
     worker_thread->acceptors = memory_new(listener_count * sizeof(struct acceptor *));

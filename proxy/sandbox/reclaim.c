@@ -1,13 +1,11 @@
-#include "proxy/process/reclaim.h"
+#include "proxy/sandbox/reclaim.h"
 
 #include "proxy/listen/client.h"
 #include "proxy/registry/index_cache.h"
 #include "proxy/sandbox/memory_budget.h"
 
 enum {
-    TICK = 100,              /* milliseconds */
     STALE_CONNECTION = 1000, /* milliseconds in the pool */
-    NEGLIGIBLE = 256 * 1024, /* a worker that holds less does not tick */
 };
 
 static void shrink_caches(struct sandbox *sandbox)
@@ -24,8 +22,8 @@ static void shrink_caches(struct sandbox *sandbox)
 }
 
 /*
- * The largest first, to a little below the limit, so that this is not needed again at once. Small
- * ones are spared: the rest of the memory is then on other workers.
+ * Closes the largest connections first, until the sandbox is a little below its limit, so that this
+ * is not needed again at once. Small ones are spared: the rest of the memory is on other workers.
  */
 static void close_connections(struct sandbox *sandbox)
 {
@@ -49,49 +47,20 @@ static void close_connections(struct sandbox *sandbox)
         }
 }
 
-static void reclaim(void *context)
+void reclaim_memory(struct worker *worker)
 {
-    struct reclaimer *reclaimer = context;
     struct sandbox *sandbox;
     size_t heaviest = 0;
 
-    timer_stop(&reclaimer->tick);
-    reclaimer->last_run = reclaimer->task.loop->now;
-    LIST_FOREACH (sandbox, &reclaimer->worker->sandboxes, link) {
+    LIST_FOREACH (sandbox, &worker->sandboxes, link) {
         sandbox_measure(sandbox);
         shrink_caches(sandbox);
         if (memory_budget_pressure(sandbox) >= PRESSURE_CLOSE && sandbox->usage->memory > heaviest)
             heaviest = sandbox->usage->memory;
     }
     /* What the heaviest give back may be enough to raise the limits of the rest. */
-    LIST_FOREACH (sandbox, &reclaimer->worker->sandboxes, link)
+    LIST_FOREACH (sandbox, &worker->sandboxes, link)
         if (memory_budget_pressure(sandbox) >= PRESSURE_CLOSE &&
             sandbox->usage->memory >= heaviest / 2)
             close_connections(sandbox);
-}
-
-void reclaimer_start(struct reclaimer *reclaimer, struct worker *worker)
-{
-    *reclaimer = (struct reclaimer){.worker = worker};
-    task_init(&reclaimer->task, &worker->loop, reclaim, reclaimer);
-    timer_init(&reclaimer->tick, &reclaimer->task);
-}
-
-void reclaimer_watch(struct reclaimer *reclaimer)
-{
-    if (!reclaimer->tick.deadline && reclaimer->worker->memory > NEGLIGIBLE)
-        timer_set(&reclaimer->tick, TICK);
-}
-
-/* At most once a turn, since it goes through all of a sandbox's connections. */
-void reclaimer_wake(struct reclaimer *reclaimer)
-{
-    if (reclaimer->last_run != reclaimer->task.loop->now)
-        task_wake(&reclaimer->task);
-}
-
-void reclaimer_stop(struct reclaimer *reclaimer)
-{
-    timer_stop(&reclaimer->tick);
-    task_cancel(&reclaimer->task);
 }
