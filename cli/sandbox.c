@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/control_request.h"
 #include "cli/help.h"
@@ -102,6 +103,8 @@ static bool take_flag(struct sandbox_command *command, struct span flag, const c
     if (span_is(flag, "--pid") && (!span_to_number(span_of(value), INT_MAX, &pid) || !pid))
         return error_set(error, "--pid %s: expected a process's number; is the container running?",
                          value);
+    if (span_is(flag, "--for") && !units_parse_time(span_of(value), &(uint64_t){0}))
+        return error_set(error, "--for %s: " EXPECTED_TIME, value);
     if (span_is(flag, "--format") && !output_check_format(value, error))
         return false;
 

@@ -137,7 +137,7 @@ def test_a_bad_request_is_refused_and_leaves_nothing(lab, request_, error):
     ("create a --policy /dev/stdin", 2, "must be a file"), ("create box", 1, "in use"),
     ("create a --policy missing.yaml", 1, "missing.yaml"), ("exec box", 125, "no command"),
     ("create a --policy whole.yaml", 1, "for the whole server"), ("allow box", 2, "needs a rule"),
-    ("allow box a.test --for soon", 1, "such as 500ms"), ("allow box *.com", 1, "top-level"),
+    ("allow box a.test --for 2", 2, "--for 2: expected"), ("allow box *.com", 1, "top-level"),
     ("env box --format docker", 2, "unknown format"), ("remove a", 1, "no sandbox"),
     ("list --control nowhere", 1, "is it running"),
 ])
