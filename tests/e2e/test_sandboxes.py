@@ -353,6 +353,7 @@ def test_a_sandbox_that_goes_leaves_nothing(lab, command, detail):
     keeper.create("first")
 
     def held():
+        keeper.await_idle_control_socket()
         return [len(os.listdir(f"/proc/{pid}/fd"))
                 for pid in (keeper.process.pid, keeper.proxy_pid)]
 

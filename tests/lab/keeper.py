@@ -42,6 +42,14 @@ class Keeper(Server):
             connection.sendall(json.dumps(request).encode() + b"\n")
             return json.loads(connection.makefile().readline())
 
+    def await_idle_control_socket(self):
+        """The server closes its end of a connection after the client has had its answer."""
+        def is_idle():
+            # The listener has a line with its path, and so has each connection that it accepted.
+            return pathlib.Path("/proc/net/unix").read_text().count(f" {self.control}\n") == 1
+
+        wait_for(is_idle, "the control connections to close")
+
     def reload(self, policy=None):
         if policy is not None:
             self.lab.write("policy.yaml", policy)
