@@ -8,6 +8,8 @@ import re
 
 import pytest
 
+from lab.prerequisites import require
+
 ROOT = pathlib.Path(__file__).parents[2]
 
 
@@ -235,8 +237,7 @@ def test_addresses_are_public_exactly_as_ianas_registries_say(lab):
     folder = pathlib.Path(os.environ.get("IANA_REGISTRIES", ROOT / "absent"))
     rows = [row for path in folder.glob("iana-ipv?-special-registry*.csv")
             for row in csv.DictReader(path.open())]
-    if not rows:
-        pytest.skip("set IANA_REGISTRIES to a folder with IANA's two special-purpose CSV files")
+    require(rows, "set IANA_REGISTRIES to a folder with IANA's two special-purpose CSV files")
     blocks = {ipaddress.ip_network(block.split()[0]): row["Globally Reachable"].startswith("True")
               for row in rows for block in row["Address Block"].split(",")}
     del blocks[ipaddress.ip_network("64:ff9b::/96")]  # the embedded address decides

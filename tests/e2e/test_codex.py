@@ -15,6 +15,7 @@ from lab import audit
 from lab.installers import TOOLS
 from lab.lab import USER
 from lab.network import shell
+from lab.prerequisites import require
 
 pytestmark = pytest.mark.heavy
 
@@ -104,8 +105,7 @@ class Session:
 
 @pytest.fixture
 def codex(lab):
-    if not (TOOLS / "codex").exists():
-        pytest.skip("needs @openai/codex in build/tools/codex")
+    require((TOOLS / "codex").exists(), "needs @openai/codex in build/tools/codex")
     # The lab has the machine's /tmp, so the daemon's directory gets a file system of the lab's.
     was_there = os.path.exists(DAEMON_DIRECTORY)
     shell(f"""mkdir -p {lab.root}/codex {DAEMON_DIRECTORY}

@@ -13,6 +13,7 @@ import subprocess
 import pytest
 
 from lab import network, wire
+from lab.prerequisites import require
 from lab.sandbox import wait_for
 
 PORT, CONNECTIONS = 8100, 100
@@ -75,8 +76,7 @@ def make_request(chance, path):
 
 
 def nginx_words(lab):
-    if not NGINX.exists():
-        pytest.skip("nginx is not unpacked; ./dev deps does that")
+    require(NGINX.exists(), "nginx is not unpacked; ./dev deps does that")
     folders = "".join(f"{kind}_temp_path {lab.home};"
                       for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     return [str(NGINX), "-e", "stderr", "-c", lab.write("nginx.conf", f"""

@@ -7,6 +7,7 @@ import pytest
 
 from lab import registries as public
 from lab.installers import INSTALLERS, reach_tools
+from lab.prerequisites import require
 from lab.registries import MIRROR_LOGIN, sha256
 
 FULL = ["pip", "uv", "npm", "pnpm", "yarn", "cargo"]
@@ -28,8 +29,8 @@ class Shop:
         self.lab, self.registries, self.client = lab, registries, client
         self.ecosystem, program, self.ask = INSTALLERS[client]
         self.env = {"PATH": reach_tools(lab), "MIRROR_LOGIN": MIRROR_LOGIN}
-        if not shutil.which(program, path=self.env["PATH"]):
-            pytest.skip(f"{program} is not installed; ./dev deps gets it, some with micromamba")
+        require(shutil.which(program, path=self.env["PATH"]),
+                f"{program} is not installed; ./dev deps gets it, some with micromamba")
         self.name, v = NAMES.get(self.ecosystem, "greeting"), "v" if client == "go" else ""
         self.old = registries.publish(self.ecosystem, self.name, f"{v}1.0.0", 100)
         self.young = registries.publish(self.ecosystem, self.name, f"{v}1.1.0", 2)

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from lab.ledger import NOON, Ledger
+from lab.prerequisites import require
 
 HOSTILE = "</td><script>document.title='run'</script><img src=//evil.test/ onerror=\"x()\">'&lt;"
 # The page has no script and may run none, so a frame round it looks at what Chromium made of it.
@@ -89,8 +90,7 @@ def test_the_timeline_keeps_every_count_as_it_widens(lab):
 
 @pytest.mark.parametrize("width", [1200, 380])
 def test_the_page_in_chromium(lab, width):
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
+    require(shutil.which("chromium"), "needs chromium")
     ledger = sample().request("a.test", "/" + HOSTILE, "deny", reason="deny-rule", rule=HOSTILE)
     ledger.package(f"pkg:npm/%3Cb%3Ebold@{HOSTILE.replace('/', '')}", HOSTILE, sha256=HOSTILE)
     ledger.tunnel(HOSTILE, sandbox=HOSTILE)

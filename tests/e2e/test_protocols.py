@@ -8,6 +8,7 @@ import pytest
 
 from lab import http2, wire
 from lab.network import inside
+from lab.prerequisites import require
 from lab.sandbox import status_of
 
 PYTHON = "/usr/bin/python3"
@@ -125,8 +126,7 @@ Promise.all(["/site/data", "/private"].map((path) => fetch(path))).then((respons
 
 
 def test_chromium_loads_a_page_over_http2_with_its_own_sandbox_nested(lab):
-    if not shutil.which("chromium") or not shutil.which("certutil"):
-        pytest.skip("needs chromium and certutil")
+    require(shutil.which("chromium") and shutil.which("certutil"), "needs chromium and certutil")
     lab.web.files["/site/"] = ("text/html", PAGE)
     result = lab.run("""mkdir -p .pki/nssdb
         certutil -d sql:.pki/nssdb -N --empty-password

@@ -8,6 +8,7 @@ import pytest
 from lab.installers import TOOLS, reach_tools
 from lab.ledger import Ledger
 from lab.network import PRIVATE
+from lab.prerequisites import require
 from lab.registries import NPM
 from test_registry_paths import HOST, JAR, ORIGIN, OTHER_PORT, policy, write_site
 
@@ -21,8 +22,8 @@ ADD = ("""echo '{"license": "MIT"}' >package.json; rm -rf node_modules yarn.lock
 @pytest.fixture
 def env(lab, registries):
     """The real yarn, whose default is here alias.test: another name for the lab's registry."""
-    if not (TOOLS / "js/node_modules/yarn").exists():
-        pytest.skip("yarn is not installed; ./dev deps does that")
+    require((TOOLS / "js/node_modules/yarn").exists(),
+            "yarn is not installed; ./dev deps does that")
     shutil.copytree(TOOLS / "js/node_modules/yarn", lab.home / "yarn")
     script = lab.home / "yarn/lib/cli.js"
     script.write_text(re.sub(r"(YARN_REGISTRY = ')[^']+", rf"\1{ALIAS[:-1]}", script.read_text()))

@@ -5,9 +5,8 @@ import pathlib
 import socket
 import subprocess
 
-import pytest
-
 from . import network
+from .prerequisites import require
 from .sandbox import wait_for
 
 BUILD = pathlib.Path(__file__).parents[2] / "build"
@@ -35,8 +34,7 @@ def running(lab, words, port):
 
 def nginx(lab, server, port):
     """`server` is the inside of a server block. All else is as nginx has it by default."""
-    if not NGINX.exists():
-        pytest.skip("nginx is not unpacked; ./dev deps does that")
+    require(NGINX.exists(), "nginx is not unpacked; ./dev deps does that")
     folders = "".join(f"{kind}_temp_path {lab.home};"
                       for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     return running(lab, [str(NGINX), "-e", "/dev/null", "-c", lab.write("nginx.conf", f"""
@@ -47,8 +45,7 @@ def nginx(lab, server, port):
 
 def verdaccio(lab, port):
     """With no uplink. Anyone may publish."""
-    if not VERDACCIO.exists():
-        pytest.skip("needs: npm install --prefix build/verdaccio verdaccio@6")
+    require(VERDACCIO.exists(), "needs: npm install --prefix build/verdaccio verdaccio@6")
     settings = lab.write("verdaccio.yaml", json.dumps({
         "storage": str(lab.home / "storage"), "listen": f"0.0.0.0:{port}",
         "auth": {"htpasswd": {"file": str(lab.home / "htpasswd")}},

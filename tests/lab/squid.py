@@ -6,8 +6,7 @@ import shutil
 import socket
 import subprocess
 
-import pytest
-
+from .prerequisites import require
 from .sandbox import wait_for
 
 UNPACKED = pathlib.Path(__file__).parents[2] / "build/squid"
@@ -37,8 +36,7 @@ class Squid:
     """The lab stops it at the end of the test. If it `is_shared` by several, its owner does."""
 
     def __init__(self, lab, name, config, port, has_peer=False, is_shared=False):
-        if not UNPACKED.exists():
-            pytest.skip("needs Squid, which ./dev deps unpacks")
+        require(UNPACKED.exists(), "needs Squid, which ./dev deps unpacks")
         root, self.home = lab.root / "squid", lab.root / f"squid-{name}"
         if not root.exists():
             shutil.copytree(UNPACKED, root, symlinks=True)

@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("lab")
 
 from lab import network, node  # noqa: E402
 from lab.lab import CANARY_PORT, Lab  # noqa: E402
+from lab.prerequisites import require  # noqa: E402
 
 # Each line prints one word. The last tries a host that the fence must stop.
 PROBE = f"""
@@ -23,8 +24,8 @@ class NodeLab(Lab):
 
     def require(self, *programs):
         for program in programs:
-            if not shutil.which(program, path=network.PATH):
-                pytest.skip(f"needs {program}, which ./dev could not get")
+            require(shutil.which(program, path=network.PATH),
+                    f"needs {program}, which ./dev could not get")
 
     def attempt(self, script, **options):
         """A test may put functions in lab.sh, to adapt a recipe to the lab."""
@@ -50,8 +51,8 @@ class NodeLab(Lab):
 def whole_lab():
     if not os.environ.get("POSTERN_NODE"):
         pytest.skip("container runtimes need real root; run the tests with sudo")
-    if not (node.PROJECT / "build/runtimes/unpacked").exists():
-        pytest.skip("needs the runtimes that ./dev deps unpacks on Debian and Ubuntu")
+    require((node.PROJECT / "build/runtimes/unpacked").exists(),
+            "needs the runtimes that ./dev deps unpacks on Debian and Ubuntu")
     node.prepare()
     lab = NodeLab()
     network.shell("mount --make-rshared /run; echo 1 >/proc/sys/net/ipv4/ip_forward")
