@@ -8,6 +8,19 @@ from lab.lab import Lab  # noqa: E402
 from lab.registries import Registries  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="1/1", metavar="K/N",
+                     help="divide the tests into N parts, and run part K")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    shard, shards = map(int, config.getoption("shard").split("/"))
+    # Sorted, so that all shards divide the tests alike, whichever order each collected them in.
+    chosen = set(sorted(items, key=lambda item: item.nodeid)[shard - 1::shards])
+    items[:] = [item for item in items if item in chosen]
+
+
 @pytest.fixture(scope="session")
 def whole_lab():
     # A shell has its background jobs ignore this, and what we start would inherit that.

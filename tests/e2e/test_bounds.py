@@ -23,6 +23,8 @@ from lab.registries import NPM, PYPI_JSON
 from lab.sandbox import PATIENCE, status_of, wait_for
 from test_packages import INDEXES, fetch, gate, send
 
+pytestmark = pytest.mark.unsanitized
+
 KIB, MIB = 1 << 10, 1 << 20
 CAP = 256 * MIB
 ENDLESS = 2 * CAP

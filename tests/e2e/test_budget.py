@@ -15,6 +15,8 @@ from lab import audit, dns, floods, http2, network, wire
 from lab.registries import NPM
 from lab.sandbox import status_of, wait_for
 
+pytestmark = pytest.mark.unsanitized
+
 MIB = 1 << 20
 FLOODER = "127.0.0.2"
 AT_LIMIT = "limits.memory is {}, and refusals begin at three quarters of that"

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.unsanitized
+
 SOURCE = pathlib.Path(__file__).parents[2]
 
 

@@ -33,14 +33,20 @@ def test_every_stream_is_judged(lab):
     asked = [(peer.ask("/open/1"), 200), (peer.ask("/shut"), 403), (peer.ask("/open/../x"), 403),
              (peer.ask("/open/2", "A.test."), 200), (peer.ask("/open/3", "b.test"), 403),
              (peer.ask("/open/4", fields=[("host", "b.test")]), 400),
-             (peer.ask("/open/5", "a.test@b.test"), 400), (peer.ask("/open/6", "[a.test]"), 400),
+             (peer.ask("/open/6", "[a.test]"), 400),
              (peer.ask("/open/7", "bad.test%00.a.test"), 400),
              (peer.ask("/open/8", scheme="http"), 400),
              (peer.ask("/open/9", fields=[("x", "a")] * 300), 431)]
     assert [peer.status(number) for number, _ in asked] == [status for _, status in asked]
+    # Newer versions of nghttp2 refuse user info themselves, and reset the stream.
+    with_user = peer.ask("/open/5", "a.test@b.test")
+    assert (peer.status(with_user) == 400 or
+            peer.result(with_user)["reset"] == h2.errors.ErrorCodes.PROTOCOL_ERROR)
     assert b"fix: add --allow 'https://a.test/shut'" in peer.streams[3]["body"]
     assert sorted(lab.web.targets) == ["/open/1", "/open/2"]
-    assert len(box.stop().find(event="request")) == len(asked)
+    requests = box.stop().find(event="request")
+    assert len(requests) == len(asked) + 1
+    assert (requests[-1]["verdict"], requests[-1]["reason"]) == ("deny", "bad-request")
 
 
 @pytest.mark.parametrize("options", [

@@ -47,10 +47,14 @@ class Squid:
             config + HOUSEKEEPING.format(root=root, home=self.home, name=name)
             + "debug_options ALL,1 15,2\n" * has_peer)
         libraries = os.pathsep.join(map(str, [root / "usr/lib", *root.glob("usr/lib/*-linux-*")]))
+        # From Debian 13 on, "squid" is a link that is made only when the package is installed.
+        program = root / "usr/sbin/squid-openssl"
+        if not program.exists():
+            program = root / "usr/sbin/squid"
         with (self.home / "errors").open("w") as errors:
             self.process = subprocess.Popen(
                 ["unshare", "-m", "sh", "-c", 'mount -t tmpfs shm /dev/shm; exec "$@"', "-",
-                 *lab.as_user, root / "usr/sbin/squid", "-N", "-f", self.home / "conf"],
+                 *lab.as_user, program, "-N", "-f", self.home / "conf"],
                 stderr=errors, **{**lab.options({"LD_LIBRARY_PATH": libraries}), "cwd": self.home})
         lab.sandboxes.append(self)
         wait_for(lambda: self.is_listening(port), "Squid")
