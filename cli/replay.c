@@ -126,7 +126,10 @@ static struct decision decide_request(const struct policy *policy, const struct 
                                       struct record_facts *record_facts, struct arena *arena)
 {
     record_facts->facts.implicit_allow_rule = find_implicit_rule(policy, entry);
-    /* The log has no queries, and a rule for git goes by this one. A push shows by its POST. */
+    /*
+     * The log has no queries, and git rules need this one. Assume a fetch: a push shows by its
+     * POST.
+     */
     if (span_ends(record_facts->url.path, "/info/refs"))
         record_facts->url.query = span_of("?service=git-upload-pack");
     struct decision decision = evaluate_offline(policy, &record_facts->facts, arena);
@@ -186,12 +189,12 @@ static const char *name_verdict(enum verdict verdict)
     return verdict ? verdict_name(verdict) : "unknown";
 }
 
-static void note_change(struct replay_counts *tally, const struct entry *entry,
+static void note_change(struct replay_counts *counts, const struct entry *entry,
                         const struct facts *facts, const struct judgement *judgement)
 {
     const struct decision *decision = &judgement->decision;
-    struct group_table *groups = &tally->changes;
-    struct buffer *text = &tally->text;
+    struct group_table *groups = &counts->changes;
+    struct buffer *text = &counts->text;
     struct explanation words;
     bool is_new;
 
@@ -227,22 +230,22 @@ static void note_change(struct replay_counts *tally, const struct entry *entry,
         .count = entry->count};
 }
 
-static void replay_entry(struct replay_counts *tally, const struct entry *entry)
+static void replay_entry(struct replay_counts *counts, const struct entry *entry)
 {
     struct arena arena = {0};
     struct record_facts record_facts;
 
     if (!is_for_rules(entry) || !facts_from_record(entry, &record_facts))
         return;
-    struct judgement judgement = judge(tally->replay, entry, &record_facts, &arena);
-    uint64_t *count = !judgement.verdict                  ? &tally->unknown
-                      : judgement.verdict == VERDICT_DENY ? &tally->newly_refused
-                      : entry->verdict == VERDICT_DENY    ? &tally->newly_allowed
-                                                          : &tally->otherwise_changed;
-    tally->decisions += entry->count;
+    struct judgement judgement = judge(counts->replay, entry, &record_facts, &arena);
+    uint64_t *count = !judgement.verdict                  ? &counts->unknown
+                      : judgement.verdict == VERDICT_DENY ? &counts->newly_refused
+                      : entry->verdict == VERDICT_DENY    ? &counts->newly_allowed
+                                                          : &counts->otherwise_changed;
+    counts->decisions += entry->count;
     if (judgement.verdict != entry->verdict) {
         *count += entry->count;
-        note_change(tally, entry, &record_facts.facts, &judgement);
+        note_change(counts, entry, &record_facts.facts, &judgement);
     }
     arena_free(&arena);
 }
@@ -258,11 +261,11 @@ static int compare_changes(const void *first, const void *second)
     return order ? order : strcmp(a->subject, b->subject);
 }
 
-static void print_json(struct replay_counts *tally)
+static void print_json(struct replay_counts *counts)
 {
-    struct buffer *line = &tally->text;
+    struct buffer *line = &counts->text;
 
-    GROUP_TABLE_FOREACH(const struct change, change, &tally->changes)
+    GROUP_TABLE_FOREACH(const struct change, change, &counts->changes)
     {
         buffer_clear(line);
         buffer_add_byte(line, '{');
@@ -278,47 +281,48 @@ static void print_json(struct replay_counts *tally)
     }
 }
 
-static void print_text(const struct replay_counts *tally)
+static void print_text(const struct replay_counts *counts)
 {
     struct text_table table = {.alignments = "lrl"};
 
-    GROUP_TABLE_FOREACH(const struct change, change, &tally->changes)
+    GROUP_TABLE_FOREACH(const struct change, change, &counts->changes)
     text_table_add(&table, "%s -> %s\t%llux\t%s: %s", name_verdict(change->before),
                    name_verdict(change->after), (unsigned long long)change->count, change->subject,
                    change->why);
     text_table_print(&table);
     printf("%llu decision%s: %llu newly refused, %llu newly allowed",
-           (unsigned long long)tally->decisions, plural(tally->decisions),
-           (unsigned long long)tally->newly_refused, (unsigned long long)tally->newly_allowed);
-    if (tally->otherwise_changed)
-        printf(", %llu between allow and would-deny", (unsigned long long)tally->otherwise_changed);
-    if (tally->unknown)
-        printf(", %llu unknown", (unsigned long long)tally->unknown);
+           (unsigned long long)counts->decisions, plural(counts->decisions),
+           (unsigned long long)counts->newly_refused, (unsigned long long)counts->newly_allowed);
+    if (counts->otherwise_changed)
+        printf(", %llu between allow and would-deny",
+               (unsigned long long)counts->otherwise_changed);
+    if (counts->unknown)
+        printf(", %llu unknown", (unsigned long long)counts->unknown);
     putchar('\n');
 }
 
 int replay_log(const struct replay *replay, struct error *error)
 {
     struct reader *reader = reader_open(&replay->reader_options, error);
-    struct replay_counts tally = {
+    struct replay_counts counts = {
         .replay = replay, .changes = {.row_size = sizeof(struct change), .limit = MAX_CHANGES}};
     bool has_records = false;
 
     if (!reader)
         return EXIT_USAGE;
     for (const struct entry *entry; (entry = reader_next(reader)); has_records = true)
-        replay_entry(&tally, entry);
+        replay_entry(&counts, entry);
     bool was_read = reader_close(reader, error) &&
                     (has_records || error_set(error, "there is no record to replay in %s",
                                               replay->reader_options.paths[0]));
-    group_table_sort(&tally.changes, compare_changes);
+    group_table_sort(&counts.changes, compare_changes);
     if (was_read && replay->as_json)
-        print_json(&tally);
+        print_json(&counts);
     else if (was_read)
-        print_text(&tally);
-    if (tally.changes.overflow_count)
+        print_text(&counts);
+    if (counts.changes.overflow_count)
         log_stderr("warning: only the first %d different changes are listed", MAX_CHANGES);
-    group_table_free(&tally.changes);
-    buffer_free(&tally.text);
-    return !was_read ? EXIT_USAGE : tally.newly_refused ? EXIT_DENIED : EXIT_SUCCESS;
+    group_table_free(&counts.changes);
+    buffer_free(&counts.text);
+    return !was_read ? EXIT_USAGE : counts.newly_refused ? EXIT_DENIED : EXIT_SUCCESS;
 }

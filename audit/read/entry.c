@@ -21,7 +21,7 @@ enum entry_field_kind {
         .offset = offsetof(struct entry, member), .kind = (type) \
     }
 
-/* In the order in which they are written, so that the search for the next one is short. */
+/* The fields are in the order in which they are written, so find_field() rarely has to search. */
 static const struct entry_field {
     struct span key;
     size_t offset;
@@ -66,7 +66,9 @@ static const struct entry_field {
     FIELD("prev", prev, FIELD_TEXT),
 };
 
-/* A general JSON library takes several times as long over a million lines. */
+/*
+ * A scanner for records only. A general JSON library takes several times as long over a large log.
+ */
 struct json_scanner {
     const char *next, *end;
     char *texts; /* has room for the whole line */
@@ -302,7 +304,7 @@ bool entry_is_query(const struct entry *entry)
     return entry_is(entry, EVENT_DNS) && strcmp(entry->protocol, "resolver") != 0;
 }
 
-/* A package that a rule refuses has a request's record as well. */
+/* A refused package has a `request` record as well, so its `package` record is not counted. */
 bool entry_is_refusal(const struct entry *entry)
 {
     if (entry->verdict == VERDICT_WOULD_DENY)

@@ -1,6 +1,6 @@
 /*
- * A record as it is read back. Its texts are never NULL, and are printable ASCII whatever the line
- * held: an escape for any other character stays an escape. So they are inert on a terminal.
+ * A record of the audit log, parsed. Its strings are never NULL, and are printable ASCII whatever
+ * the line held: an escape for any other character stays an escape. So they are safe on a terminal.
  */
 #pragma once
 
@@ -12,10 +12,10 @@ struct entry {
     uint64_t line_number;
 
     int64_t time;  /* milliseconds since 1970 */
-    bool is_known; /* false for an event of a later postern, and `event` then means nothing */
+    bool is_known; /* false for an event of a newer postern; `event` is then invalid */
     enum event_kind event;
     enum verdict verdict;
-    enum reason reason; /* none, if it is a later postern's */
+    enum reason reason; /* REASON_NONE for a reason of a newer postern */
 
     const char *time_text, *event_text, *verdict_text, *reason_text;
     const char *sandbox, *instance, *prev, *rule, *detail, *source, *host, *address, *protocol;
@@ -31,7 +31,7 @@ struct entry {
     struct span unlogged_parent;
 };
 
-/* Returns NULL, or what is wrong. The entry points into `line` and `texts`, which is reused. */
+/* Returns NULL, or an error message. The entry points into `line` and `texts`, which is reused. */
 const char *entry_parse(struct span line, struct buffer *texts, struct entry *entry);
 
 static inline bool entry_is(const struct entry *entry, enum event_kind event)
@@ -43,7 +43,7 @@ static inline bool entry_is(const struct entry *entry, enum event_kind event)
 bool entry_is_request_or_tunnel(const struct entry *entry);
 /* A sandbox's query, and not postern's own look-up. */
 bool entry_is_query(const struct entry *entry);
-/* A denial, or what observe mode let pass, that is worth a person's time. */
+/* Whether the entry is a denial or a would-deny, and is worth showing to a person. */
 bool entry_is_refusal(const struct entry *entry);
-/* Appends what it is about, such as "GET https://example.com/a". */
+/* Appends what the entry is about, such as "GET https://example.com/a". */
 void entry_add_subject(const struct entry *entry, struct buffer *out);
