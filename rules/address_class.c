@@ -11,7 +11,7 @@
         .first = {.family = AF_INET6, .bytes = {__VA_ARGS__}}, .bits = (length) \
     }
 
-/* The first range that holds an address decides. */
+/* The first range that contains an address decides its class. */
 static const struct {
     struct range range;
     enum address_class class;
@@ -59,6 +59,7 @@ static const struct {
      .class = ADDRESS_PUBLIC}, /* the only block that is handed out for global unicast */
 };
 
+/* IPv6 ranges that embed an IPv4 address: at which byte, and with which bits inverted. */
 static const struct {
     struct range range;
     size_t offset;

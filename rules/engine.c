@@ -5,24 +5,24 @@
 #include "rules/address_class.h"
 #include "rules/path.h"
 
-/* One call of engine_run(). */
+/* The state of one call of engine_run(). */
 struct eval {
     const struct policy *policy;
     const struct facts *facts;
-    struct address embedded; /* in the facts' address; the family is 0 if there is none */
+    struct address embedded; /* the IPv4 address in an IPv6 one; family 0 if none */
 
-    /* The path is read only when a rule asks for it, and the rules are run for each reading. */
+    /* The path is parsed only when a rule needs it. The rules then run once for each variant. */
     struct arena arena;
     struct path_variants variants;
-    size_t reading;
-    bool path_was_read;
+    size_t variant;
+    bool is_path_parsed;
     const char *path_ambiguity;
 
     enum address_block block; /* from the last test of an address */
 };
 
-static enum address_block address_block_to(const struct eval *eval, const struct address *address,
-                                           bool named, bool allow_private)
+static enum address_block find_address_block(const struct eval *eval, const struct address *address,
+                                             bool named, bool allow_private)
 {
     const struct facts *facts = eval->facts;
     enum address_class class = address_classify(address);
@@ -46,13 +46,13 @@ static enum address_block address_block_to(const struct eval *eval, const struct
     return ADDRESS_BLOCK_NOT_PUBLIC;
 }
 
-static bool address_is_open(struct eval *eval, const struct rule *rule, bool allow_private)
+static bool is_address_allowed(struct eval *eval, const struct rule *rule, bool allow_private)
 {
     const struct address *address = eval->facts->address;
     bool named = address_equal(&rule->conditions[0].host.address, address);
-    enum address_block outer = address_block_to(eval, address, named, allow_private);
+    enum address_block outer = find_address_block(eval, address, named, allow_private);
     enum address_block inner = eval->embedded.family
-                                   ? address_block_to(eval, &eval->embedded, named, allow_private)
+                                   ? find_address_block(eval, &eval->embedded, named, allow_private)
                                    : ADDRESS_BLOCK_NONE;
 
     eval->block = inner > outer ? inner : outer;
@@ -73,11 +73,11 @@ static bool host_matches(const struct eval *eval, const struct host_pattern *pat
 
 static struct span current_path(struct eval *eval)
 {
-    if (!eval->path_was_read) {
-        eval->path_was_read = true;
+    if (!eval->is_path_parsed) {
+        eval->is_path_parsed = true;
         eval->path_ambiguity = path_parse(eval->facts->url->path, &eval->arena, &eval->variants);
     }
-    return eval->path_ambiguity ? span_of("") : eval->variants.paths[eval->reading];
+    return eval->path_ambiguity ? span_of("") : eval->variants.paths[eval->variant];
 }
 
 static bool any_path_matches(struct span path, const struct string_list *patterns, bool for_deny)
@@ -89,8 +89,8 @@ static bool any_path_matches(struct span path, const struct string_list *pattern
     return false;
 }
 
-/* One of the two requests of git's smart HTTP protocol for a service. */
-static bool asks_git_service(struct eval *eval, const char *service, bool for_deny)
+/* Whether this is one of the two requests that git's smart HTTP protocol makes for a service. */
+static bool is_git_request(struct eval *eval, const char *service, bool for_deny)
 {
     struct span method = eval->facts->method;
     struct span query = eval->facts->url->query;
@@ -109,11 +109,10 @@ static bool asks_git_service(struct eval *eval, const char *service, bool for_de
 
 static bool git_matches(struct eval *eval, enum git_access access, bool for_deny)
 {
-    if (access == GIT_PUSH && asks_git_service(eval, "git-receive-pack", for_deny))
+    if (access == GIT_PUSH && is_git_request(eval, "git-receive-pack", for_deny))
         return true;
     /* Allowing a push allows a fetch too, but denying one does not deny it. */
-    return (access == GIT_FETCH || !for_deny) &&
-           asks_git_service(eval, "git-upload-pack", for_deny);
+    return (access == GIT_FETCH || !for_deny) && is_git_request(eval, "git-upload-pack", for_deny);
 }
 
 /* The fact that a condition lacks, or ANSWER_ALLOW if it has them all. */
@@ -135,10 +134,11 @@ static enum answer missing_fact(const struct facts *facts, enum condition_kind k
     return ANSWER_ALLOW;
 }
 
-static bool holds(struct eval *eval, const struct rule *rule, const struct condition *condition)
+static bool condition_holds(struct eval *eval, const struct rule *rule,
+                            const struct condition *condition)
 {
     const struct facts *facts = eval->facts;
-    /* Where a match closes something, spellings that an origin may treat alike all match. */
+    /* A condition that leads to a denial matches every spelling that an origin may treat alike. */
     bool for_deny = (rule->action == ACTION_DENY) != condition->negated;
 
     switch (condition->kind) {
@@ -155,19 +155,19 @@ static bool holds(struct eval *eval, const struct rule *rule, const struct condi
     case IF_GIT:
         return git_matches(eval, condition->git, for_deny);
     case IF_ADDRESS_OPEN:
-        return address_is_open(eval, rule, condition->allow_private);
+        return is_address_allowed(eval, rule, condition->allow_private);
     }
     return false;
 }
 
-static enum answer more_pressing(enum answer a, enum answer b)
+static enum answer first_needed(enum answer a, enum answer b)
 {
     return a > b ? a : b;
 }
 
 /* Keeps the allow rule that came closest, so that the denial can be explained. */
-static void note_miss(const struct eval *eval, struct decision *decision, const struct rule *rule,
-                      enum condition_kind failed)
+static void note_nearest_rule(const struct eval *eval, struct decision *decision,
+                              const struct rule *rule, enum condition_kind failed)
 {
     if (rule->action == ACTION_DENY || failed <= decision->nearest_failed)
         return;
@@ -187,17 +187,17 @@ static enum truth test_rule(struct eval *eval, const struct rule *rule, struct d
         const struct condition *condition = &rule->conditions[i];
         enum answer fact = missing_fact(eval->facts, condition->kind);
         decision->has_request_rules |= condition->kind > IF_PORT && rule_needs_request(rule);
-        missing = more_pressing(missing, fact);
-        if (fact == ANSWER_ALLOW && holds(eval, rule, condition) == condition->negated) {
-            note_miss(eval, decision, rule, condition->kind);
+        missing = first_needed(missing, fact);
+        if (fact == ANSWER_ALLOW && condition_holds(eval, rule, condition) == condition->negated) {
+            note_nearest_rule(eval, decision, rule, condition->kind);
             return NO;
         }
     }
-    *need = more_pressing(*need, missing);
+    *need = first_needed(*need, missing);
     return missing == ANSWER_ALLOW ? YES : UNKNOWN;
 }
 
-static void start_walk(const struct eval *eval, struct rule_iterator *iterator)
+static void start_iterator(const struct eval *eval, struct rule_iterator *iterator)
 {
     rule_iterator_start(iterator, eval->policy, eval->facts->url->host.name);
     if (!eval->policy->denies_addresses || !eval->facts->address)
@@ -207,7 +207,7 @@ static void start_walk(const struct eval *eval, struct rule_iterator *iterator)
         rule_iterator_add_address(iterator, &eval->embedded);
 }
 
-/* Denials come first, so a stand-in takes over at the first rule that is not one. */
+/* Deny rules come first. After them, an implicit allow rule replaces all the others. */
 static const struct rule *next_rule(const struct eval *eval, struct rule_iterator *iterator,
                                     const struct rule *last)
 {
@@ -234,8 +234,8 @@ static enum reason reason_for(enum address_block block)
 }
 
 /*
- * First match wins. A denial that cannot be tested yet matters only if something after it could
- * allow: that way, no fact is gathered for a request that is denied whatever the fact is.
+ * The first rule that matches wins. A deny rule that cannot be tested yet matters only if a later
+ * rule could allow. So no fact is gathered for a request that is denied whatever the fact is.
  */
 static struct decision run_rules(struct eval *eval)
 {
@@ -244,12 +244,12 @@ static struct decision run_rules(struct eval *eval)
     const struct rule *untested = NULL;
     struct rule_iterator iterator;
 
-    start_walk(eval, &iterator);
+    start_iterator(eval, &iterator);
     while ((decision.rule = next_rule(eval, &iterator, decision.rule))) {
         enum truth truth = test_rule(eval, decision.rule, &decision, &need);
         if (need == ANSWER_NEED_REQUEST && !untested)
             untested = decision.rule;
-        /* A raw connection has no request, so a denial that needs one can never be ruled out. */
+        /* A raw TCP connection has no request, so a deny rule that needs one always applies. */
         if (truth != NO && decision.rule->action != ACTION_DENY && untested &&
             eval->facts->url->scheme == SCHEME_TCP)
             return (struct decision){.reason = REASON_DENY_RULE, .rule = untested};
@@ -268,14 +268,14 @@ static struct decision run_rules(struct eval *eval)
     return decision;
 }
 
-/* A path passes only if it passes under every reading. */
-static struct decision run_for_each_reading(struct eval *eval)
+/* A path passes only if every one of its variants passes. */
+static struct decision run_for_each_variant(struct eval *eval)
 {
     struct decision decision = run_rules(eval);
 
     if (eval->path_ambiguity)
         return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .detail = eval->path_ambiguity};
-    while (decision.answer != ANSWER_DENY && ++eval->reading < eval->variants.count) {
+    while (decision.answer != ANSWER_DENY && ++eval->variant < eval->variants.count) {
         struct decision other = run_rules(eval);
         if (other.answer == ANSWER_DENY && other.reason == REASON_NO_RULE)
             return (struct decision){
@@ -293,7 +293,7 @@ struct decision engine_run(const struct policy *policy, const struct facts *fact
 
     if (facts->address)
         address_embedded_ipv4(facts->address, &eval.embedded);
-    struct decision decision = run_for_each_reading(&eval);
+    struct decision decision = run_for_each_variant(&eval);
     arena_free(&eval.arena);
     return decision;
 }

@@ -1,4 +1,4 @@
-/* What is known of a request when the engine is asked. */
+/* What is known about a request when it is evaluated. */
 #pragma once
 
 #include "base/buffer.h"
@@ -40,7 +40,7 @@ struct facts {
             const void *fields;
         };
     };
-    /* Stands for every allow rule, where we ask on a client's behalf; or NULL. */
+    /* For a sub-request, the rule that replaces all allow rules; otherwise NULL. */
     const struct rule *implicit_allow_rule;
 };
 

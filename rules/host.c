@@ -96,7 +96,7 @@ const char *host_parse(struct span text, struct host *host)
         return invalid;
     const char *problem = host_parse_ascii(span_of((char *)ascii), host);
     idn2_free(ascii);
-    /* Full-width digits map to digits, but are no usual spelling of an address. */
+    /* IDNA maps full-width digits to ASCII ones. An address that is spelled so is refused. */
     return !problem && host->address.family ? invalid : problem;
 }
 

@@ -16,9 +16,9 @@ struct host {
     struct address address;       /* the family is 0 for a name */
 };
 
-/* The parsers return NULL, or what is wrong. */
+/* The parsers return NULL on success, and otherwise an error message. */
 
-/* A name, an IPv4 address, or an IPv6 address in brackets. */
+/* Takes a name, an IPv4 address, or an IPv6 address in brackets. */
 const char *host_parse(struct span text, struct host *host);
 /* For DNS and TLS, where a name is already in ASCII. */
 const char *host_parse_ascii(struct span text, struct host *host);
@@ -29,5 +29,5 @@ const char *host_parse_authority(struct span text, struct host *host, uint16_t *
 
 void host_from_address(struct host *host, const struct address *address);
 bool host_equal(const struct host *a, const struct host *b);
-/* As in a URL. A port of 0 is left out. */
+/* Formats HOST:PORT as a URL has it. A port of 0 is left out. */
 const char *host_format(const struct host *host, uint16_t port, char text[AUTHORITY_TEXT]);

@@ -29,15 +29,18 @@ static bool covers(const struct host_pattern *wide, const struct host_pattern *n
     return host_pattern_matches(wide, narrow->name);
 }
 
-/* The rules whose host pattern may cover this rule's. */
-static void walk_wider(struct rule_iterator *iterator, const struct policy *policy,
-                       const struct rule *rule)
+/* Starts an iterator over the rules whose host pattern may cover this rule's. */
+static void iterate_wider(struct rule_iterator *iterator, const struct policy *policy,
+                          const struct rule *rule)
 {
     rule_iterator_start(iterator, policy, host_of(rule)->name);
     rule_iterator_add_below(iterator, host_of(rule)->name);
 }
 
-/* Whether `other` has all, or else any, of `rule`'s ports. A rule that names none has them all. */
+/*
+ * Whether `other` has all of `rule`'s ports or, without `all`, any of them. A rule that names no
+ * port has every port.
+ */
 static bool has_ports_of(const struct rule *other, const struct rule *rule, bool all)
 {
     const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
@@ -50,21 +53,22 @@ static bool has_ports_of(const struct rule *other, const struct rule *rule, bool
     return all || !others;
 }
 
-static bool is_raw(const struct rule *rule)
+static bool is_tcp_rule(const struct rule *rule)
 {
     return rule->action == ACTION_ALLOW && !rule_condition(rule, IF_SCHEME);
 }
 
-static bool check_enforceable(const struct rule *raw, const struct rule *other, struct error *error)
+static bool check_enforceable(const struct rule *tcp_rule, const struct rule *other,
+                              struct error *error)
 {
-    if (!is_raw(raw) || other->action == ACTION_OBSERVE || !rule_needs_request(other) ||
-        !has_ports_of(other, raw, false))
+    if (!is_tcp_rule(tcp_rule) || other->action == ACTION_OBSERVE || !rule_needs_request(other) ||
+        !has_ports_of(other, tcp_rule, false))
         return true;
     return error_set(error,
                      "%s: a tcp:// rule lets anything through, so the paths or methods at %s "
                      "could not be enforced on its port; remove one of them, or give them "
                      "different ports",
-                     raw->place, other->place);
+                     tcp_rule->place, other->place);
 }
 
 static bool is_shadowed_by(const struct rule *rule, const struct rule *denial)
@@ -73,13 +77,13 @@ static bool is_shadowed_by(const struct rule *rule, const struct rule *denial)
            !rule_needs_request(denial) && has_ports_of(denial, rule, true);
 }
 
-/* Two host patterns overlap only if one covers the other, so this sees every pair that does. */
+/* Two host patterns overlap only if one covers the other, so this finds every overlapping pair. */
 static bool check_against_wider(struct policy *policy, const struct rule *rule, struct error *error)
 {
     const struct rule *shadow = NULL;
     struct rule_iterator iterator;
 
-    walk_wider(&iterator, policy, rule);
+    iterate_wider(&iterator, policy, rule);
     for (const struct rule *other; (other = rule_iterator_next(&iterator));) {
         if (!covers(host_of(other), host_of(rule)))
             continue;
@@ -87,8 +91,11 @@ static bool check_against_wider(struct policy *policy, const struct rule *rule, 
             return false;
         if (!shadow && is_shadowed_by(rule, other))
             shadow = other;
-        /* The rest are allow rules that read the request, as this one is, or observe mode. */
-        if (other->action != ACTION_DENY && rule_needs_request(other) && !is_raw(rule))
+        /*
+         * Only request-level allow rules and observe mode follow, and those cannot conflict with
+         * `rule`.
+         */
+        if (other->action != ACTION_DENY && rule_needs_request(other) && !is_tcp_rule(rule))
             break;
     }
     if (shadow)
@@ -120,8 +127,8 @@ static bool check_width(struct policy *policy, const struct rule *rule, struct e
     return true;
 }
 
-/* How the rule could lead to the package policy's packages where no package rule holds; or NULL. */
-static const char *find_way_round(const struct rule *rule, const struct package_policy *packages)
+/* Says how the rule lets a client reach a registry and bypass its package rules; or NULL. */
+static const char *find_bypass(const struct rule *rule, const struct package_policy *packages)
 {
     const struct host_pattern *host = host_of(rule);
 
@@ -139,7 +146,7 @@ static const char *find_way_round(const struct rule *rule, const struct package_
             continue;
         if (host->match != HOST_EXACT)
             return "under another name";
-        if (is_raw(rule) && !ports_contain(ports, base->port))
+        if (is_tcp_rule(rule) && !ports_contain(ports, base->port))
             return "on another port";
     }
     const struct url *mirror = packages->mirror ? &packages->mirror->registry.base : NULL;
@@ -154,14 +161,14 @@ static void check_against_registries(struct policy *policy, const struct rule *r
     for (size_t i = 0; policy->has_registries && rule->action != ACTION_DENY && i < ECOSYSTEM_COUNT;
          i++) {
         const struct package_policy *packages = package_policy_of(policy, i);
-        const char *kind = packages ? find_way_round(rule, packages) : NULL;
-        if (!kind)
+        const char *bypass = packages ? find_bypass(rule, packages) : NULL;
+        if (!bypass)
             continue;
         policy_warn(policy, rule->place,
                     arena_format(&policy->arena,
                                  "this lets the %s registry be reached %s, where no package rule "
                                  "holds; allow only the hosts that you need",
-                                 packages->ecosystem->name, kind));
+                                 packages->ecosystem->name, bypass));
         return;
     }
 }
@@ -169,13 +176,16 @@ static void check_against_registries(struct policy *policy, const struct rule *r
 bool lint_policy(struct policy *policy, struct error *error)
 {
     const struct rule *end = policy->rules ? policy->rules + policy->rule_count : NULL;
-    bool has_raw = false;
+    bool has_tcp_rule = false;
 
     for (const struct rule *rule = policy->rules; rule != end; rule++)
-        has_raw |= is_raw(rule);
+        has_tcp_rule |= is_tcp_rule(rule);
     for (const struct rule *rule = policy->rules; rule != end; rule++) {
-        /* A denial can only clash with a tcp:// rule, and a host may have very many of them. */
-        if (rule->action == ACTION_DENY && !(has_raw && rule_needs_request(rule)))
+        /*
+         * A deny rule can conflict only with a tcp:// rule, and a host may have very many deny
+         * rules.
+         */
+        if (rule->action == ACTION_DENY && !(has_tcp_rule && rule_needs_request(rule)))
             continue;
         if (!check_width(policy, rule, error) || !check_against_wider(policy, rule, error))
             return false;

@@ -1,4 +1,4 @@
-/* Checks on a whole policy: rules that cannot be enforced, that are too wide, or that are dead. */
+/* Checks a whole policy for rules that cannot be enforced, are too wide, or can never match. */
 #pragma once
 
 #include "base/error.h"
@@ -6,5 +6,5 @@
 
 /* Adds to the policy's warnings. False if the policy must not be used. */
 bool lint_policy(struct policy *policy, struct error *error);
-/* Whether anyone can get a name below this one. So it is for "", which is above all. */
+/* Whether anyone can register a name below this one: a public suffix, or "" for the root. */
 bool lint_is_open_to_all(const char *name);

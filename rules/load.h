@@ -16,18 +16,18 @@ struct policy_flag {
         FLAG_ALLOW_ADDRESS,
         FLAG_INSPECT_ALL,
         FLAG_GRANT, /* of `sandbox allow` */
-        FLAG_LEARN  /* observe mode; with a HOST:PORT, which is then inspected */
+        FLAG_LEARN  /* observe mode; with a value, inspects that HOST:PORT */
     } kind;
     const char *value;
 };
 
-/* Every file that one loading read, so that another process can compile exactly the same policy. */
+/* A copy of every file that a loader read, so that another process can compile the same policy. */
 struct snapshot {
     struct buffer files;
-    bool is_complete; /* read from it, and not from the disk */
+    bool is_complete; /* loaders read only the snapshot, and not the disk */
 };
 
-/* Takes the next file or directory off `rest`, which begins as a snapshot's `files`. */
+/* Iterates over a snapshot's files and directories. `rest` starts as the snapshot's `files`. */
 bool snapshot_next_file(struct span *rest, struct span *path, struct span *content);
 
 struct policy_sources {
@@ -37,27 +37,28 @@ struct policy_sources {
     struct snapshot *snapshot; /* may be NULL */
     bool skips_secrets;        /* for a policy that is only checked */
     const char *squid_file;    /* in place of all the above; may be NULL */
-    bool is_squid;             /* we were called by that name, so Squid's default log is kept too */
-    bool is_own_policy;        /* a sandbox was given a policy, though it may be empty */
+    bool is_squid;             /* postern runs as `squid`, so Squid's default log is kept */
+    bool is_own_policy;        /* the sandbox has a policy of its own, even an empty one */
 };
 
-/* The caller holds the result, which is NULL on an error. */
+/* Returns a policy with one reference, or NULL on an error. */
 struct policy *policy_load(const struct policy_sources *sources, struct error *error);
-/* The same for squid.conf only, and for YAML whose file has been read. */
+/* policy_load() for a squid.conf, and for YAML text that has already been read. */
 struct policy *squid_load(const struct policy_sources *sources, struct error *error);
 struct policy *policy_compile(const struct policy_sources *sources, struct span text,
                               struct error *error);
 /*
- * A named sandbox's policy. What the sources have replaces the server's rules, whose denials still
- * hold; grants alone are added to them. It is the server's own if the sources have nothing. With
- * `is_own_policy` the server's rules are always replaced, if need be by none.
+ * Loads a named sandbox's policy. Rules in the sources replace the server's allow rules, and the
+ * server's deny rules still hold. If the sources have only grants, those are added to the server's
+ * rules. If they have nothing, the result is the server's own policy. With `is_own_policy`, the
+ * server's allow rules are always dropped.
  */
 struct policy *policy_load_for_sandbox(struct policy *server, const struct policy_sources *sources,
                                        struct error *error);
 
-/* For loaders. All three fill the empty `out`, or set errno. */
+/* For loaders. These three fill `out`, which must be empty, or set errno and return false. */
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out);
-/* The paths that match a shell's pattern, in order, each with a NUL after it. */
+/* Gives the paths that match a glob, sorted, each with a NUL after it. */
 bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out);
 /*
  * Runs `derive` on the path. A snapshot keeps the result, and not the file. The path must be "" for

@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "rules/url.h"
 
+/* Decodes each escape, except those of the bytes in `kept`. */
 static void decode(struct span path, const char *kept, struct buffer *out)
 {
     while (path.length) {
@@ -20,7 +21,7 @@ static void decode(struct span path, const char *kept, struct buffer *out)
     }
 }
 
-static void normalise(struct span path, struct buffer *out)
+static void normalize(struct span path, struct buffer *out)
 {
     decode(path, "/;%", out);
 }
@@ -30,7 +31,7 @@ static void decode_again(struct span path, struct buffer *out)
     struct buffer decoded = {0};
 
     decode(path, "", &decoded);
-    normalise(buffer_span(&decoded), out);
+    normalize(buffer_span(&decoded), out);
     buffer_free(&decoded);
 }
 
@@ -85,7 +86,7 @@ static bool is_dot_segment(struct span segment)
     return dots == 1 || dots == 2;
 }
 
-/* A longer spelling of an ASCII character, which lax UTF-8 decoders accept. */
+/* Whether two bytes begin an overlong encoding, which lax UTF-8 decoders accept. */
 static bool is_overlong(uint8_t lead, uint8_t next)
 {
     return (lead & 0xfe) == 0xc0 || (lead == 0xe0 && (next & 0xe0) == 0x80) ||
@@ -111,7 +112,7 @@ static const char *find_ambiguity(struct span path)
     return NULL;
 }
 
-static const char *add_reading(struct path_variants *variants, struct arena *arena,
+static const char *add_variant(struct path_variants *variants, struct arena *arena,
                                struct span path)
 {
     for (size_t i = 0; i < variants->count; i++)
@@ -143,13 +144,13 @@ const char *path_parse(struct span path, struct arena *arena, struct path_varian
             return "it has a percent sign without two hexadecimal digits";
 
     struct buffer next = {0};
-    normalise(path, &next);
-    const char *problem = add_reading(variants, arena, buffer_span(&next));
+    normalize(path, &next);
+    const char *problem = add_variant(variants, arena, buffer_span(&next));
     for (size_t i = 0; !problem && i < variants->count; i++) {
         for (size_t j = 0; !problem && j < COUNT(rewrites); j++) {
             buffer_clear(&next);
             rewrites[j](variants->paths[i], &next);
-            problem = add_reading(variants, arena, buffer_span(&next));
+            problem = add_variant(variants, arena, buffer_span(&next));
         }
     }
     buffer_free(&next);
@@ -180,8 +181,8 @@ const char *path_parse_pattern(struct span pattern, struct arena *arena,
 }
 
 /*
- * Matching follows all alternatives at once. `live[i]` says that the first i bytes of the pattern
- * can match the path so far; only positions from `first` to `last` can be live.
+ * The pattern is run as an NFA, without backtracking. `live[i]` says that the first i bytes of the
+ * pattern can match the path so far. Only positions from `first` to `last` can be live.
  */
 struct glob_match {
     struct span pattern;
@@ -189,7 +190,7 @@ struct glob_match {
     size_t first, last;
 };
 
-static void reach(struct glob_match *match, size_t position)
+static void set_live(struct glob_match *match, size_t position)
 {
     while (match->last < position)
         match->live[++match->last] = false;
@@ -204,9 +205,9 @@ static void skip_stars(struct glob_match *match)
         if (!match->live[i] || !rest.length)
             continue;
         if (rest.data[0] == '*')
-            reach(match, i + 1);
+            set_live(match, i + 1);
         else if (rest.data[0] == '/' && (span_is(rest, "/**") || span_starts(rest, "/**/")))
-            reach(match, i + 3);
+            set_live(match, i + 3);
     }
 }
 
@@ -223,7 +224,7 @@ static void advance(struct glob_match *match, char c, bool ignore_case)
         match->live[i] = false;
         if (rest.length &&
             (ignore_case ? ascii_lower(rest.data[0]) == ascii_lower(c) : rest.data[0] == c))
-            reach(match, i + 1);
+            set_live(match, i + 1);
     }
     while (match->first <= match->last && !match->live[match->first])
         match->first++;
@@ -245,7 +246,7 @@ bool path_matches(struct span pattern, struct span path, bool ignore_case)
     return match.last == pattern.length && match.live[pattern.length];
 }
 
-static void drop_suffixes(struct span path, struct buffer *out)
+static void strip_git_suffixes(struct span path, struct buffer *out)
 {
     if (span_ends(path, "/"))
         path.length--;
@@ -268,8 +269,8 @@ bool path_matches_for_deny(struct span pattern, struct span path)
     if (path_matches(pattern, path, true) ||
         (span_ends(path, "/") && path_matches(pattern, span_first(path, path.length - 1), true)))
         return true;
-    drop_suffixes(pattern, &bare_pattern);
-    drop_suffixes(path, &bare_path);
+    strip_git_suffixes(pattern, &bare_pattern);
+    strip_git_suffixes(path, &bare_path);
     bool matches = path_matches(buffer_span(&bare_pattern), buffer_span(&bare_path), true);
     buffer_free(&bare_pattern);
     buffer_free(&bare_path);

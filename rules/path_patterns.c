@@ -12,7 +12,7 @@ enum {
 };
 
 #define DIGITS "0123456789"
-#define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define UPPER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 static bool is_made_of(struct span text, const char *set)
 {
@@ -24,20 +24,20 @@ static bool is_made_of(struct span text, const char *set)
 
 bool path_patterns_can_name_method(struct span method)
 {
-    return is_made_of(method, CAPITALS DIGITS "-") && method.length <= RULE_MAX_METHOD &&
+    return is_made_of(method, UPPER_CASE DIGITS "-") && method.length <= RULE_MAX_METHOD &&
            !span_is(method, "CONNECT");
 }
 
-/* A number, a hash or a UUID, which is likely to be another one next time. */
+/* A number, a hash or a UUID, which is likely to differ in the next run. */
 static bool is_identifier(struct span segment)
 {
     return is_made_of(segment, DIGITS) ||
            (segment.length >= SHORTEST_HASH && is_made_of(segment, DIGITS "abcdefABCDEF-"));
 }
 
-#define TAME CAPITALS DIGITS "abcdefghijklmnopqrstuvwxyz._-~@+=,:"
+#define SAFE_CHARACTERS UPPER_CASE DIGITS "abcdefghijklmnopqrstuvwxyz._-~@+=,:"
 
-/* Under every reading that an origin might give it. */
+/* Whether the text is one segment in every variant of the path (see rules/path.h). */
 static bool is_one_segment(struct span segment)
 {
     static const char *const breaks[] = {";", "%2f", "%25", "%3b", "%3f", "%23"};
@@ -55,17 +55,17 @@ static void make_pattern(struct span path, struct buffer *out)
     for (bool has_more = true; has_more;) {
         has_more = span_cut(&rest, '/', &segment);
         buffer_add_byte(out, '/');
-        bool is_tame = is_made_of(segment, TAME) || (!segment.length && !has_more);
+        bool is_safe = is_made_of(segment, SAFE_CHARACTERS) || (!segment.length && !has_more);
         if (buffer_length(out) + segment.length > MAX_PATTERN ||
-            (!is_tame && !is_one_segment(segment))) {
+            (!is_safe && !is_one_segment(segment))) {
             buffer_add_text(out, "**");
             return;
         }
-        buffer_add_span(out, !is_tame || is_identifier(segment) ? span_of("*") : segment);
+        buffer_add_span(out, !is_safe || is_identifier(segment) ? span_of("*") : segment);
     }
 }
 
-/* The whole segments that both begin with, short of any "**". */
+/* The leading segments that both paths share, up to any "**". */
 static struct span common_folder(struct span a, struct span b)
 {
     size_t length = 0;
@@ -107,7 +107,7 @@ void path_patterns_add(struct path_patterns *patterns, struct span path, struct 
 
     patterns->count++;
     path = path.length ? path : span_of("/");
-    /* Any rule with paths would refuse an ambiguous one. */
+    /* A rule with paths would refuse an ambiguous path. */
     patterns->has_any_path |= !span_starts(path, "/") || path_parse(path, &scratch, &variants);
     if (!patterns->has_any_path) {
         make_pattern(path, &pattern);

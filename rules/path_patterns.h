@@ -1,6 +1,6 @@
 /*
- * A few path patterns that cover the requests seen with one method. A sandbox chose the paths, so
- * only tame characters get into a pattern, and never an asterisk of its own.
+ * Summarizes the requests seen with one method as a few path patterns. The sandbox chose the paths,
+ * so only safe characters are copied into a pattern, and never an asterisk.
  */
 #pragma once
 
@@ -8,15 +8,15 @@
 #include "base/memory.h"
 
 enum {
-    PATH_PATTERNS_MAX_PATHS = 6 /* beyond that, their common folder stands for them */
+    PATH_PATTERNS_MAX_PATHS = 6 /* more are replaced by their common folder */
 };
 
 struct path_patterns {
     const char *method;
     const char *paths[PATH_PATTERNS_MAX_PATHS];
     size_t path_count;
-    bool is_folder;    /* its one pattern is a common folder */
-    bool has_any_path; /* no pattern would do */
+    bool is_folder;    /* the only pattern is a common folder */
+    bool has_any_path; /* no pattern covers them, so the rule gets no paths */
     uint64_t count;
 };
 

@@ -41,10 +41,11 @@ struct policy *policy_new(void)
     policy->timeouts[TIMEOUT_DNS] = 15 * SECOND;
     policy->timeouts[TIMEOUT_CONNECT] = 30 * SECOND;
     policy->timeouts[TIMEOUT_REQUEST] = 30 * SECOND;
-    policy->timeouts[TIMEOUT_RESPONSE] = 15 * MINUTE; /* models think in silence */
+    policy->timeouts[TIMEOUT_RESPONSE] =
+        15 * MINUTE; /* a model may work that long before it answers */
     policy->timeouts[TIMEOUT_IDLE] = 60 * MINUTE;
     policy->timeouts[TIMEOUT_KEEPALIVE] = 5 * MINUTE;
-    policy->timeouts[TIMEOUT_DRAIN] = 25 * SECOND; /* Kubernetes kills after 30 */
+    policy->timeouts[TIMEOUT_DRAIN] = 25 * SECOND; /* Kubernetes sends SIGKILL after 30 seconds */
     return policy;
 }
 
@@ -84,7 +85,7 @@ struct policy *policy_new_for_sandbox(struct policy *server)
     return policy;
 }
 
-/* Files the rule that is about to be added. */
+/* Indexes the rule that is about to be appended. */
 static void add_to_bucket(struct policy *policy, struct table *index, const char *key)
 {
     struct rule_bucket *bucket = table_get(index, span_of(key));
@@ -115,7 +116,7 @@ void policy_warn(struct policy *policy, const char *place, const char *message)
     struct string_list *warnings = &policy->warnings;
     struct span warning = span_of(arena_format(&policy->arena, "%s: %s", place, message));
 
-    /* A preset's rules all have one place. */
+    /* A preset's rules all have the same place, and would repeat one warning. */
     if (!warnings->count || !span_same(warnings->items[warnings->count - 1], warning))
         *ARENA_PUSH(&policy->arena, warnings->items, warnings->count) = warning;
 }

@@ -50,7 +50,7 @@ enum condition_kind {
     IF_HOST,
     IF_PORT,
     IF_SCHEME,
-    IF_METHOD, /* this and the next two need the request */
+    IF_METHOD, /* IF_METHOD, IF_PATH and IF_GIT need the request */
     IF_PATH,
     IF_GIT,
     IF_ADDRESS_OPEN, /* needs the address */
@@ -81,7 +81,7 @@ enum {
 
 struct rule {
     enum action action;
-    struct condition *conditions; /* the first is the host */
+    struct condition *conditions; /* the first is IF_HOST; a squid.conf's rules have none */
     size_t condition_count;
 
     const char *source; /* "policy.yaml:7", or the flag that made it */
@@ -115,12 +115,12 @@ enum limit {
 /* The keys under `limits`, then NULL. */
 extern const char *const LIMIT_NAMES[LIMIT_COUNT + 1];
 
-/* The proxy that origins are reached through. */
+/* A parent proxy, through which origins are reached. */
 struct parent {
     struct host host;
     uint16_t port;
     const char *authorization; /* the value of Proxy-Authorization, or NULL */
-    bool resolves;             /* names are left to it, and so are the checks on their addresses */
+    bool resolves;             /* the parent resolves names, so their addresses are not checked */
     struct host_pattern *direct;
     size_t direct_count;
 
@@ -133,11 +133,11 @@ enum {
     POLICY_ECOSYSTEMS = 7
 };
 
-/* One of `clients`. */
+/* One entry of the `clients` key. */
 struct client_entry {
     const char *name;
-    struct ranges from;             /* none for anywhere */
-    char login_sha256[SHA256_TEXT]; /* of USER:PASSWORD; empty if it needs none */
+    struct ranges from;             /* empty for any source */
+    char login_sha256[SHA256_TEXT]; /* of USER:PASSWORD; empty if no login is needed */
     struct policy *policy;
 };
 
@@ -177,7 +177,7 @@ struct facts;
  * The last two point into the server's policy, which therefore always outlives them.
  */
 struct policy {
-    struct arena arena; /* has all that the members point to, unless that is the server's */
+    struct arena arena; /* holds what the members point to, unless that is the server's */
     atomic_size_t ref_count;
     struct policy *owner, *base; /* the server's policy, as above; at most one is set */
     struct policy *next_owned;   /* a list: the server's policy, and then those of its clients */
@@ -197,7 +197,7 @@ struct policy {
     bool inspect_all;
     bool inspects; /* some connection may need the CA */
     struct ranges allowed_ranges, denied_ranges;
-    struct range pool;
+    struct range pool;            /* the synthetic addresses that the sandbox's DNS answers with */
     int timeouts[TIMEOUT_COUNT];  /* milliseconds */
     uint64_t limits[LIMIT_COUNT]; /* 0 for none */
 
@@ -208,29 +208,29 @@ struct policy {
     size_t client_count;
     struct secret *secrets;
     size_t secret_count;
-    struct string_list secret_variables, secret_files; /* where its credentials came from */
-    const struct squid *squid;                         /* NULL unless it is from squid.conf */
+    struct string_list secret_variables, secret_files; /* the sources of its credentials */
+    const struct squid *squid;                         /* for proxy/squid/ and the like; or NULL */
 
     struct package_policy
-        *package_policies[POLICY_ECOSYSTEMS]; /* for each ecosystem; NULL if it is not named */
+        *package_policies[POLICY_ECOSYSTEMS]; /* by ecosystem; NULL if not named */
     /* The URLs in the package clients' settings. Only for advice, and only in a server's policy. */
     struct string_list client_registries[POLICY_ECOSYSTEMS];
-    bool has_registries; /* or the server's policy has */
+    bool has_registries; /* in this policy or in the server's */
 
     struct string_list warnings, notes;
     char sha256[SHA256_TEXT];
 };
 
-/* An empty policy with the default settings. It has one holder. */
+/* An empty policy with the default settings, and one reference. */
 struct policy *policy_new(void);
 /* A client's policy, which `server` owns. It starts with the server's denials and settings. */
 struct policy *policy_new_for_client(struct policy *server);
-/* The same for a named sandbox, whose policy has holders of its own. */
+/* A named sandbox's policy. It starts as a client's does, but has one reference of its own. */
 struct policy *policy_new_for_sandbox(struct policy *server);
 /* Appends a rule, whose parts must live in the policy's arena. */
 void policy_add(struct policy *policy, const struct rule *rule);
 void policy_warn(struct policy *policy, const char *place, const char *message);
-/* What it chose by itself, for the operator to know. */
+/* Adds a note for the operator, on something that the loader chose by itself. */
 void policy_note(struct policy *policy, const char *message);
 struct policy *policy_ref(struct policy *policy);
 void policy_unref(struct policy *policy);
@@ -241,10 +241,7 @@ const struct policy *policy_server(const struct policy *policy);
 bool policy_names_host(const struct policy *policy, const char *name);
 /* The parent proxy for this host, or NULL. */
 const struct parent *policy_parent_for(const struct policy *policy, const struct host *host);
-/*
- * The first client that the source and the login fit, or NULL. Logins are compared in constant
- * time.
- */
+/* The first client whose source and login match, or NULL. Logins are compared in constant time. */
 const struct client_entry *policy_find_client(const struct policy *policy,
                                               const struct address *source,
                                               const char *login_sha256);
@@ -253,7 +250,7 @@ const struct client_entry *policy_find_client_named(const struct policy *policy,
 bool policy_takes_login(const struct policy *policy, const struct address *source);
 
 bool ranges_contain(const struct ranges *ranges, const struct address *address);
-/* The rule's first such condition that is not negated, or NULL. */
+/* The rule's first condition of this kind that is not negated, or NULL. */
 const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind);
 bool rule_needs_request(const struct rule *rule);
 bool host_pattern_matches(const struct host_pattern *pattern, const char *name);
@@ -263,7 +260,7 @@ void ports_add(struct ports *ports, struct arena *arena, uint16_t port);
 /* PORT or FIRST-LAST. */
 bool port_range_parse(struct span text, bool takes_zero, struct port_range *range);
 
-/* Goes through the rules that the index holds for a host, in the policy's order. */
+/* Iterates over the rules whose host pattern may match a host, in the policy's order. */
 struct rule_iterator {
     const struct policy *policy;
     struct bucket_cursor {
@@ -275,8 +272,8 @@ struct rule_iterator {
 /* `name` is "" to get only the rules for every host. */
 void rule_iterator_start(struct rule_iterator *iterator, const struct policy *policy,
                          const char *name);
-/* Adds the rules that name exactly this address. At most twice, before the first step. */
+/* Adds the rules for exactly this address. Call it at most twice, before rule_iterator_next(). */
 void rule_iterator_add_address(struct rule_iterator *iterator, const struct address *address);
-/* Adds the rules for the names below `name`. At most once, before the first step. */
+/* Adds the rules for the names below `name`. Call it at most once, before rule_iterator_next(). */
 void rule_iterator_add_below(struct rule_iterator *iterator, const char *name);
 const struct rule *rule_iterator_next(struct rule_iterator *iterator);

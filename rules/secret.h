@@ -1,18 +1,18 @@
-/* A value that a sandbox may use on some hosts, and never sees. */
+/* A secret is a value that a sandbox may send to some hosts, but never sees. */
 #pragma once
 
 #include "rules/policy.h"
 
 enum {
-    SECRET_MIN_LENGTH = 8, /* a shorter one would be found in responses that never echoed it */
+    SECRET_MIN_LENGTH = 8, /* a shorter one would occur in responses by chance */
     MAX_SECRETS = 64,
     PLACEHOLDER_TEXT = sizeof("postern_") + 32
 };
 
 /*
- * Stands for the instance where none is known: a runtime sets a container's variables before its
- * sandbox exists. A placeholder is no credential, since it is replaced only by the secret of the
- * sender's own policy.
+ * Used as the instance when none is known yet: a runtime sets a container's variables before its
+ * sandbox exists. That is safe because a placeholder is not a credential. The proxy replaces it
+ * only with a secret of the sender's own policy.
  */
 #define PLACEHOLDER_NO_INSTANCE ""
 
@@ -25,6 +25,9 @@ struct secret {
 
 bool secret_is_for(const struct secret *secret, const struct host *host);
 bool secrets_have_host(const struct policy *policy, const struct host *host);
-/* It follows from the sandbox's random instance, so that every process finds the same one. */
+/*
+ * The placeholder is a hash of the sandbox's random instance and the secret's name, so every
+ * process computes the same one.
+ */
 const char *secret_placeholder(const struct secret *secret, const char *instance,
                                char text[PLACEHOLDER_TEXT]);

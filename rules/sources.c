@@ -1,4 +1,4 @@
-/* The files that a policy is read from: on the disk, or in a snapshot. */
+/* Reads the files of a policy, from the disk or from a snapshot. */
 #include <errno.h>
 #include <glob.h>
 #include <string.h>
@@ -7,7 +7,10 @@
 #include "base/system.h"
 #include "rules/load.h"
 
-/* A snapshot is a series of entries: one of these bytes, a name and the content. It is stored. */
+/*
+ * A snapshot is a series of entries: one of these bytes, a name and the content. The state
+ * directory holds snapshots, so the values must not change.
+ */
 enum entry_kind {
     ENTRY_FILE = 'f',
     ENTRY_GLOB = 'g',
@@ -61,24 +64,24 @@ static bool read_entry(struct snapshot *snapshot, enum entry_kind kind,
     return true;
 }
 
-static bool get_file(const char *path, struct buffer *out)
+static bool read_file(const char *path, struct buffer *out)
 {
     return system_read_file(path, POLICY_MAX_BYTES, out);
 }
 
 bool sources_read(const struct policy_sources *sources, const char *path, struct buffer *out)
 {
-    return read_entry(sources->snapshot, ENTRY_FILE, get_file, path, out);
+    return read_entry(sources->snapshot, ENTRY_FILE, read_file, path, out);
 }
 
-/* A directory that cannot be read may hold denials. */
+/* An unreadable directory is an error, because it may hold deny rules. */
 static int stop_unless_missing(const char *path, int problem)
 {
     (void)path;
     return problem != ENOENT && problem != ENOTDIR;
 }
 
-static bool get_names(const char *pattern, struct buffer *out)
+static bool expand_glob(const char *pattern, struct buffer *out)
 {
     glob_t found = {0};
     int result = glob(pattern, GLOB_NOMAGIC, stop_unless_missing, &found);
@@ -91,7 +94,7 @@ static bool get_names(const char *pattern, struct buffer *out)
 
 bool sources_expand(const struct policy_sources *sources, const char *pattern, struct buffer *out)
 {
-    return read_entry(sources->snapshot, ENTRY_GLOB, get_names, pattern, out);
+    return read_entry(sources->snapshot, ENTRY_GLOB, expand_glob, pattern, out);
 }
 
 bool sources_derive(const struct policy_sources *sources,

@@ -1,4 +1,4 @@
-/* Where a request is going. `postern check` and the proxy share this one parser. */
+/* The URL of a request. `postern check` and the proxy share this one parser. */
 #pragma once
 
 #include "base/buffer.h"
@@ -25,7 +25,7 @@ const char *scheme_name(enum scheme scheme);
 /* 0 if the scheme has none. */
 uint16_t scheme_default_port(enum scheme scheme);
 
-/* The parsers return NULL, or what is wrong. The URL then points into `text`. */
+/* The parsers return NULL on success, and otherwise an error message. A URL points into `text`. */
 
 /* Takes "SCHEME://" off the front of `text`; without one, the scheme is unknown. */
 const char *url_cut_scheme(struct span *text, enum scheme *scheme);
@@ -39,5 +39,8 @@ uint16_t url_unusual_port(const struct url *url);
 int url_escape_at(struct span text);
 /* Decodes each %XX once, but leaves %00. */
 void url_unescape(struct span text, struct buffer *out);
-/* Appends what a reference without a fragment means on the page at `base`, which has no query. */
+/*
+ * Resolves a relative reference against `base`, and appends the result. The reference must have no
+ * fragment, and `base` no query.
+ */
 void url_resolve(const char *base, struct span reference, struct buffer *out);

@@ -34,7 +34,7 @@ void acl_finish(struct acl *acl)
     acl->interval_count = (size_t)(last + 1 - acl->intervals);
 }
 
-static int locate(const void *address, const void *element)
+static int compare_with_interval(const void *address, const void *element)
 {
     const struct interval *interval = element;
 
@@ -43,20 +43,23 @@ static int locate(const void *address, const void *element)
                : compare_addresses(address, &interval->last) > 0;
 }
 
-static bool has_exactly(const struct acl *acl, const struct address *address)
+static bool in_intervals(const struct acl *acl, const struct address *address)
 {
-    return acl->interval_count &&
-           bsearch(address, acl->intervals, acl->interval_count, sizeof(struct interval), locate);
+    return acl->interval_count && bsearch(address, acl->intervals, acl->interval_count,
+                                          sizeof(struct interval), compare_with_interval);
 }
 
-/* ::ffff:a.b.c.d leads to a.b.c.d, so it is that. As an IPv6 address it counts only for closing. */
+/*
+ * ::ffff:a.b.c.d leads to a.b.c.d, so it matches as that. It matches as an IPv6 address too, but
+ * only in a denial.
+ */
 static bool has_address(const struct acl *acl, const struct address *address, bool for_deny)
 {
     struct address ipv4 = address_from_bytes(AF_INET, address->bytes + 12);
 
     if (address_is_ipv4_mapped(address))
-        return has_exactly(acl, &ipv4) || (for_deny && has_exactly(acl, address));
-    return has_exactly(acl, address);
+        return in_intervals(acl, &ipv4) || (for_deny && in_intervals(acl, address));
+    return in_intervals(acl, address);
 }
 
 static enum truth test_destination(const struct acl *acl, const struct acl_query *query,
@@ -98,16 +101,16 @@ static bool has_name(const struct acl *acl, const char *name)
 }
 
 /*
- * Squid calls an address "none" if reverse DNS has no name for it. We never ask, so that only
- * closes.
+ * Squid names an address "none" if reverse DNS has no name for it. postern does no reverse look-up,
+ * so "none" matches an address only in a denial.
  */
 static bool test_host(const struct acl *acl, const struct facts *facts, bool for_deny)
 {
-    const char *announced = facts->server_name;
+    const char *server_name = facts->server_name;
     char name[AUTHORITY_TEXT];
 
-    if (acl->subject == ACL_SERVER_NAME && announced && announced[0])
-        return has_name(acl, announced);
+    if (acl->subject == ACL_SERVER_NAME && server_name && server_name[0])
+        return has_name(acl, server_name);
     return has_name(acl, host_format(&facts->url->host, 0, name)) ||
            (for_deny && acl->subject == ACL_HOST && facts->url->host.address.family &&
             !acl->never_looks_up && has_name(acl, "none"));
@@ -179,9 +182,9 @@ static bool is_for_manager(struct span path)
     struct buffer text = {0};
 
     acl_unescape(path, &text);
-    bool is = span_starts(buffer_span(&text), "/squid-internal-mgr/");
+    bool is_manager = span_starts(buffer_span(&text), "/squid-internal-mgr/");
     buffer_free(&text);
-    return is;
+    return is_manager;
 }
 
 static enum truth test_values(const struct acl *acl, struct acl_query *query, bool for_deny)
@@ -217,7 +220,7 @@ static enum truth test_values(const struct acl *acl, struct acl_query *query, bo
 }
 
 /* NOLINTBEGIN(misc-no-recursion): the loader has refused cycles, and limited the depth */
-static enum truth test(const struct acl *acl, struct acl_query *query, bool for_deny)
+static enum truth test_acl(const struct acl *acl, struct acl_query *query, bool for_deny)
 {
     enum truth result = acl->subject == ACL_GROUP ? NO : test_values(acl, query, for_deny);
 
@@ -234,7 +237,7 @@ enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, b
 
     for (size_t i = 0; i < line->count; i++) {
         const struct acl_term *term = &line->terms[i];
-        enum truth truth = test(term->acl, query, for_deny != term->negated);
+        enum truth truth = test_acl(term->acl, query, for_deny != term->negated);
         if (truth == UNKNOWN)
             result = UNKNOWN;
         else if ((truth == YES) == term->negated)

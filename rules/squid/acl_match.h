@@ -1,4 +1,4 @@
-/* Squid's kind of condition: a named list of values, any of which may match. */
+/* Squid's ACLs. An ACL is a named list of values, and matches if any of them does. */
 #pragma once
 
 #include "base/table.h"
@@ -6,7 +6,7 @@
 #include "rules/policy.h"
 #include "rules/squid/regex.h"
 
-/* What of a request it looks at. */
+/* The part of a request that an ACL tests. */
 enum acl_subject {
     ACL_SOURCE,
     ACL_DESTINATION,
@@ -33,20 +33,20 @@ struct acl_term {
     bool negated;
 };
 
-/* All of its terms must hold. */
+/* The ACL names on one line. The line matches if all of its terms do. */
 struct acl_line {
     struct acl_term *terms;
     size_t count;
 };
 
-/* It has the kind of values that suits its subject. */
+/* An ACL uses only the list of values that suits its subject. */
 struct acl {
     enum acl_subject subject;
     const char *type;  /* as written */
     const char *field; /* for ACL_FIELD */
     bool never_looks_up;
 
-    struct interval *intervals; /* in order, and apart */
+    struct interval *intervals; /* sorted, and not overlapping */
     size_t interval_count;
     struct ports numbers;
     struct string_list words;
@@ -56,24 +56,27 @@ struct acl {
     struct acl_line *lines;
     size_t line_count;
 
-    struct acl *next; /* in its configuration */
+    struct acl *next; /* in the list of all ACLs */
 };
 
 struct acl_query {
     const struct facts *facts;
     unsigned step;      /* of ssl_bump, from 1 to 3 */
-    bool any_address;   /* go by all of the name's addresses, and not by the one at hand */
-    bool has_read_path; /* set by a test */
+    bool any_address;   /* match any of the name's addresses, and not only facts->address */
+    bool has_read_path; /* set when an ACL tests the path */
 };
 
-/* UNKNOWN if it depends on an address that has not been looked up. `for_deny`: a match refuses. */
+/*
+ * Returns UNKNOWN if the result depends on an address that has not been looked up. `for_deny` says
+ * that a match leads to a denial, and makes doubtful cases match.
+ */
 enum truth acl_test_line(const struct acl_line *line, struct acl_query *query, bool for_deny);
 
-/* Once all values are in. */
+/* Sorts and merges the intervals. Call it after the last value has been added. */
 void acl_finish(struct acl *acl);
-/* The URL as Squid spells it. For a CONNECT, that is HOST:PORT. */
+/* Appends the URL as Squid spells it. For a CONNECT, that is HOST:PORT. */
 void acl_write_url(const struct facts *facts, bool with_query, struct buffer *out);
-/* As the facts' `read_field`, but Host is what is sent on: the URL's authority. */
+/* Like facts->read_field, but Host is the value that is forwarded: the URL's authority. */
 bool acl_read_field(const struct facts *facts, const char *name, struct buffer *out);
 /* Decodes %XX as Squid does. */
 void acl_unescape(struct span text, struct buffer *out);

@@ -1,4 +1,4 @@
-/* `acl` lines, and the lists of their names that other directives have. */
+/* Parses `acl` lines, and the lists of ACL names in other directives. */
 #include <string.h>
 
 #include "rules/address_class.h"
@@ -6,7 +6,7 @@
 
 enum {
     MAX_DEPTH = 32,
-    MAX_VISITS = 100000 /* ACLs in one line, with its groups written out */
+    MAX_VISITS = 100000 /* ACLs in one line, once its groups are expanded */
 };
 
 enum values {
@@ -71,7 +71,10 @@ static bool parse_mask(struct span text, const struct address *address, uint64_t
     return !(~word & (~word + 1));
 }
 
-/* ::ffff:a.b.c.d is a.b.c.d. But Dify lists all of ::ffff:0:0/96, and does not mean all of IPv4. */
+/*
+ * Turns a range of IPv4-mapped addresses into an IPv4 range. The whole of ::ffff:0:0/96 is left
+ * alone: Dify lists it, and does not mean all of IPv4.
+ */
 static struct interval unmap(struct interval interval)
 {
     struct interval plain = {.first = address_from_bytes(AF_INET, interval.first.bytes + 12),
@@ -230,7 +233,7 @@ static bool add_value(struct squid_parser *parser, struct acl *acl, enum values 
     return false;
 }
 
-/* Takes them off the front of the values. */
+/* Reads the options, and removes them from the front of `values`. */
 static bool read_options(struct squid_parser *parser, struct acl *acl, struct string_list *values,
                          bool *ignores_case)
 {
@@ -298,7 +301,7 @@ bool acls_define(struct squid_parser *parser)
 
     if (!type_name)
         return reader_fail(parser, "expected: acl NAME TYPE VALUE...");
-    /* Old configurations define this built-in one themselves. */
+    /* Old configurations define the built-in ACL "manager" themselves. */
     if (span_is_nocase(span_of(name), "manager") && strcmp(type_name, "proto") == 0)
         return true;
     while (type < TYPES + COUNT(TYPES) && strcmp(type->name, type_name) != 0)
@@ -324,9 +327,9 @@ bool acls_define(struct squid_parser *parser)
     return true;
 }
 
-/* Returns NULL, or what is wrong. NOLINTNEXTLINE(misc-no-recursion): `depth` ends it */
-static const char *visit(const struct acl_line *line, bool has_steps, unsigned depth,
-                         size_t *visits)
+/* Returns NULL, or an error message. NOLINTNEXTLINE(misc-no-recursion): up to MAX_DEPTH */
+static const char *check_line(const struct acl_line *line, bool has_steps, unsigned depth,
+                              size_t *visits)
 {
     const char *problem =
         depth > MAX_DEPTH ? "its groups of ACLs contain themselves, or are nested more than 32 deep"
@@ -339,14 +342,14 @@ static const char *visit(const struct acl_line *line, bool has_steps, unsigned d
         if (acl->subject == ACL_STEP && !has_steps)
             return "at_step is supported only in ssl_bump";
         for (size_t j = 0; !problem && j < acl->line_count; j++)
-            problem = visit(&acl->lines[j], has_steps, depth + 1, visits);
+            problem = check_line(&acl->lines[j], has_steps, depth + 1, visits);
     }
     return problem;
 }
 
 bool acls_check(const struct acl_line *line, bool has_steps, const char *place, struct error *error)
 {
-    const char *problem = visit(line, has_steps, 0, &(size_t){0});
+    const char *problem = check_line(line, has_steps, 0, &(size_t){0});
 
     return !problem || error_set(error, "%s: %s", place, problem);
 }

@@ -21,9 +21,9 @@ enum clause_action {
 /* One line of an access list, such as http_access or ssl_bump. */
 struct clause {
     enum clause_action action;
-    bool is_for_step_one; /* one of ssl_bump's old names */
+    bool is_for_step_one; /* an old ssl_bump action, which counts only at step 1 */
     struct acl_line line;
-    struct rule rule; /* only to name it */
+    struct rule rule; /* only its source, place and text, for messages */
 };
 
 struct clauses {
@@ -60,7 +60,7 @@ enum log_code {
     LOG_BYTES,
     LOG_PORT,
 
-    LOG_FIRST_WORDS, /* those before are numbers */
+    LOG_FIRST_WORDS, /* the codes before this one give numbers */
     LOG_NOTHING = LOG_FIRST_WORDS,
     LOG_LOCAL_TIME,
     LOG_UNIVERSAL_TIME,
@@ -82,7 +82,7 @@ enum log_code {
 
 struct log_item {
     enum log_code code;
-    const char *text; /* or the code's argument; may be NULL */
+    const char *text; /* the literal text, or the code's argument; may be NULL */
     char encoding;    /* one of " [ # / ' or 0 */
     bool is_left, is_zeroed;
     size_t least, most; /* widths; 0 for none */
@@ -95,7 +95,7 @@ struct log_format {
 };
 
 struct access_log {
-    const char *path; /* NULL for "none", which keeps what it matches out of the later ones */
+    const char *path; /* NULL for "none": what it matches is kept out of the later logs */
     struct log_format format;
     struct acl_line line;
 };
@@ -133,13 +133,16 @@ struct squid {
     bool searches;            /* for a name without a dot */
 };
 
-/* NULL if it is not one of http_port's. */
+/* NULL if no http_port has this port. */
 const struct squid_port *squid_find_port(const struct squid *squid, uint16_t port);
-/* For a port given by a flag: an error if no http_port has it, and rules depend on the port. */
+/*
+ * Checks a port from a flag. It is an error if the rules depend on the port and no http_port has
+ * it.
+ */
 bool squid_check_port(const struct squid *squid, uint16_t port, struct error *error);
-/* Squid reads a method that it knows in any case, and sends it in capitals. */
+/* Squid accepts a known method in any case, and forwards it in upper case. */
 struct span squid_method(struct span method);
 /* The policy's `decide` function: applies http_access and ssl_bump, and chooses the route. */
 struct decision squid_decide(const struct policy *policy, const struct facts *facts);
-/* By http_upgrade_request_protocols. False too if that would take a look-up. */
+/* Applies http_upgrade_request_protocols. Also false if the answer would need a look-up. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts);

@@ -32,18 +32,18 @@ struct route_search {
 };
 
 /*
- * The first that matches, among those whose action is not a bit in `banned`; or NULL. `closing` has
- * a bit for each action that restricts.
+ * Returns the first clause that matches, or NULL. `skipped` and `denying` have a bit for each
+ * action: those to pass over, and those that restrict the request.
  */
-static const struct clause *find(const struct clauses *clauses, unsigned banned, unsigned closing,
-                                 struct route_search *search)
+static const struct clause *find_clause(const struct clauses *clauses, unsigned skipped,
+                                        unsigned denying, struct route_search *search)
 {
     for (size_t i = 0; i < clauses->count; i++) {
         const struct clause *clause = &clauses->items[i];
-        if (banned & 1U << clause->action || (clause->is_for_step_one && search->query.step > 1))
+        if (skipped & 1U << clause->action || (clause->is_for_step_one && search->query.step > 1))
             continue;
         enum truth truth =
-            acl_test_line(&clause->line, &search->query, closing & 1U << clause->action);
+            acl_test_line(&clause->line, &search->query, denying & 1U << clause->action);
         search->needs_address |= truth == UNKNOWN;
         if (truth != NO)
             return clause;
@@ -51,11 +51,11 @@ static const struct clause *find(const struct clauses *clauses, unsigned banned,
     return NULL;
 }
 
-/* As in http_access, what no line matches gets the opposite of the last. */
-static bool allows(const struct clauses *clauses, enum clause_action closing, bool if_empty,
+/* As in http_access, a request that no line matches gets the opposite of the last line. */
+static bool allows(const struct clauses *clauses, enum clause_action denying, bool if_empty,
                    struct route_search *search)
 {
-    const struct clause *clause = find(clauses, 0, 1U << closing, search);
+    const struct clause *clause = find_clause(clauses, 0, 1U << denying, search);
 
     if (!clauses->count)
         return if_empty;
@@ -63,7 +63,7 @@ static bool allows(const struct clauses *clauses, enum clause_action closing, bo
                   : clauses->items[clauses->count - 1].action == CLAUSE_DENY;
 }
 
-/* Step 3 is Squid's look at the origin's certificate. We go by the client's name there too. */
+/* Squid has the origin's certificate at step 3. postern uses the client's SNI at that step too. */
 static void apply_bumping(const struct squid *squid, const struct facts *facts,
                           struct route_search *search, struct decision *decision)
 {
@@ -73,14 +73,15 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
 
     before_hello.server_name = NULL;
     for (unsigned step = 1; action == BUMP_PEEK || action == BUMP_STARE; step++) {
-        unsigned banned = step < 3 ? 0
-                                   : 1U << BUMP_PEEK | 1U << BUMP_STARE |
-                                         1U << (action == BUMP_PEEK ? BUMP_BUMP : BUMP_SPLICE);
+        unsigned skipped = step < 3 ? 0
+                                    : 1U << BUMP_PEEK | 1U << BUMP_STARE |
+                                          1U << (action == BUMP_PEEK ? BUMP_BUMP : BUMP_SPLICE);
         if (step > 1 && !facts->server_name)
             break;
         search->query.facts = step == 1 ? &before_hello : facts;
         search->query.step = step;
-        clause = find(&squid->bumping, banned, 1U << BUMP_TERMINATE | 1U << BUMP_BUMP, search);
+        clause =
+            find_clause(&squid->bumping, skipped, 1U << BUMP_TERMINATE | 1U << BUMP_BUMP, search);
         action = clause                              ? clause->action
                  : step == 3 && action == BUMP_STARE ? BUMP_BUMP
                                                      : BUMP_SPLICE;
@@ -92,18 +93,18 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
         decision->answer = ANSWER_NEED_REQUEST;
 }
 
-/* What Squid would think worth asking another cache for. */
+/* Whether Squid calls the request hierarchical: worth asking a parent cache for. */
 static bool is_hierarchical(const struct facts *facts)
 {
     struct buffer value = {0};
-    bool is_personal =
+    bool has_authorization =
         facts->read_field && facts->read_field(facts->fields, "Authorization", &value);
 
     buffer_free(&value);
-    return !is_personal && (span_is(facts->method, "GET") || span_is(facts->method, "TRACE"));
+    return !has_authorization && (span_is(facts->method, "GET") || span_is(facts->method, "TRACE"));
 }
 
-/* Only an accelerator port's requests go to an originserver, and they go nowhere else. */
+/* The requests of an accel port go only to an originserver peer, and no other request does. */
 static void choose_route(const struct squid *squid, bool is_accelerated,
                          struct route_search *search, struct decision *decision)
 {
@@ -223,13 +224,13 @@ struct decision squid_decide(const struct policy *policy, const struct facts *fa
     return decision;
 }
 
-/* Unlike in the other lists, what no line matches is denied. */
+/* Unlike in the other lists, a request that no line matches is denied. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts)
 {
     struct route_search search = {.query = {.facts = facts}};
-    const struct clause *clause =
-        find(squid->websocket_upgrades.count ? &squid->websocket_upgrades : &squid->other_upgrades,
-             0, 1U << CLAUSE_DENY, &search);
+    const struct clause *clause = find_clause(
+        squid->websocket_upgrades.count ? &squid->websocket_upgrades : &squid->other_upgrades, 0,
+        1U << CLAUSE_DENY, &search);
 
     return clause && clause->action == CLAUSE_ALLOW && !search.needs_address &&
            !(search.query.has_read_path && find_ambiguity(facts->url->path));

@@ -1,10 +1,10 @@
-/* The directives that postern accepts without acting on them. None of them can bear on access. */
+/* The directives that postern accepts and ignores. None of them can affect access. */
 #include <string.h>
 
 #include "base/suggest.h"
 #include "rules/squid/parser.h"
 
-/* Each has a space on both sides. */
+/* Each name has a space on both sides. */
 static const char IGNORED[] =
     /* the cache */
     " cache no_cache cache_dir cache_mem cache_miss_revalidate cache_replacement_policy "
@@ -44,7 +44,7 @@ static const char IGNORED[] =
     "log_mime_hdrs logfile_daemon logfile_rotate mail_from mail_program mime_table short_icon_urls "
     "stats_collection unique_hostname visible_hostname ";
 
-/* With these values, they ask for what postern does anyway. */
+/* With these values, a directive asks for what postern does anyway. */
 static const char *const HARMLESS[] = {
     "adapted_http_access allow all",
     "allow_underscore on",
@@ -71,15 +71,15 @@ static const char *const HARMLESS[] = {
 static bool is_harmless(struct squid_parser *parser)
 {
     struct buffer line = {0};
-    bool is = false;
+    bool is_found = false;
 
     buffer_add_text(&line, parser->directive);
     for (const char *word; (word = reader_word(parser));)
         buffer_format(&line, " %s", word);
     for (size_t i = 0; i < COUNT(HARMLESS); i++)
-        is |= span_is(buffer_span(&line), HARMLESS[i]);
+        is_found |= span_is(buffer_span(&line), HARMLESS[i]);
     buffer_free(&line);
-    return is;
+    return is_found;
 }
 
 bool ignored_accept(struct squid_parser *parser, const char *const *known)

@@ -30,7 +30,7 @@ static const char BUILT_IN[] =
     "dns_timeout 30 seconds\n"
     "shutdown_lifetime 30 seconds\n";
 
-/* Sets `*index` to the next word's place among the choices, which end with NULL. */
+/* Sets `*index` to the index of the next word in `choices`, which ends with NULL. */
 static bool read_choice(struct squid_parser *parser, const char *const *choices, size_t *index)
 {
     struct span word = span_of(reader_word(parser));
@@ -156,7 +156,9 @@ static bool read_name_servers(struct squid_parser *parser)
     return true;
 }
 
-/* A time is cut to our longest. One of 0 would end everything at once, and so becomes a second. */
+/*
+ * A time is capped at MAX_TIME. A time of 0 would end everything at once, so it becomes a second.
+ */
 static bool read_time(struct squid_parser *parser, int *milliseconds)
 {
     static const struct {
@@ -184,7 +186,7 @@ static bool read_time(struct squid_parser *parser, int *milliseconds)
     return reader_fail(parser, "expected a number and a unit, such as 30 seconds");
 }
 
-/* The parser's own limit holds whatever this one is. */
+/* The HTTP parser's own limit applies even if this one is higher. */
 static bool read_head_limit(struct squid_parser *parser)
 {
     static const char *const units[] = {"bytes", "KB", "MB", "GB"};
@@ -211,7 +213,7 @@ static bool read_head_limit(struct squid_parser *parser)
 static const struct directive {
     const char *name;
     bool (*read)(struct squid_parser *parser);
-    unsigned timeouts; /* for one without a function: a bit for each of ours that it sets */
+    unsigned timeouts; /* if `read` is NULL: a bit for each timeout that it sets */
 } DIRECTIVES[] = {
     {.name = "acl", .read = acls_define},
     {.name = "http_access", .read = read_http_access},
@@ -278,7 +280,7 @@ static bool check_clauses(const struct squid_parser *parser, const struct clause
     return true;
 }
 
-/* An ACL can gain values after it is used, so this waits for the end. */
+/* An ACL can gain values after it is used, so these checks run when all has been read. */
 static bool check_all(const struct squid_parser *parser)
 {
     const struct squid *squid = parser->squid;
@@ -296,8 +298,8 @@ static bool check_all(const struct squid_parser *parser)
 }
 
 /*
- * What no line matches gets the opposite of the last. Ours is to deny, so only the other needs a
- * rule.
+ * A request that no line matches gets the opposite of the last line. squid_decide() denies by
+ * default, so a line is added only if the last one denies.
  */
 static void add_last_rule(struct squid_parser *parser)
 {

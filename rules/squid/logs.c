@@ -1,4 +1,4 @@
-/* logformat and access_log. */
+/* Parses logformat and access_log. */
 #include <string.h>
 
 #include "rules/squid/parser.h"
@@ -7,7 +7,7 @@ enum {
     MAX_WIDTH = 4096
 };
 
-/* A name's spellings have spaces between them. */
+/* `names` has the spellings of a code, with spaces between them. */
 static const struct {
     const char *names;
     enum log_code code;
@@ -69,7 +69,7 @@ static void take_argument(struct squid_parser *parser, struct span *rest, struct
     item->text = arena_span(parser->arena, argument);
 }
 
-/* The longest name that fits. */
+/* Takes the longest code name that matches. */
 static bool take_code(struct span *rest, enum log_code *code)
 {
     size_t longest = 0;
@@ -112,7 +112,7 @@ static bool read_item(struct squid_parser *parser, struct span *rest, struct log
     return true;
 }
 
-/* Between quotes or brackets, a code is encoded to suit them. */
+/* Inside quotes or brackets, Squid escapes a value to suit them. This tracks which are open. */
 static char encoding_after(struct span text, char encoding)
 {
     for (size_t i = 0; i < text.length; i++) {
@@ -164,7 +164,7 @@ static bool choose_format(struct squid_parser *parser, const char *name, struct 
     return false;
 }
 
-static bool read_place(struct squid_parser *parser, struct span place, struct access_log *log)
+static bool read_log_path(struct squid_parser *parser, struct span place, struct access_log *log)
 {
     if (!span_take(&place, "stdio:") && !span_take(&place, "daemon:") &&
         (span_starts(place, "syslog") || span_starts(place, "udp:") || span_starts(place, "tcp:")))
@@ -183,7 +183,7 @@ bool logs_read_destination(struct squid_parser *parser)
         return reader_fail(parser, "expected a file or \"none\", on at most %d lines",
                            SQUID_MAX_LOGS);
     if (strcmp(place, "none") != 0) {
-        if (!read_place(parser, span_of(place), &log))
+        if (!read_log_path(parser, span_of(place), &log))
             return false;
         choose_format(parser, "squid", &log);
         if (word && choose_format(parser, word, &log))

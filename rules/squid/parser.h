@@ -12,7 +12,7 @@ struct squid_parser {
     struct arena scratch;
     struct error *error;
 
-    /* The directive at hand. */
+    /* The directive that is being read. */
     const char *file;
     unsigned line;
     const char *directive;
@@ -35,7 +35,7 @@ bool reader_include(struct squid_parser *parser);
 const char *reader_word(struct squid_parser *parser);
 /* The rest of the line, with each quoted file replaced by its lines. */
 bool reader_values(struct squid_parser *parser, struct string_list *values);
-/* Relative to the file at hand. */
+/* Resolves a name against the folder of the file that is being read. */
 const char *reader_path(struct squid_parser *parser, const char *name);
 bool reader_load(struct squid_parser *parser, const char *path, struct span *content);
 /* "squid.conf:7", in the policy's arena. */
@@ -46,14 +46,20 @@ bool reader_fail(struct squid_parser *parser, const char *format, ...)
 
 /* load.c */
 bool load_directive(struct squid_parser *parser);
-/* ignored.c: for a directive without a function. It is an error unless it cannot bear on access. */
+/*
+ * ignored.c: for a directive that load.c does not know. It is an error unless it cannot affect
+ * access.
+ */
 bool ignored_accept(struct squid_parser *parser, const char *const *known);
 
-/* acls.c */
+/* acl_parse.c */
 bool acls_define(struct squid_parser *parser);
 /* Reads the rest of the line as [!]NAME..., after `first` unless that is NULL. */
 bool acls_read_line(struct squid_parser *parser, const char *first, struct acl_line *line);
-/* Once all are defined: no cycle, a bounded cost, and at_step only if `has_steps`. */
+/*
+ * Call it once all ACLs are defined. It refuses a cycle, an excessive cost, and at_step unless
+ * `has_steps`.
+ */
 bool acls_check(const struct acl_line *line, bool has_steps, const char *place,
                 struct error *error);
 

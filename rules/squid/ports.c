@@ -7,36 +7,36 @@
 #include "base/base64.h"
 #include "rules/squid/parser.h"
 
-/* Options that change nothing that postern has. One that ends with = takes a value. */
-static const char *const IDLE_PORT_OPTIONS[] = {"vhost",
-                                                "name=",
-                                                "generate-host-certificates",
-                                                "generate-host-certificates=",
-                                                "dynamic_cert_mem_cache_size=",
-                                                "cipher=",
-                                                "options=",
-                                                "tls-dh=",
-                                                "dhparams=",
-                                                "sslcontext=",
-                                                "ignore-cc",
-                                                "act-as-origin",
-                                                "connection-auth=",
-                                                "disable-pmtu-discovery=",
-                                                "tcpkeepalive",
-                                                "tcpkeepalive=",
-                                                "worker-queues",
-                                                NULL};
-static const char *const IDLE_PEER_OPTIONS[] = {
+/* Options that are accepted and have no effect in postern. One that ends with = takes a value. */
+static const char *const IGNORED_PORT_OPTIONS[] = {"vhost",
+                                                   "name=",
+                                                   "generate-host-certificates",
+                                                   "generate-host-certificates=",
+                                                   "dynamic_cert_mem_cache_size=",
+                                                   "cipher=",
+                                                   "options=",
+                                                   "tls-dh=",
+                                                   "dhparams=",
+                                                   "sslcontext=",
+                                                   "ignore-cc",
+                                                   "act-as-origin",
+                                                   "connection-auth=",
+                                                   "disable-pmtu-discovery=",
+                                                   "tcpkeepalive",
+                                                   "tcpkeepalive=",
+                                                   "worker-queues",
+                                                   NULL};
+static const char *const IGNORED_PEER_OPTIONS[] = {
     "no-query",         "default",    "no-digest",        "no-netdb-exchange",
     "proxy-only",       "no-delay",   "round-robin",      "weighted-round-robin",
     "weight=",          "basetime=",  "connect-timeout=", "connect-fail-limit=",
     "connection-auth=", "allow-miss", "standby=",         NULL};
 
-static bool is_idle(const char *option, const char *const *idle)
+static bool is_listed(const char *option, const char *const *list)
 {
-    for (; *idle; idle++)
-        if (span_ends(span_of(*idle), "=") ? span_starts(span_of(option), *idle)
-                                           : strcmp(option, *idle) == 0)
+    for (; *list; list++)
+        if (span_ends(span_of(*list), "=") ? span_starts(span_of(option), *list)
+                                           : strcmp(option, *list) == 0)
             return true;
     return false;
 }
@@ -51,7 +51,7 @@ static bool has_value(const char *option, const char *name, const char **value)
     return has;
 }
 
-/* Without its value, which may be a password. */
+/* The error leaves out the option's value, which may be a password. */
 static bool refuse_option(struct squid_parser *parser, const char *option)
 {
     return reader_fail(parser, "postern cannot enforce the option \"%.*s\" of %s; remove it",
@@ -73,7 +73,7 @@ static bool read_endpoint(struct squid_parser *parser, struct endpoint *endpoint
     return true;
 }
 
-static bool read_signer(struct squid_parser *parser, const char *certificate, const char *key)
+static bool read_ca_paths(struct squid_parser *parser, const char *certificate, const char *key)
 {
     if (!certificate)
         return true;
@@ -98,8 +98,8 @@ bool ports_read_listener(struct squid_parser *parser)
         port.is_accelerator |= strcmp(option, "accel") == 0 || strcmp(option, "vhost") == 0;
         port.bumps |= strcmp(option, "ssl-bump") == 0;
         port.ignores_host |= strcmp(option, "no-vhost") == 0;
-        if (!is_idle(option, (const char *[]){"accel", "ssl-bump", "no-vhost", NULL}) &&
-            !is_idle(option, IDLE_PORT_OPTIONS) && !has_value(option, "defaultsite", &site) &&
+        if (!is_listed(option, (const char *[]){"accel", "ssl-bump", "no-vhost", NULL}) &&
+            !is_listed(option, IGNORED_PORT_OPTIONS) && !has_value(option, "defaultsite", &site) &&
             !has_value(option, "tls-cert", &certificate) &&
             !has_value(option, "cert", &certificate) && !has_value(option, "tls-key", &key) &&
             !has_value(option, "key", &key))
@@ -113,14 +113,14 @@ bool ports_read_listener(struct squid_parser *parser)
         return reader_fail(parser, "the defaultsite \"%s\" is not a host", site);
     port.default_site = site ? arena_text(parser->arena, site) : NULL;
 
-    const struct squid_port *twin = squid_find_port(squid, port.endpoint.port);
-    if (twin && (twin->is_accelerator != port.is_accelerator || twin->bumps != port.bumps ||
-                 twin->default_site || site))
+    const struct squid_port *same_port = squid_find_port(squid, port.endpoint.port);
+    if (same_port && (same_port->is_accelerator != port.is_accelerator ||
+                      same_port->bumps != port.bumps || same_port->default_site || site))
         return reader_fail(parser,
                            "%s has this port too, with other options; give each a port of its own",
-                           twin->place);
+                           same_port->place);
     *ARENA_PUSH(parser->arena, squid->ports, squid->port_count) = port;
-    return !port.bumps || read_signer(parser, certificate, key);
+    return !port.bumps || read_ca_paths(parser, certificate, key);
 }
 
 static bool read_login(struct squid_parser *parser, const char *login, struct parent *parent)
@@ -154,7 +154,7 @@ bool ports_read_peer(struct squid_parser *parser)
             parser, "postern has no cache, so a peer can only be a parent; remove this line");
     for (const char *option; (option = reader_word(parser));) {
         parent.is_origin |= strcmp(option, "originserver") == 0;
-        if (strcmp(option, "originserver") != 0 && !is_idle(option, IDLE_PEER_OPTIONS) &&
+        if (strcmp(option, "originserver") != 0 && !is_listed(option, IGNORED_PEER_OPTIONS) &&
             !has_value(option, "name", &name) && !has_value(option, "login", &login))
             return refuse_option(parser, option);
     }
@@ -177,7 +177,7 @@ static bool keep_path(struct squid_parser *parser, const char *path, const char 
                      strerror(errno));
 }
 
-/* The CA is needed only if something can be decrypted, though Squid wants one even to peek. */
+/* Squid wants a CA even to peek, but postern needs one only if something can be decrypted. */
 bool ports_finish(struct squid_parser *parser)
 {
     struct squid *squid = parser->squid;

@@ -1,3 +1,4 @@
+/* Splits squid.conf and the files that it includes into lines and words. */
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -54,7 +55,7 @@ bool reader_load(struct squid_parser *parser, const char *path, struct span *con
                     reader_fail(parser, "the configuration's files are larger than 16 MiB in all"));
 }
 
-/* Without white space at either end. */
+/* Takes the next line, without the white space at either end. */
 static struct span take_line(struct span *text)
 {
     struct span line;
@@ -89,7 +90,7 @@ static const char *unquote(struct squid_parser *parser, const char *word)
                : NULL;
 }
 
-/* A line is one value, which may have spaces in it. */
+/* Reads a file of values. Each line is one value, which may have spaces in it. */
 static void add_list(struct squid_parser *parser, struct span text, struct string_list *values)
 {
     while (text.length) {

@@ -5,9 +5,9 @@
 #include <string.h>
 
 enum operation {
-    BYTE, /* `value`, or `other` */
+    BYTE, /* matches `value` or `other` */
     SET,
-    FORK, /* goes on, and also jumps */
+    FORK, /* continues at the next step, and also at `jump` */
     JUMP,
     ASSERT, /* `value` is ^, $, b, B, < or > */
 };
@@ -16,7 +16,9 @@ struct set {
     uint8_t bits[32];
 };
 
-/* Jumps are relative, so that a piece can be moved and copied. Past the last step is a match. */
+/*
+ * Jumps are relative, so that steps can be moved and copied. Running past the last step is a match.
+ */
 struct regex_step {
     enum operation operation;
     uint8_t value, other;
@@ -174,7 +176,7 @@ static void read_escape(struct regex_parser *parser)
     }
 }
 
-/* Replaces the steps from `start` on. `most` is SIZE_MAX for no limit. */
+/* Replaces the steps from `start` on with their repetition. `most` is SIZE_MAX for no limit. */
 static void repeat(struct regex_parser *parser, size_t start, size_t least, size_t most)
 {
     size_t length = parser->count - start, copies = most == SIZE_MAX ? least + 1 : most;
@@ -248,7 +250,7 @@ static void read_atom(struct regex_parser *parser)
 /* An open parenthesis, or the whole expression. */
 struct group {
     size_t start;
-    size_t jump; /* at the end of the last alternative, plus 1; or 0 */
+    size_t jump; /* 1 + the index of the JUMP that ends the last alternative; or 0 */
 };
 
 static void end_alternative(struct regex_parser *parser, const struct group *group)
@@ -312,7 +314,7 @@ const char *regex_compile(struct span pattern, bool ignore_case, struct arena *a
     return parser.problem;
 }
 
-/* The steps that are live at one place in the text. */
+/* The NFA states (steps) that are live at one position in the text. */
 struct threads {
     uint16_t steps[REGEX_MAX_STEPS + 1];
     bool has[REGEX_MAX_STEPS + 1];
@@ -345,7 +347,9 @@ static bool holds(uint8_t assertion, struct span text, size_t place)
     }
 }
 
-/* Follows the steps that take no byte within `now`, and those that take one into `next`. */
+/*
+ * Adds to `now` the steps reached without consuming a byte, and to `next` those reached with one.
+ */
 static void advance(const struct regex *regex, struct span text, size_t place, struct threads *now,
                     struct threads *next)
 {

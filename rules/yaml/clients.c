@@ -5,7 +5,7 @@ enum {
     MAX_CLIENTS = 4096
 };
 
-/* It begins with a letter, so that it is never taken for the address of an unnamed client. */
+/* A name must begin with a letter, so that it cannot be taken for an unnamed client's address. */
 static bool read_client_name(struct compiler *compiler, const struct node *node,
                              struct client_entry *client_entry)
 {
@@ -62,6 +62,6 @@ bool clients_read(struct compiler *compiler, const struct node *list)
             return false;
         *ARENA_PUSH(&policy->arena, policy->clients, policy->client_count) = client_entry;
     }
-    /* Without the key anyone is served, so an empty list must not mean the same. */
+    /* Without the key anyone is served. An empty list must not mean the same, so it is an error. */
     return node_check_filled(list, compiler->error);
 }

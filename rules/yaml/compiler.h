@@ -6,26 +6,28 @@
 
 struct compiler {
     const struct policy_sources *sources;
-    struct policy *policy; /* its arena gets all that the policy points to */
+    struct policy *policy; /* all that it points to must go in its arena */
     struct arena *scratch; /* for what is needed only while loading */
     struct error *error;
 
     struct rule *rules; /* in the order they were written */
     size_t rule_count;
-    struct buffer others;          /* what lockfiles and the like have added, for the digest */
+    struct buffer others;          /* from lockfiles and the like, for the digest */
     const struct node *advisories; /* for every ecosystem */
 };
 
-/* entry.c: what stands under `allow` and `deny`. */
+/* entry.c: the entries under `allow` and `deny`. */
 bool entry_compile(struct compiler *compiler, const struct node *node, enum action action);
-/* The rule for a registry of packages. */
+/* Adds the rule for a package registry. */
 void entry_compile_registry(struct compiler *compiler, const struct node *node, enum action action,
                             const struct url *base, bool allow_private, const char *ecosystem);
-/* Adds the rule with which observe mode ends. */
+/* Adds observe mode's last rule, which matches every host. */
 void entry_compile_observer(struct compiler *compiler, const struct node *node);
-/* Adds one like it for the node's HOST:PORT, which waits for the request. */
+/*
+ * Adds an observe rule for the node's HOST:PORT that needs the request, and so forces inspection.
+ */
 bool entry_compile_watcher(struct compiler *compiler, const struct node *node);
-/* Returns NULL, or what is wrong. */
+/* Returns NULL, or an error message. */
 const char *entry_parse_host(struct span text, struct arena *arena, struct host_pattern *pattern);
 
 /* settings.c: one function for each key. The node may be NULL. */
@@ -47,7 +49,7 @@ bool clients_read(struct compiler *compiler, const struct node *list);
 bool packages_read(struct compiler *compiler, const struct node *node);
 bool packages_read_preset(struct compiler *compiler, const struct node *node, size_t ecosystem,
                           enum action action);
-/* Once the flags too have named their ecosystems. */
+/* Call it after the flags have been read, since they can name ecosystems too. */
 bool packages_finish(struct compiler *compiler);
 
 /* secrets.c. The list may be NULL. */
@@ -58,10 +60,10 @@ bool secrets_read_authorization(struct compiler *compiler, const struct node *no
                                 const char **authorization);
 
 /* load.c */
-/* The path that the node names, relative to the policy's. */
+/* Resolves the path that the node names against the folder of the policy's file. */
 const char *load_path(struct compiler *compiler, const struct node *node);
-/* Reads that file. Both results are in `scratch`. */
+/* Reads the file that the node names. The path and the content live in `scratch`. */
 bool load_named_file(struct compiler *compiler, const struct node *node, const char **path,
                      struct span *content);
-/* A client's own policy, under the denials and settings of the one being compiled. */
+/* Loads a client's policy, which inherits deny rules and settings from the one being compiled. */
 struct policy *load_client_policy(struct compiler *compiler, const struct node *node);

@@ -73,7 +73,7 @@ static const char *advice_for(const yaml_parser_t *parser)
            "[ or *, or has a colon";
 }
 
-/* Errors of encoding come with an offset in bytes only. */
+/* libyaml gives only a byte offset for an encoding error, so this finds the line and column. */
 static yaml_mark_t mark_at(struct span text, size_t offset)
 {
     yaml_mark_t mark = {0};
@@ -99,9 +99,9 @@ static bool syntax_error(const struct builder *builder)
                       parser->problem ? parser->problem : "out of memory", advice_for(parser));
 }
 
-static bool add_node(struct builder *builder, struct node node, bool decorated)
+static bool add_node(struct builder *builder, struct node node, bool has_anchor_or_tag)
 {
-    if (decorated)
+    if (has_anchor_or_tag)
         return node_error(&node, builder->error,
                           "anchors and tags are not supported; put quotes round a value that "
                           "begins with & or !, and list what is denied under \"deny\"");

@@ -1,4 +1,4 @@
-/* YAML as a tree of lists, maps and text, with positions. Nothing else of YAML is accepted. */
+/* Parses YAML into a tree of lists, maps and text, with positions. Other features are refused. */
 #pragma once
 
 #include "base/error.h"
@@ -27,7 +27,10 @@ struct node {
     unsigned line, column; /* from 1; 0 for a flag */
 };
 
-/* The root, which lives in `arena`, or NULL. Without `positions`, only `source` is cited. */
+/*
+ * Returns the root, which lives in `arena`, or NULL on an error. Without `positions`, messages give
+ * only `source`, and no line.
+ */
 struct node *document_parse(struct span text, const char *source, bool positions,
                             struct arena *arena, struct error *error);
 
@@ -45,14 +48,14 @@ bool node_error(const struct node *node, struct error *error, const char *format
  */
 bool node_read_map(const struct node *map, const char *const *keys, const struct node **values,
                    struct error *error);
-/* Sets `*index` to the node's place among `choices`, which ends with NULL. */
+/* Sets `*index` to the index of the node's text in `choices`, which ends with NULL. */
 bool node_read_choice(const struct node *node, const char *const *choices, size_t *index,
                       struct error *error);
 bool node_read_text(const struct node *node, const char *what, struct error *error);
-/* For where an empty list must not pass for a key that was left out. `list` may be NULL. */
+/* Fails for an empty list, where that must not act like a missing key. `list` may be NULL. */
 bool node_check_filled(const struct node *list, struct error *error);
 
-/* Goes through a list, or through a single value as if it were a list of one. NULL is empty. */
+/* These iterate over a list. A single value counts as a list of one, and NULL as an empty list. */
 const struct node *node_first_item(const struct node *list);
 const struct node *node_next_item(const struct node *list, const struct node *item);
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is the name of a new variable */

@@ -29,7 +29,7 @@ struct rule_entry {
     struct string_list methods, paths, except_paths;
     enum git_access git;
     bool allow_private;
-    bool awaits_request; /* and then matches every one */
+    bool awaits_request; /* the rule needs the request, and matches any */
 };
 
 static bool add_path(struct compiler *compiler, const struct node *node, struct span pattern,
@@ -226,7 +226,7 @@ static bool read_entry(struct compiler *compiler, const struct node *node, struc
     return true;
 }
 
-/* `node` is where the operator wrote it. */
+/* `node` gives the rule's place in the policy. */
 static void add_rule(struct compiler *compiler, const struct rule_entry *entry,
                      const struct node *node)
 {
@@ -285,7 +285,7 @@ static bool compile_preset(struct compiler *compiler, const struct node *node, e
         struct rule_entry entry = {.action = action};
         if (!read_entry(compiler, item, &entry))
             return false;
-        /* A preset allows only reading, but to deny one is to deny writing there as well. */
+        /* A preset allows only reading, but denying a preset denies writing to its hosts too. */
         if (action == ACTION_DENY)
             entry = (struct rule_entry){.action = action, .host = entry.host, .paths = entry.paths};
         entry.text = node->text;

@@ -18,7 +18,7 @@ enum policy_key {
     KEY_VERSION,
     KEY_PACKAGES,
     KEY_SECRETS,
-    KEY_DNS, /* from here on, not in a client's own policy */
+    KEY_DNS, /* this key and those after it are only for a server's policy */
     KEY_UPSTREAM,
     KEY_CLIENTS,
     KEY_END,
@@ -65,7 +65,7 @@ static bool read_rules(struct compiler *compiler, const struct node *list, enum 
     return true;
 }
 
-/* Checked before the keys, so that a policy for a later postern is told so. */
+/* The version is checked before the keys, so that a newer policy gets the right error. */
 static bool check_version(struct compiler *compiler, const struct node *root)
 {
     for (const struct node *key = root->kind == NODE_MAP ? root->first : NULL; key;
@@ -76,7 +76,7 @@ static bool check_version(struct compiler *compiler, const struct node *root)
     return true;
 }
 
-/* Reads all but `clients`, whose policies build on the finished one. */
+/* Reads every key but `clients`, whose policies inherit from the finished one. */
 static bool read_file(struct compiler *compiler, const char *name, struct span text,
                       const struct node *values[KEY_END])
 {
@@ -107,7 +107,7 @@ static bool read_file(struct compiler *compiler, const char *name, struct span t
            upstream_read(compiler, values[KEY_UPSTREAM]);
 }
 
-static const char *spell_flag(struct arena *arena, const struct policy_flag *flag)
+static const char *format_flag(struct arena *arena, const struct policy_flag *flag)
 {
     static const char *const names[] = {"--allow",       "--deny",        "--allow-address",
                                         "--inspect-all", "sandbox allow", "--learn"};
@@ -119,7 +119,7 @@ static const char *spell_flag(struct arena *arena, const struct policy_flag *fla
 static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
 {
     struct node text = {
-        .kind = NODE_TEXT, .text = flag->value, .source = spell_flag(compiler->scratch, flag)};
+        .kind = NODE_TEXT, .text = flag->value, .source = format_flag(compiler->scratch, flag)};
     const struct node *node = &text;
 
     if (flag->kind == FLAG_INSPECT_ALL) {
@@ -143,8 +143,8 @@ static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
 }
 
 /*
- * Denials go first, so that they always win. Rules for a whole host go before those that read the
- * request, so that a host which is allowed whole is not inspected.
+ * The order of rules. Deny rules go first, so that they always win. Rules for a whole host go
+ * before those that read the request, so that a host which is allowed whole is not inspected.
  */
 static int rank(const struct rule *rule)
 {
@@ -153,8 +153,8 @@ static int rank(const struct rule *rule)
     return rule->action == ACTION_DENY ? 0 : rule_needs_request(rule) ? 3 : 4;
 }
 
-/* Folds what went into a policy into its digest: the digest so far, a NUL, and the addition. */
-static void extend_fingerprint(struct policy *policy, const char *addition)
+/* Replaces the policy's digest with that of the old digest, a NUL and the addition. */
+static void extend_digest(struct policy *policy, const char *addition)
 {
     struct buffer both = {0};
 
@@ -169,7 +169,7 @@ static bool finish(struct compiler *compiler)
     if (!packages_finish(compiler))
         return false;
     if (buffer_length(&compiler->others))
-        extend_fingerprint(compiler->policy, buffer_text(&compiler->others));
+        extend_digest(compiler->policy, buffer_text(&compiler->others));
     for (int turn = 0; turn <= 4; turn++)
         for (size_t i = 0; i < compiler->rule_count; i++)
             if (rank(&compiler->rules[i]) == turn)
@@ -200,12 +200,12 @@ struct policy *load_client_policy(struct compiler *compiler, const struct node *
     for (size_t i = 0; i < own.policy->warnings.count; i++)
         *ARENA_PUSH(&server->arena, server->warnings.items, server->warnings.count) =
             own.policy->warnings.items[i];
-    extend_fingerprint(server, own.policy->sha256);
+    extend_digest(server, own.policy->sha256);
     server->inspects |= own.policy->inspects;
     return own.policy;
 }
 
-/* Makes a sandbox's policy allow what the server's does. It has the denials already. */
+/* Makes a sandbox's policy allow what the server's does. The deny rules are already inherited. */
 static void adopt_server_rules(struct compiler *compiler)
 {
     struct policy *policy = compiler->policy;
@@ -243,16 +243,16 @@ static struct policy *compile(struct policy *server, const struct policy_sources
     bool good = !sources->file || read_file(&compiler, sources->file, text, values);
     sha256_text(text, compiler.policy->sha256);
     if (server)
-        extend_fingerprint(compiler.policy, server->sha256);
+        extend_digest(compiler.policy, server->sha256);
     if (server && has_only_grants(sources)) {
         if (sources->is_own_policy)
-            extend_fingerprint(compiler.policy, "an empty policy");
+            extend_digest(compiler.policy, "an empty policy");
         else
             adopt_server_rules(&compiler);
     }
     for (size_t i = 0; good && i < sources->flag_count; i++) {
         good = read_flag(&compiler, &sources->flags[i]);
-        extend_fingerprint(compiler.policy, spell_flag(&scratch, &sources->flags[i]));
+        extend_digest(compiler.policy, format_flag(&scratch, &sources->flags[i]));
     }
     good = good && finish(&compiler) && clients_read(&compiler, values[KEY_CLIENTS]);
     arena_free(&scratch);

@@ -1,4 +1,4 @@
-/* Named sets of rules, written as a user would write them. All of them only read. */
+/* Named sets of rules, written as a user would write them. All of them allow only reading. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* Values that a policy takes from a variable or a file. Errors never show them. */
+/* Secrets and credentials, which come from a variable or a file. Errors never show their values. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,7 +53,7 @@ static bool read_value(struct compiler *compiler, const struct node *variable,
            node_error(node, compiler->error, "this must hold from 1 to 8192 bytes");
 }
 
-static bool read_source(struct compiler *compiler, const struct node *node, const char *holding,
+static bool read_source(struct compiler *compiler, const struct node *node, const char *expected,
                         struct span *value)
 {
     static const char *const keys[] = {"from_env", "from_file", NULL};
@@ -63,7 +63,7 @@ static bool read_source(struct compiler *compiler, const struct node *node, cons
         return false;
     if (!values[0] == !values[1])
         return node_error(node, compiler->error,
-                          "expected {from_env: NAME} or {from_file: PATH}, holding %s", holding);
+                          "expected {from_env: NAME} or {from_file: PATH}, holding %s", expected);
     return read_value(compiler, values[0], values[1], value);
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static bool is_tame(struct span text, bool in_flow)
+static bool is_plain_scalar(struct span text, bool in_flow)
 {
     for (size_t i = 0; i < text.length; i++) {
         char c = text.data[i];
@@ -13,7 +13,7 @@ static bool is_tame(struct span text, bool in_flow)
     return text.length && !span_is_nocase(text, "null");
 }
 
-/* If the text begins with a character that YAML refuses or takes for a line's end, takes it off. */
+/* Consumes a leading character that YAML forbids or reads as a line break, if there is one. */
 static bool take_unprintable(struct span *text, unsigned *character)
 {
     static const struct {
@@ -41,7 +41,7 @@ static bool take_unprintable(struct span *text, unsigned *character)
 
 void yaml_add_text(struct buffer *out, const char *text, bool in_flow)
 {
-    if (is_tame(span_of(text), in_flow)) {
+    if (is_plain_scalar(span_of(text), in_flow)) {
         buffer_add_text(out, text);
         return;
     }
