@@ -14,16 +14,18 @@ endif
 bin_PROGRAMS = postern
 postern_SOURCES = \
 	cli/ca.c cli/check.c cli/check.h cli/commands.h cli/complete.c cli/control_request.c \
-	cli/control_request.h cli/flags.c cli/flags.h cli/help.c cli/help.h cli/main.c cli/presets.c \
-	cli/probe.c cli/reload.c cli/replay.c cli/run.c cli/sandbox.c cli/sandbox_help.c \
-	cli/sandbox_help.h cli/sandbox_output.c cli/sandbox_output.h cli/serve.c cli/squid.c \
+	cli/control_request.h cli/flags.c cli/flags.h cli/help.c cli/help.h cli/main.c \
+	cli/presets.c cli/probe.c cli/reload.c cli/replay.c cli/run.c cli/sandbox.c \
+	cli/sandbox_help.c cli/sandbox_help.h cli/sandbox_output.c cli/sandbox_output.h \
+	cli/serve.c cli/squid.c \
 	cli/cni/install.c cli/cni/install.h cli/cni/plugin.c cli/cni/pod.c cli/cni/pod.h \
 	cli/cni/settings.c cli/cni/settings.h \
 	cli/learn/learn.c cli/learn/learn.h cli/learn/suggest_rules.c cli/learn/suggest_rules.h \
 	cli/log/command.c cli/log/html.c cli/log/packages.c cli/log/presets.c cli/log/presets.h \
-	cli/log/purl.c cli/log/purl.h cli/log/query.h cli/log/record_facts.c cli/log/record_facts.h \
-	cli/log/report.c cli/log/report_data.c cli/log/report_data.h cli/log/sbom.c cli/log/show.c \
-	cli/log/suggest.c cli/log/text.c cli/log/text.h cli/log/verify.c \
+	cli/log/purl.c cli/log/purl.h cli/log/query.h cli/log/record_facts.c \
+	cli/log/record_facts.h cli/log/report.c cli/log/report_data.c cli/log/report_data.h \
+	cli/log/sbom.c cli/log/show.c cli/log/suggest.c cli/log/text.c cli/log/text.h \
+	cli/log/verify.c \
 	cli/oci/config.c cli/oci/config.h cli/oci/hook.c cli/oci/options.c cli/oci/options.h \
 	cli/oci/runtime.c
 
@@ -33,32 +35,33 @@ libpostern_a_SOURCES = \
 	base/address.c base/address.h base/base64.c base/base64.h base/buffer.c base/buffer.h \
 	base/cursor.c base/cursor.h base/date.c base/date.h base/error.c base/error.h \
 	base/file_broker.c base/file_broker.h base/ipc.c base/ipc.h base/json_object.c \
-	base/json_object.h base/json_stream.c base/json_stream.h base/json_writer.c base/json_writer.h \
-	base/kernel_feature.c base/kernel_feature.h base/local_addresses.c base/local_addresses.h \
-	base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h base/network_watch.c \
-	base/network_watch.h base/privileges.c base/privileges.h base/reason.c base/reason.h \
-	base/sandbox_fd.c base/sandbox_fd.h base/sha256.c base/sha256.h base/slab.c base/slab.h \
-	base/span.c base/span.h base/suggest.c base/suggest.h base/suspend.c base/suspend.h \
-	base/system.c base/system.h base/table.c base/table.h base/time_range.c base/time_range.h \
-	base/units.c base/units.h \
+	base/json_object.h base/json_stream.c base/json_stream.h base/json_writer.c \
+	base/json_writer.h base/kernel_feature.c base/kernel_feature.h base/local_addresses.c \
+	base/local_addresses.h base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h \
+	base/network_watch.c base/network_watch.h base/privileges.c base/privileges.h \
+	base/reason.c base/reason.h base/sandbox_fd.c base/sandbox_fd.h base/sha256.c \
+	base/sha256.h base/slab.c base/slab.h base/span.c base/span.h base/suggest.c \
+	base/suggest.h base/suspend.c base/suspend.h base/system.c base/system.h base/table.c \
+	base/table.h base/time_range.c base/time_range.h base/units.c base/units.h \
 	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
 	rules/choose_advice.c rules/choose_advice.h rules/engine.c rules/engine.h rules/evaluate.c \
 	rules/evaluate.h rules/explain.c rules/explain.h rules/facts.h rules/host.c rules/host.h \
-	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
-	rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c rules/path_patterns.h \
-	rules/policy.c rules/policy.h rules/secret.c rules/secret.h rules/sources.c rules/url.c \
-	rules/url.h \
+	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h \
+	rules/overrides.c rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c \
+	rules/path_patterns.h rules/policy.c rules/policy.h rules/secret.c rules/secret.h \
+	rules/sources.c rules/url.c rules/url.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
 	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
 	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \
 	rules/packages/npm.c rules/packages/npm_settings.c rules/packages/npm_settings.h \
-	rules/packages/pep440.c rules/packages/policy.c rules/packages/policy.h rules/packages/pypi.c \
-	rules/packages/recognize.c rules/packages/recognize.h rules/packages/registry_match.c \
-	rules/packages/semver.c rules/packages/versions.c rules/packages/versions.h \
-	rules/squid/acl_match.c rules/squid/acl_match.h rules/squid/acl_parse.c rules/squid/config.h \
-	rules/squid/decide.c rules/squid/ignored.c rules/squid/load.c rules/squid/logs.c \
-	rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c rules/squid/regex.c \
-	rules/squid/regex.h \
+	rules/packages/pep440.c rules/packages/policy.c rules/packages/policy.h \
+	rules/packages/pypi.c rules/packages/recognize.c rules/packages/recognize.h \
+	rules/packages/registry_match.c rules/packages/semver.c rules/packages/versions.c \
+	rules/packages/versions.h \
+	rules/squid/acl_match.c rules/squid/acl_match.h rules/squid/acl_parse.c \
+	rules/squid/config.h rules/squid/decide.c rules/squid/ignored.c rules/squid/load.c \
+	rules/squid/logs.c rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c \
+	rules/squid/regex.c rules/squid/regex.h \
 	rules/yaml/clients.c rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h \
 	rules/yaml/entry.c rules/yaml/load.c rules/yaml/packages.c rules/yaml/presets.c \
 	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/upstream.c \
@@ -69,56 +72,64 @@ libpostern_a_SOURCES = \
 	audit/read/group_table.c audit/read/group_table.h audit/read/reader.c audit/read/reader.h \
 	audit/read/source.c audit/read/source.h audit/read/summary.c audit/read/summary.h \
 	audit/read/timeline.c audit/read/timeline.h audit/read/verifier.c audit/read/verifier.h \
-	proxy/dns/message.c proxy/dns/message.h proxy/dns/record_lookup.c proxy/dns/record_lookup.h \
-	proxy/dns/record_rules.c proxy/dns/record_rules.h proxy/dns/records.c proxy/dns/records.h \
-	proxy/dns/server.c proxy/dns/server.h proxy/dns/synthetic.c proxy/dns/synthetic.h \
-	proxy/filter/secrets.c proxy/filter/secrets.h \
+	proxy/extensions.c proxy/extensions.h \
+	proxy/dns/message.c proxy/dns/message.h proxy/dns/record_lookup.c \
+	proxy/dns/record_lookup.h proxy/dns/record_rules.c proxy/dns/record_rules.h \
+	proxy/dns/records.c proxy/dns/records.h proxy/dns/server.c proxy/dns/server.h \
+	proxy/dns/synthetic.c proxy/dns/synthetic.h \
+	proxy/filter/quota.c proxy/filter/quota.h proxy/filter/secrets.c proxy/filter/secrets.h \
 	proxy/http/gzip.c proxy/http/gzip.h proxy/http/message.c proxy/http/message.h \
 	proxy/http/refusal.c proxy/http/refusal.h proxy/http/target.c proxy/http/target.h \
 	proxy/http1/body.c proxy/http1/body.h proxy/http1/origin.c proxy/http1/parse.c \
 	proxy/http1/parse.h proxy/http1/server.c proxy/http1/server.h proxy/http1/write.c \
 	proxy/http1/write.h \
-	proxy/http2/common.c proxy/http2/common.h proxy/http2/origin.c proxy/http2/origin.h \
-	proxy/http2/server.c proxy/http2/server.h proxy/http2/stream.c proxy/http2/stream.h \
+	proxy/http2/common.c proxy/http2/common.h proxy/http2/origin.c proxy/http2/server.c \
+	proxy/http2/server.h proxy/http2/stream.c proxy/http2/stream.h \
 	proxy/io/conn.c proxy/io/conn.h proxy/io/library_memory.c proxy/io/library_memory.h \
 	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h \
-	proxy/listen/acceptor.c proxy/listen/acceptor.h proxy/listen/client.c proxy/listen/client.h \
-	proxy/listen/gateway.c proxy/listen/gateway.h proxy/listen/nflog.c proxy/listen/nflog.h \
-	proxy/listen/unix_refusals.c proxy/listen/unix_refusals.h \
+	proxy/listen/acceptor.c proxy/listen/acceptor.h proxy/listen/client.c \
+	proxy/listen/client.h proxy/listen/gateway.c proxy/listen/gateway.h proxy/listen/nflog.c \
+	proxy/listen/nflog.h proxy/listen/unix_refusals.c proxy/listen/unix_refusals.h \
 	proxy/process/control.c proxy/process/control.h proxy/process/heap_trim.c \
 	proxy/process/heap_trim.h proxy/process/heartbeat.c proxy/process/heartbeat.h \
-	proxy/process/log_queue.c proxy/process/log_queue.h proxy/process/main.c proxy/process/main.h \
-	proxy/process/metrics.c proxy/process/metrics.h proxy/process/notices.c \
-	proxy/process/notices.h proxy/process/run_loop.c proxy/process/run_loop.h \
-	proxy/process/sched_policy.c proxy/process/sched_policy.h proxy/process/shared.c \
-	proxy/process/shared.h proxy/process/worker.c proxy/process/worker.h \
-	proxy/process/worker_pool.c proxy/process/worker_pool.h \
-	proxy/registry/artifact.c proxy/registry/fetch.c proxy/registry/handler.c \
-	proxy/registry/handler.h proxy/registry/index.c proxy/registry/index_cache.c \
-	proxy/registry/index_cache.h proxy/registry/internal.h proxy/registry/spool.c \
-	proxy/registry/spool.h proxy/registry/upstream_request.c proxy/registry/upstream_request.h \
-	proxy/request/exchange.c proxy/request/exchange.h proxy/request/gate.c proxy/request/gate.h \
-	proxy/request/overrides.c proxy/request/overrides.h proxy/request/request.c \
-	proxy/request/request.h \
+	proxy/process/log_queue.c proxy/process/log_queue.h proxy/process/main.c \
+	proxy/process/main.h proxy/process/metrics.c proxy/process/metrics.h \
+	proxy/process/notices.c proxy/process/notices.h proxy/process/run_loop.c \
+	proxy/process/run_loop.h proxy/process/sched_policy.c proxy/process/sched_policy.h \
+	proxy/process/shared.c proxy/process/shared.h proxy/process/worker.c \
+	proxy/process/worker.h proxy/process/worker_pool.c proxy/process/worker_pool.h \
+	proxy/registry/artifact.c proxy/registry/artifact.h proxy/registry/backend.c \
+	proxy/registry/backend.h proxy/registry/fetch.c proxy/registry/fetch.h \
+	proxy/registry/handler.c proxy/registry/handler.h proxy/registry/index.c \
+	proxy/registry/index.h proxy/registry/index_cache.c proxy/registry/index_cache.h \
+	proxy/registry/spool.c proxy/registry/spool.h proxy/registry/upstream_request.c \
+	proxy/registry/upstream_request.h \
+	proxy/request/backend.h proxy/request/exchange.c proxy/request/exchange.h \
+	proxy/request/filter.h proxy/request/gate.c proxy/request/gate.h proxy/request/request.c \
+	proxy/request/request.h proxy/request/verdict.c proxy/request/verdict.h \
 	proxy/sandbox/denials.c proxy/sandbox/denials.h proxy/sandbox/log_share.c \
 	proxy/sandbox/log_share.h proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h \
-	proxy/sandbox/message.c proxy/sandbox/message.h proxy/sandbox/named.c proxy/sandbox/named.h \
-	proxy/sandbox/reclaim.c proxy/sandbox/reclaim.h proxy/sandbox/sandbox.c \
-	proxy/sandbox/sandbox.h proxy/sandbox/state_file.c proxy/sandbox/state_file.h \
-	proxy/sandbox/table.c proxy/sandbox/table.h proxy/sandbox/usage.c proxy/sandbox/usage.h \
-	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/headers.c proxy/squid/headers.h \
+	proxy/sandbox/message.c proxy/sandbox/message.h proxy/sandbox/named.c \
+	proxy/sandbox/named.h proxy/sandbox/reclaim.c proxy/sandbox/reclaim.h \
+	proxy/sandbox/sandbox.c proxy/sandbox/sandbox.h proxy/sandbox/state_file.c \
+	proxy/sandbox/state_file.h proxy/sandbox/table.c proxy/sandbox/table.h \
+	proxy/sandbox/usage.c proxy/sandbox/usage.h \
+	proxy/squid/access_log.c proxy/squid/access_log.h proxy/squid/filter.c \
+	proxy/squid/filter.h \
 	proxy/status/page_writer.c proxy/status/page_writer.h proxy/status/pages.c \
-	proxy/status/pages.h proxy/status/policy.c \
-	proxy/tls/context.c proxy/tls/context.h proxy/tls/hello.c proxy/tls/hello.h proxy/tls/leaves.c \
-	proxy/tls/leaves.h proxy/tls/sign_request.h \
+	proxy/status/pages.h proxy/status/policy.c proxy/status/policy.h \
+	proxy/tls/context.c proxy/tls/context.h proxy/tls/hello.c proxy/tls/hello.h \
+	proxy/tls/leaves.c proxy/tls/leaves.h proxy/tls/sign_request.h \
 	proxy/tunnel/sniff.c proxy/tunnel/sniff.h proxy/tunnel/tunnel.c proxy/tunnel/tunnel.h \
 	proxy/upstream/client_certificate.c proxy/upstream/client_certificate.h \
-	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c proxy/upstream/dial.h \
-	proxy/upstream/dns_client.c proxy/upstream/dns_client.h proxy/upstream/late_answer.c \
-	proxy/upstream/late_answer.h proxy/upstream/pool.c proxy/upstream/pool.h \
+	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c \
+	proxy/upstream/dial.h proxy/upstream/dns_client.c proxy/upstream/dns_client.h \
+	proxy/upstream/late_answer.c proxy/upstream/late_answer.h proxy/upstream/origin.c \
+	proxy/upstream/origin.h proxy/upstream/pool.c proxy/upstream/pool.h \
 	proxy/upstream/resolver.c proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c \
-	proxy/upstream/resolver_sockets.h proxy/upstream/route_monitor.c \
-	proxy/upstream/route_monitor.h proxy/upstream/search_domains.c proxy/upstream/search_domains.h \
+	proxy/upstream/resolver_sockets.h proxy/upstream/route.c proxy/upstream/route.h \
+	proxy/upstream/route_monitor.c proxy/upstream/route_monitor.h \
+	proxy/upstream/search_domains.c proxy/upstream/search_domains.h \
 	netns/command.c netns/fence.c netns/fence.h netns/find_sockets.c netns/find_sockets.h \
 	netns/init.c netns/init.h netns/job_control.c netns/job_control.h netns/launch.c \
 	netns/launch.h netns/launch_plan.h netns/links.c netns/links.h netns/messages.c \
@@ -128,8 +139,8 @@ libpostern_a_SOURCES = \
 	netns/probe_escape.c netns/probe_escape.h netns/probe_network.c netns/probe_network.h \
 	netns/shared_sockets.c netns/shared_sockets.h netns/sock_destroy.c netns/sock_destroy.h \
 	netns/socket_filter.c netns/socket_filter.h netns/socket_supervisor.c \
-	netns/socket_supervisor.h netns/unix_diag.c netns/unix_diag.h netns/userns.c netns/userns.h \
-	netns/workload.c netns/workload.h \
+	netns/socket_supervisor.h netns/unix_diag.c netns/unix_diag.h netns/userns.c \
+	netns/userns.h netns/workload.c netns/workload.h \
 	manager/exec.c manager/exec.h manager/policy_files.c manager/policy_files.h \
 	manager/proxy_process.c manager/proxy_process.h manager/proxy_user.c manager/proxy_user.h \
 	manager/run.c manager/run.h manager/serve.c manager/serve.h manager/squid_files.c \
@@ -144,14 +155,14 @@ libpostern_a_SOURCES = \
 	manager/launch/plan.h manager/launch/redaction.c manager/launch/redaction.h \
 	manager/launch/resolv_conf.c manager/launch/resolv_conf.h manager/launch/trust.c \
 	manager/launch/trust.h \
-	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c manager/probe/canary.h \
-	manager/probe/checks.c manager/probe/checks.h manager/probe/probe.h manager/probe/run.c \
-	manager/probe/sandbox.c \
+	manager/probe/attempt.c manager/probe/attempt.h manager/probe/canary.c \
+	manager/probe/canary.h manager/probe/checks.c manager/probe/checks.h manager/probe/probe.h \
+	manager/probe/run.c manager/probe/sandbox.c \
 	manager/sandboxes/grant.c manager/sandboxes/grant.h manager/sandboxes/network.c \
-	manager/sandboxes/network.h manager/sandboxes/runtime_env.c manager/sandboxes/runtime_env.h \
-	manager/sandboxes/sandbox.c manager/sandboxes/sandbox.h manager/sandboxes/set.c \
-	manager/sandboxes/set.h manager/sandboxes/spec.c manager/sandboxes/spec.h \
-	manager/sandboxes/spec_json.c manager/sandboxes/spec_json.h
+	manager/sandboxes/network.h manager/sandboxes/runtime_env.c \
+	manager/sandboxes/runtime_env.h manager/sandboxes/sandbox.c manager/sandboxes/sandbox.h \
+	manager/sandboxes/set.c manager/sandboxes/set.h manager/sandboxes/spec.c \
+	manager/sandboxes/spec.h manager/sandboxes/spec_json.c manager/sandboxes/spec_json.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern

@@ -160,14 +160,16 @@ bool summary_add(void *context, const struct entry *entry)
     if (!is_refusal && !has_passed && !entry_is(entry, EVENT_END) && !entry->bytes_sent)
         return true;
 
+    if (entry->verdict != VERDICT_DENY) /* so that refused names cannot crowd out the others */
+        count_traffic(find_traffic(&summary->hosts, entry->host), entry);
+    if (has_passed && entry->parent_id) /* the client's request has a record of its own */
+        return true;
     struct slot *slot = timeline_slot(&summary->timeline, entry->time);
     if (is_refusal || has_passed)
         slot->verdicts[entry->verdict] += entry->count;
     slot->bytes += entry->bytes_sent + entry->bytes_down;
     count_traffic(&summary->total, entry);
     count_traffic(find_traffic(&summary->sandboxes, entry->sandbox), entry);
-    if (entry->verdict != VERDICT_DENY) /* so that refused names cannot crowd out the others */
-        count_traffic(find_traffic(&summary->hosts, entry->host), entry);
     return true;
 }
 

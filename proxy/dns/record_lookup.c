@@ -104,7 +104,7 @@ static bool passes_rules(struct record_lookup *lookup, struct decision *decision
     if (decision->answer != ANSWER_DENY)
         return true;
     report(lookup, *decision);
-    bool exists = engine_decide(policy, &(struct facts){.url = &url}).answer != ANSWER_DENY;
+    bool exists = evaluate_rules(policy, &(struct facts){.url = &url}).answer != ANSWER_DENY;
     end(lookup, exists ? DNS_REFUSED : DNS_NO_SUCH_NAME);
     return false;
 }

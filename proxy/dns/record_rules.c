@@ -62,12 +62,11 @@ static struct decision decide_name(const struct policy *policy, const char *name
     struct url url = {0};
 
     memcpy(url.host.name, name, strlen(name) + 1);
-    return engine_decide(policy, &(struct facts){.url = &url});
+    return evaluate_rules(policy, &(struct facts){.url = &url});
 }
 
 /* `by_name` is what the rules say of `name`. If they go by requests there, so does the advice. */
-static struct decision refuse(const struct policy *policy, const char *name,
-                              const struct decision *by_name)
+static struct decision refuse(const char *name, const struct decision *by_name)
 {
     bool is_narrow = by_name->rule && rule_needs_request(by_name->rule);
     struct decision decision = {
@@ -75,7 +74,7 @@ static struct decision refuse(const struct policy *policy, const char *name,
         .detail = "SRV, TXT and MX records are looked up only for a name that a rule spells out",
         .fix = ""};
 
-    if (policy->squid)
+    if (by_name->is_from_squid)
         decision.fix = "use a policy in YAML, with a rule for that name";
     else
         decision.advice = (struct advice){
@@ -97,7 +96,7 @@ static struct decision decide(const struct policy *policy, const struct dns_quer
     const struct rule *rule = find_spelling(policy, name);
     if (rule || (rule = find_spelling(policy, whole)))
         return (struct decision){.answer = ANSWER_ALLOW, .rule = rule};
-    struct decision decision = refuse(policy, name, &by_name);
+    struct decision decision = refuse(name, &by_name);
     if (policy->observe)
         decision.answer = ANSWER_ALLOW;
     return decision;

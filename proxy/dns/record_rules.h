@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "proxy/dns/message.h"
-#include "rules/engine.h"
+#include "rules/evaluate.h"
 
 /* False for the other types, and for the queries that common clients make just in case. */
 bool record_rules_apply(const struct policy *policy, const struct dns_query *query);

@@ -61,7 +61,7 @@ static bool needs_lookup(const struct sandbox *sandbox, const struct dns_query *
 
     if (code != DNS_OK || !record_rules_apply(sandbox->policy, query))
         return false;
-    struct decision by_name = engine_decide(sandbox->policy, &(struct facts){.url = &url});
+    struct decision by_name = evaluate_rules(sandbox->policy, &(struct facts){.url = &url});
     bool is_meant = !is_expansion(sandbox, url.host.name, &by_name) ||
                     record_rules_decide(sandbox->policy, query, &arena).rule;
     arena_free(&arena);
@@ -87,7 +87,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
 
     if (code == DNS_OK) {
         struct url url = {.host = query->host};
-        decision = engine_decide(sandbox->policy, &(struct facts){.url = &url});
+        decision = evaluate_rules(sandbox->policy, &(struct facts){.url = &url});
         if (is_expansion(sandbox, url.host.name, &decision))
             decision = (struct decision){
                 .reason = REASON_NO_RULE,

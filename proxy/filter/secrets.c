@@ -5,9 +5,10 @@
 
 #include "base/base64.h"
 #include "proxy/http/gzip.h"
+#include "proxy/request/exchange.h"
 #include "rules/secret.h"
 
-/* Beyond these, a head's placeholders are left as they are: each could grow to 8 KiB. */
+/* Further placeholders in a head are left as they are, because each could grow to 8 KiB. */
 enum {
     MAX_REPLACEMENTS = 16
 };
@@ -23,12 +24,12 @@ static const char COMPRESSED_MESSAGE[] =
     "compression";
 
 enum secret_form {
-    OUTSIDE, /* as the host has it */
-    INSIDE   /* as the sandbox does */
+    AS_VALUE,      /* as the host has it */
+    AS_PLACEHOLDER /* as the sandbox does */
 };
 
 struct substitution {
-    struct span sides[2];
+    struct span forms[2];
     const char *name; /* NULL for Basic credentials */
     bool is_used;
 };
@@ -37,38 +38,42 @@ struct secret_filter {
     struct arena arena;
     struct substitution *substitutions;
     size_t count, longest, replacements;
-    struct head head;
+    struct head head; /* the request's, with the values in it */
     bool is_grpc;
     bool checks_frames;    /* the response has a grpc-encoding, so its messages may be compressed */
     unsigned prefix_read;  /* bytes of the current message's prefix */
     uint32_t message_left; /* bytes of the current message, once its prefix is complete */
     struct gzip_decoder *gzip; /* NULL unless the body is compressed */
-    const char *problem;
-    struct buffer held, out;
+    const char *problem;       /* why the response must go no further; or NULL */
+    struct buffer held;        /* the body's last bytes, in which a value may begin */
+    struct buffer out;
+    bool has_ended; /* the origin's body has */
 };
 
-static struct span keep(struct arena *arena, struct span text)
+static struct span copy_span(struct arena *arena, struct span text)
 {
     return (struct span){.data = arena_span(arena, text), .length = text.length};
 }
 
-static void add_substitution(struct secret_filter *secrets, struct span outside, struct span inside,
-                             const char *name)
+static void add_substitution(struct secret_filter *secrets, struct span value,
+                             struct span placeholder, const char *name)
 {
     *ARENA_PUSH(&secrets->arena, secrets->substitutions, secrets->count) = (struct substitution){
-        .sides = {keep(&secrets->arena, outside), keep(&secrets->arena, inside)},
+        .forms = {copy_span(&secrets->arena, value), copy_span(&secrets->arena, placeholder)},
         .name = name ? arena_text(&secrets->arena, name) : NULL};
-    secrets->longest = outside.length > secrets->longest ? outside.length : secrets->longest;
+    secrets->longest = value.length > secrets->longest ? value.length : secrets->longest;
 }
 
-struct secret_filter *secret_filter_new(struct request *request)
+/* Copies what it needs of the policy, which a reload may free. */
+static bool open_filter(struct filter_slot *slot)
 {
+    const struct request *request = slot->exchange->request;
     const struct policy *policy = request->sandbox->policy;
     char placeholder[PLACEHOLDER_TEXT];
 
     if (!secrets_have_host(policy, &request->url.host))
-        return NULL;
-    struct secret_filter *secrets = memory_new(sizeof(*secrets));
+        return false;
+    struct secret_filter *secrets = slot->state = memory_new(sizeof(*secrets));
     for (size_t i = 0; i < policy->secret_count; i++) {
         const struct secret *secret = &policy->secrets[i];
         if (secret_is_for(secret, &request->url.host))
@@ -81,20 +86,21 @@ struct secret_filter *secret_filter_new(struct request *request)
                 span_of(secret_placeholder(secret, PLACEHOLDER_NO_INSTANCE, placeholder)),
                 secret->name);
     }
-    return secrets;
+    return true;
 }
 
-size_t secret_filter_memory(const struct secret_filter *secrets)
+static size_t filter_memory(const struct filter_slot *slot)
 {
-    return secrets ? sizeof(*secrets) + arena_memory(&secrets->arena) + secrets->held.capacity +
-                         secrets->out.capacity + gzip_decoder_memory(secrets->gzip)
-                   : 0;
+    const struct secret_filter *secrets = slot->state;
+
+    return sizeof(*secrets) + arena_memory(&secrets->arena) + secrets->held.capacity +
+           secrets->out.capacity + gzip_decoder_memory(secrets->gzip);
 }
 
-void secret_filter_free(struct secret_filter *secrets)
+static void free_filter(struct filter_slot *slot)
 {
-    if (!secrets)
-        return;
+    struct secret_filter *secrets = slot->state;
+
     gzip_decoder_free(secrets->gzip);
     buffer_free(&secrets->held);
     buffer_free(&secrets->out);
@@ -102,7 +108,7 @@ void secret_filter_free(struct secret_filter *secrets)
     free(secrets);
 }
 
-/* The longest that the text begins with, since one value may be the start of another. */
+/* The longest match at the start of the text, since one value may be a prefix of another. */
 static struct substitution *find_substitution(struct secret_filter *secrets, struct span text,
                                               enum secret_form from)
 {
@@ -110,22 +116,22 @@ static struct substitution *find_substitution(struct secret_filter *secrets, str
 
     for (struct substitution *substitution = secrets->substitutions;
          substitution < secrets->substitutions + secrets->count; substitution++) {
-        struct span needle = substitution->sides[from];
-        if (text.data[0] == needle.data[0] && (from == OUTSIDE || substitution->name) &&
+        struct span needle = substitution->forms[from];
+        if (text.data[0] == needle.data[0] && (from == AS_VALUE || substitution->name) &&
             span_same(span_first(text, needle.length), needle) &&
-            (!best || needle.length > best->sides[from].length))
+            (!best || needle.length > best->forms[from].length))
             best = substitution;
     }
     return best;
 }
 
-/* Replaces what begins before `end`. Returns how much of the text it has taken. */
+/* Replaces the matches that begin before `end`. Returns how many bytes of `text` are done. */
 static size_t replace(struct secret_filter *secrets, struct span text, size_t end,
                       enum secret_form from, struct buffer *out)
 {
     size_t done = 0, place = 0;
 
-    while (place < end && (from == OUTSIDE || secrets->replacements < MAX_REPLACEMENTS)) {
+    while (place < end && (from == AS_VALUE || secrets->replacements < MAX_REPLACEMENTS)) {
         struct substitution *substitution =
             find_substitution(secrets, span_after(text, place), from);
         if (!substitution) {
@@ -133,10 +139,10 @@ static size_t replace(struct secret_filter *secrets, struct span text, size_t en
             continue;
         }
         buffer_add(out, text.data + done, place - done);
-        buffer_add_span(out, substitution->sides[!from]);
-        done = place += substitution->sides[from].length;
-        substitution->is_used |= from == INSIDE;
-        secrets->replacements += from == INSIDE;
+        buffer_add_span(out, substitution->forms[!from]);
+        done = place += substitution->forms[from].length;
+        substitution->is_used |= from == AS_PLACEHOLDER;
+        secrets->replacements += from == AS_PLACEHOLDER;
     }
     end = done > end ? done : end;
     buffer_add_span(out, span_after(span_first(text, end), done));
@@ -148,12 +154,13 @@ static struct span replace_all(struct secret_filter *secrets, struct span text,
 {
     buffer_clear(&secrets->out);
     replace(secrets, text, text.length, from, &secrets->out);
-    return span_same(buffer_span(&secrets->out), text) ? text
-                                                       : keep(arena, buffer_span(&secrets->out));
+    return span_same(buffer_span(&secrets->out), text)
+               ? text
+               : copy_span(arena, buffer_span(&secrets->out));
 }
 
 /* Basic credentials that hold a value are a secret too, in the form in which they travel. */
-static struct span lift_value(struct secret_filter *secrets, struct span value)
+static struct span inject_value(struct secret_filter *secrets, struct span value)
 {
     struct span encoded = span_trim(span_after(value, strlen("Basic ")));
     struct buffer login = {0};
@@ -161,7 +168,8 @@ static struct span lift_value(struct secret_filter *secrets, struct span value)
 
     if (span_is_nocase(span_first(value, strlen("Basic ")), "Basic ") &&
         base64_decode(encoded, &login)) {
-        struct span real = replace_all(secrets, buffer_span(&login), INSIDE, &secrets->arena);
+        struct span real =
+            replace_all(secrets, buffer_span(&login), AS_PLACEHOLDER, &secrets->arena);
         if (secrets->replacements > before) {
             buffer_clear(&login);
             base64_encode(real, &login);
@@ -170,33 +178,37 @@ static struct span lift_value(struct secret_filter *secrets, struct span value)
         }
     }
     buffer_free(&login);
-    return secrets->replacements > before ? value
-                                          : replace_all(secrets, value, INSIDE, &secrets->arena);
+    return secrets->replacements > before
+               ? value
+               : replace_all(secrets, value, AS_PLACEHOLDER, &secrets->arena);
 }
 
-static void note_use(const struct secret_filter *secrets, struct request *request)
+static void record_names(const struct secret_filter *secrets, struct request *request)
 {
     for (const struct substitution *substitution = secrets->substitutions;
          substitution < secrets->substitutions + secrets->count; substitution++)
         if (substitution->is_used)
-            request->secrets =
-                arena_format(&request->arena, "%s%s%s", request->secrets ? request->secrets : "",
-                             request->secrets ? "," : "", substitution->name);
+            request->outcome.secrets = arena_format(
+                &request->arena, "%s%s%s", request->outcome.secrets ? request->outcome.secrets : "",
+                request->outcome.secrets ? "," : "", substitution->name);
 }
 
-const struct head *secret_filter_inject(struct secret_filter *secrets, struct request *request,
-                                        const struct head *head)
+static const struct head *inject(struct filter_slot *slot, const struct head *head)
 {
+    struct secret_filter *secrets = slot->state;
+    struct request *request = slot->exchange->request;
     struct fields *fields = &secrets->head.fields;
     bool is_verified = request->url.scheme == SCHEME_HTTPS;
 
+    if (secrets->head.method.length) /* this is a retry */
+        return &secrets->head;
     secrets->head = *head;
     *fields = (struct fields){0};
     for (size_t i = 0; i < head->fields.count; i++) {
         const struct field *field = &head->fields.items[i];
         size_t before = secrets->replacements;
         struct span value = is_verified && field_is_forwarded(field)
-                                ? lift_value(secrets, field->value)
+                                ? inject_value(secrets, field->value)
                                 : field->value;
         *ARENA_PUSH(&secrets->arena, fields->items, fields->count) =
             (struct field){.kind = field->kind,
@@ -204,23 +216,23 @@ const struct head *secret_filter_inject(struct secret_filter *secrets, struct re
                            .value = value,
                            .is_unindexed = field->is_unindexed || secrets->replacements > before};
     }
-    /* Also without a secret, since the host may return one that it has stored. */
+    /* Compression is turned off even if no secret is sent, since the host may return a stored one.
+     */
     fields_withhold(fields, "grpc-accept-encoding");
     if (fields_mention(fields, "Content-Type", "application/grpc"))
         fields_add(fields, &secrets->arena, "grpc-accept-encoding", "identity");
     fields_withhold(fields, "Accept-Encoding");
     fields_add(fields, &secrets->arena, "Accept-Encoding", "identity");
-    note_use(secrets, request);
+    record_names(secrets, request);
     return &secrets->head;
 }
 
-void secret_filter_redact_fields(struct secret_filter *secrets, struct fields *fields,
-                                 struct arena *arena)
+static void redact_fields(struct secret_filter *secrets, struct fields *fields, struct arena *arena)
 {
     for (size_t i = 0; i < fields->count; i++) {
         struct field *field = &fields->items[i];
-        field->name = replace_all(secrets, field->name, OUTSIDE, arena);
-        field->value = replace_all(secrets, field->value, OUTSIDE, arena);
+        field->name = replace_all(secrets, field->name, AS_VALUE, arena);
+        field->value = replace_all(secrets, field->value, AS_VALUE, arena);
     }
 }
 
@@ -267,11 +279,11 @@ static bool may_compress_messages(const struct head *response)
     return compresses;
 }
 
-void secret_filter_redact_head(struct secret_filter *secrets, struct head *response,
-                               struct arena *arena)
+/* If the body may change, the response loses its length. */
+static void redact_head(struct secret_filter *secrets, struct head *response, struct arena *arena)
 {
-    response->phrase = replace_all(secrets, response->phrase, OUTSIDE, arena);
-    secret_filter_redact_fields(secrets, &response->fields, arena);
+    response->phrase = replace_all(secrets, response->phrase, AS_VALUE, arena);
+    redact_fields(secrets, &response->fields, arena);
     if (response->framing == FRAMING_NONE)
         return;
     choose_decoder(secrets, response);
@@ -288,7 +300,7 @@ void secret_filter_redact_head(struct secret_filter *secrets, struct head *respo
  * sandbox that can have any text echoed could spell it out. No value has a control character, so
  * a line, and with it a server-sent event, is never delayed.
  */
-static size_t undecided(const struct secret_filter *secrets, struct span text)
+static size_t bytes_to_hold(const struct secret_filter *secrets, struct span text)
 {
     size_t count = 0;
 
@@ -323,13 +335,14 @@ static struct span search_messages(struct secret_filter *secrets, struct span da
     buffer_add_span(&secrets->held, data);
     struct span text = buffer_span(&secrets->held);
     for (struct span rest = text; rest.length; rest = span_after(rest, 1))
-        if (find_substitution(secrets, rest, OUTSIDE))
+        if (find_substitution(secrets, rest, AS_VALUE))
             secrets->problem = "a gRPC message in it holds a secret";
-    buffer_consume(&secrets->held, text.length - undecided(secrets, text));
+    buffer_consume(&secrets->held, text.length - bytes_to_hold(secrets, text));
     return data;
 }
 
-struct span secret_filter_redact_body(struct secret_filter *secrets, struct span data, bool is_last)
+/* Returns what can be passed on so far, or with `is_last` all. It is valid until the next call. */
+static struct span redact_body(struct secret_filter *secrets, struct span data, bool is_last)
 {
     if (secrets->is_grpc)
         return search_messages(secrets, data);
@@ -341,17 +354,53 @@ struct span secret_filter_redact_body(struct secret_filter *secrets, struct span
     buffer_clear(&secrets->out);
     struct span text = buffer_span(&secrets->held);
     buffer_consume(&secrets->held,
-                   replace(secrets, text, text.length - (is_last ? 0 : undecided(secrets, text)),
-                           OUTSIDE, &secrets->out));
+                   replace(secrets, text,
+                           text.length - (is_last ? 0 : bytes_to_hold(secrets, text)), AS_VALUE,
+                           &secrets->out));
     return buffer_span(&secrets->out);
 }
 
-bool secret_filter_has_more(const struct secret_filter *secrets)
+/* The origin's next part. While the decoder has a backlog, that is empty data instead. */
+static enum response_event receive_raw(struct filter_slot *slot, struct span *data)
 {
-    return gzip_has_more(secrets->gzip);
+    const struct secret_filter *secrets = slot->state;
+    struct task *task = slot->exchange->request->task;
+
+    if (!gzip_has_more(secrets->gzip))
+        return exchange_receive_next(slot, data);
+    *data = (struct span){0};
+    if (!task_must_yield(task))
+        return RESPONSE_DATA;
+    task_wake(task);
+    return RESPONSE_WAIT;
 }
 
-const char *secret_filter_problem(const struct secret_filter *secrets)
+static enum response_event receive_redacted(struct filter_slot *slot, struct span *data)
 {
-    return secrets->problem;
+    struct exchange *exchange = slot->exchange;
+    struct secret_filter *secrets = slot->state;
+    enum response_event event;
+
+    if (secrets->has_ended)
+        return RESPONSE_END;
+    do {
+        event = receive_raw(slot, data);
+    } while (event == RESPONSE_DATA && !(*data = redact_body(secrets, *data, false)).length &&
+             !secrets->problem);
+    if (event == RESPONSE_HEAD || event == RESPONSE_INTERIM)
+        redact_head(secrets, &exchange->response, &exchange->arena);
+    if (event == RESPONSE_END) {
+        secrets->has_ended = true;
+        redact_fields(secrets, &exchange->trailers, &exchange->arena);
+        *data = redact_body(secrets, (struct span){0}, true);
+        event = data->length ? RESPONSE_DATA : RESPONSE_END;
+    }
+    return secrets->problem ? exchange_fail(exchange, REASON_BAD_RESPONSE, secrets->problem)
+                            : event;
 }
+
+const struct filter SECRET_FILTER = {.open = open_filter,
+                                     .send_head = inject,
+                                     .receive = receive_redacted,
+                                     .memory = filter_memory,
+                                     .free = free_filter};

@@ -8,19 +8,11 @@ enum {
     MAX_CONNECTION_OPTIONS = 32
 };
 
-bool http_is_token(struct span text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        char c = text.data[i];
-        if (!ascii_is_alnum(c) && c != '-' && (!c || !strchr("!#$%&'*+.^_`|~", c)))
-            return false;
-    }
-    return text.length > 0;
-}
+const struct fields NO_FIELDS;
 
 bool http_is_method(struct span text)
 {
-    return text.length <= HTTP_MAX_METHOD && http_is_token(text);
+    return text.length <= HTTP_MAX_METHOD && span_is_token(text);
 }
 
 enum field_kind field_classify(struct span name)

@@ -42,6 +42,8 @@ struct fields {
     size_t count;
 };
 
+extern const struct fields NO_FIELDS;
+
 enum framing {
     FRAMING_NONE,
     FRAMING_LENGTH,
@@ -72,7 +74,6 @@ struct http_error {
     const char *text;
 };
 
-bool http_is_token(struct span text);
 bool http_is_method(struct span text);
 enum field_kind field_classify(struct span name);
 

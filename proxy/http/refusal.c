@@ -2,15 +2,13 @@
 
 #include "base/json_writer.h"
 #include "proxy/http1/write.h"
-#include "proxy/squid/headers.h"
+#include "proxy/request/filter.h"
 #include "rules/packages/ecosystem.h"
 
 static const char *denying_rule(const struct request *request)
 {
-    return (request->failure.reason == REASON_DENY_RULE ||
-            request->failure.reason == REASON_PACKAGE) &&
-                   request->decision.rule
-               ? request->decision.rule->source
+    return request->failure.reason == REASON_DENY_RULE || request->failure.reason == REASON_PACKAGE
+               ? request->failure.rule
                : NULL;
 }
 
@@ -79,7 +77,8 @@ void refusal_make(struct request *request, const struct head *head, struct head 
 {
     struct arena *arena = &request->arena;
     const struct reason_info *info = reason_info(request->failure.reason);
-    const char *opening = request->id ? PROXY_NAME " could not complete " : PROXY_NAME " refused ";
+    const char *opening =
+        request->failure.is_refusal ? PROXY_NAME " refused " : PROXY_NAME " could not complete ";
     struct buffer sentence = {0}, text = {0};
     int status = request->failure.status;
     bool json = (request->ecosystem && request->ecosystem->refuses_in_json) ||
@@ -116,7 +115,9 @@ void refusal_make(struct request *request, const struct head *head, struct head 
                    "Basic realm=\"" PROXY_NAME "\"");
     if (status == 429 || status == 503)
         fields_add(&response->fields, &request->arena, "Retry-After", "1");
-    squid_sign_refusal(request, response);
+    FOR_EACH_FILTER (filter, request->client->pipeline)
+        if ((*filter)->adapt_refusal)
+            (*filter)->adapt_refusal(request, response);
     if (is_grpc(head)) {
         answer_grpc(request, response);
         *body = span_of("");
@@ -135,5 +136,5 @@ void refusal_write(struct buffer *out, struct request *request, const struct hea
     head_add_date(&response, &request->arena);
     write_response_head(out, &response, response.framing, closes);
     buffer_add_span(out, body);
-    request->status = response.status;
+    request->outcome.status = response.status;
 }

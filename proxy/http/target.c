@@ -1,7 +1,8 @@
 #include "proxy/http/target.h"
 
 #include "proxy/http1/write.h"
-#include "proxy/squid/headers.h"
+#include "proxy/request/filter.h"
+#include "rules/overrides.h"
 
 /* Sandboxes may be nested, but not this deep. */
 enum {
@@ -17,7 +18,7 @@ static const char *read_connect(const struct head *head, struct url *url)
     return !problem && head->framing != FRAMING_NONE ? "CONNECT must not have a body" : problem;
 }
 
-static const char *read_absolute(const struct head *head, struct url *url)
+const char *target_read_absolute(const struct head *head, struct url *url)
 {
     const char *problem = url_parse(head->target, url);
 
@@ -28,29 +29,26 @@ static const char *read_absolute(const struct head *head, struct url *url)
     return NULL;
 }
 
+bool target_is_path(const struct head *head)
+{
+    return span_starts(head->target, "/") ||
+           (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
+}
+
 static const char *read_url(struct request *request, const struct head *head,
                             const struct url *tunnel)
 {
     struct url *url = &request->url;
-    bool is_accelerated = !tunnel && squid_is_accelerated(request);
-    bool relative = span_starts(head->target, "/") ||
-                    (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
+    const char *problem;
 
-    if (span_is_nocase(head->method, "CONNECT"))
-        return tunnel || is_accelerated || !span_is(head->method, "CONNECT")
-                   ? "CONNECT is not accepted here"
-                   : read_connect(head, url);
-    if (!relative) {
-        const char *problem = read_absolute(head, url);
-        if (problem || !is_accelerated)
+    FOR_EACH_FILTER (filter, request->client->pipeline)
+        if (!tunnel && (*filter)->read_url && (*filter)->read_url(request, head, &problem))
             return problem;
-        return url->scheme == SCHEME_HTTP ? squid_find_default_site(request, head, url)
-                                          : "this port takes only http";
-    }
-    if (is_accelerated) {
-        const char *problem = squid_find_default_site(request, head, url);
-        return problem ? problem : url_parse_path(head->target, url);
-    }
+    if (span_is_nocase(head->method, "CONNECT"))
+        return tunnel || !span_is(head->method, "CONNECT") ? TARGET_NO_CONNECT
+                                                           : read_connect(head, url);
+    if (!target_is_path(head))
+        return target_read_absolute(head, url);
     if (!tunnel)
         return "this is a proxy, so the target must be a whole URL";
     *url = *tunnel;
@@ -72,7 +70,7 @@ static void check_agreement(struct request *request, const struct url *tunnel,
     request_fail(request, REASON_NAME_MISMATCH, 0, detail);
 }
 
-/* At the proxy sandbox fd the target decides, and Host is replaced. In a tunnel, all must agree. */
+/* Outside a tunnel the target decides, and Host is replaced. In a tunnel, all must agree. */
 static void check_host(struct request *request, const struct head *head, const struct url *tunnel)
 {
     struct url *url = &request->url;
@@ -128,10 +126,15 @@ bool target_read(struct request *request, struct head *head, struct http_error e
         return false;
     }
     check_host(request, head, tunnel);
-    squid_adapt_request(request, head);
+    FOR_EACH_FILTER (filter, request->client->pipeline)
+        if ((*filter)->adapt_request)
+            (*filter)->adapt_request(request, head);
+    for (size_t i = 0; i < head->fields.count; i++)
+        overrides_add_field(&request->overrides, head->fields.items[i].name,
+                            head->fields.items[i].value, &request->arena);
     if (is_looping(head))
         request_fail(request, REASON_LOOP, 0, NULL);
     if (http_max_forwards(head, &forwards) && !forwards)
         request_fail(request, REASON_MAX_FORWARDS, 0, NULL);
-    return request->stage != STAGE_FAILED;
+    return !request_has_failed(request);
 }

@@ -37,7 +37,7 @@ static bool take_word(struct span *text, bool may_be_quoted)
     }
     struct span token = span_first(*text, span_find(*text, ";= \t"));
     *text = span_trim(span_after(*text, token.length));
-    return http_is_token(token);
+    return span_is_token(token);
 }
 
 /* Extensions are checked, and then dropped. */

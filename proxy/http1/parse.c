@@ -138,7 +138,7 @@ static struct http_error parse_fields(struct span text, enum header_section sect
             return (struct http_error){.status = 400, .text = "a field has no colon"};
         if (section == SECTION_RESPONSE)
             name = span_trim(name);
-        if (!http_is_token(name))
+        if (!span_is_token(name))
             return (struct http_error){.status = 400, .text = "a field's name is not a token"};
         if (!parse_is_field_text(value))
             return (struct http_error){.status = 400,

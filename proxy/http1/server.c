@@ -10,6 +10,7 @@
 
 #include "proxy/http/refusal.h"
 #include "proxy/http/target.h"
+#include "proxy/http1/body.h"
 #include "proxy/http1/write.h"
 #include "proxy/listen/gateway.h"
 #include "proxy/request/exchange.h"
@@ -78,7 +79,7 @@ static enum step refuse(struct http1_server *server)
     }
     /* Without a length or chunks, a missing close_notify or a reset is all that can show it. */
     if (server->framing == FRAMING_UNTIL_CLOSE &&
-        !(client->conn->tls && server->exchange.ending == IO_TRUNCATED &&
+        !(client->conn->tls && server->exchange.is_truncated &&
           server->exchange.response.framing == FRAMING_UNTIL_CLOSE)) {
         conn_flush(client->conn);
         return client_abort(client);
@@ -101,7 +102,7 @@ static enum step begin_request(struct http1_server *server, struct http_error er
     server->closes = head->closes;
     timer_stop(&server->client->timer);
     if (!target_read(request, head, error, tunnel_of(server))) {
-        server->closes |= connects || stranger || request->failure.reason != REASON_MAX_FORWARDS;
+        server->closes |= connects || stranger || request->failure.status != 200;
         return refuse(server);
     }
     if (stranger) {
@@ -206,7 +207,7 @@ static void answer(struct http1_server *server)
     server->closes |= server->framing == FRAMING_UNTIL_CLOSE || !server->has_read_body ||
                       server->client->sandbox->is_draining;
     server->has_answered = true;
-    server->request->status = response->status;
+    server->request->outcome.status = response->status;
     write_response_head(&server->client->conn->out, response, server->framing, server->closes);
 }
 
@@ -224,9 +225,10 @@ static enum step download(struct http1_server *server)
     struct exchange *exchange = &server->exchange;
     struct span data;
 
-    while (exchange->state != ENDED && conn_has_room(conn)) {
+    while (!exchange->has_ended && conn_has_room(conn)) {
         switch (exchange_receive(exchange, &data)) {
         case RESPONSE_WAIT:
+        case RESPONSE_AGAIN:
             return STEP_WAIT;
         case RESPONSE_INTERIM:
             if (!server->head.is_http10)
@@ -241,15 +243,15 @@ static enum step download(struct http1_server *server)
             write_body_to(conn, server->framing, data);
             break;
         case RESPONSE_END:
-            write_body_end(&conn->out, server->framing, &exchange->body.trailers);
+            write_body_end(&conn->out, server->framing, &exchange->trailers);
             break;
         case RESPONSE_FAILED:
             return refuse(server);
         }
     }
-    if (exchange->state != ENDED || exchange_is_uploading(exchange))
+    if (!exchange->has_ended || exchange_is_uploading(exchange))
         return STEP_WAIT;
-    server->request->is_complete = true;
+    server->request->outcome.is_complete = true;
     return next_request(server);
 }
 
@@ -261,13 +263,13 @@ static enum step carry_exchange(struct http1_server *server)
     if (timer_expired(&client->timer))
         request_time_out(request, server->has_answered ? TIMEOUT_IDLE : TIMEOUT_RESPONSE);
     bool is_open = exchange_open(&server->exchange);
-    if (is_open && request->stage != STAGE_FAILED) {
+    if (is_open && !request_has_failed(request)) {
         upload(server);
         if (!watch_client(server))
             return STEP_DONE;
         exchange_flush(&server->exchange);
     }
-    if (request->stage == STAGE_FAILED)
+    if (request_has_failed(request))
         return refuse(server);
 
     enum step step = download(server);

@@ -44,7 +44,7 @@ int h2_header_block_add(struct h2_header_block *block, struct arena *arena, stru
             (struct http_error){.status = 400, .text = "a field's value has a control character"};
     else if (span_starts(name, ":"))
         take_pseudo_field(block, name, value);
-    else if (!http_is_token(name))
+    else if (!span_is_token(name))
         block->error = (struct http_error){.status = 400, .text = "a field's name is not a token"};
     else
         *ARENA_PUSH(arena, fields->items, fields->count) =

@@ -1,25 +1,26 @@
 /*
+ * Speaks HTTP/2 for the origin backend.
+ *
  * A connection carries one exchange at a time, as in HTTP/1.1. So one stalled stream holds up no
  * other, and every stream has its own checked address.
  *
- * While the request is being sent, the socket is always read, to hear the origin's windows, and a
- * small window of ours bounds what piles up. After that the window is wide, for distant origins,
- * and TCP holds them back: the socket is read only when all that came before has been taken.
+ * While the request is being sent, the socket is always read, to get the origin's WINDOW_UPDATE
+ * frames. A small receive window bounds what piles up meanwhile. After that the window is wide, for
+ * distant origins, and TCP gives the back-pressure: the socket is read only once the client has
+ * taken all earlier data.
  */
-#include "proxy/http2/origin.h"
-
 #include <stdlib.h>
 
 #include "proxy/http1/write.h"
 #include "proxy/http2/common.h"
 #include "proxy/io/library_memory.h"
-#include "proxy/request/exchange.h"
+#include "proxy/upstream/origin.h"
 
 enum {
     SMALL_WINDOW = 256 * 1024,
     WIDE_WINDOW = 1 << 30,
     MAX_STREAM_ID = 1 << 30,
-    MAX_INTERIMS = 16 /* wait for the client, in the room of one head; more are dropped */
+    MAX_INTERIMS = 16 /* queued for the client, within the size of one head; more are dropped */
 };
 
 struct interim {
@@ -45,7 +46,8 @@ struct h2_client_stream {
     const char *error;
 };
 
-struct http2_origin {
+struct h2_connection {
+    struct upstream_session base; /* first, so that the two pointers convert */
     nghttp2_session *session;
     ssize_t session_memory;
     struct h2_client_stream stream;
@@ -74,9 +76,9 @@ static void end_stream(struct h2_client_stream *stream)
 /* NULL unless the stream is the current one. */
 static struct h2_client_stream *stream_for(void *context, int32_t id)
 {
-    struct http2_origin *origin = context;
+    struct h2_connection *h2 = context;
 
-    return id && id == origin->stream.id ? &origin->stream : NULL;
+    return id && id == h2->stream.id ? &h2->stream : NULL;
 }
 
 static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
@@ -134,7 +136,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     bool ends = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
     (void)session;
-    ((struct http2_origin *)context)->sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
+    ((struct h2_connection *)context)->sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
     if (stream && frame->hd.type == NGHTTP2_HEADERS)
         end_block(stream, ends);
     if (stream && frame_is_message(frame))
@@ -191,43 +193,20 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
     return count;
 }
 
-static struct http2_origin *origin_new(void)
+static void send_goaway(struct upstream_session *base, struct conn *conn)
 {
-    static const nghttp2_settings_entry settings[] = {
-        {.settings_id = NGHTTP2_SETTINGS_ENABLE_PUSH, .value = 0},
-        {.settings_id = NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, .value = SMALL_WINDOW}};
-    struct http2_origin *origin = memory_new(sizeof(*origin));
-    nghttp2_session_callbacks *callbacks = session_new_callbacks();
-    nghttp2_option *options = session_new_options();
-    nghttp2_mem allocator = library_memory_for_nghttp2(&origin->session_memory);
+    struct h2_connection *h2 = (struct h2_connection *)base;
 
-    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
-    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
-    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
-    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
-    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
-    if (nghttp2_session_client_new3(&origin->session, callbacks, origin, options, &allocator) != 0)
-        abort();
-    nghttp2_session_callbacks_del(callbacks);
-    nghttp2_option_del(options);
-    nghttp2_submit_settings(origin->session, NGHTTP2_FLAG_NONE, settings, COUNT(settings));
-    nghttp2_session_set_local_window_size(origin->session, NGHTTP2_FLAG_NONE, 0, WIDE_WINDOW);
-    return origin;
+    if (!h2->is_broken && (!h2->stream.id || h2->stream.is_closed) &&
+        nghttp2_session_terminate_session(h2->session, NGHTTP2_NO_ERROR) == 0)
+        session_drain(h2->session, conn);
 }
 
-void http2_origin_goaway(struct http2_origin *origin, struct conn *conn)
+static size_t connection_memory(const struct upstream_session *base)
 {
-    if (!origin->is_broken && (!origin->stream.id || origin->stream.is_closed) &&
-        nghttp2_session_terminate_session(origin->session, NGHTTP2_NO_ERROR) == 0)
-        session_drain(origin->session, conn);
-}
-
-size_t http2_origin_memory(const struct http2_origin *origin)
-{
-    if (!origin)
-        return 0;
-    const struct h2_client_stream *stream = &origin->stream;
-    size_t bytes = sizeof(*origin) + (size_t)origin->session_memory + stream->up.capacity +
+    const struct h2_connection *h2 = (const struct h2_connection *)base;
+    const struct h2_client_stream *stream = &h2->stream;
+    size_t bytes = sizeof(*h2) + (size_t)h2->session_memory + stream->up.capacity +
                    stream->down.capacity + stream->taken.capacity +
                    arena_memory(&stream->block_arena) + arena_memory(&stream->arena);
 
@@ -236,51 +215,85 @@ size_t http2_origin_memory(const struct http2_origin *origin)
     return bytes;
 }
 
-void http2_origin_free(struct http2_origin *origin)
+static void free_connection(struct upstream_session *base)
 {
-    if (!origin)
-        return;
-    nghttp2_session_del(origin->session);
-    end_stream(&origin->stream);
-    free(origin);
+    struct h2_connection *h2 = (struct h2_connection *)base;
+
+    nghttp2_session_del(h2->session);
+    end_stream(&h2->stream);
+    free(h2);
 }
 
-/* Reads once, and sends what that streams for. */
-static enum io pump(struct http2_origin *origin, struct conn *conn)
+/* Reads from the socket once, and sends the frames that answer what was read. */
+static enum io pump(struct h2_connection *h2, struct conn *conn)
 {
-    enum io state = origin->is_broken ? IO_FAILED : conn_fill(conn);
+    enum io state = h2->is_broken ? IO_FAILED : conn_fill(conn);
 
     if (state == IO_OK)
-        origin->is_broken = !session_feed(origin->session, conn) ||
-                            !session_drain(origin->session, conn) ||
-                            !nghttp2_session_want_read(origin->session);
+        h2->is_broken = !session_feed(h2->session, conn) || !session_drain(h2->session, conn) ||
+                        !nghttp2_session_want_read(h2->session);
     conn_flush(conn);
     return state;
 }
 
-bool http2_origin_idle(struct http2_origin *origin, struct conn *conn)
+static bool check_idle(struct upstream_session *base, struct conn *conn)
 {
+    struct h2_connection *h2 = (struct h2_connection *)base;
     enum io state = IO_OK;
 
-    end_stream(&origin->stream);
+    end_stream(&h2->stream);
     while (state == IO_OK)
-        state = pump(origin, conn);
-    return state == IO_WAIT && !origin->sent_goaway &&
-           nghttp2_session_get_next_stream_id(origin->session) < MAX_STREAM_ID;
+        state = pump(h2, conn);
+    return state == IO_WAIT && !h2->sent_goaway &&
+           nghttp2_session_get_next_stream_id(h2->session) < MAX_STREAM_ID;
 }
 
-static void send_head(struct exchange *exchange)
+static struct h2_connection *connection_new(void)
 {
-    struct upstream *upstream = &exchange->connector.upstream;
-    const struct head *head = exchange->head;
-    const struct url *url = &exchange->request->url;
+    static const nghttp2_settings_entry settings[] = {
+        {.settings_id = NGHTTP2_SETTINGS_ENABLE_PUSH, .value = 0},
+        {.settings_id = NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, .value = SMALL_WINDOW}};
+    static const struct upstream_session base = {.check_idle = check_idle,
+                                                 .say_goodbye = send_goaway,
+                                                 .memory = connection_memory,
+                                                 .free = free_connection};
+    struct h2_connection *h2 = memory_new(sizeof(*h2));
+    nghttp2_session_callbacks *callbacks = session_new_callbacks();
+    nghttp2_option *options = session_new_options();
+    nghttp2_mem allocator = library_memory_for_nghttp2(&h2->session_memory);
+
+    h2->base = base;
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
+    if (nghttp2_session_client_new3(&h2->session, callbacks, h2, options, &allocator) != 0)
+        abort();
+    nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
+    nghttp2_submit_settings(h2->session, NGHTTP2_FLAG_NONE, settings, COUNT(settings));
+    nghttp2_session_set_local_window_size(h2->session, NGHTTP2_FLAG_NONE, 0, WIDE_WINDOW);
+    return h2;
+}
+
+static struct h2_connection *connection_of(const struct origin *origin)
+{
+    return (struct h2_connection *)origin->connector.upstream.session;
+}
+
+static void send_head(struct origin *origin)
+{
+    struct upstream *upstream = &origin->connector.upstream;
+    const struct head *head = origin->head;
+    const struct url *url = &origin->exchange->request->url;
     struct h2_nv_list fields = {0};
     char authority[AUTHORITY_TEXT];
     uint64_t forwards = 0;
     bool counts_down = http_max_forwards(head, &forwards);
 
-    if (!upstream->http2)
-        upstream->http2 = origin_new();
+    if (!upstream->session)
+        upstream->session = &connection_new()->base;
     h2_nv_list_add(&fields, ":method", head->method);
     h2_nv_list_add(&fields, ":scheme", span_of("https"));
     h2_nv_list_add(&fields, ":authority", span_of(http_authority(url, authority)));
@@ -296,145 +309,145 @@ static void send_head(struct exchange *exchange)
         h2_nv_list_add(&fields, "te", span_of("trailers"));
     h2_nv_list_end_head(&fields, head);
 
-    struct h2_client_stream *stream = &upstream->http2->stream;
+    struct h2_client_stream *stream = &connection_of(origin)->stream;
     stream->method = head->method;
     stream->id = nghttp2_submit_request(
-        upstream->http2->session, NULL, fields.items, fields.count,
+        connection_of(origin)->session, NULL, fields.items, fields.count,
         head->framing == FRAMING_NONE ? NULL : &(nghttp2_data_provider){.read_callback = provide},
         NULL);
     stream->is_closed = stream->id < 0;
     arena_free(&fields.arena);
 }
 
-static enum io flush(struct exchange *exchange)
+static enum io flush(struct origin *origin)
 {
-    struct http2_origin *origin = exchange->connector.upstream.http2;
-    struct conn *conn = exchange->connector.upstream.conn;
-    struct h2_client_stream *stream = &origin->stream;
+    struct h2_connection *h2 = connection_of(origin);
+    struct conn *conn = origin->connector.upstream.conn;
+    struct h2_client_stream *stream = &h2->stream;
 
-    if (!stream->has_sent_end && exchange->head->framing != FRAMING_NONE) {
-        enum io reading = pump(origin, conn);
-        origin->is_broken |= reading != IO_OK && reading != IO_WAIT;
+    if (!stream->has_sent_end && origin->head->framing != FRAMING_NONE) {
+        enum io reading = pump(h2, conn);
+        h2->is_broken |= reading != IO_OK && reading != IO_WAIT;
         if (reading == IO_OK)
-            task_wake(exchange->request->task);
+            task_wake(origin->exchange->request->task);
     }
-    origin->is_broken = origin->is_broken || !session_drain(origin->session, conn);
+    h2->is_broken = h2->is_broken || !session_drain(h2->session, conn);
     enum io state = conn_flush(conn);
     if (state == IO_FAILED || stream->has_sent_end)
         return state;
-    return origin->is_broken || stream->is_closed ? IO_FAILED : IO_WAIT;
+    return h2->is_broken || stream->is_closed ? IO_FAILED : IO_WAIT;
 }
 
-static bool has_room(struct exchange *exchange)
+static bool has_room(struct origin *origin)
 {
-    const struct buffer *up = &exchange->connector.upstream.http2->stream.up;
+    const struct buffer *up = &connection_of(origin)->stream.up;
 
     if (buffer_length(up) >= CONN_MAX_BACKLOG)
-        flush(exchange);
+        flush(origin);
     return buffer_length(up) < CONN_MAX_BACKLOG;
 }
 
-static void send_data(struct exchange *exchange, struct span data)
+static void send_data(struct origin *origin, struct span data)
 {
-    struct http2_origin *origin = exchange->connector.upstream.http2;
+    struct h2_connection *h2 = connection_of(origin);
 
-    buffer_add_span(&origin->stream.up, data);
-    nghttp2_session_resume_data(origin->session, origin->stream.id);
+    buffer_add_span(&h2->stream.up, data);
+    nghttp2_session_resume_data(h2->session, h2->stream.id);
 }
 
 /* The trailers last as long as the request. */
-static void send_end(struct exchange *exchange, const struct fields *trailers)
+static void send_end(struct origin *origin, const struct fields *trailers)
 {
-    exchange->connector.upstream.http2->stream.trailers_up = trailers;
-    send_data(exchange, (struct span){0});
+    connection_of(origin)->stream.trailers_up = trailers;
+    send_data(origin, (struct span){0});
 }
 
-/* HTTP/2 has no such thing, and over TLS it nearly always means that the client has given up. */
-static void half_close(struct exchange *exchange, bool clean)
+/* HTTP/2 has no half-close, and over TLS one nearly always means that the client has given up. */
+static void half_close(struct origin *origin, bool clean)
 {
     (void)clean;
-    if (exchange->state != ENDED)
-        exchange_fail(exchange, REASON_CLIENT_CLOSED, NULL);
+    if (!origin->exchange->has_ended)
+        exchange_fail(origin->exchange, REASON_CLIENT_CLOSED, NULL);
 }
 
-/* Hands over what has come, in a buffer that later reads leave alone. */
-static struct span take_data(struct http2_origin *origin, struct conn *conn)
+/* Returns the body bytes received so far, in a buffer that later reads leave alone. */
+static struct span take_data(struct h2_connection *h2, struct conn *conn)
 {
-    struct h2_client_stream *stream = &origin->stream;
+    struct h2_client_stream *stream = &h2->stream;
 
     buffer_free(&stream->taken);
     stream->taken = stream->down;
     stream->down = (struct buffer){0};
     if (!buffer_length(&stream->taken))
         return (struct span){0};
-    nghttp2_session_consume(origin->session, stream->id, buffer_length(&stream->taken));
+    nghttp2_session_consume(h2->session, stream->id, buffer_length(&stream->taken));
     if (stream->has_sent_end)
-        nghttp2_session_set_local_window_size(origin->session, NGHTTP2_FLAG_NONE, stream->id,
+        nghttp2_session_set_local_window_size(h2->session, NGHTTP2_FLAG_NONE, stream->id,
                                               WIDE_WINDOW);
-    origin->is_broken = origin->is_broken || !session_drain(origin->session, conn);
+    h2->is_broken = h2->is_broken || !session_drain(h2->session, conn);
     conn_flush(conn);
     return buffer_span(&stream->taken);
 }
 
 /* With these two codes the origin promises that it has done nothing, so any method may go again. */
-static enum response_event on_reset(struct exchange *exchange, uint32_t error_code)
+static enum response_event on_reset(struct origin *origin, uint32_t error_code)
 {
     if ((error_code == NGHTTP2_REFUSED_STREAM || error_code == NGHTTP2_HTTP_1_1_REQUIRED) &&
-        !exchange->stream_refused && exchange->state == AWAITING_HEAD &&
-        exchange->head->framing == FRAMING_NONE) {
-        exchange->may_retry = exchange->stream_refused = true;
-        exchange->needs_http1 = error_code == NGHTTP2_HTTP_1_1_REQUIRED;
+        !origin->was_stream_refused && origin->state == ORIGIN_AWAITING_HEAD &&
+        origin->head->framing == FRAMING_NONE) {
+        origin->may_retry = origin->was_stream_refused = true;
+        origin->needs_http1 = error_code == NGHTTP2_HTTP_1_1_REQUIRED;
     }
-    return exchange_lose_origin(exchange, arena_format(&exchange->request->arena,
+    return origin_lose_connection(origin, arena_format(&origin->exchange->request->arena,
                                                        "it reset the HTTP/2 stream with %s",
                                                        nghttp2_http2_strerror(error_code)));
 }
 
-static enum response_event next_event(struct exchange *exchange, struct h2_client_stream *stream,
+static enum response_event next_event(struct origin *origin, struct h2_client_stream *stream,
                                       struct span *data)
 {
-    exchange->may_retry &= !stream->interim_count && !stream->has_response;
+    origin->may_retry &= !stream->interim_count && !stream->has_response;
     if (stream->error)
-        return exchange_fail(exchange, REASON_BAD_RESPONSE, stream->error);
+        return exchange_fail(origin->exchange, REASON_BAD_RESPONSE, stream->error);
     if (stream->interims_passed < stream->interim_count) {
-        exchange->response = stream->interims[stream->interims_passed++].head;
+        origin->exchange->response = stream->interims[stream->interims_passed++].head;
         return RESPONSE_INTERIM;
     }
     clear_interims(stream);
-    if (stream->has_response && exchange->state == AWAITING_HEAD) {
-        exchange->response = stream->response;
+    if (stream->has_response && origin->state == ORIGIN_AWAITING_HEAD) {
+        origin->exchange->response = stream->response;
         return RESPONSE_HEAD;
     }
-    *data = take_data(exchange->connector.upstream.http2, exchange->connector.upstream.conn);
-    exchange->body.trailers = stream->trailers;
+    *data = take_data(connection_of(origin), origin->connector.upstream.conn);
+    origin->exchange->trailers = stream->trailers;
     return data->length ? RESPONSE_DATA : stream->has_ended ? RESPONSE_END : RESPONSE_WAIT;
 }
 
-static enum response_event receive(struct exchange *exchange, struct span *data)
+static enum response_event receive(struct origin *origin, struct span *data)
 {
-    struct http2_origin *origin = exchange->connector.upstream.http2;
-    struct conn *conn = exchange->connector.upstream.conn;
-    struct h2_client_stream *stream = &origin->stream;
+    struct h2_connection *h2 = connection_of(origin);
+    struct conn *conn = origin->connector.upstream.conn;
+    struct h2_client_stream *stream = &h2->stream;
     enum io state = IO_OK;
 
     while (state == IO_OK) {
-        enum response_event event = next_event(exchange, stream, data);
+        enum response_event event = next_event(origin, stream, data);
         if (event != RESPONSE_WAIT)
             return event;
         if (stream->is_closed)
-            return on_reset(exchange, stream->error_code);
+            return on_reset(origin, stream->error_code);
         size_t unsent = buffer_length(&stream->up);
-        state = pump(origin, conn);
+        state = pump(h2, conn);
         if (buffer_length(&stream->up) < unsent) /* a window has opened */
-            task_wake(exchange->request->task);
+            task_wake(origin->exchange->request->task);
     }
-    return state == IO_WAIT ? RESPONSE_WAIT : exchange_lose_origin(exchange, conn->problem);
+    return state == IO_WAIT ? RESPONSE_WAIT : origin_lose_connection(origin, conn->problem);
 }
 
-const struct backend_ops HTTP2_BACKEND = {.send_head = send_head,
-                                          .has_room = has_room,
-                                          .send = send_data,
-                                          .send_end = send_end,
-                                          .half_close = half_close,
-                                          .flush = flush,
-                                          .receive = receive};
+const struct origin_protocol HTTP2_PROTOCOL = {.send_head = send_head,
+                                               .has_room = has_room,
+                                               .send = send_data,
+                                               .send_end = send_end,
+                                               .half_close = half_close,
+                                               .flush = flush,
+                                               .receive = receive};

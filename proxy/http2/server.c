@@ -120,7 +120,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
     struct h2_server_stream *stream = h2_server_stream_of(session, id);
 
     (void)flags, (void)context;
-    if (stream && stream->request->stage != STAGE_FAILED)
+    if (stream && !request_has_failed(stream->request))
         buffer_add(&stream->up, data, length);
     else
         nghttp2_session_consume(session, id, length);

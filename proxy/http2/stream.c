@@ -10,8 +10,6 @@ enum {
     REFUSAL_TIME = 2000
 };
 
-static const struct fields NO_FIELDS;
-
 static void set_timeout(struct h2_server_stream *stream, enum timeout timeout)
 {
     timer_set(&stream->timer, stream->request->sandbox->policy->timeouts[timeout]);
@@ -79,7 +77,7 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
     (void)source, (void)context;
     if (!stream)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    if (stream->down.length && stream->request->stage != STAGE_FAILED)
+    if (stream->down.length && !request_has_failed(stream->request))
         set_timeout(stream, TIMEOUT_IDLE);
     return session_provide(session, id, &stream->down, stream->trailers_down, out, room, flags);
 }
@@ -101,7 +99,7 @@ static void answer(struct h2_server_stream *stream, struct head *response)
     } else {
         nghttp2_submit_response(stream->session, stream->id, fields.items, fields.count,
                                 response->framing == FRAMING_NONE ? NULL : &body);
-        stream->request->status = response->status;
+        stream->request->outcome.status = response->status;
         stream->has_answered = true;
     }
     arena_free(&fields.arena);
@@ -161,7 +159,7 @@ static bool upload(struct h2_server_stream *stream)
     if (stream->trailers.error.status)
         request_fail(stream->request, REASON_BAD_REQUEST, 0, stream->trailers.error.text);
     if (stream->has_ended && !buffer_length(&stream->up) && !exchange->has_sent_all &&
-        stream->request->stage != STAGE_FAILED)
+        !request_has_failed(stream->request))
         exchange_send_end(exchange, &stream->trailers.head.fields);
     exchange_flush(exchange);
     return moves;
@@ -172,7 +170,7 @@ static bool download(struct h2_server_stream *stream)
 {
     struct exchange *exchange = &stream->exchange;
 
-    if (stream->down.length || stream->has_queued_head || exchange->state == ENDED)
+    if (stream->down.length || stream->has_queued_head || exchange->has_ended)
         return false;
     struct span data = {0};
     enum response_event event = exchange_receive(exchange, &data);
@@ -181,7 +179,7 @@ static bool download(struct h2_server_stream *stream)
     if (event == RESPONSE_DATA)
         stream->down = data;
     if (event == RESPONSE_END)
-        stream->trailers_down = &exchange->body.trailers;
+        stream->trailers_down = &exchange->trailers;
     if (event == RESPONSE_DATA || event == RESPONSE_END)
         nghttp2_session_resume_data(stream->session, stream->id);
     return event != RESPONSE_WAIT;
@@ -189,7 +187,7 @@ static bool download(struct h2_server_stream *stream)
 
 static bool is_uploading(struct h2_server_stream *stream)
 {
-    return stream->exchange.state == ENDED && exchange_is_uploading(&stream->exchange);
+    return stream->exchange.has_ended && exchange_is_uploading(&stream->exchange);
 }
 
 bool h2_server_stream_step(struct h2_server_stream *stream)
@@ -203,13 +201,13 @@ bool h2_server_stream_step(struct h2_server_stream *stream)
         request_time_out(request, current_timeout(stream));
     if (stream->has_head && !stream->has_begun)
         begin(stream);
-    if (stream->has_begun && request->stage != STAGE_FAILED && exchange_open(&stream->exchange)) {
+    if (stream->has_begun && !request_has_failed(request) && exchange_open(&stream->exchange)) {
         moved = upload(stream);
         moved |= download(stream);
         if (moved || !stream->timer.deadline)
             set_timeout(stream, current_timeout(stream));
     }
-    if (request->stage == STAGE_FAILED)
+    if (request_has_failed(request))
         moved |= refuse(stream);
     /* The answer is whole, and nobody wants the rest of the request. */
     if (stream->has_sent_end && stream->trailers_down && !stream->has_ended &&
@@ -222,11 +220,11 @@ bool h2_server_stream_is_over(struct h2_server_stream *stream)
 {
     if (!stream->is_closed)
         return false;
-    stream->request->is_complete = stream->has_sent_end;
+    stream->request->outcome.is_complete = stream->has_sent_end;
     if (stream->was_reset || !stream->has_sent_end || !stream->has_ended ||
-        stream->request->stage == STAGE_FAILED)
+        request_has_failed(stream->request))
         return true;
-    return stream->exchange.state == ENDED && !is_uploading(stream);
+    return stream->exchange.has_ended && !is_uploading(stream);
 }
 
 size_t h2_server_stream_memory(const struct h2_server_stream *stream)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "proxy/dns/server.h"
+#include "proxy/extensions.h"
 #include "proxy/http1/server.h"
 #include "proxy/listen/nflog.h"
 #include "proxy/listen/unix_refusals.h"
@@ -57,10 +58,10 @@ static void enter_forwarded(struct client *client, const struct sandbox_fd *sand
     request->url =
         (struct url){.scheme = SCHEME_TCP, .host = {.name = "localhost"}, .port = sandbox_fd->port};
     if (sandbox_fd->kind == SANDBOX_FD_PUBLISH)
-        gate_grant_loopback(request, REASON_PUBLISH,
+        gate_grant_loopback(request, true,
                             arena_format(&request->arena, "from %s", endpoint_format(peer, text)));
     else
-        gate_grant_loopback(request, REASON_HOST_PORT, NULL);
+        gate_grant_loopback(request, false, NULL);
     tunnel_enter(client, request, REPLY_RAW);
 }
 
@@ -71,6 +72,7 @@ static void admit(const struct acceptor *acceptor, int fd, const struct endpoint
 
     if (!client)
         return;
+    client->pipeline = &PIPELINE;
     client->source_port = peer->port;
     client->listener = acceptor->sandbox_fd.port;
     if (acceptor->sandbox_fd.kind == SANDBOX_FD_PROXY)

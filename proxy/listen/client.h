@@ -29,6 +29,7 @@ struct unauthenticated_queue {
 struct client {
     struct sandbox *sandbox;
     struct conn *conn;
+    const struct pipeline *pipeline; /* the backends and filters for its requests */
     struct task task;
     struct timer timer; /* for the current phase to use */
 

@@ -1,11 +1,21 @@
-/* A registry handler's fetches: from the registry, from its mirror, and from where either
- * redirects. */
-#include <string.h>
+#include "proxy/registry/fetch.h"
 
 #include "proxy/registry/upstream_request.h"
+#include "proxy/request/gate.h"
+#include "proxy/upstream/origin.h"
 
 enum {
-    MAX_REDIRECTS = 5
+    MAX_REDIRECTS = 5,
+    MAX_PURPOSE_PATH = 256 /* bytes of the client's path in a sub-request's `detail` */
+};
+
+struct registry_fetch {
+    struct exchange exchange;
+    struct head head;
+    const char *url, *accept;
+    unsigned redirects;
+    bool is_open, is_at_mirror;
+    bool left_origin; /* a redirect has led to another origin */
 };
 
 static bool is_same_origin(const struct url *a, const struct url *b)
@@ -13,7 +23,7 @@ static bool is_same_origin(const struct url *a, const struct url *b)
     return a->scheme == b->scheme && a->port == b->port && host_equal(&a->host, &b->host);
 }
 
-static bool is_mirrors(const struct mirror *mirror, const struct url *url)
+static bool is_mirror_origin(const struct mirror *mirror, const struct url *url)
 {
     struct url files;
 
@@ -22,92 +32,110 @@ static bool is_mirrors(const struct mirror *mirror, const struct url *url)
                        is_same_origin(url, &files)));
 }
 
-/*
- * A private address is open where the operator has named the host, unless another host has sent us
- * there.
- */
+/* A host that the operator has named may be private, unless another host has redirected to it. */
 static const struct rule *choose_implicit_rule(const struct registry_handler *handler,
                                                const struct url *url)
 {
     const struct package_policy *packages = handler->match.packages;
 
-    for (size_t i = 0; !handler->left_origin && i < packages->registry_count; i++)
+    for (size_t i = 0; !handler->fetch->left_origin && i < packages->registry_count; i++)
         if (packages->registries[i].allows_private &&
             is_same_origin(url, &packages->registries[i].base))
             return &packages->allow_private_rule;
-    return handler->is_at_mirror ? &packages->allow_private_rule : &packages->allow_public_rule;
+    return handler->fetch->is_at_mirror ? &packages->allow_private_rule
+                                        : &packages->allow_public_rule;
 }
 
-static void aim(struct registry_handler *handler, const char *text, const char *detail)
+/* `text` is the URL, or NULL for the client's own. */
+static void begin_subrequest(struct registry_handler *handler, const char *text,
+                             const char *purpose)
 {
-    struct request *request = handler->request;
-    struct url url = handler->asked;
-    const char *problem = text ? url_parse(span_of(text), &url) : NULL;
+    struct registry_fetch *fetch = handler->fetch;
+    struct request *parent = handler->request;
+    const struct mirror *mirror = handler->match.packages->mirror;
+    struct url url = parent->url;
 
-    exchange_clear(&handler->subrequest);
-    if (problem || url.scheme == SCHEME_TCP) {
-        request_fail(request, REASON_BAD_RESPONSE, 0, "it names a URL that cannot be followed");
+    fetch_stop(handler);
+    if (text && (url_parse(span_of(text), &url) || url.scheme == SCHEME_TCP)) {
+        request_fail(parent, REASON_BAD_RESPONSE, 0, "it names a URL that cannot be followed");
         return;
     }
     url.path = url.path.length ? url.path : span_of("/");
-    handler->subrequest_url =
-        arena_format(&request->arena, "%s://%s%.*s", scheme_name(url.scheme),
+    fetch->url =
+        arena_format(&parent->arena, "%s://%s%.*s", scheme_name(url.scheme),
                      host_format(&url.host, url_unusual_port(&url), (char[AUTHORITY_TEXT]){0}),
                      SPAN_ARGS(url.path));
-    bool is_mirror = text && is_mirrors(handler->match.packages->mirror, &url);
-    handler->left_origin =
-        handler->redirects &&
-        (handler->left_origin ||
-         !(handler->is_at_mirror ? is_mirror : is_same_origin(&url, &request->url)));
-    handler->is_at_mirror = is_mirror && (!handler->redirects || handler->is_at_mirror);
-    upstream_request_build(handler, &url, is_same_origin(&url, &handler->asked));
-    bool is_as_asked =
-        is_same_origin(&url, &handler->asked) && span_same(url.path, handler->asked.path);
-    request_retarget(request, &url, handler->head.method,
-                     is_as_asked ? NULL : choose_implicit_rule(handler, &url),
-                     is_as_asked ? NULL : detail);
-    exchange_init_subrequest(&handler->subrequest, request, &handler->head);
+    bool is_mirror = text && is_mirror_origin(mirror, &url);
+    fetch->left_origin =
+        fetch->redirects &&
+        (fetch->left_origin ||
+         !(fetch->is_at_mirror ? is_mirror : is_same_origin(&url, &parent->subrequest->url)));
+    fetch->is_at_mirror = is_mirror && (!fetch->redirects || fetch->is_at_mirror);
+    upstream_request_build(handler, &url, fetch->accept,
+                           fetch->is_at_mirror ? mirror->authorization : NULL,
+                           is_same_origin(&url, &parent->url), &fetch->head);
+
+    struct subrequest_options options = {.is_as_asked = is_same_origin(&url, &parent->url) &&
+                                                        span_same(url.path, parent->url.path)};
+    if (!options.is_as_asked) {
+        options.implicit_allow_rule = choose_implicit_rule(handler, &url);
+        options.rule_owner = handler->policy;
+        options.purpose = purpose;
+        if (!fetch->accept) /* with an index, the verdict on the client's request is still open */
+            gate_authorize_local(parent);
+    }
+    exchange_init_with(&fetch->exchange,
+                       request_new_subrequest(parent, &url, fetch->head.method, options),
+                       &fetch->head, &ORIGIN_BACKEND);
 }
 
-void subrequest_begin(struct registry_handler *handler, const char *url, const char *accept)
+void fetch_begin(struct registry_handler *handler, const char *url, const char *accept)
 {
-    struct span path = registry_hide_token(handler->request->ecosystem, handler->asked.path,
-                                           &handler->request->arena);
+    struct request *request = handler->request;
+    struct span path = registry_hide_token(request->ecosystem, request->url.path, &request->arena);
 
-    handler->accept = accept;
-    handler->redirects = 0;
-    aim(handler, url,
-        arena_format(&handler->request->arena, DETAIL_ON_BEHALF "%s%.*s", handler->asked.host.name,
-                     SPAN_ARGS(span_first(path, 256))));
+    if (!handler->fetch)
+        handler->fetch = arena_new(&request->arena, sizeof(*handler->fetch));
+    handler->fetch->accept = accept;
+    handler->fetch->redirects = 0;
+    begin_subrequest(handler, url,
+                     arena_format(&request->arena, DETAIL_ON_BEHALF "%s%.*s",
+                                  request->url.host.name,
+                                  SPAN_ARGS(span_first(path, MAX_PURPOSE_PATH))));
 }
 
-bool subrequest_is_mirrored(const struct registry_handler *handler, const struct registry *registry)
-{
-    return handler->match.packages->mirror && registry->is_mirrored;
-}
-
-const char *subrequest_plain_url(const struct registry_handler *handler)
+const char *fetch_default_url(const struct registry_handler *handler)
 {
     const struct registry_match *match = &handler->match;
 
-    if (!subrequest_is_mirrored(handler, match->registry))
+    if (!registry_handler_uses_mirror(handler, match->registry))
         return NULL;
     return arena_format(&handler->request->arena, "%s%.*s%.*s",
                         match->packages->mirror->registry.text, SPAN_ARGS(match->path),
-                        SPAN_ARGS(handler->asked.query));
+                        SPAN_ARGS(handler->request->url.query));
 }
 
-/* NULL unless the response is a redirect that can be followed. */
+const struct head *fetch_response(const struct registry_handler *handler)
+{
+    return &handler->fetch->exchange.response;
+}
+
+const char *fetch_url(const struct registry_handler *handler)
+{
+    return handler->fetch->url;
+}
+
+/* The target of a redirect that can be followed, or NULL. */
 static const char *find_redirect(struct registry_handler *handler)
 {
-    const struct head *response = &handler->subrequest.response;
+    const struct head *response = fetch_response(handler);
     struct span location = registry_handler_field(handler, response, "Location");
     struct buffer whole = {0};
 
     if (response->status / 100 != 3 || response->status == 304 || !location.length ||
-        handler->head.framing != FRAMING_NONE)
+        handler->fetch->head.framing != FRAMING_NONE)
         return NULL;
-    url_resolve(handler->subrequest_url, span_first(location, span_find(location, "#")), &whole);
+    url_resolve(handler->fetch->url, span_first(location, span_find(location, "#")), &whole);
     const char *text = arena_span(&handler->request->arena, buffer_span(&whole));
     buffer_free(&whole);
     return text;
@@ -120,96 +148,134 @@ static bool is_same_route(const struct route *a, const struct route *b)
 }
 
 /*
- * A redirect to a registry is the client's to follow, so that it is judged anew. But a file stays
- * in our hands, to be hashed and recorded, unless it would be that at its new URL too. So does what
- * has been judged already, if the normal form would undo the redirect or drop its query.
+ * A redirect to a registry is passed to the client, so that the new URL is judged as a package.
+ * postern follows it itself in three cases:
+ *  - The target names no package, and has a query, which may be a signature.
+ *  - The target is the same package, and the normal form would undo the redirect or drop its query.
+ *  - The request is for a file, and the target would not be hashed and recorded as one.
  */
-static bool is_for_client(struct registry_handler *handler, const char *target)
+static bool client_must_follow(struct registry_handler *handler, const char *target)
 {
     struct url url;
 
-    if (handler->accept || handler->is_at_mirror || url_parse(span_of(target), &url))
+    if (handler->fetch->accept || handler->fetch->is_at_mirror || url_parse(span_of(target), &url))
         return false;
     struct registry_match match =
         registry_match_url(handler->policy, &url, &handler->request->arena);
+    const struct route *route = &match.route;
     if (!match.packages || match.is_on_other_port)
         return false;
-    if (url.query.length && match.route.kind <= ROUTE_OTHER && !match.route.name &&
-        !match.ambiguity)
-        return false; /* it names no package, and its query may be a signature */
-    if (is_same_route(&match.route, &handler->match.route) && !match.ambiguity &&
+    if (!match.ambiguity && url.query.length && !route->name &&
+        (route->kind == ROUTE_UNKNOWN || route->kind == ROUTE_OTHER))
+        return false;
+    if (!match.ambiguity && is_same_route(route, &handler->match.route) &&
         (url.query.length || !span_same(url.path, match.whole_path)))
         return false;
-    return handler->match.route.kind != ROUTE_FILE || match.route.kind == ROUTE_FILE;
+    return handler->match.route.kind != ROUTE_FILE || route->kind == ROUTE_FILE;
 }
 
-static enum response_event hand_over(struct registry_handler *handler, const char *target)
+static enum response_event handle_head(struct registry_handler *handler)
 {
-    struct fields *fields = &handler->subrequest.response.fields;
-
-    for (size_t i = 0; i < fields->count; i++)
-        if (span_is_nocase(fields->items[i].name, "Location"))
-            fields->items[i].value = span_of(target);
-    return RESPONSE_HEAD;
-}
-
-enum response_event subrequest_receive(struct registry_handler *handler, struct span *data)
-{
-    static const struct fields none;
-    struct exchange *subrequest = &handler->subrequest;
-    struct request *request = handler->request;
-
-    if (!exchange_open(subrequest))
-        return request->stage == STAGE_FAILED ? RESPONSE_FAILED : RESPONSE_WAIT;
-    if (handler->head.framing == FRAMING_NONE && !subrequest->has_sent_all)
-        exchange_send_end(subrequest, &none);
-    else if (!subrequest->has_sent_all && !handler->has_asked_for_body)
-        task_wake(request->task);
-    handler->has_asked_for_body = true;
-    exchange_flush(subrequest);
-
-    enum response_event event = exchange_receive(subrequest, data);
-    if (event != RESPONSE_HEAD)
-        return event;
-    request->status = subrequest->response.status;
+    struct registry_fetch *fetch = handler->fetch;
+    struct request *request = fetch->exchange.request;
+    struct head *response = &fetch->exchange.response;
     const char *target = find_redirect(handler);
-    if (handler->is_at_mirror &&
-        (subrequest->response.status == 401 || subrequest->response.status == 403))
-        return exchange_fail(subrequest, REASON_BAD_RESPONSE,
+
+    request->outcome.status = response->status;
+    if (fetch->is_at_mirror && (response->status == 401 || response->status == 403))
+        return exchange_fail(&fetch->exchange, REASON_BAD_RESPONSE,
                              "the mirror refuses our credentials, so check its auth or token");
     if (!target)
         return RESPONSE_HEAD;
-    if (is_for_client(handler, target))
-        return hand_over(handler, target);
-    if (++handler->redirects > MAX_REDIRECTS ||
+    if (client_must_follow(handler, target)) {
+        for (size_t i = 0; i < response->fields.count; i++)
+            if (span_is_nocase(response->fields.items[i].name, "Location"))
+                response->fields.items[i].value = span_of(target);
+        return RESPONSE_HEAD;
+    }
+    if (++fetch->redirects > MAX_REDIRECTS ||
         (request->url.scheme == SCHEME_HTTPS &&
          span_is_nocase(span_first(span_of(target), 5), "http:")))
-        return exchange_fail(subrequest, REASON_BAD_RESPONSE,
+        return exchange_fail(&fetch->exchange, REASON_BAD_RESPONSE,
                              "it redirects more than five times, or from HTTPS to HTTP");
-    aim(handler, target,
-        arena_format(&request->arena, DETAIL_REDIRECTED "%s", request->url.host.name));
+    begin_subrequest(
+        handler, target,
+        arena_format(&handler->request->arena, DETAIL_REDIRECTED "%s", request->url.host.name));
     return RESPONSE_AGAIN;
 }
 
-enum response_event subrequest_relay_head(struct registry_handler *handler)
+enum response_event fetch_receive(struct registry_handler *handler, struct span *data)
 {
-    struct head *response = &handler->outer->response;
-    bool is_foreign = handler->is_at_mirror || handler->redirects;
+    struct registry_fetch *fetch = handler->fetch;
+    struct exchange *exchange = &fetch->exchange;
+    bool was_open = fetch->is_open;
 
-    /* A mirror's page for an error may repeat what it was sent. */
-    if (handler->is_at_mirror && handler->subrequest.response.status > 304)
-        return registry_handler_answer(handler, handler->subrequest.response.status);
-    *response = handler->subrequest.response;
-    if (is_foreign)
+    fetch->is_open = exchange_open(exchange);
+    if (!fetch->is_open)
+        return request_has_failed(handler->request) ? RESPONSE_FAILED : RESPONSE_WAIT;
+    if (fetch->head.framing == FRAMING_NONE && !exchange->has_sent_all)
+        exchange_send_end(exchange, &NO_FIELDS);
+    else if (!exchange->has_sent_all && !was_open)
+        task_wake(handler->request->task); /* the client's body can now be sent */
+    exchange_flush(exchange);
+
+    enum response_event event = exchange_receive(exchange, data);
+    if (event == RESPONSE_HEAD)
+        return handle_head(handler);
+    return event == RESPONSE_INTERIM ? RESPONSE_AGAIN : event;
+}
+
+enum response_event fetch_relay_status(struct registry_handler *handler)
+{
+    const struct head *response = fetch_response(handler);
+    struct span challenge = registry_handler_field(handler, response, "WWW-Authenticate");
+
+    registry_handler_answer(handler, response->status);
+    if (challenge.length && !handler->fetch->is_at_mirror)
+        fields_add(&handler->exchange->response.fields, &handler->request->arena,
+                   "WWW-Authenticate", challenge.data);
+    return RESPONSE_HEAD;
+}
+
+enum response_event fetch_relay_head(struct registry_handler *handler)
+{
+    const struct registry_fetch *fetch = handler->fetch;
+    struct head *response = &handler->exchange->response;
+
+    /* A mirror's error page may repeat the credentials that it was sent. */
+    if (fetch->is_at_mirror && fetch_response(handler)->status > 304)
+        return fetch_relay_status(handler);
+    *response = *fetch_response(handler);
+    if (fetch->is_at_mirror || fetch->redirects)
         fields_withhold(&response->fields, "Set-Cookie");
     if (handler->match.route.kind == ROUTE_FILE)
         fields_withhold(&response->fields, "Accept-Ranges");
     return RESPONSE_HEAD;
 }
 
-enum response_event subrequest_relay(struct registry_handler *handler, struct span *data)
+enum response_event fetch_relay(struct registry_handler *handler, struct span *data)
 {
-    enum response_event event = subrequest_receive(handler, data);
+    enum response_event event = fetch_receive(handler, data);
 
-    return event == RESPONSE_HEAD ? subrequest_relay_head(handler) : event;
+    return event == RESPONSE_HEAD ? fetch_relay_head(handler) : event;
+}
+
+struct exchange *fetch_upload(struct registry_handler *handler)
+{
+    struct registry_fetch *fetch = handler->fetch;
+
+    return fetch && fetch->is_open && fetch->head.framing != FRAMING_NONE ? &fetch->exchange : NULL;
+}
+
+void fetch_stop(struct registry_handler *handler)
+{
+    if (!handler->fetch)
+        return;
+    exchange_clear(&handler->fetch->exchange);
+    handler->fetch->is_open = false;
+}
+
+size_t fetch_memory(const struct registry_handler *handler)
+{
+    return handler->fetch ? exchange_memory(&handler->fetch->exchange) : 0;
 }

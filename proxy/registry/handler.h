@@ -1,22 +1,57 @@
-/*
- * Stands between a client's exchange and a package registry, as if it were the origin.
- *
- *   an index is asked for   fetch it -> judge each release -> send the filtered index
- *   a file                   [find, await or fetch its index] -> judge it -> fetch it, hashing
- *   anything else            fetch it
- *
- * Each fetch is a sub-request: the client's own request, aimed anew and sent through the gate
- * again. So a mirror or a redirect is judged and logged like any request, and nothing is opened to
- * the sandbox.
- */
+/* The registry backend's state for one client request, and the helpers that its steps share. */
 #pragma once
 
 #include "proxy/request/exchange.h"
+#include "rules/packages/policy.h"
 
-/* NULL unless the request is for a registry. The exchange then speaks REGISTRY_BACKEND. */
-struct registry_handler *registry_handler_new(struct exchange *exchange);
-/* For both, NULL is fine. */
-size_t registry_handler_memory(const struct registry_handler *handler);
-void registry_handler_free(struct registry_handler *handler);
+struct registry_handler;
 
-extern const struct backend_ops REGISTRY_BACKEND;
+/* Does the next piece of work, and returns as a backend's `receive` does. */
+typedef enum response_event registry_step(struct registry_handler *handler, struct span *data);
+
+struct registry_handler {
+    struct exchange *exchange; /* the client's */
+    /*
+     * The client's too. Its URL is in normal form, with only the query that is passed on. Its arena
+     * has the parts below, and all their texts.
+     */
+    struct request *request;
+    struct span spelled_path; /* as the client sent it, for the record of a refusal */
+    struct registry_match match;
+    struct policy *policy; /* a reference to the one that `match` points into */
+    struct policy *latest; /* a reference to the sandbox's, as of the last step */
+    const struct package_policy *effective_rules; /* those of `match`, until a reload */
+
+    registry_step *step;
+    struct timer pause; /* lets other tasks run */
+    struct buffer out;  /* body bytes for the client */
+    size_t sent;        /* how many of them the last step returned */
+
+    /* Each part belongs to the file of its name, and is NULL until it is needed. */
+    struct registry_fetch *fetch;
+    struct index_reader *index;
+    struct artifact *artifact;
+};
+
+/* The values of all fields of that name, joined by commas, in the request's arena. */
+struct span registry_handler_field(const struct registry_handler *handler, const struct head *head,
+                                   const char *name);
+bool registry_handler_uses_mirror(const struct registry_handler *handler,
+                                  const struct registry *registry);
+/* Logs a `package` record for the client's URL. The caller gives the verdict's fields. */
+void registry_handler_log_package(struct registry_handler *handler, struct record record);
+
+/* A step ends by returning the result of one of these. */
+
+enum response_event registry_handler_next_step(struct registry_handler *handler,
+                                               registry_step *step);
+enum response_event registry_handler_pause(struct registry_handler *handler, int milliseconds);
+/* No fetch may be under way. */
+enum response_event registry_handler_refuse(struct registry_handler *handler,
+                                            struct package_verdict verdict);
+/* Answers with a status and no body. */
+enum response_event registry_handler_answer(struct registry_handler *handler, int status);
+/* Answers 200 with a document that postern has made. `body` is the step that sends it. */
+enum response_event registry_handler_answer_document(struct registry_handler *handler,
+                                                     const char *media_type, uint64_t length,
+                                                     registry_step *body);

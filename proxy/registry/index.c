@@ -1,21 +1,45 @@
-/* A registry handler's work on indexes: finding or reading one, and sending its filtered index. */
+#include "proxy/registry/index.h"
+
 #include <string.h>
 
 #include "base/system.h"
 #include "proxy/http/gzip.h"
-#include "proxy/registry/internal.h"
+#include "proxy/registry/artifact.h"
+#include "proxy/registry/fetch.h"
+#include "proxy/registry/index_cache.h"
+#include "proxy/registry/spool.h"
 #include "proxy/sandbox/memory_budget.h"
 
 enum {
     MAX_DOCUMENT = 1024 * 1024 * 1024,
-    MAX_INDEX_AGE = 3600 * 1000, /* for a file that it lists */
+    MAX_INDEX_AGE = 3600 * 1000, /* milliseconds, for a file that the index lists */
     SLICE = 64 * 1024,           /* bytes that are handled at a time */
     SLICES_PER_TURN = 8,
     MEMORY_PAUSE = 20, /* milliseconds */
 };
 
-struct survey {
-    const char **refusals;
+struct index_reader {
+    const struct registry *registry; /* that has the index */
+    const char *url, *key;
+    struct index_cache *cache; /* a reference to the sandbox's */
+    struct waiter waiter;
+    bool is_fetching;
+    unsigned slices;
+
+    /* While the index is read. */
+    struct package_index *index;
+    struct gzip_decoder *gzip;
+    struct span unread;
+    struct spool spool;
+
+    /* While it is sent. */
+    struct filtered_index filtered;
+    size_t next_piece;
+};
+
+/* The verdicts on all releases of one index. */
+struct index_verdicts {
+    const char **refusals;          /* for each release: why it is refused, or NULL */
     struct package_verdict highest; /* on the highest version that is refused */
     const struct release *highest_refused, *newest_allowed;
     size_t allowed, refused;
@@ -31,12 +55,13 @@ static bool is_higher(const struct versioning *versioning, const struct release 
     return versioning->compare(release->version, other->version) > 0;
 }
 
-static struct survey judge_all(const struct registry_handler *handler,
-                               const struct package_index *index, struct arena *arena)
+static struct index_verdicts judge_all(const struct registry_handler *handler,
+                                       const struct package_index *index, struct arena *arena)
 {
     const struct package_policy *packages = handler->effective_rules;
     const struct versioning *versioning = packages->ecosystem->versioning;
-    struct survey survey = {.refusals = arena_new(arena, index->count * sizeof(const char *))};
+    struct index_verdicts verdicts = {.refusals =
+                                          arena_new(arena, index->count * sizeof(const char *))};
     int64_t now = system_date();
 
     for (size_t i = 0; i < index->count && package_policy_restricts(packages); i++) {
@@ -46,26 +71,27 @@ static struct survey judge_all(const struct registry_handler *handler,
         struct package_verdict verdict = package_policy_judge_release(
             packages, index->name, release->version, release, now, arena);
         const struct release **best =
-            verdict.why ? &survey.highest_refused : &survey.newest_allowed;
-        survey.refusals[i] =
+            verdict.why ? &verdicts.highest_refused : &verdicts.newest_allowed;
+        verdicts.refusals[i] =
             verdict.why ? arena_format(arena, PROXY_NAME " refuses it: %s", verdict.why) : NULL;
-        ++*(verdict.why ? &survey.refused : &survey.allowed);
+        ++*(verdict.why ? &verdicts.refused : &verdicts.allowed);
         if (is_higher(versioning, release, *best)) {
             *best = release;
-            survey.highest = verdict.why ? verdict : survey.highest;
+            verdicts.highest = verdict.why ? verdict : verdicts.highest;
         }
     }
-    return survey;
+    return verdicts;
 }
 
-static struct package_verdict advise(struct registry_handler *handler, const struct survey *survey,
-                                     struct package_verdict verdict)
+static struct package_verdict add_newest_version(struct registry_handler *handler,
+                                                 const struct index_verdicts *verdicts,
+                                                 struct package_verdict verdict)
 {
     struct arena *arena = &handler->request->arena;
 
-    verdict.why = survey->newest_allowed
+    verdict.why = verdicts->newest_allowed
                       ? arena_format(arena, "%s; the newest allowed version is %s", verdict.why,
-                                     survey->newest_allowed->version)
+                                     verdicts->newest_allowed->version)
                       : arena_format(arena, "%s; no version is allowed", verdict.why);
     verdict.subject = arena_text(arena, verdict.subject);
     verdict.fix = arena_text(arena, verdict.fix);
@@ -77,19 +103,20 @@ struct package_verdict index_add_advice(struct registry_handler *handler,
                                         struct package_verdict verdict)
 {
     struct arena scratch = {0};
-    struct survey survey = judge_all(handler, index, &scratch);
+    struct index_verdicts verdicts = judge_all(handler, index, &scratch);
 
-    verdict = advise(handler, &survey, verdict);
+    verdict = add_newest_version(handler, &verdicts, verdict);
     arena_free(&scratch);
     return verdict;
 }
 
-static const char *make_notice(struct registry_handler *handler, const struct survey *survey)
+static const char *make_notice(struct registry_handler *handler,
+                               const struct index_verdicts *verdicts)
 {
-    struct package_verdict verdict = advise(handler, survey, survey->highest);
-    char *notice =
-        arena_format(&handler->request->arena, PROXY_NAME " hid %zu version%s, among them %s: %s",
-                     survey->refused, survey->refused > 1 ? "s" : "", verdict.subject, verdict.why);
+    struct package_verdict verdict = add_newest_version(handler, verdicts, verdicts->highest);
+    char *notice = arena_format(
+        &handler->request->arena, PROXY_NAME " hid %zu version%s, among them %s: %s",
+        verdicts->refused, verdicts->refused > 1 ? "s" : "", verdict.subject, verdict.why);
 
     for (char *c = notice; *c; c++)
         if (*c < ' ' || *c > '~')
@@ -100,102 +127,131 @@ static const char *make_notice(struct registry_handler *handler, const struct su
 /* A built-in index may keep its files on a host of their own, which is listed next. */
 static const struct registry *find_file_registry(const struct registry_handler *handler)
 {
+    struct index_reader *reader = handler->index;
     const struct package_policy *packages = handler->match.packages;
-    const struct registry *next = handler->index_registry + 1;
+    const struct registry *next = reader->registry + 1;
 
     return next < packages->registries + packages->registry_count && next->is_built_in &&
                    !next->index
                ? next
-               : handler->index_registry;
+               : reader->registry;
 }
 
-/* A client that says nothing of a refused index gets it whole, and hears of it at the file. */
-static enum response_event edit(struct registry_handler *handler, const struct package_index *index,
-                                struct arena *scratch)
+static enum response_event send_index(struct registry_handler *handler, struct span *data)
 {
-    const struct package_policy *packages = handler->match.packages;
-    const struct route *route = &handler->match.route;
-    struct survey survey = judge_all(handler, index, scratch);
-    const struct release *chosen = route->key ? package_index_find(index, route->key) : NULL;
-    struct package_verdict verdict =
-        chosen ? package_policy_judge_release(handler->effective_rules, index->name,
-                                              chosen->version, chosen, system_date(), scratch)
-               : (struct package_verdict){0};
-    bool is_mirrored = subrequest_is_mirrored(handler, handler->index_registry);
+    struct index_reader *reader = handler->index;
+    struct filtered_index *filtered = &reader->filtered;
 
-    if (survey.refused && !survey.allowed && !handler->has_silent_client && !verdict.why)
-        verdict = survey.highest;
-    if (verdict.why)
-        return registry_handler_refuse(handler, advise(handler, &survey, verdict));
-    if (!survey.allowed)
-        memset(survey.refusals, 0, index->count * sizeof(const char *));
-    struct filter_input input = {
-        .index = index,
-        .route = route,
-        .refusals = survey.refusals,
-        .accept = registry_handler_field(handler, handler->outer->head, "Accept"),
-        .index_registry = is_mirrored ? handler->index_registry : NULL,
-        .file_registry = is_mirrored ? find_file_registry(handler) : NULL};
-    if (!packages->ecosystem->edit(&input, &handler->filtered))
-        return registry_handler_answer(handler, 404);
-    const char *notice = survey.refused ? make_notice(handler, &survey) : NULL;
-    handler->request->note = survey.allowed ? notice : NULL;
-    return registry_handler_send_index(handler, notice);
-}
-
-enum response_event index_send(struct registry_handler *handler, struct span *data)
-{
-    struct filtered_index *filtered = &handler->filtered;
-
-    if (++handler->slices % SLICES_PER_TURN == 0)
-        return registry_handler_yield(handler);
-    while (handler->next_piece < filtered->count && buffer_length(&handler->out) < SLICE) {
-        struct piece *piece = &filtered->pieces[handler->next_piece];
+    if (++reader->slices % SLICES_PER_TURN == 0)
+        return registry_handler_pause(handler, 1);
+    while (reader->next_piece < filtered->count && buffer_length(&handler->out) < SLICE) {
+        struct piece *piece = &filtered->pieces[reader->next_piece];
         struct span rest = piece->is_new
                                ? span_after(buffer_span(&filtered->text), piece->extent.start)
-                               : spool_read(&handler->spool, piece->extent.start);
+                               : spool_read(&reader->spool, piece->extent.start);
         rest = span_first(span_first(rest, piece->extent.end - piece->extent.start), SLICE);
         buffer_add_span(&handler->out, rest);
         piece->extent.start += rest.length;
-        handler->next_piece += piece->extent.start == piece->extent.end;
+        reader->next_piece += piece->extent.start == piece->extent.end;
     }
     *data = buffer_span(&handler->out);
     handler->sent = data->length;
     return data->length ? RESPONSE_DATA : RESPONSE_END;
 }
 
+bool index_client_is_silent(const struct registry_handler *handler)
+{
+    struct span agent = registry_handler_field(handler, handler->exchange->head, "User-Agent");
+
+    for (const char *const *name = handler->request->ecosystem->silent_agents; name && *name;
+         name++)
+        if (span_starts(agent, *name))
+            return true;
+    return false;
+}
+
+/* pip and uv show no reason for a refused index, so they get the index and a refused download. */
+static enum response_event filter_index(struct registry_handler *handler,
+                                        const struct package_index *index, struct arena *scratch)
+{
+    struct index_reader *reader = handler->index;
+    const struct package_policy *packages = handler->match.packages;
+    const struct route *route = &handler->match.route;
+    struct index_verdicts verdicts = judge_all(handler, index, scratch);
+    const struct release *chosen = route->key ? package_index_find(index, route->key) : NULL;
+    struct package_verdict verdict =
+        chosen ? package_policy_judge_release(handler->effective_rules, index->name,
+                                              chosen->version, chosen, system_date(), scratch)
+               : (struct package_verdict){0};
+    bool is_mirrored = registry_handler_uses_mirror(handler, reader->registry);
+
+    if (verdicts.refused && !verdicts.allowed && !index_client_is_silent(handler) && !verdict.why)
+        verdict = verdicts.highest;
+    if (verdict.why)
+        return registry_handler_refuse(handler, add_newest_version(handler, &verdicts, verdict));
+    if (!verdicts.allowed)
+        memset(verdicts.refusals, 0, index->count * sizeof(const char *));
+    struct filter_input input = {
+        .index = index,
+        .route = route,
+        .refusals = verdicts.refusals,
+        .accept = registry_handler_field(handler, handler->exchange->head, "Accept"),
+        .index_registry = is_mirrored ? reader->registry : NULL,
+        .file_registry = is_mirrored ? find_file_registry(handler) : NULL};
+    if (!packages->ecosystem->edit(&input, &reader->filtered))
+        return registry_handler_answer(handler, 404);
+    const char *notice = verdicts.refused ? make_notice(handler, &verdicts) : NULL;
+    handler->request->outcome.note = verdicts.allowed ? notice : NULL;
+    registry_handler_answer_document(handler, reader->filtered.media_type,
+                                     filtered_index_finish(&reader->filtered), send_index);
+    if (notice && packages->ecosystem->notice_field)
+        fields_add(&handler->exchange->response.fields, &handler->request->arena,
+                   packages->ecosystem->notice_field, notice);
+    return RESPONSE_HEAD;
+}
+
 static void stop_fetching(struct registry_handler *handler, struct package_index *index)
 {
-    if (handler->is_fetching)
-        index_cache_end(handler->index_cache, handler->index_key, index,
-                        handler->request->task->loop->now);
-    handler->is_fetching = false;
-    if (handler->index_cache->first_reader == handler)
-        handler->index_cache->first_reader = NULL;
+    struct index_reader *reader = handler->index;
+
+    if (reader->is_fetching)
+        index_cache_end(reader->cache, reader->key, index, handler->request->task->loop->now);
+    reader->is_fetching = false;
+    if (reader->cache->first_reader == handler)
+        reader->cache->first_reader = NULL;
+}
+
+static enum response_event begin_file(struct registry_handler *handler,
+                                      const struct package_index *index)
+{
+    waiter_cancel(&handler->index->waiter);
+    fetch_stop(handler);
+    return artifact_begin(handler, handler->index->registry, index);
 }
 
 static enum response_event fail_to_read(struct registry_handler *handler, const char *problem)
 {
     stop_fetching(handler, NULL);
-    return exchange_fail(&handler->subrequest, REASON_BAD_METADATA, problem);
+    return exchange_fail(handler->exchange, REASON_BAD_METADATA, problem);
 }
 
-static enum response_event take_index(struct registry_handler *handler)
+static enum response_event finish_index(struct registry_handler *handler)
 {
-    struct package_index *index = handler->index;
-    const char *problem = !gzip_is_whole(handler->gzip)
+    struct index_reader *reader = handler->index;
+    struct package_index *index = reader->index;
+    const char *problem = !gzip_is_whole(reader->gzip)
                               ? "its gzip is cut short"
                               : handler->match.packages->ecosystem->read(index, span_of(""));
     struct arena scratch = {0};
 
     if (problem)
         return fail_to_read(handler, problem);
-    handler->index = NULL;
+    reader->index = NULL;
     stop_fetching(handler, index);
-    exchange_clear(&handler->subrequest);
+    fetch_stop(handler);
     enum response_event event = handler->match.route.kind == ROUTE_INDEX
-                                    ? edit(handler, index, &scratch)
-                                    : artifact_begin(handler, index);
+                                    ? filter_index(handler, index, &scratch)
+                                    : begin_file(handler, index);
     arena_free(&scratch);
     return event;
 }
@@ -204,106 +260,112 @@ static enum response_event take_index(struct registry_handler *handler)
 static const char *take_slice(struct registry_handler *handler, struct buffer *decoded,
                               struct span *slice)
 {
-    if (!handler->gzip) {
-        *slice = span_first(handler->unread, SLICE);
-        handler->unread = span_after(handler->unread, SLICE);
+    struct index_reader *reader = handler->index;
+
+    if (!reader->gzip) {
+        *slice = span_first(reader->unread, SLICE);
+        reader->unread = span_after(reader->unread, SLICE);
         return NULL;
     }
-    bool is_sound = gzip_decode(handler->gzip, handler->unread, decoded);
-    handler->unread = (struct span){0};
+    bool is_sound = gzip_decode(reader->gzip, reader->unread, decoded);
+    reader->unread = (struct span){0};
     *slice = buffer_span(decoded);
     return is_sound ? NULL : "its gzip is damaged";
 }
 
-/* While memory is short, one index at a time is read on, so that it can be finished and freed. */
+/* While memory is short, only one index is read at a time, so that it can be finished and freed. */
 static bool must_wait_for_memory(struct registry_handler *handler)
 {
+    struct index_reader *reader = handler->index;
+
     if (memory_budget_pressure(handler->request->sandbox) < PRESSURE_SLOW)
         return false;
-    if (!handler->index_cache->first_reader)
-        handler->index_cache->first_reader = handler;
-    return handler->index_cache->first_reader != handler;
+    if (!reader->cache->first_reader)
+        reader->cache->first_reader = handler;
+    return reader->cache->first_reader != handler;
 }
 
 static enum response_event read_body(struct registry_handler *handler, struct span *data)
 {
+    struct index_reader *reader = handler->index;
     const struct ecosystem *ecosystem = handler->match.packages->ecosystem;
     struct span slice;
     struct buffer decoded = {0};
 
     (void)data;
-    if (must_wait_for_memory(handler)) {
-        timer_set(&handler->pause, MEMORY_PAUSE);
-        return RESPONSE_WAIT;
-    }
-    if (!handler->unread.length && !gzip_has_more(handler->gzip)) {
-        enum response_event event = subrequest_receive(handler, &handler->unread);
-        return event == RESPONSE_END    ? take_index(handler)
+    if (must_wait_for_memory(handler))
+        return registry_handler_pause(handler, MEMORY_PAUSE);
+    if (!reader->unread.length && !gzip_has_more(reader->gzip)) {
+        enum response_event event = fetch_receive(handler, &reader->unread);
+        return event == RESPONSE_END    ? finish_index(handler)
                : event == RESPONSE_DATA ? RESPONSE_AGAIN
                                         : event;
     }
-    if (++handler->slices % SLICES_PER_TURN == 0)
-        return registry_handler_yield(handler);
+    if (++reader->slices % SLICES_PER_TURN == 0)
+        return registry_handler_pause(handler, 1);
     const char *problem = take_slice(handler, &decoded, &slice);
     if (!problem && slice.length)
-        problem = ecosystem->read(handler->index, slice);
+        problem = ecosystem->read(reader->index, slice);
     if (ecosystem->edits_in_place && handler->match.route.kind == ROUTE_INDEX)
-        spool_add(&handler->spool, slice);
+        spool_add(&reader->spool, slice);
     buffer_free(&decoded);
-    if (!problem && handler->index->length > MAX_DOCUMENT)
+    if (!problem && reader->index->length > MAX_DOCUMENT)
         problem = "it is over 1 GiB";
     return problem ? fail_to_read(handler, problem) : RESPONSE_AGAIN;
 }
 
 static enum response_event read_head(struct registry_handler *handler, struct span *data)
 {
-    const struct head *response = &handler->subrequest.response;
-    enum response_event event = subrequest_receive(handler, data);
+    struct index_reader *reader = handler->index;
+    const struct head *response = fetch_response(handler);
+    enum response_event event = fetch_receive(handler, data);
 
     if (event != RESPONSE_HEAD)
         return event;
     if (response->status >= 400) {
         stop_fetching(handler, NULL);
         return handler->match.route.kind != ROUTE_INDEX && response->status == 404
-                   ? artifact_begin(handler, NULL)
-                   : registry_handler_answer(handler, response->status);
+                   ? begin_file(handler, NULL)
+                   : fetch_relay_status(handler);
     }
     struct span coding = registry_handler_field(handler, response, "Content-Encoding");
     if (response->status != 200 ||
         (coding.length && !span_is_nocase(coding, "gzip") && !span_is_nocase(coding, "identity")))
         return fail_to_read(handler, "it has a status or an encoding that was not asked for");
     if (span_is_nocase(coding, "gzip"))
-        handler->gzip = gzip_decoder_new(false);
-    handler->index = package_index_new(handler->match.route.name, handler->subrequest_url,
-                                       registry_handler_field(handler, response, "Content-Type"));
+        reader->gzip = gzip_decoder_new(false);
+    reader->index = package_index_new(handler->match.route.name, fetch_url(handler),
+                                      registry_handler_field(handler, response, "Content-Type"));
     return registry_handler_next_step(handler, read_body);
 }
 
-/* A file that the kept index does not list may be new, so it gets one fresh look. */
+/* A file that the cached index does not list may be new, so the index is fetched once more. */
 static enum response_event find_index(struct registry_handler *handler, struct span *data)
 {
+    struct index_reader *reader = handler->index;
     const struct package_policy *packages = handler->match.packages;
     const struct route *route = &handler->match.route;
     bool is_index = route->kind == ROUTE_INDEX;
     int64_t when;
     const struct package_index *index =
-        is_index ? NULL : index_cache_find(handler->index_cache, handler->index_key, &when);
+        is_index ? NULL : index_cache_find(reader->cache, reader->key, &when);
 
     (void)data;
-    if (index && (when > handler->began ||
-                  (when + MAX_INDEX_AGE > handler->began && package_index_find(index, route->key))))
-        return artifact_begin(handler, index);
-    if (!is_index && index_cache_wait(handler->index_cache, handler->index_key, &handler->waiter,
-                                      handler->request->task))
+    if (index && (when > handler->request->outcome.began ||
+                  (when + MAX_INDEX_AGE > handler->request->outcome.began &&
+                   package_index_find(index, route->key))))
+        return begin_file(handler, index);
+    if (!is_index &&
+        index_cache_wait(reader->cache, reader->key, &reader->waiter, handler->request->task))
         return RESPONSE_WAIT;
-    index_cache_begin(handler->index_cache, handler->index_key);
-    handler->is_fetching = true;
+    index_cache_begin(reader->cache, reader->key);
+    reader->is_fetching = true;
     struct span asked =
-        is_index ? registry_handler_field(handler, handler->outer->head, "Accept") : span_of("");
-    subrequest_begin(handler, handler->index_url,
-                     packages->ecosystem->accept(
-                         is_index && (!asked.length || route->key) ? span_of("*/*") : asked,
-                         package_policy_needs_dates(packages)));
+        is_index ? registry_handler_field(handler, handler->exchange->head, "Accept") : span_of("");
+    fetch_begin(handler, reader->url,
+                packages->ecosystem->accept(
+                    is_index && (!asked.length || route->key) ? span_of("*/*") : asked,
+                    package_policy_needs_dates(packages)));
     return registry_handler_next_step(handler, read_head);
 }
 
@@ -311,40 +373,53 @@ enum response_event index_begin(struct registry_handler *handler)
 {
     const struct registry_match *match = &handler->match;
     const struct package_policy *packages = match->packages;
+    struct sandbox *sandbox = handler->request->sandbox;
     struct arena *arena = &handler->request->arena;
+    struct index_reader *reader = handler->index = arena_new(arena, sizeof(*reader));
 
-    /* A place that has only files belongs to the index before it. The first has one. */
-    for (handler->index_registry = match->registry; !handler->index_registry->index;)
-        handler->index_registry--;
-    const struct registry *source = subrequest_is_mirrored(handler, handler->index_registry)
+    if (!sandbox->index_cache)
+        sandbox->index_cache = index_cache_new();
+    reader->cache = index_cache_ref(sandbox->index_cache);
+    /* A registry that has only files belongs to the one before it. The first has an index. */
+    for (reader->registry = match->registry; !reader->registry->index;)
+        reader->registry--;
+    const struct registry *source = registry_handler_uses_mirror(handler, reader->registry)
                                         ? &packages->mirror->registry
-                                        : handler->index_registry;
+                                        : reader->registry;
     const char *base = source->text;
     if (match->is_on_other_port && match->route.kind == ROUTE_INDEX && source == match->registry)
-        base = arena_format(
-            arena, "%s://%s%.*s", scheme_name(handler->asked.scheme),
-            host_format(&handler->asked.host, handler->asked.port, (char[AUTHORITY_TEXT]){0}),
-            SPAN_ARGS(source->base.path));
-    handler->index_url = arena_format(arena, "%s%s%s", base, source->index,
-                                      packages->ecosystem->index_path(match->route.name, arena));
-    handler->index_key =
-        arena_format(arena, "%d%s", package_policy_needs_dates(packages), handler->index_url);
+        base = arena_format(arena, "%s://%s%.*s", scheme_name(handler->request->url.scheme),
+                            host_format(&handler->request->url.host, handler->request->url.port,
+                                        (char[AUTHORITY_TEXT]){0}),
+                            SPAN_ARGS(source->base.path));
+    reader->url = arena_format(arena, "%s%s%s", base, source->index,
+                               packages->ecosystem->index_path(match->route.name, arena));
+    reader->key = arena_format(arena, "%d%s", package_policy_needs_dates(packages), reader->url);
     return registry_handler_next_step(handler, find_index);
 }
 
 size_t index_memory(const struct registry_handler *handler)
 {
-    return package_index_memory(handler->index) + spool_memory(&handler->spool) +
-           arena_memory(&handler->filtered.arena) + handler->filtered.text.capacity +
-           gzip_decoder_memory(handler->gzip);
+    struct index_reader *reader = handler->index;
+
+    if (!reader)
+        return 0;
+    return package_index_memory(reader->index) + spool_memory(&reader->spool) +
+           arena_memory(&reader->filtered.arena) + reader->filtered.text.capacity +
+           gzip_decoder_memory(reader->gzip);
 }
 
 void index_free(struct registry_handler *handler)
 {
-    waiter_cancel(&handler->waiter);
+    struct index_reader *reader = handler->index;
+
+    if (!reader)
+        return;
+    waiter_cancel(&reader->waiter);
     stop_fetching(handler, NULL);
-    package_index_free(handler->index);
-    gzip_decoder_free(handler->gzip);
-    spool_free(&handler->spool);
-    filtered_index_free(&handler->filtered);
+    package_index_free(reader->index);
+    gzip_decoder_free(reader->gzip);
+    spool_free(&reader->spool);
+    filtered_index_free(&reader->filtered);
+    index_cache_unref(reader->cache);
 }

@@ -6,14 +6,14 @@
 #include "rules/secret.h"
 
 enum {
-    MAX_AUDIT_BODY = 1024 * 1024, /* it names all that is installed, and so could carry anything */
+    MAX_AUDIT_BODY = 1024 * 1024, /* it lists all that is installed, so it is not parsed */
     MAX_CREDENTIALS = 8 * 1024,   /* names and values together */
     MAX_QUERY = 256,
     MAX_ENTITY_TAG = 128,
     HTTP_DATE_LENGTH = 29
 };
 
-/* A secret may be meant for a field of any name, which the operator's registry then reads. */
+/* A private registry may read a secret from a field of any name. */
 static bool has_placeholder(const struct registry_handler *handler, const struct field *field)
 {
     const struct sandbox *sandbox = handler->request->sandbox;
@@ -21,7 +21,7 @@ static bool has_placeholder(const struct registry_handler *handler, const struct
 
     for (size_t i = 0; i < sandbox->policy->secret_count; i++) {
         const struct secret *secret = &sandbox->policy->secrets[i];
-        if (secret_is_for(secret, &handler->asked.host) &&
+        if (secret_is_for(secret, &handler->request->url.host) &&
             span_contains(field->value, sandbox_placeholder(sandbox, secret, text)))
             return true;
     }
@@ -43,7 +43,7 @@ static bool is_credential(const struct registry_handler *handler, const struct f
 
 const char *upstream_request_check(const struct registry_handler *handler)
 {
-    const struct head *head = handler->outer->head;
+    const struct head *head = handler->exchange->head;
     size_t credentials = 0;
 
     if (head->framing != FRAMING_NONE &&
@@ -54,40 +54,22 @@ const char *upstream_request_check(const struct registry_handler *handler)
             credentials += head->fields.items[i].name.length + head->fields.items[i].value.length;
     if (credentials > MAX_CREDENTIALS)
         return "credentials for a registry may have up to 8 KiB";
-    return handler->asked.query.length > MAX_QUERY ? "a search may have up to 256 bytes" : NULL;
-}
-
-struct span upstream_request_query(const struct route *route, struct span query,
-                                   struct arena *arena)
-{
-    struct buffer kept = {0};
-
-    for (const char *const *name = route->parameters; name && *name; name++) {
-        for (struct span rest = span_after(query, 1), value, key; rest.length;) {
-            span_cut(&rest, '&', &value);
-            if (!span_cut(&value, '=', &key) || !span_is(key, *name))
-                continue;
-            buffer_format(&kept, "%c%s=%.*s", buffer_length(&kept) ? '&' : '?', *name,
-                          SPAN_ARGS(value));
-            break;
-        }
-    }
-    query = span_of(arena_span(arena, buffer_span(&kept)));
-    buffer_free(&kept);
-    return query;
+    return handler->request->url.query.length > MAX_QUERY ? "a search may have up to 256 bytes"
+                                                          : NULL;
 }
 
 /* A NULL value adds nothing. */
-static void add(struct registry_handler *handler, const char *name, const char *value)
+static void add(const struct registry_handler *handler, struct head *head, const char *name,
+                const char *value)
 {
     if (value)
-        fields_add(&handler->head.fields, &handler->request->arena, name, value);
+        fields_add(&head->fields, &handler->request->arena, name, value);
 }
 
 static bool client_mentions(const struct registry_handler *handler, const char *name,
                             const char *text)
 {
-    return fields_mention(&handler->outer->head->fields, name, text);
+    return fields_mention(&handler->exchange->head->fields, name, text);
 }
 
 /* These three return NULL for a value that is not of their form. */
@@ -130,25 +112,25 @@ static const char *as_range(struct span value, struct arena *arena)
 }
 
 /* apt and conda revalidate and resume their indexes, which are large. */
-static void add_conditions(struct registry_handler *handler)
+static void add_conditions(const struct registry_handler *handler, struct head *head)
 {
-    const struct head *asked = handler->outer->head;
+    const struct head *asked = handler->exchange->head;
     struct span if_range = registry_handler_field(handler, asked, "If-Range");
     const char *validator = as_date(if_range) ? if_range.data : as_entity_tag(if_range);
     const char *range =
         as_range(registry_handler_field(handler, asked, "Range"), &handler->request->arena);
 
-    add(handler, "If-None-Match",
+    add(handler, head, "If-None-Match",
         as_entity_tag(registry_handler_field(handler, asked, "If-None-Match")));
-    add(handler, "If-Modified-Since",
+    add(handler, head, "If-Modified-Since",
         as_date(registry_handler_field(handler, asked, "If-Modified-Since")));
     if (range && (validator || !if_range.length)) {
-        add(handler, "Range", range);
-        add(handler, "If-Range", validator);
+        add(handler, head, "Range", range);
+        add(handler, head, "If-Range", validator);
     }
     if (client_mentions(handler, "Cache-Control", "max-age=0") ||
         client_mentions(handler, "Cache-Control", "no-cache"))
-        add(handler, "Cache-Control", "max-age=0");
+        add(handler, head, "Cache-Control", "max-age=0");
 }
 
 static const char *choose_accept(const struct registry_handler *handler)
@@ -159,30 +141,30 @@ static const char *choose_accept(const struct registry_handler *handler)
                                                                   : "*/*";
 }
 
-/* For a response that the client gets as it is. */
-static void add_relayed_fields(struct registry_handler *handler)
+/* The fields for a request whose response is relayed unchanged. */
+static void add_relayed_fields(const struct registry_handler *handler, struct head *head)
 {
     bool takes_gzip = client_mentions(handler, "Accept-Encoding", "gzip") &&
                       !client_mentions(handler, "Accept-Encoding", "gzip;q=0");
 
-    add(handler, "Accept", choose_accept(handler));
-    add(handler, "Accept-Encoding", takes_gzip ? "gzip" : "identity");
-    if (!span_is(handler->head.method, "POST")) {
-        add_conditions(handler);
+    add(handler, head, "Accept", choose_accept(handler));
+    add(handler, head, "Accept-Encoding", takes_gzip ? "gzip" : "identity");
+    if (!span_is(head->method, "POST")) {
+        add_conditions(handler, head);
         return;
     }
-    handler->head.framing = handler->outer->head->framing;
-    handler->head.has_length = true;
-    handler->head.length = handler->outer->head->length;
-    add(handler, "Content-Type", "application/json");
+    head->framing = handler->exchange->head->framing;
+    head->has_length = true;
+    head->length = handler->exchange->head->length;
+    add(handler, head, "Content-Type", "application/json");
     if (client_mentions(handler, "Content-Encoding", "gzip"))
-        add(handler, "Content-Encoding", "gzip");
+        add(handler, head, "Content-Encoding", "gzip");
 }
 
-static void add_credentials(struct registry_handler *handler)
+static void add_credentials(const struct registry_handler *handler, struct head *head)
 {
-    const struct fields *asked = &handler->outer->head->fields;
-    struct fields *sent = &handler->head.fields;
+    const struct fields *asked = &handler->exchange->head->fields;
+    struct fields *sent = &head->fields;
     struct field *all =
         arena_new(&handler->request->arena, (sent->count + asked->count) * sizeof(*all));
 
@@ -193,27 +175,24 @@ static void add_credentials(struct registry_handler *handler)
             all[sent->count++] = asked->items[i];
 }
 
-void upstream_request_build(struct registry_handler *handler, const struct url *url,
-                            bool is_asked_origin)
+void upstream_request_build(const struct registry_handler *handler, const struct url *url,
+                            const char *accept, const char *login, bool is_asked_origin,
+                            struct head *head)
 {
-    const struct head *asked = handler->outer->head;
-    const char *login =
-        handler->is_at_mirror ? handler->match.packages->mirror->authorization : NULL;
-
-    handler->head = (struct head){.method = handler->accept ? span_of("GET") : asked->method,
-                                  .target = url->path};
-    add(handler, "User-Agent", PROXY_NAME);
-    if (handler->accept) {
-        add(handler, "Accept", handler->accept);
-        add(handler, "Accept-Encoding", "gzip");
+    *head = (struct head){.method = accept ? span_of("GET") : handler->request->method,
+                          .target = url->path};
+    add(handler, head, "User-Agent", PROXY_NAME);
+    if (accept) {
+        add(handler, head, "Accept", accept);
+        add(handler, head, "Accept-Encoding", "gzip");
     } else if (handler->match.route.kind == ROUTE_FILE) {
         /* A file is fetched whole and as it is, or it could not be hashed. */
-        add(handler, "Accept", "*/*");
-        add(handler, "Accept-Encoding", "identity");
+        add(handler, head, "Accept", "*/*");
+        add(handler, head, "Accept-Encoding", "identity");
     } else {
-        add_relayed_fields(handler);
+        add_relayed_fields(handler, head);
     }
-    add(handler, "Authorization", login);
+    add(handler, head, "Authorization", login);
     if (is_asked_origin && !login)
-        add_credentials(handler);
+        add_credentials(handler, head);
 }

@@ -1,17 +1,17 @@
 /*
  * The request that postern sends to a registry, a mirror or a redirect's target. It is built from
- * nothing, and takes from the client's only what docs/packages.md lists.
+ * nothing, and takes from the client's request only what docs/packages.md lists.
  */
 #pragma once
 
-#include "proxy/registry/internal.h"
+#include "proxy/registry/handler.h"
 
-/* NULL, or why the client's request must be refused: what would be taken from it is too large. */
+/* NULL, or why the client's request is refused: what would be taken from it is too large. */
 const char *upstream_request_check(const struct registry_handler *handler);
-/* What is kept of a query: the parameters that the route names. Empty, or begins with "?". */
-struct span upstream_request_query(const struct route *route, struct span query,
-                                   struct arena *arena);
-/* Sets the registry handler's `head`. The client's credentials go only to the origin that it asked.
+/*
+ * Fills in `head`. `accept` is as for fetch_begin(), and `login` is the mirror's Authorization or
+ * NULL. The client's credentials go only to the origin that the client asked for.
  */
-void upstream_request_build(struct registry_handler *handler, const struct url *url,
-                            bool is_asked_origin);
+void upstream_request_build(const struct registry_handler *handler, const struct url *url,
+                            const char *accept, const char *login, bool is_asked_origin,
+                            struct head *head);

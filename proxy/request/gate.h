@@ -1,39 +1,61 @@
 /*
- * The single decision point. Nothing is dialled for a request until gate_authorize() has said so.
+ * The gate applies the rules and the limits to a request, and logs the verdict through
+ * proxy/request/verdict.h. It resolves and dials nothing.
  *
- *   rules, on the name -> log the look-up -> look up -> rules, on each address -> log the verdict
+ *   to an origin        gate_evaluate -> look-up -> gate_judge_addresses -> gate_authorize -> dial
+ *   answered locally    gate_evaluate_local -> gate_authorize_local
  *
- * A request that a name or a path denies causes no look-up. Both functions are polled: after
- * GATE_WAIT, the request's task is woken.
+ * proxy/upstream/route.h drives the first sequence. A request that is denied by its name or its
+ * path causes no look-up. The functions are polled: after GATE_WAIT, the request's task is woken.
  */
 #pragma once
 
 #include "proxy/request/request.h"
+#include "rules/evaluate.h"
 
 enum gate_result {
     GATE_WAIT,
     GATE_ALLOW,
     GATE_INSPECT, /* only for a connection: the rules must see what it carries */
-    GATE_DENY,    /* it has been logged, and the request's `failure` says why */
+    GATE_DENY,    /* the request has failed, and its `failure` says why */
 };
 
-/* Refuses it if its name and path already do, and otherwise changes nothing that the gate sees. */
-bool gate_precheck(struct request *request);
-/* Goes as far as the verdict, without logging one that allows. */
+/* Applies the limits, and the rules as far as they go without an address. */
 enum gate_result gate_evaluate(struct request *request);
-/* Goes all the way. The request's `lookup` then holds the only addresses that it may dial. */
+/*
+ * Keeps only those addresses of the route's look-up that the rules allow. The look-up may have
+ * none. GATE_WAIT means that none passes, but that the rest of a partial answer might.
+ */
+enum gate_result gate_judge_addresses(struct request *request);
+/* Makes the verdict final without an address, because a parent proxy resolves the name. */
+void gate_allow_by_name(struct request *request);
+/* Logs a final verdict that allows. After GATE_ALLOW, the route's addresses may be dialled. */
 enum gate_result gate_authorize(struct request *request);
+/* True once the request's latest record is written. It fails if that cannot be done in time. */
+bool gate_await_record(struct request *request);
+/* Whether an address that came late passes as the others have: directly, and uninspected. */
+bool gate_allows_late_address(const struct request *request, const struct address *address);
 
-/* For what the operator has opened by a flag: stands in for the rules, and aims it at loopback. */
-void gate_grant_loopback(struct request *request, enum reason reason, const char *detail);
+/* Applies the rules and limits to a request that a backend answers itself. It uses up no rate. */
+enum gate_result gate_evaluate_local(struct request *request);
+/* Logs such a request as allowed, once. Nothing leaves for it, so the record is not awaited. */
+void gate_authorize_local(struct request *request);
+/* Judges and logs a request for a status page. False if the request has failed. */
+bool gate_authorize_page(struct request *request);
+/* Allows a connection to a loopback port that --host-port or --publish has opened. */
+void gate_grant_loopback(struct request *request, bool is_inward, const char *detail);
 
 /* What the rules say so far, if the connection turns out to carry `scheme`. It changes nothing. */
 struct decision gate_preview(const struct request *request, enum scheme scheme);
+/* Denies a connection that carries neither TLS nor HTTP. `detail` may be NULL. */
+void gate_deny_raw(struct request *request, const char *detail);
+void gate_deny_package(struct request *request, const struct package_verdict *verdict);
+/* For request_fail(). */
+void gate_fail(struct request *request, struct failure failure);
 
-/* Whether the rules, as they now are, deny another URL that the request was made for. */
-bool gate_denies(const struct request *request, const struct url *url, struct span method);
-
-/*
- * After the sandbox's policy has changed: fails the request unless the new one allows it as it is.
- */
+/* Has a request that is not yet logged start over, because its facts have changed. */
+void gate_restart(struct request *request);
+/* After the sandbox's policy has changed: fails the request unless the new policy allows it. */
 void gate_reevaluate(struct request *request);
+/* Logs the verdict of a request that the rules let pass, but that ends before it is authorized. */
+void gate_finish(struct request *request);

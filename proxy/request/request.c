@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "proxy/request/filter.h"
+#include "proxy/request/gate.h"
+#include "proxy/request/verdict.h"
 #include "proxy/sandbox/memory_budget.h"
-#include "proxy/squid/access_log.h"
-#include "rules/packages/policy.h"
-#include "rules/packages/recognize.h"
 
 struct request *request_new(struct client *client, enum event_kind event)
 {
@@ -15,10 +15,37 @@ struct request *request_new(struct client *client, enum event_kind event)
     request->sandbox = client->sandbox;
     request->task = &client->task;
     request->event = event;
-    request->began = client->task.loop->now;
+    request->outcome.began = client->task.loop->now;
     timer_init(&request->timer, request->task);
     LIST_INSERT_HEAD(&request->sandbox->requests, request, link);
     return request;
+}
+
+struct request *request_new_subrequest(struct request *parent, const struct url *url,
+                                       struct span method, struct subrequest_options options)
+{
+    struct request *request = request_new(parent->client, EVENT_REQUEST);
+
+    request_end_subrequest(parent);
+    parent->subrequest = request;
+    request->parent = parent;
+    request->url = *url;
+    request->method = method;
+    request->overrides = options.is_as_asked ? parent->overrides : NULL;
+    request->ecosystem = parent->ecosystem;
+    request->options = options;
+    if (options.rule_owner)
+        policy_ref(options.rule_owner);
+    verdict_link_subrequest(request);
+    return request;
+}
+
+void request_end_subrequest(struct request *parent)
+{
+    if (parent->subrequest)
+        parent->subrequest->outcome.is_complete = true;
+    request_free(parent->subrequest);
+    parent->subrequest = NULL;
 }
 
 void request_move(struct request *request, struct sandbox *sandbox)
@@ -28,9 +55,92 @@ void request_move(struct request *request, struct sandbox *sandbox)
     LIST_INSERT_HEAD(&sandbox->requests, request, link);
 }
 
+size_t request_memory(const struct request *request)
+{
+    size_t bytes = 0;
+
+    for (; request; request = request->subrequest)
+        bytes += sizeof(*request) + arena_memory(&request->arena);
+    return bytes;
+}
+
+static void log_end(struct request *request)
+{
+    struct sandbox *sandbox = request->sandbox;
+    const struct request_outcome *outcome = &request->outcome;
+    struct record record = {.event = EVENT_END,
+                            .identity = sandbox->identity,
+                            .id = request->gate.id,
+                            .parent_id = verdict_parent_id(request),
+                            .reason = request->failure.reason,
+                            .detail = request_has_failed(request) ? request->failure.detail
+                                                                  : outcome->note,
+                            .timeout = request->failure.timeout,
+                            .secrets = outcome->secrets,
+                            .addresses = &request->route.dialled,
+                            .address_count = request->route.dialled.family != 0,
+                            .status = outcome->status,
+                            .bytes_up = outcome->bytes_up,
+                            .bytes_down = outcome->bytes_down,
+                            .bytes_sent = outcome->bytes_up + outcome->overhead,
+                            .ms = (uint64_t)(request->task->loop->now - outcome->began)};
+
+    if (!record.reason && !outcome->is_complete)
+        record.reason = sandbox->is_closing ? REASON_STOPPED : REASON_CLIENT_CLOSED;
+    sandbox_count(sandbox, &record);
+    sandbox_log(sandbox, &record);
+}
+
+static void finish(struct request *request)
+{
+    gate_finish(request);
+    if (request->gate.is_logged)
+        log_end(request);
+    FOR_EACH_FILTER (filter, request->client->pipeline)
+        if ((*filter)->finish)
+            (*filter)->finish(request);
+}
+
+void request_free(struct request *request)
+{
+    if (!request)
+        return;
+    struct request *last = request->subrequest;
+    if (last) { /* it has carried the answer, so it ends as the client's request does */
+        if (request->outcome.status)
+            last->outcome.status = request->outcome.status;
+        last->outcome.is_complete = request->outcome.is_complete;
+        last->outcome.note = request->gate.is_delegated ? request->outcome.note : NULL;
+        finish(last);
+    }
+    finish(request);
+    if (last)
+        request_discard(last);
+    request_discard(request);
+}
+
+void request_discard(struct request *request)
+{
+    request_stop_waiting(request);
+    LIST_REMOVE(request, link);
+    if (request->options.rule_owner)
+        policy_unref(request->options.rule_owner);
+    arena_free(&request->arena);
+    free(request);
+}
+
+void request_log_unused_tunnel(struct client *client, const struct url *tunnel)
+{
+    struct request *request = request_new(client, EVENT_TUNNEL);
+
+    request->url = *tunnel;
+    request_fail(request, REASON_NO_REQUEST, 0, NULL);
+    request_free(request);
+}
+
 bool request_uses_absolute_form(const struct request *request)
 {
-    return request->parent && request->url.scheme == SCHEME_HTTP;
+    return request->route.proxy && request->url.scheme == SCHEME_HTTP;
 }
 
 static bool read_field(const void *fields, const char *name, struct buffer *out)
@@ -40,7 +150,7 @@ static bool read_field(const void *fields, const char *name, struct buffer *out)
 
 struct facts request_facts(const struct request *request, const struct address *address)
 {
-    const struct lookup *all = request->all_addresses;
+    const struct lookup *all = request->route.all_addresses;
 
     if (!address && request->url.host.address.family)
         address = &request->url.host.address;
@@ -49,132 +159,41 @@ struct facts request_facts(const struct request *request, const struct address *
                               request->event == EVENT_TUNNEL ? (struct span){0} : request->method,
                           .address = address,
                           .local = &request->sandbox->worker->local,
-                          .squid_facts = {.source = request->client->source,
-                                          .listener = request->client->listener,
-                                          .server_name = request->server_name,
-                                          .is_resolved = all != NULL,
-                                          .addresses = all ? all->addresses : NULL,
-                                          .address_count = all ? all->count : 0,
-                                          .read_field = read_field,
-                                          .fields = &request->fields},
-                          .implicit_allow_rule = request->implicit_allow_rule};
+                          .overrides = request->overrides,
+                          .source = request->client->source,
+                          .listener = request->client->listener,
+                          .server_name = request->server_name,
+                          .is_resolved = all != NULL,
+                          .addresses = all ? all->addresses : NULL,
+                          .address_count = all ? all->count : 0,
+                          .read_field = read_field,
+                          .fields = &request->fields,
+                          .implicit_allow_rule = request->options.implicit_allow_rule};
 }
 
-static struct record verdict_record(struct request *request)
+/* The log shows a failure on the sub-request under way, which passes it on to its parent. */
+static void fail(struct request *request, struct failure failure)
 {
-    const struct url *url = &request->url;
-    struct record record = {.event = request->event,
-                            .source = &request->client->source,
-                            .host = url->host.name,
-                            .port = url->port,
-                            .protocol = request->protocol,
-                            .method = request->method,
-                            .path = url->path,
-                            .ech = request->has_ech};
-
-    if (request->ecosystem)
-        record.path = registry_hide_token(request->ecosystem, url->path, &request->arena);
-    if (!record.protocol && url->scheme)
-        record.protocol = scheme_name(url->scheme);
-    struct facts facts = request_facts(request, NULL);
-    recognize_registry(request->sandbox->policy, &facts, &request->decision, &request->arena);
-    decision_to_record(&request->decision, &record);
-    if (!record.detail)
-        record.detail = request->purpose;
-    return record;
-}
-
-static const struct explanation *
-explain_request(struct request *request, const struct decision *decision, const struct facts *facts)
-{
-    struct explanation *explanation = arena_new(&request->arena, sizeof(*explanation));
-
-    explain(facts, decision, explanation);
-    if (request->sandbox->is_named)
-        explain_for_sandbox(explanation, request->sandbox->identity->sandbox);
-    if (!reason_info(decision->reason)->routine)
-        sandbox_notify(request->sandbox, decision_verdict(decision), explanation);
-    return explanation;
-}
-
-void request_log_allowed(struct request *request, bool awaited)
-{
-    struct sandbox *sandbox = request->sandbox;
-    struct record record = verdict_record(request);
-    struct facts facts = request_facts(request, NULL);
-
-    record.parent = request->parent ? request->parent->host.name : NULL;
-    record.addresses = request->lookup.addresses;
-    record.address_count = request->stage == STAGE_EVALUATED && !request_uses_absolute_form(request)
-                               ? request->lookup.count
-                               : 0;
-    sandbox_fill_record(sandbox, &record);
-    request->id = record.id;
-    sandbox->totals.allowed++;
-    if (awaited)
-        sandbox_log_awaited(sandbox, &record, &request->log_ack, request->task);
-    else
-        sandbox_log(sandbox, &record);
-    if (record.verdict == VERDICT_WOULD_DENY)
-        explain_request(request, &request->decision, &facts);
-}
-
-void request_stop_waiting(struct request *request)
-{
-    lookup_cancel(&request->lookup);
-    log_ack_cancel(&request->log_ack);
-    timer_stop(&request->timer);
-}
-
-static void set_failure(struct request *request, const struct decision *decision,
-                        const struct facts *facts)
-{
-    request_stop_waiting(request);
-    request->stage = STAGE_FAILED;
-    request->failure.reason = decision->reason;
-    request->failure.status = reason_info(decision->reason)->status;
-    request->failure.detail = decision->detail;
-    request->failure.explanation = explain_request(request, decision, facts);
-}
-
-void request_deny(struct request *request, const struct address *address)
-{
-    struct facts facts = request_facts(request, address);
-    struct record record = verdict_record(request);
-
-    record.addresses = facts.address;
-    record.address_count = facts.address != NULL;
-    record.timeout = request->failure.timeout;
-    sandbox_log_coalesced(request->sandbox, &record);
-    set_failure(request, &request->decision, &facts);
+    if (!request_has_failed(request))
+        gate_fail(request->subrequest ? request->subrequest : request, failure);
 }
 
 void request_fail(struct request *request, enum reason reason, int status, const char *detail)
 {
-    struct decision decision = {.reason = reason, .detail = detail};
-    struct facts facts = request_facts(request, NULL);
-
-    if (request->stage == STAGE_FAILED)
-        return;
-    if (request->id) {
-        decision.answer = ANSWER_ALLOW;
-        set_failure(request, &decision, &facts);
-    } else {
-        request->decision = decision;
-        request_deny(request, NULL);
-    }
-    if (status)
-        request->failure.status = status;
+    fail(request, (struct failure){.reason = reason, .status = status, .detail = detail});
 }
 
 void request_time_out(struct request *request, enum timeout timeout)
 {
-    if (request->stage == STAGE_FAILED)
+    const char *name = TIMEOUT_NAMES[timeout];
+
+    if (request_has_failed(request))
         return;
-    request->failure.timeout = TIMEOUT_NAMES[timeout];
-    request_fail(
-        request, REASON_TIMEOUT, timeout == TIMEOUT_REQUEST ? 408 : 0,
-        arena_format(&request->arena, "timeouts.%s in the policy sets it", TIMEOUT_NAMES[timeout]));
+    fail(request, (struct failure){.reason = REASON_TIMEOUT,
+                                   .status = timeout == TIMEOUT_REQUEST ? 408 : 0,
+                                   .detail = arena_format(
+                                       &request->arena, "timeouts.%s in the policy sets it", name),
+                                   .timeout = name});
 }
 
 void request_fail_limit(struct request *request, enum limit limit)
@@ -189,6 +208,13 @@ void request_fail_limit(struct request *request, enum limit limit)
         detail = arena_format(&request->arena, "limits.%s is %llu", LIMIT_NAMES[limit],
                               (unsigned long long)value);
     request_fail(request, reason, 0, detail);
+}
+
+void request_stop_waiting(struct request *request)
+{
+    lookup_cancel(&request->route.lookup);
+    log_ack_cancel(&request->gate.log_ack);
+    timer_stop(&request->timer);
 }
 
 bool request_charge(struct request *request, enum limit limit, uint64_t bytes)
@@ -206,92 +232,6 @@ bool request_charge_overhead(struct request *request, uint64_t bytes)
 {
     if (!request_charge(request, LIMIT_UPLOAD, bytes))
         return false;
-    request->overhead += bytes;
+    request->outcome.overhead += bytes;
     return true;
-}
-
-static void log_end(struct request *request)
-{
-    struct sandbox *sandbox = request->sandbox;
-    struct record record = {.event = EVENT_END,
-                            .identity = sandbox->identity,
-                            .id = request->id,
-                            .reason = request->failure.reason,
-                            .detail =
-                                request->failure.reason ? request->failure.detail : request->note,
-                            .timeout = request->failure.timeout,
-                            .secrets = request->secrets,
-                            .addresses = &request->dialled,
-                            .address_count = request->dialled.family != 0,
-                            .status = request->status,
-                            .bytes_up = request->bytes_up,
-                            .bytes_down = request->bytes_down,
-                            .bytes_sent = request->bytes_up + request->overhead,
-                            .ms = (uint64_t)(request->task->loop->now - request->began)};
-
-    if (!record.reason && !request->is_complete)
-        record.reason = sandbox->is_closing ? REASON_STOPPED : REASON_CLIENT_CLOSED;
-    proxy_shared_count(sandbox->worker->shared, &record);
-    sandbox->totals.bytes_sent += record.bytes_sent;
-    sandbox->totals.bytes_down += request->bytes_down;
-    sandbox_log(sandbox, &record);
-}
-
-void request_retarget(struct request *request, const struct url *url, struct span method,
-                      const struct rule *implicit_allow_rule, const char *purpose)
-{
-    request->is_complete = true;
-    if (request->id)
-        log_end(request);
-    request_stop_waiting(request);
-    request->url = *url;
-    request->method = method;
-    request->implicit_allow_rule = implicit_allow_rule;
-    request->purpose = purpose;
-    request->secrets = NULL;
-    request->stage = STAGE_NEW;
-    request->lookup = (struct lookup){0};
-    request->all_addresses = NULL;
-    request->parent = NULL;
-    request->id = request->overhead = request->bytes_up = request->bytes_down = 0;
-    request->began = request->task->loop->now;
-    request->dialled = (struct address){0};
-    request->status = 0;
-    request->is_complete = false;
-}
-
-size_t request_memory(const struct request *request)
-{
-    return request ? sizeof(*request) + arena_memory(&request->arena) : 0;
-}
-
-void request_free(struct request *request)
-{
-    if (!request)
-        return;
-    /* The rules let it through, but it was given up before its address was known. */
-    if (request->stage == STAGE_LOGGING_LOOKUP || request->stage == STAGE_RESOLVING)
-        request_log_allowed(request, false);
-    if (request->id)
-        log_end(request);
-    if (request->sandbox->policy->squid && (request->id || request->stage == STAGE_FAILED))
-        access_log_add(request);
-    request_discard(request);
-}
-
-void request_discard(struct request *request)
-{
-    request_stop_waiting(request);
-    LIST_REMOVE(request, link);
-    arena_free(&request->arena);
-    free(request);
-}
-
-void request_log_unused_tunnel(struct client *client, const struct url *tunnel)
-{
-    struct request *request = request_new(client, EVENT_TUNNEL);
-
-    request->url = *tunnel;
-    request_fail(request, REASON_NO_REQUEST, 0, NULL);
-    request_free(request);
 }

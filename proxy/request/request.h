@@ -1,8 +1,10 @@
 /*
- * One thing that a sandbox asks for: an HTTP request, or a connection. However it arrived, it
- * becomes one of these and passes proxy/request/gate.h. It gets exactly one record of its verdict
- * and, if it was allowed, one of its end; and so does each sub-request that request_retarget()
- * makes of it.
+ * One thing that a sandbox asks for: an HTTP request, or a connection. However it arrives, it
+ * becomes a struct request and goes through proxy/request/gate.h. The log gets one record of its
+ * verdict and, if it was allowed, one of its end.
+ *
+ * A backend may answer a request by making sub-requests, one at a time. Each is a request of its
+ * own, which the gate judges and logs. A request and its latest sub-request fail together.
  */
 #pragma once
 
@@ -10,21 +12,70 @@
 #include "proxy/listen/client.h"
 #include "proxy/upstream/resolver.h"
 
-enum stage {
+enum gate_stage {
     STAGE_NEW,
-    STAGE_LOGGING_LOOKUP,
-    STAGE_RESOLVING,
-    STAGE_EVALUATED,
-    STAGE_LOGGING,
-    STAGE_AUTHORIZED,
-    STAGE_FAILED, /* refused, or allowed and then broken: `failure` says which */
+    STAGE_DENIED,
+    STAGE_LOCAL,        /* the rules allow it, and postern answers it without a look-up */
+    STAGE_NAME_ALLOWED, /* the rules allow it so far, and its addresses are not yet judged */
+    STAGE_ALLOWED,      /* the verdict is final */
+    STAGE_LOGGING,      /* the verdict's record is being written */
+    STAGE_AUTHORIZED,   /* the record is written, so the origin may be dialled */
+};
+
+/* Only the gate changes this: gate.c and verdict.c. */
+struct gate_state {
+    enum gate_stage stage;
+    struct decision decision;
+    struct log_ack log_ack;
+    uint64_t id;       /* of its records; 0 until the first one, or a sub-request, needs it */
+    bool is_logged;    /* as allowed */
+    bool is_granted;   /* by a flag, so the rules do not apply */
+    bool is_delegated; /* a sub-request stands for it in the log */
+};
+
+/* The way to the origin. proxy/upstream/ fills it in, and the gate removes closed addresses. */
+struct origin_route {
+    enum {
+        ORIGIN_ROUTE_NEW,
+        ORIGIN_ROUTE_LOGGING_LOOKUP,
+        ORIGIN_ROUTE_RESOLVING
+    } state;
+    struct lookup lookup;               /* once judged, it has only the addresses that passed */
+    const struct lookup *all_addresses; /* a copy from before that, if the rules need the set */
+    const struct parent *proxy; /* the parent proxy, copied to outlast a reload; NULL if direct */
+    bool is_inward;             /* the origin is inside the sandbox, behind a published port */
+    bool is_dialling;
+    struct address dialled;
+};
+
+/* What a backend says about a sub-request that it makes. */
+struct subrequest_options {
+    /* It asks for the client's own URL. It is then logged in the parent's place, if it can be. */
+    bool is_as_asked;
+    const struct rule *implicit_allow_rule; /* see struct facts; may be NULL */
+    struct policy *rule_owner;              /* the policy that has that rule; a reference is held */
+    const char *purpose;                    /* the `detail` of its verdict; may be NULL */
+};
+
+/* What the record of a request's end reports. Texts may be NULL. */
+struct request_outcome {
+    int64_t began;
+    int status;
+    uint64_t bytes_up, bytes_down;
+    uint64_t overhead; /* bytes sent besides `bytes_up`: heads, trailers, framing and names */
+    bool is_complete;
+    const char *secrets;    /* the names of the secrets that were sent */
+    const char *media_type; /* of the response */
+    const char *note;       /* the record's `detail`, unless the request has failed */
 };
 
 struct failure {
-    enum reason reason;
+    enum reason reason; /* REASON_NONE until the request fails */
+    bool is_refusal;    /* false if the request was allowed, and then broke */
     int status;
     const char *detail;
-    const char *timeout; /* which one fired */
+    const char *rule;    /* the source of the rule that decided; or NULL */
+    const char *timeout; /* the name of the timeout that fired; or NULL */
     const struct explanation *explanation;
 };
 
@@ -34,86 +85,71 @@ struct request {
     struct task *task;
     LIST_ENTRY(request) link;
     struct arena arena;
+    struct timer timer; /* for whatever it waits on: the log, the look-up or the connection */
 
-    /* What is asked. A connection has no method. */
+    /* What the client asks for. A connection has no method, and the pointers may be NULL. */
     enum event_kind event;
     struct url url;
     struct span method;
-    const char *protocol;    /* if not the URL's scheme */
-    unsigned other_schemes;  /* what a connection may yet turn out to carry instead */
-    uint64_t declared_bytes; /* what it says it will upload */
-    bool has_ech;
-
-    /* For a squid.conf's conditions and logs. All may be empty or NULL. */
     struct fields fields;
-    const char *version, *server_name, *media_type;
-    const struct lookup *all_addresses; /* in the arena, once the name has been looked up */
+    struct overrides *overrides;
+    const char *version;     /* of HTTP */
+    const char *protocol;    /* for the log, if it is not the URL's scheme */
+    const char *server_name; /* in the ClientHello */
+    bool has_ech;
+    unsigned other_schemes;            /* what a connection may yet turn out to carry instead */
+    uint64_t declared_bytes;           /* the length that it gives for its body */
+    const struct ecosystem *ecosystem; /* if the URL is a registry's */
 
-    /* For a registry. All may be NULL. */
-    const struct rule *implicit_allow_rule; /* as in the facts */
-    const char *purpose;                    /* of a sub-request that the client did not ask for */
-    const struct ecosystem *ecosystem;
+    struct request *parent;            /* NULL unless this is a sub-request */
+    struct subrequest_options options; /* if it is one */
+    struct request *subrequest;        /* the latest one, which this request owns; or NULL */
 
-    /* Its way through the gate. Once judged, `lookup` holds only the addresses that passed. */
-    enum stage stage;
-    struct decision decision;
-    struct lookup lookup;
-    const struct parent *parent; /* in the arena, since it must outlast a reload; NULL if direct */
-    struct log_ack log_ack;
-    struct timer timer; /* for the look-up and the connection */
-    uint64_t id;        /* 0 until it is logged as allowed */
-
-    /* How it went. */
-    int64_t began;
-    bool is_dialling;
-    struct address dialled;
-    int status;
-    uint64_t bytes_up, bytes_down;
-    uint64_t overhead; /* what was sent besides `bytes_up`: heads, trailers, framing and names */
-    bool is_complete;
-    const char *secrets; /* the names of those that it was sent with; or NULL */
-    const char *note;    /* the `detail` of its end record, unless it fails; or NULL */
+    struct gate_state gate;
+    struct origin_route route;
+    struct request_outcome outcome;
     struct failure failure;
 };
 
 /* The client's task is woken whenever the request can go on. */
 struct request *request_new(struct client *client, enum event_kind event);
-/* Follows its client to another sandbox. */
+/* Ends the parent's previous sub-request, and makes the next. The texts are borrowed. */
+struct request *request_new_subrequest(struct request *parent, const struct url *url,
+                                       struct span method, struct subrequest_options options);
+/* Logs the sub-request, if there is one, as complete, and frees it. */
+void request_end_subrequest(struct request *parent);
+/* Moves the request to its client's new sandbox. */
 void request_move(struct request *request, struct sandbox *sandbox);
-/* Logs the end of what it was, if that was allowed, and starts it anew before the gate. */
-void request_retarget(struct request *request, const struct url *url, struct span method,
-                      const struct rule *implicit_allow_rule, const char *purpose);
-/* Cancels its look-up, its log ack and its timer. */
-void request_stop_waiting(struct request *request);
-/* The bytes that it holds. NULL is fine. */
+/* The bytes that the request holds. NULL is fine. */
 size_t request_memory(const struct request *request);
-/* Logs its end. NULL is fine. */
+/* Logs the request's end, and frees it. NULL is fine. */
 void request_free(struct request *request);
-/* Frees a tunnel without a record, because the requests inside it will each have one. */
+/* Frees a tunnel's request without a record, because each request inside will have one. */
 void request_discard(struct request *request);
+/* Logs a tunnel that has closed without a request in it. */
+void request_log_unused_tunnel(struct client *client, const struct url *tunnel);
 
-/* Whether it goes to the parent as a whole URL. All else goes through CONNECT. */
+/* Whether it is sent to a parent proxy as a whole URL. All else goes through CONNECT. */
 bool request_uses_absolute_form(const struct request *request);
 /* The facts so far. `address` may be NULL. */
 struct facts request_facts(const struct request *request, const struct address *address);
 
-/* Logs that it is allowed. With `awaited`, its log ack says when that has been written. */
-void request_log_allowed(struct request *request, bool awaited);
-/* Refuses it as its `decision` says. `address` is the one to blame, or NULL. */
-void request_deny(struct request *request, const struct address *address);
+static inline bool request_has_failed(const struct request *request)
+{
+    return request->failure.reason != REASON_NONE;
+}
+
 /*
- * Refuses it or, if it has been allowed, ends it. Only the first failure counts. `detail` may be
- * NULL, and must last as long as the request; a `status` of 0 means the reason's usual one.
+ * Refuses the request or, if it is logged as allowed, ends it. Only the first failure counts.
+ * `detail` may be NULL, and must outlast the request. A `status` of 0 means the reason's usual one.
  */
 void request_fail(struct request *request, enum reason reason, int status, const char *detail);
 void request_time_out(struct request *request, enum timeout timeout);
 void request_fail_limit(struct request *request, enum limit limit);
-/*
- * Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD before they pass. If they do not fit, it fails.
- */
-bool request_charge(struct request *request, enum limit limit, uint64_t bytes);
-/* The same for bytes to send that are not part of `bytes_up`. */
-bool request_charge_overhead(struct request *request, uint64_t bytes);
+/* Cancels the request's look-up, its wait for the log, and its timer. */
+void request_stop_waiting(struct request *request);
 
-/* Logs a tunnel that has closed without a request in it. */
-void request_log_unused_tunnel(struct client *client, const struct url *tunnel);
+/* Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD. If they do not fit, the request fails. */
+bool request_charge(struct request *request, enum limit limit, uint64_t bytes);
+/* The same, for bytes to send that are not part of the body. */
+bool request_charge_overhead(struct request *request, uint64_t bytes);

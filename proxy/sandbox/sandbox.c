@@ -100,14 +100,34 @@ bool sandbox_over_fair_share(const struct sandbox *sandbox)
     return sandbox->usage->connections + shared->clients > shared->max_clients;
 }
 
+uint64_t sandbox_new_record_id(struct sandbox *sandbox)
+{
+    return ++sandbox->worker->shared->last_id;
+}
+
+void sandbox_count(struct sandbox *sandbox, const struct record *record)
+{
+    struct proxy_shared *shared = sandbox->worker->shared;
+
+    sandbox->totals.bytes_sent += record->bytes_sent;
+    sandbox->totals.bytes_down += record->bytes_down;
+    if (!record->parent_id || record->verdict == VERDICT_DENY) {
+        proxy_shared_count(shared, record);
+        return;
+    }
+    shared->counters.bytes_sent += record->bytes_sent;
+    shared->counters.bytes_up += record->bytes_up;
+    shared->counters.bytes_down += record->bytes_down;
+}
+
 void sandbox_fill_record(struct sandbox *sandbox, struct record *record)
 {
     record->identity = sandbox->identity;
     if (record->advice && sandbox->is_named)
         record->advice_sandbox = sandbox->identity->sandbox;
-    sandbox->totals.bytes_sent += record->bytes_sent;
-    record->id = ++sandbox->worker->shared->last_id;
-    proxy_shared_count(sandbox->worker->shared, record);
+    if (!record->id)
+        record->id = sandbox_new_record_id(sandbox);
+    sandbox_count(sandbox, record);
 }
 
 void sandbox_log(struct sandbox *sandbox, const struct record *record)

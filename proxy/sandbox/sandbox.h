@@ -68,7 +68,10 @@ void sandbox_measure(struct sandbox *sandbox);
 /* Whatever its limit, nobody gets more connections than are then left for everyone else. */
 bool sandbox_over_fair_share(const struct sandbox *sandbox);
 
-/* Fills in the record's `identity` and `id`, and counts it. */
+uint64_t sandbox_new_record_id(struct sandbox *sandbox);
+/* Adds a record to the totals and metrics. Of an allowed sub-request, only the bytes count. */
+void sandbox_count(struct sandbox *sandbox, const struct record *record);
+/* Fills in the record's `identity`, and its `id` unless it has one, and counts the record. */
 void sandbox_fill_record(struct sandbox *sandbox, struct record *record);
 /* As log_queue_add() and log_queue_add_awaited(), but the record is charged to the sandbox. */
 void sandbox_log(struct sandbox *sandbox, const struct record *record);

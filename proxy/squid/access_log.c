@@ -15,16 +15,17 @@ struct access_log_entry {
 
 static const char *result_of(const struct request *request)
 {
-    if (!request->id)
+    if (!request->gate.is_logged)
         return request->failure.status == 403 ? "TCP_DENIED" : "NONE_NONE";
     return request->event == EVENT_TUNNEL ? "TCP_TUNNEL" : "TCP_MISS";
 }
 
 static int status_of(const struct request *request)
 {
-    if (request->status)
-        return request->status;
-    return request->event == EVENT_TUNNEL && (request->id || request->server_name) ? 200 : 0;
+    if (request->outcome.status)
+        return request->outcome.status;
+    return request->event == EVENT_TUNNEL && (request->gate.is_logged || request->server_name) ? 200
+                                                                                               : 0;
 }
 
 static bool find_number(const struct access_log_entry *entry, enum log_code code, uint64_t *number)
@@ -33,14 +34,14 @@ static bool find_number(const struct access_log_entry *entry, enum log_code code
     const uint64_t numbers[] = {
         [LOG_SECONDS] = (uint64_t)entry->date / 1000,
         [LOG_MILLISECONDS] = (uint64_t)entry->date % 1000,
-        [LOG_DURATION] = (uint64_t)(request->task->loop->now - request->began),
+        [LOG_DURATION] = (uint64_t)(request->task->loop->now - request->outcome.began),
         [LOG_CLIENT_PORT] = request->client->source_port,
         [LOG_LISTENER] = request->client->listener,
-        [LOG_SERVER_PORT] = request->parent ? request->parent->port : request->url.port,
+        [LOG_SERVER_PORT] = request->route.proxy ? request->route.proxy->port : request->url.port,
         [LOG_STATUS] = (uint64_t)status_of(request),
-        [LOG_BYTES_DOWN] = request->bytes_down,
-        [LOG_BYTES_UP] = request->bytes_up,
-        [LOG_BYTES] = request->bytes_up + request->bytes_down,
+        [LOG_BYTES_DOWN] = request->outcome.bytes_down,
+        [LOG_BYTES_UP] = request->outcome.bytes_up,
+        [LOG_BYTES] = request->outcome.bytes_up + request->outcome.bytes_down,
         [LOG_PORT] = request->url.port,
     };
 
@@ -68,23 +69,24 @@ static void add_time(const struct access_log_entry *entry, const struct log_item
 static const char *find_text(const struct request *request, enum log_code code,
                              char room[ADDRESS_TEXT])
 {
-    bool has_server = request->id && (request->parent || request->dialled.family);
+    bool has_server =
+        request->gate.is_logged && (request->route.proxy || request->route.dialled.family);
 
     switch (code) {
     case LOG_CLIENT:
         return address_format(&request->client->source, room);
     case LOG_SERVER:
-        return !has_server       ? NULL
-               : request->parent ? request->parent->host.name
-                                 : address_format(&request->dialled, room);
+        return !has_server            ? NULL
+               : request->route.proxy ? request->route.proxy->host.name
+                                      : address_format(&request->route.dialled, room);
     case LOG_SERVER_NAME:
-        return !has_server       ? NULL
-               : request->parent ? request->parent->host.name
-                                 : request->url.host.name;
+        return !has_server            ? NULL
+               : request->route.proxy ? request->route.proxy->host.name
+                                      : request->url.host.name;
     case LOG_RESULT:
         return result_of(request);
     case LOG_ROUTE:
-        return !has_server ? "HIER_NONE" : request->parent ? "FIRSTUP_PARENT" : "HIER_DIRECT";
+        return !has_server ? "HIER_NONE" : request->route.proxy ? "FIRSTUP_PARENT" : "HIER_DIRECT";
     case LOG_SCHEME:
         return request->method.length ? scheme_name(request->url.scheme) : NULL;
     case LOG_HOST:
@@ -92,7 +94,7 @@ static const char *find_text(const struct request *request, enum log_code code,
     case LOG_VERSION:
         return request->version;
     case LOG_MEDIA_TYPE:
-        return request->media_type;
+        return request->outcome.media_type;
     case LOG_SNI:
         return request->server_name;
     default:
@@ -177,7 +179,7 @@ void access_log_add(const struct request *request)
                                      .date = system_date()};
     struct buffer line = {0};
 
-    if (!request->id &&
+    if (!request->gate.is_logged &&
         (log_share_is_spent(request->sandbox) || log_share_must_wait(request->sandbox)))
         return;
     for (size_t i = 0; i < entry.squid->log_count; i++) {

@@ -1,6 +1,9 @@
 #include "proxy/status/pages.h"
 
 #include "base/date.h"
+#include "proxy/request/exchange.h"
+#include "proxy/request/gate.h"
+#include "proxy/status/policy.h"
 
 /* The page of a long policy takes milliseconds, on a worker that others may share. */
 enum {
@@ -45,38 +48,12 @@ static int write_page(struct page_writer *writer, struct span path, struct sandb
     return 200;
 }
 
-static bool has_room(struct exchange *exchange)
-{
-    (void)exchange;
-    return true;
-}
+struct status_page {
+    bool has_sent_head;
+    struct span body; /* what is left to send */
+};
 
-static void send_end(struct exchange *exchange, const struct fields *trailers)
-{
-    (void)exchange, (void)trailers;
-}
-
-static void half_close(struct exchange *exchange, bool clean)
-{
-    (void)exchange, (void)clean;
-}
-
-static enum io flush(struct exchange *exchange)
-{
-    (void)exchange;
-    return IO_OK;
-}
-
-static enum response_event receive(struct exchange *exchange, struct span *data)
-{
-    if (exchange->state == AWAITING_HEAD)
-        return RESPONSE_HEAD;
-    *data = exchange->page;
-    exchange->page = (struct span){0};
-    return data->length ? RESPONSE_DATA : RESPONSE_END;
-}
-
-static void make_response(struct exchange *exchange)
+static void make_response(struct exchange *exchange, struct status_page *page)
 {
     struct request *request = exchange->request;
     struct page_writer writer = {.is_json = span_ends(request->url.path, ".json") ||
@@ -93,48 +70,41 @@ static void make_response(struct exchange *exchange)
     fields_add(&exchange->response.fields, &exchange->arena, "Content-Type",
                writer.is_json ? "application/json" : "text/plain");
     fields_add(&exchange->response.fields, &exchange->arena, "Cache-Control", "no-store");
-    exchange->page =
-        span_of(has_body ? arena_span(&exchange->arena, buffer_span(&writer.out)) : "");
+    page->body = span_of(has_body ? arena_span(&exchange->arena, buffer_span(&writer.out)) : "");
     buffer_free(&writer.out);
 }
 
-/*
- * Of the policy's limits only that on connections applies: a sandbox that has spent one must be
- * able to see so.
- */
-bool status_pages_answer(struct exchange *exchange)
+/* Only limits.connections applies, because a sandbox must be able to see that it has spent one. */
+static void *accept_request(struct exchange *exchange)
 {
-    static const struct backend_ops backend = {.send_head = NULL,
-                                               .has_room = has_room,
-                                               .send = NULL,
-                                               .send_end = send_end,
-                                               .half_close = half_close,
-                                               .flush = flush,
-                                               .receive = receive};
     struct request *request = exchange->request;
 
-    if (!engine_is_own_page(request->sandbox->policy, &request->url))
-        return false;
-    exchange->backend = &backend;
+    if (!evaluate_is_status_page(request->sandbox->policy, &request->url))
+        return NULL;
+    struct status_page *page = arena_new(&exchange->arena, sizeof(*page));
     request->event = EVENT_PAGE;
     if (request->client->is_over_limit)
         request_fail_limit(request, LIMIT_CONNECTIONS);
     if (!usage_take_request(&request->sandbox->pages, PAGES_PER_SECOND, request->task->loop->now))
         request_fail(request, REASON_LIMIT, 0, OWN_HOST " gives 20 pages a second");
-    if (exchange->head->framing != FRAMING_NONE ||
-        !(span_is(request->method, "GET") || span_is(request->method, "HEAD")))
+    if (exchange->head->framing != FRAMING_NONE)
         request_fail(request, REASON_BAD_REQUEST, 0, OWN_HOST " can only be read, with GET");
-    if (request->stage == STAGE_FAILED)
-        return true;
-    sandbox_log_coalesced(request->sandbox,
-                          &(struct record){.event = EVENT_PAGE,
-                                           .verdict = VERDICT_ALLOW,
-                                           .source = &request->client->source,
-                                           .host = OWN_HOST,
-                                           .port = request->url.port,
-                                           .protocol = "http",
-                                           .method = request->method,
-                                           .path = span_first(request->url.path, 64)});
-    make_response(exchange);
-    return true;
+    if (gate_authorize_page(request))
+        make_response(exchange, page);
+    return page;
 }
+
+static enum response_event receive(struct exchange *exchange, struct span *data)
+{
+    struct status_page *page = exchange->backend_state;
+
+    if (!page->has_sent_head) {
+        page->has_sent_head = true;
+        return RESPONSE_HEAD;
+    }
+    *data = page->body;
+    page->body = (struct span){0};
+    return data->length ? RESPONSE_DATA : RESPONSE_END;
+}
+
+const struct backend STATUS_BACKEND = {.accept = accept_request, .receive = receive};

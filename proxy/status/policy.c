@@ -1,6 +1,7 @@
 /* A sandbox's policy as the sandbox may know it: no values of secrets, and nothing of others. */
+#include "proxy/status/policy.h"
+
 #include "rules/packages/policy.h"
-#include "proxy/status/pages.h"
 #include "rules/secret.h"
 
 enum {

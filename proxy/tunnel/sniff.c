@@ -14,9 +14,9 @@
 #include "proxy/http1/parse.h"
 #include "proxy/http1/server.h"
 #include "proxy/http2/server.h"
-#include "proxy/request/gate.h"
 #include "proxy/tls/hello.h"
 #include "proxy/tunnel/tunnel.h"
+#include "proxy/upstream/route.h"
 
 enum {
     TLS_HANDSHAKE_RECORD = 22,
@@ -53,10 +53,9 @@ static enum step refuse(struct sniffer *sniffer, enum reason reason, const char 
     return tunnel_refuse(sniffer->client, sniffer->request, reply_protocol);
 }
 
-/* Under squid.conf, a tunnel is looked into only for ssl_bump, whose lines alone judge the name. */
-static bool is_from_squid(const struct request *request)
+static const struct policy_switches *switches_of(const struct request *request)
 {
-    return request->sandbox->policy->squid;
+    return &request->sandbox->policy->switches;
 }
 
 static bool is_denied(const struct request *request, enum scheme scheme)
@@ -82,8 +81,9 @@ static enum step begin_sniffing(struct sniffer *sniffer)
 static enum step try_raw(struct sniffer *sniffer)
 {
     struct request *request = sniffer->request;
-    bool has_rule = request->stage != STAGE_NEW || !is_denied(request, SCHEME_TCP);
-    enum gate_result gate = has_rule ? gate_evaluate(request) : GATE_INSPECT;
+    bool has_rule = request_has_failed(request) || request->gate.stage != STAGE_NEW ||
+                    !is_denied(request, SCHEME_TCP);
+    enum gate_result gate = has_rule ? origin_route_find(request) : GATE_INSPECT;
 
     if (gate == GATE_WAIT)
         return STEP_WAIT;
@@ -108,7 +108,7 @@ static enum step serve_http(struct sniffer *sniffer, enum scheme scheme)
 static enum step vet(struct sniffer *sniffer)
 {
     struct request *request = sniffer->request;
-    enum gate_result gate = gate_evaluate(request);
+    enum gate_result gate = origin_route_find(request);
 
     if (gate == GATE_WAIT)
         return STEP_WAIT;
@@ -120,20 +120,8 @@ static enum step vet(struct sniffer *sniffer)
 
 static enum step refuse_raw(struct sniffer *sniffer, const char *detail)
 {
-    struct request *request = sniffer->request;
-    struct decision decision = gate_preview(request, SCHEME_TCP);
-
-    request->url.scheme = SCHEME_TCP;
-    request->decision = decision;
-    /* Suggesting a tcp:// rule would be of no use against a denial. */
-    if (decision.reason != REASON_DENY_RULE)
-        request->decision = (struct decision){.reason = REASON_NOT_HTTP,
-                                              .detail = detail,
-                                              .is_from_squid = decision.is_from_squid,
-                                              .has_request_rules = decision.has_request_rules};
-    if (request->stage != STAGE_FAILED)
-        request_deny(request, NULL);
-    return tunnel_refuse(sniffer->client, request, REPLY_RAW);
+    gate_deny_raw(sniffer->request, detail);
+    return tunnel_refuse(sniffer->client, sniffer->request, REPLY_RAW);
 }
 
 static enum step take_hello(struct sniffer *sniffer)
@@ -144,7 +132,7 @@ static enum step take_hello(struct sniffer *sniffer)
     request->protocol = "tls";
     request->other_schemes = 0;
     request->has_ech = sniffer->hello.has_ech;
-    if (is_from_squid(request))
+    if (!switches_of(request)->require_sni_match)
         request->server_name = arena_text(&request->arena, name->name);
     else if (name->name[0] && !host_equal(name, &request->url.host))
         return refuse(sniffer, REASON_NAME_MISMATCH,
@@ -170,7 +158,7 @@ static enum step sniff(struct sniffer *sniffer)
         } else {
             enum parse_result result = parse_looks_like_request(bytes);
             if (result != PARSE_PARTIAL)
-                return result == PARSE_COMPLETE && !is_from_squid(sniffer->request)
+                return result == PARSE_COMPLETE && switches_of(sniffer->request)->sniff_plain_http
                            ? serve_http(sniffer, SCHEME_HTTP)
                            : refuse_raw(sniffer, NULL);
         }
@@ -201,16 +189,13 @@ static enum step begin_inspecting(struct sniffer *sniffer)
 }
 
 /*
- * Under squid.conf the ClientHello may name another host than the CONNECT did. The requests would
- * be sent there, so a CONNECT to that host must pass too.
+ * Without require_sni_match, the ClientHello may name another host than the CONNECT did. The
+ * requests would be sent there, so a CONNECT to that host must pass too.
  */
 static enum step judge_announced_name(struct sniffer *sniffer)
 {
-    struct request *request = sniffer->request;
-    struct url url = request->url;
-
-    url.host = sniffer->hello.name;
-    request_retarget(request, &url, request->method, NULL, NULL);
+    sniffer->request->url.host = sniffer->hello.name;
+    gate_restart(sniffer->request);
     return STEP_AGAIN;
 }
 
@@ -218,7 +203,7 @@ static enum step judge(struct sniffer *sniffer)
 {
     struct request *request = sniffer->request;
 
-    switch (gate_evaluate(request)) {
+    switch (origin_route_find(request)) {
     case GATE_WAIT:
         return STEP_WAIT;
     case GATE_DENY:
@@ -232,7 +217,7 @@ static enum step judge(struct sniffer *sniffer)
     }
     /* Without a name, a shared server would answer for whichever site is its default. */
     if (!sniffer->hello.name.name[0] && !request->url.host.address.family &&
-        !is_from_squid(request))
+        switches_of(request)->require_sni_match)
         return refuse(sniffer, REASON_NAME_MISMATCH, "TLS asks for no name", REPLY_TLS);
     return tunnel_enter(sniffer->client, take_request(sniffer), REPLY_TLS);
 }
@@ -311,7 +296,8 @@ enum step sniff_enter_connect(struct client *client, struct request *request)
     request->event = EVENT_TUNNEL;
     request->method = (struct span){0};
     request->url.port_spelled = false;
-    if (!is_from_squid(request)) {
+    request->overrides = NULL;
+    if (!switches_of(request)->judges_connect_fields) {
         request->fields = (struct fields){0};
         arena_free(&request->arena);
     }

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "proxy/http/refusal.h"
-#include "proxy/request/gate.h"
 #include "proxy/upstream/connect.h"
+#include "proxy/upstream/route.h"
 
 enum {
     ALERT_ACCESS_DENIED = 49,
@@ -30,7 +30,7 @@ enum step tunnel_refuse(struct client *client, struct request *request,
 {
     struct buffer *out = &client->conn->out;
     /* A client takes access_denied as final, which a limit or a fault of ours is not. */
-    bool is_denied = !request->id && request->failure.status < 429;
+    bool is_denied = request->failure.is_refusal && request->failure.status < 429;
 
     if (reply_protocol == REPLY_RAW && !buffer_length(out))
         return client_abort(client);
@@ -60,7 +60,7 @@ static void begin_relay(struct client *client, struct tunnel *tunnel)
 static enum step open_tunnel(struct client *client, struct tunnel *tunnel)
 {
     struct request *request = tunnel->request;
-    enum gate_result gate = gate_authorize(request);
+    enum gate_result gate = origin_route_authorize(request);
 
     /* Only after a reload, which has come between the verdict and its record. */
     if (gate == GATE_INSPECT)
@@ -71,8 +71,8 @@ static enum step open_tunnel(struct client *client, struct tunnel *tunnel)
         begin_relay(client, tunnel);
         return STEP_AGAIN;
     }
-    return request->stage == STAGE_FAILED ? tunnel_refuse(client, request, tunnel->reply_protocol)
-                                          : STEP_WAIT;
+    return request_has_failed(request) ? tunnel_refuse(client, request, tunnel->reply_protocol)
+                                       : STEP_WAIT;
 }
 
 static enum step reset_both(struct client *client, struct tunnel *tunnel)
@@ -106,16 +106,16 @@ static enum step relay(struct client *client, struct tunnel *tunnel)
 
     if (timer_expired(&client->timer))
         request_time_out(request, TIMEOUT_IDLE);
-    if (request->stage == STAGE_FAILED)
+    if (request_has_failed(request))
         return reset_both(client, tunnel);
     enum io state = relay_step(&tunnel->relay);
-    request->bytes_up += origin->sent - sent;
-    request->bytes_down += origin->received - received;
+    request->outcome.bytes_up += origin->sent - sent;
+    request->outcome.bytes_down += origin->received - received;
     if (state == IO_FAILED)
         return end_broken(client, tunnel);
     client_set_timeout(client, TIMEOUT_IDLE);
-    request->is_complete = state == IO_END;
-    return request->is_complete ? STEP_DONE : STEP_WAIT;
+    request->outcome.is_complete = state == IO_END;
+    return request->outcome.is_complete ? STEP_DONE : STEP_WAIT;
 }
 
 static enum step step_tunnel(struct client *client)

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/request/verdict.h"
 #include "proxy/upstream/client_certificate.h"
 #include "proxy/upstream/late_answer.h"
-#include "rules/squid/config.h"
 
 struct parent_state {
     struct lookup lookup; /* of the parent */
@@ -26,14 +26,9 @@ static enum io find_parent(struct connector *connector, struct request *request)
 {
     struct worker *worker = request->sandbox->worker;
     const struct identity *identity = request->sandbox->identity;
-    const struct host *host = &request->parent->host;
-    const struct squid *squid = request->sandbox->policy->squid;
-    bool search = !span_contains(span_of(host->name), ".") && (!squid || squid->searches);
-    struct record record = {.event = EVENT_DNS,
-                            .verdict = VERDICT_ALLOW,
-                            .host = host->name,
-                            .protocol = "resolver",
-                            .detail = "the parent proxy"};
+    const struct host *host = &request->route.proxy->host;
+    bool search = !strchr(host->name, '.') &&
+                  request->sandbox->policy->switches.search_domains != SEARCH_NEVER;
     struct parent_state *parent_state = connector->parent_state;
 
     if (!parent_state) {
@@ -43,8 +38,7 @@ static enum io find_parent(struct connector *connector, struct request *request)
                 (struct lookup){.state = LOOKUP_DONE, .addresses = {host->address}, .count = 1};
         } else if (!resolver_join(worker->resolver, host, search, identity, &parent_state->lookup,
                                   request->task)) {
-            sandbox_fill_record(request->sandbox, &record);
-            sandbox_log_awaited(request->sandbox, &record, &parent_state->log_ack, request->task);
+            verdict_log_parent_lookup(request, &parent_state->log_ack);
         }
     }
     if (parent_state->log_ack.state == LOG_ACK_FAILED)
@@ -61,26 +55,27 @@ static enum io find_parent(struct connector *connector, struct request *request)
 
 static enum io dial(struct connector *connector, struct request *request)
 {
-    const struct parent *parent = request->parent;
+    const struct parent *parent = request->route.proxy;
     const char *problem = NULL;
     enum io state = parent ? find_parent(connector, request) : IO_OK;
 
     if (state != IO_OK)
         return state;
-    struct lookup *lookup = parent ? &connector->parent_state->lookup : &request->lookup;
-    if (parent && request->lookup.count && connector->parent_state->tried >= request->lookup.count)
+    struct lookup *lookup = parent ? &connector->parent_state->lookup : &request->route.lookup;
+    if (parent && request->route.lookup.count &&
+        connector->parent_state->tried >= request->route.lookup.count)
         return connector->expects_addresses
                    ? IO_WAIT
                    : fail(request, REASON_PARENT_ERROR, "it could reach none of the addresses");
     if (!connector->dial) {
-        bool inward = request->decision.reason == REASON_PUBLISH;
-        struct dial_plan plan = {.addresses = {{0}},
-                                 .count = lookup->count,
-                                 .port = parent ? parent->port : request->url.port,
-                                 .socket_source = inward ? request->sandbox->socket_source : -1,
-                                 .routes = &request->sandbox->worker->routes};
+        struct dial_plan plan = {
+            .addresses = {{0}},
+            .count = lookup->count,
+            .port = parent ? parent->port : request->url.port,
+            .socket_source = request->route.is_inward ? request->sandbox->socket_source : -1,
+            .routes = &request->sandbox->worker->routes};
         memcpy(plan.addresses, lookup->addresses, sizeof(plan.addresses));
-        request->is_dialling = true;
+        request->route.is_dialling = true;
         connector->dial = dial_new(&plan, request->task);
     }
     dial_extend(connector->dial, lookup);
@@ -89,7 +84,7 @@ static enum io dial(struct connector *connector, struct request *request)
         return IO_WAIT;
     dial_free(connector->dial);
     connector->dial = NULL;
-    request->is_dialling = false;
+    request->route.is_dialling = false;
     if (state == IO_FAILED && parent && lookup->is_partial) {
         resolver_await_whole(request->sandbox->worker->resolver, &parent->host,
                              request->sandbox->identity, lookup, request->task);
@@ -110,15 +105,16 @@ static void ask_parent(struct connector *connector, const struct request *reques
     struct host target = request->url.host;
     char authority[AUTHORITY_TEXT];
 
-    if (request->lookup.count) { /* a reload may have shortened the list */
+    if (request->route.lookup.count) { /* a reload may have shortened the list */
         connector->upstream.address =
-            request->lookup.addresses[connector->parent_state->tried++ % request->lookup.count];
+            request->route.lookup
+                .addresses[connector->parent_state->tried++ % request->route.lookup.count];
         host_from_address(&target, &connector->upstream.address);
     }
     host_format(&target, request->url.port, authority);
     buffer_format(out, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", authority, authority);
-    if (request->parent->authorization)
-        buffer_format(out, "Proxy-Authorization: %s\r\n", request->parent->authorization);
+    if (request->route.proxy->authorization)
+        buffer_format(out, "Proxy-Authorization: %s\r\n", request->route.proxy->authorization);
     buffer_add_text(out, "\r\n");
     connector->parent_state->has_asked = true;
 }
@@ -130,7 +126,7 @@ static enum io take_parents_answer(struct connector *connector, struct request *
     if (status / 100 == 2)
         return IO_OK;
     if (status < 500 ||
-        (parent_state->tried >= request->lookup.count && !connector->expects_addresses))
+        (parent_state->tried >= request->route.lookup.count && !connector->expects_addresses))
         return fail(request, REASON_PARENT_ERROR,
                     arena_format(&request->arena, "it answered %d%s", status,
                                  status == 407 ? ", so check upstream.auth" : ""));
@@ -189,15 +185,15 @@ static enum io shake_hands(struct conn *conn, struct request *request, enum tls_
 /* The host's name leaves in our ClientHello, and in a CONNECT to a parent that resolves it. */
 static size_t name_bytes(const struct request *request, enum tls_mode tls_mode)
 {
-    bool is_in_connect =
-        request->parent && !request_uses_absolute_form(request) && !request->lookup.count;
+    bool is_in_connect = request->route.proxy && !request_uses_absolute_form(request) &&
+                         !request->route.lookup.count;
 
     return strlen(request->url.host.name) * ((size_t)is_in_connect + (tls_mode != NO_TLS));
 }
 
 enum io connector_step(struct connector *connector, struct request *request, enum tls_mode tls_mode)
 {
-    assert(request->stage == STAGE_AUTHORIZED);
+    assert(request->gate.stage == STAGE_AUTHORIZED && !request_has_failed(request));
     if (!connector->has_begun) {
         if (!request_charge_overhead(request, name_bytes(request, tls_mode)))
             return IO_FAILED;
@@ -210,12 +206,12 @@ enum io connector_step(struct connector *connector, struct request *request, enu
     connector->expects_addresses = state == IO_WAIT;
     if (state != IO_FAILED)
         state = connector->upstream.conn ? IO_OK : dial(connector, request);
-    if (state == IO_OK && request->parent && !request_uses_absolute_form(request) &&
+    if (state == IO_OK && request->route.proxy && !request_uses_absolute_form(request) &&
         !connector->is_through) {
         state = tunnel_through_parent(connector, request);
         connector->is_through = state == IO_OK;
     }
-    request->dialled = connector->upstream.address;
+    request->route.dialled = connector->upstream.address;
     if (state == IO_OK && tls_mode != NO_TLS)
         state = shake_hands(connector->upstream.conn, request, tls_mode);
     if (state == IO_WAIT && timer_expired(&request->timer)) {

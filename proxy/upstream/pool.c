@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "proxy/http2/origin.h"
 
 struct idle {
     struct pool *pool;
@@ -21,12 +20,14 @@ struct idle {
 
 size_t upstream_memory(struct upstream upstream)
 {
-    return conn_memory(upstream.conn) + http2_origin_memory(upstream.http2);
+    return conn_memory(upstream.conn) +
+           (upstream.session ? upstream.session->memory(upstream.session) : 0);
 }
 
 void upstream_free(struct upstream upstream)
 {
-    http2_origin_free(upstream.http2);
+    if (upstream.session)
+        upstream.session->free(upstream.session);
     conn_free(upstream.conn);
 }
 
@@ -35,8 +36,8 @@ void upstream_close(struct upstream upstream)
     struct conn *conn = upstream.conn;
 
     if (conn && conn->tls && !conn_backlog(conn)) {
-        if (upstream.http2)
-            http2_origin_goaway(upstream.http2, conn);
+        if (upstream.session)
+            upstream.session->say_goodbye(upstream.session, conn);
         conn_finish(conn, true);
     }
     upstream_free(upstream);
@@ -68,8 +69,8 @@ static bool is_quiet(struct upstream upstream)
 {
     if (upstream.conn->route.is_in_doubt)
         return false;
-    if (upstream.http2)
-        return http2_origin_idle(upstream.http2, upstream.conn);
+    if (upstream.session)
+        return upstream.session->check_idle(upstream.session, upstream.conn);
     return conn_fill(upstream.conn) == IO_WAIT && !buffer_length(&upstream.conn->in);
 }
 
@@ -155,7 +156,7 @@ static bool suits(const struct idle *idle, const struct pool_need *need)
     if (idle->port != origin->port || idle->upstream.peer != need->peer ||
         idle->scheme != origin->scheme || !host_equal(&idle->host, &origin->host) ||
         (idle->pool->loop->now - idle->since > need->max_idle && !idle->upstream.pinned_to) ||
-        (need->only_http1 && idle->upstream.http2))
+        (need->only_http1 && idle->upstream.session))
         return false;
     for (size_t i = 0; i < need->count; i++)
         if (address_equal(&idle->upstream.address, &need->addresses[i]))

@@ -24,11 +24,21 @@ struct pool {
     uint64_t epoch; /* new at each clearing; a connection from before one must not come back */
 };
 
+/* The protocol state that stays with a connection between exchanges. Only HTTP/2 has any. */
+struct upstream_session {
+    /* Answers what the origin sends unasked. False if the connection cannot be used again. */
+    bool (*check_idle)(struct upstream_session *session, struct conn *conn);
+    /* Queues a GOAWAY, unless an exchange is under way. */
+    void (*say_goodbye)(struct upstream_session *session, struct conn *conn);
+    size_t (*memory)(const struct upstream_session *session);
+    void (*free)(struct upstream_session *session);
+};
+
 /* A connection to an origin, and the checked address that it goes to: none if a parent chose. */
 struct upstream {
     struct conn *conn;
     struct address address;
-    struct http2_origin *http2; /* once it has carried HTTP/2 */
+    struct upstream_session *session; /* NULL unless it has carried HTTP/2 */
     unsigned peer; /* in the pool: the number of the cache_peer that it goes to, or 0 */
     /* Set once the origin may take the connection itself as signed in. Only compared. */
     const struct client *pinned_to;

@@ -244,7 +244,7 @@ def test_many_slow_downloads_in_tunnels_are_slowed_and_not_cut(lab, flooder):
         connection.sendall(body)
 
     port = lab.origin(serve).port
-    server = lab.server("--workers", "1", policy=json.dumps(
+    lab.server("--workers", "1", policy=json.dumps(
         {"allow": [f"tcp://b.test:{port}"], "limits": {"memory": "16MiB"}}))
     client = flooder()
     for _ in range(300):

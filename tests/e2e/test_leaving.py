@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lab import wire
+from lab import network, wire
 from lab.sandbox import wait_for
 
 READ_ONLY = "allow: [{host: a.test, methods: [GET]}, {host: '*.ok.test', methods: [GET]}]\n"
@@ -122,3 +122,38 @@ def test_a_login_for_one_request_leaves_the_connection_to_all(lab):
     for scheme in "Basic", "Bearer", "token":
         assert server.get("http://a.test/", f"Authorization: {scheme} a\r\n").status == 200
     assert lab.web.connections == 1
+
+
+def test_an_override_is_judged_with_the_address(lab):
+    lab.dns.zone["in.test"] = [network.PRIVATE]
+    server = lab.server(policy="allow: ['*', {host: in.test, methods: [GET], allow_private: true}]")
+
+    def status(method, fields=""):
+        return wire.read_head(server.send(
+            wire.request("http://in.test/x", "in.test", method, fields))).status
+
+    assert (status("GET"), status("DELETE")) == (200, 403)
+    assert status("GET", "X-HTTP-Method-Override: DELETE\r\n") == 403
+
+
+def test_observe_mode_reports_an_override_that_enforce_mode_refuses(lab):
+    command = "curl -s -X POST -H 'X-HTTP-Method-Override: DELETE' http://a.test/x"
+    rules = "allow: [{host: a.test, methods: [POST]}]"
+    assert lab.run(command, policy=rules).log.one(event="request")["verdict"] == "deny"
+    observed = lab.run(command, policy="mode: observe\n" + rules)
+    assert observed.log.one(event="request")["verdict"] == "would-deny"
+
+
+def test_a_reload_judges_an_override_with_the_address(lab):
+    lab.dns.zone["in.test"] = [network.PRIVATE]
+    rules = "allow: ['*', {host: in.test, methods: [%s], allow_private: true}]"
+    server = lab.server(policy=rules % "POST, DELETE")
+    plain, overridden = (
+        server.send(wire.request("http://in.test/x", "in.test", "POST",
+                                 f"Content-Length: 1\r\n{field}"))
+        for field in ("", "X-HTTP-Method-Override: DELETE\r\n"))
+    wait_for(lambda: len(server.log().find(event="request", verdict="allow")) == 2)
+    assert server.reload(rules % "POST").status == 0
+    assert wire.read_head(overridden).status == 403
+    plain.sendall(b"x")
+    assert wire.read_head(plain).status == 200

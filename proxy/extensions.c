@@ -1,0 +1,18 @@
+#include "proxy/extensions.h"
+
+#include "proxy/filter/quota.h"
+#include "proxy/filter/secrets.h"
+#include "proxy/registry/backend.h"
+#include "proxy/squid/filter.h"
+#include "proxy/status/pages.h"
+#include "proxy/upstream/origin.h"
+
+static const struct backend *const BACKENDS[] = {&REGISTRY_BACKEND, &STATUS_BACKEND,
+                                                 &ORIGIN_BACKEND};
+
+/*
+ * The quota filter is nearest to the client, so that it counts what the sandbox sends and gets.
+ * The counts therefore do not reveal a secret's length.
+ */
+const struct pipeline PIPELINE = {.backends = BACKENDS,
+                                  .filters = {&QUOTA_FILTER, &SQUID_FILTER, &SECRET_FILTER}};

@@ -1,0 +1,6 @@
+/* The list of backends and filters. A listener gives it to each connection that it accepts. */
+#pragma once
+
+#include "proxy/request/filter.h"
+
+extern const struct pipeline PIPELINE;

@@ -1,0 +1,15 @@
+/* A registry handler's work on a package's index: finding or reading it, and filtering it. */
+#pragma once
+
+#include "proxy/registry/handler.h"
+
+/* Ends a step. Gets the index, and then sends it filtered, or goes on to the file that is asked. */
+enum response_event index_begin(struct registry_handler *handler);
+/* Whether the client is one that shows no reason for a refused index, such as pip or uv. */
+bool index_client_is_silent(const struct registry_handler *handler);
+/* Adds the newest allowed version to the words of a refusal. */
+struct package_verdict index_add_advice(struct registry_handler *handler,
+                                        const struct package_index *index,
+                                        struct package_verdict verdict);
+size_t index_memory(const struct registry_handler *handler);
+void index_free(struct registry_handler *handler);
