@@ -107,7 +107,8 @@ libpostern_a_SOURCES = \
 	proxy/request/backend.h proxy/request/exchange.c proxy/request/exchange.h \
 	proxy/request/filter.h proxy/request/gate.c proxy/request/gate.h proxy/request/request.c \
 	proxy/request/request.h proxy/request/verdict.c proxy/request/verdict.h \
-	proxy/sandbox/denials.c proxy/sandbox/denials.h proxy/sandbox/log_share.c \
+	proxy/sandbox/backend_cache.h proxy/sandbox/denials.c proxy/sandbox/denials.h \
+	proxy/sandbox/lifecycle.c proxy/sandbox/lifecycle.h proxy/sandbox/log_share.c \
 	proxy/sandbox/log_share.h proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h \
 	proxy/sandbox/message.c proxy/sandbox/message.h proxy/sandbox/named.c \
 	proxy/sandbox/named.h proxy/sandbox/reclaim.c proxy/sandbox/reclaim.h \

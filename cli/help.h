@@ -18,7 +18,7 @@ struct help {
 
     struct help_entry {
         const char *word, *value, *summary; /* the last two may be empty */
-    } * entries;
+    } *entries;
     size_t entry_count;
 };
 

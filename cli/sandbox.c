@@ -30,14 +30,8 @@ struct sandbox_verb {
     struct flag flags[6];
 };
 
-#define CONTROL                                \
-    {                                          \
-        .name = "--control", .form = FLAG_ONCE \
-    }
-#define LABEL                                    \
-    {                                            \
-        .name = "--label", .form = FLAG_REPEATED \
-    }
+#define CONTROL {.name = "--control", .form = FLAG_ONCE}
+#define LABEL {.name = "--label", .form = FLAG_REPEATED}
 
 static const struct sandbox_verb VERBS[] = {
     {.name = "create",

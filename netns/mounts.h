@@ -17,13 +17,13 @@ struct mount_plan {
     struct mount_plan_file {
         const char *path; /* in SANDBOX_RUN_DIRECTORY */
         struct span content;
-    } * files;
+    } *files;
     size_t file_count;
 
     struct bind_over {
         const char *file;   /* one of `files` */
         const char *target; /* left alone if it does not exist */
-    } * binds;
+    } *binds;
     size_t bind_count;
 
     struct paths sockets; /* masked */

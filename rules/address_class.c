@@ -2,14 +2,9 @@
 
 #include "base/memory.h"
 
-#define V4(a, b, c, d, length)                                                \
-    {                                                                         \
-        .first = {.family = AF_INET, .bytes = {a, b, c, d}}, .bits = (length) \
-    }
-#define V6(length, ...)                                                         \
-    {                                                                           \
-        .first = {.family = AF_INET6, .bytes = {__VA_ARGS__}}, .bits = (length) \
-    }
+#define V4(a, b, c, d, length) \
+    {.first = {.family = AF_INET, .bytes = {a, b, c, d}}, .bits = (length)}
+#define V6(length, ...) {.first = {.family = AF_INET6, .bytes = {__VA_ARGS__}}, .bits = (length)}
 
 /* The first range that contains an address decides its class. */
 static const struct {

@@ -55,7 +55,3 @@ struct decision engine_run(const struct policy *policy, const struct facts *fact
 enum verdict decision_verdict(const struct decision *decision);
 /* From the strictest down: a denial, a missing fact, what only observe mode passes, an allow. */
 bool decision_is_stricter(const struct decision *a, const struct decision *b);
-
-/* Old names of evaluate_rules() and evaluate_is_status_page(). */
-struct decision engine_decide(const struct policy *policy, const struct facts *facts);
-bool engine_is_own_page(const struct policy *policy, const struct url *url);

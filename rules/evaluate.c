@@ -152,6 +152,17 @@ struct decision evaluate_rules(const struct policy *policy, const struct facts *
     return decision;
 }
 
+struct decision evaluate_not_http(const struct decision *as_tcp, const char *detail)
+{
+    /* Against a deny rule, the advice to add a tcp:// rule would be of no use. */
+    if (as_tcp->reason == REASON_DENY_RULE)
+        return *as_tcp;
+    return (struct decision){.reason = REASON_NOT_HTTP,
+                             .detail = detail,
+                             .is_from_squid = as_tcp->is_from_squid,
+                             .has_request_rules = as_tcp->has_request_rules};
+}
+
 bool evaluate_uses_search_domains(const struct policy *policy, const struct host *host,
                                   const struct decision *decision)
 {
@@ -258,14 +269,4 @@ struct decision evaluate_offline(const struct policy *policy, const struct facts
             return decision;
     }
     return decide_request(policy, &known, arena);
-}
-
-struct decision engine_decide(const struct policy *policy, const struct facts *facts)
-{
-    return evaluate_rules(policy, facts);
-}
-
-bool engine_is_own_page(const struct policy *policy, const struct url *url)
-{
-    return evaluate_is_status_page(policy, url);
 }

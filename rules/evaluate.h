@@ -34,6 +34,8 @@ struct decision evaluate_rules(const struct policy *policy, const struct facts *
 /* Replaces the method and path with those of the reading that decided, for a log or a message. */
 void decision_apply_overrides(const struct decision *decision, struct span *method,
                               struct span *path);
+/* The denial of a connection that carries neither TLS nor HTTP, from its decision as tcp://. */
+struct decision evaluate_not_http(const struct decision *as_tcp, const char *detail);
 /* Whether to look the host up in the search domains. `decision` is the one that let it pass. */
 bool evaluate_uses_search_domains(const struct policy *policy, const struct host *host,
                                   const struct decision *decision);

@@ -5,41 +5,23 @@
 #include "base/local_addresses.h"
 #include "rules/url.h"
 
-/* The old name of some members of struct facts. */
-struct squid_facts {
-    struct address source;
-    uint16_t listener;       /* the port that the client connected to */
-    const char *server_name; /* in the ClientHello: NULL until that is read, and "" for none */
-    bool is_resolved;        /* `addresses` has all that the name has, which may be none */
-    const struct address *addresses;
-    size_t address_count;
-
-    /* Appends the values of all fields of this name, joined by commas. False if there is none. */
-    bool (*read_field)(const void *fields, const char *name, struct buffer *out);
-    const void *fields;
-};
-
 struct facts {
     const struct url *url;         /* for a look-up, the scheme and the port are 0 */
     struct span method;            /* empty until the request, and so its path, has been read */
     const struct address *address; /* NULL until the name has been resolved */
     const struct local_addresses *local;
     const struct overrides *overrides; /* NULL if the request has no override header */
-    union {
-        struct squid_facts squid_facts;
-        struct {
-            struct address source;
-            uint16_t listener;       /* the port that the client connected to */
-            const char *server_name; /* in the ClientHello: NULL until that is read, "" for none */
-            bool is_resolved;        /* `addresses` has all that the name has, which may be none */
-            const struct address *addresses;
-            size_t address_count;
 
-            /* Appends all values of this header field, joined by commas. False if it is absent. */
-            bool (*read_field)(const void *fields, const char *name, struct buffer *out);
-            const void *fields;
-        };
-    };
+    struct address source;
+    uint16_t listener;       /* the port that the client connected to */
+    const char *server_name; /* in the ClientHello: NULL until that is read, "" for none */
+    bool is_resolved;        /* `addresses` has all that the name has, which may be none */
+    const struct address *addresses;
+    size_t address_count;
+
+    /* Appends all values of this header field, joined by commas. False if it is absent. */
+    bool (*read_field)(const void *fields, const char *name, struct buffer *out);
+    const void *fields;
     /* For a sub-request, the rule that replaces all allow rules; otherwise NULL. */
     const struct rule *implicit_allow_rule;
 };

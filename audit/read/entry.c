@@ -15,11 +15,10 @@ enum entry_field_kind {
     FIELD_OBJECT
 };
 
-#define FIELD(name, member, type)                                \
-    {                                                            \
-        .key = {.data = (name), .length = sizeof(name) - 1},     \
-        .offset = offsetof(struct entry, member), .kind = (type) \
-    }
+#define FIELD(name, member, type)                         \
+    {.key = {.data = (name), .length = sizeof(name) - 1}, \
+     .offset = offsetof(struct entry, member),            \
+     .kind = (type)}
 
 /* The fields are in the order in which they are written, so find_field() rarely has to search. */
 static const struct entry_field {

@@ -6,6 +6,7 @@
 #include "cli/log/record_facts.h"
 #include "cli/log/text.h"
 #include "rules/address_class.h"
+#include "rules/evaluate.h"
 #include "rules/path_patterns.h"
 #include "rules/yaml/write.h"
 
@@ -109,7 +110,7 @@ static int find_preset(struct suggestions *suggestions, const struct facts *fact
 
         arena_free(&arena);
         suggestions->spoiled[i] |= is_refused;
-        if (!is_refused && engine_decide(policy, facts).answer != ANSWER_DENY)
+        if (!is_refused && evaluate_rules(policy, facts).answer != ANSWER_DENY)
             return (int)i;
     }
     return NO_PRESET;

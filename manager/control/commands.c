@@ -339,10 +339,7 @@ static bool describe_runtime_env(const struct control_call_state *call)
     return described;
 }
 
-#define COMMAND                                 \
-    {                                           \
-        .key = "command", .type = MEMBER_STRING \
-    }
+#define COMMAND {.key = "command", .type = MEMBER_STRING}
 #define NAMED                                \
     COMMAND,                                 \
     {                                        \

@@ -17,10 +17,8 @@ bool http_is_method(struct span text)
 
 enum field_kind field_classify(struct span name)
 {
-#define KNOWN(text, field_kind)                                                     \
-    {                                                                               \
-        .kind = (field_kind), .name = {.data = (text), .length = sizeof(text) - 1 } \
-    }
+#define KNOWN(text, field_kind) \
+    {.kind = (field_kind), .name = {.data = (text), .length = sizeof(text) - 1}}
     static const struct field known[] = {
         KNOWN("host", FIELD_HOST),
         KNOWN("content-length", FIELD_CONTENT_LENGTH),

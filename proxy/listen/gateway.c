@@ -6,6 +6,7 @@
 
 #include "base/base64.h"
 #include "proxy/request/gate.h"
+#include "proxy/sandbox/lifecycle.h"
 
 enum {
     SWEEP_INTERVAL = 30000,

@@ -5,6 +5,7 @@
 #include "proxy/listen/acceptor.h"
 #include "proxy/process/heap_trim.h"
 #include "proxy/process/notices.h"
+#include "proxy/sandbox/lifecycle.h"
 #include "proxy/sandbox/reclaim.h"
 
 /* Milliseconds for what the command sent just before it ended. */

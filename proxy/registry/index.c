@@ -377,9 +377,7 @@ enum response_event index_begin(struct registry_handler *handler)
     struct arena *arena = &handler->request->arena;
     struct index_reader *reader = handler->index = arena_new(arena, sizeof(*reader));
 
-    if (!sandbox->index_cache)
-        sandbox->index_cache = index_cache_new();
-    reader->cache = index_cache_ref(sandbox->index_cache);
+    reader->cache = index_cache_ref(&sandbox->cache);
     /* A registry that has only files belongs to the one before it. The first has an index. */
     for (reader->registry = match->registry; !reader->registry->index;)
         reader->registry--;

@@ -12,51 +12,59 @@ struct index_cache_entry {
     char url[];
 };
 
-struct index_cache *index_cache_new(void)
+static void drop_index(struct index_cache *index_cache, struct index_cache_entry *entry)
 {
-    struct index_cache *index_cache = memory_new(sizeof(*index_cache));
-
-    TAILQ_INIT(&index_cache->entry);
-    return index_cache_ref(index_cache);
-}
-
-struct index_cache *index_cache_ref(struct index_cache *index_cache)
-{
-    index_cache->ref_count++;
-    return index_cache;
-}
-
-static void empty(struct index_cache *index_cache, struct index_cache_entry *entry)
-{
-    index_cache->kept -= package_index_memory(entry->index);
+    index_cache->base.memory -= package_index_memory(entry->index);
     package_index_free(entry->index);
     entry->index = NULL;
 }
 
-static void forget(struct index_cache *index_cache, struct index_cache_entry *entry)
+static void remove_entry(struct index_cache *index_cache, struct index_cache_entry *entry)
 {
-    empty(index_cache, entry);
+    drop_index(index_cache, entry);
     table_remove(&index_cache->by_url, span_of(entry->url));
-    TAILQ_REMOVE(&index_cache->entry, entry, link);
+    TAILQ_REMOVE(&index_cache->entries, entry, link);
     free(entry);
 }
 
 /* `newest` stays, however large. It may be NULL. */
-static void shrink(struct index_cache *index_cache, size_t most,
+static void shrink(struct index_cache *index_cache, size_t max_bytes,
                    const struct index_cache_entry *newest)
 {
-    for (struct index_cache_entry *entry = TAILQ_FIRST(&index_cache->entry), *next;
-         entry && index_cache->kept > most; entry = next) {
+    for (struct index_cache_entry *entry = TAILQ_FIRST(&index_cache->entries), *next;
+         entry && index_cache->base.memory > max_bytes; entry = next) {
         next = TAILQ_NEXT(entry, link);
         if (!entry->fetchers && entry != newest)
-            forget(index_cache, entry);
+            remove_entry(index_cache, entry);
     }
 }
 
-void index_cache_evict(struct index_cache *index_cache, size_t bytes, bool newest_too)
+static void evict(struct backend_cache *base, size_t bytes, bool is_urgent)
 {
-    shrink(index_cache, bytes < index_cache->kept ? index_cache->kept - bytes : 0,
-           newest_too ? NULL : TAILQ_LAST(&index_cache->entry, entry_list));
+    struct index_cache *index_cache = (struct index_cache *)base;
+
+    shrink(index_cache, bytes < base->memory ? base->memory - bytes : 0,
+           is_urgent ? NULL : TAILQ_LAST(&index_cache->entries, entry_list));
+}
+
+static void unref(struct backend_cache *base)
+{
+    index_cache_unref((struct index_cache *)base);
+}
+
+struct index_cache *index_cache_ref(struct backend_cache **slot)
+{
+    struct index_cache *index_cache = (struct index_cache *)*slot;
+
+    if (!index_cache) {
+        index_cache = memory_new(sizeof(*index_cache));
+        *index_cache =
+            (struct index_cache){.base = {.evict = evict, .unref = unref}, .ref_count = 1};
+        TAILQ_INIT(&index_cache->entries);
+        *slot = &index_cache->base;
+    }
+    index_cache->ref_count++;
+    return index_cache;
 }
 
 void index_cache_unref(struct index_cache *index_cache)
@@ -105,7 +113,7 @@ void index_cache_begin(struct index_cache *index_cache, const char *url)
         entry = memory_new(sizeof(*entry) + strlen(url) + 1);
         memcpy(entry->url, url, strlen(url) + 1);
         table_put(&index_cache->by_url, span_of(url), entry);
-        TAILQ_INSERT_TAIL(&index_cache->entry, entry, link);
+        TAILQ_INSERT_TAIL(&index_cache->entries, entry, link);
     }
     entry->fetchers++;
 }
@@ -121,14 +129,14 @@ void index_cache_end(struct index_cache *index_cache, const char *url, struct pa
         waiter_cancel(waiter);
     }
     if (index) {
-        empty(index_cache, entry);
+        drop_index(index_cache, entry);
         entry->index = index;
         entry->when = when;
-        index_cache->kept += package_index_memory(index);
-        TAILQ_REMOVE(&index_cache->entry, entry, link);
-        TAILQ_INSERT_TAIL(&index_cache->entry, entry, link);
+        index_cache->base.memory += package_index_memory(index);
+        TAILQ_REMOVE(&index_cache->entries, entry, link);
+        TAILQ_INSERT_TAIL(&index_cache->entries, entry, link);
         shrink(index_cache, INDEX_CACHE_MAX_BYTES, entry);
     } else if (!entry->index && !entry->fetchers) {
-        forget(index_cache, entry);
+        remove_entry(index_cache, entry);
     }
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "proxy/io/loop.h"
+#include "proxy/sandbox/backend_cache.h"
 #include "rules/packages/index.h"
 
 enum {
@@ -17,19 +18,17 @@ struct waiter {
 };
 
 struct index_cache {
+    struct backend_cache base; /* must be first */
     size_t ref_count;
     struct table by_url;
-    TAILQ_HEAD(entry_list, index_cache_entry) entry; /* oldest first */
-    size_t kept;
+    TAILQ_HEAD(entry_list, index_cache_entry) entries; /* oldest first */
     const void *first_reader; /* who goes on reading while memory is short; or NULL */
 };
 
-struct index_cache *index_cache_new(void);
-struct index_cache *index_cache_ref(struct index_cache *index_cache);
+/* Takes a reference to the cache in a sandbox's `slot`, making it if there is none yet. */
+struct index_cache *index_cache_ref(struct backend_cache **slot);
 /* NULL is fine. */
 void index_cache_unref(struct index_cache *index_cache);
-/* Frees the oldest indexes, for about this many bytes. */
-void index_cache_evict(struct index_cache *index_cache, size_t bytes, bool newest_too);
 
 /*
  * Valid until the index cache is next changed; NULL if there is none. `*when` is when it was asked

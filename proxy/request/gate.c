@@ -253,14 +253,8 @@ void gate_deny_raw(struct request *request, const char *detail)
     struct decision decision = gate_preview(request, SCHEME_TCP);
 
     request->url.scheme = SCHEME_TCP;
-    /* Against a deny rule, the advice to add a tcp:// rule would be of no use. */
-    if (decision.reason != REASON_DENY_RULE)
-        decision = (struct decision){.reason = REASON_NOT_HTTP,
-                                     .detail = detail,
-                                     .is_from_squid = decision.is_from_squid,
-                                     .has_request_rules = decision.has_request_rules};
     if (!request_has_failed(request))
-        deny(request, decision, NULL);
+        deny(request, evaluate_not_http(&decision, detail), NULL);
 }
 
 void gate_deny_package(struct request *request, const struct package_verdict *verdict)

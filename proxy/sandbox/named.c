@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proxy/listen/acceptor.h"
+#include "proxy/sandbox/lifecycle.h"
 #include "proxy/sandbox/state_file.h"
 
 /* Milliseconds' worth of bytes that a crash can make the limits forget. */

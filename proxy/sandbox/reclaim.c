@@ -1,7 +1,6 @@
 #include "proxy/sandbox/reclaim.h"
 
 #include "proxy/listen/client.h"
-#include "proxy/registry/index_cache.h"
 #include "proxy/sandbox/memory_budget.h"
 
 enum {
@@ -16,8 +15,8 @@ static void shrink_caches(struct sandbox *sandbox)
     if (used <= target)
         return;
     pool_close_older(&sandbox->pool, is_urgent ? 0 : STALE_CONNECTION);
-    if (sandbox->index_cache)
-        index_cache_evict(sandbox->index_cache, used - target, is_urgent);
+    if (sandbox->cache)
+        sandbox->cache->evict(sandbox->cache, used - target, is_urgent);
     sandbox_measure(sandbox);
 }
 

@@ -3,6 +3,7 @@
 
 #include "proxy/dns/synthetic.h"
 #include "proxy/process/worker.h"
+#include "proxy/sandbox/backend_cache.h"
 #include "proxy/sandbox/log_share.h"
 #include "proxy/upstream/pool.h"
 #include "rules/explain.h"
@@ -38,9 +39,9 @@ struct sandbox {
 
     struct synthetic_map names;
     struct pool pool;
-    struct denials denials;          /* unless it has a gateway */
-    struct usage pages;              /* for their rate only */
-    struct index_cache *index_cache; /* held, from its first request to a registry */
+    struct denials denials;      /* unless it has a gateway */
+    struct usage pages;          /* for their rate only */
+    struct backend_cache *cache; /* a reference, or NULL until a backend needs one */
     LIST_HEAD(, client) clients;
     size_t client_count;
     LIST_HEAD(, request) requests;
@@ -53,15 +54,6 @@ struct sandbox {
     struct task coalesce_task;
     struct timer coalesce_timer;
 };
-
-struct sandbox *sandbox_new(struct worker *worker, const struct identity *identity,
-                            struct policy *policy, struct usage *usage);
-/* Changes the policy, and ends what the new one would not let through. */
-void sandbox_reload(struct sandbox *sandbox, struct policy *policy);
-/* From now on, each connection closes once it has nothing under way. */
-void sandbox_drain(struct sandbox *sandbox);
-/* Ends its connections, and logs how they ended. Returns the final totals. */
-struct totals sandbox_free(struct sandbox *sandbox);
 
 /* Brings its charge for all but its connections up to date. */
 void sandbox_measure(struct sandbox *sandbox);

@@ -78,7 +78,7 @@ struct filtered_index {
     struct piece {
         bool is_new;
         struct extent extent;
-    } * pieces;
+    } *pieces;
     size_t count;
     size_t placed; /* of the text */
     const char *media_type;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "rules/engine.h"
+#include "rules/evaluate.h"
 #include "rules/load.h"
 
 enum {
@@ -47,10 +47,10 @@ int main(int count, char **words)
             &urls[i]);
     int64_t began = system_now();
     for (size_t i = 0; i < DECISIONS; i++)
-        allowed += engine_decide(policy, &(struct facts){.url = &urls[i % URLS],
-                                                         .method = span_of("GET"),
-                                                         .address = &address,
-                                                         .local = &local})
+        allowed += evaluate_rules(policy, &(struct facts){.url = &urls[i % URLS],
+                                                          .method = span_of("GET"),
+                                                          .address = &address,
+                                                          .local = &local})
                        .answer == ANSWER_ALLOW;
     if (allowed != (size_t)DECISIONS / 4 * 3)
         errx(1, "it allowed %zu", allowed);

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "manager/control/commands.h"
 #include "manager/sandboxes/spec_json.h"
+#include "rules/evaluate.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char SERVER[] = "allow: [a.test, 'https://b.test/x/**']\ndeny: [bad.test]";
@@ -39,7 +40,7 @@ static bool compiles(json_t *request)
     struct policy *policy = sandbox_spec_compile(spec, server, &error);
     bool compiled = policy;
     if (policy) {
-        REQUIRE(engine_decide(policy, &(struct facts){.url = &denied}).answer == ANSWER_DENY);
+        REQUIRE(evaluate_rules(policy, &(struct facts){.url = &denied}).answer == ANSWER_DENY);
         fuzz_inquire(policy, span_of(REQUESTS));
     }
     policy_unref(policy);

@@ -1,4 +1,4 @@
-#include "rules/engine.h"
+#include "rules/evaluate.h"
 #include "rules/load.h"
 #include "tests/unit/unit.h"
 
@@ -46,7 +46,7 @@ static void expect(const char *text, const struct row *rows)
             facts.address = &address;
         else if (url.host.address.family)
             facts.address = &url.host.address;
-        struct decision decision = engine_decide(policy, &facts);
+        struct decision decision = evaluate_rules(policy, &facts);
         if (decision.answer != row->answer || decision.reason != row->reason)
             fail_msg("%s at %s: answer %d, reason %d", row->url, row->address ? row->address : "?",
                      decision.answer, decision.reason);
@@ -227,7 +227,7 @@ TEST(the_index_finds_the_rule_that_a_scan_finds)
             add_random_pieces(&text, labels, 4);
             buffer_add_text(&text, "x.test");
             assert_null(host_parse(buffer_span(&text), &url.host));
-            assert_ptr_equal(engine_decide(policy, &(struct facts){.url = &url}).rule,
+            assert_ptr_equal(evaluate_rules(policy, &(struct facts){.url = &url}).rule,
                              first_by_scanning(policy, url.host.name));
         }
         policy_unref(policy);

@@ -1,4 +1,5 @@
 /* What the loaders refuse, and in which words; and what one policy takes over from another. */
+#include "rules/evaluate.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/unit.h"
 
@@ -72,10 +73,10 @@ static enum reason reason_for(const struct policy *policy, const char *text)
     struct url url;
 
     assert_null(url_parse(span_of(text), &url));
-    return engine_decide(policy, &(struct facts){.url = &url,
-                                                 .local = &(struct local_addresses){0},
-                                                 .address = &(struct address){.family = AF_INET,
-                                                                              .bytes = {10}}})
+    return evaluate_rules(policy, &(struct facts){.url = &url,
+                                                  .local = &(struct local_addresses){0},
+                                                  .address = &(struct address){.family = AF_INET,
+                                                                               .bytes = {10}}})
         .reason;
 }
 
