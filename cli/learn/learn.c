@@ -82,7 +82,7 @@ static void write_section(struct buffer *out, const char *key, struct buffer *bo
     buffer_free(body);
 }
 
-/* All that was given but `allow` and `mode`. */
+/* Writes all of the given policy except `allow` and `mode`. */
 static void write_settings(const struct learn_state *learn, const struct node *root,
                            struct arena *arena, struct buffer *out)
 {
@@ -164,7 +164,7 @@ static bool write_new(int directory, const char *name, struct span text)
     return is_written;
 }
 
-/* The command could write there too, and leave a link, or a policy of its own. */
+/* Writes a new file, since the command could have left a link or a policy of its own there. */
 static bool store(const struct learn_state *learn, struct span text, struct error *error)
 {
     const char *name = basename(learn->path);
@@ -183,7 +183,7 @@ static bool store(const struct learn_state *learn, struct span text, struct erro
                      learn->path);
 }
 
-static void sum_up(const struct learn_state *learn, const struct outcome *outcome, struct span text)
+static void summarize(const struct learn_state *learn, const struct outcome *outcome, struct span text)
 {
     size_t count = outcome->passed.rules.count;
     struct error problem;
@@ -225,7 +225,7 @@ static bool review(void *context, const struct run_review *run, struct error *er
     bool has_run =
         outcome.has_decisions || (run->status != EXIT_CANNOT_RUN && run->status != EXIT_NOT_FOUND);
     if (is_done && has_run && (is_done = store(learn, buffer_span(&text), error)))
-        sum_up(learn, &outcome, buffer_span(&text));
+        summarize(learn, &outcome, buffer_span(&text));
     if (!is_done)
         error_append(error, "; postern log suggest --sandbox %s gives the rules", run->instance);
     suggestions_free(&outcome.passed);
@@ -261,8 +261,8 @@ static void add_flag(struct flags *flags, const char *host)
         (struct policy_flag){.kind = FLAG_LEARN, .value = host};
 }
 
-/* Only its requests show whether a preset fits, so its hosts are inspected. */
-static void watch_hosts(const struct policy *preset, struct flags *flags)
+/* Has a preset's hosts inspected, since only their requests show whether the preset fits. */
+static void inspect_hosts(const struct policy *preset, struct flags *flags)
 {
     for (size_t i = 0; i < preset->rule_count; i++) {
         const struct host_pattern *host = &preset->rules[i].conditions[0].host;
@@ -286,7 +286,7 @@ bool learn_prepare(struct learn_state *learn, struct flags *flags, struct run_op
     learn->given = flags->policy;
     preset_set_load(&learn->preset_set);
     for (size_t i = 0; i < learn->preset_set.count; i++)
-        watch_hosts(learn->preset_set.presets[i].policy, flags);
+        inspect_hosts(learn->preset_set.presets[i].policy, flags);
     add_flag(flags, NULL);
     options->review = review;
     options->reviewer = learn;

@@ -15,7 +15,10 @@ struct learn_state {
     struct snapshot snapshot;
 };
 
-/* Before the policy is loaded: sees that the file can be made, and adds the observing rules. */
+/*
+ * Call this before the policy is loaded. It checks that the file can be written, and adds the rules
+ * for observing.
+ */
 bool learn_prepare(struct learn_state *learn, struct flags *flags, struct run_options *options,
                    struct error *error);
 void learn_free(struct learn_state *learn);

@@ -18,11 +18,11 @@ enum {
 
 /* What is known of a host as a whole. */
 struct host_usage {
-    unsigned whole_schemes; /* that are wanted without limits, on their usual ports */
+    unsigned whole_schemes; /* those that need the whole host, on their default ports */
     bool was_contacted, has_allowed_requests;
 };
 
-/* Of one host, scheme and port. */
+/* What was asked of one host, scheme and port. */
 struct destination {
     struct host_usage *usage;
     const char *authority; /* without a usual port */
@@ -69,9 +69,7 @@ static void advise(struct suggestions *suggestions, const struct entry *entry)
     buffer_free(&line);
 }
 
-/*
- * A pasted rule must not open the host itself or a cloud's credentials to whoever asked for them.
- */
+/* A suggested rule must never open this machine or a cloud's metadata service. */
 static bool is_fit_for_rule(const struct suggestions *suggestions, const struct entry *entry,
                             const struct record_facts *record_facts)
 {

@@ -1,4 +1,4 @@
-/* What a policy lacked, gathered from refusals, and the rules that would supply it. */
+/* Collects refusals, and works out the rules that would allow them. */
 #pragma once
 
 #include "audit/read/entry.h"
@@ -11,7 +11,7 @@ enum {
     SUGGESTIONS_MAX_ADVICE = 200
 };
 
-/* One entry for `allow`; or, without a rule, a refusal that none should lift. */
+/* One entry for `allow`. Without a rule, it is a refusal that should not be lifted. */
 struct proposal {
     const char *rule; /* in YAML, on one line */
     const char *note; /* printable ASCII */
@@ -24,20 +24,20 @@ struct suggestions {
 
     struct group_table destinations, hosts;
     struct group_table rules, advice; /* of struct proposal */
-    bool *spoiled; /* for each preset: it would refuse something that was asked for */
+    bool *spoiled; /* for each preset: whether it would refuse a request that was made */
     struct policy *empty;
     struct local_addresses local;
 };
 
 void suggestions_init(struct suggestions *suggestions, const struct preset_set *preset_set,
                       bool reads_plain_http);
-/* For a denial, or a `would-deny`. */
+/* Adds a record whose verdict is `deny` or `would-deny`. */
 void suggestions_add_refusal(struct suggestions *suggestions, const struct entry *entry);
-/* For any other decision: it tells what else the sandbox did with a host. */
+/* Adds any other decision, which shows what else the sandbox did with a host. */
 void suggestions_add_other(struct suggestions *suggestions, const struct entry *entry);
 /* Fills `rules`. */
 void suggestions_finish(struct suggestions *suggestions);
-/* False if there was more than it could hold. */
+/* False if the log had more destinations than the limits allow. */
 bool suggestions_are_complete(const struct suggestions *suggestions);
 /* Each line begins with `opening`. */
 void suggestions_write_rules(const struct suggestions *suggestions, const char *opening,

@@ -37,7 +37,7 @@ enum {
     VERDICT,
     HOST,
     LABEL,
-    EVENT, /* from here on, not every verb that filters has it */
+    EVENT, /* this and later flags are not for every verb */
     FOLLOW,
     JSON,
     HTML,

@@ -7,7 +7,7 @@
 #include "rules/address_class.h"
 #include "rules/choose_advice.h"
 
-/* Until a connection's first bytes are read, its protocol is given as tcp. */
+/* Until a connection's first bytes are read, its protocol is logged as tcp. */
 bool record_is_unopened(const struct entry *entry)
 {
     if (strcmp(entry->protocol, "tcp") != 0 || entry_is_query(entry))
@@ -91,7 +91,9 @@ struct advice advice_from_record(const struct entry *entry)
 void explanation_from_record(const struct entry *entry, const struct policy *empty,
                              struct explanation *explanation)
 {
-    /* The log does not say which rule came nearest. If TLS was opened, one went by requests. */
+    /*
+     * The log does not name the nearest rule. If TLS was inspected, a rule with paths is assumed.
+     */
     static struct condition by_path[] = {{.kind = IF_HOST}, {.kind = IF_PATH}};
     bool was_inspected = entry->verdict == VERDICT_DENY && strcmp(entry->protocol, "https") == 0;
     struct rule nearest = {.action = ACTION_OBSERVE,

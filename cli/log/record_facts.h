@@ -1,4 +1,4 @@
-/* From a record back to what the rules were asked, and to the words for its refusal. */
+/* Rebuilds from a record the facts that the rules saw, and the explanation of its refusal. */
 #pragma once
 
 #include "audit/read/entry.h"
@@ -12,11 +12,11 @@ struct record_facts {
 };
 
 /*
- * False if the record has no host in normal form. A look-up has no scheme. That of a connection is
- * SCHEME_TCP only if it is known to be raw.
+ * Returns false if the record has no host in normal form. A lookup gets no scheme. A connection
+ * gets SCHEME_TCP only if it is known to carry neither TLS nor HTTP.
  */
 bool facts_from_record(const struct entry *entry, struct record_facts *record_facts);
-/* A connection that ended before it showed what it carried. */
+/* Whether it is a connection that ended before its protocol was known. */
 bool record_is_unopened(const struct entry *entry);
 /* Its kind is ADVICE_NONE if the record has none, as in the logs of earlier versions. */
 struct advice advice_from_record(const struct entry *entry);

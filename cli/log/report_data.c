@@ -24,7 +24,7 @@ static void add_policy(struct report_data *report_data, const struct policy *pol
     }
 }
 
-/* A registry's requests can be read and still not be judged, if the policy does not name it. */
+/* A registry's requests may be inspected without package rules, if the policy does not name it. */
 static void count_file(struct report_data *report_data, const struct entry *end)
 {
     struct arena arena = {0};
@@ -68,7 +68,7 @@ static void add_gap(struct report_data *report_data, const char *kind, bool is_c
         (struct gap){.kind = kind, .text = text, .is_certain = is_certain};
 }
 
-/* The ecosystem whose registry it is, or NULL. */
+/* Returns the ecosystem that has this registry, or NULL. */
 static const char *find_registry(const struct report_data *report_data,
                                  const struct uninspected_host *spot)
 {

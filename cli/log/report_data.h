@@ -26,16 +26,16 @@ struct report_data {
     struct arena arena;
 };
 
-/* It is to be freed even if this fails. */
+/* The caller frees `report_data` even if this fails. */
 bool report_data_gather(struct report_data *report_data, const struct log_query *query,
                         struct error *error);
 void report_data_free(struct report_data *report_data);
 
-/* packages.c: at most `most` rows, and then the gaps. */
+/* Prints at most `most` rows of packages, and then the gaps. */
 void packages_print(struct report_data *report_data, size_t most);
 /* Sets "packages" and "gaps". */
 void packages_to_json(struct report_data *report_data, json_t *object);
 
 void sbom_print(struct report_data *report_data);
-/* As HTML. `empty` is a policy without rules. */
+/* Prints the report as HTML. `empty` is a policy without rules. */
 void html_print(struct report_data *report_data, const struct policy *empty);

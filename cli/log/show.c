@@ -133,7 +133,7 @@ int log_show(struct log_query *query, struct error *error)
                         .name_width = FIRST_NAME_WIDTH};
     struct stat output;
 
-    /* It would get among the lines, or onto a pager's screen. */
+    /* Progress is not shown where it would mix with the output, or with a pager's screen. */
     if (on_terminal || fstat(STDOUT_FILENO, &output) != 0 || S_ISFIFO(output.st_mode))
         query->reader_options.shows_progress = false;
     if (query->reader_options.follows)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* A longer cell pushes the rest of its row access log, and widens no other. */
+/* A longer cell pushes the rest of its row to the right, and does not widen the column. */
 enum {
     MAX_WIDTH = 64
 };

@@ -10,7 +10,7 @@ enum {
     TEXT_TABLE_MAX_COLUMNS = 8
 };
 
-/* In local time, as strftime() has it. */
+/* Formats a local time, with a format for strftime(). */
 const char *text_time_as(int64_t time, const char *format, char text[TIME_TEXT]);
 /* "2026-12-22 14:30:00" */
 const char *text_time(int64_t time, char text[TIME_TEXT]);

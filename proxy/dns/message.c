@@ -19,7 +19,7 @@ enum {
     ANSWER_TTL = 60,
 };
 
-/* A query has one name, so it has no use for compression. A dot in a label spoils the name. */
+/* A query has only one name, so compression is refused. So is a label that contains a dot. */
 static bool read_name(struct cursor *cursor, char name[HOST_MAX_NAME + 1], size_t *length)
 {
     for (struct span label; (label = cursor_vector(cursor, 1).rest).length;) {
@@ -86,7 +86,7 @@ void dns_write_records(struct buffer *out, const struct dns_query *query, enum d
     buffer_add_number(out, flags | (unsigned)code, 2);
     buffer_add_number(out, query->question.length > 0, 2);
     buffer_add_number(out, fits ? records->count : 0, 2);
-    buffer_add_number(out, 0, 4); /* no authority, nothing additional */
+    buffer_add_number(out, 0, 4); /* no authority or additional records */
     buffer_add_span(out, query->question);
     if (fits)
         buffer_add_span(out, buffer_span(&records->bytes));

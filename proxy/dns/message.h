@@ -1,4 +1,4 @@
-/* DNS queries from a sandbox, and our answers. */
+/* Parses a sandbox's DNS queries, and writes postern's answers. */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,7 +6,7 @@
 
 enum {
     DNS_MAX_QUERY = 4096,
-    DNS_MAX_DATAGRAM = 512, /* of an answer, since we do not speak EDNS */
+    DNS_MAX_DATAGRAM = 512, /* bytes in an answer, since postern has no EDNS */
     DNS_TYPE_TEXT = sizeof("TYPE65535")
 };
 enum {
@@ -39,11 +39,11 @@ struct dns_records {
     size_t count;
 };
 
-/* DNS_NO_SUCH_NAME if the query is sound but its name could not be a host's. */
+/* Returns DNS_NO_SUCH_NAME if the query is well formed but its name is not a host name. */
 enum dns_code dns_parse(struct span message, struct dns_query *query);
 /* Adds a record whose owner is the name in the question. */
 void dns_records_add(struct dns_records *records, uint16_t type, struct span data);
-/* If it would have over `most` bytes, the answer has no records, and is marked as truncated. */
+/* An answer that would exceed `most` bytes gets no records, and is marked as truncated. */
 void dns_write_records(struct buffer *out, const struct dns_query *query, enum dns_code code,
                        const struct dns_records *records, size_t most);
 /* `address` may be NULL. */

@@ -17,7 +17,7 @@ struct record_lookup {
     struct query query;
     bool is_admitted; /* it has passed the rules and the limits, and its record is queued */
     bool has_ended;
-    enum dns_code code; /* once it has ended */
+    enum dns_code code; /* set when the lookup ends */
     struct dns_records records;
 
     /* For a query that came by UDP. Otherwise `fd` is -1. */
@@ -58,12 +58,12 @@ static struct record make_record(struct record_lookup *lookup, const struct deci
     return record;
 }
 
-/* Logs the sandbox's query, and tells of one that the rules refuse or would refuse. */
+/* Logs the sandbox's query, and notifies the operator if the rules refuse it or would refuse it. */
 static void report(struct record_lookup *lookup, struct decision decision)
 {
     struct record record = make_record(lookup, &decision, lookup->fd < 0 ? "tcp" : "udp");
 
-    /* A replay takes a query without a detail for one that the rules for hosts have decided. */
+    /* A replay uses the detail to tell this query from one that the host rules decided. */
     if (!record.detail)
         record.detail = "a query for records";
     sandbox_log_coalesced(lookup->sandbox, &record);
@@ -84,7 +84,7 @@ static void refuse_over_limit(struct record_lookup *lookup, enum limit limit)
                         (unsigned long long)lookup->sandbox->policy->limits[limit]));
 }
 
-/* For a look-up that was allowed. */
+/* Ends a lookup that was allowed, but has failed. */
 static void fail(struct record_lookup *lookup, enum reason reason, const char *detail)
 {
     notify(lookup, (struct decision){.answer = ANSWER_ALLOW, .reason = reason, .detail = detail});
@@ -92,8 +92,8 @@ static void fail(struct record_lookup *lookup, enum reason reason, const char *d
 }
 
 /*
- * False if it has been refused. A name that has no address in the sandbox does not exist there, so
- * that a resolver goes on to its next search domain. For any other that would be untrue.
+ * Returns false if the query is refused. The answer is NXDOMAIN only if the name has no address in
+ * the sandbox either, so that a resolver goes on to its next search domain.
  */
 static bool passes_rules(struct record_lookup *lookup, struct decision *decision)
 {
@@ -109,7 +109,7 @@ static bool passes_rules(struct record_lookup *lookup, struct decision *decision
     return false;
 }
 
-/* The name is all that the sandbox has a say in. False if it does not fit in limits.upload. */
+/* Charges the name, which is all that the sandbox chooses. False if limits.upload is exceeded. */
 static bool charge_name(struct record_lookup *lookup)
 {
     struct sandbox *sandbox = lookup->sandbox;
@@ -128,7 +128,7 @@ static size_t count_under_way(const struct sandbox *sandbox)
     return count;
 }
 
-/* False if it has been refused. */
+/* Refuses the query if it returns false. */
 static bool is_within_limits(struct record_lookup *lookup)
 {
     struct sandbox *sandbox = lookup->sandbox;
@@ -181,7 +181,7 @@ static void send_query(struct record_lookup *lookup)
     const char *sandbox = lookup->sandbox->identity->sandbox;
     struct decision decision;
 
-    if (!passes_rules(lookup, &decision)) /* a reload may have come while the log was written */
+    if (!passes_rules(lookup, &decision)) /* the policy may have changed meanwhile */
         return;
     dns_client_refresh(client);
     if (dns_client_has_room(client, sandbox))

@@ -1,9 +1,9 @@
 /*
- * A sandbox's SRV, TXT or MX query, on its way:
+ * Looks up SRV, TXT or MX records for a sandbox:
  *
- *   rules -> limits -> log the look-up -> postern's own query -> an answer built from the records
+ * rules -> limits -> log the lookup -> postern's own query -> an answer built from the records
  *
- * Nothing is cached, and nothing of the sandbox's message leaves but the type and the judged name.
+ * Nothing is cached. Of the sandbox's message, only the type and the checked name leave.
  */
 #pragma once
 
@@ -11,19 +11,19 @@
 #include "proxy/sandbox/sandbox.h"
 
 enum {
-    RECORD_LOOKUPS_MAX = 32 /* under way, for a sandbox */
+    RECORD_LOOKUPS_MAX = 32 /* in progress for one sandbox */
 };
 
 /*
- * Takes a query to which proxy/dns/record_rules.h applies, and copies it. The answer goes to `peer`
- * by the UDP socket `fd`, and the look-up then frees itself.
+ * Starts a lookup for a query to which proxy/dns/record_rules.h applies. The query is copied. The
+ * answer is sent to `peer` on the UDP socket `fd`, and the lookup then frees itself.
  */
 void record_lookup_for_datagram(struct sandbox *sandbox, const struct dns_query *query, int fd,
                                 const union socket_address *peer, socklen_t peer_length);
-/* Frees those of the sandbox's look-ups that would answer by that socket. */
+/* Frees those of the sandbox's lookups that would answer on that socket. */
 void record_lookup_cancel_datagrams(struct sandbox *sandbox, int fd);
 
-/* The same for a TCP connection, whose `task` polls and frees the look-up. */
+/* Starts a lookup for a TCP connection, whose `task` polls it and frees it. */
 struct record_lookup *record_lookup_for_stream(struct sandbox *sandbox,
                                                const struct dns_query *query, struct task *task);
 /* True once it has appended the answer to `out`. Until then, the task is woken later. */

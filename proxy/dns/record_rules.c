@@ -10,11 +10,13 @@ static const char *const SERVICES[] = {
 };
 /* clang-format on */
 
-/* apt and gRPC ask for these before they connect, and do without. An answer would redirect them. */
+/*
+ * apt and gRPC ask for these before they connect. They need no answer, and one would redirect them.
+ */
 static const char *const OPTIONAL_PREFIXES[] = {"_http._tcp.", "_https._tcp.", "_grpclb._tcp.",
                                                 "_grpc_config."};
 
-/* The length of the one that the name begins with, or 0. */
+/* Returns the length of the prefix that the name begins with, or 0. */
 static size_t find_prefix(const char *name, const char *const *prefixes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -31,7 +33,7 @@ static const char *without_service(const struct dns_query *query)
 }
 
 /* An allow rule for example.com or .example.com spells out example.com, and no name below it. */
-static const struct rule *find_spelling(const struct policy *policy, const char *name)
+static const struct rule *find_rule_naming(const struct policy *policy, const char *name)
 {
     struct rule_iterator iterator;
 
@@ -54,7 +56,7 @@ bool record_rules_apply(const struct policy *policy, const struct dns_query *que
             query->type == DNS_TYPE_MX) &&
            strcmp(name, OWN_HOST) != 0 &&
            (!find_prefix(name, OPTIONAL_PREFIXES, COUNT(OPTIONAL_PREFIXES)) ||
-            find_spelling(policy, name));
+            find_rule_naming(policy, name));
 }
 
 static struct decision decide_name(const struct policy *policy, const char *name)
@@ -65,7 +67,7 @@ static struct decision decide_name(const struct policy *policy, const char *name
     return evaluate_rules(policy, &(struct facts){.url = &url});
 }
 
-/* `by_name` is what the rules say of `name`. If they go by requests there, so does the advice. */
+/* If the name's rule has conditions on requests, the advice must not open the whole host. */
 static struct decision refuse(const char *name, const struct decision *by_name)
 {
     bool is_narrow = by_name->rule && rule_needs_request(by_name->rule);
@@ -93,8 +95,8 @@ static struct decision decide(const struct policy *policy, const struct dns_quer
     if (by_name.reason == REASON_DENY_RULE)
         return by_name;
 
-    const struct rule *rule = find_spelling(policy, name);
-    if (rule || (rule = find_spelling(policy, whole)))
+    const struct rule *rule = find_rule_naming(policy, name);
+    if (rule || (rule = find_rule_naming(policy, whole)))
         return (struct decision){.answer = ANSWER_ALLOW, .rule = rule};
     struct decision decision = refuse(name, &by_name);
     if (policy->observe)

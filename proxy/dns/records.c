@@ -4,7 +4,7 @@
 
 static const char TOO_LARGE[] = "its records have over 16 KiB";
 
-/* Empty for the root, with which a domain says that it has no such service. */
+/* The root name means that a domain has no such service. It comes as an empty text. */
 static bool add_name(struct buffer *data, const char *text)
 {
     struct host host = {0};

@@ -1,4 +1,4 @@
-/* SRV, TXT and MX records: read from a name server's response, and written anew for a sandbox. */
+/* Reads SRV, TXT and MX records from a name server's response, and rewrites them for a sandbox. */
 #pragma once
 
 #include "proxy/dns/message.h"
@@ -8,7 +8,7 @@ enum {
 };
 
 /*
- * Adds the response's records of this type, and nothing else of it, as records of the question's
- * own name. Returns NULL, or what is wrong. An empty `response` has none.
+ * Adds the response's records of this type to `records`, under the question's name. All else in the
+ * response is dropped, and `response` may be empty. Returns NULL, or what is wrong.
  */
 const char *dns_records_read(struct span response, uint16_t type, struct dns_records *records);

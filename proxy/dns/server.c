@@ -25,7 +25,7 @@ static void report(struct sandbox *sandbox, const struct dns_query *query, const
 
     decision_to_record(decision, &record);
     sandbox_log_coalesced(sandbox, &record);
-    /* Resolvers ask for other types alongside, and expect no answer to most of them. */
+    /* Resolvers also ask for other types, which need no answer. So only type A is reported. */
     if (record.verdict == VERDICT_DENY && query->type == DNS_TYPE_A) {
         explain(&(struct facts){.url = &url}, decision, &explanation);
         sandbox_notify(sandbox, VERDICT_DENY, &explanation);
@@ -33,10 +33,11 @@ static void report(struct sandbox *sandbox, const struct dns_query *query, const
 }
 
 /*
- * A resolver may try example.com.SEARCH first, and stops at the first answer. So a rule for every
- * host must not give one. A single label before the domain is taken for a real name there.
+ * Whether the name is another one with a search domain appended. A resolver may try
+ * example.com.SEARCH first, and stops at the first answer, so a rule for every host must not give
+ * one. A single label before the search domain is taken to be a real name.
  */
-static bool is_expansion(const struct sandbox *sandbox, const char *name,
+static bool has_search_suffix(const struct sandbox *sandbox, const char *name,
                          const struct decision *decision)
 {
     struct span text = span_of(name);
@@ -62,7 +63,7 @@ static bool needs_lookup(const struct sandbox *sandbox, const struct dns_query *
     if (code != DNS_OK || !record_rules_apply(sandbox->policy, query))
         return false;
     struct decision by_name = evaluate_rules(sandbox->policy, &(struct facts){.url = &url});
-    bool is_meant = !is_expansion(sandbox, url.host.name, &by_name) ||
+    bool is_meant = !has_search_suffix(sandbox, url.host.name, &by_name) ||
                     record_rules_decide(sandbox->policy, query, &arena).rule;
     arena_free(&arena);
     return is_meant;
@@ -75,7 +76,7 @@ static bool has_memory_for(const struct sandbox *sandbox, const struct host *hos
            synthetic_map_memory(&sandbox->names) < memory_budget_limit(sandbox) / 4;
 }
 
-/* `code` is the parser's. Appends nothing if the message deserves no answer. */
+/* `code` is from dns_parse(). Appends nothing if the message must be ignored. */
 static void answer(struct sandbox *sandbox, const struct dns_query *query, enum dns_code code,
                    const char *protocol, struct buffer *out)
 {
@@ -88,7 +89,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
     if (code == DNS_OK) {
         struct url url = {.host = query->host};
         decision = evaluate_rules(sandbox->policy, &(struct facts){.url = &url});
-        if (is_expansion(sandbox, url.host.name, &decision))
+        if (has_search_suffix(sandbox, url.host.name, &decision))
             decision = (struct decision){
                 .reason = REASON_NO_RULE,
                 .detail = "it is a name with a search domain appended",
@@ -142,8 +143,10 @@ void dns_stop_datagrams(struct sandbox *sandbox, int fd)
     record_lookup_cancel_datagrams(sandbox, fd);
 }
 
-/* Takes the first query off the stream, and answers it or begins its look-up. False if it is not
- * all there. */
+/*
+ * Takes one query from the connection, and answers it or starts its lookup. Returns false if the
+ * query is incomplete.
+ */
 static bool take_query(struct client *client, struct buffer *reply)
 {
     struct cursor cursor = {.rest = buffer_span(&client->conn->in)};
@@ -163,7 +166,7 @@ static bool take_query(struct client *client, struct buffer *reply)
     return true;
 }
 
-/* Answers one query. The client's state is the look-up for it, while there is one. */
+/* Answers one query over TCP. While a lookup is in progress, it is the client's state. */
 static enum io answer_framed(struct client *client)
 {
     struct conn *conn = client->conn;

@@ -1,6 +1,6 @@
 /*
- * Answers a sandbox's DNS queries from its policy. No query is ever relayed: for SRV, TXT and MX,
- * proxy/dns/record_lookup.h makes a look-up of postern's own.
+ * Answers a sandbox's DNS queries from its policy. No query is ever forwarded. For SRV, TXT and MX
+ * records, proxy/dns/record_lookup.h makes a query of postern's own.
  */
 #pragma once
 
@@ -8,7 +8,7 @@
 
 /* Answers some of the queries that wait on a UDP socket. */
 void dns_serve_datagrams(struct sandbox *sandbox, int fd);
-/* Must come before that socket is closed. */
+/* Must be called before that socket is closed. */
 void dns_stop_datagrams(struct sandbox *sandbox, int fd);
-/* The phase for a TCP connection. */
+/* Enters the phase that serves DNS over TCP. */
 enum step dns_server_enter(struct client *client);

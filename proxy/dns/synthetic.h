@@ -17,19 +17,19 @@ struct synthetic_map {
     struct named *in_order;
     size_t count;
 
-    /* If set, it must have taken a new name before the sandbox is told its address. */
+    /* Optional. Stores a new name, before the sandbox is told its address. */
     bool (*keep)(void *context, const char *name);
     void *context;
 };
 
 size_t synthetic_map_memory(const struct synthetic_map *names);
 bool synthetic_map_has(const struct synthetic_map *names, const struct host *host);
-/* False if the name is new and there is no address left for it, or it cannot be kept. */
+/* False if the name is new and the pool is exhausted, or `keep` fails. */
 bool synthetic_map_assign(struct synthetic_map *names, const struct host *host,
                           struct address *address);
 /*
- * What a sandbox means by an address: the name it was given for, or outside the pool the address
- * itself. False, with `host` set to the address, if it is in the pool but was never given.
+ * Finds the name that a synthetic address was given for. For any other address, `host` is the
+ * address itself. Returns false if the address is in the pool but was never given out.
  */
 bool synthetic_map_find(const struct synthetic_map *names, const struct address *address,
                         struct host *host);

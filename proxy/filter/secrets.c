@@ -24,8 +24,8 @@ static const char COMPRESSED_MESSAGE[] =
     "compression";
 
 enum secret_form {
-    AS_VALUE,      /* as the host has it */
-    AS_PLACEHOLDER /* as the sandbox does */
+    AS_VALUE,      /* as the origin sees it */
+    AS_PLACEHOLDER /* as the sandbox sees it */
 };
 
 struct substitution {
@@ -47,7 +47,7 @@ struct secret_filter {
     const char *problem;       /* why the response must go no further; or NULL */
     struct buffer held;        /* the body's last bytes, in which a value may begin */
     struct buffer out;
-    bool has_ended; /* the origin's body has */
+    bool has_ended; /* the origin's body has ended */
 };
 
 static struct span copy_span(struct arena *arena, struct span text)
@@ -159,7 +159,9 @@ static struct span replace_all(struct secret_filter *secrets, struct span text,
                : copy_span(arena, buffer_span(&secrets->out));
 }
 
-/* Basic credentials that hold a value are a secret too, in the form in which they travel. */
+/*
+ * Basic credentials that contain a value are a secret too, so their base64 form is also redacted.
+ */
 static struct span inject_value(struct secret_filter *secrets, struct span value)
 {
     struct span encoded = span_trim(span_after(value, strlen("Basic ")));
@@ -296,9 +298,9 @@ static void redact_head(struct secret_filter *secrets, struct head *response, st
 }
 
 /*
- * A value may begin in the last bytes. How many are held back must not depend on the value, or a
- * sandbox that can have any text echoed could spell it out. No value has a control character, so
- * a line, and with it a server-sent event, is never delayed.
+ * A value may begin in the last bytes, so some are held back. Their number must not depend on the
+ * value, or a sandbox that can have any text echoed could guess it byte by byte. No value has a
+ * control character, so a complete line, such as a server-sent event, is never delayed.
  */
 static size_t bytes_to_hold(const struct secret_filter *secrets, struct span text)
 {
@@ -360,7 +362,7 @@ static struct span redact_body(struct secret_filter *secrets, struct span data, 
     return buffer_span(&secrets->out);
 }
 
-/* The origin's next part. While the decoder has a backlog, that is empty data instead. */
+/* Returns the origin's next part, or empty data while the decoder still has output. */
 static enum response_event receive_raw(struct filter_slot *slot, struct span *data)
 {
     const struct secret_filter *secrets = slot->state;

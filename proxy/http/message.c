@@ -3,7 +3,7 @@
 #include <string.h>
 #include <time.h>
 
-/* Each is compared with every field, so there cannot be many. */
+/* Each option is compared with every field, so their number is limited. */
 enum {
     MAX_CONNECTION_OPTIONS = 32
 };
@@ -47,7 +47,7 @@ enum field_kind field_classify(struct span name)
 
 bool field_is_forwarded(const struct field *field)
 {
-    /* An origin must not be able to pass its own refusal off as ours. */
+    /* An origin must not be able to pass its own refusal off as postern's. */
     return field->kind < FIELD_HOST &&
            !(field->kind == FIELD_PROXY_STATUS && span_contains_nocase(field->value, PROXY_NAME));
 }
@@ -293,7 +293,10 @@ struct http_error head_check_response(struct head *head, struct span method)
         problem = repair_framing(head, problem);
     }
     if (!head_may_have_body(head, method)) {
-        /* Whatever the fields say. But an origin that is this confused is not asked again. */
+        /*
+         * Such a response has no body, whatever its fields say. If they disagree, the connection
+         * closes.
+         */
         head->closes |= never_has_content &&
                         (head->framing == FRAMING_CHUNKED || (head->has_length && head->length));
         head->has_length &= !never_has_content;

@@ -21,7 +21,7 @@ enum field_kind {
     FIELD_MAX_FORWARDS,
     FIELD_PROXY_STATUS,
 
-    /* These are never copied: we write our own, or none. */
+    /* These are never forwarded. postern writes its own, or none. */
     FIELD_HOST,
     FIELD_CONTENT_LENGTH,
     FIELD_TRANSFER_ENCODING,
@@ -58,14 +58,14 @@ struct head {
     bool is_http10; /* HTTP/1.0 */
     bool is_http2;
     struct fields fields;
-    size_t size; /* as it came; for HTTP/2, unpacked */
+    size_t size; /* in bytes as received; for HTTP/2, decompressed */
 
     enum framing framing;
     bool has_length; /* it may have one without a body, as in an answer to HEAD */
     uint64_t length;
-    bool closes;    /* the sender uses the connection for nothing more */
+    bool closes;    /* the connection must not be reused */
     bool websocket; /* it asks for that upgrade, or grants it */
-    bool omits_via; /* as we pass it on */
+    bool omits_via; /* postern adds no Via when it forwards the message */
 };
 
 /* What is wrong with a message, and the status that says so. All zero if nothing is. */
@@ -79,9 +79,9 @@ enum field_kind field_classify(struct span name);
 
 bool field_is_forwarded(const struct field *field);
 
-/* How many there are. `*last`, if not NULL, gets the last one's value. */
+/* Returns the number of fields of that kind. `*last`, if not NULL, gets the last one's value. */
 size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last);
-/* Appends the values of all with this name, with commas between them. False if there are none. */
+/* Appends the values of all fields with this name, joined by commas. False if there are none. */
 bool fields_join(const struct fields *fields, const char *name, struct buffer *out);
 /* Whether a field of that name has the text in its value, in any case. */
 bool fields_mention(const struct fields *fields, const char *name, const char *text);

@@ -4,7 +4,7 @@
 #include "proxy/request/filter.h"
 #include "rules/overrides.h"
 
-/* Sandboxes may be nested, but not this deep. */
+/* More Via entries of postern's own than this mean a loop, and not nested sandboxes. */
 enum {
     MAX_POSTERNS_IN_VIA = 8
 };

@@ -1,4 +1,4 @@
-/* Works out where an HTTP request is going, and refuses it if that is not beyond doubt. */
+/* Determines the URL of an HTTP request, and refuses the request if that is ambiguous. */
 #pragma once
 
 #include "proxy/http/message.h"

@@ -17,7 +17,7 @@ static enum parse_result parse_error(struct body *body, const char *text)
     return PARSE_ERROR;
 }
 
-/* Only a response may have one. The chunks that we send on are framed anew. */
+/* Only a response may have a bare LF. The chunks that postern forwards are framed again. */
 static bool accept_bare_lf(struct body *body)
 {
     body->scanner.has_repaired = body->head->status != 0;

@@ -31,6 +31,7 @@ struct body {
 
 void body_init(struct body *body, const struct head *head, struct arena *arena);
 /*
- * `*data` points into `in`, and has been consumed from it. A body that runs until close never ends.
+ * Returns the next step. `*data` points into `in`, from which it has been consumed. A body that is
+ * delimited by closing the connection never gives BODY_END.
  */
 enum body_step body_next(struct body *body, struct buffer *in, struct span *data);

@@ -19,9 +19,9 @@ enum parse_result {
 
 /* Remembers how far the search for the empty line has come. A zeroed one is ready. */
 struct scanner {
-    size_t checked; /* whole lines */
+    size_t checked; /* bytes of complete lines */
     struct http_error error;
-    bool has_repaired; /* something in a response, so the connection must not be reused */
+    bool has_repaired; /* a response was repaired, so the connection must not be reused */
 };
 
 /*
@@ -35,7 +35,7 @@ enum parse_result parse_response(struct scanner *scanner, struct buffer *in, str
 enum parse_result parse_trailers(struct scanner *scanner, struct buffer *in, struct arena *arena,
                                  const struct head *head, struct fields *trailers);
 
-/* Whether a connection's first bytes are an HTTP/1 request line. It says no as early as it can. */
+/* Whether a connection's first bytes are an HTTP/1 request line. It fails as early as it can. */
 enum parse_result parse_looks_like_request(struct span first_bytes);
 /* Whether the bytes may stand in a field's value. */
 bool parse_is_field_text(struct span text);

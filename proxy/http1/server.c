@@ -1,8 +1,8 @@
 /*
- * One request at a time: read a head, then move its body up and the response down until both have
- * ended. Pipelined requests wait in the stream's buffer. Each direction reads only while the other
- * end has room, so memory stays bounded. The connection is used again only if the request's body
- * was read to its end, so that no part of a body is ever taken for a request.
+ * Serves one request at a time: it reads a head, and then moves the body up and the response down
+ * until both have ended. Pipelined requests wait in the connection's buffer. Each direction reads
+ * only while the other end has room, so memory stays bounded. The connection is reused only if the
+ * request's body was read to its end, so that no part of a body is ever taken for a request.
  */
 #include "proxy/http1/server.h"
 
@@ -19,7 +19,7 @@
 
 struct http1_server {
     struct client *client;
-    struct url tunnel; /* the scheme is unknown at the proxy sandbox fd */
+    struct url tunnel; /* its scheme is 0 outside a tunnel */
     struct scanner scanner;
     bool has_served;
 
@@ -29,7 +29,7 @@ struct http1_server {
     struct exchange exchange; /* from the head's end */
     bool has_read_body;
     bool has_answered, closes;
-    enum framing framing; /* of the answer, as the client gets it */
+    enum framing framing; /* of the response, as the client gets it */
 };
 
 static const struct url *tunnel_of(const struct http1_server *server)
@@ -60,13 +60,13 @@ static enum step next_request(struct http1_server *server)
         return client_close(server->client, true);
     request_free(take_request(server));
     server->has_answered = false;
-    if (!tunnel_of(server)) /* each request says anew who it is from */
+    if (!tunnel_of(server)) /* each request is authenticated again */
         server->client->is_identified = server->client->is_revoked = false;
     client_set_timeout(server->client, TIMEOUT_KEEPALIVE);
     return STEP_AGAIN;
 }
 
-/* Answers for a request that has failed or, if it is too late for that, shows the answer cut. */
+/* Sends the refusal for a failed request. If the response has begun, it is visibly truncated. */
 static enum step refuse(struct http1_server *server)
 {
     struct client *client = server->client;
@@ -77,7 +77,7 @@ static enum step refuse(struct http1_server *server)
         refusal_write(&client->conn->out, server->request, &server->head, server->closes);
         return next_request(server);
     }
-    /* Without a length or chunks, a missing close_notify or a reset is all that can show it. */
+    /* Without a length or chunks, only a missing close_notify or a reset shows the truncation. */
     if (server->framing == FRAMING_UNTIL_CLOSE &&
         !(client->conn->tls && server->exchange.is_truncated &&
           server->exchange.response.framing == FRAMING_UNTIL_CLOSE)) {
@@ -93,7 +93,7 @@ static enum step begin_request(struct http1_server *server, struct http_error er
     struct head *head = &server->head;
     struct client *client = server->client;
     bool connects = span_is(head->method, "CONNECT");
-    enum reason stranger = client->sandbox->gateway && !tunnel_of(server)
+    enum reason auth_failure = client->sandbox->gateway && !tunnel_of(server)
                                ? gateway_identify(client->sandbox->gateway, client, request, head)
                                : REASON_NONE;
 
@@ -102,13 +102,13 @@ static enum step begin_request(struct http1_server *server, struct http_error er
     server->closes = head->closes;
     timer_stop(&server->client->timer);
     if (!target_read(request, head, error, tunnel_of(server))) {
-        server->closes |= connects || stranger || request->failure.status != 200;
+        server->closes |= connects || auth_failure || request->failure.status != 200;
         return refuse(server);
     }
-    if (stranger) {
+    if (auth_failure) {
         request->event = connects ? EVENT_TUNNEL : EVENT_REQUEST;
         request->method = connects ? (struct span){0} : head->method;
-        request_fail(request, stranger, 0, NULL);
+        request_fail(request, auth_failure, 0, NULL);
         server->closes = true;
         return refuse(server);
     }
@@ -178,7 +178,7 @@ static void upload(struct http1_server *server)
     }
 }
 
-/* Notices a client that leaves while it waits. False if it is gone altogether. */
+/* Notices if the client closes while it waits. Returns false if the connection has failed. */
 static bool watch_client(struct http1_server *server)
 {
     struct conn *conn = server->client->conn;
@@ -197,8 +197,7 @@ static void answer(struct http1_server *server)
 
     head_add_date(response, &server->request->arena);
     server->framing = response->framing;
-    /* HTTP/2 can say that there is no body without giving a length, and a secret filter drops the
-     * length. */
+    /* A response may have no length: HTTP/2 needs none, and the secret filter drops it. */
     if (server->framing <= FRAMING_LENGTH && !response->has_length &&
         head_may_have_body(response, server->head.method))
         server->framing = FRAMING_CHUNKED;
@@ -255,7 +254,7 @@ static enum step download(struct http1_server *server)
     return next_request(server);
 }
 
-static enum step carry_exchange(struct http1_server *server)
+static enum step step_exchange(struct http1_server *server)
 {
     struct client *client = server->client;
     struct request *request = server->request;
@@ -284,7 +283,7 @@ static enum step step_server(struct client *client)
 {
     struct http1_server *server = client->state;
 
-    return server->exchange.request ? carry_exchange(server) : await_head(server);
+    return server->exchange.request ? step_exchange(server) : await_head(server);
 }
 
 static size_t server_memory(const void *state)

@@ -1,8 +1,7 @@
-/* The phase in which a client speaks HTTP/1 to us. */
+/* The phase that serves HTTP/1 to a client. */
 #pragma once
 
 #include "proxy/listen/client.h"
 
-/* `tunnel` is the scheme, host and port that the connection is for, or NULL at the proxy sandbox
- * fd. */
+/* `tunnel` has the scheme, host and port of the enclosing tunnel, or is NULL if there is none. */
 enum step http1_server_enter(struct client *client, const struct url *tunnel);

@@ -13,7 +13,7 @@ bool http_max_forwards(const struct head *head, uint64_t *count)
 
 const char *http_authority(const struct url *url, char text[AUTHORITY_TEXT])
 {
-    /* A signature may cover it, so a usual port stays if the client spelled it out. */
+    /* A signature may cover the Host field, so a default port stays if the client wrote it. */
     return host_format(&url->host, url->port_spelled ? url->port : url_unusual_port(url), text);
 }
 

@@ -21,7 +21,7 @@ void write_body_end(struct buffer *out, enum framing framing, const struct field
 
 /* The sizes of what the functions above write. */
 size_t write_request_head_size(const struct head *head, const struct url *url);
-/* Without the data. */
+/* Counts only the framing, and not the data. */
 size_t write_body_size(enum framing framing, size_t length);
 size_t write_body_end_size(enum framing framing, const struct fields *trailers);
 

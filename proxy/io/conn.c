@@ -21,7 +21,8 @@ enum {
     TLS_RECORD_SIZE = 16 * 1024,
     NEW_TLS_MEMORY = 12 * 1024, /* about what SSL_new() allocates */
     BULK = 8 * 1024,
-    MAX_TLS_OUT = 1024 * 1024, /* more than we ever queue: a peer is provoking alerts, unread */
+    /* More than postern ever queues, so a peer is provoking alerts and not reading them. */
+    MAX_TLS_OUT = 1024 * 1024,
 };
 
 struct conn *conn_new(int fd, struct task *task)
@@ -78,7 +79,7 @@ bool conn_is_delivering(const struct conn *conn)
     return info.tcpi_state == TCP_FIN_WAIT1;
 }
 
-/* Whether the socket is worth reading now. */
+/* Returns IO_OK if the socket should be read now. */
 static enum io before_read(const struct conn *conn)
 {
     if (conn->read_state != IO_OK)
@@ -95,9 +96,7 @@ static enum io after_read(struct conn *conn, ssize_t result, size_t *count)
         watch_arm(&conn->readable);
         return result > 0 ? IO_OK : IO_WAIT;
     }
-    /*
-     * A failed write uses up the socket's error, and what is left to read looks like a clean end.
-     */
+    /* A failed write clears the socket's error, so the next read would look like a clean end. */
     if (result < 0)
         conn->problem = strerror(errno);
     conn->read_state = result < 0 || conn->was_reset ? IO_FAILED : IO_END;
@@ -130,7 +129,7 @@ static enum io after_write(struct conn *conn, ssize_t result, size_t wanted, siz
     *count = result > 0 ? (size_t)result : 0;
     conn->sent += *count;
     if (result < 0 && errno != EAGAIN) {
-        conn->was_reset = errno != EPIPE; /* which is for a reset that follows a clean end */
+        conn->was_reset = errno != EPIPE; /* EPIPE means that the reset followed a clean end */
         conn->problem = strerror(errno);
         conn->write_failed = true;
         return IO_FAILED;
@@ -141,7 +140,7 @@ static enum io after_write(struct conn *conn, ssize_t result, size_t wanted, siz
     return IO_WAIT;
 }
 
-/* Returns how much has gone. */
+/* Returns the number of bytes sent. */
 static size_t send_some(struct conn *conn, struct span data)
 {
     size_t count = 0;
@@ -168,7 +167,7 @@ enum io conn_splice_in(struct conn *conn, int pipe, size_t limit, size_t *count)
     if (state != IO_OK)
         return state;
     ssize_t result = splice(conn->fd, NULL, pipe, NULL, limit, SPLICE_F_NONBLOCK);
-    /* splice() stalls or ends at a mark of urgent data, which only a read steps over. */
+    /* splice() stops at TCP's urgent mark, and only a plain read gets past it. */
     if (result == 0 || (result < 0 && errno == EAGAIN))
         return conn_fill(conn);
     return after_read(conn, result, count);
@@ -187,8 +186,8 @@ enum io conn_splice_out(struct conn *conn, int pipe, size_t *count)
 }
 
 /*
- * OpenSSL reads and writes through these. Its writes never block, and to it the socket never ends
- * or fails: we see that ourselves, and the other direction stays usable.
+ * The BIO through which OpenSSL reads and writes. Its writes never block, and it never reports an
+ * end or an error. struct conn tracks those itself, so that the other direction stays usable.
  */
 static int bio_read(BIO *bio, char *data, size_t size, size_t *count)
 {
@@ -258,7 +257,7 @@ void conn_start_tls(struct conn *conn, SSL *tls)
     conn->in = (struct buffer){0};
 }
 
-/* Calls to OpenSSL stand between these two, so that what it allocates or frees is counted. */
+/* Each call to OpenSSL is made between this function and the next, which count its memory. */
 static void begin_tls_call(struct conn *conn)
 {
     SSL_set_default_read_buffer_len(conn->tls, read_size(conn));
@@ -270,7 +269,7 @@ static void end_tls_call(struct conn *conn)
     conn->tls_memory += library_memory_of_openssl();
 }
 
-/* What a TLS call that did not succeed means. It leaves OpenSSL's error queue empty. */
+/* Translates the error of a TLS call, and empties OpenSSL's error queue. */
 static enum io tls_outcome(struct conn *conn, int result)
 {
     int error = SSL_get_error(conn->tls, result);
@@ -288,7 +287,7 @@ static enum io tls_outcome(struct conn *conn, int result)
                     : reason              ? reason
                                           : "TLS error";
     ERR_clear_error();
-    transmit(conn, &conn->tls_out); /* the alert */
+    transmit(conn, &conn->tls_out); /* sends the TLS alert */
     conn->write_failed = true;
     return IO_FAILED;
 }
@@ -355,7 +354,7 @@ static enum io fill_plain(struct conn *conn)
 
     if (state != IO_OK)
         return state;
-    /* Most reads are short, and a copy of them costs less than a large buffer for each stream. */
+    /* Most reads are short, and copying them costs less than a large buffer for each connection. */
     char *room = conn->is_bulk ? buffer_reserve(&conn->in, sizeof(scratch)) : scratch;
     state = receive(conn, room, sizeof(scratch), &count);
     if (room == scratch)
@@ -374,7 +373,7 @@ enum io conn_fill(struct conn *conn)
     return state;
 }
 
-static void seal(struct conn *conn, struct span clear)
+static void encrypt_output(struct conn *conn, struct span clear)
 {
     size_t count = 0;
 
@@ -393,7 +392,7 @@ enum io conn_flush(struct conn *conn)
 {
     if (!conn->tls)
         return transmit(conn, &conn->out);
-    seal(conn, buffer_span(&conn->out));
+    encrypt_output(conn, buffer_span(&conn->out));
     buffer_free(&conn->out);
     return transmit(conn, &conn->tls_out);
 }
@@ -403,7 +402,7 @@ void conn_add(struct conn *conn, struct span data)
     if (data.length < TLS_RECORD_SIZE || buffer_length(&conn->out))
         buffer_add_span(&conn->out, data);
     else if (conn->tls)
-        seal(conn, data);
+        encrypt_output(conn, data);
     else
         buffer_add_span(&conn->out, span_after(data, send_some(conn, data)));
 }

@@ -1,9 +1,9 @@
 /*
- * A TCP connection, with TLS or without, and its buffers.
+ * A TCP connection, with or without TLS, and its buffers.
  *
- * Every call that returns IO_WAIT has arranged for the stream's task to be woken. A socket is read
- * at most once a turn of the loop, so no peer can keep a worker to itself. The buffers exist only
- * while they hold something.
+ * After any call returns IO_WAIT, the connection's task is woken when it can go on. A socket is
+ * read at most once in each turn of the loop, so no peer can monopolize a worker. Empty buffers are
+ * freed.
  */
 #pragma once
 
@@ -16,7 +16,7 @@
 enum {
     CONN_READ_SIZE = 64 * 1024,
     CONN_SMALL_READ_SIZE = 4 * 1024, /* while its sandbox is short of memory */
-    CONN_MAX_BACKLOG = 32 * 1024,    /* with more than this unsent, conn_has_room() says no */
+    CONN_MAX_BACKLOG = 32 * 1024,    /* conn_has_room() is false above this many unsent bytes */
 };
 
 enum io {
@@ -29,7 +29,8 @@ enum io {
 
 /* Kept by proxy/upstream/route_monitor.h, for a connection to an origin. Otherwise all zero. */
 struct conn_route {
-    struct address peer, source; /* the source is the kernel's choice at the last check */
+    /* `source` is the address that the kernel chose at the last check. */
+    struct address peer, source;
     bool is_in_doubt, is_broken;
     int64_t probed_since; /* or 0 */
     LIST_ENTRY(conn) link;
@@ -37,7 +38,7 @@ struct conn_route {
 
 struct conn {
     int fd;
-    struct buffer in, out;   /* in the clear */
+    struct buffer in, out;   /* plaintext */
     uint64_t received, sent; /* on the socket */
     const char *problem;
 
@@ -54,41 +55,41 @@ struct conn {
     struct buffer tls_out; /* TLS bytes to send */
 };
 
-/* Takes over `fd`, a non-blocking socket. */
+/* Takes over `fd`, which must be a non-blocking socket. */
 struct conn *conn_new(int fd, struct task *task);
 void conn_move(struct conn *conn, struct task *task);
-/* The bytes that it holds. NULL is fine. */
+/* Returns the bytes of memory that the connection holds. NULL is fine. */
 size_t conn_memory(const struct conn *conn);
 /* NULL is fine. Whatever is unsent is dropped. */
 void conn_free(struct conn *conn);
 /* Makes conn_free() send a reset, so that the peer cannot take the end for a clean one. */
 void conn_reset_on_free(struct conn *conn);
 
-/* Adds to `in`, which invalidates spans into it. */
+/* Reads into `in`. This invalidates spans that point into it. */
 enum io conn_fill(struct conn *conn);
-/* As if it were added to `out`, but much at once is sealed or sent without that copy. */
+/* Like appending to `out`, but large data is encrypted or sent without that copy. */
 void conn_add(struct conn *conn, struct span data);
-/* Sends `out`. IO_OK once all of it has gone. */
+/* Sends `out`. Returns IO_OK once all of it has been sent. */
 enum io conn_flush(struct conn *conn);
 /*
  * Whether more may be added to `out`. If not, the task is woken later, unless writing has failed.
  */
 bool conn_has_room(struct conn *conn);
-/* The bytes that wait to be sent. */
+/* Returns the number of bytes that wait to be sent. */
 size_t conn_backlog(const struct conn *conn);
-/* Flushes, and ends this direction. Unless `clean`, TLS gets no close_notify. */
+/* Flushes, and shuts down the sending side. TLS gets a close_notify only if `clean`. */
 enum io conn_finish(struct conn *conn, bool clean);
 
 /* After conn_finish(): whether the peer has yet to acknowledge what was sent. */
 bool conn_is_delivering(const struct conn *conn);
 
-/* Takes over `tls`. What is in `in` is taken as the start of the handshake. */
+/* Takes over `tls`. Any bytes in `in` are the start of the handshake. */
 void conn_start_tls(struct conn *conn, SSL *tls);
 enum io conn_handshake(struct conn *conn);
 /* Whether the handshake has chosen HTTP/2. */
 bool conn_is_http2(const struct conn *conn);
 
-/* For plain streams with empty buffers: move bytes to and from a pipe without copying them. */
+/* These move bytes through a pipe without copying. They need plain TCP and empty buffers. */
 enum io conn_splice_in(struct conn *conn, int pipe, size_t limit, size_t *count);
 /* Lowers `*count` by what was sent. */
 enum io conn_splice_out(struct conn *conn, int pipe, size_t *count);

@@ -7,7 +7,7 @@
 
 /* Must be called before any other use of OpenSSL. */
 void library_memory_count_openssl(void);
-/* What OpenSSL has allocated on this thread, less what it has freed. Only differences matter. */
+/* The bytes that OpenSSL has allocated minus those freed, on this thread. Use only differences. */
 ssize_t library_memory_of_openssl(void);
 
 /* An allocator for one session, which keeps the session's bytes in `*count`. */

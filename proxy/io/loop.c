@@ -8,23 +8,24 @@
 
 /* Nanoseconds. */
 enum {
-    QUANTUM = 250 * 1000,        /* that a group runs before the next one does */
-    MAX_CREDIT = 5000 * 1000,    /* enough for a request and its TLS handshakes */
+    QUANTUM = 250 * 1000,        /* how long a group runs before the next one does */
+    /* The most that an idle group saves up: enough for a request and its TLS handshakes. */
+    MAX_CREDIT = 5000 * 1000,
     THROTTLED_RUN = 2000 * 1000, /* between the pauses of a throttled group */
-    LONGEST_RUN = 500 * 1000,    /* of a task that can yield */
+    LONGEST_RUN = 500 * 1000,    /* for one run of a task that can yield */
     CONTENDED_TURN = 500 * 1000, /* between polls, while sandboxes compete */
     LONGEST_TURN = 10000 * 1000, /* between polls otherwise; polling often costs throughput */
 };
 
 enum {
-    CONTENTION_MEMORY = 1000, /* milliseconds */
+    CONTENTION_MEMORY = 1000, /* milliseconds for which loop_is_contended() stays true */
     THROTTLE_TIME = 10000,    /* milliseconds */
     PAUSE_PER_RUN = 3,        /* a throttled group pauses for this many times as long as it ran */
     MAX_REPEATS = 4,
 };
 
 /* libevent keeps a few bytes for each descriptor number that a loop has ever watched. */
-static void lend_memory(void)
+static void set_libevent_allocator(void)
 {
     event_set_mem_functions(slab_new, slab_resize, slab_free);
 }
@@ -33,7 +34,7 @@ bool loop_init(struct loop *loop, struct error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, lend_memory);
+    pthread_once(&once, set_libevent_allocator);
     struct event_config *config = event_config_new();
     *loop = (struct loop){.now = system_now()};
     TAILQ_INIT(&loop->ungrouped.ready);
@@ -142,7 +143,7 @@ void task_init(struct task *task, struct loop *loop, void (*run)(void *), void *
     *task = (struct task){.loop = loop, .group = &loop->ungrouped, .run = run, .context = context};
 }
 
-/* Whether the task's group is to be in the loop's list only because of this task. */
+/* Whether no other task of the task's group is ready. */
 static bool is_alone_in_group(const struct task *task)
 {
     return task->group != &task->loop->ungrouped && !task->group->is_paused &&
@@ -159,7 +160,7 @@ void task_wake(struct task *task)
     TAILQ_INSERT_TAIL(&group->ready, task, link);
     if (!is_alone_in_group(task))
         return;
-    /* A group that has been quiet gets credit for a part of that time, and runs first. */
+    /* A group that has been idle gets credit for a part of that time, and runs first. */
     int64_t credit = group->credit + (task->loop->task_began - group->last_run) / 4;
     group->credit = credit < MAX_CREDIT ? credit : MAX_CREDIT;
     group->last_run = task->loop->task_began;
@@ -213,12 +214,12 @@ static void on_watch(evutil_socket_t fd, short what, void *context)
     struct watch *watch = context;
 
     (void)fd;
-    /* Its task has yet to run. Firing again a few times costs less than going off and on. */
+    /* The task has not run yet. Firing a few more times costs less than disabling the watch. */
     if (watch->fired && watch->task->is_ready && ++watch->repeats < MAX_REPEATS)
         return;
     /*
-     * A socket is nearly always writable, so that watch fires once. A read watch stays on, which
-     * saves two system calls a message, until its user stops reading.
+     * A socket is nearly always writable, so a write watch fires once. A read watch stays enabled
+     * until its task stops reading, which saves two system calls for each message.
      */
     if (watch->fired || (what & EV_WRITE))
         watch_stop(watch);

@@ -1,10 +1,10 @@
 /*
  * A worker's event loop.
  *
- * Everything in the proxy is a task: a function that does all it can without blocking, and
- * returns. Sockets, timers, look-ups and the log never call into their user. They only note what
- * happened and wake its task, which then polls them. So no code is re-entered, and cancelling
- * anything is just freeing it.
+ * All work in the proxy is done by tasks. A task is a function that does all it can without
+ * blocking, and returns. Sockets, timers, DNS lookups and the log make no callbacks: they record
+ * what happened and wake the task, which then polls them. So no code is re-entered, and an
+ * operation is cancelled by freeing it.
  *
  * Each sandbox's tasks form a group, and the groups share the thread by deficit round robin. So a
  * sandbox with thousands of busy connections gets no more time than one with a single request.
@@ -22,13 +22,13 @@
 struct task_group {
     struct loop *loop;
     TAILQ_HEAD(, task) ready;
-    int64_t credit; /* nanoseconds that it may still run before others have had their time */
+    int64_t credit; /* the nanoseconds that it may still run in this round */
     int64_t last_run;
-    bool is_short_of_memory; /* its streams then read less at a time */
+    bool is_short_of_memory; /* its connections then read less at a time */
     TAILQ_ENTRY(task_group) link;
 
     int64_t throttled_until; /* milliseconds */
-    int64_t unpaid;          /* nanoseconds that it has run, throttled, since its last pause */
+    int64_t unpaid;          /* nanoseconds that it has run while throttled, since its last pause */
     bool is_paused;
     struct event pause_end;
 };
@@ -36,10 +36,10 @@ struct task_group {
 struct loop {
     struct event_base *base;
     struct task_group ungrouped;
-    TAILQ_HEAD(, task_group) groups;     /* that have a task ready, and are not paused */
+    TAILQ_HEAD(, task_group) groups;     /* those that have a ready task, and are not paused */
     int64_t now;                         /* milliseconds, as of this turn */
     int64_t task_began;                  /* nanoseconds */
-    const struct task_group *last_group; /* only compared, since it may be gone */
+    const struct task_group *last_group; /* only for comparing, since it may have been freed */
     int64_t contended_until;             /* milliseconds */
 };
 
@@ -64,31 +64,31 @@ void task_wake(struct task *task);
 void task_cancel(struct task *task);
 
 void task_group_init(struct task_group *group, struct loop *loop);
-/* For the next ten seconds, it gets only a quarter of the thread while other groups are active. */
+/* For the next ten seconds, the group gets a quarter of the thread while others are active. */
 void task_group_throttle(struct task_group *group);
-/* It must have no tasks left. */
+/* The group must have no tasks left. */
 void task_group_clear(struct task_group *group);
 /* The group must outlast the task. */
 void task_set_group(struct task *task, struct task_group *group);
-/* Whether the running task has had its time. If it has more to do, it wakes itself and returns. */
+/* Whether the running task has used up its time. It must then wake itself and return. */
 bool task_must_yield(const struct task *task);
 
-/* Wakes a task whenever a descriptor is ready. Level-triggered; it starts off. */
+/* Wakes a task whenever a descriptor is ready. It is level-triggered, and starts disabled. */
 struct watch {
     struct event event;
     struct task *task;
     bool is_on;
-    bool fired;      /* its user clears this; while it stays set, the watch turns itself off */
+    bool fired;      /* watch_arm() clears this; if it stays set, the watch disables itself */
     uint8_t repeats; /* how often it has fired again while its task waited to run */
 };
 
 /* `what` is EV_READ or EV_WRITE. */
 void watch_init(struct watch *watch, struct task *task, int fd, short what);
-/* Clears `fired`, and turns the watch on. */
+/* Clears `fired`, and enables the watch. */
 void watch_arm(struct watch *watch);
 void watch_stop(struct watch *watch);
 
-/* Wakes a task at a deadline. Moving the deadline later costs next to nothing. */
+/* Wakes a task at a deadline. Postponing the deadline is cheap. */
 struct timer {
     struct event event;
     struct task *task;

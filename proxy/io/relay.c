@@ -68,7 +68,7 @@ static enum io drain(struct flow *flow, struct pipes *pipes)
 
 static enum io read_more(struct flow *flow, struct pipes *pipes)
 {
-    /* A pipe pays only for bulk data. It also needs descriptors, and holds much memory. */
+    /* Splicing is faster only for bulk data, and a pipe takes descriptors and much memory. */
     if (!flow->from->is_bulk || flow->from->readable.task->group->is_short_of_memory ||
         flow->from->tls || flow->to->tls || pipes->held >= pipes->most || !pipe_open(&pipes->spare))
         return conn_fill(flow->from);
@@ -80,7 +80,7 @@ static enum io read_more(struct flow *flow, struct pipes *pipes)
     return state;
 }
 
-static bool pay(const struct relay *relay, struct flow *flow)
+static bool charge_flow(const struct relay *relay, struct flow *flow)
 {
     size_t bytes = buffer_length(&flow->from->in) + (flow->is_charged ? 0 : flow->in_pipe);
 
@@ -93,7 +93,7 @@ static void step_flow(struct relay *relay, struct flow *flow)
     struct pipes *pipes = relay->pipes;
 
     while (flow->state == FLOW_OPEN) {
-        if (!pay(relay, flow)) {
+        if (!charge_flow(relay, flow)) {
             flow->state = FLOW_UNREADABLE;
             return;
         }
@@ -117,7 +117,9 @@ static void step_flow(struct relay *relay, struct flow *flow)
     }
 }
 
-/* A sender that is left blocked might never read the other peer's last words. */
+/*
+ * Drops what arrives, because a sender that stays blocked might never read its peer's last bytes.
+ */
 static void discard(struct flow *flow)
 {
     while (flow->state == FLOW_UNSENDABLE && conn_fill(flow->from) == IO_OK) {
@@ -126,7 +128,7 @@ static void discard(struct flow *flow)
     }
 }
 
-/* A peer that takes no more may have sent last words, such as an error, that are still to relay. */
+/* A peer that has stopped reading may have sent final bytes, such as an error. They go first. */
 static bool has_failed(const struct flow *outward, const struct flow *inward)
 {
     return outward->state == FLOW_UNREADABLE ||

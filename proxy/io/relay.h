@@ -1,4 +1,4 @@
-/* Carries bytes both ways between two streams, with splice() where neither has TLS. */
+/* Relays bytes both ways between two connections, with splice() if neither has TLS. */
 #pragma once
 
 #include "proxy/io/conn.h"
@@ -9,22 +9,22 @@ struct pipe {
 
 /* A worker's pipes. */
 struct pipes {
-    struct pipe spare; /* empty, and shared by all its relays */
-    size_t held, most; /* by flows; beyond that, bytes are copied */
+    struct pipe spare; /* an empty one, which all its relays share */
+    size_t held, most; /* the pipes that flows hold, and the limit above which bytes are copied */
 };
 
-/* Asked before bytes are passed on. If it says no, the relay fails. */
+/* Called before bytes are passed on. If it returns false, the relay fails. */
 struct quota_hook {
     bool (*charge)(void *context, bool upward, size_t bytes);
     void *context;
 };
 
-/* One direction. It has a pipe of its own only while the receiver is behind. */
+/* One direction of a relay. It holds a pipe only while the receiver is slower than the sender. */
 struct flow {
     struct conn *from, *to; /* borrowed */
     struct pipe pipe;
     size_t in_pipe, discarded;
-    bool is_charged; /* what is in the pipe */
+    bool is_charged; /* the bytes in the pipe have been charged */
     enum io source;  /* IO_OK until `from` has ended */
     enum {
         FLOW_OPEN,
@@ -38,7 +38,7 @@ struct relay {
     struct flow up, down;
     struct pipes *pipes;
     struct quota_hook quota_hook;
-    const struct flow *failed; /* the one from the peer that broke off */
+    const struct flow *failed; /* the flow from the peer whose connection broke */
 };
 
 void pipe_init(struct pipe *pipe);
@@ -46,6 +46,6 @@ void pipe_close(struct pipe *pipe);
 
 void relay_init(struct relay *relay, struct conn *client, struct conn *origin, struct pipes *pipes,
                 struct quota_hook quota_hook);
-/* IO_WAIT; IO_END once both sides have finished; or IO_FAILED. */
+/* Returns IO_END once both sides have finished, IO_FAILED, or IO_WAIT. */
 enum io relay_step(struct relay *relay);
 void relay_free(struct relay *relay);

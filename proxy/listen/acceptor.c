@@ -16,7 +16,7 @@
 
 enum {
     ACCEPTS_PER_TURN = 32,
-    LAST_PACKET_TURNS = 64,      /* enough for a full queue, and an end to a flood that goes on */
+    LAST_PACKET_TURNS = 64,      /* enough for a full queue, but finite under a flood */
     SHARED_ACCEPTS_PER_TURN = 2, /* few, so that a burst spreads over the workers */
     CONTENDED_ACCEPTS_PER_TURN = 128, /* many, so that nobody queues behind another's burst */
     PAUSE_TIME = 50,                  /* milliseconds without accepting, when there is no room */
@@ -26,7 +26,7 @@ enum {
 
 struct acceptor {
     struct worker *worker;
-    struct sandbox *sandbox; /* or, for a shared listener, the gateway */
+    struct sandbox *sandbox; /* NULL for a shared listener */
     struct gateway *gateway;
     struct sandbox_fd sandbox_fd;
     struct task task;
@@ -121,14 +121,14 @@ static int accepts_per_turn(const struct acceptor *acceptor)
                                                       : SHARED_ACCEPTS_PER_TURN;
 }
 
-static void attend(void *context)
+static void on_ready(void *context)
 {
     struct acceptor *acceptor = context;
 
     if (acceptor->sandbox_fd.kind == SANDBOX_FD_DNS_UDP) {
         dns_serve_datagrams(acceptor->sandbox, acceptor->sandbox_fd.fd);
     } else if (acceptor->sandbox_fd.kind == SANDBOX_FD_PACKETS) {
-        /* Drops are counted when the queue is empty, so one more turn is due if it may not be. */
+        /* Drops are counted only when the queue is empty, so it must be read again soon. */
         if (nflog_read(acceptor->sandbox, acceptor->sandbox_fd.fd, &acceptor->dropped_packets))
             timer_set(&acceptor->pause, PAUSE_TIME);
     } else if (acceptor->sandbox_fd.kind == SANDBOX_FD_UNIX_REFUSALS) {
@@ -152,12 +152,12 @@ static struct acceptor *start(struct acceptor model)
     int fd = model.sandbox_fd.fd;
 
     *acceptor = model;
-    task_init(&acceptor->task, &acceptor->worker->loop, attend, acceptor);
+    task_init(&acceptor->task, &acceptor->worker->loop, on_ready, acceptor);
     if (acceptor->sandbox)
         task_set_group(&acceptor->task, &acceptor->sandbox->tasks);
     timer_init(&acceptor->pause, &acceptor->task);
     watch_init(&acceptor->watch, &acceptor->task, fd, EV_READ);
-    /* Accepted sockets inherit it. On the sandbox fds that are not TCP it fails, which is fine. */
+    /* Accepted sockets inherit this. It fails harmlessly on a socket that is not TCP. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (model.sandbox_fd.kind != SANDBOX_FD_SOCKETS)
         watch_arm(&acceptor->watch);

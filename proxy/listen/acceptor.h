@@ -1,13 +1,12 @@
-/* Serves one of a sandbox's sandbox fds: accepts its connections, and starts each in the right
- * phase. */
+/* Serves one listening socket: accepts its connections, and starts each in the right phase. */
 #pragma once
 
 #include "base/sandbox_fd.h"
 #include "proxy/listen/gateway.h"
 
-/* Takes over the sandbox fd's descriptor. It must be freed before its sandbox. */
+/* Takes over the descriptor. The acceptor must be freed before its sandbox. */
 struct acceptor *acceptor_new(struct sandbox *sandbox, const struct sandbox_fd *sandbox_fd);
 /* The same for a listener that many clients and workers share. */
 struct acceptor *acceptor_new_shared(struct worker *worker, struct gateway *gateway, int fd);
-/* First takes in the packets, and a shared listener's connections, that are still waiting. */
+/* First handles the packet reports, and a shared listener's connections, that are still queued. */
 void acceptor_free(struct acceptor *acceptor);

@@ -6,7 +6,7 @@
 
 enum {
     LINGER_TIME = 2000,
-    TURNED_AWAY_TIME = 2000
+    OVER_LIMIT_TIMEOUT = 2000
 };
 
 bool client_measure(struct client *client)
@@ -173,7 +173,7 @@ void client_free(struct client *client)
 
 void client_set_timeout(struct client *client, enum timeout timeout)
 {
-    timer_set(&client->timer, client->is_over_limit ? TURNED_AWAY_TIME
+    timer_set(&client->timer, client->is_over_limit ? OVER_LIMIT_TIMEOUT
                                                     : client->sandbox->policy->timeouts[timeout]);
 }
 

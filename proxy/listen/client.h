@@ -1,14 +1,14 @@
 /*
- * A connection that one of a sandbox's sandbox fds accepted. It goes through phases, each a state
- * machine of its own:
+ * An accepted connection. It goes through phases, each a state machine of its own:
  *
- *   proxy sandbox fd     -> http/server
- *   capture sandbox fd   -> tunnel
- *   forwarded port -> tunnel
- *   http/server    -> tunnel (CONNECT), or tunnel (WebSocket)
- *   tunnel         -> http/server (plain or inspected), http2/server (inspected),
- *                     or tunnel (TLS or tcp://)
- *   any            -> closing
+ *   from               to
+ *   proxy listener     http1/server
+ *   capture listener   tunnel/sniff
+ *   DNS listener       dns/server
+ *   forwarded port     tunnel/tunnel
+ *   http1/server       tunnel/sniff after CONNECT, or tunnel/tunnel for a WebSocket
+ *   tunnel/sniff       http1/server or http2/server to read requests, or tunnel/tunnel to relay
+ *   any                closing
  */
 #pragma once
 
@@ -20,7 +20,7 @@ enum step {
     STEP_DONE,  /* free the client */
 };
 
-/* Connections to a shared listener that have yet to show who they are, oldest first. */
+/* Connections to a shared listener that have not authenticated yet, oldest first. */
 struct unauthenticated_queue {
     TAILQ_HEAD(, client) clients;
     size_t count;
@@ -35,9 +35,9 @@ struct client {
 
     int64_t linger_limit;
     size_t stream_count;
-    size_t memory; /* that is charged for it */
+    size_t memory; /* the bytes that are charged for it */
 
-    /* Who it is, on a shared listener. */
+    /* The client's identity, on a shared listener. */
     struct address source;
     uint16_t source_port, listener;
     char login_sha256[SHA256_TEXT];
@@ -46,8 +46,8 @@ struct client {
     bool must_shed;
     bool has_pinned;    /* a connection to an origin has been pinned to it */
     bool is_identified; /* it has a request under way, or a tunnel, under that identity */
-    bool is_revoked;    /* and a new policy no longer grants it */
-    bool is_over_limit; /* of connections, so it gets only a refusal */
+    bool is_revoked;    /* a new policy no longer knows that identity */
+    bool is_over_limit; /* over limits.connections, so it gets only a refusal */
 
     const struct phase *phase;
     void *state;
@@ -60,7 +60,7 @@ struct phase {
     void (*free)(void *state);
     /* The bytes that the state holds. */
     size_t (*memory)(const void *state);
-    /* Fails its requests for want of memory, says so if the protocol can, and begins to close. */
+    /* Fails the requests for lack of memory, tells the peer if it can, and begins to close. */
     enum step (*shed)(struct client *client);
 };
 
@@ -68,31 +68,32 @@ struct phase {
  * Takes over `fd`. The sandbox owns the client, which must be given a phase before the loop turns.
  */
 struct client *client_new(struct sandbox *sandbox, int fd);
-/* Its requests must follow by request_move(). */
+/* Moves the client to another sandbox. The caller must move its requests with request_move(). */
 void client_move(struct client *client, struct sandbox *sandbox);
-/* NULL takes it out of the room that it is in. */
+/* With NULL, takes the client out of its queue. */
 void client_set_queue(struct client *client, struct unauthenticated_queue *queue);
 /*
- * Each HTTP/2 stream beyond the first counts as a connection. False, and it is not counted, if the
- * sandbox's limit or its share of the descriptors leaves no room.
+ * Counts an HTTP/2 stream. Each stream beyond the first counts as a connection. Returns false if
+ * the sandbox's limit, or its share of the descriptors, leaves no room.
  */
 bool client_add_stream(struct client *client);
 void client_drop_stream(struct client *client);
 void client_free(struct client *client);
 /*
- * Charges what it holds now. False if it has grown although its sandbox is far over its limit. This
- * is done after each run; a phase in which one read can take much memory calls it sooner.
+ * Charges the client's memory to its sandbox. Returns false if the client has grown although the
+ * sandbox is far over its limit. This is called after each run of the task, and sooner by a phase
+ * in which one read can take much memory.
  */
 bool client_measure(struct client *client);
-/* Has it end itself at its next run, to free memory. */
+/* Makes the client close at its next run, to free memory. */
 void client_shed(struct client *client);
 
 /* These free the current phase's state, so their caller must return their result at once. */
 
 enum step client_enter(struct client *client, const struct phase *phase, void *state);
 /*
- * Sends what is left, ends the stream, and reads on until it has arrived, so that no reset destroys
- * the last words. Unless `clean`, TLS gets no close_notify.
+ * Sends what is left, and shuts down. It then reads on until the data has arrived, so that no reset
+ * destroys it. TLS gets a close_notify only if `clean`.
  */
 enum step client_close(struct client *client, bool clean);
 /* Ends with a reset. */

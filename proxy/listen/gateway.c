@@ -11,7 +11,7 @@
 enum {
     SWEEP_INTERVAL = 30000,
     SWEEP_GROWTH = 1024,    /* this many new sandboxes cause a sweep at once */
-    MAX_TURNED_AWAY = 64,   /* connections over a limit that are kept to be told so */
+    MAX_OVER_LIMIT = 64,   /* connections over the limit that are kept only to be refused */
     MAX_CREDENTIALS = 2048, /* in base64 */
 };
 
@@ -24,7 +24,7 @@ struct gateway_client {
 
 struct gateway {
     struct worker *worker;
-    struct policy *policy; /* held */
+    struct policy *policy; /* a reference */
     struct table by_name;
     LIST_HEAD(, gateway_client) gateway_clients;
     size_t count_after_sweep;
@@ -120,7 +120,7 @@ static bool must_be_dropped(const struct sandbox *sandbox)
     uint64_t limit = sandbox->policy->limits[LIMIT_CONNECTIONS];
 
     return sandbox_over_fair_share(sandbox) ||
-           (limit && sandbox->usage->connections >= limit + MAX_TURNED_AWAY);
+           (limit && sandbox->usage->connections >= limit + MAX_OVER_LIMIT);
 }
 
 static void drop(struct client *client, const char *detail)
@@ -135,11 +135,11 @@ static void drop(struct client *client, const char *detail)
 }
 
 /*
- * Where the source alone does not settle who it is, a connection counts against nobody until its
- * first request. All such share one room, and the oldest gives way, so that neither strangers nor
- * neighbours at the same address can keep a client out.
+ * If the source address alone does not identify the client, a connection counts against no client
+ * until its first request. Such connections wait in one queue, which drops the oldest when it is
+ * full. So neither strangers nor other users of the same address can lock a client out.
  */
-static bool must_wait(const struct policy *policy, const struct address *source)
+static bool needs_authentication(const struct policy *policy, const struct address *source)
 {
     return policy->client_count &&
            (policy_takes_login(policy, source) || !policy_find_client(policy, source, ""));
@@ -147,7 +147,7 @@ static bool must_wait(const struct policy *policy, const struct address *source)
 
 struct client *gateway_admit(struct gateway *gateway, int fd, const struct address *source)
 {
-    bool waits = must_wait(gateway->policy, source);
+    bool waits = needs_authentication(gateway->policy, source);
     struct sandbox *sandbox = sandbox_for(
         gateway, waits ? NULL : policy_find_client(gateway->policy, source, ""), source);
     bool is_excess = !waits && must_be_dropped(sandbox);
@@ -222,7 +222,7 @@ static void identify_again(struct gateway *gateway, struct client *client)
     }
 }
 
-static void reconsider_all(struct gateway *gateway, struct sandbox *sandbox)
+static void reevaluate_requests(struct gateway *gateway, struct sandbox *sandbox)
 {
     for (struct client *client = LIST_FIRST(&sandbox->clients), *next; client; client = next) {
         next = LIST_NEXT(client, link);
@@ -250,10 +250,10 @@ void gateway_reload(struct gateway *gateway, struct policy *policy)
         policy_unref(gateway_client->sandbox->policy);
         gateway_client->sandbox->policy = policy_ref(client_entry ? client_entry->policy : policy);
         pool_clear(&gateway_client->sandbox
-                        ->pool); /* they may go through another parent, or trust other roots */
+                        ->pool); /* idle connections may have the wrong parent proxy or roots */
     }
     LIST_FOREACH (gateway_client, &gateway->gateway_clients, link)
-        reconsider_all(gateway, gateway_client->sandbox);
+        reevaluate_requests(gateway, gateway_client->sandbox);
     policy_unref(old);
 }
 

@@ -9,7 +9,7 @@
 #include "proxy/request/request.h"
 
 struct gateway *gateway_new(struct worker *worker, struct policy *policy);
-/* Ends its connections. */
+/* Closes all its connections. */
 void gateway_free(struct gateway *gateway);
 
 /* Takes over `fd`. Returns the client, or NULL if its source holds more than its share. */
@@ -21,7 +21,7 @@ struct client *gateway_admit(struct gateway *gateway, int fd, const struct addre
 enum reason gateway_identify(struct gateway *gateway, struct client *client,
                              struct request *request, const struct head *head);
 
-/* Changes the policy, and ends what the new one would not let through. */
+/* Changes the policy, and ends the requests that the new one does not allow. */
 void gateway_reload(struct gateway *gateway, struct policy *policy);
-/* From now on, each connection closes once it has nothing under way. */
+/* From now on, each connection closes as soon as it has no request in progress. */
 void gateway_drain(struct gateway *gateway);

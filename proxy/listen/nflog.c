@@ -19,7 +19,7 @@ enum {
     FRAGMENT_OFFSET = 0x1fff
 };
 
-/* Both return whether the transport's header follows. */
+/* This function and the next return whether the transport header follows. */
 static bool read_ipv4(struct cursor *cursor, size_t header_size, struct packet *packet)
 {
     cursor_bytes(cursor, 5);

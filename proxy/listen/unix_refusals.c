@@ -7,7 +7,7 @@ enum {
     REPORTS_PER_TURN = 256
 };
 
-/* As one word for a shell, in printable ASCII. */
+/* Appends the path as one word for a shell, in printable ASCII. */
 static void add_quoted(struct buffer *out, struct span path)
 {
     bool is_plain = true, is_printable = true;

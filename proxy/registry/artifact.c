@@ -11,7 +11,7 @@
 #include "proxy/registry/index.h"
 
 enum {
-    /* A file up to this size is checked before its head is sent, so a refusal can have words. */
+    /* A file up to this size is verified before its head is sent, so a refusal can be explained. */
     HELD_AT_FIRST = 256 * 1024,
     HELD_BACK = 4096, /* of a larger file, until its hash is known */
     DIGEST_KINDS = 4,

@@ -4,8 +4,9 @@
 #include "proxy/registry/handler.h"
 
 /*
- * Ends a step. No fetch may be under way. `index_registry` is where the package's index was looked
- * for, and `index` is what was found. Either may be NULL.
+ * Starts the work on the file, and ends the current step. No fetch may be in progress.
+ * `index_registry` is where the package's index was looked for, and `index` is what was found.
+ * Either may be NULL.
  */
 enum response_event artifact_begin(struct registry_handler *handler,
                                    const struct registry *index_registry,

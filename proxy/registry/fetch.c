@@ -81,7 +81,7 @@ static void begin_subrequest(struct registry_handler *handler, const char *text,
         options.implicit_allow_rule = choose_implicit_rule(handler, &url);
         options.rule_owner = handler->policy;
         options.purpose = purpose;
-        if (!fetch->accept) /* with an index, the verdict on the client's request is still open */
+        if (!fetch->accept) /* for an index, the client's request has no verdict yet */
             gate_authorize_local(parent);
     }
     exchange_init_with(&fetch->exchange,

@@ -8,7 +8,7 @@
  * for an index in that format. Otherwise it has the client's method.
  */
 void fetch_begin(struct registry_handler *handler, const char *url, const char *accept);
-/* Where the client's request goes unless an index says otherwise: to the mirror, or else NULL. */
+/* The URL to fetch unless an index gives one: the mirror's, or NULL for the client's own. */
 const char *fetch_default_url(const struct registry_handler *handler);
 /* As exchange_receive(), but it follows redirects and skips interim responses. */
 enum response_event fetch_receive(struct registry_handler *handler, struct span *data);

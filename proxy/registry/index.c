@@ -378,7 +378,7 @@ enum response_event index_begin(struct registry_handler *handler)
     struct index_reader *reader = handler->index = arena_new(arena, sizeof(*reader));
 
     reader->cache = index_cache_ref(&sandbox->cache);
-    /* A registry that has only files belongs to the one before it. The first has an index. */
+    /* A registry that has only files uses the index of the registry listed before it. */
     for (reader->registry = match->registry; !reader->registry->index;)
         reader->registry--;
     const struct registry *source = registry_handler_uses_mirror(handler, reader->registry)

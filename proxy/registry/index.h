@@ -3,7 +3,7 @@
 
 #include "proxy/registry/handler.h"
 
-/* Ends a step. Gets the index, and then sends it filtered, or goes on to the file that is asked. */
+/* Ends the current step. Gets the index, and then sends it filtered, or goes on to the file. */
 enum response_event index_begin(struct registry_handler *handler);
 /* Whether the client is one that shows no reason for a refused index, such as pip or uv. */
 bool index_client_is_silent(const struct registry_handler *handler);

@@ -4,7 +4,7 @@
 
 #include <zlib.h>
 
-/* zlib fails here only for want of memory. */
+/* zlib fails here only if memory runs out. */
 
 static void pack_tail(struct spool *spool)
 {

@@ -6,7 +6,7 @@
 
 #include "proxy/registry/handler.h"
 
-/* NULL, or why the client's request is refused: what would be taken from it is too large. */
+/* Returns NULL, or why the client's request is refused: the parts to forward are too large. */
 const char *upstream_request_check(const struct registry_handler *handler);
 /*
  * Fills in `head`. `accept` is as for fetch_begin(), and `login` is the mirror's Authorization or

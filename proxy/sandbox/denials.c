@@ -12,7 +12,7 @@ static bool is_owners(const struct denial *denial, const char *owner)
     return strncmp(denial->owner, owner, MAX_NAME) == 0;
 }
 
-/* The same refusal, or the oldest of the owner or of all, to make room, or else `count`. */
+/* Returns the index to write: of the same refusal, of the oldest one to replace, or `count`. */
 static size_t find_place(const struct denials *denials, const char *owner,
                          const struct explanation *explanation)
 {

@@ -17,7 +17,7 @@ struct denial {
     uint64_t count;
 };
 
-/* Ready once `lock` is. A gateway's clients share one, since their connections go to any worker. */
+/* Ready once `lock` is initialised. A gateway's clients share one, since they use all workers. */
 struct denials {
     pthread_mutex_t lock;
     struct denial **items; /* oldest first */
@@ -25,7 +25,7 @@ struct denials {
 };
 
 void denials_add(struct denials *denials, const char *owner, const struct explanation *explanation);
-/* Copies the owner's to the arena, newest first. Returns how many. */
+/* Copies the owner's refusals to the arena, newest first. Returns their number. */
 size_t denials_copy(struct denials *denials, const char *owner, struct arena *arena,
                     struct denial **copies);
 void denials_free(struct denials *denials);

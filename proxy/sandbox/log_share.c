@@ -28,8 +28,8 @@ void log_share_charge(struct sandbox *sandbox, size_t bytes)
     struct usage *usage = sandbox->usage;
 
     current_queue(sandbox)->filling += bytes;
-    if (usage->is_shut_out && !log_share_is_spent(sandbox))
-        usage->is_shut_out = false;
+    if (usage->has_logged_share_refusal && !log_share_is_spent(sandbox))
+        usage->has_logged_share_refusal = false;
     if (space->free > LOG_SHARE_LOW_DISK)
         return;
     uint64_t rotations = space->rotations;
@@ -47,7 +47,7 @@ size_t log_share_queued(struct sandbox *sandbox)
 
 bool log_share_must_wait(struct sandbox *sandbox)
 {
-    return shares_the_log(sandbox) && current_queue(sandbox)->filling > LOG_SHARE_OF_PAGE;
+    return shares_the_log(sandbox) && current_queue(sandbox)->filling > LOG_SHARE_OF_BUFFER;
 }
 
 bool log_share_wait(struct sandbox *sandbox, struct log_ack *log_ack, struct task *task)
@@ -70,7 +70,7 @@ bool log_share_is_spent(const struct sandbox *sandbox)
     const struct log_space *space = writer_space(sandbox->worker->shared->writer);
     uint64_t free = space->free;
 
-    /* A disk that is full refuses everyone, for a reason of its own. */
+    /* A full disk refuses everyone, with another reason. */
     return shares_the_log(sandbox) && free && free <= LOG_SHARE_LOW_DISK &&
            sandbox->usage->log_rotations == space->rotations && sandbox->usage->logged > free;
 }

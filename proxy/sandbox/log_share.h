@@ -1,9 +1,9 @@
 /*
  * Keeps one of a server's sandboxes or clients from taking the audit log from the others.
  *
- * The queue: each may have only so much in the page that is filling, and then waits for the next.
- * The disk: once it is nearly full, each may log only as much as is then left for everyone else,
- * counted from the last rotation.
+ * Each may queue only a limited number of bytes in the worker's log buffer, and then waits for the
+ * next buffer. Once the disk is nearly full, each may log only as much as is then left for all the
+ * others, counted from the last rotation.
  */
 #pragma once
 
@@ -12,11 +12,11 @@
 #include <stdint.h>
 
 enum {
-    LOG_SHARE_OF_PAGE = 512 * 1024,
+    LOG_SHARE_OF_BUFFER = 512 * 1024,
     LOG_SHARE_LOW_DISK = 1024 * 1024 * 1024, /* with more than this free, nothing is counted */
 };
 
-/* A sandbox's bytes in its worker's two pages. A zeroed one is ready. */
+/* A sandbox's bytes in its worker's two log buffers. A zeroed one is ready. */
 struct log_queued {
     uint64_t buffer_number;
     size_t filling, writing; /* as of that number */
@@ -26,9 +26,9 @@ struct log_ack;
 struct sandbox;
 struct task;
 
-/* For bytes that have just been queued. */
+/* Charges bytes that have just been queued. */
 void log_share_charge(struct sandbox *sandbox, size_t bytes);
-/* Its bytes that have yet to be written. */
+/* Returns the sandbox's bytes that have yet to be written. */
 size_t log_share_queued(struct sandbox *sandbox);
 /* Whether the sandbox has used its share of the queue. */
 bool log_share_must_wait(struct sandbox *sandbox);
@@ -38,5 +38,5 @@ bool log_share_must_wait(struct sandbox *sandbox);
  * of the disk, so that the writer can measure the disk again.
  */
 bool log_share_wait(struct sandbox *sandbox, struct log_ack *log_ack, struct task *task);
-/* Whether it has used its share of the disk. */
+/* Whether the sandbox has used its share of the disk. */
 bool log_share_is_spent(const struct sandbox *sandbox);

@@ -43,7 +43,7 @@ enum pressure memory_budget_pressure(const struct sandbox *sandbox)
 
 void memory_budget_charge(struct sandbox *sandbox, size_t *charged, size_t bytes)
 {
-    size_t change = bytes - *charged; /* a decrease wraps round, and so does each sum */
+    size_t change = bytes - *charged; /* for a decrease, this and the sums wrap around */
 
     if (!change)
         return;

@@ -75,7 +75,7 @@ void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record)
     sandbox_fill_record(sandbox, record);
     if (!deadline || deadline > sandbox->worker->loop.now + period)
         timer_set(&sandbox->coalesce_timer, period);
-    if (record->reason == REASON_LOG_SHARE && !atomic_exchange(&sandbox->usage->is_shut_out, true))
+    if (record->reason == REASON_LOG_SHARE && !atomic_exchange(&sandbox->usage->has_logged_share_refusal, true))
         sandbox_log(sandbox, record);
     else if (is_spent || log_share_must_wait(sandbox))
         coalescer_count(&sandbox->coalescer, record);
@@ -99,7 +99,7 @@ struct denials *sandbox_denials(struct sandbox *sandbox)
 }
 
 /*
- * Nobody hands a gateway's client a new one when the proxy restarts, so its own must never change.
+ * A gateway's client is not told of a restart, so its placeholder must not depend on the instance.
  */
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT])

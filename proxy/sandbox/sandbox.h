@@ -13,7 +13,7 @@ enum {
     SANDBOX_MAX_CLIENTS = 8192
 };
 
-/* Told of each refusal and failure that a person would want to hear of. */
+/* Is notified of each refusal and failure that is not routine. */
 struct observer {
     void (*notify)(void *context, enum verdict verdict, const struct explanation *explanation);
     void *context;
@@ -27,20 +27,20 @@ struct sandbox {
     struct worker *worker;
     LIST_ENTRY(sandbox) link; /* among the worker's */
     struct task_group tasks;
-    size_t memory;                   /* that is charged for what it holds besides its connections */
+    size_t memory;                   /* bytes charged for everything but its connections */
     const struct identity *identity; /* borrowed */
-    struct policy *policy;           /* held */
+    struct policy *policy;           /* a reference */
     struct observer observer;        /* `notify` may be NULL */
     struct totals totals;
     struct usage *usage;       /* borrowed */
-    struct gateway *gateway;   /* if its clients come by a shared listener */
+    struct gateway *gateway;   /* NULL unless its clients use a shared listener */
     bool is_named;             /* by `postern sandbox`; it shares its process with others */
     struct string_list search; /* borrowed: the domains that its resolvers append to names */
 
     struct synthetic_map names;
     struct pool pool;
-    struct denials denials;      /* unless it has a gateway */
-    struct usage pages;          /* for their rate only */
+    struct denials denials;      /* unused if it has a gateway */
+    struct usage pages;          /* limits the rate of status pages */
     struct backend_cache *cache; /* a reference, or NULL until a backend needs one */
     LIST_HEAD(, client) clients;
     size_t client_count;
@@ -55,9 +55,9 @@ struct sandbox {
     struct timer coalesce_timer;
 };
 
-/* Brings its charge for all but its connections up to date. */
+/* Updates the memory that is charged for everything but the sandbox's connections. */
 void sandbox_measure(struct sandbox *sandbox);
-/* Whatever its limit, nobody gets more connections than are then left for everyone else. */
+/* Whatever its limit, a sandbox gets no more connections than are then left for all the others. */
 bool sandbox_over_fair_share(const struct sandbox *sandbox);
 
 uint64_t sandbox_new_record_id(struct sandbox *sandbox);

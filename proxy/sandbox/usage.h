@@ -6,7 +6,7 @@
 
 #include "base/table.h"
 
-/* Beyond this many, the bytes of a client that has gone are forgotten. */
+/* Beyond this many clients, the byte counts of one that has disconnected are forgotten. */
 enum {
     USAGE_TABLE_MAX_IDLE = 65536
 };
@@ -20,7 +20,7 @@ struct usage {
     struct quota up, down;
     _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
     _Atomic uint64_t logged, log_rotations; /* see proxy/sandbox/log_share.h */
-    atomic_bool is_shut_out;                /* its first `log-share` refusal has been written */
+    atomic_bool has_logged_share_refusal;                /* its first `log-share` refusal has been written */
     size_t ref_count;                       /* under the lock */
 };
 
@@ -30,13 +30,13 @@ struct usage_table {
 };
 
 struct usage *usage_table_ref(struct usage_table *usage_table, const char *name);
-/* With `remember`, its byte counts stay for the name's next holder. */
+/* With `remember`, the byte counts are kept for the next user of that name. */
 void usage_table_unref(struct usage_table *usage_table, const char *name, bool remember);
 void usage_table_free(struct usage_table *usage_table);
 
 /* In all of these, a limit of 0 means none. */
 
-/* False if the request is over the rate. A second's worth may come at once. */
+/* False if the request is over the rate. A burst of one second's requests is allowed. */
 bool usage_take_request(struct usage *usage, uint64_t per_second, int64_t now);
 /* False if the bytes do not fit, and from then on the quota is spent. */
 bool quota_take(struct quota *quota, uint64_t limit, uint64_t bytes);

@@ -58,7 +58,8 @@ static void add_time(const struct access_log_entry *entry, const struct log_item
 
     if ((item->code == LOG_LOCAL_TIME ? localtime_r : gmtime_r)(&seconds, &parts)) {
 #pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* it is the operator's */
+/* The format comes from the operator's squid.conf. */
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
         buffer_add(
             out, text,
             strftime(text, sizeof(text), item->text ? item->text : "%d/%b/%Y:%H:%M:%S %z", &parts));

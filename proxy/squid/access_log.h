@@ -1,7 +1,7 @@
-/* Squid's access_log, beside our own. No request waits for it. */
+/* Writes Squid's access_log, in addition to the audit log. No request waits for it. */
 #pragma once
 
 #include "proxy/request/request.h"
 
-/* For a request that has ended, under a policy from squid.conf. */
+/* Logs a request that has ended. The policy must be a squid.conf. */
 void access_log_add(const struct request *request);

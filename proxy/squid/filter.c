@@ -85,7 +85,9 @@ static void adapt_request(struct request *request, struct head *head)
     set_forwarded_for(squid, request, head);
 }
 
-/* Dify takes a 401 or 403 that names Squid for a block. So refusals name it, and origins never. */
+/*
+ * Dify treats a 401 or 403 that names Squid as blocked. So refusals name it, and origins must not.
+ */
 static void adapt_response(const struct squid *squid, struct request *request,
                            struct head *response)
 {

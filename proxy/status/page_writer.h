@@ -1,4 +1,4 @@
-/* Writes a page of single values and of lists of flat items: as JSON, or for people as YAML. */
+/* Writes a status page, as JSON or as YAML. A page has single values, and lists of flat items. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,10 +9,10 @@ struct page_writer {
     bool is_in_list, is_in_item, is_in_strings;
 };
 
-/* Members go to the open item, or before any list to the page. A NULL text adds nothing. */
+/* Adds a member to the open item, or before any list to the page. A NULL text adds nothing. */
 void page_writer_add_text(struct page_writer *writer, const char *key, const char *text);
 void page_writer_add_number(struct page_writer *writer, const char *key, uint64_t number);
-/* A member that is a list of texts. */
+/* Begins a member that is a list of strings. */
 void page_writer_begin_strings(struct page_writer *writer, const char *key);
 void page_writer_add_string(struct page_writer *writer, struct span word);
 

@@ -74,7 +74,9 @@ static void make_response(struct exchange *exchange, struct status_page *page)
     buffer_free(&writer.out);
 }
 
-/* Only limits.connections applies, because a sandbox must be able to see that it has spent one. */
+/*
+ * Only limits.connections applies here, so that a sandbox can see that it has used up the others.
+ */
 static void *accept_request(struct exchange *exchange)
 {
     struct request *request = exchange->request;

@@ -10,7 +10,7 @@
 #include "base/cursor.h"
 #include "base/memory.h"
 
-/* Where an SSL keeps its leaf_request, until it has the certificate. */
+/* The ex_data index at which an SSL keeps its leaf_request, until it has the certificate. */
 static int leaf_request_index;
 
 static SSL_CTX *new_context(const SSL_METHOD *method)
@@ -19,7 +19,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 
     if (!context)
         return NULL;
-    /* The system's configuration chooses ciphers and groups, and may ask for more than this. */
+    /* The system's configuration chooses ciphers and groups, and may require a later version. */
     if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
         SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
@@ -58,7 +58,7 @@ static SSL_CTX *server_ctx(struct tls_context *context)
     return context->server_ctx;
 }
 
-/* A certificate that cannot be read is skipped, which trusts less and never more. */
+/* A certificate that cannot be parsed is skipped, which can only reduce what is trusted. */
 static void add_roots(X509_STORE *store, struct span pem)
 {
     BIO *source = pem.length ? BIO_new_mem_buf(pem.data, (int)pem.length) : NULL;

@@ -12,13 +12,13 @@ struct tls_context {
 };
 
 /*
- * The server's side of an inspected connection to `host`; or NULL. The caller owns it. It has no
- * certificate until tls_await_certificate() has returned LEAF_READY.
+ * Makes the server side of an inspected connection to `host`, or returns NULL. The caller owns it.
+ * It has no certificate until tls_await_certificate() has returned LEAF_READY.
  */
 SSL *tls_accept_as(struct tls_context *context, const struct host *host);
-/* After LEAF_PENDING, `task` is woken to call this again. A client's side is always ready. */
+/* After LEAF_PENDING, `task` is woken to call this again. A client side is always ready. */
 enum leaf_state tls_await_certificate(SSL *tls, struct task *task);
-/* A client's side, whose handshake succeeds only if the peer proves to be `host`; or NULL. */
+/* Makes a client side that verifies the peer's certificate for `host`, or returns NULL. */
 SSL *tls_connect_to(struct tls_context *context, const struct host *host, bool offers_http2);
 
 /* Replaces the roots that are trusted besides the system's. */

@@ -17,7 +17,7 @@ enum hello_result {
 
 struct hello {
     struct host name; /* empty if the client gave none */
-    bool has_ech;     /* real or GREASE: they cannot be told apart */
+    bool has_ech;     /* it may be GREASE, which cannot be told from real ECH */
 };
 
 /* `wire` is all that the client has sent so far. */

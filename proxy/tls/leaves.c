@@ -52,7 +52,7 @@ struct leaves {
     struct table cache;     /* name -> X509 */
     time_t cached_since;
 
-    TAILQ_HEAD(, sandbox_queue) queues; /* the first has the next turn */
+    TAILQ_HEAD(, sandbox_queue) queues; /* the first is served next */
     struct table signings;              /* name -> struct signing */
     STAILQ_HEAD(, signing) pending;     /* in the order in which they will be answered */
     size_t pending_count;

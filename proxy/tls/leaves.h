@@ -31,7 +31,7 @@ void leaves_forget(struct leaves *leaves);
 /* Every leaf_request must have been freed. NULL is fine. */
 void leaves_free(struct leaves *leaves);
 
-/* One handshake's need for a certificate. */
+/* Asks for the certificate that one handshake needs. */
 struct leaf_request *leaf_request_new(struct leaves *leaves, const struct host *host);
 /* Gives `tls` the certificate and its key. After LEAF_PENDING, `task` is woken to poll again. */
 enum leaf_state leaf_request_poll(struct leaf_request *request, SSL *tls, struct task *task);

@@ -1,11 +1,11 @@
 /*
- *   trying raw -> a tcp:// rule decides it -----------------------------------> tunnel
- *              -> vetting (CONNECT only) -> sniffing -> HTTP/1 ---------------> http/server
- *                                                    -> TLS -> judging -------> tunnel
- *                                                           -> shaking hands -> http/server
+ *   TRYING_RAW         a tcp:// rule relays the connection unread
+ *   CHECKING_CONNECT   before the 200, which is the last chance to explain a refusal
+ *   SNIFFING           plain HTTP goes to the HTTP/1 server, and a ClientHello to JUDGING
+ *   JUDGING            TLS is refused, relayed unread, or inspected
+ *   TLS_HANDSHAKE      for inspection; an HTTP server then takes over
  *
- * Vetting comes before the 200 because that is the last chance to refuse in words. The origin is
- * dialled only after the first bytes have been checked.
+ * The origin is dialled only after the first bytes have been checked.
  */
 #include "proxy/tunnel/sniff.h"
 
@@ -20,7 +20,10 @@
 
 enum {
     TLS_HANDSHAKE_RECORD = 22,
-    /* A connection that is denied whatever it carries is read only to refuse it in its protocol. */
+    /*
+     * Milliseconds. A connection that is denied anyway is read only to pick the form of the
+     * refusal.
+     */
     DENIED_SNIFF_TIME = 500,
 };
 
@@ -105,7 +108,7 @@ static enum step serve_http(struct sniffer *sniffer, enum scheme scheme)
                                                  : http1_server_enter)(sniffer->client, &url);
 }
 
-static enum step vet(struct sniffer *sniffer)
+static enum step check_connect(struct sniffer *sniffer)
 {
     struct request *request = sniffer->request;
     enum gate_result gate = origin_route_find(request);
@@ -176,7 +179,7 @@ static enum step begin_inspecting(struct sniffer *sniffer)
 {
     struct client *client = sniffer->client;
 
-    /* The 200 must go out in the clear. Only a client that reads nothing can hold it up. */
+    /* The 200 must be sent before TLS starts. Only a client that reads nothing can delay it. */
     if (conn_flush(client->conn) != IO_OK)
         return STEP_DONE;
     SSL *tls = tls_accept_as(&client->sandbox->worker->tls, &sniffer->request->url.host);
@@ -222,7 +225,7 @@ static enum step judge(struct sniffer *sniffer)
     return tunnel_enter(sniffer->client, take_request(sniffer), REPLY_TLS);
 }
 
-static enum step shake_hands(struct sniffer *sniffer)
+static enum step run_handshake(struct sniffer *sniffer)
 {
     struct client *client = sniffer->client;
     enum io state = conn_handshake(client->conn);
@@ -240,10 +243,10 @@ static enum step shake_hands(struct sniffer *sniffer)
 static enum step step_sniffer(struct client *client)
 {
     static enum step (*const steps[])(struct sniffer *) = {[TRYING_RAW] = try_raw,
-                                                           [CHECKING_CONNECT] = vet,
+                                                           [CHECKING_CONNECT] = check_connect,
                                                            [SNIFFING] = sniff,
                                                            [JUDGING] = judge,
-                                                           [TLS_HANDSHAKE] = shake_hands};
+                                                           [TLS_HANDSHAKE] = run_handshake};
     struct sniffer *sniffer = client->state;
 
     return steps[sniffer->state](sniffer);
@@ -279,7 +282,7 @@ static void free_sniffer(void *state)
 static enum step enter(struct client *client, struct request *request,
                        enum reply_protocol reply_protocol)
 {
-    static const struct phase tunnelling = {
+    static const struct phase sniffing = {
         .step = step_sniffer, .free = free_sniffer, .memory = sniffer_memory, .shed = shed_sniffer};
     struct sniffer *sniffer = memory_new(sizeof(*sniffer));
 
@@ -287,8 +290,8 @@ static enum step enter(struct client *client, struct request *request,
         (struct sniffer){.client = client, .request = request, .reply_protocol = reply_protocol};
     request->url.scheme = SCHEME_TCP;
     request->other_schemes = SCHEME_HTTP | SCHEME_HTTPS;
-    request->protocol = "tcp"; /* as far as anyone knows yet */
-    return client_enter(client, &tunnelling, sniffer);
+    request->protocol = "tcp"; /* until its first bytes are read */
+    return client_enter(client, &sniffing, sniffer);
 }
 
 enum step sniff_enter_connect(struct client *client, struct request *request)

@@ -1,4 +1,4 @@
-/* The phase in which a connection has a destination, and we find out what it carries. */
+/* The phase that reads a connection's first bytes, to find out which protocol it carries. */
 #pragma once
 
 #include "proxy/listen/client.h"

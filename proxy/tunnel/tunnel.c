@@ -29,7 +29,9 @@ enum step tunnel_refuse(struct client *client, struct request *request,
                         enum reply_protocol reply_protocol)
 {
     struct buffer *out = &client->conn->out;
-    /* A client takes access_denied as final, which a limit or a fault of ours is not. */
+    /*
+     * A client treats access_denied as final, so a limit or an internal error gets another alert.
+     */
     bool is_denied = request->failure.is_refusal && request->failure.status < 429;
 
     if (reply_protocol == REPLY_RAW && !buffer_length(out))
@@ -62,7 +64,7 @@ static enum step open_tunnel(struct client *client, struct tunnel *tunnel)
     struct request *request = tunnel->request;
     enum gate_result gate = origin_route_authorize(request);
 
-    /* Only after a reload, which has come between the verdict and its record. */
+    /* This happens only if the policy changed between the verdict and its record. */
     if (gate == GATE_INSPECT)
         request_fail(request, REASON_REVOKED, 0, NULL);
     if (gate == GATE_ALLOW && connector_step(&tunnel->connector, request, NO_TLS) == IO_OK) {
@@ -92,7 +94,7 @@ static enum step end_broken(struct client *client, struct tunnel *tunnel)
                  flow->from->problem);
     if (flow->state != FLOW_FINISHED)
         return reset_both(client, tunnel);
-    /* That peer had said all it had to say, so the other one stays until it has it all. */
+    /* That peer had finished sending, so the other connection stays open until all is delivered. */
     tunnel->connector.upstream.conn = flow->from;
     client->conn = flow->to;
     return client_close(client, true);
@@ -157,13 +159,13 @@ static void free_tunnel(void *state)
 enum step tunnel_enter(struct client *client, struct request *request,
                        enum reply_protocol reply_protocol)
 {
-    static const struct phase passing = {
+    static const struct phase relaying = {
         .step = step_tunnel, .free = free_tunnel, .memory = tunnel_memory, .shed = shed_tunnel};
     struct tunnel *tunnel = memory_new(sizeof(*tunnel));
 
     tunnel->request = request;
     tunnel->reply_protocol = reply_protocol;
-    return client_enter(client, &passing, tunnel);
+    return client_enter(client, &relaying, tunnel);
 }
 
 enum step tunnel_enter_open(struct client *client, struct request *request, struct conn *origin)

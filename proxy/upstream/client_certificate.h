@@ -1,18 +1,21 @@
 /*
- * An inspected origin that asks for a client certificate. postern has none to give, and goes on
- * without one, since for many origins it is optional. These tell the cause if that fails.
+ * Handles an inspected origin that asks for a client certificate. postern has none, and goes on
+ * without one, since many origins treat it as optional. If the request then fails, these functions
+ * report that as the cause.
  */
 #pragma once
 
 #include "proxy/io/conn.h"
 #include "proxy/request/request.h"
 
-/* Before the handshake. */
+/* Call this before the handshake, to notice a CertificateRequest. */
 void client_certificate_watch(SSL *tls);
 /*
- * For a new connection that failed before any response. Under TLS 1.3 that is after the handshake.
- * Fails the request and returns true if the origin had asked.
+ * Call this when a new connection fails before any response, which under TLS 1.3 is after the
+ * handshake. If the origin had asked for a certificate, it fails the request and returns true.
  */
 bool client_certificate_fail(const struct conn *conn, struct request *request);
-/* nginx and others refuse in HTTP. The response passes, and the operator gets a notice. */
+/*
+ * nginx and others refuse with an HTTP status. The response passes, and the operator is notified.
+ */
 void client_certificate_notice(const struct conn *conn, struct request *request, int status);

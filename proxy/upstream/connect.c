@@ -9,9 +9,9 @@
 #include "proxy/upstream/late_answer.h"
 
 struct parent_state {
-    struct lookup lookup; /* of the parent */
+    struct lookup lookup; /* of the parent proxy's name */
     struct log_ack log_ack;
-    size_t tried; /* of the request's addresses */
+    size_t tried; /* how many of the request's addresses were tried */
     bool has_asked;
     struct scanner scanner;
 };
@@ -91,15 +91,16 @@ static enum io dial(struct connector *connector, struct request *request)
         task_wake(request->task);
         return IO_WAIT;
     }
-    if (parent) /* the pool and the log are about the origin's address, if we choose one */
+    /* The pool and the log need the origin's address, not the parent proxy's. */
+    if (parent)
         connector->upstream.address = (struct address){0};
     return state == IO_OK
                ? state
                : fail(request, parent ? REASON_PARENT_ERROR : REASON_CONNECT_ERROR, problem);
 }
 
-/* By the checked address, unless it is the parent that resolves names. */
-static void ask_parent(struct connector *connector, const struct request *request)
+/* Sends CONNECT with the checked address, or with the name if the parent proxy resolves names. */
+static void send_connect(struct connector *connector, const struct request *request)
 {
     struct buffer *out = &connector->upstream.conn->out;
     struct host target = request->url.host;
@@ -119,7 +120,7 @@ static void ask_parent(struct connector *connector, const struct request *reques
     connector->parent_state->has_asked = true;
 }
 
-static enum io take_parents_answer(struct connector *connector, struct request *request, int status)
+static enum io read_connect_response(struct connector *connector, struct request *request, int status)
 {
     struct parent_state *parent_state = connector->parent_state;
 
@@ -130,7 +131,7 @@ static enum io take_parents_answer(struct connector *connector, struct request *
         return fail(request, REASON_PARENT_ERROR,
                     arena_format(&request->arena, "it answered %d%s", status,
                                  status == 407 ? ", so check upstream.auth" : ""));
-    /* It could not reach that address, so it is asked for the next. */
+    /* The parent proxy could not reach that address, so it is asked for the next one. */
     conn_free(connector->upstream.conn);
     connector->upstream.conn = NULL;
     parent_state->has_asked = false;
@@ -146,10 +147,10 @@ static enum io tunnel_through_parent(struct connector *connector, struct request
     struct head head;
 
     if (!parent_state->has_asked)
-        ask_parent(connector, request);
+        send_connect(connector, request);
     conn_flush(conn);
     for (; state == IO_OK; state = conn_fill(conn)) {
-        /* As for HEAD, no body is looked for: what follows a 2xx is the tunnel. */
+        /* The response is parsed as one to HEAD, because what follows a 2xx is the tunnel. */
         enum parse_result result;
         do {
             struct arena arena = {0};
@@ -160,13 +161,13 @@ static enum io tunnel_through_parent(struct connector *connector, struct request
         if (result == PARSE_ERROR)
             return fail(request, REASON_PARENT_ERROR, parent_state->scanner.error.text);
         if (result == PARSE_COMPLETE)
-            return take_parents_answer(connector, request, head.status);
+            return read_connect_response(connector, request, head.status);
     }
     return state == IO_WAIT ? state
                             : fail(request, REASON_PARENT_ERROR, "it closed the connection");
 }
 
-static enum io shake_hands(struct conn *conn, struct request *request, enum tls_mode tls_mode)
+static enum io run_handshake(struct conn *conn, struct request *request, enum tls_mode tls_mode)
 {
     if (!conn->tls) {
         SSL *tls = tls_connect_to(&request->sandbox->worker->tls, &request->url.host,
@@ -182,7 +183,7 @@ static enum io shake_hands(struct conn *conn, struct request *request, enum tls_
     return state;
 }
 
-/* The host's name leaves in our ClientHello, and in a CONNECT to a parent that resolves it. */
+/* Counts the host's name as sent in the ClientHello, and in a CONNECT to a parent proxy. */
 static size_t name_bytes(const struct request *request, enum tls_mode tls_mode)
 {
     bool is_in_connect = request->route.proxy && !request_uses_absolute_form(request) &&
@@ -213,7 +214,7 @@ enum io connector_step(struct connector *connector, struct request *request, enu
     }
     request->route.dialled = connector->upstream.address;
     if (state == IO_OK && tls_mode != NO_TLS)
-        state = shake_hands(connector->upstream.conn, request, tls_mode);
+        state = run_handshake(connector->upstream.conn, request, tls_mode);
     if (state == IO_WAIT && timer_expired(&request->timer)) {
         request_time_out(request, TIMEOUT_CONNECT);
         state = IO_FAILED;

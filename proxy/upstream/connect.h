@@ -1,7 +1,7 @@
 /*
- * Opens the connection for a request that has passed the gate, and verifies the origin.
+ * Opens the connection for a request that has passed the gate, and verifies the origin:
  *
- *   [find the parent] -> dial -> [ask the parent to CONNECT] -> [TLS]
+ * [look up the parent proxy] -> dial -> [ask the parent proxy to CONNECT] -> [TLS]
  */
 #pragma once
 
@@ -18,15 +18,15 @@ enum tls_mode {
 /* A zeroed one is ready. */
 struct connector {
     struct dial *dial;
-    struct upstream upstream;          /* the caller may take over the stream after IO_OK */
-    struct parent_state *parent_state; /* while it deals with a parent */
-    struct late_answer *late;          /* if the request passed with a partial answer */
-    bool expects_addresses;            /* from that */
+    struct upstream upstream;          /* the caller may take over the connection after IO_OK */
+    struct parent_state *parent_state; /* NULL without a parent proxy */
+    struct late_answer *late;          /* NULL unless the request passed with a partial DNS answer */
+    bool expects_addresses;            /* `late` may still give more */
     bool has_begun, is_through;
 };
 
-/* IO_WAIT, IO_OK, or IO_FAILED with the request's `failure` set. */
+/* Polled. Returns IO_WAIT, IO_OK, or IO_FAILED once the request has failed. */
 enum io connector_step(struct connector *connector, struct request *request,
                        enum tls_mode tls_mode);
-/* Closes what it holds, and leaves it ready again. */
+/* Closes what the connector holds. It can then be used again. */
 void connector_clear(struct connector *connector);

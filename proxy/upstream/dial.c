@@ -59,7 +59,7 @@ static int make_socket(int source, int family)
     return fd;
 }
 
-/* That one family has no route says less than whatever the other one met. */
+/* Keeps the most useful error. That one address family has no route is the least useful. */
 static void note_failure(struct dial *dial, int error)
 {
     if (!dial->error || (error != ENETUNREACH && error != EAFNOSUPPORT && error != EADDRNOTAVAIL))
@@ -67,7 +67,7 @@ static void note_failure(struct dial *dial, int error)
     timer_stop(&dial->delay);
 }
 
-/* The first choice keeps its chance, since the link may only be slow. Later ones take turns. */
+/* Ends one attempt to free its slot. The first is kept, since the link may only be slow. */
 static void make_room(struct dial *dial)
 {
     for (size_t i = dial->started; dial->running == MAX_RUNNING && i--;) {
@@ -111,7 +111,7 @@ static void stop_attempts(struct dial *dial)
     timer_stop(&dial->delay);
 }
 
-/* With no route at all there is nothing to gain, and one may come back. */
+/* Whether to start over. Without any route, it is better to wait for one to come back. */
 static bool has_new_route(const struct dial *dial)
 {
     for (size_t i = 0; i < dial->started; i++) {
@@ -136,7 +136,7 @@ enum io dial_step(struct dial *dial, struct upstream *winner, const char **probl
         dial->running--;
         getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
         if (!error) {
-            watch_arm(&attempt->readable); /* nothing can be there yet */
+            watch_arm(&attempt->readable); /* no data can have arrived yet */
             *winner = (struct upstream){.conn = attempt, .address = dial->plan.addresses[i]};
             return IO_OK;
         }

@@ -13,13 +13,13 @@ struct dial_plan {
     size_t count;
     uint16_t port;
     int socket_source;            /* a SANDBOX_FD_SOCKETS channel, or -1 for sockets on the host */
-    struct route_monitor *routes; /* follows each attempt, and the connection */
+    struct route_monitor *routes; /* watches each attempt, and the connection */
 };
 
 struct dial *dial_new(const struct dial_plan *plan, struct task *task);
-/* Takes the addresses that `lookup` has gained at its end. They are tried next. */
+/* Adds the addresses that have been appended to `lookup`. They are tried next. */
 void dial_extend(struct dial *dial, const struct lookup *lookup);
-/* IO_WAIT; IO_OK, and the caller takes over `winner`; or IO_FAILED, and `problem` says why. */
+/* Polled. After IO_OK the caller takes over `winner`, and after IO_FAILED `problem` says why. */
 enum io dial_step(struct dial *dial, struct upstream *winner, const char **problem);
 /* NULL is fine. */
 void dial_free(struct dial *dial);

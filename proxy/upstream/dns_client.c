@@ -14,16 +14,16 @@
 enum {
     TRY_TIMEOUT = 2000, /* milliseconds; c-ares doubles it for the second try */
     TRIES = 2,
-    RECEIVE_BUFFER = 2 * 1024 * 1024, /* so that one sandbox's answers push out no other's */
+    RECEIVE_BUFFER = 2 * 1024 * 1024, /* large, so that one sandbox's answers displace no other's */
     FILE_CHECK_INTERVAL = 100,        /* while queries are pending; otherwise each look-up checks */
 };
 
 const char TOO_MANY_LOOKUPS[] = "too many look-ups are under way";
 
-/* A query as c-ares knows it. It cannot be cancelled, so it counts until c-ares ends it. */
+/* A query inside c-ares. c-ares cannot cancel one, so it counts as pending until c-ares ends it. */
 struct transaction {
     struct dns_client *client;
-    struct query *query; /* NULL once that has been cleared */
+    struct query *query; /* NULL once the query has been cleared */
     char name[HOST_MAX_NAME + 1], sandbox[MAX_NAME + 1];
     uint16_t type;
     SLIST_ENTRY(transaction) link; /* while it waits to be sent again */
@@ -43,7 +43,7 @@ struct dns_client {
     LIST_HEAD(, socket_watch) sockets;
 
     size_t pending;
-    struct table pending_by_sandbox; /* of those that have any */
+    struct table pending_by_sandbox; /* only sandboxes with pending queries */
     SLIST_HEAD(, transaction) interrupted;
 
     struct buffer servers;
@@ -126,7 +126,7 @@ static int open_network_channel(struct dns_client *client)
                 ARES_OPT_SOCK_RCVBUF;
 
 #ifdef ARES_OPT_QUERY_CACHE
-    given |= ARES_OPT_QUERY_CACHE; /* for 0 seconds: sandboxes would share its cache */
+    given |= ARES_OPT_QUERY_CACHE; /* with a TTL of 0, since sandboxes must not share a cache */
 #endif
     if (client->network)
         return ARES_SUCCESS;
@@ -256,7 +256,7 @@ size_t dns_client_read_hosts(struct dns_client *client, const char *name, struct
     if (!client->hosts && ares_init_options(&client->hosts, &options,
                                             ARES_OPT_FLAGS | ARES_OPT_LOOKUPS) != ARES_SUCCESS)
         return 0;
-    /* With nothing to wait for, it calls back before it returns. */
+    /* This channel reads only /etc/hosts, so the callback runs before the call returns. */
     ares_getaddrinfo(client->hosts, name, NULL, &hints, on_hosts_entry, (void *)&result);
     if (!result)
         return 0;
@@ -304,7 +304,7 @@ void dns_client_use_servers(struct dns_client *client, const char *servers)
     restart(client);
 }
 
-/* A name server that has no route now is left alone: sending again could only fail. */
+/* Queries are not sent again to a name server that has no route now, since that could only fail. */
 static bool must_send_again(const struct dns_client *client, bool has_new_default_route)
 {
     const struct socket_watch *socket;

@@ -9,10 +9,11 @@
 #include "proxy/io/loop.h"
 #include "rules/host.h"
 
-/* Pending queries of one worker. An address look-up takes two. */
+/* Limits on the pending queries of one worker. An address lookup takes two queries. */
 enum {
-    QUERIES_GUARANTEED = 16, /* to each sandbox, however many the others have */
-    QUERIES_SHARED = 2048,   /* beyond its guarantee, a sandbox gets no more than are then left */
+    QUERIES_GUARANTEED = 16, /* for each sandbox, however many the others have */
+    /* Beyond its guarantee, a sandbox may use half of what the others leave. */
+    QUERIES_SHARED = 2048,
     QUERIES_MAX = 16384,
 };
 
@@ -35,14 +36,14 @@ struct query {
 extern const char TOO_MANY_LOOKUPS[];
 
 struct dns_client *dns_client_new(struct loop *loop);
-/* Its queries must have been cleared. */
+/* All its queries must have been cleared. */
 void dns_client_free(struct dns_client *client);
 
-/* Addresses with commas between them, or NULL for the system's. */
+/* Sets the name servers: addresses separated by commas, or NULL for the system's. */
 void dns_client_use_servers(struct dns_client *client, const char *servers);
-/* After a change of the host's addresses or routes. */
+/* Call this after the host's addresses or routes have changed. */
 void dns_client_follow_routes(struct dns_client *client, bool has_new_default_route);
-/* Looks for a change in the system's files. The result grows with each change of configuration. */
+/* Checks the system's files for changes. Returns a number that grows with each change. */
 uint64_t dns_client_refresh(struct dns_client *client);
 
 /* Whether the sandbox may begin another look-up. */
@@ -54,5 +55,5 @@ size_t dns_client_read_hosts(struct dns_client *client, const char *name, struct
 /* Builds a query for exactly this name, and sends it. `task` is woken when it has ended. */
 void query_send(struct query *query, struct dns_client *client, const char *name, uint16_t type,
                 const char *sandbox, struct task *task);
-/* Cancels it, or frees its response. It can then be sent again. */
+/* Cancels the query, or frees its response. It can then be sent again. */
 void query_clear(struct query *query);

@@ -6,7 +6,7 @@
 #include "proxy/request/verdict.h"
 
 struct late_answer {
-    struct lookup lookup; /* the whole answer, and then what is new in it and has passed */
+    struct lookup lookup; /* the whole answer, and later only its new, allowed addresses */
     struct log_ack log_ack;
     bool is_over;
 };

@@ -34,7 +34,7 @@ struct origin {
     bool is_half_closed, ends_cleanly;
 };
 
-/* How the connection is spoken: HTTP/1.1 or HTTP/2. The functions are as in struct backend. */
+/* One version of HTTP, towards the origin. The functions are as in struct backend. */
 struct origin_protocol {
     void (*send_head)(struct origin *origin);
     bool (*has_room)(struct origin *origin);

@@ -64,7 +64,7 @@ static void close_idle(struct idle *idle)
     release(idle);
 }
 
-/* An origin that closes, or that sends what nobody asked for, is not used again. */
+/* A connection is not reused if the origin has closed it, or has sent unsolicited data. */
 static bool is_quiet(struct upstream upstream)
 {
     if (upstream.conn->route.is_in_doubt)
@@ -143,13 +143,13 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     conn_move(upstream.conn, &idle->task);
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
     measure(idle);
-    /* No sandbox keeps more than there is then room for among all the others. */
+    /* A sandbox keeps no more idle connections than are then left for all the others. */
     if (++pool->count + ++pool->shared->idle > pool->shared->max_idle ||
         pool->count > POOL_MAX_IDLE)
         close_idle(TAILQ_LAST(&pool->idle, idle_list));
 }
 
-static bool suits(const struct idle *idle, const struct pool_need *need)
+static bool meets_need(const struct idle *idle, const struct pool_need *need)
 {
     const struct url *origin = need->origin;
 
@@ -169,9 +169,9 @@ static struct idle *find(struct pool *pool, const struct pool_need *need,
 {
     struct idle *idle;
 
-    /* One whose task is ready has heard from the origin, which may be bad news. */
+    /* If an entry's task is ready, the origin has sent something, and may have closed. */
     TAILQ_FOREACH (idle, &pool->idle, link)
-        if (idle->upstream.pinned_to == pinned_to && !idle->task.is_ready && suits(idle, need))
+        if (idle->upstream.pinned_to == pinned_to && !idle->task.is_ready && meets_need(idle, need))
             return idle;
     return NULL;
 }

@@ -20,7 +20,7 @@ enum {
     MAX_TTL = 300,
 
     RESOLUTION_DELAY = 50, /* milliseconds */
-    /* After "no such name" for A. For AAAA it is not believed: see RFC 4074, section 4.2. */
+    /* The wait after NXDOMAIN for A. For AAAA, NXDOMAIN is not trusted: RFC 4074, section 4.2. */
     NO_SUCH_NAME_DELAY = 250,
 
     KEY_TEXT = INSTANCE_TEXT + MAX_NAME + 1 + HOST_MAX_NAME + 1,
@@ -46,14 +46,14 @@ struct resolution {
     struct query queries[FAMILIES];
     struct task task;
     struct timer delay;
-    int64_t first_answered; /* when it had an address; or 0 */
+    int64_t first_answered; /* when the first address arrived; or 0 */
     LIST_HEAD(, lookup) waiters;
 };
 
 struct dns_cache_entry {
     struct dns_cache *cache;
     struct resolution *resolution; /* NULL once the answer is whole */
-    struct lookup answer;          /* done, but partial, after the resolution delay */
+    struct lookup answer;          /* partial if the resolution delay has passed */
     int64_t expires;
     TAILQ_ENTRY(dns_cache_entry) link;
     char key[];
@@ -71,12 +71,12 @@ struct dns_cache {
 struct resolver {
     struct loop *loop;
     struct dns_client *client;
-    uint64_t generation; /* of the client's configuration, for which the answers hold */
+    uint64_t generation; /* of the DNS configuration for which the answers hold */
     struct table entries, caches_by_sandbox;
     LIST_HEAD(, dns_cache) caches;
 };
 
-/* The instance tells a sandbox from an earlier one of the same name. */
+/* The key includes the instance, to tell a sandbox from an earlier one of the same name. */
 static struct span make_key(char key[KEY_TEXT], const struct identity *identity,
                             const struct host *host, bool search)
 {
@@ -100,8 +100,8 @@ static void end_resolution(struct dns_cache_entry *entry)
     TAILQ_INSERT_TAIL(&entry->cache->answered, entry, link);
 }
 
-/* For an entry that is answered. Frees its cache too, if it was the last. */
-static void forget(struct dns_cache_entry *entry)
+/* Removes an answered entry. Frees the sandbox's cache too, if that was its last entry. */
+static void remove_entry(struct dns_cache_entry *entry)
 {
     struct dns_cache *cache = entry->cache;
 
@@ -115,7 +115,7 @@ static void forget(struct dns_cache_entry *entry)
     slab_free(cache);
 }
 
-/* Gives the answer to those who wait for it. */
+/* Gives the answer to the lookups that wait for it. */
 static void publish(struct dns_cache_entry *entry)
 {
     entry->answer.state = LOOKUP_DONE;
@@ -190,7 +190,7 @@ static void send_queries(struct dns_cache_entry *entry)
     }
 }
 
-/* Starts the delay, unless it runs already. */
+/* Whether the delay has passed. The first call starts it. */
 static bool has_waited(struct resolution *resolution, int milliseconds)
 {
     if (!resolution->delay.deadline)
@@ -257,8 +257,8 @@ static bool answer_from_hosts(struct dns_cache_entry *entry, const char *name)
 }
 
 /*
- * What one family has answered is of the old network too. Those who wait for the rest get no more.
- * An entry with no addresses yet is left to its queries, which the client sends again if need be.
+ * After a network change, partial answers are stale too, so lookups that wait for the rest get no
+ * more. An entry with no addresses yet is kept, because the DNS client sends its queries again.
  */
 static void drop_partial_answers(struct dns_cache *cache)
 {
@@ -277,12 +277,12 @@ void resolver_flush(struct resolver *resolver)
         for (struct dns_cache_entry *entry = TAILQ_FIRST(&cache->answered), *later; entry;
              entry = later) {
             later = TAILQ_NEXT(entry, link);
-            forget(entry);
+            remove_entry(entry);
         }
     }
 }
 
-/* The entry, if it is under way or still fresh. */
+/* Returns the entry if it is pending or still fresh. */
 static struct dns_cache_entry *find_entry(struct resolver *resolver, const struct host *host,
                                           bool search, const struct identity *identity)
 {
@@ -296,7 +296,7 @@ static struct dns_cache_entry *find_entry(struct resolver *resolver, const struc
         table_get(&resolver->entries, make_key(key, identity, host, search));
     if (!entry || entry->resolution || resolver->loop->now < entry->expires)
         return entry;
-    forget(entry);
+    remove_entry(entry);
     return NULL;
 }
 
@@ -331,7 +331,7 @@ void resolver_await_whole(struct resolver *resolver, const struct host *host,
         join(entry, true, lookup, task);
 }
 
-/* Takes the oldest answer of the sandbox if it is at its limit, or else of the one with most. */
+/* Evicts the oldest answer of this sandbox if it is at its limit, or else of the largest cache. */
 static void make_room(struct resolver *resolver, const char *sandbox)
 {
     struct dns_cache *largest = table_get(&resolver->caches_by_sandbox, span_of(sandbox)), *cache;
@@ -345,7 +345,7 @@ static void make_room(struct resolver *resolver, const char *sandbox)
                 largest = cache;
     }
     if (largest && !TAILQ_EMPTY(&largest->answered))
-        forget(TAILQ_FIRST(&largest->answered));
+        remove_entry(TAILQ_FIRST(&largest->answered));
 }
 
 static struct dns_cache *cache_for(struct resolver *resolver, const char *sandbox)

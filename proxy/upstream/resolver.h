@@ -26,7 +26,7 @@ struct lookup {
     struct address addresses[LOOKUP_MAX_ADDRESSES]; /* the families alternate, IPv6 first */
     size_t count;
     const char *problem; /* set if there are none */
-    bool is_partial;     /* one family has yet to answer; it has room for that one's addresses */
+    bool is_partial;     /* one address family has yet to answer */
     bool has_searched;   /* the name was tried under the search domains */
 
     bool needs_whole;
@@ -47,12 +47,12 @@ void resolver_flush(struct resolver *resolver);
  */
 bool resolver_join(struct resolver *resolver, const struct host *host, bool search,
                    const struct identity *identity, struct lookup *lookup, struct task *task);
-/* The same, but sends those queries, if the sandbox has not too many pending. */
+/* Like resolver_join(), but it sends those queries, unless the sandbox has too many pending. */
 void resolver_ask(struct resolver *resolver, const struct host *host, bool search,
                   const struct identity *identity, struct lookup *lookup, struct task *task);
 /*
- * Turns a look-up with a partial answer into one for the whole answer. It sends nothing: if the
- * whole is neither cached nor under way, the look-up stays done, with the addresses that it has.
+ * Makes a lookup with a partial answer wait for the whole answer. This sends no query: if the whole
+ * answer is neither cached nor pending, the lookup stays done with the addresses it has.
  */
 void resolver_await_whole(struct resolver *resolver, const struct host *host,
                           const struct identity *identity, struct lookup *lookup,

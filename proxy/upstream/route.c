@@ -87,7 +87,7 @@ static enum gate_result judge_addresses(struct request *request)
         await_addresses(request);
         task_wake(request->task);
     } else if (result == GATE_ALLOW && request->gate.decision.parent) {
-        /* The addresses have decided on a parent proxy, which is then asked for the name. */
+        /* The rules chose a parent proxy by the addresses. That proxy is given the name. */
         lookup_cancel(&route->lookup);
         route->lookup.count = 0;
         choose_proxy(request);

@@ -15,7 +15,7 @@ enum {
 static const char ADDRESS_GONE[] = "the address that the connection came from is gone";
 static const char NO_ANSWER[] = "the origin no longer answers on this connection";
 
-/* Which source the kernel would choose for each peer, asked once in a check. */
+/* Caches the source address that the kernel would choose for each peer, during one check. */
 struct sources {
     struct table by_peer;
     struct arena arena;
@@ -62,7 +62,9 @@ static void set_probing(struct conn *conn, bool is_on)
     setsockopt(conn->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){is_on}, sizeof(int));
 }
 
-/* What has arrived can still be read. After that the stream fails, unless the origin had ended. */
+/*
+ * Data that has arrived can still be read. Then the connection fails, unless the origin had closed.
+ */
 static void break_conn(struct conn *conn, const char *problem)
 {
     uint8_t state = tcp_info_of(conn).tcpi_state;
@@ -149,7 +151,7 @@ static void check_probes(struct route_monitor *monitor)
     }
 }
 
-/* Link-local ones do not count: the host's end of each container's link has one. */
+/* Link-local addresses are ignored, since the host gains one with each container. */
 static bool have_addresses_changed(struct route_monitor *monitor)
 {
     static const struct range link_local = {.first = {.family = AF_INET6, .bytes = {0xfe, 0x80}},
@@ -224,7 +226,7 @@ void route_monitor_add(struct route_monitor *monitor, struct conn *conn, const s
     if (address_is_loopback(peer))
         return;
     if (!monitor->timer.deadline) {
-        run(monitor); /* a sleep before this connection must not count against it */
+        run(monitor); /* an earlier suspend must not put this connection in doubt */
         timer_set(&monitor->timer, TICK);
     }
     conn->route.peer = *peer;

@@ -31,9 +31,9 @@ struct route_monitor {
 void route_monitor_init(struct route_monitor *monitor, struct loop *loop,
                         const struct local_addresses *local, struct dns_client *dns_client,
                         struct resolver *resolver);
-/* Its streams must be gone. */
+/* All its connections must have been freed. */
 void route_monitor_free(struct route_monitor *monitor);
-/* Follows a stream from its connect() until it is freed. */
+/* Watches a connection from its connect() until it is freed. */
 void route_monitor_add(struct route_monitor *monitor, struct conn *conn,
                        const struct address *peer);
 /* `changes` are those of network_watch_read(). The machine's addresses must be up to date. */

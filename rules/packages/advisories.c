@@ -1,7 +1,7 @@
 /*
- * A folder of OSV records. It is first boiled down to lines, which is what a snapshot keeps:
+ * Loads a directory of OSV records. It is first reduced to lines, which a snapshot keeps:
  *
- *   ECOSYSTEM <tab> NAME <tab> ID <tab> BOUND...      such as "=1.0", or "g1.0 <tab> <2.0"
+ * ECOSYSTEM <tab> NAME <tab> ID <tab> BOUND..., such as "=1.0" or "g1.0 <tab> <2.0"
  */
 #include <errno.h>
 #include <fts.h>
@@ -97,8 +97,8 @@ static int by_name(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-/* A fault is kept as the only line, since a record that is passed over would deny nothing. */
-static bool boil_down(const char *folder, struct buffer *out)
+/* An error becomes the only line, so that loading fails. A skipped record would deny nothing. */
+static bool reduce_to_lines(const char *folder, struct buffer *out)
 {
     FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
     struct error error = {0};
@@ -155,7 +155,7 @@ bool advisories_load(const struct policy_sources *sources, const char *folder,
                      struct error *error)
 {
     struct buffer lines = {0};
-    bool loaded = sources_derive(sources, boil_down, folder, &lines) ||
+    bool loaded = sources_derive(sources, reduce_to_lines, folder, &lines) ||
                   error_system(error, "read %s", folder);
 
     if (span_starts(buffer_span(&lines), FAULT))

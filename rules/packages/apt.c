@@ -3,7 +3,7 @@
 
 #include "rules/packages/ecosystem.h"
 
-/* As dpkg has it: ~ comes before the end, and letters before all else. */
+/* dpkg's order: ~ sorts before the end of the text, and letters before other characters. */
 static int weight(struct span text)
 {
     if (!text.length || ascii_is_digit(text.data[0]))
@@ -26,7 +26,7 @@ static int compare_part(struct span a, struct span b)
     return order;
 }
 
-/* Without the epoch, which a file's name does not have. */
+/* Drops the epoch, since a file's name does not have it. */
 static struct span split(const char *version, struct span *revision)
 {
     struct span text = span_of(strchr(version, ':') ? strchr(version, ':') + 1 : version);
@@ -63,7 +63,7 @@ static bool take_source_suffix(struct span *file)
     return false;
 }
 
-/* In another letter case, or with more after it, a file's name could still get the file. */
+/* A server may serve a package's file in another letter case, or with a suffix after its name. */
 static bool may_name_package(struct span path)
 {
     return span_contains_nocase(path, ".deb") || span_contains_nocase(path, ".udeb") ||
@@ -130,7 +130,7 @@ static void add_source(struct discovery *discovery, struct span uri, const char 
     }
 }
 
-/* Both the one-line form and deb822, in which a paragraph may be turned off. */
+/* Reads the one-line format and deb822, in which a paragraph can be disabled. */
 static void read_sources(struct discovery *discovery, const char *path)
 {
     struct span text = discovery_read(discovery, path), uris = {0}, line, options;

@@ -36,7 +36,7 @@ static int compare_parts(struct span a, struct span b)
     return order;
 }
 
-/* With `as_prefix`, only as many parts as `b` has. */
+/* With `as_prefix`, compares only as many parts as `b` has. */
 static int compare_as(const char *a, const char *b, bool as_prefix)
 {
     struct span rests[] = {span_of(a), span_of(b)}, parts[2] = {0};
@@ -126,7 +126,7 @@ static size_t find_root(struct span path, struct span user_agent, struct arena *
     if (!path.length || !(span_starts(file, "repodata") || span_ends(file, ".conda")))
         return 0;
     span_take_last(&path, '/');
-    return span_contains(path, "/t/") ? 1 : path.length + 1; /* a token is not to be repeated */
+    return span_contains(path, "/t/") ? 1 : path.length + 1; /* a token must not appear in advice */
 }
 
 struct settings {

@@ -3,7 +3,7 @@
 
 #include "rules/packages/ecosystem.h"
 
-/* crates.io takes these for one name. */
+/* crates.io treats names that differ in case, or in - and _, as the same. */
 static void normalize(char *name)
 {
     name_lower(name);
@@ -70,7 +70,7 @@ static void route_path(const struct registry *registry, struct span path, struct
     }
 }
 
-/* Only a place for files can be added to the one index. */
+/* Only a download location can be added, since there is just one index. */
 static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
 {
     struct route route = {0};

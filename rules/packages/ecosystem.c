@@ -67,7 +67,7 @@ bool name_is_made_of(struct span text, const char *also)
     return text.length && text.length <= VERSION_MAX_TEXT;
 }
 
-/* Never a relative path: the working directory may be the sandbox's to write. */
+/* Relative paths are ignored, since the sandbox may be able to write the working directory. */
 struct span discovery_read(struct discovery *discovery, const char *path)
 {
     struct buffer content = {0};
@@ -80,7 +80,7 @@ struct span discovery_read(struct discovery *discovery, const char *path)
     return text;
 }
 
-/* Credentials in the URL stay the client's. */
+/* Credentials in the URL are dropped. The client sends them itself. */
 void discovery_add(struct discovery *discovery, struct span url, const char *place)
 {
     enum scheme scheme;

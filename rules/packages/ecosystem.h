@@ -1,4 +1,6 @@
-/* All that postern knows of one kind of package registry. Each kind has a file of its own. */
+/*
+ * The interface to one kind of package registry, such as PyPI or npm. Each has a file of its own.
+ */
 #pragma once
 
 #include "rules/load.h"
@@ -9,7 +11,8 @@
 struct registry {
     struct url base;   /* its path ends with a slash */
     const char *text;  /* the same, spelled out */
-    const char *index; /* what follows that, such as "simple/"; NULL if it has only files */
+    /* The index's path below `base`, such as "simple/"; NULL if it has only files. */
+    const char *index;
     bool is_built_in, is_mirrored;
     bool allows_private; /* it may have a private address */
 };
@@ -19,7 +22,7 @@ enum route_kind {
     ROUTE_OTHER,    /* passed on; judged by its name and version, if it has them */
     ROUTE_INDEX,    /* a package's index, which is filtered. `key` may choose one version of it */
     ROUTE_FILE,     /* judged, hashed and recorded */
-    ROUTE_SIDECAR,  /* about one file, and judged as that */
+    ROUTE_SIDECAR,  /* metadata about one file, which is judged as that file */
     ROUTE_SETTINGS, /* tells clients where files are, so a mirror's is replaced by `text` */
 };
 
@@ -29,19 +32,19 @@ struct route {
     const char *name; /* as the registry spells it */
     const char *version, *key;
     const char *namespace, *qualifiers; /* for its purl */
-    const char *suffix;                 /* that a sidecar adds to its file's URL */
+    const char *suffix;                 /* what a sidecar adds to its file's URL */
     const char *text;
-    const char *const *parameters; /* of the query that are passed on, and then NULL */
+    const char *const *parameters; /* the query parameters to forward; ends with NULL */
     bool takes_post;
 };
 
-/* One client's look at an index. */
+/* What is needed to filter an index for one client. */
 struct filter_input {
     const struct package_index *index;
     const struct route *route;
     const char *const *refusals; /* for each release: why it is refused, or NULL */
     struct span accept;
-    /* Where a mirror's files are to seem to be; NULL without a mirror. */
+    /* The registries that a mirror's file URLs are rewritten to. NULL without a mirror. */
     const struct registry *index_registry, *file_registry;
 };
 
@@ -63,53 +66,58 @@ struct lockfile {
     struct arena *arena;
     struct locked *entries;
     size_t count;
-    unsigned line; /* of a problem; 0 for none */
+    unsigned line; /* the line of an error; or 0 */
 };
 
 struct ecosystem {
     const char *name, *summary, *purl_type;
-    const char *osv_name;        /* NULL if OSV has no records that we can match */
-    const char *const *built_in; /* registries, and then NULL; or NULL, and `discover` finds them */
+    const char *osv_name;        /* NULL if OSV has no records that postern can match */
+    /* The public registries, ending with NULL. If this is NULL, `discover` finds them. */
+    const char *const *built_in;
     void (*discover)(struct discovery *discovery);
-    /* May be NULL. Splits the registry's URL into base and index, and says what it is for. */
+    /* May be NULL. Splits the registry's URL into base and index. */
     void (*adapt)(struct registry *registry, size_t position);
 
     const struct versioning *versioning;
-    const char *name_characters; /* beside letters and digits, in a rule */
+    const char *name_characters; /* allowed in a rule's name, besides letters and digits */
     const char *range_starts;    /* any of these ends the name in a rule. An @ is then dropped */
     const char *example;         /* of a rule with a range */
     /* May be NULL. It must leave an asterisk alone. */
     void (*normalize)(char *name);
-    /* May be NULL. For a rule's name, beyond its characters. */
+    /* May be NULL. Further checks on the name in a rule. */
     bool (*is_name)(struct span name);
-    /* `path` follows the registry's base, has been decoded once, and has no doubled slash. */
+    /*
+     * Says what a path is for. `path` is below the base, decoded once, and without doubled slashes.
+     */
     void (*route)(const struct registry *registry, struct span path, struct arena *arena,
                   struct route *route);
 
     /*
-     * For a request to a host that is no listed registry: how much of the path, as sent, is the URL
-     * of one, with its last slash. 0 unless the request has this ecosystem's shape.
+     * Recognises a request to a registry that is not listed. Returns the length of the part of the
+     * path that is the registry's base, or 0 if the request does not have this ecosystem's shape.
      */
     size_t (*find_root)(struct span path, struct span user_agent, struct arena *arena);
 
     bool escapes_scope;     /* outside a file's path, the slash after @SCOPE is sent as %2f */
     bool has_token_in_path; /* a path may begin with /t/TOKEN, before the registry's base too */
 
-    /* How its clients come to show a refusal. */
+    /* How to send a refusal so that the ecosystem's clients show it. */
     bool refuses_in_json;
-    const char *notice_field; /* that they print; may be NULL */
-    /* Those that say nothing of a refused index, but do of a file; may be NULL. */
+    const char *notice_field; /* a header that they print; may be NULL */
+    /* User agents that show the reason for a refused file, but not for an index. May be NULL. */
     const char *const *silent_agents;
     bool probes_longer_names; /* they ask for modules that may not exist, and need a 404 */
 
     /* The rest is NULL unless it has indexes. */
     const char *(*index_path)(const char *name, struct arena *arena);
-    /* `asked` is the client's Accept, or empty for a look of our own. */
+    /*
+     * The Accept header to send. `asked` is the client's, or empty if only postern reads the index.
+     */
     const char *(*accept)(struct span asked, bool needs_dates);
-    /* Empty data ends the document. Returns NULL, or what is wrong. */
+    /* Parses the next part. Empty data ends the document. Returns NULL, or what is wrong. */
     const char *(*read)(struct package_index *index, struct span data);
-    bool edits_in_place; /* its editions copy from the document */
-    /* False if the route's key names nothing. */
+    bool edits_in_place; /* a filtered index copies parts of the original */
+    /* Writes the filtered index. Returns false if the route's key names no release. */
     bool (*edit)(const struct filter_input *input, struct filtered_index *filtered);
     /* For a mirror whose indexes have no URLs: a file's path below the mirror's `files`. */
     const char *(*file_path)(const struct route *route, struct arena *arena);
@@ -126,19 +134,19 @@ enum {
 extern const struct ecosystem PYPI, NPM, CRATES, GO, MAVEN, APT, CONDA;
 extern const struct ecosystem *const ECOSYSTEMS[ECOSYSTEM_COUNT];
 
-/* Its index in ECOSYSTEMS, or ECOSYSTEM_COUNT. */
+/* Returns the ecosystem's index in ECOSYSTEMS, or ECOSYSTEM_COUNT. */
 size_t ecosystem_find(struct span name);
 const char *ecosystem_normalize(const struct ecosystem *ecosystem, struct span name,
                                 struct arena *arena);
 const char *ecosystem_purl(const struct ecosystem *ecosystem, const struct route *route,
                            struct arena *arena);
 
-/* For the ecosystems' files. */
+/* Helpers for the ecosystems' files. */
 
-/* The length of the path up to the slash that `marker` begins with, and with it; or 0. */
+/* Returns the length of the path up to and including the first slash of `marker`, or 0. */
 size_t path_before(struct span path, const char *marker);
 void name_lower(char *name);
-/* Not empty, and of letters, digits and `also` only. */
+/* Whether the text is not empty, and has only letters, digits and the characters in `also`. */
 bool name_is_made_of(struct span text, const char *also);
 /* The file's content in the discovery's arena; empty if it cannot be read. "~/" is the home. */
 struct span discovery_read(struct discovery *discovery, const char *path);

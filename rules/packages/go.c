@@ -1,4 +1,6 @@
-/* The Go module proxy. Its dates are the author's, and the go command checks its checksums. */
+/*
+ * The Go module proxy. Authors choose its dates, and the go command verifies the checksums itself.
+ */
 #include "rules/packages/ecosystem.h"
 
 /* A mirror serves the checksum database below its own path, where the go command looks first. */
@@ -10,7 +12,7 @@ static void adapt(struct registry *registry, size_t position)
     }
 }
 
-/* A capital is written as ! and its small letter. */
+/* An upper-case letter is written as ! and the lower-case letter. */
 static const char *unescape(struct span text, struct arena *arena)
 {
     char *plain = arena_span(arena, text), *to = plain;
@@ -68,7 +70,7 @@ const struct ecosystem GO = {
     .name_characters = "._-~+/*",
     .range_starts = "@",
     .example = "example.com/module@>=v1.2.0",
-    .normalize = name_lower, /* forges take any case for the same repository */
+    .normalize = name_lower, /* code hosts ignore case in a repository's name */
     .route = route_path,
     .find_root = find_root,
     .probes_longer_names = true,

@@ -5,7 +5,7 @@
 
 #include "base/base64.h"
 
-/* What a text costs beside its bytes: padding, and its place in a doubling list or in a table. */
+/* The overhead of a string: padding, and its slot in a list or a table. */
 enum {
     OVERHEAD = 48
 };

@@ -58,20 +58,20 @@ struct package_index *package_index_new(const char *name, const char *url, struc
 /* The bytes that it holds. NULL is fine. */
 size_t package_index_memory(const struct package_index *index);
 void package_index_free(struct package_index *index);
-/* These count against the limits, and set the JSON stream's `problem` beyond them. */
+/* These two count toward the limits. Beyond them, they set the JSON stream's `problem`. */
 const char *package_index_copy_string(struct package_index *index, struct span text);
 struct release *package_index_add(struct package_index *index);
-/* Gives it its key. Of two with one key, the first is found. */
+/* If two releases have the same key, package_index_find() returns the first. */
 void package_index_set_key(struct package_index *index, struct release *release, struct span key);
 /* NULL unless the document lists it. */
 const struct release *package_index_find(const struct package_index *index, const char *key);
-/* Feeds a JSON stream that is begun with the first data. */
+/* Parses more of the JSON document. The first call starts the parser. */
 const char *package_index_feed_json(struct package_index *index,
                                     void (*take)(struct json_stream *, enum json_token,
                                                  struct span),
                                     bool takes_many_values, struct span data);
 
-/* A document as pieces: of new text, and of the one that was read. */
+/* A filtered index, as a list of pieces: new text, and parts of the original document. */
 struct filtered_index {
     struct arena arena;
     struct buffer text;
@@ -80,12 +80,12 @@ struct filtered_index {
         struct extent extent;
     } *pieces;
     size_t count;
-    size_t placed; /* of the text */
+    size_t placed; /* bytes of `text` that are in pieces already */
     const char *media_type;
 };
 
-/* New text is simply appended to `text`. This ends it, and adds part of the old document. */
+/* Ends the piece of new text that was appended to `text`, and adds a part of the original. */
 void filtered_index_copy(struct filtered_index *filtered, uint64_t start, uint64_t end);
-/* Ends the last piece, and returns the length of all. */
+/* Ends the last piece, and returns the total length. */
 uint64_t filtered_index_finish(struct filtered_index *filtered);
 void filtered_index_free(struct filtered_index *filtered);

@@ -1,6 +1,6 @@
 /*
- * npm's registry. A package's document can be 100 MB, so it is cut and spliced, and never held
- * parsed.
+ * npm's registry. A package's document can be 100 MB, so it is filtered by copying byte ranges, and
+ * is never held as a tree.
  */
 #include <string.h>
 
@@ -57,7 +57,7 @@ static bool take_tarball(struct span path, const char *name, struct span *versio
            span_take(version, "-") && span_take_suffix(version, (const char *[]){".tgz", NULL});
 }
 
-/* What is not here, such as the list of a login's tokens, is no part of installing. */
+/* Only the services that an install needs have a route. The list of a login's tokens has none. */
 static void route_service(struct span path, struct arena *arena, struct route *route)
 {
     static const char *const search[] = {"text",       "size",        "from", "quality",
@@ -111,7 +111,7 @@ static void route_path(const struct registry *registry, struct span path, struct
     *route = found;
 }
 
-/* Any path could be a package's document, so for that the client must be one of npm's. */
+/* Any path could be a package's document, so such a path counts only from an npm client. */
 static size_t find_root(struct span path, struct span user_agent, struct arena *arena)
 {
     bool is_installer = span_contains(user_agent, "npm/") && !span_ends(path, ".tgz") &&
@@ -247,8 +247,7 @@ static const struct release *find_allowed(const struct filter_input *input, cons
 }
 
 /*
- * "latest" falls to the highest stable version below it, whenever that was published. Other tags
- * go.
+ * A refused "latest" becomes the highest allowed stable version below it. Other tags are dropped.
  */
 static const struct release *follow_tag(const struct filter_input *input, const struct pair *tag)
 {

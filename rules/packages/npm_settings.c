@@ -27,7 +27,7 @@ static bool read_settings(struct discovery *discovery, const char *path, bool ha
     return found;
 }
 
-/* With no setting, npm has a default, which stands in the definitions of its settings. */
+/* Without a setting, npm uses the default in its own source, which is read here. */
 static bool read_default(struct discovery *discovery, struct span bin)
 {
     static const char *const files[] = {
@@ -102,7 +102,7 @@ static bool extract_yarn_default(const char *program, struct buffer *out)
     return buffer_length(out);
 }
 
-/* It is another name for npm's default. */
+/* Yarn's default is an alias of npm's default registry. */
 static bool read_yarn_default(struct discovery *discovery, struct span bin)
 {
     struct buffer url = {0};
@@ -118,7 +118,7 @@ static bool read_yarn_default(struct discovery *discovery, struct span bin)
     return is_found;
 }
 
-/* A project's own programs are passed over, since a sandbox may have written them. */
+/* A project's own programs are skipped, since a sandbox may have written them. */
 static void search_programs(struct discovery *discovery,
                             bool (*read)(struct discovery *, struct span))
 {

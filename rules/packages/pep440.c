@@ -1,4 +1,6 @@
-/* Python's versions and specifiers. Those before PEP 440 come first, in setuptools' old order. */
+/*
+ * Python's versions and specifiers. Versions that predate PEP 440 sort first, as in old setuptools.
+ */
 #include <string.h>
 
 #include "base/buffer.h"
@@ -80,7 +82,7 @@ static bool parse(const char *given, struct version *version)
     return span_take(&text, "+") ? is_local(version->local = text) : !text.length;
 }
 
-/* With `as_prefix`, only as many numbers as `b` has. */
+/* With `as_prefix`, compares only as many numbers as `b` has. */
 static int compare_releases(const struct version *a, const struct version *b, bool as_prefix)
 {
     struct span one = a->release, other = b->release;

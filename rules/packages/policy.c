@@ -55,8 +55,8 @@ bool package_policy_restricts(const struct package_policy *packages)
 }
 
 /*
- * Without a version, a rule that closes must have every version, and one that opens needs only
- * some.
+ * If the version is unknown, a deny rule matches only if it covers all versions, and an allow rule
+ * matches if it covers any.
  */
 static const struct package_rule *find_rule(const struct package_policy *packages,
                                             const struct package_rules *rules, const char *name,
@@ -74,7 +74,7 @@ static const struct package_rule *find_rule(const struct package_policy *package
     return NULL;
 }
 
-/* The next entry for this version, or without one for any. */
+/* Returns the next lockfile entry for this version, or for any version if none is given. */
 static const struct lock_entry *next_locked(const struct package_policy *packages,
                                             const struct lock_entry *entry, const char *version)
 {
@@ -178,7 +178,7 @@ static struct package_verdict judge_age(const struct package_policy *packages, c
         .source = packages->source};
 }
 
-/* If the index's digest is of another kind than the lockfile's, it is the file that will tell. */
+/* If the index and the lockfile use different hash algorithms, the file is checked on download. */
 static bool is_another_file(const struct package_policy *packages, const char *name,
                             const char *version, const struct digest *digest)
 {

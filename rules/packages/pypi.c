@@ -154,8 +154,8 @@ static void take_url(struct package_index *index, struct release *release, struc
 }
 
 /*
- * It goes by the name in its URL, as a request for it will. One of a kind that no installer takes
- * is left out.
+ * A file is known by the name in its URL, as in a request for it. Files of kinds that no installer
+ * uses are left out.
  */
 static void end_release(struct package_index *index, struct release *release)
 {
@@ -414,7 +414,10 @@ static void write_versions(const struct package_index *index, struct buffer *out
     table_free(&seen, NULL);
 }
 
-/* A resolver passes over a yanked file unless it is pinned, and then meets the file's refusal. */
+/*
+ * A refused file is marked as yanked. A resolver then skips it unless it is pinned, in which case
+ * the download is refused with the reason.
+ */
 static bool edit(const struct filter_input *input, struct filtered_index *filtered)
 {
     const struct package_index *index = input->index;

@@ -47,7 +47,7 @@ static enum placement place(const struct policy *policy, const struct registry_m
         return OWN_PORT;
     if (package_policy_restricts(match->effective_rules))
         return OTHER_PORT;
-    /* Without a restriction to enforce, what is likely another service is left alone. */
+    /* Without a restriction to enforce, what is probably another service is not matched. */
     return match->registry->base.path.length == 1 || policy_names_port(policy, url) ? ELSEWHERE
                                                                                     : OTHER_PORT;
 }
@@ -142,7 +142,7 @@ static struct span decode(struct span path, struct arena *arena)
     return keep(&out, arena);
 }
 
-/* Whether every origin takes each byte of the decoded path for itself. */
+/* Whether every origin reads each byte of the decoded path literally. */
 static bool has_one_reading(struct span decoded)
 {
     for (size_t i = 0; i < decoded.length; i++)
@@ -203,7 +203,7 @@ static struct route route_below(const struct registry_match *match, struct span 
     return route;
 }
 
-/* Sets the claim's route and paths. A path that has no route stays as it is. */
+/* Sets the match's route and paths. A path that has no route is left unchanged. */
 static void find_route(struct registry_match *match, struct span path, struct arena *arena)
 {
     const struct ecosystem *ecosystem = match->packages->ecosystem;
@@ -254,7 +254,7 @@ static bool may_be_file(struct registry_match match, const struct path_variants 
     return false;
 }
 
-/* False if no origin could take the path for one of the claim's registry. */
+/* Returns false if no origin could take the path for one of this registry's. */
 static bool try_match(struct registry_match *match, enum placement placement, struct span path,
                       struct arena *arena)
 {
@@ -267,7 +267,7 @@ static bool try_match(struct registry_match *match, enum placement placement, st
         return true;
     if (!may_be_below(match, &variants, arena))
         return false;
-    /* All of the other service would be below a base of "/". */
+    /* A base of "/" would match everything of the other service. */
     if (placement == OTHER_PORT && match->registry->base.path.length == 1 &&
         !may_be_file(*match, &variants, arena))
         return false;
@@ -278,7 +278,7 @@ static bool try_match(struct registry_match *match, enum placement placement, st
     return true;
 }
 
-/* How well an ecosystem knows a path: best if it takes it for a file. */
+/* How surely an ecosystem recognises a path. A file is the surest. */
 static int certainty(enum route_kind kind)
 {
     return kind == ROUTE_FILE ? INT_MAX : (int)kind;

@@ -36,7 +36,7 @@ static int compare_identifiers(struct span a, struct span b)
     return !after_a.length ? -1 : !after_b.length ? 1 : versions_compare_text(a, b);
 }
 
-/* With `pads`, a list that has ended goes on with zeros. */
+/* With `pads`, the shorter list is padded with zeros. */
 static int compare_lists(struct span a, struct span b, bool pads)
 {
     for (struct span one, other; a.length || b.length;) {

@@ -13,7 +13,7 @@ enum relation {
     BELOW = 1,
     EQUAL = 2,
     ABOVE = 4,
-    PREFIX = 8, /* with EQUAL, it begins so; with BELOW | ABOVE, it does not */
+    PREFIX = 8, /* with EQUAL, the version has this prefix; with BELOW | ABOVE, it does not */
     AS_TEXT = 16,
 };
 
@@ -23,7 +23,9 @@ struct bound {
     bool begins_alternative;
 };
 
-/* Any alternative may hold, in which every bound must. With no bounds, it has every version. */
+/*
+ * A version matches if it meets all bounds of any alternative. Without bounds, all versions match.
+ */
 struct version_range {
     struct bound *bounds;
     size_t count;
@@ -34,7 +36,7 @@ struct versioning {
     bool (*is_valid)(const char *version);
     /* Returns false if it is not a range in the ecosystem's own syntax. */
     bool (*parse_range)(struct span text, struct arena *arena, struct version_range *range);
-    /* The next two may be NULL. `for_deny`: a match refuses, so what is in doubt matches. */
+    /* The next two may be NULL. With `for_deny`, a doubtful case matches, so that it is refused. */
     bool (*satisfies)(const char *version, const struct bound *bound, bool for_deny);
     bool (*is_prerelease)(const char *version);
     /*
@@ -51,13 +53,13 @@ bool versions_contain(const struct versioning *versioning, const struct version_
 bool versions_relate(int comparison, unsigned relation);
 void versions_add(struct version_range *range, struct arena *arena, unsigned relation,
                   const char *version);
-/* Takes <, <=, <<, =, ==, !=, >=, > or >> off the front. 0 if there is none. */
+/* Takes <, <=, <<, =, ==, !=, >=, > or >> off the front. Returns 0 if there is none. */
 unsigned versions_take_relation(struct span *text);
 /* Commas or spaces between bounds, and | between alternatives. A bare version is itself. */
 bool versions_parse_plain(struct span text, struct arena *arena, struct version_range *range);
 
 /* Takes the digits off the front, and returns them without their leading zeros. */
 struct span versions_take_digits(struct span *text);
-/* For such digits, however many. */
+/* Compares two such strings of digits, of any length. */
 int versions_compare_digits(struct span a, struct span b);
 int versions_compare_text(struct span a, struct span b);

@@ -11,7 +11,7 @@ enum packages_key {
     KEY_ALLOW,
     KEY_DENY,
     KEY_ADVISORIES,
-    KEY_MIN_AGE, /* from here on, only with indexes */
+    KEY_MIN_AGE, /* this and later keys need an ecosystem with indexes */
     KEY_EXEMPT,
     KEY_UNKNOWN_AGE,
     KEY_LOCK,
@@ -40,7 +40,7 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
     if (!problem && (registry->base.scheme == SCHEME_TCP || registry->base.query.length ||
                      span_find(registry->base.path, "*") < registry->base.path.length))
         problem = "expected one such as https://packages.example.com/path/";
-    /* This is the pattern of its rule. */
+    /* The host becomes the pattern of the registry's allow rule. */
     if (!problem)
         problem = path_parse_pattern(
             span_of(arena_format(compiler->scratch, "%.*s**", SPAN_ARGS(registry->base.path))),
@@ -58,7 +58,7 @@ static bool make_registry(struct compiler *compiler, const struct node *node,
     return true;
 }
 
-/* Of several registries that the operator names, a mirror stands for the first. */
+/* If the operator names several registries, a mirror replaces the first. */
 static bool add_registry(struct compiler *compiler, const struct node *node,
                          struct package_policy *packages, const char *text, bool is_built_in)
 {
@@ -278,7 +278,9 @@ static bool add_lockfile(struct compiler *compiler, const struct node *node, con
     return true;
 }
 
-/* PowerShell saves a command's output in UTF-16. All that counts in a lockfile is ASCII. */
+/*
+ * Converts UTF-16, in which PowerShell saves a command's output. Only ASCII matters in a lockfile.
+ */
 static struct span without_byte_order(struct span text, struct arena *arena)
 {
     bool is_big_endian = span_take(&text, "\xfe\xff");
@@ -454,8 +456,8 @@ static bool only_adds_grants(const struct compiler *compiler)
 }
 
 /*
- * A grant, or one more registry, must not lift the server's `allow` or `lock`, as naming the
- * ecosystem anew would. False if the server's rules are not taken over.
+ * Shares the server's rules for an ecosystem, so that a grant or one more registry does not lift
+ * the server's `allow` or `lock`. Returns false if the rules are not shared.
  */
 static bool borrow_packages(struct compiler *compiler, size_t index, bool adds_registry)
 {
