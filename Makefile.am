@@ -45,11 +45,12 @@ libpostern_a_SOURCES = \
 	base/table.h base/time_range.c base/time_range.h base/units.c base/units.h \
 	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
 	rules/choose_advice.c rules/choose_advice.h rules/engine.c rules/engine.h rules/evaluate.c \
-	rules/evaluate.h rules/explain.c rules/explain.h rules/facts.h rules/host.c rules/host.h \
-	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h \
-	rules/overrides.c rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c \
-	rules/path_patterns.h rules/policy.c rules/policy.h rules/secret.c rules/secret.h \
-	rules/sources.c rules/url.c rules/url.h \
+	rules/evaluate.h rules/explain.c rules/explain.h rules/explain_socket.c \
+	rules/explain_socket.h rules/facts.h rules/host.c rules/host.h rules/inspection.c \
+	rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
+	rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c rules/path_patterns.h \
+	rules/policy.c rules/policy.h rules/secret.c rules/secret.h rules/sources.c rules/url.c \
+	rules/url.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
 	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
 	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \

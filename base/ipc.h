@@ -9,7 +9,7 @@ struct ipc_message {
     int detail;
     char text[ERROR_MAX_TEXT];
     unsigned id;          /* where a channel numbers its requests, an answer has its request's */
-    bool lost_descriptor; /* on log ack: it came with one, and we had no room for that */
+    bool lost_descriptor; /* it was sent with one, but the receiver had none free */
 };
 
 bool ipc_open(int ends[2], struct error *error);

@@ -7,9 +7,9 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "rules/choose_advice.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
-#include "rules/packages/recognize.h"
 #include "rules/squid/config.h"
 
 static const char HELP[] =
@@ -113,7 +113,7 @@ static bool check_url(const struct check *check, struct span text)
             facts.address = url.host.address.family ? &url.host.address : &check->address;
         decision = evaluate_offline(check->policy, &facts, &arena);
     }
-    recognize_registry(check->policy, &facts, &decision, &arena);
+    advice_choose(check->policy, &facts, &decision, &arena);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
     (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation);

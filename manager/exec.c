@@ -8,8 +8,8 @@
 
 #include "netns/links.h"
 #include "netns/namespace.h"
-#include "proxy/listen/unix_refusals.h"
 #include "proxy/process/notices.h"
+#include "rules/explain_socket.h"
 
 /* `runtime_env` is the server's answer to "env". */
 static bool make_plan(const json_t *runtime_env, const struct launch_options *options,

@@ -56,6 +56,7 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
         .step = "add the address to \"from\" under \"clients\""},
     [ADVICE_NAME_REGISTRY_ROOT] = {.code = "name-registry-root", .cause = SEEMS_REGISTRY,
         .step = "allow its root as preset:ECOSYSTEM=URL"},
+    [ADVICE_STOP_INSPECTING] = {.code = "stop-inspecting", .step = "$a"},
     [ADVICE_SQUID_ALLOW] = {.code = "squid-allow",
         .step = "add an \"http_access allow\" line for it"},
     [ADVICE_SQUID_ALLOW_EARLIER] = {.code = "squid-allow-earlier",
@@ -120,7 +121,7 @@ bool advice_is_safe_to_paste(const struct advice *advice)
 
 bool advice_names_destination(enum advice_kind kind)
 {
-    return WORDINGS[kind].rule || kind == ADVICE_OPEN_ADDRESS;
+    return WORDINGS[kind].rule || kind == ADVICE_OPEN_ADDRESS || kind == ADVICE_STOP_INSPECTING;
 }
 
 /* `text` may be NULL. */

@@ -37,6 +37,7 @@ enum advice_kind {
     ADVICE_RAISE_LIMIT,
     ADVICE_ADD_CLIENT,
     ADVICE_NAME_REGISTRY_ROOT,
+    ADVICE_STOP_INSPECTING, /* a sentence from rules/inspection.h */
     ADVICE_SQUID_ALLOW,
     ADVICE_SQUID_ALLOW_EARLIER,
     ADVICE_SQUID_ROUTE,

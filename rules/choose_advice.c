@@ -209,21 +209,12 @@ static struct advice with_package_rules(const struct policy *policy, const struc
                : usual;
 }
 
-void advice_choose(const struct policy *policy, const char *sandbox, const struct facts *facts,
+void advice_choose(const struct policy *policy, const struct facts *facts,
                    struct decision *decision, struct arena *arena)
 {
-    if (!decision->reason)
-        return;
-    if (!decision->advice.kind)
+    if (decision->reason && !decision->advice.kind)
         decision->advice = with_package_rules(policy, facts, decision,
                                               advice_for_decision(facts, decision, arena), arena);
-    decision->advice.sandbox = sandbox;
-}
-
-void recognize_registry(const struct policy *policy, const struct facts *facts,
-                        struct decision *decision, struct arena *arena)
-{
-    advice_choose(policy, NULL, facts, decision, arena);
 }
 
 struct decision advice_for_packet(const struct policy *policy, const struct local_addresses *local,

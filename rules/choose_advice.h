@@ -4,10 +4,10 @@
 #include "rules/engine.h"
 
 /*
- * Sets `decision->advice`, unless the code that refused the request has done so. `sandbox` is the
- * name of a named sandbox, or NULL. The advice's texts are in `arena`.
+ * Sets `decision->advice`, unless the code that refused the request has done so. The
+ * advice's texts are in `arena`.
  */
-void advice_choose(const struct policy *policy, const char *sandbox, const struct facts *facts,
+void advice_choose(const struct policy *policy, const struct facts *facts,
                    struct decision *decision, struct arena *arena);
 /* The advice that follows from the decision alone, where the policy is not at hand. */
 struct advice advice_for_decision(const struct facts *facts, const struct decision *decision,

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "rules/choose_advice.h"
-#include "rules/inspection.h"
 
 enum {
     MAX_SHOWN_PATH = 100
@@ -103,8 +102,8 @@ void explain(const struct facts *facts, const struct decision *decision,
     struct buffer subject = {0}, why = {0}, fix = {0};
     struct arena arena = {0};
     struct advice advice = advice_for_decision(facts, decision, &arena);
-    struct span remedy = span_of(decision->detail);
 
+    advice.sandbox = decision->advice.sandbox;
     if (decision->subject)
         buffer_add_text(&subject, decision->subject);
     else
@@ -113,12 +112,8 @@ void explain(const struct facts *facts, const struct decision *decision,
         buffer_add_text(&why, decision->detail);
     } else {
         add_reason(&why, facts, decision, &advice);
-        if (span_take(&remedy, DETAIL_CLIENT_CERTIFICATE REMEDY_MARK)) {
-            buffer_add_text(&why, " (" DETAIL_CLIENT_CERTIFICATE ")");
-            buffer_add_span(&fix, remedy);
-        } else if (decision->detail) {
+        if (decision->detail)
             buffer_format(&why, " (%s)", decision->detail);
-        }
         advice_write_cause(&advice, &why);
     }
     explanation->advice = advice.kind;
@@ -127,18 +122,6 @@ void explain(const struct facts *facts, const struct decision *decision,
     copy_printable(explanation->why, sizeof(explanation->why), &why);
     copy_printable(explanation->fix, sizeof(explanation->fix), &fix);
     arena_free(&arena);
-}
-
-void explain_for_sandbox(struct explanation *explanation, const char *name)
-{
-    static const char flag[] = "add --allow ";
-    struct buffer fix = {0};
-
-    if (!span_starts(span_of(explanation->fix), flag))
-        return;
-    buffer_format(&fix, "have the operator run: postern sandbox allow %s %s", name,
-                  explanation->fix + strlen(flag));
-    copy_printable(explanation->fix, sizeof(explanation->fix), &fix);
 }
 
 void explain_in_one_line(const struct explanation *explanation, struct buffer *out)

@@ -15,8 +15,6 @@ struct explanation {
 /* `facts->url` may have an empty host, if the request could not be read that far. */
 void explain(const struct facts *facts, const struct decision *decision,
              struct explanation *explanation);
-/* Words the fix for a sandbox that is running already. */
-void explain_for_sandbox(struct explanation *explanation, const char *name);
 /* Appends "SUBJECT: WHY; FIX". */
 void explain_in_one_line(const struct explanation *explanation, struct buffer *out);
 /* Appends "RULE (policy.yaml:7)", or the flag that made the rule. */

@@ -3,11 +3,6 @@
 
 #include "rules/engine.h"
 
-/* A failure's detail is this, REMEDY_MARK, and the remedy. */
-#define DETAIL_CLIENT_CERTIFICATE \
-    "it asks for a client certificate, which cannot pass through inspection"
-#define REMEDY_MARK "; "
-
 /* Appends what to change so that the client's own TLS reaches the origin, with every cause. */
 void inspection_explain_remedy(const struct policy *policy, const struct facts *facts,
                                struct buffer *out);

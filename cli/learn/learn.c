@@ -183,7 +183,8 @@ static bool store(const struct learn_state *learn, struct span text, struct erro
                      learn->path);
 }
 
-static void summarize(const struct learn_state *learn, const struct outcome *outcome, struct span text)
+static void summarize(const struct learn_state *learn, const struct outcome *outcome,
+                      struct span text)
 {
     size_t count = outcome->passed.rules.count;
     struct error problem;

@@ -287,9 +287,9 @@ static void print_refusal(const void *row, const void *empty)
            text_time(refusal->last_time, (char[TIME_TEXT]){0}), COUNT_TEXT(refusal->count));
     put_text("<td>", explanation.subject, "");
     put_text("<td class=dim>", explanation.why, is_denied ? "" : " (passed in observe mode)");
-    struct span fix = span_of(explanation.fix);
-    bool is_flag = span_starts(fix, "add --") && span_take(&fix, "add ");
-    put_text(is_flag ? "<td><code>" : "<td>", fix.data, is_flag ? "</code>" : "");
+    bool is_flag = explanation.flags_start;
+    put_text(is_flag ? "<td><code>" : "<td>", explanation.fix + explanation.flags_start,
+             is_flag ? "</code>" : "");
 }
 
 static void print_package(const void *row, const void *context)

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "proxy/listen/unix_refusals.h"
 #include "rules/address_class.h"
 #include "rules/choose_advice.h"
+#include "rules/explain_socket.h"
 
 /* Until a connection's first bytes are read, its protocol is logged as tcp. */
 bool record_is_unopened(const struct entry *entry)

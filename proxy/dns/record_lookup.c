@@ -39,9 +39,7 @@ static void notify(struct record_lookup *lookup, struct decision decision)
     struct url url = {.host = lookup->asked.host};
     struct explanation explanation;
 
-    explain(&(struct facts){.url = &url}, &decision, &explanation);
-    if (sandbox->is_named)
-        explain_for_sandbox(&explanation, sandbox->identity->sandbox);
+    sandbox_explain(sandbox, &(struct facts){.url = &url}, decision, &explanation);
     sandbox_notify(sandbox, decision_verdict(&decision), &explanation);
 }
 

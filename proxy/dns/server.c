@@ -4,7 +4,7 @@
 #include "proxy/dns/record_lookup.h"
 #include "proxy/dns/record_rules.h"
 #include "proxy/sandbox/memory_budget.h"
-#include "rules/packages/recognize.h"
+#include "rules/choose_advice.h"
 
 enum {
     DATAGRAMS_PER_TURN = 64
@@ -27,7 +27,7 @@ static void report(struct sandbox *sandbox, const struct dns_query *query, const
     sandbox_log_coalesced(sandbox, &record);
     /* Resolvers also ask for other types, which need no answer. So only type A is reported. */
     if (record.verdict == VERDICT_DENY && query->type == DNS_TYPE_A) {
-        explain(&(struct facts){.url = &url}, decision, &explanation);
+        sandbox_explain(sandbox, &(struct facts){.url = &url}, *decision, &explanation);
         sandbox_notify(sandbox, VERDICT_DENY, &explanation);
     }
 }
@@ -38,7 +38,7 @@ static void report(struct sandbox *sandbox, const struct dns_query *query, const
  * one. A single label before the search domain is taken to be a real name.
  */
 static bool has_search_suffix(const struct sandbox *sandbox, const char *name,
-                         const struct decision *decision)
+                              const struct decision *decision)
 {
     struct span text = span_of(name);
 
@@ -94,7 +94,7 @@ static void answer(struct sandbox *sandbox, const struct dns_query *query, enum 
                 .reason = REASON_NO_RULE,
                 .detail = "it is a name with a search domain appended",
                 .advice = {.kind = ADVICE_ALLOW_SEARCH_NAME, .argument = query->host.name}};
-        recognize_registry(sandbox->policy, &(struct facts){.url = &url}, &decision, &arena);
+        advice_choose(sandbox->policy, &(struct facts){.url = &url}, &decision, &arena);
         code = decision.answer == ANSWER_DENY ? DNS_NO_SUCH_NAME : DNS_OK;
     }
     if (code == DNS_OK && query->type == DNS_TYPE_A) {

@@ -85,7 +85,7 @@ size_t fields_find(const struct fields *fields, enum field_kind kind, struct spa
 bool fields_join(const struct fields *fields, const char *name, struct buffer *out);
 /* Whether a field of that name has the text in its value, in any case. */
 bool fields_mention(const struct fields *fields, const char *name, const char *text);
-/* Those of that name are not forwarded. */
+/* Marks the fields of that name so that they are not forwarded. */
 void fields_withhold(struct fields *fields, const char *name);
 /* Both texts are borrowed. */
 void fields_add(struct fields *fields, struct arena *arena, const char *name, const char *value);
@@ -101,10 +101,10 @@ bool head_has_unusual_body(const struct head *head);
 /* Gives a final response the present time as its Date, unless it has one. */
 void head_add_date(struct head *response, struct arena *arena);
 bool head_accepts_json(const struct head *head);
-/* What we add to Via. */
+/* The entry that postern adds to Via. */
 const char *head_via(const struct head *head);
 bool head_may_have_body(const struct head *response, struct span method);
 
-/* These work out the framing and the connection's fate from the fields. */
+/* These set the head's framing, and whether the connection closes, from its fields. */
 struct http_error head_check_request(struct head *head);
 struct http_error head_check_response(struct head *head, struct span method);

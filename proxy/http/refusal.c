@@ -48,7 +48,7 @@ static bool is_grpc(const struct head *head)
     return false;
 }
 
-/* A gRPC client shows no body, and only this kind of answer has words that it does show. */
+/* A gRPC client shows no body, so the explanation goes into grpc-message. */
 static void answer_grpc(struct request *request, struct head *response)
 {
     int status = response->status;

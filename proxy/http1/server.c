@@ -93,9 +93,10 @@ static enum step begin_request(struct http1_server *server, struct http_error er
     struct head *head = &server->head;
     struct client *client = server->client;
     bool connects = span_is(head->method, "CONNECT");
-    enum reason auth_failure = client->sandbox->gateway && !tunnel_of(server)
-                               ? gateway_identify(client->sandbox->gateway, client, request, head)
-                               : REASON_NONE;
+    enum reason auth_failure =
+        client->sandbox->gateway && !tunnel_of(server)
+            ? gateway_identify(client->sandbox->gateway, client, request, head)
+            : REASON_NONE;
 
     server->has_served = true;
     server->has_read_body = head->framing == FRAMING_NONE;

@@ -8,7 +8,7 @@
 
 /* Nanoseconds. */
 enum {
-    QUANTUM = 250 * 1000,        /* how long a group runs before the next one does */
+    QUANTUM = 250 * 1000, /* how long a group runs before the next one does */
     /* The most that an idle group saves up: enough for a request and its TLS handshakes. */
     MAX_CREDIT = 5000 * 1000,
     THROTTLED_RUN = 2000 * 1000, /* between the pauses of a throttled group */

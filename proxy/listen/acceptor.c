@@ -16,8 +16,8 @@
 
 enum {
     ACCEPTS_PER_TURN = 32,
-    LAST_PACKET_TURNS = 64,      /* enough for a full queue, but finite under a flood */
-    SHARED_ACCEPTS_PER_TURN = 2, /* few, so that a burst spreads over the workers */
+    LAST_PACKET_TURNS = 64,           /* enough for a full queue, but finite under a flood */
+    SHARED_ACCEPTS_PER_TURN = 2,      /* few, so that a burst spreads over the workers */
     CONTENDED_ACCEPTS_PER_TURN = 128, /* many, so that nobody queues behind another's burst */
     PAUSE_TIME = 50,                  /* milliseconds without accepting, when there is no room */
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's */

@@ -11,7 +11,7 @@
 enum {
     SWEEP_INTERVAL = 30000,
     SWEEP_GROWTH = 1024,    /* this many new sandboxes cause a sweep at once */
-    MAX_OVER_LIMIT = 64,   /* connections over the limit that are kept only to be refused */
+    MAX_OVER_LIMIT = 64,    /* connections over the limit that are kept only to be refused */
     MAX_CREDENTIALS = 2048, /* in base64 */
 };
 

@@ -100,7 +100,7 @@ static void report(struct sandbox *sandbox, const struct packet *packet)
         advice_for_packet(sandbox->policy, &sandbox->worker->local, &url, record.protocol, &arena);
     decision_to_record(&decision, &record);
     sandbox_log_coalesced(sandbox, &record);
-    explain(&(struct facts){.url = &url}, &decision, &explanation);
+    sandbox_explain(sandbox, &(struct facts){.url = &url}, decision, &explanation);
     sandbox_notify(sandbox, VERDICT_DENY, &explanation);
     arena_free(&arena);
 }

@@ -15,8 +15,7 @@ void notices_report(void *context, enum verdict verdict, const struct explanatio
     buffer_add_text(&line, openings[verdict]);
     explain_in_one_line(explanation, &line);
     /* Refusals with one cause and one fix are one refusal, unless the fix names nothing. */
-    if (advice_names_destination(explanation->advice) ||
-        span_contains(span_of(explanation->fix), "--allow"))
+    if (advice_names_destination(explanation->advice))
         buffer_format(&key, "%s\n%s", explanation->why, explanation->fix);
     else
         buffer_add_span(&key, buffer_span(&line));

@@ -75,6 +75,8 @@ static void log_end(struct request *request)
                             .reason = request->failure.reason,
                             .detail = request_has_failed(request) ? request->failure.detail
                                                                   : outcome->note,
+                            .advice = advice_code(request->failure.advice.kind),
+                            .advice_argument = request->failure.advice.argument,
                             .timeout = request->failure.timeout,
                             .secrets = outcome->secrets,
                             .addresses = &request->route.dialled,
@@ -172,7 +174,7 @@ struct facts request_facts(const struct request *request, const struct address *
 }
 
 /* The log shows a failure on the sub-request under way, which passes it on to its parent. */
-static void fail(struct request *request, struct failure failure)
+void request_fail_with(struct request *request, struct failure failure)
 {
     if (!request_has_failed(request))
         gate_fail(request->subrequest ? request->subrequest : request, failure);
@@ -180,7 +182,8 @@ static void fail(struct request *request, struct failure failure)
 
 void request_fail(struct request *request, enum reason reason, int status, const char *detail)
 {
-    fail(request, (struct failure){.reason = reason, .status = status, .detail = detail});
+    request_fail_with(request,
+                      (struct failure){.reason = reason, .status = status, .detail = detail});
 }
 
 void request_time_out(struct request *request, enum timeout timeout)
@@ -189,11 +192,12 @@ void request_time_out(struct request *request, enum timeout timeout)
 
     if (request_has_failed(request))
         return;
-    fail(request, (struct failure){.reason = REASON_TIMEOUT,
-                                   .status = timeout == TIMEOUT_REQUEST ? 408 : 0,
-                                   .detail = arena_format(
-                                       &request->arena, "timeouts.%s in the policy sets it", name),
-                                   .timeout = name});
+    request_fail_with(
+        request, (struct failure){.reason = REASON_TIMEOUT,
+                                  .status = timeout == TIMEOUT_REQUEST ? 408 : 0,
+                                  .detail = arena_format(&request->arena,
+                                                         "timeouts.%s in the policy sets it", name),
+                                  .timeout = name});
 }
 
 void request_fail_limit(struct request *request, enum limit limit)

@@ -74,8 +74,9 @@ struct failure {
     bool is_refusal;    /* false if the request was allowed, and then broke */
     int status;
     const char *detail;
-    const char *rule;    /* the source of the rule that decided; or NULL */
-    const char *timeout; /* the name of the timeout that fired; or NULL */
+    const char *rule;     /* the source of the rule that decided; or NULL */
+    const char *timeout;  /* the name of the timeout that fired; or NULL */
+    struct advice advice; /* only if the reason alone does not imply it */
     const struct explanation *explanation;
 };
 
@@ -144,6 +145,7 @@ static inline bool request_has_failed(const struct request *request)
  * `detail` may be NULL, and must outlast the request. A `status` of 0 means the reason's usual one.
  */
 void request_fail(struct request *request, enum reason reason, int status, const char *detail);
+void request_fail_with(struct request *request, struct failure failure);
 void request_time_out(struct request *request, enum timeout timeout);
 void request_fail_limit(struct request *request, enum limit limit);
 /* Cancels the request's look-up, its wait for the log, and its timer. */

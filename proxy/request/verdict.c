@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "rules/choose_advice.h"
 #include "rules/evaluate.h"
-#include "rules/packages/recognize.h"
 
 enum {
     MAX_PAGE_PATH = 64 /* bytes that are logged */
@@ -39,7 +39,7 @@ static struct record make_record(struct request *request, const struct facts *fa
         record.path = registry_hide_token(request->ecosystem, url->path, &request->arena);
     if (!record.protocol && url->scheme)
         record.protocol = scheme_name(url->scheme);
-    recognize_registry(request->sandbox->policy, facts, &request->gate.decision, &request->arena);
+    advice_choose(request->sandbox->policy, facts, &request->gate.decision, &request->arena);
     decision_to_record(&request->gate.decision, &record);
     if (!record.detail)
         record.detail = request->options.purpose;
@@ -52,9 +52,7 @@ explain_request(struct request *request, const struct decision *decision, const 
 {
     struct explanation *explanation = arena_new(&request->arena, sizeof(*explanation));
 
-    explain(facts, decision, explanation);
-    if (request->sandbox->is_named)
-        explain_for_sandbox(explanation, request->sandbox->identity->sandbox);
+    sandbox_explain(request->sandbox, facts, *decision, explanation);
     if (!reason_info(decision->reason)->routine)
         sandbox_notify(request->sandbox, decision_verdict(decision), explanation);
     return explanation;
@@ -119,8 +117,10 @@ void verdict_log_denied(struct request *request, const struct address *address,
 
 void verdict_set_failure(struct request *request, struct failure failure)
 {
-    struct decision decision = {
-        .answer = ANSWER_ALLOW, .reason = failure.reason, .detail = failure.detail};
+    struct decision decision = {.answer = ANSWER_ALLOW,
+                                .reason = failure.reason,
+                                .detail = failure.detail,
+                                .advice = failure.advice};
     struct facts facts = request_facts(request, NULL);
 
     set_failure(request, failure, &decision, &facts);

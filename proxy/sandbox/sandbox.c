@@ -75,12 +75,20 @@ void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record)
     sandbox_fill_record(sandbox, record);
     if (!deadline || deadline > sandbox->worker->loop.now + period)
         timer_set(&sandbox->coalesce_timer, period);
-    if (record->reason == REASON_LOG_SHARE && !atomic_exchange(&sandbox->usage->has_logged_share_refusal, true))
+    if (record->reason == REASON_LOG_SHARE &&
+        !atomic_exchange(&sandbox->usage->has_logged_share_refusal, true))
         sandbox_log(sandbox, record);
     else if (is_spent || log_share_must_wait(sandbox))
         coalescer_count(&sandbox->coalescer, record);
     else if (coalescer_admit(&sandbox->coalescer, record))
         sandbox_log(sandbox, record);
+}
+
+void sandbox_explain(const struct sandbox *sandbox, const struct facts *facts,
+                     struct decision decision, struct explanation *explanation)
+{
+    decision.advice.sandbox = sandbox->is_named ? sandbox->identity->sandbox : NULL;
+    explain(facts, &decision, explanation);
 }
 
 void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,

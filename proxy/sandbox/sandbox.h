@@ -71,6 +71,9 @@ void sandbox_log_awaited(struct sandbox *sandbox, const struct record *record,
                          struct log_ack *log_ack, struct task *task);
 /* Logs a decision that lets nothing out. Floods of these are coalesced. */
 void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record);
+/* As explain(), but a named sandbox is advised to use `postern sandbox allow`. */
+void sandbox_explain(const struct sandbox *sandbox, const struct facts *facts,
+                     struct decision decision, struct explanation *explanation);
 void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
                     const struct explanation *explanation);
 
@@ -78,5 +81,5 @@ struct denials *sandbox_denials(struct sandbox *sandbox);
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT]);
 
-/* Fills in the record's verdict, reason, rule and detail. */
+/* Fills in the record's verdict, reason, rule, detail and advice. */
 void decision_to_record(const struct decision *decision, struct record *record);

@@ -20,7 +20,7 @@ struct usage {
     struct quota up, down;
     _Atomic int64_t busy_until; /* microseconds: when its requests so far would have been due */
     _Atomic uint64_t logged, log_rotations; /* see proxy/sandbox/log_share.h */
-    atomic_bool has_logged_share_refusal;                /* its first `log-share` refusal has been written */
+    atomic_bool has_logged_share_refusal;   /* its first `log-share` refusal has been written */
     size_t ref_count;                       /* under the lock */
 };
 

@@ -6,6 +6,8 @@
 
 #include "rules/inspection.h"
 
+#define DETAIL "it asks for a client certificate, which cannot pass through inspection"
+
 /* OpenSSL calls this on a client when the server's CertificateRequest has come. */
 static int note_request(SSL *tls, void *unused)
 {
@@ -31,23 +33,25 @@ static bool has_ended(const struct conn *conn)
            conn->read_state != IO_OK || conn->write_failed;
 }
 
-static const char *make_detail(struct request *request)
+static struct advice advise(struct request *request)
 {
     struct facts facts = request_facts(request, NULL);
     struct buffer text = {0};
 
-    buffer_add_text(&text, DETAIL_CLIENT_CERTIFICATE REMEDY_MARK);
     inspection_explain_remedy(request->sandbox->policy, &facts, &text);
-    const char *detail = arena_span(&request->arena, buffer_span(&text));
+    struct advice advice = {.kind = ADVICE_STOP_INSPECTING,
+                            .argument = arena_span(&request->arena, buffer_span(&text))};
     buffer_free(&text);
-    return detail;
+    return advice;
 }
 
 bool client_certificate_fail(const struct conn *conn, struct request *request)
 {
     if (!was_requested(conn) || !has_ended(conn))
         return false;
-    request_fail(request, REASON_ORIGIN_TLS, 0, make_detail(request));
+    request_fail_with(
+        request,
+        (struct failure){.reason = REASON_ORIGIN_TLS, .detail = DETAIL, .advice = advise(request)});
     return true;
 }
 
@@ -58,9 +62,9 @@ void client_certificate_notice(const struct conn *conn, struct request *request,
     struct facts facts = request_facts(request, NULL);
     struct explanation explanation;
 
-    explain(&facts, &(struct decision){.reason = REASON_ORIGIN_TLS, .detail = make_detail(request)},
+    explain(&facts, &(struct decision){.reason = REASON_ORIGIN_TLS, .advice = advise(request)},
             &explanation);
     snprintf(explanation.why, sizeof(explanation.why),
-             "the origin answered %d, perhaps because " DETAIL_CLIENT_CERTIFICATE, status);
+             "the origin answered %d, perhaps because " DETAIL, status);
     sandbox_notify(request->sandbox, VERDICT_ALLOW, &explanation);
 }

@@ -120,7 +120,8 @@ static void send_connect(struct connector *connector, const struct request *requ
     connector->parent_state->has_asked = true;
 }
 
-static enum io read_connect_response(struct connector *connector, struct request *request, int status)
+static enum io read_connect_response(struct connector *connector, struct request *request,
+                                     int status)
 {
     struct parent_state *parent_state = connector->parent_state;
 

@@ -9,8 +9,8 @@
 
 /* A URL that paths are appended to. */
 struct registry {
-    struct url base;   /* its path ends with a slash */
-    const char *text;  /* the same, spelled out */
+    struct url base;  /* its path ends with a slash */
+    const char *text; /* the same, spelled out */
     /* The index's path below `base`, such as "simple/"; NULL if it has only files. */
     const char *index;
     bool is_built_in, is_mirrored;
@@ -71,7 +71,7 @@ struct lockfile {
 
 struct ecosystem {
     const char *name, *summary, *purl_type;
-    const char *osv_name;        /* NULL if OSV has no records that postern can match */
+    const char *osv_name; /* NULL if OSV has no records that postern can match */
     /* The public registries, ending with NULL. If this is NULL, `discover` finds them. */
     const char *const *built_in;
     void (*discover)(struct discovery *discovery);

@@ -13,7 +13,3 @@ struct advice registry_advice(const struct policy *policy, const struct facts *f
 struct advice registry_advice_for_private(const struct policy *policy, const struct facts *facts,
                                           enum address_block block, struct advice usual,
                                           struct arena *arena);
-
-/* Old name of advice_choose(). */
-void recognize_registry(const struct policy *policy, const struct facts *facts,
-                        struct decision *decision, struct arena *arena);

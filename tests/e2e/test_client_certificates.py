@@ -48,6 +48,7 @@ def test_the_advice_is_to_stop_inspecting_and_it_works(lab, server):
             assert re.search(r"stop inspecting this host: .*policy.yaml:1", result.err)
         if server != "nginx":
             assert result.log.one(event="end")["reason"] == "origin-tls"
+            assert result.log.one(event="end")["advice"] == "stop-inspecting"
             assert "stop inspecting this host" in result.out
         rule, = re.findall(r"add --allow (\S+)", result.err)
         assert lab.run(curl, "--allow", rule, policy=json.dumps(BY_METHOD)).out == "hello"

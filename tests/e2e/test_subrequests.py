@@ -89,4 +89,4 @@ def test_reports_and_metrics_count_a_download_once(lab, registries):
     server.stop()
     assert len(server.log().find(event="request")) == 3
     report = lab.execute(f"postern log report {server.audit_path}").out
-    assert "1 request" in report, report
+    assert "\n1 allowed, 0 refused" in report, report

@@ -1,0 +1,68 @@
+#include "rules/explain_socket.h"
+
+#include <stdio.h>
+
+/* Appends the path as one word for a shell, in printable ASCII. */
+static void add_quoted(struct buffer *out, struct span path)
+{
+    bool is_plain = true, is_printable = true;
+
+    for (size_t i = 0; i < path.length; i++) {
+        char c = path.data[i];
+        is_plain &= ascii_is_digit(c) || ascii_lower(c) != ascii_upper(c) || strchr("/._-+@:", c);
+        is_printable &= c >= ' ' && c <= '~' && c != '\'';
+    }
+    if (is_printable) {
+        buffer_format(out, is_plain ? "%.*s" : "'%.*s'", SPAN_ARGS(path));
+        return;
+    }
+    buffer_add_text(out, "$'");
+    for (size_t i = 0; i < path.length; i++) {
+        uint8_t c = (uint8_t)path.data[i];
+        buffer_format(out, c < ' ' || c > '~' || c == '\'' || c == '\\' ? "\\%03o" : "%c", c);
+    }
+    buffer_add_byte(out, '\'');
+}
+
+void unix_refusal_explain(const struct ipc_message *report, struct explanation *explanation)
+{
+    struct buffer path = {0}, fix = {0};
+
+    if (report->kind == UNIX_REFUSAL_UNREADABLE) {
+        *explanation = (struct explanation){
+            .subject = "a program's use of a socket",
+            .why = "postern cannot see the address, since the program's file is not readable",
+            .fix = "make that file readable"};
+        return;
+    }
+    *explanation = (struct explanation){0};
+    add_quoted(&path, span_of(report->text));
+    /* Codex runs its tools in that daemon, so sharing it would leave them all unfenced. */
+    snprintf(explanation->why, sizeof(explanation->why), "it is served from outside the sandbox%s",
+             strstr(report->text, "/codex-daemon-") ? ", and codex --no-daemon does without it"
+                                                    : "");
+    snprintf(explanation->subject, sizeof(explanation->subject), "the Unix socket %s",
+             buffer_text(&path));
+    struct advice advice = {.kind = ADVICE_SHARE_SOCKET, .argument = buffer_text(&path)};
+    explanation->advice = advice.kind;
+    advice_write(&advice, &fix);
+    snprintf(explanation->fix, sizeof(explanation->fix), "%s", buffer_text(&fix));
+    buffer_free(&fix);
+    buffer_free(&path);
+}
+
+/* The log escapes only the bytes that are not visible ASCII, so any other % is the path's own. */
+void unix_refusal_explain_logged(const char *path, struct explanation *explanation)
+{
+    struct ipc_message report = {.kind = path[0] ? UNIX_REFUSAL_OUTSIDE : UNIX_REFUSAL_UNREADABLE};
+
+    for (size_t length = 0; *path && length < sizeof(report.text) - 1; length++) {
+        int byte = path[0] == '%' && ascii_hex(path[1]) >= 0 && ascii_hex(path[2]) >= 0
+                       ? ascii_hex(path[1]) * 16 + ascii_hex(path[2])
+                       : 0;
+        bool is_escape = byte && (byte <= ' ' || byte > '~');
+        report.text[length] = (char)(is_escape ? byte : path[0]);
+        path += is_escape ? 3 : 1;
+    }
+    unix_refusal_explain(&report, explanation);
+}
