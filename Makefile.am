@@ -84,8 +84,9 @@ libpostern_a_SOURCES = \
 	proxy/http1/body.c proxy/http1/body.h proxy/http1/origin.c proxy/http1/parse.c \
 	proxy/http1/parse.h proxy/http1/server.c proxy/http1/server.h proxy/http1/write.c \
 	proxy/http1/write.h \
-	proxy/http2/common.c proxy/http2/common.h proxy/http2/origin.c proxy/http2/server.c \
-	proxy/http2/server.h proxy/http2/stream.c proxy/http2/stream.h \
+	proxy/http2/headers.c proxy/http2/headers.h proxy/http2/origin.c proxy/http2/server.c \
+	proxy/http2/server.h proxy/http2/session.c proxy/http2/session.h proxy/http2/stream.c \
+	proxy/http2/stream.h \
 	proxy/io/conn.c proxy/io/conn.h proxy/io/library_memory.c proxy/io/library_memory.h \
 	proxy/io/loop.c proxy/io/loop.h proxy/io/relay.c proxy/io/relay.h \
 	proxy/listen/acceptor.c proxy/listen/acceptor.h proxy/listen/client.c \

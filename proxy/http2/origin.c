@@ -12,7 +12,8 @@
 #include <stdlib.h>
 
 #include "proxy/http1/write.h"
-#include "proxy/http2/common.h"
+#include "proxy/http2/headers.h"
+#include "proxy/http2/session.h"
 #include "proxy/io/library_memory.h"
 #include "proxy/upstream/origin.h"
 

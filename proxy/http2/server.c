@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "proxy/http2/session.h"
 #include "proxy/http2/stream.h"
 #include "proxy/io/library_memory.h"
 #include "proxy/sandbox/memory_budget.h"

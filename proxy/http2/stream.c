@@ -4,6 +4,7 @@
 
 #include "proxy/http/refusal.h"
 #include "proxy/http/target.h"
+#include "proxy/http2/session.h"
 
 /* Milliseconds that a client has to take a refusal, which may count against no limit. */
 enum {

@@ -1,7 +1,7 @@
 /* One stream of a client's HTTP/2 connection: a request, its exchange, and the answer. */
 #pragma once
 
-#include "proxy/http2/common.h"
+#include "proxy/http2/headers.h"
 #include "proxy/request/exchange.h"
 
 /* nghttp2's callbacks only fill this in. h2_server_stream_step() acts on it. */
