@@ -217,6 +217,17 @@ void advice_choose(const struct policy *policy, const struct facts *facts,
                                               advice_for_decision(facts, decision, arena), arena);
 }
 
+struct advice advice_for_records(const char *name, const struct decision *by_name)
+{
+    if (by_name->is_from_squid)
+        return (struct advice){.kind = ADVICE_OTHER,
+                               .argument = "use a policy in YAML, with a rule for that name"};
+    /* If the name's rule has conditions on requests, the advice must not open the whole host. */
+    bool is_narrow = by_name->rule && rule_needs_request(by_name->rule);
+    return (struct advice){.kind = is_narrow ? ADVICE_ALLOW_ONLY_RECORDS : ADVICE_ALLOW_RECORDS,
+                           .argument = name};
+}
+
 struct decision advice_for_packet(const struct policy *policy, const struct local_addresses *local,
                                   const struct url *destination, const char *protocol,
                                   struct arena *arena)

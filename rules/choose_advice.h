@@ -12,6 +12,8 @@ void advice_choose(const struct policy *policy, const struct facts *facts,
 /* The advice that follows from the decision alone, where the policy is not at hand. */
 struct advice advice_for_decision(const struct facts *facts, const struct decision *decision,
                                   struct arena *arena);
+/* For a refused SRV, TXT or MX query. `by_name` is what the rules say of `name` as a host. */
+struct advice advice_for_records(const char *name, const struct decision *by_name);
 /* The refusal of a packet that the fence rejected, with its subject and its advice. */
 struct decision advice_for_packet(const struct policy *policy, const struct local_addresses *local,
                                   const struct url *destination, const char *protocol,

@@ -67,21 +67,13 @@ static struct decision decide_name(const struct policy *policy, const char *name
     return evaluate_rules(policy, &(struct facts){.url = &url});
 }
 
-/* If the name's rule has conditions on requests, the advice must not open the whole host. */
 static struct decision refuse(const char *name, const struct decision *by_name)
 {
-    bool is_narrow = by_name->rule && rule_needs_request(by_name->rule);
-    struct decision decision = {
+    return (struct decision){
         .reason = REASON_NO_RULE,
         .detail = "SRV, TXT and MX records are looked up only for a name that a rule spells out",
-        .fix = ""};
-
-    if (by_name->is_from_squid)
-        decision.fix = "use a policy in YAML, with a rule for that name";
-    else
-        decision.advice = (struct advice){
-            .kind = is_narrow ? ADVICE_ALLOW_ONLY_RECORDS : ADVICE_ALLOW_RECORDS, .argument = name};
-    return decision;
+        .fix = "",
+        .advice = advice_for_records(name, by_name)};
 }
 
 static struct decision decide(const struct policy *policy, const struct dns_query *query)

@@ -22,7 +22,7 @@ class Contender:
     name: str
     processes: list[int]
     # For "plain", "tunnel" and "inspected", if it can: the port, and the words for bench-load.
-    doors: dict[str, tuple[int, str]]
+    listeners: dict[str, tuple[int, str]]
     address: str = "127.0.0.1"
 
     def pids(self) -> list[int]:
@@ -97,8 +97,8 @@ def start_origin(lab: Lab) -> Contender:
                 server {{ listen 80 backlog=8192; listen 443 ssl backlog=8192; root {lab.home};
                     ssl_protocols TLSv1.3; ssl_certificate {certificate(lab)};
                     ssl_certificate_key {certificate(lab)}; }} }}""", 443)
-    doors = {"plain": (80, ""), "tunnel": (443, "tls"), "inspected": (443, "tls")}
-    return Contender("direct", [], doors, ORIGIN)
+    listeners = {"plain": (80, ""), "tunnel": (443, "tls"), "inspected": (443, "tls")}
+    return Contender("direct", [], listeners, ORIGIN)
 
 
 def forward_doors(port: int, inspecting_port: int = 0) -> dict[str, tuple[int, str]]:

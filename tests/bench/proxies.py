@@ -20,7 +20,7 @@ IDLE_TUNNELS, MAX_IDLE_KIB = 1500, 4
 
 class Workload(typing.NamedTuple):
     name: str
-    door: str
+    listener: str
     path: str
     connections: int
     target: float  # times Squid's work
@@ -46,7 +46,7 @@ class Round(typing.NamedTuple):
 
 
 def run(contender: Contender, workload: Workload, seconds: float) -> Round:
-    port, words = contender.doors[workload.door]
+    port, words = contender.listeners[workload.listener]
     before = contender.cpu_seconds()
     count, size, took, p50, p99 = map(float, subprocess.check_output([
         str(BUILD / "plain/bench-load"), contender.address, str(port), workload.path,
@@ -72,7 +72,7 @@ def compare(lab: Lab, field: list[Contender], workload: Workload) -> dict[str, f
     rounds: dict[str, list[Round]] = collections.defaultdict(list)
     for turn in range(ROUNDS + 1):
         for contender in field:
-            if workload.door in contender.doors:
+            if workload.listener in contender.listeners:
                 result = run(contender, workload, SECONDS if turn else 0.3)
                 rounds[contender.name] += [result] if turn else []
         empty_logs(lab)
@@ -96,7 +96,7 @@ def compare(lab: Lab, field: list[Contender], workload: Workload) -> dict[str, f
 
 def idle_kib(contender: Contender, count: int) -> float:
     """Each tunnel has carried a ClientHello and its answer."""
-    (port, words), hello = contender.doors["tunnel"], wire.client_hello(HOST.encode())
+    (port, words), hello = contender.listeners["tunnel"], wire.client_hello(HOST.encode())
     tunnels, before = [], 0
     for number in range(-20, count):
         before = before if number else contender.kib()

@@ -81,7 +81,7 @@ class Held:
     def plug_in(self):
         """Gives the sandbox the link that a container has."""
         shell_in(self.run, f"""
-            ip link add back up type veth peer name door netns {self.command}
+            ip link add back up type veth peer name extra netns {self.command}
             ip address add 10.1.0.1/24 dev back
             ip address add fd01::1/64 dev back nodad
             ip address add fe80::2/64 dev eth0 nodad
@@ -89,9 +89,9 @@ class Held:
             nft 'table inet nat {{ chain out {{ type nat hook postrouting priority 0;
                                                 oifname eth0 masquerade; }}; }}'""")
         shell_in(self.command, """
-            ip link set door up
-            ip address add 10.1.0.2/24 dev door
-            ip address add fd01::2/64 dev door nodad
+            ip link set extra up
+            ip address add 10.1.0.2/24 dev extra
+            ip address add fd01::2/64 dev extra nodad
             ip route add default via 10.1.0.1
             ip route add default via fd01::1""")
 

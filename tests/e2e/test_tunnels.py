@@ -12,7 +12,7 @@ from lab.lab import CANARY_PORT
 from lab.network import PRIVATE, PUBLIC, PUBLIC6
 
 ALERT, HANDSHAKE = b"\x15", b"\x16"
-either_door = pytest.mark.parametrize("door", ["tunnel", "captured"])
+either_way_in = pytest.mark.parametrize("way_in", ["tunnel", "captured"])
 
 
 def get(connection, path="/", host="a.test"):
@@ -20,7 +20,7 @@ def get(connection, path="/", host="a.test"):
     return wire.read_response(connection)[0].status
 
 
-@either_door
+@either_way_in
 @pytest.mark.parametrize("flags, issuer, event", [
     (["--allow", "a.test"], "lab root", "tunnel"),
     (["--allow", "a.test", "--allow", "https://a.test/x"], "lab root", "tunnel"),
@@ -28,9 +28,9 @@ def get(connection, path="/", host="a.test"):
     (["--allow", "a.test", "--deny", "a.test/x"], "postern run", "request"),
     (["--allow", "{host: a.test, methods: GET}"], "postern run", "request"),
     (["--allow", "a.test", "--inspect-all"], "postern run", "request")])
-def test_tls_is_inspected_only_when_a_rule_needs_it(lab, door, flags, issuer, event):
+def test_tls_is_inspected_only_when_a_rule_needs_it(lab, way_in, flags, issuer, event):
     box = lab.sandbox(*flags)
-    secure = box.tls(getattr(box, door)("a.test", 443), "a.test")
+    secure = box.tls(getattr(box, way_in)("a.test", 443), "a.test")
     assert secure.getpeercert()["issuer"][-1][0][1].startswith(issuer) and get(secure) == 200
     record = box.stop().one(verdict="allow", port=443)
     assert (record["event"], record["address"]) == (event, PUBLIC)
@@ -59,9 +59,9 @@ def test_no_spelling_of_a_denied_name_gets_in_by_any_way(lab):
         assert box.get(f"http://{name}/")[0].status in (400, 403)
         connection = box.send(wire.request(f"{name}:443", "ok.test", "CONNECT"))
         assert wire.read_head(connection).status in (400, 403)
-        for door in box.tunnel, box.captured:
-            assert get(door("ok.test", 80), host=name) in (400, 403)
-            connection = door("ok.test", 443)
+        for way_in in box.tunnel, box.captured:
+            assert get(way_in("ok.test", 80), host=name) in (400, 403)
+            connection = way_in("ok.test", 443)
             connection.sendall(wire.client_hello(name.encode()))
             assert wire.read_all(connection)[:1] in (ALERT, b"")
         assert box.ask_dns(dns.query(name))[0] == dns.NO_SUCH_NAME
@@ -76,23 +76,23 @@ def test_an_allowed_name_passes_in_any_case_and_reaches_the_origin_in_normal_for
     assert [seen.host for seen in lab.web.seen] == ["xn--bcher-kva.test", "xn--bcher-kva.test:80"]
 
 
-@either_door
+@either_way_in
 @pytest.mark.parametrize("name", [b"b.test", None])
-def test_tls_must_ask_for_the_name_that_was_connected_to(lab, door, name):
+def test_tls_must_ask_for_the_name_that_was_connected_to(lab, way_in, name):
     box = lab.sandbox("--allow", "a.test", "--allow", "b.test")
-    connection = getattr(box, door)("a.test", 443)
+    connection = getattr(box, way_in)("a.test", 443)
     connection.sendall(wire.client_hello(name))
     assert wire.read_all(connection)[:1] == ALERT and not lab.web.connections
     assert box.stop().one(event="tunnel")["reason"] == "name-mismatch"
 
 
-@either_door
+@either_way_in
 @pytest.mark.parametrize("port", [80, 443])
 @pytest.mark.parametrize("target, host", [("/", "b.test"), ("/", "a.test:8080"),
                                           ("http://b.test/", "a.test")])
-def test_every_request_in_a_tunnel_must_be_for_its_name(lab, door, port, target, host):
+def test_every_request_in_a_tunnel_must_be_for_its_name(lab, way_in, port, target, host):
     box = lab.sandbox("--allow", "*", "--allow", "a.test:8080", "--inspect-all")
-    connection = getattr(box, door)("a.test", port)
+    connection = getattr(box, way_in)("a.test", port)
     if port == 443:
         connection = box.tls(connection, "a.test")
     assert (get(connection), get(connection, target, host)) == (200, 403)
@@ -131,16 +131,16 @@ def test_nothing_after_a_refused_connect_is_read(lab):
     assert wire.read_all(connection) == b"" and not lab.web.connections and not lab.dns.asked
 
 
-@either_door
+@either_way_in
 @pytest.mark.parametrize("opening", [b"SSH-2.0-OpenSSH_9.2\r\n", b"\0\0\0\x08\x04\xd2\x16\x2f", b"",
                                      b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x16\x03\x01\0\1\2"])
-def test_other_protocols_need_a_tcp_rule(lab, door, opening):
+def test_other_protocols_need_a_tcp_rule(lab, way_in, opening):
     box = lab.sandbox(policy=f"allow: [a.test:{CANARY_PORT}, 'tcp://b.test:{CANARY_PORT}']\n"
                              "timeouts: {request: 500ms}")
-    connection = getattr(box, door)("a.test", CANARY_PORT)
+    connection = getattr(box, way_in)("a.test", CANARY_PORT)
     connection.sendall(opening)
     assert wire.read_all(connection) == b"" and not lab.canary.connections
-    connection = getattr(box, door)("b.test", CANARY_PORT)
+    connection = getattr(box, way_in)("b.test", CANARY_PORT)
     assert wire.read_until(connection, b"\n") == origins.Canary.GREETING
     connection.sendall(opening)
     assert wire.read_exactly(connection, len(opening)) == opening
@@ -148,12 +148,12 @@ def test_other_protocols_need_a_tcp_rule(lab, door, opening):
     assert f"add --allow tcp://a.test:{CANARY_PORT}" in box.errors
 
 
-@either_door
-def test_plain_http_in_a_tunnel_is_judged_as_http(lab, door):
+@either_way_in
+def test_plain_http_in_a_tunnel_is_judged_as_http(lab, way_in):
     box = lab.sandbox("--allow", "http://a.test/open/**", "--allow", "https://a.test:8080")
-    connection = getattr(box, door)("a.test", 80)
+    connection = getattr(box, way_in)("a.test", 80)
     assert (get(connection, "/open/x"), get(connection, "/closed")) == (200, 403)
-    assert get(getattr(box, door)("a.test", 8080), host="a.test:8080") == 403
+    assert get(getattr(box, way_in)("a.test", 8080), host="a.test:8080") == 403
     assert lab.web.targets == ["/open/x"]
 
 
@@ -166,10 +166,10 @@ def test_a_captured_connection_to_another_hosts_port_is_refused_in_its_protocol(
     assert len(box.stop().find(verdict="deny", port=8080)) == 3 and not lab.web.connections
 
 
-@either_door
-def test_a_connection_that_asks_for_nothing_is_logged_and_goes_nowhere(lab, door):
+@either_way_in
+def test_a_connection_that_asks_for_nothing_is_logged_and_goes_nowhere(lab, way_in):
     box = lab.sandbox("--allow", "a.test")
-    getattr(box, door)("a.test", 443).close()
+    getattr(box, way_in)("a.test", 443).close()
     assert box.await_record(event="tunnel")["reason"] == "no-request" and not lab.web.connections
 
 
@@ -213,11 +213,11 @@ def test_an_https_url_at_the_proxy_door_is_fetched_over_verified_tls(lab):
     assert lab.web.seen[0].tls
 
 
-@either_door
-def test_a_half_closed_tunnel_still_gets_its_whole_answer(lab, door):
+@either_way_in
+def test_a_half_closed_tunnel_still_gets_its_whole_answer(lab, way_in):
     origin = lab.origin(lambda connection: connection.sendall(wire.read_all(connection) * 100000))
     box = lab.sandbox("--allow", f"tcp://a.test:{origin.port}")
-    connection = getattr(box, door)("a.test", origin.port)
+    connection = getattr(box, way_in)("a.test", origin.port)
     connection.sendall(b"0123456789")
     connection.shutdown(socket.SHUT_WR)
     assert wire.read_all(connection) == b"0123456789" * 100000
@@ -239,13 +239,13 @@ def test_urgent_data_neither_stalls_nor_cuts_a_tunnel(lab, ended):
     assert wire.read_exactly(connection, 2) == b"ab"
 
 
-@either_door
+@either_way_in
 @pytest.mark.parametrize("wider, scheme, port", [("*", "http", 80), ("tcp://*:443", "https", 443)])
-def test_a_wider_rule_that_the_address_fails_takes_nothing_away(lab, door, wider, scheme, port):
+def test_a_wider_rule_that_the_address_fails_takes_nothing_away(lab, way_in, wider, scheme, port):
     lab.dns.zone["a.test"] = [PRIVATE]
     box = lab.sandbox("--allow", wider,
                       "--allow", f"{{host: '{scheme}://a.test', allow_private: true}}")
-    connection = getattr(box, door)("a.test", port)
+    connection = getattr(box, way_in)("a.test", port)
     assert get(box.tls(connection, "a.test") if port == 443 else connection) == 200
 
 
