@@ -1,5 +1,7 @@
 #include "proxy/dns/record_rules.h"
 
+#include "rules/choose_advice.h"
+
 /* clang-format off */
 static const char *const SERVICES[] = {
     "_mongodb._tcp.", "_etcd-client._tcp.", "_etcd-client-ssl._tcp.",
