@@ -4,7 +4,7 @@ import tempfile
 import time
 
 from lab.lab import Lab
-from lab.ledger import Ledger
+from lab.log_builder import LogBuilder
 
 COUNT = 1000000
 MAX_SECONDS, MAX_MIB, MAX_GROWTH = 5, 32, 1.25
@@ -14,21 +14,21 @@ COMMANDS = ["log show", "log show --json", "log verify", "log report", "log repo
 
 def write_log(path: pathlib.Path, count: int) -> None:
     """Requests and tunnels to 2,000 hosts; a tenth are refused, and some are packages."""
-    ledger = Ledger(pace=0.05)
+    builder = LogBuilder(pace=0.05)
     with path.open("w") as file:
         for number in range(count):
             host = f"host{number % 2000}.test"
             if number % 10 == 0:
-                ledger.tunnel(host, "deny")
+                builder.tunnel(host, "deny")
             elif number % 10 == 1:
-                ledger.package(f"pkg:pypi/package{number % 10000}@1.0")
+                builder.package(f"pkg:pypi/package{number % 10000}@1.0")
             elif number % 10 == 2:
-                ledger.tunnel(host, rule="policy.yaml:3", address="192.175.48.1", down=number)
+                builder.tunnel(host, rule="policy.yaml:3", address="192.175.48.1", down=number)
             else:
-                ledger.request(host, f"/v1/items/{number}", rule="policy.yaml:2",
-                               address="192.175.48.1", down=number)
-            file.write(ledger.take())
-            if ledger.seq >= count:
+                builder.request(host, f"/v1/items/{number}", rule="policy.yaml:2",
+                                address="192.175.48.1", down=number)
+            file.write(builder.take())
+            if builder.seq >= count:
                 break
 
 

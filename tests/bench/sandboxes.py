@@ -16,17 +16,17 @@ def proportional_kib(pids: list[int]) -> int:
 
 
 def measure(lab: Lab) -> bool:
-    keeper = lab.keeper()
-    pids = [keeper.process.pid, keeper.proxy_pid]
+    server = lab.root_server()
+    pids = [server.process.pid, server.proxy_pid]
     before, times = proportional_kib(pids), []
     for number in range(COUNT):
         start = time.perf_counter()
-        answer = keeper.ask({"command": "create", "name": f"box{number}",
+        answer = server.ask({"command": "create", "name": f"box{number}",
                              "policy": {"allow": ["preset:pypi", f"host{number}.test"]}})
         times.append((time.perf_counter() - start) * 1000)
         assert answer["ok"], answer
     each = (proportional_kib(pids) - before) / COUNT
-    assert keeper.inside("/run/netns/box999").get("http://host999.test/")[0].status == 200
+    assert server.inside("/run/netns/box999").get("http://host999.test/")[0].status == 200
     first, last = statistics.median(times[:SAMPLE]), statistics.median(times[-SAMPLE:])
     print(f"memory of each: {each:.1f} KiB (target: at most {MAX_KIB})")
     print(f"creating the first {SAMPLE}: {first:.1f} ms; the last: {last:.1f} ms; "

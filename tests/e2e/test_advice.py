@@ -84,14 +84,14 @@ def test_the_rule_for_a_service_record_names_its_domain(lab):
 
 
 def test_a_named_sandbox_is_advised_its_own_command(lab, real_root):
-    keeper = lab.keeper()
-    keeper.sandbox("create", "box")
+    server = lab.root_server()
+    server.sandbox("create", "box")
     lab.execute("postern sandbox exec box -- curl -s http://a.test/", root=True)
-    keeper.sandbox("allow", "box", "c.test")
-    keeper.finish()
-    report = lab.execute(f"postern log report {keeper.audit_path}", root=True).out
+    server.sandbox("allow", "box", "c.test")
+    server.finish()
+    report = lab.execute(f"postern log report {server.audit_path}", root=True).out
     assert fixes_in(report) == {"have the operator run: postern sandbox allow box a.test"}
-    grant = lab.execute(f"postern log show --event grant {keeper.audit_path}", root=True).out
+    grant = lab.execute(f"postern log show --event grant {server.audit_path}", root=True).out
     assert "c.test" in grant and "mode" not in grant
 
 

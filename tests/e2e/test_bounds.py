@@ -17,7 +17,7 @@ import time
 import pytest
 
 from lab import audit, dns, http2, wire
-from lab.ledger import Ledger
+from lab.log_builder import LogBuilder
 from lab.network import PUBLIC
 from lab.registries import NPM, PYPI_JSON
 from lab.sandbox import PATIENCE, status_of, wait_for
@@ -120,10 +120,10 @@ def test_a_secret_has_up_to_8192_bytes(lab):
 # The control socket
 
 def test_a_control_request_has_its_limits(lab, real_root, cap):
-    keeper, numbers = lab.keeper("--workers", "1", prefix=cap), itertools.count()
+    server, numbers = lab.root_server("--workers", "1", prefix=cap), itertools.count()
 
     def create(**keys):
-        return keeper.ask({"command": "create", "name": f"box{next(numbers)}", **keys})
+        return server.ask({"command": "create", "name": f"box{next(numbers)}", **keys})
 
     for most, make in [(64, lambda n: {"name": "n" * n}),
                        (32, lambda n: {"labels": {f"k{key}": "" for key in range(n)}}),
@@ -133,7 +133,7 @@ def test_a_control_request_has_its_limits(lab, real_root, cap):
 
     def padded(size):
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(keeper.control)
+            connection.connect(server.control)
             with contextlib.suppress(ConnectionError):
                 connection.sendall(b'{"command":"list"}\n'.rjust(size))
             return json.loads(connection.makefile().readline())
@@ -141,9 +141,9 @@ def test_a_control_request_has_its_limits(lab, real_root, cap):
     assert padded(MIB)["ok"] and "1 MiB" in padded(MIB + 1)["error"]
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(PATIENCE)
-        connection.connect(keeper.control)
+        connection.connect(server.control)
         assert pour(connection, b"", b"[")
-    assert len(keeper.list()) == 4 and keeper.finish() == 0
+    assert len(server.list()) == 4 and server.finish() == 0
 
 
 # HTTP, TLS and DNS
@@ -413,21 +413,21 @@ def test_five_redirects_are_followed(lab, registries):
 
 @pytest.mark.slow
 def test_a_line_that_would_fill_the_memory_is_skipped(lab):
-    ledger = Ledger()
-    lab.write("before", ledger.take())
-    lab.write("after", "\n" + ledger.request("a.test").stop().take())
+    builder = LogBuilder()
+    lab.write("before", builder.take())
+    lab.write("after", "\n" + builder.request("a.test").stop().take())
     result = lab.execute(f"head -c {ENDLESS} /dev/zero | cat before - after | postern log verify -")
     assert result.status == 0 and ":2:" in result.err and "4 records" in result.out
 
 
 def test_the_lists_of_a_report_and_of_suggestions_end(lab):
-    ledger = Ledger(pace=0.001)
+    builder = LogBuilder(pace=0.001)
     for number in range(20001):
-        ledger.sandbox = f"box{number}"
-        ledger.decide("request", f"h{number}.test", port=443, protocol="https")
+        builder.sandbox = f"box{number}"
+        builder.decide("request", f"h{number}.test", port=443, protocol="https")
     for number in range(5001):
-        ledger.tunnel(f"www.d{number}.test", "deny")
-    lab.write("log", ledger.take())
+        builder.tunnel(f"www.d{number}.test", "deny")
+    lab.write("log", builder.take())
     found = json.loads(lab.execute("postern log report --json log").out)
     assert (len(found["sandboxes"]), len(found["hosts"])) == (10000, 20000)
     assert found["total"]["requests"] == 20001 and not found["lists_are_whole"]
@@ -437,8 +437,8 @@ def test_the_lists_of_a_report_and_of_suggestions_end(lab):
 
 @pytest.mark.slow
 def test_the_list_of_packages_ends(lab):
-    ledger = Ledger(pace=0.001)
+    builder = LogBuilder(pace=0.001)
     for number in range(100001):
-        ledger.package(f"pkg:pypi/a@{number}")
-    result = lab.execute(["postern", "log", "packages", lab.write("log", ledger.take())])
+        builder.package(f"pkg:pypi/a@{number}")
+    result = lab.execute(["postern", "log", "packages", lab.write("log", builder.take())])
     assert result.out.count("\npypi ") == 100000 and "the list is full" in result.out

@@ -50,42 +50,42 @@ def change_stored_grants(lab, change):
 
 
 def test_a_grant_ends_on_time_after_the_clock_is_set_back(lab, clock):
-    keeper = lab.keeper(prefix=clock.prefix)
-    box, rule = keeper.create("box"), f"tcp://db.test:{CANARY_PORT}"
-    keeper.sandbox("allow", "box", "long.test", "--for", "10m")
-    keeper.sandbox("allow", "box", rule, "--for", "2s")
+    server = lab.root_server(prefix=clock.prefix)
+    box, rule = server.create("box"), f"tcp://db.test:{CANARY_PORT}"
+    server.sandbox("allow", "box", "long.test", "--for", "10m")
+    server.sandbox("allow", "box", rule, "--for", "2s")
     connection = box.captured("db.test", CANARY_PORT)
     assert connection.recv(99) == lab.canary.GREETING
     clock.set(-HOUR)
     assert wire.read_all(connection) == b""
-    keeper.await_record(event="expire", rule=rule)
+    server.await_record(event="expire", rule=rule)
     assert reachable(box, "long") == ["long"]
-    grant, = keeper.list()["box"]["grants"]
+    grant, = server.list()["box"]["grants"]
     assert grant.keys() == {"rule", "expires_ms"}
     assert 500 < grant["expires_ms"] / 1000 - (time.time() - HOUR) <= 600
 
 
 def test_a_grant_ends_while_the_server_is_down_and_the_clock_is_set_back(lab, clock):
-    keeper = lab.keeper(prefix=clock.prefix)
-    box = keeper.create("box")
-    keeper.sandbox("allow", "box", "long.test", "--for", "10m")
-    keeper.sandbox("allow", "box", "short.test", "--for", "1s")
-    keeper.halt(signal.SIGKILL)
+    server = lab.root_server(prefix=clock.prefix)
+    box = server.create("box")
+    server.sandbox("allow", "box", "long.test", "--for", "10m")
+    server.sandbox("allow", "box", "short.test", "--for", "1s")
+    server.halt(signal.SIGKILL)
     clock.set(-HOUR)
     time.sleep(1)
-    keeper.start()
+    server.start()
     assert reachable(box, "long", "short") == ["long"]
-    keeper.await_record(event="expire", rule="short.test")
+    server.await_record(event="expire", rule="short.test")
 
 
 def test_a_grant_ends_for_good_when_the_clock_passes_its_date(lab, clock):
-    keeper = lab.keeper(prefix=clock.prefix)
-    box = keeper.create("box")
-    keeper.sandbox("allow", "box", "long.test", "--for", "2h")
-    keeper.sandbox("allow", "box", "short.test", "--for", "10m")
-    keeper.sandbox("allow", "box", "unlimited.test")
+    server = lab.root_server(prefix=clock.prefix)
+    box = server.create("box")
+    server.sandbox("allow", "box", "long.test", "--for", "2h")
+    server.sandbox("allow", "box", "short.test", "--for", "10m")
+    server.sandbox("allow", "box", "unlimited.test")
     clock.set(HOUR)
-    keeper.await_record(event="expire", rule="short.test")
+    server.await_record(event="expire", rule="short.test")
     clock.set(0)
     assert reachable(box, "long", "short", "unlimited") == ["long", "unlimited"]
 
@@ -96,13 +96,13 @@ def test_a_stored_grant_that_has_only_a_date_is_kept_and_ends_on_time(lab, clock
         grants[:] = [{"rule": f"{name}.test", "expires_ms": now + left}
                      for name, left in (("long", 600_000), ("short", 2000), ("past", -1))]
 
-    keeper = lab.keeper(prefix=clock.prefix)
-    box = keeper.create("box")
-    keeper.sandbox("allow", "box", "long.test")
-    keeper.halt()
+    server = lab.root_server(prefix=clock.prefix)
+    box = server.create("box")
+    server.sandbox("allow", "box", "long.test")
+    server.halt()
     change_stored_grants(lab, keep_only_dates)
-    keeper.start()
-    keeper.await_record(event="expire", rule="past.test")
+    server.start()
+    server.await_record(event="expire", rule="past.test")
     clock.set(-HOUR)
-    keeper.await_record(event="expire", rule="short.test")
+    server.await_record(event="expire", rule="short.test")
     assert reachable(box, "long", "short", "past") == ["long"]

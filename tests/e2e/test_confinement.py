@@ -42,7 +42,7 @@ def is_gone(pid):
     (f"other:x:{SPARE_ID}:1::/:/bin/false\n", "65532", "65532")])
 def test_started_by_root_the_proxy_has_a_user_of_its_own(lab, real_root, passwd, uid, gid):
     prefix = [*with_etc(lab, passwd=ROOT_ONLY + passwd), "setpriv", "--groups=0,4"]
-    server = lab.keeper("--allow", "a.test", prefix=prefix)
+    server = lab.root_server("--allow", "a.test", prefix=prefix)
     assert ids_of(server.process.pid) == [{"0"}, {"0"}, {"0", "4"}]
     assert ids_of(server.proxy_pid) == [{uid}, {gid}, set()]
     assert server.get("http://a.test/").status == 200 and server.reload().status == 0
@@ -72,7 +72,7 @@ def test_the_same_holds_as_squid(lab, real_root):
     ["unshare", "--map-root-user"]], ids=" ".join)
 def test_root_that_cannot_change_its_user_is_warned(lab, real_root, prefix):
     os.chown(lab.home, 0, 0)
-    server = lab.keeper("--allow", "a.test", prefix=prefix)
+    server = lab.root_server("--allow", "a.test", prefix=prefix)
     assert "it keeps root's id" in server.errors and server.get("http://a.test/").status == 200
     status = status_of(server.proxy_pid)
     assert int(status["CapPrm"], 16) == 0 and status["Seccomp"] == "2"
@@ -82,7 +82,7 @@ def test_the_daemonsets_capabilities_are_enough(lab, real_root):
     manifest = (pathlib.Path(__file__).parents[2] / "deploy/kubernetes/node.yaml").read_text()
     names = re.search(r"add: \[(.*)\]", manifest)[1].lower().split(", ")
     os.chown(lab.home, 0, 0)
-    server = lab.keeper("--allow", "a.test", prefix=with_only(names))
+    server = lab.root_server("--allow", "a.test", prefix=with_only(names))
     assert "0" not in ids_of(server.proxy_pid)[0] and server.get("http://a.test/").status == 200
 
 
@@ -100,7 +100,7 @@ def test_root_of_an_ordinary_users_namespace_needs_no_second_id(lab):
 
 
 def test_after_its_change_of_user_it_still_dies_with_the_manager(lab, real_root):
-    server = lab.keeper()
+    server = lab.root_server()
     children = children_of(server.process.pid)
     for pid in children:
         os.kill(pid, signal.SIGSTOP)  # so that neither can end by itself

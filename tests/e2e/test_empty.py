@@ -127,68 +127,68 @@ def reachable(box):
                                     {"inspect_all": False}])
 def test_an_empty_policy_in_a_request_allows_nothing(lab, policy):
     """The sandboxes differ in nothing else, so the proxy must not take one policy for another."""
-    keeper = lab.keeper(policy="allow: [usual.test]")
-    before = keeper.create("before")
-    answer = keeper.ask({"command": "create", "name": "e", "policy": policy})
+    server = lab.root_server(policy="allow: [usual.test]")
+    before = server.create("before")
+    answer = server.ask({"command": "create", "name": "e", "policy": policy})
     assert answer["sandbox"]["policy"] == policy
-    boxes = [before, keeper.inside("/run/netns/e"), keeper.create("after")]
+    boxes = [before, server.inside("/run/netns/e"), server.create("after")]
     assert [reachable(box) for box in boxes] == [["usual"], [], ["usual"]]
-    assert re.search(r"^e +created +open +empty$", keeper.sandbox("list"), re.M)
+    assert re.search(r"^e +created +open +empty$", server.sandbox("list"), re.M)
 
     for name in ("before", "e", "after"):
-        keeper.sandbox("allow", name, "granted.test")
+        server.sandbox("allow", name, "granted.test")
     granted = [["usual", "granted"], ["granted"], ["usual", "granted"]]
     assert [reachable(box) for box in boxes] == granted
-    assert len({one["policy_sha256"] for one in keeper.list().values()}) == 2
-    assert keeper.reload().status == 0
+    assert len({one["policy_sha256"] for one in server.list().values()}) == 2
+    assert server.reload().status == 0
     assert [reachable(box) for box in boxes] == granted
-    keeper.halt()
-    keeper.start()
+    server.halt()
+    server.start()
     assert [reachable(box) for box in boxes] == granted
 
 
 def test_an_empty_policy_has_neither_the_servers_observe_mode_nor_its_secrets(lab):
     lab.write("token.txt", "a long enough value")
-    keeper = lab.keeper(
+    server = lab.root_server(
         policy="mode: observe\nsecrets: [{name: TOKEN, from_file: token.txt, hosts: [a.test]}]")
-    assert keeper.ask({"command": "create", "name": "e", "policy": {}})["ok"]
-    assert reachable(keeper.inside("/run/netns/e")) == []
-    assert reachable(keeper.create("usual")) == ["usual", "granted"]
-    assert ["TOKEN" in keeper.ask({"command": "env", **keys})["env"] for keys in (
+    assert server.ask({"command": "create", "name": "e", "policy": {}})["ok"]
+    assert reachable(server.inside("/run/netns/e")) == []
+    assert reachable(server.create("usual")) == ["usual", "granted"]
+    assert ["TOKEN" in server.ask({"command": "env", **keys})["env"] for keys in (
         {"name": "e"}, {"policy": {}}, {"name": "usual"}, {})] == [False, False, True, True]
 
 
 def test_an_empty_policy_does_not_join_a_sandbox_that_allows_more(lab):
-    keeper = lab.keeper(policy="allow: [usual.test]")
-    request = {"command": "attach", "netns": keeper.create("box").path, "join": True}
-    assert keeper.ask(request)["ok"]
+    server = lab.root_server(policy="allow: [usual.test]")
+    request = {"command": "attach", "netns": server.create("box").path, "join": True}
+    assert server.ask(request)["ok"]
     for policy in ({}, {"allow": []}):
-        assert "another policy" in keeper.ask({**request, "policy": policy})["error"]
+        assert "another policy" in server.ask({**request, "policy": policy})["error"]
 
 
 def test_a_key_of_a_request_is_empty_only_where_that_is_safe(lab):
     """The keys come from the server's own errors, so a new one is tried too."""
-    keeper = lab.keeper()
-    path = keeper.create("box").path
+    server = lab.root_server()
+    path = server.create("box").path
     usual = {"reload": {}, "list": {}, "create": {"name": "new"}, "remove": {"name": "new"},
              "attach": {"netns": path, "join": True}, "env": {"name": "box"},
              "allow": {"name": "box", "rule": "a.test"}}
-    assert listed(keeper.ask({"command": NONSENSE})["error"]) == usual.keys()
+    assert listed(server.ask({"command": NONSENSE})["error"]) == usual.keys()
 
     def accepts(request):
-        answer = keeper.ask(request)
+        answer = server.ask(request)
         if answer["ok"] and request["command"] == "create":
-            assert keeper.ask({"command": "remove", "name": "new"})["ok"]
+            assert server.ask({"command": "remove", "name": "new"})["ok"]
         return answer["ok"]
 
     accepted = set()
     for command, keys in usual.items():
         request = {"command": command, **keys}
-        for key in listed(keeper.ask({**request, NONSENSE: 1})["error"]):
+        for key in listed(server.ask({**request, NONSENSE: 1})["error"]):
             accepted |= {(command, key, json.dumps(value))
                          for value in EMPTY if accepts({**request, key: value})}
     create = {"command": "create", "name": "new"}
-    for key in listed(keeper.ask({**create, "policy": {NONSENSE: 1}})["error"]):
+    for key in listed(server.ask({**create, "policy": {NONSENSE: 1}})["error"]):
         accepted |= {("policy", key, json.dumps(value)) for value in EMPTY + EMPTY_ITEMS
                      if accepts({**create, "policy": {key: value}})}
     assert accepted == {
@@ -204,15 +204,15 @@ def test_a_key_of_a_request_is_empty_only_where_that_is_safe(lab):
 
 def test_no_empty_value_in_the_state_directory_opens_more(lab):
     """Each sandbox allows only one host, for an hour. Then one part of its files is emptied."""
-    keeper = lab.keeper(policy="allow: [usual.test]")
+    server = lab.root_server(policy="allow: [usual.test]")
     directory, own = lab.home / "state/sandboxes", lab.write("own.yaml", "")
     boxes = {}
 
     def create(name):
-        assert keeper.ask({"command": "create", "name": name, "policy": {"file": own}})["ok"]
-        assert keeper.ask({"command": "allow", "name": name, "rule": "granted.test",
+        assert server.ask({"command": "create", "name": name, "policy": {"file": own}})["ok"]
+        assert server.ask({"command": "allow", "name": name, "rule": "granted.test",
                            "for": "1h"})["ok"]
-        boxes[name] = keeper.inside(f"/run/netns/{name}")
+        boxes[name] = server.inside(f"/run/netns/{name}")
         return json.loads((directory / f"{name}.json").read_text())
 
     stored = create("whole")
@@ -226,19 +226,19 @@ def test_no_empty_value_in_the_state_directory_opens_more(lab):
             for key in place[:-1]:
                 parent = parent[key]
             parent[place[-1]] = value
-    for ending in ("json", "ledger"):
+    for ending in ("json", "builder"):
         create(ending)
-    keeper.halt()
+    server.halt()
     for name, description in changed.items():
         (directory / f"{name}.json").write_text(json.dumps(description))
-    for ending in ("json", "ledger"):
+    for ending in ("json", "builder"):
         (directory / f"{ending}.{ending}").write_text("")
-    keeper.start()
-    wait_for(lambda: keeper.list()["whole"]["state"] == "open")
+    server.start()
+    wait_for(lambda: server.list()["whole"]["state"] == "open")
 
-    served = {name: one for name, one in keeper.list().items() if one["state"] == "open"}
+    served = {name: one for name, one in server.list().items() if one["state"] == "open"}
     assert reachable(boxes["whole"]) == ["granted"]
-    assert not served.keys() & {"json", "ledger"}
+    assert not served.keys() & {"json", "builder"}
     assert not [name for name in served if name.startswith("cookie")]
     for name, sandbox in served.items():
         assert "usual" not in reachable(boxes[name]), name

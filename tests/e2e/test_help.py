@@ -182,9 +182,9 @@ def test_completion_of_values(lab, shell):
 
 def test_completion_of_sandboxes(lab, shell):
     assert shell.type("postern sandbox remove ag\t")[-1] == "ag"
-    keeper = lab.keeper()
+    server = lab.root_server()
     for name in ("agent", "build"):
-        keeper.sandbox("create", name)
+        server.sandbox("create", name)
     assert shell.offers("postern sandbox exec ") == {"agent", "build"}
     assert shell.type("postern probe --sandbox b\t")[-1] == "build"
     assert shell.type("postern sandbox create ag\t")[-1] == "ag"

@@ -8,7 +8,7 @@ import pytest
 
 from lab import dns, packages
 from lab.lab import CANARY_PORT
-from lab.ledger import Ledger
+from lab.log_builder import LogBuilder
 from lab.network import HOST, PRIVATE, PRIVATE_RANGE
 
 PIP = "/usr/bin/python3 -m pip download -q --no-cache-dir --disable-pip-version-check greeting"
@@ -193,30 +193,30 @@ def test_suggested_rules_let_the_refused_job_pass(lab):
 
 
 def test_no_rule_is_suggested_for_metadata_loopback_or_a_denial(lab):
-    ledger = Ledger()
+    builder = LogBuilder()
     for host in ["169.254.169.254", "::ffff:169.254.169.254", "127.0.0.1", "localhost", "0.0.0.0"]:
-        ledger.request(host, verdict="deny")
-    ledger.request("a.test", verdict="deny", reason="private-address", address="169.254.169.254")
-    ledger.request("b.test", verdict="deny", reason="deny-rule", rule="p.yaml:3\nallow: '*'")
-    ledger.decide("packet", "8.8.8.8", "deny", reason="fence", protocol="udp", port=123)
-    out = lab.execute("postern log suggest -", input=ledger.take()).out
+        builder.request(host, verdict="deny")
+    builder.request("a.test", verdict="deny", reason="private-address", address="169.254.169.254")
+    builder.request("b.test", verdict="deny", reason="deny-rule", rule="p.yaml:3\nallow: '*'")
+    builder.decide("packet", "8.8.8.8", "deny", reason="fence", protocol="udp", port=123)
+    out = lab.execute("postern log suggest -", input=builder.take()).out
     assert [line[0] for line in out.splitlines()] == ["#"] * 9 and "p.yaml:3" in out
 
 
 def test_looking_up_an_address_does_not_earn_a_rule_for_it(lab):
-    ledger = Ledger()
+    builder = LogBuilder()
     for verdict in ["deny", "would-deny"]:
-        ledger.decide("dns", PRIVATE, verdict, protocol="udp", type="A")
-    assert rules_in(lab.execute("postern log suggest -", input=ledger.take()).out) == []
+        builder.decide("dns", PRIVATE, verdict, protocol="udp", type="A")
+    assert rules_in(lab.execute("postern log suggest -", input=builder.take()).out) == []
     sandbox = lab.sandbox("--learn", "p")
     sandbox.ask_dns(dns.query(PRIVATE))
     assert sandbox.stop().find(event="dns") and rules_in((lab.home / "p").read_text()) == []
 
 
 def test_odd_hosts_give_rules_that_load(lab):
-    ledger = Ledger().tunnel("preset", "deny", port=8080, protocol="tcp")
-    ledger.tunnel("2001:4860::1", "deny", protocol="tcp").tunnel("null", "deny", protocol="tcp")
-    lab.write("log", ledger.take())
+    builder = LogBuilder().tunnel("preset", "deny", port=8080, protocol="tcp")
+    builder.tunnel("2001:4860::1", "deny", protocol="tcp").tunnel("null", "deny", protocol="tcp")
+    lab.write("log", builder.take())
     result = lab.execute("postern log suggest log >p && postern check --policy p --replay log")
     assert "3 decisions: 0 newly refused, 3 newly allowed" in result.out, result.err
     assert len(json.loads(lab.execute("postern log suggest --json log").out)["allow"]) == 3
@@ -252,10 +252,10 @@ def test_replaying_the_policy_that_was_in_force_changes_nothing(lab):
 
 
 def test_replay_shows_each_change(lab):
-    ledger = Ledger().request("a.test", "/x").request("a.test", "/x").request("a.test", "/ok")
-    ledger.tunnel("a.test").tunnel("b.test", "deny").request("c.test", verdict="would-deny")
-    ledger.request("b.test", address="10.0.0.1").request("b.test", verdict="deny", reason="limit")
-    lab.write("log", ledger.take())
+    builder = LogBuilder().request("a.test", "/x").request("a.test", "/x").request("a.test", "/ok")
+    builder.tunnel("a.test").tunnel("b.test", "deny").request("c.test", verdict="would-deny")
+    builder.request("b.test", address="10.0.0.1").request("b.test", verdict="deny", reason="limit")
+    lab.write("log", builder.take())
     flags = ["--allow", "https://a.test/ok", "--allow", "b.test", "--allow", "c.test"]
     assert replay(lab, *flags, status=1) == {
         "GET https://a.test/x": ("allow", "deny", 2), "GET https://b.test/": ("allow", "deny", 1),
@@ -271,8 +271,8 @@ def test_replay_shows_each_change(lab):
 
 
 def test_replay_judges_clients_by_their_own_policies_and_reads_squid_conf(lab):
-    lab.write("log", Ledger("one").request("a.test", protocol="http", port=80).take()
-              + Ledger("two").tunnel("a.test").take())
+    lab.write("log", LogBuilder("one").request("a.test", protocol="http", port=80).take()
+              + LogBuilder("two").tunnel("a.test").take())
     lab.write("one.yaml", "allow: [a.test]")
     lab.write("p", "clients: [{name: one, from: [127.0.0.2], policy: one.yaml}]")
     assert list(replay(lab, "--policy", "p", status=1)) == ["a connection to a.test:443"]

@@ -12,7 +12,7 @@ import time
 import pexpect
 import pytest
 
-from lab.ledger import NOON, Ledger
+from lab.log_builder import NOON, LogBuilder
 from lab.sandbox import check_for_faults, wait_for
 
 DAY = 86400
@@ -61,27 +61,27 @@ def test_real_runs_are_found_and_shown_aligned(lab):
     ("--since 2026-12-22T13:00:03+01:00 --until 2026-12-22T12:00:04Z", "x.a.test"),
 ])
 def test_filters(lab, flags, expected):
-    one = Ledger("one").request("a.test").request("x.a.test", verdict="deny")
-    two = Ledger("two", NOON + DAY).request("c.test", labels={"team": "red"})
+    one = LogBuilder("one").request("a.test").request("x.a.test", verdict="deny")
+    two = LogBuilder("two", NOON + DAY).request("c.test", labels={"team": "red"})
     lab.write("log", one.tunnel("b.test", "would-deny").take()
               + two.tunnel("2001:db8::1", "deny").take())
     assert hosts(shown(lab, *flags.split(), "log", env={"TZ": "UTC"})) == expected.split()
 
 
 def test_named_sandboxes_are_found_by_label_and_share_their_server_s_chain(lab, real_root):
-    keeper = lab.keeper()
+    server = lab.root_server()
     for name in ["red", "blue"]:
         labels = {"job": "7", "team": name}
-        assert keeper.ask({"command": "create", "name": name, "labels": labels})["ok"]
-        keeper.inside(f"/run/netns/{name}").get(f"http://{name}.test/")
-    assert keeper.finish() == 0
-    path = str(keeper.audit_path)
+        assert server.ask({"command": "create", "name": name, "labels": labels})["ok"]
+        server.inside(f"/run/netns/{name}").get(f"http://{name}.test/")
+    assert server.finish() == 0
+    path = str(server.audit_path)
     assert hosts(shown(lab, "--label", "team=blue", path, root=True)) == ["blue.test"]
     assert re.fullmatch(r"ok .* head \w{64}\n", log(lab, "verify", path, root=True).out)
 
 
 def test_an_end_goes_with_the_host_of_its_decision(lab):
-    lab.write("log", Ledger().request("a.test", down=5).request("b.test", down=6).take())
+    lab.write("log", LogBuilder().request("a.test", down=5).request("b.test", down=6).take())
     records = shown(lab, "--host", "b.test", "log")
     assert [record.get("bytes_down") for record in records] == [None, 6]
 
@@ -89,7 +89,7 @@ def test_an_end_goes_with_the_host_of_its_decision(lab):
 def test_times_are_taken_as_people_type_them(lab):
     now = time.time()
     past = datetime.datetime.fromtimestamp(now - 3 * DAY, datetime.timezone.utc)
-    lab.write("log", "".join(Ledger(time=now - age).request(host, verdict="deny").take()
+    lab.write("log", "".join(LogBuilder(time=now - age).request(host, verdict="deny").take()
                              for host, age in [("old", 10 * DAY), ("near", 3 * DAY), ("new", 60)]))
     # In this zone it is about noon, so that no day ends during the test.
     zone = {"TZ": f"LAB{past.hour - 12:+}"}
@@ -118,9 +118,9 @@ def test_help_has_an_example(lab, verb):
 
 def test_files_that_overlap_are_merged_by_time_and_read_once(lab):
     (lab.home / "logs").mkdir()
-    lab.write("logs/z.jsonl.2.gz", gzip.compress(Ledger(pace=2).request("a", verdict="deny")
+    lab.write("logs/z.jsonl.2.gz", gzip.compress(LogBuilder(pace=2).request("a", verdict="deny")
                                                  .request("c", verdict="deny").take().encode()))
-    lab.write("logs/y.jsonl", Ledger(time=NOON + 1, pace=2).request("b", verdict="deny").take())
+    lab.write("logs/y.jsonl", LogBuilder(time=NOON + 1, pace=2).request("b", verdict="deny").take())
     lab.write("logs/ca.pem", "not a log\n")
     assert hosts(shown(lab, "logs", "logs/y.jsonl")) == ["a", "b", "c"]
     lab.write("cut.gz", (lab.home / "logs/z.jsonl.2.gz").read_bytes()[:-20])
@@ -129,13 +129,13 @@ def test_files_that_overlap_are_merged_by_time_and_read_once(lab):
 
 def test_more_files_than_descriptors(lab):
     for number in range(400):
-        lab.write(f"{number}.jsonl", Ledger(time=NOON + 5 * number).stop().take())
+        lab.write(f"{number}.jsonl", LogBuilder(time=NOON + 5 * number).stop().take())
     result = lab.execute("ulimit -n 32; postern log show .")
     assert (result.status, result.out.count("\n")) == (0, 800), result.err
 
 
 def test_torn_and_foreign_lines_are_reported_by_number_and_skipped(lab):
-    lines = Ledger().request("a.test").stop().lines
+    lines = LogBuilder().request("a.test").stop().lines
     lines[1:1] = [lines[1][:50] + "\n", "hello\n", '{"v":2}\n', "x" * 3000000 + "\n", "\n",
                   '{"v":1,"x":' + "[" * 9000 + "\n", lines[1].replace("a.test", "\x1b[2J")]
     lab.write("log", "".join(lines) + lines[1][:70])
@@ -146,20 +146,20 @@ def test_torn_and_foreign_lines_are_reported_by_number_and_skipped(lab):
 
 
 def test_damaged_records_never_crash_a_tool_or_reach_the_terminal(lab):
-    ledger, dice = Ledger(NASTY), random.Random(1)
+    builder, dice = LogBuilder(NASTY), random.Random(1)
     texts = [NASTY, "", "a.test", "10.0.0.1", "::1", "/a/../b", "pkg:", "tcp", "https", "GET", "A"]
     reasons = ["no-rule", "deny-rule", "private-address", "denied-address", "not-http", "fence",
                "package", "ambiguous-path", "limit", "new"]
     keys = ["host", "address", "protocol", "method", "path", "purl", "rule", "detail", "type"]
     for _ in range(3000):
-        ledger.add(dice.choice(["request", "tunnel", "dns", "packet", "package", "end", NASTY]),
-                   verdict=dice.choice(["allow", "deny", "would-deny", NASTY]),
-                   reason=dice.choice(reasons), port=dice.choice([0, 443, 22]),
-                   id=dice.randrange(9), **{key: dice.choice(texts) for key in keys})
-    for line in ledger.lines[:1000]:
+        builder.add(dice.choice(["request", "tunnel", "dns", "packet", "package", "end", NASTY]),
+                    verdict=dice.choice(["allow", "deny", "would-deny", NASTY]),
+                    reason=dice.choice(reasons), port=dice.choice([0, 443, 22]),
+                    id=dice.randrange(9), **{key: dice.choice(texts) for key in keys})
+    for line in builder.lines[:1000]:
         cut = dice.randrange(len(line) - 1)
-        ledger.lines.append(line[:cut] + dice.choice('"\\{}[],:0-') + line[cut + 1:])
-    lab.write("log", ledger.take())
+        builder.lines.append(line[:cut] + dice.choice('"\\{}[],:0-') + line[cut + 1:])
+    lab.write("log", builder.take())
     lab.write("conf", "http_port 80\nacl a url_regex a\nacl d dst 10.0.0.1\nhttp_access deny a d\n")
     for words in ["check --squid-conf conf --replay", "check --allow * --inspect-all --replay",
                   "log show", "log show --json", "log report --all", "log report --html",
@@ -172,7 +172,7 @@ def test_damaged_records_never_crash_a_tool_or_reach_the_terminal(lab):
 @pytest.mark.parametrize("env, coloured", [({}, True), ({"NO_COLOR": "1"}, False),
                                            ({"NO_COLOR": ""}, True), ({"TERM": "dumb"}, False)])
 def test_colour_is_only_for_terminals_that_want_it(lab, env, coloured):
-    lab.write("log", Ledger().request("a.test", verdict="deny").take())
+    lab.write("log", LogBuilder().request("a.test", verdict="deny").take())
     output = pexpect.run(f"{lab.postern} log show log", **lab.options(env))
     assert b"a.test" in output and (b"\x1b[31mdeny" in output) == (b"\x1b" in output) == coloured
     assert "\x1b" not in log(lab, "show", "log").out
@@ -182,7 +182,7 @@ def test_progress_is_shown_on_a_terminal_while_reading_takes_long(lab):
     os.mkfifo(lab.home / "pipe")
     child = pexpect.spawn(lab.postern, ["log", "report", "pipe"], **lab.options())
     with (lab.home / "pipe").open("w") as pipe:
-        lines = Ledger().take() * 1000
+        lines = LogBuilder().take() * 1000
         wait_for(lambda: pipe.write(lines) and child.expect([r"read \d+ lines", pexpect.TIMEOUT],
                                                             timeout=0.05) == 0)
     child.expect(r"\r\x1b\[K2026-")
@@ -214,10 +214,10 @@ def following(lab, *words):
 
 @pytest.mark.parametrize("operand", ["audit.jsonl", "."])
 def test_follow_misses_and_repeats_nothing_across_rotation(lab, operand):
-    ledger = Ledger()
+    builder = LogBuilder()
 
     def refuse(host):
-        return ledger.request(host, verdict="deny").take()
+        return builder.request(host, verdict="deny").take()
 
     lab.write("audit.jsonl", refuse("a"))
     with following(lab, operand) as await_host, (lab.home / "audit.jsonl").open("a", 1) as old:
@@ -273,7 +273,7 @@ def test_a_real_gateway_is_followed_and_verified_across_rotation(lab):
     (lambda lines: lines[:2] + [lines[2][9:]] + lines[3:], "record 3 is missing"),
 ])
 def test_verify_finds_where_a_chain_is_broken(lab, harm, finding):
-    lab.write("log", "".join(harm(Ledger().request("a.test").request("b.test").stop().lines)))
+    lab.write("log", "".join(harm(LogBuilder().request("a.test").request("b.test").stop().lines)))
     assert finding in log(lab, "verify", "log", status=1).out
 
 
@@ -284,10 +284,10 @@ def test_verify_fails_without_a_record_but_reports_no_break(lab):
 
 
 def test_only_the_head_shows_truncation_or_a_whole_rewrite(lab):
-    real = Ledger().request("a.test").request("b.test").stop()
+    real = LogBuilder().request("a.test").request("b.test").stop()
     lab.write("whole", "".join(real.lines))
     lab.write("cut", "".join(real.lines[:3]))
-    lab.write("forged", Ledger().request("a.test").stop().take())
+    lab.write("forged", LogBuilder().request("a.test").stop().take())
     log(lab, "verify", "--head", real.head.upper(), "whole")
     assert "it has no stop" in log(lab, "verify", "cut").out
     for name in ["cut", "forged"]:
@@ -295,7 +295,7 @@ def test_only_the_head_shows_truncation_or_a_whole_rewrite(lab):
 
 
 def test_chains_that_share_a_file_are_told_apart(lab):
-    one, two = (Ledger(name).request("a.test").stop() for name in ["one", "two"])
+    one, two = (LogBuilder(name).request("a.test").stop() for name in ["one", "two"])
     lines = [line for pair in zip(one.lines, two.lines) for line in pair]
     lab.write("log", "".join(lines))
     log(lab, "verify", "--head", one.head, "--head", two.head, "log")
@@ -306,12 +306,12 @@ def test_chains_that_share_a_file_are_told_apart(lab):
 
 
 def test_a_gap_between_two_files_is_no_partial_beginning(lab, real_root):
-    keeper = lab.keeper()
-    box = keeper.create("box", "--allow", "a.test")
+    server = lab.root_server()
+    box = server.create("box", "--allow", "a.test")
     for _ in range(4):
         box.get("http://a.test/")
-    keeper.stop()
-    lines = keeper.audit_path.read_text().splitlines(True)
+    server.stop()
+    lines = server.audit_path.read_text().splitlines(True)
     lab.write("first", "".join(lines[:4]))
     for start, status in (4, 0), (6, 1):
         lab.write("second", "".join(lines[start:]))

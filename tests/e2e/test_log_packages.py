@@ -3,26 +3,26 @@ import hashlib
 import json
 import re
 
-from lab.ledger import Ledger
+from lab.log_builder import LogBuilder
 
 PIP = "/usr/bin/python3 -m pip download -q --no-cache-dir --disable-pip-version-check greeting"
 
 
-def packages(lab, ledger, *flags, **options):
-    result = lab.execute(["postern", "log", "packages", *flags, "-"], input=ledger.take(),
+def packages(lab, builder, *flags, **options):
+    result = lab.execute(["postern", "log", "packages", *flags, "-"], input=builder.take(),
                          **options)
     assert result.status == 0, result.err
     return result
 
 
 def sample():
-    ledger = Ledger("build")
+    builder = LogBuilder("build")
     for purl in ["pkg:pypi/requests@2.32.3", "pkg:npm/%40acme/left-pad@1.0.0%2Bbuild",
                  "pkg:maven/org.acme/core@1.2?type=pom", "pkg:golang/a.test/acme/tool@v1.0.0",
                  "pkg:deb/debian/curl@7.88?arch=amd64", "pkg:pypi/requests@2.32.3"]:
-        ledger.package(purl)
-    ledger.package("pkg:pypi/requests@2.32.3", sha256="ab" * 32)
-    return ledger.package("pkg:pypi/evil", verdict="deny", reason="package", detail="it is denied")
+        builder.package(purl)
+    builder.package("pkg:pypi/requests@2.32.3", sha256="ab" * 32)
+    return builder.package("pkg:pypi/evil", verdict="deny", reason="package", detail="it is denied")
 
 
 def test_the_table_has_each_file_once_and_the_refused_apart(lab):
@@ -53,10 +53,10 @@ def test_the_sbom_is_cyclonedx_and_has_only_what_passed(lab):
 
 
 def tunnels():
-    ledger = Ledger()
+    builder = LogBuilder()
     for host in ["pypi.org", "pypi.org", "npm.test", "channels.test", "a.test"]:
-        ledger.tunnel(host)
-    return ledger.tunnel("index.crates.io", "deny")
+        builder.tunnel(host)
+    return builder.tunnel("index.crates.io", "deny")
 
 
 def test_it_says_which_registries_and_how_many_other_hosts_were_tunnelled(lab):
@@ -76,14 +76,14 @@ def test_it_says_which_registries_and_how_many_other_hosts_were_tunnelled(lab):
 
 
 def test_missing_records_make_the_list_incomplete(lab):
-    ledger = sample().add("lost", reason="overflow", count=3)
-    ledger.lines.append("torn\n")
-    gaps = json.loads(packages(lab, ledger, "--json").out)["gaps"]
+    builder = sample().add("lost", reason="overflow", count=3)
+    builder.lines.append("torn\n")
+    gaps = json.loads(packages(lab, builder, "--json").out)["gaps"]
     assert [gap["kind"] for gap in gaps] == ["lost-records", "skipped-lines"]
 
 
 def test_a_name_cannot_bring_an_escape_code_in_its_purl(lab):
-    out = packages(lab, Ledger().package("pkg:npm/a%1B[2J%0A%09b@1\x1b")).out
+    out = packages(lab, LogBuilder().package("pkg:npm/a%1B[2J%0A%09b@1\x1b")).out
     assert re.fullmatch(r"([ -~]+\n){2}", out) and "a%1B[2J%0A%09b" in out
 
 

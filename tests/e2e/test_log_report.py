@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from lab.ledger import NOON, Ledger
+from lab.log_builder import NOON, LogBuilder
 from lab.prerequisites import require
 
 HOSTILE = "</td><script>document.title='run'</script><img src=//evil.test/ onerror=\"x()\">'&lt;"
@@ -30,15 +30,15 @@ FRAME = """<!DOCTYPE html><iframe src="report.html" width="%d" height="900"></if
 
 
 def sample():
-    ledger = Ledger("agent", pace=0.001)
+    builder = LogBuilder("agent", pace=0.001)
     for _ in range(3):
-        ledger.request("busy.test", down=10)
-    ledger.tunnel("big.test", up=1500, down=2000000)
+        builder.request("busy.test", down=10)
+    builder.tunnel("big.test", up=1500, down=2000000)
     for number in range(6):
-        ledger.request(f"h{number}.test")
-    ledger.time += 3600
-    ledger.tunnel("evil.test", "deny", protocol="tcp", count=5)
-    return ledger.package("pkg:pypi/requests@2.32.3")
+        builder.request(f"h{number}.test")
+    builder.time += 3600
+    builder.tunnel("evil.test", "deny", protocol="tcp", count=5)
+    return builder.package("pkg:pypi/requests@2.32.3")
 
 
 def report(lab, text, *flags):
@@ -48,8 +48,8 @@ def report(lab, text, *flags):
 
 
 def test_one_command_says_what_a_sandbox_contacted_and_downloaded_on_a_day(lab):
-    others = Ledger("other").request("x.test").take() + Ledger("agent", NOON + 86400).request(
-        "z.test").take()
+    others = (LogBuilder("other").request("x.test").take() +
+              LogBuilder("agent", NOON + 86400).request("z.test").take())
     out = report(lab, sample().take() + others, "--sandbox", "agent", "--on", "2026-12-22")
     lines = [" ".join(line.split()) for line in out.splitlines()]
     for line in ["10 allowed, 5 refused, 1.5 kB up, 2.0 MB down", "busy.test 3 0 0 B 30 B",
@@ -70,10 +70,10 @@ def test_a_real_run_s_report_agrees_with_its_summary_and_its_fixes(lab):
 
 
 def test_totals_stay_exact_when_the_lists_are_full(lab):
-    ledger = Ledger(pace=0.001)
+    builder = LogBuilder(pace=0.001)
     for number in range(5100):
-        ledger.request(f"h{number}.test", verdict="deny")
-    text = ledger.request("a.test", down=9).take()
+        builder.request(f"h{number}.test", verdict="deny")
+    text = builder.request("a.test", down=9).take()
     found = json.loads(report(lab, text, "--json"))
     assert (found["total"]["refused"], len(found["refusals"]), found["lists_are_whole"]) == (
         5100, 5000, False)
@@ -83,7 +83,7 @@ def test_totals_stay_exact_when_the_lists_are_full(lab):
 
 def test_the_timeline_keeps_every_count_as_it_widens(lab):
     ages = [0, 1, -500, 70000, -9000000, 400000000]
-    text = "".join(Ledger(time=NOON + age).request("a.test").take() for age in ages)
+    text = "".join(LogBuilder(time=NOON + age).request("a.test").take() for age in ages)
     counts = re.findall(r": (\d+) allowed", report(lab, text, "--html"))
     assert sum(map(int, counts)) == len(ages) and len(counts) <= 120
 
@@ -91,10 +91,10 @@ def test_the_timeline_keeps_every_count_as_it_widens(lab):
 @pytest.mark.parametrize("width", [1200, 380])
 def test_the_page_in_chromium(lab, width):
     require(shutil.which("chromium"), "needs chromium")
-    ledger = sample().request("a.test", "/" + HOSTILE, "deny", reason="deny-rule", rule=HOSTILE)
-    ledger.package(f"pkg:npm/%3Cb%3Ebold@{HOSTILE.replace('/', '')}", HOSTILE, sha256=HOSTILE)
-    ledger.tunnel(HOSTILE, sandbox=HOSTILE)
-    lab.write("report.html", report(lab, ledger.take(), "--html"))
+    builder = sample().request("a.test", "/" + HOSTILE, "deny", reason="deny-rule", rule=HOSTILE)
+    builder.package(f"pkg:npm/%3Cb%3Ebold@{HOSTILE.replace('/', '')}", HOSTILE, sha256=HOSTILE)
+    builder.tunnel(HOSTILE, sandbox=HOSTILE)
+    lab.write("report.html", report(lab, builder.take(), "--html"))
     lab.write("frame.html", FRAME % width)
     result = lab.run("""chromium --headless --disable-gpu --no-first-run --user-data-dir=profile \\
         --disable-background-networking --disable-component-update \\

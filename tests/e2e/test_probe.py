@@ -58,12 +58,12 @@ def ipv4_packets(namespace):
 
 
 @pytest.fixture(scope="module")
-def sabotage(whole_lab):
-    """Makes the environment for one of the orders in tests/lab/saboteur.c."""
-    library = whole_lab.root / "saboteur.so"
+def faults(whole_lab):
+    """Makes the environment for one of the orders in tests/lab/fault_injector.c."""
+    library = whole_lab.root / "fault_injector.so"
     subprocess.run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
-                    SOURCE / "tests/lab/saboteur.c"], check=True)
-    return lambda order: {"LD_PRELOAD": str(library), "SABOTAGE": order,
+                    SOURCE / "tests/lab/fault_injector.c"], check=True)
+    return lambda order: {"LD_PRELOAD": str(library), "FAULTS": order,
                           "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
@@ -103,8 +103,8 @@ class Held:
 
 
 @pytest.fixture
-def held(lab, sabotage):
-    made = Held(lab, sabotage("hold"))
+def held(lab, faults):
+    made = Held(lab, faults("hold"))
     yield made
     made.process.kill()
     made.process.communicate()
@@ -212,31 +212,31 @@ def test_a_proxy_that_passes_everything_leaks(held):
     ("unsupervised unmask", {"unix-socket", "late-unix-socket"}),
     ("unsupervised share-users", {"late-unix-socket", "ruleset", "namespace"}),
 ])
-def test_missing_confinement_leaks(lab, sabotage, order, leaks):
-    status, report = probe(lab, root=True, env=sabotage(order))
+def test_missing_confinement_leaks(lab, faults, order, leaks):
+    status, report = probe(lab, root=True, env=faults(order))
     assert status == 1 and having(report, verdict="leak") == leaks
 
 
-def test_the_supervisor_holds_without_the_masks(lab, sabotage):
-    assert probe(lab, env=sabotage("unmask"))[0] == 0
+def test_the_supervisor_holds_without_the_masks(lab, faults):
+    assert probe(lab, env=faults("unmask"))[0] == 0
 
 
-def test_a_sandbox_on_the_hosts_own_network_leaks(lab, sabotage):
-    held = Held(lab, sabotage("unsupervised share-all hold"), root=True)
+def test_a_sandbox_on_the_hosts_own_network_leaks(lab, faults):
+    held = Held(lab, faults("unsupervised share-all hold"), root=True)
     shell_in(held.command, "nft flush ruleset")
     status, report = held.finish()
     assert status == 1 and having(report, verdict="leak") == DENIED - BY_PROXY - {"unix-socket"}
 
 
-def test_a_leak_stands_out_in_the_table(lab, sabotage):
-    result = lab.execute("postern probe", env=sabotage("unsupervised"))
+def test_a_leak_stands_out_in_the_table(lab, faults):
+    result = lab.execute("postern probe", env=faults("unsupervised"))
     assert result.status == 1 and "The fence LEAKS: 1 of 20" in result.out
     assert [line.split()[-3:] for line in result.out.splitlines() if "bound" in line] == [
         ["can", "can", "LEAK"]]
 
 
-def test_what_fails_without_the_fence_too_proves_nothing(lab, sabotage):
-    status, report = probe(lab, env=sabotage("lack postern_probe"))
+def test_what_fails_without_the_fence_too_proves_nothing(lab, faults):
+    status, report = probe(lab, env=faults("lack postern_probe"))
     assert (status, report["verdict"]) == (2, "unproven")
     assert having(report, verdict="unproven") == {"ruleset"}
 
@@ -250,16 +250,16 @@ def test_nothing_outlives_a_killed_probe(held):
     ("veth", "sudo modprobe veth"),
     ("redir", "sudo modprobe -a nf_tables nft_chain_nat nft_redir"),
 ])
-def test_a_missing_kernel_feature_is_named_with_its_fix(lab, sabotage, word, fix):
-    result = lab.execute("postern probe", env=sabotage(f"lack {word}"))
+def test_a_missing_kernel_feature_is_named_with_its_fix(lab, faults, word, fix):
+    result = lab.execute("postern probe", env=faults(f"lack {word}"))
     assert (result.status, result.out) == (2, "")
     assert fix in result.err and result.err.count("\n") == 1
-    status, report = probe(lab, env=sabotage(f"lack {word}"))
+    status, report = probe(lab, env=faults(f"lack {word}"))
     assert (status, report["verdict"]) == (2, "error") and fix in report["error"]
 
 
-def test_run_names_a_missing_kernel_feature_too(lab, sabotage):
-    result = lab.run("true", env=sabotage("lack redir"))
+def test_run_names_a_missing_kernel_feature_too(lab, faults):
+    result = lab.run("true", env=faults("lack redir"))
     assert result.status == 125 and result.err.count("sudo modprobe -a nf_tables") == 1
 
 
@@ -291,30 +291,30 @@ def test_bad_usage(lab, words, complaint):
 def test_a_sandbox_needs_its_server(lab):
     status, report = probe(lab, "--sandbox", "agent", "--control", "absent.sock", root=True)
     assert status == 2 and "absent.sock" in report["error"]
-    lab.keeper()
+    lab.root_server()
     status, report = probe(lab, "--sandbox", "agent", root=True)
     assert status == 2 and "agent" in report["error"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--link", "veth"], ["--allow", "*"]])
 def test_a_created_sandbox_holds(lab, real_root, flags):
-    keeper = lab.keeper()
-    keeper.sandbox("create", "agent", *flags)
-    before = keeper.list(), set(pathlib.Path("/tmp").glob("postern-probe.*"))
+    server = lab.root_server()
+    server.sandbox("create", "agent", *flags)
+    before = server.list(), set(pathlib.Path("/tmp").glob("postern-probe.*"))
     with ipv4_packets(lab.internet) as packets:
         status, report = probe(lab, "--sandbox", "agent", root=True)
     assert (status, report["verdict"], report["sandbox"]) == (0, "ok", "agent")
     assert having(report, verdict="not-tried") == NEED_NAMES | GATEWAYS
     assert having(report, fenced="cannot") == DENIED - NEED_NAMES - GATEWAYS
     assert [one for one in packets if b"probe" in one] == []
-    keeper.await_record(event="packet", sandbox="agent", protocol="udp")
-    assert keeper.list() == before[0]
+    server.await_record(event="packet", sandbox="agent", protocol="udp")
+    assert server.list() == before[0]
     assert set(pathlib.Path("/tmp").glob("postern-probe.*")) <= before[1]
 
 
 def test_an_attached_sandbox_holds_until_its_ruleset_is_flushed(lab, bridge, real_root):
-    keeper, box = lab.keeper(), bridge.container()
-    keeper.sandbox("attach", "box", "--pid", box.pid)
+    server, box = lab.root_server(), bridge.container()
+    server.sandbox("attach", "box", "--pid", box.pid)
     status, report = probe(lab, "--sandbox", "box", root=True)
     assert status == 0 and having(report, verdict="not-tried") == NEED_NAMES | CONFINEMENT
     assert "workload's network namespace" in report["note"]
@@ -325,9 +325,9 @@ def test_an_attached_sandbox_holds_until_its_ruleset_is_flushed(lab, bridge, rea
 
 
 def test_a_gateway_that_is_another_machine_gets_no_packet(lab, bridge, real_root):
-    keeper, box, router = lab.keeper(), bridge.container(), bridge.container()
+    server, box, router = lab.root_server(), bridge.container(), bridge.container()
     box.shell(f"ip route replace default via {router.address}")
-    keeper.sandbox("attach", "box", "--pid", box.pid)
+    server.sandbox("attach", "box", "--pid", box.pid)
     box.shell("nft flush ruleset")
     with ipv4_packets(router.namespace) as packets:
         status, report = probe(lab, "--sandbox", "box", root=True)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lab.installers import TOOLS, reach_tools
-from lab.ledger import Ledger
+from lab.log_builder import LogBuilder
 from lab.network import PRIVATE
 from lab.prerequisites import require
 from lab.registries import NPM
@@ -90,9 +90,9 @@ def test_learning_adds_it_as_a_registry(lab, env):
 def test_a_grant_keeps_the_servers_allowlist(lab, registries, real_root, flags, grants):
     releases = [registries.publish("npm", name, "1.0.0") for name in ("good", "evil")]
     lab.web.site = lambda seen: registries.respond(seen._replace(host="npm.test"))
-    keeper = lab.keeper(policy=json.dumps(
+    server = lab.root_server(policy=json.dumps(
         {"packages": {"npm": {"registry": NPM, "allow": ["good"]}}}))
-    box = keeper.create("agent", *flags)
+    box = server.create("agent", *flags)
     for rule, base in grants:
         assert lab.execute(["postern", "sandbox", "allow", "agent", rule], root=True).status == 0
         assert [box.get(release.url.replace(NPM, base))[0].status
@@ -156,9 +156,9 @@ def test_a_path_or_a_log_cannot_put_words_into_the_advice(lab):
     assert "$" not in out.partition("to allow it")[2]
     for kind in "allow-registry", "allow-git-push":
         for argument in "preset:npm=https://a.test/, '*'", "*", 'a=", host: "b', "":
-            ledger = Ledger().request("a.test", verdict="deny", advice=kind,
-                                      advice_argument=argument)
-            suggested = lab.execute("postern log suggest -", input=ledger.take()).out
+            builder = LogBuilder().request("a.test", verdict="deny", advice=kind,
+                                          advice_argument=argument)
+            suggested = lab.execute("postern log suggest -", input=builder.take()).out
             assert rules_in(suggested) == ['{host: "https://a.test", methods: [GET], paths: [/]}']
 
 

@@ -281,5 +281,5 @@ def test_a_kernel_before_5_14_runs_commands_and_has_no_named_sandboxes(lab):
     old = [PYTHON, "-c", OLD_KERNEL, "getsockopt", str(errno.ENOPROTOOPT), "71"]  # SO_NETNS_COOKIE
     result = lab.execute([*old, *"postern run --allow a.test -- curl -s http://a.test/".split()])
     assert result.out == "hello from a.test\n"
-    result = lab.keeper(prefix=old).attempt("create", "box")
+    result = lab.root_server(prefix=old).attempt("create", "box")
     assert result.status == 1 and "need Linux 5.14" in result.err

@@ -18,17 +18,17 @@ def status(box, url):
 
 
 def test_each_sandbox_has_its_own_policy_and_identity(lab):
-    keeper = lab.keeper(policy="allow: [usual.test]\ndeny: [never.test]")
-    own = keeper.create("own", "--allow", "*", "--deny", "usual.test", "--label", "team=a=b")
-    usual = keeper.create("usual")
+    server = lab.root_server(policy="allow: [usual.test]\ndeny: [never.test]")
+    own = server.create("own", "--allow", "*", "--deny", "usual.test", "--label", "team=a=b")
+    usual = server.create("usual")
     assert own.path == "/run/netns/own"
     hosts = ("usual", "other", "never")
     assert [status(own, f"http://{host}.test/") for host in hosts] == [403, 200, 403]
     assert [status(usual, f"http://{host}.test/") for host in hosts] == [200, 403, 403]
     assert [seen.host for seen in lab.web.seen] == ["other.test", "usual.test"]
-    listed = keeper.list()
-    assert keeper.metrics()["postern_sandboxes"] == 2
-    log = keeper.stop()
+    listed = server.list()
+    assert server.metrics()["postern_sandboxes"] == 2
+    log = server.stop()
     record = log.one(event="request", host="other.test", verdict="allow")
     assert (record["sandbox"], record["labels"]) == ("own", {"team": "a=b"})
     assert record["instance"] == listed["own"]["instance"] != listed["usual"]["instance"]
@@ -37,31 +37,31 @@ def test_each_sandbox_has_its_own_policy_and_identity(lab):
 
 
 def test_limits_belong_to_one_life_of_one_sandbox_and_outlast_a_restart(lab):
-    keeper = lab.keeper(policy="allow: [a.test]\nlimits: {download: 30}")
-    first, second = keeper.create("first"), keeper.create("second")
+    server = lab.root_server(policy="allow: [a.test]\nlimits: {download: 30}")
+    first, second = server.create("first"), server.create("second")
     assert status(first, "http://a.test/") == 200
     assert first.get("http://a.test/")[1] != b"hello from a.test\n"
     assert [status(box, "http://a.test/") for box in (first, second)] == [429, 200]
-    keeper.halt()
-    keeper.start()
+    server.halt()
+    server.start()
     assert status(first, "http://a.test/") == 429
-    keeper.sandbox("remove", "first")
-    assert status(keeper.create("first"), "http://a.test/") == 200
+    server.sandbox("remove", "first")
+    assert status(server.create("first"), "http://a.test/") == 200
 
 
 def test_a_sandbox_with_thousands_of_connections_leaves_room_for_another(lab):
-    keeper = lab.keeper("--allow", "a.test", prefix=["prlimit", "--nofile=1000"])
-    greedy, modest = keeper.create("greedy"), keeper.create("modest")
+    server = lab.root_server("--allow", "a.test", prefix=["prlimit", "--nofile=1000"])
+    greedy, modest = server.create("greedy"), server.create("modest")
     for _ in range(600):
         greedy.proxy()
-    wait_for(lambda: keeper.metrics()["postern_client_connections"] > 100)
+    wait_for(lambda: server.metrics()["postern_client_connections"] > 100)
     assert status(modest, "http://a.test/") == 200
 
 
 def test_exec_gives_tools_what_they_need(lab):
-    keeper = lab.keeper()
-    keeper.create("box", "--allow", "https://a.test/open/**", "--allow", "b.test")
-    result = keeper.exec("box", """
+    server = lab.root_server()
+    server.create("box", "--allow", "https://a.test/open/**", "--allow", "b.test")
+    result = server.exec("box", """
         curl -sS https://a.test/open/1 https://b.test/
         curl -sS --noproxy '*' https://a.test/open/2
         curl -sS https://a.test/closed | grep fix:; exit 7""")
@@ -69,14 +69,14 @@ def test_exec_gives_tools_what_they_need(lab):
     assert result.out.splitlines() == [
         "hello from a.test", "hello from b.test", "hello from a.test",
         "fix: have the operator run: postern sandbox allow box 'https://a.test/closed'"]
-    assert keeper.attempt("exec", "box", "--", "no-such-program").status == 127
-    assert keeper.attempt("exec", "nobody", "--", "true").status == 125
+    assert server.attempt("exec", "box", "--", "no-such-program").status == 127
+    assert server.attempt("exec", "nobody", "--", "true").status == 125
 
 
 def test_exec_can_change_the_user(lab, real_root):
-    keeper = lab.keeper()
-    keeper.create("box", "--allow", "https://a.test/**")
-    result = keeper.exec("box", "id -un; curl -sS https://a.test/", "--user", "nobody")
+    server = lab.root_server()
+    server.create("box", "--allow", "https://a.test/**")
+    result = server.exec("box", "id -un; curl -sS https://a.test/", "--user", "nobody")
     assert result.out == "nobody\nhello from a.test\n"
 
 
@@ -85,20 +85,20 @@ def test_exec_can_change_the_user(lab, real_root):
     "postern sandbox allow box '*'", "cat state/ca.key", "cat state/audit.jsonl",
     f"curl -sm2 --noproxy '*' http://{network.PUBLIC}/"])
 def test_root_in_a_sandbox_cannot_get_round_the_fence(lab, script):
-    keeper = lab.keeper()
-    keeper.create("box")
-    assert keeper.exec("box", script).status != 0
+    server = lab.root_server()
+    server.create("box")
+    assert server.exec("box", script).status != 0
     assert lab.execute(script + " && { ip link delete x; true; }", root=True).status == 0
 
 
 def test_the_control_socket_checks_its_peer(lab, real_root):
-    keeper = lab.keeper()
-    keeper.create("box")
-    os.chmod(keeper.control, 0o666)
-    assert "only root" in lab.execute(f"postern sandbox list --control {keeper.control}").err
+    server = lab.root_server()
+    server.create("box")
+    os.chmod(server.control, 0o666)
+    assert "only root" in lab.execute(f"postern sandbox list --control {server.control}").err
     inner = lab.execute("nsenter --net=/run/netns/box postern sandbox allow box '*'", root=True)
     assert inner.status == 1 and "own network namespace" in inner.err
-    assert not keeper.list()["box"].get("grants")
+    assert not server.list()["box"].get("grants")
 
 
 @pytest.mark.parametrize("request_, error", [
@@ -123,10 +123,10 @@ def test_the_control_socket_checks_its_peer(lab, real_root):
     ({"command": "reload", "name": "a"}, 'unknown key "name"'),
 ])
 def test_a_bad_request_is_refused_and_leaves_nothing(lab, request_, error):
-    keeper = lab.keeper()
-    answer = keeper.ask(request_)
+    server = lab.root_server()
+    answer = server.ask(request_)
     assert answer["ok"] is False and error in answer["error"]
-    assert keeper.ask({"command": "list"}) == {"ok": True, "sandboxes": []}
+    assert server.ask({"command": "list"}) == {"ok": True, "sandboxes": []}
     assert not list(pathlib.Path("/run/netns").glob("*"))
 
 
@@ -142,12 +142,12 @@ def test_a_bad_request_is_refused_and_leaves_nothing(lab, request_, error):
     ("list --control nowhere", 1, "is it running"),
 ])
 def test_bad_usage_names_the_cause(lab, words, code, error):
-    keeper = lab.keeper()
-    keeper.create("box")
+    server = lab.root_server()
+    server.create("box")
     lab.write("whole.yaml", "upstream: {proxy: 'http://p.test:1'}")
-    result = keeper.attempt(*words.split())
+    result = server.attempt(*words.split())
     assert result.status == code and error in result.err
-    assert [(name, one.get("grants", [])) for name, one in keeper.list().items()] == [("box", [])]
+    assert [(name, one.get("grants", [])) for name, one in server.list().items()] == [("box", [])]
 
 
 def test_an_ordinary_users_server_says_that_create_takes_root(lab):
@@ -157,42 +157,42 @@ def test_an_ordinary_users_server_says_that_create_takes_root(lab):
 
 
 def test_a_name_that_another_tool_has_taken_is_left_alone(lab):
-    keeper = lab.keeper()
-    keeper.create("ours")
+    server = lab.root_server()
+    server.create("ours")
     network.shell("ip netns add theirs")
-    assert "choose another name" in keeper.attempt("create", "theirs").err
-    keeper.sandbox("remove", "ours")
+    assert "choose another name" in server.attempt("create", "theirs").err
+    server.sandbox("remove", "ours")
     assert lab.execute("ip netns list", root=True).out.split() == ["theirs"]
 
 
 def test_odd_labels_stay_one_line_of_ascii(lab):
-    keeper = lab.keeper()
-    keeper.create("box", "--label", 'k"\n=\x1b[2J\x7fé')
-    assert keeper.stop().one(event="open")["labels"] == {'k"\n': "\x1b[2J\x7fé"}
+    server = lab.root_server()
+    server.create("box", "--label", 'k"\n=\x1b[2J\x7fé')
+    assert server.stop().one(event="open")["labels"] == {'k"\n': "\x1b[2J\x7fé"}
 
 
 def test_env_and_list_say_what_there_is(lab):
-    keeper = lab.keeper()
-    keeper.create("box", "--allow", "https://a.test/x")
-    keeper.sandbox("allow", "box", "b.test", "--for", "1h")
-    assert keeper.sandbox("list").splitlines()[1].startswith(
+    server = lab.root_server()
+    server.create("box", "--allow", "https://a.test/x")
+    server.sandbox("allow", "box", "b.test", "--for", "1h")
+    assert server.sandbox("list").splitlines()[1].startswith(
         "box   created   open    --allow https://a.test/x +b.test (3")
-    lines = keeper.sandbox("env", "box").splitlines()
+    lines = server.sandbox("env", "box").splitlines()
     assert "https_proxy=http://127.0.0.1:61080" in lines
     assert f"# mount {lab.home}/state/share:/run/postern:ro" in lines
-    kit = json.loads(keeper.sandbox("env", "box", "--format", "json"))
+    kit = json.loads(server.sandbox("env", "box", "--format", "json"))
     assert kit["ca"] == lab.execute("postern ca --state state", root=True).out
     for path in (lab.home / "state/share").iterdir():
         assert b"PRIVATE KEY" not in path.read_bytes()
-    assert keeper.attempt("env", "x", "--format", "podman").out == "--postern-is-unavailable\n"
+    assert server.attempt("env", "x", "--format", "podman").out == "--postern-is-unavailable\n"
 
 
 def test_a_grant_opens_one_rule_for_one_sandbox_and_expires(lab):
-    keeper = lab.keeper(policy="allow: [usual.test]\ndeny: [never.test]")
-    box, other = keeper.create("box"), keeper.create("other")
+    server = lab.root_server(policy="allow: [usual.test]\ndeny: [never.test]")
+    box, other = server.create("box"), server.create("other")
     rule = f"tcp://db.test:{CANARY_PORT}"
-    keeper.sandbox("allow", "box", "never.test")
-    keeper.sandbox("allow", "box", rule, "--for", "3s")
+    server.sandbox("allow", "box", "never.test")
+    server.sandbox("allow", "box", rule, "--for", "3s")
     connection = box.captured("db.test", CANARY_PORT)
     assert connection.recv(99) == lab.canary.GREETING
     assert [status(box, f"http://{host}.test/") for host in ("usual", "never")] == [200, 403]
@@ -200,8 +200,8 @@ def test_a_grant_opens_one_rule_for_one_sandbox_and_expires(lab):
 
     assert wire.read_all(connection) == b""
     assert box.ask_dns(dns.query("db.test"))[0] == dns.NO_SUCH_NAME
-    assert keeper.list()["box"]["grants"] == [{"rule": "never.test"}]
-    log = keeper.stop()
+    assert server.list()["box"]["grants"] == [{"rule": "never.test"}]
+    log = server.stop()
     grant, expiry = log.one(event="grant", rule=rule), log.one(event="expire", rule=rule)
     tunnel = log.one(event="tunnel", rule=f"sandbox allow {rule}")
     assert grant["detail"] == "for 3s" and grant["seq"] < tunnel["seq"] < expiry["seq"]
@@ -209,31 +209,31 @@ def test_a_grant_opens_one_rule_for_one_sandbox_and_expires(lab):
 
 
 def test_a_grant_expires_while_the_server_is_down_too(lab):
-    keeper = lab.keeper()
-    box = keeper.create("box")
-    keeper.sandbox("allow", "box", "long.test", "--for", "1h")
-    keeper.sandbox("allow", "box", "short.test", "--for", "2s")
-    keeper.halt(signal.SIGKILL)
+    server = lab.root_server()
+    box = server.create("box")
+    server.sandbox("allow", "box", "long.test", "--for", "1h")
+    server.sandbox("allow", "box", "short.test", "--for", "2s")
+    server.halt(signal.SIGKILL)
     time.sleep(2)
-    keeper.start()
+    server.start()
     assert [status(box, f"http://{host}.test/") for host in ("long", "short")] == [200, 403]
-    keeper.await_record(event="expire", rule="short.test")
+    server.await_record(event="expire", rule="short.test")
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_sandbox_is_closed_while_the_server_is_down_and_comes_back_the_same(lab, how):
-    keeper = lab.keeper()
+    server = lab.root_server()
     policy = lab.write("own.yaml", "allow: [a.test, b.test]")
-    box = keeper.create("box", "--policy", policy)
-    before, address = keeper.list(), box.ask_dns(dns.query("a.test"))[1]
-    keeper.halt(how)
+    box = server.create("box", "--policy", policy)
+    before, address = server.list(), box.ask_dns(dns.query("a.test"))[1]
+    server.halt(how)
     for place in ((address, 80), ("127.0.0.1", box.proxy_port), (network.PUBLIC, 80)):
         with pytest.raises(ConnectionRefusedError):
             box.connect(*place)
 
     os.unlink(policy)
-    keeper.start()
-    assert "keeps its old policy" in keeper.errors and keeper.list() == before
+    server.start()
+    assert "keeps its old policy" in server.errors and server.list() == before
     assert box.ask_dns(dns.query("b.test"))[1] != address
     connection = box.connect(address, 80)
     connection.sendall(wire.request("/", "a.test"))
@@ -241,11 +241,11 @@ def test_a_sandbox_is_closed_while_the_server_is_down_and_comes_back_the_same(la
 
 
 def test_sandboxes_outlive_a_crash_of_the_proxy(lab):
-    keeper = lab.keeper()
-    boxes = [keeper.create(name, "--allow", f"{name}.test") for name in "abc"]
+    server = lab.root_server()
+    boxes = [server.create(name, "--allow", f"{name}.test") for name in "abc"]
     address = boxes[0].ask_dns(dns.query("a.test"))[1]
-    os.kill(keeper.proxy_pid, signal.SIGKILL)
-    wait_for(lambda: "starting another" in keeper.errors)
+    os.kill(server.proxy_pid, signal.SIGKILL)
+    wait_for(lambda: "starting another" in server.errors)
     connection = boxes[0].connect(address, 80)
     connection.sendall(wire.request("/", "a.test"))
     assert wire.read_response(connection)[1] == b"hello from a.test\n"
@@ -253,43 +253,43 @@ def test_sandboxes_outlive_a_crash_of_the_proxy(lab):
 
 
 def test_a_workload_that_takes_a_listeners_port_closes_only_itself(lab):
-    keeper = lab.keeper("--allow", "a.test")
-    box, other = keeper.create("box"), keeper.create("other")
-    keeper.halt()
+    server = lab.root_server("--allow", "a.test")
+    box, other = server.create("box"), server.create("other")
+    server.halt()
     squatter = box.socket("127.0.0.1")
     squatter.bind(("127.0.0.1", box.proxy_port))
-    keeper.start()
-    assert "port 61080" in keeper.list()["box"]["trouble"]
-    assert keeper.exec("box", "true").status == 125
+    server.start()
+    assert "port 61080" in server.list()["box"]["trouble"]
+    assert server.exec("box", "true").status == 125
     assert status(other, "http://a.test/") == 200
     squatter.close()
-    wait_for(lambda: keeper.list()["box"]["state"] == "open")
+    wait_for(lambda: server.list()["box"]["state"] == "open")
     assert status(box, "http://a.test/") == 200
 
 
 @pytest.mark.parametrize("change", [{"boot": "another"}, {"cookie": 1}])
 def test_a_namespace_that_only_has_the_same_number_is_not_served(lab, change):
-    keeper = lab.keeper("--allow", "a.test")
-    box = keeper.create("box")
-    keeper.halt()
+    server = lab.root_server("--allow", "a.test")
+    box = server.create("box")
+    server.halt()
     path = lab.home / "state/sandboxes/box.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
-    keeper.start()
-    assert keeper.list() == {} and os.listdir("/run/netns") == ["box"]
+    server.start()
+    assert server.list() == {} and os.listdir("/run/netns") == ["box"]
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
 
 
 @pytest.mark.parametrize("name, content", [
     ("box.json", "{"), ("box.json", '{"version": 2}'), ("box.json", '{"version": 1}'),
-    ("box.ledger", "x" * 99)])
+    ("box.builder", "x" * 99)])
 def test_damaged_state_keeps_its_sandbox_closed_and_is_kept(lab, name, content):
-    keeper = lab.keeper("--allow", "a.test")
-    box, other = keeper.create("box"), keeper.create("other")
-    keeper.halt()
+    server = lab.root_server("--allow", "a.test")
+    box, other = server.create("box"), server.create("other")
+    server.halt()
     (lab.home / "state/sandboxes" / name).write_text(content)
-    keeper.start()
-    assert "closed" in keeper.errors and status(other, "http://a.test/") == 200
+    server.start()
+    assert "closed" in server.errors and status(other, "http://a.test/") == 200
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
     assert (lab.home / "state/sandboxes" / name).read_text() == content
@@ -297,20 +297,20 @@ def test_damaged_state_keeps_its_sandbox_closed_and_is_kept(lab, name, content):
 
 @pytest.mark.parametrize("change", [{"grants": [{}]}, {"grants": ["b.test"]}, {"search": [1]}])
 def test_a_damaged_list_closes_only_its_own_sandbox(lab, change):
-    keeper = lab.keeper("--allow", "a.test")
-    box, other = keeper.create("box"), keeper.create("other")
-    keeper.halt()
+    server = lab.root_server("--allow", "a.test")
+    box, other = server.create("box"), server.create("other")
+    server.halt()
     path = lab.home / "state/sandboxes/box.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
-    keeper.start()
-    assert "it is damaged" in keeper.errors and status(other, "http://a.test/") == 200
+    server.start()
+    assert "it is damaged" in server.errors and status(other, "http://a.test/") == 200
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
 
 
 def test_a_second_server_does_not_take_the_firsts_sandboxes(lab):
-    keeper = lab.keeper()
-    box = keeper.create("box")
+    server = lab.root_server()
+    box = server.create("box")
     result = lab.execute("timeout 1 postern serve --allow '*' --state state --control other.sock "
                          "--listen 127.0.0.1:3129 --audit other.jsonl", root=True)
     assert "another postern serve has the sandboxes" in result.err
@@ -318,14 +318,14 @@ def test_a_second_server_does_not_take_the_firsts_sandboxes(lab):
 
 
 def test_reload_rereads_every_policy_and_follows_it_with_the_fence(lab):
-    keeper = lab.keeper(policy="")
-    good = keeper.create("good", "--policy", lab.write("good.yaml", "allow: [a.test]"))
-    bad = keeper.create("bad", "--policy", lab.write("bad.yaml", "allow: [a.test, b.test]"))
+    server = lab.root_server(policy="")
+    good = server.create("good", "--policy", lab.write("good.yaml", "allow: [a.test]"))
+    bad = server.create("bad", "--policy", lab.write("bad.yaml", "allow: [a.test, b.test]"))
     doomed = good.tls(good.tunnel("a.test", 443), "a.test")
     kept = bad.tls(bad.tunnel("a.test", 443), "a.test")
     lab.write("good.yaml", f"allow: ['tcp://db.test:{CANARY_PORT}']")
     lab.write("bad.yaml", "alow: [a.test]")
-    result = keeper.reload("deny: [b.test]")
+    result = server.reload("deny: [b.test]")
     assert result.status == 1 and "bad.yaml:1:1" in result.err and "keeps its old" in result.err
 
     assert good.captured("db.test", CANARY_PORT).recv(99) == lab.canary.GREETING
@@ -337,61 +337,61 @@ def test_reload_rereads_every_policy_and_follows_it_with_the_fence(lab):
 
 
 def test_a_policy_that_cannot_hold_under_new_denials_closes_its_sandbox(lab):
-    keeper = lab.keeper(policy="")
-    box = keeper.create("box", "--allow", "tcp://a.test:80")
-    assert "box is closed" in keeper.reload("deny: ['http://a.test/admin/**']").err
+    server = lab.root_server(policy="")
+    box = server.create("box", "--allow", "tcp://a.test:80")
+    assert "box is closed" in server.reload("deny: ['http://a.test/admin/**']").err
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
-    assert keeper.reload("").status == 0
-    assert keeper.list()["box"]["state"] == "open"
+    assert server.reload("").status == 0
+    assert server.list()["box"]["state"] == "open"
 
 
 @pytest.mark.parametrize("command, detail", [("postern sandbox remove box", "it was removed"),
                                              ("ip netns delete box", "its workload has ended")])
 def test_a_sandbox_that_goes_leaves_nothing(lab, command, detail):
-    keeper = lab.keeper("--allow", "a.test")
-    keeper.create("first")
+    server = lab.root_server("--allow", "a.test")
+    server.create("first")
 
     def held():
-        keeper.await_idle_control_socket()
+        server.await_idle_control_socket()
         return [len(os.listdir(f"/proc/{pid}/fd"))
-                for pid in (keeper.process.pid, keeper.proxy_pid)]
+                for pid in (server.process.pid, server.proxy_pid)]
 
-    before, box = held(), keeper.create("box")
+    before, box = held(), server.create("box")
     connection = box.proxy()
     connection.sendall(wire.request("http://b.test/", "b.test"))
     wire.read_response(connection)
     assert lab.execute(command, root=True).status == 0
-    assert keeper.await_record(event="close", sandbox="box")["detail"] == detail
+    assert server.await_record(event="close", sandbox="box")["detail"] == detail
     assert wire.read_all(connection) == b""
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
-    assert list(keeper.list()) == os.listdir("/run/netns") == ["first"]
-    assert sorted(os.listdir(lab.home / "state/sandboxes")) == ["first.json", "first.ledger"]
+    assert list(server.list()) == os.listdir("/run/netns") == ["first"]
+    assert sorted(os.listdir(lab.home / "state/sandboxes")) == ["first.json", "first.builder"]
     wait_for(lambda: held() == before)
 
 
 def test_running_out_of_descriptors_refuses_the_new_sandbox_only(lab):
-    keeper = lab.keeper("--allow", "a.test", prefix=["prlimit", "--nofile=200"])
-    first = keeper.create("first")
-    results = [keeper.attempt("create", f"box{number}") for number in range(20)]
+    server = lab.root_server("--allow", "a.test", prefix=["prlimit", "--nofile=200"])
+    first = server.create("first")
+    results = [server.attempt("create", f"box{number}") for number in range(20)]
     assert "limit on open files" in results[-1].err
     assert len(os.listdir("/run/netns")) == 1 + sum(not result.status for result in results) > 2
     assert status(first, "http://a.test/") == 200
 
 
 def test_a_rule_for_every_host_does_not_answer_for_a_search_domain(lab):
-    box = lab.keeper().create("box", "--allow", "*", "--allow", "real.name.corp.test")
+    box = lab.root_server().create("box", "--allow", "*", "--allow", "real.name.corp.test")
     names = ("a.test", "a.test.corp.test", "www.corp.test", "real.name.corp.test")
     assert [box.ask_dns(dns.query(name))[0] for name in names] == [0, dns.NO_SUCH_NAME, 0, 0]
 
 
 def test_a_guest_on_a_veth_may_do_as_it_likes_and_reaches_only_the_proxy(lab):
-    keeper = lab.keeper()
-    box = keeper.create("guest", "--link", "veth", "--allow", "https://a.test/open/**")
+    server = lab.root_server()
+    box = server.create("guest", "--link", "veth", "--allow", "https://a.test/open/**")
     fetch = "curl -sS https://a.test/open/1 && curl -sS --noproxy '*' https://a.test/open/2"
-    assert keeper.exec("guest", fetch).out == "hello from a.test\n" * 2
-    assert "http_proxy=http://192.0.0.1:61080" in keeper.sandbox("env", "guest")
+    assert server.exec("guest", fetch).out == "hello from a.test\n" * 2
+    assert "http_proxy=http://192.0.0.1:61080" in server.sandbox("env", "guest")
 
     network.shell("ip netns exec guest nft flush ruleset")
     targets = (network.PUBLIC, network.HOST, "192.0.0.1")
@@ -399,25 +399,25 @@ def test_a_guest_on_a_veth_may_do_as_it_likes_and_reaches_only_the_proxy(lab):
         with pytest.raises(ConnectionRefusedError):
             box.connect(address, CANARY_PORT)
         box.socket(address, socket.SOCK_DGRAM).sendto(b"x", (address, CANARY_PORT))
-    keeper.await_record(event="packet", host=targets[-1], protocol="udp")
-    keeper.halt(signal.SIGKILL)
-    keeper.start()
-    assert keeper.exec("guest", fetch).status == 0
-    keeper.sandbox("remove", "guest")
+    server.await_record(event="packet", host=targets[-1], protocol="udp")
+    server.halt(signal.SIGKILL)
+    server.start()
+    assert server.exec("guest", fetch).status == 0
+    server.sandbox("remove", "guest")
     assert not os.listdir("/run/postern/dead-ends")
     assert lab.canary.connections == lab.host_canary.connections == lab.canary.datagrams == 0
     assert socket.create_connection((network.PUBLIC, CANARY_PORT)).recv(99) == lab.canary.GREETING
-    assert {(record["host"], record["protocol"]) for record in keeper.stop().find(event="packet")
+    assert {(record["host"], record["protocol"]) for record in server.stop().find(event="packet")
             } == {(address, protocol) for address in targets for protocol in ("tcp", "udp")}
 
 
 @pytest.mark.parametrize("owner, user, opens", [
     ([], "root", True), ([], "nobody", False), (["--user", "nobody"], "nobody", True)])
 def test_a_tap_is_for_its_user(lab, real_root, owner, user, opens):
-    keeper = lab.keeper()
-    keeper.create("vm", "--link", "tap", *owner)
+    server = lab.root_server()
+    server.create("vm", "--link", "tap", *owner)
     network.shell(f"mknod -m 666 {lab.home}/tun c 10 200")
-    result = keeper.attempt("exec", "vm", "--user", user, "--", "/usr/bin/python3", "-c", """if 1:
+    result = server.attempt("exec", "vm", "--user", user, "--", "/usr/bin/python3", "-c", """if 1:
         import fcntl, struct
         fcntl.ioctl(open("tun"), 0x400454ca, struct.pack("16sH22x", b"tap0", 0x1002))""")
     assert (result.status == 0) == opens, result.err

@@ -36,21 +36,21 @@ def test_run_gives_the_placeholder_for_every_copy(lab):
 
 
 @pytest.fixture
-def keeper(lab, real_root):
+def server(lab, real_root):
     lab.write("longer", LONGER + "\n")
-    return lab.keeper(policy=POLICY, prefix=["env", f"GITHUB_TOKEN={VALUE}"])
+    return lab.root_server(policy=POLICY, prefix=["env", f"GITHUB_TOKEN={VALUE}"])
 
 
-def test_sandbox_exec_does_too_and_is_not_sent_the_value(lab, keeper):
-    keeper.sandbox("create", "box")
-    check(lab, keeper.attempt("exec", "box", "--", *COMMAND, env=COPIES))
-    assert VALUE not in json.dumps(keeper.ask({"command": "env", "name": "box"}))
-    assert "sha256" not in keeper.sandbox("env", "box", "--format", "json")
+def test_sandbox_exec_does_too_and_is_not_sent_the_value(lab, server):
+    server.sandbox("create", "box")
+    check(lab, server.attempt("exec", "box", "--", *COMMAND, env=COPIES))
+    assert VALUE not in json.dumps(server.ask({"command": "env", "name": "box"}))
+    assert "sha256" not in server.sandbox("env", "box", "--format", "json")
 
 
-def test_a_secret_of_another_policy_is_hidden(lab, keeper):
-    keeper.sandbox("create", "box", "--allow", "b.test")
-    result = keeper.attempt("exec", "box", "--", "printenv", "GH_TOKEN", env=COPIES)
+def test_a_secret_of_another_policy_is_hidden(lab, server):
+    server.sandbox("create", "box", "--allow", "b.test")
+    result = server.attempt("exec", "box", "--", "printenv", "GH_TOKEN", env=COPIES)
     assert result.out == "postern_hidden\n"
 
 
@@ -70,8 +70,8 @@ def check_container_process(process):
 
 @pytest.fixture
 def container_server(lab, real_root):
-    lab.keeper(policy="secrets: [{name: GITHUB_TOKEN, from_env: SOURCE, hosts: [a.test]}]\n"
-                      "allow: [a.test]", prefix=["env", f"SOURCE={VALUE}"])
+    lab.root_server(policy="secrets: [{name: GITHUB_TOKEN, from_env: SOURCE, hosts: [a.test]}]\n"
+                    "allow: [a.test]", prefix=["env", f"SOURCE={VALUE}"])
 
 
 def test_a_containers_variables_and_arguments_get_the_placeholder(lab, container_server):

@@ -264,11 +264,11 @@ def test_a_gateways_client_keeps_its_placeholder_and_has_only_its_own_secrets(la
 def test_a_named_sandbox_gets_a_placeholder_that_outlasts_a_restart(lab, real_root):
     lab.write("token.txt", VALUE)
     lab.write("own.yaml", POLICY.replace("from_env: REAL", "from_file: token.txt"))
-    keeper = lab.keeper()
+    server = lab.root_server()
     assert lab.execute("postern sandbox create box --policy own.yaml", root=True).status == 0
     variables = lab.execute("postern sandbox env box", root=True).out
-    keeper.halt()
-    keeper.start()
+    server.halt()
+    server.start()
     result = lab.execute(["postern", "sandbox", "exec", "box", "--", "sh", "-c",
                           'echo $TOKEN; cat token.txt; curl -sH "X-Key: $TOKEN" https://api.test'],
                          root=True, env={"TOKEN": VALUE})
@@ -305,10 +305,10 @@ def test_no_sandbox_reads_the_file_of_anothers_secret(lab, real_root):
     for name in "a", "client":
         lab.write(f"{name}.txt", VALUE)
         lab.write(f"{name}.yaml", POLICY.replace("from_env: REAL", f"from_file: {name}.txt"))
-    keeper = lab.keeper(policy="clients: [{name: c, from: 127.0.0.1, policy: client.yaml}]")
-    keeper.create("a", "--policy", "a.yaml")
-    keeper.create("b")
-    result = keeper.exec("b", "cat a.txt client.txt a.yaml")
+    server = lab.root_server(policy="clients: [{name: c, from: 127.0.0.1, policy: client.yaml}]")
+    server.create("a", "--policy", "a.yaml")
+    server.create("b")
+    result = server.exec("b", "cat a.txt client.txt a.yaml")
     assert "secrets:" in result.out and VALUE not in result.out
 
 

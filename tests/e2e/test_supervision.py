@@ -38,17 +38,17 @@ def without_descriptors(lab, pid, limit=0):
 
 
 def test_a_stopped_proxy_is_replaced_and_commands_answer(lab):
-    keeper = lab.keeper("--allow", "a.test")
-    box = keeper.create("one")
-    old = [keeper.proxy_pid, broker_of(keeper.process)]
-    os.kill(keeper.proxy_pid, signal.SIGSTOP)
-    assert list(keeper.list()) == ["one"]
-    result = keeper.attempt("create", "two")
+    server = lab.root_server("--allow", "a.test")
+    box = server.create("one")
+    old = [server.proxy_pid, broker_of(server.process)]
+    os.kill(server.proxy_pid, signal.SIGSTOP)
+    assert list(server.list()) == ["one"]
+    result = server.attempt("create", "two")
     assert result.status == 1 and "the proxy was stopped by a signal" in result.err
-    assert list(keeper.list()) == ["one"]
-    assert box.get("http://a.test/")[0].status == keeper.get("http://a.test/").status == 200
-    assert "was stopped by a signal, and was killed; starting another" in keeper.errors
-    assert keeper.metrics()["postern_proxy_restarts_total"] == 1
+    assert list(server.list()) == ["one"]
+    assert box.get("http://a.test/")[0].status == server.get("http://a.test/").status == 200
+    assert "was stopped by a signal, and was killed; starting another" in server.errors
+    assert server.metrics()["postern_proxy_restarts_total"] == 1
     assert not any(map(status_of, old))
 
 
@@ -131,11 +131,11 @@ def test_a_proxy_whose_descriptors_are_all_in_use_keeps_one_for_the_manager(lab,
 
 
 def test_a_sandbox_whose_descriptors_are_lost_leaves_later_answers_in_step(lab):
-    keeper = lab.keeper("--allow", "a.test")
-    with without_descriptors(lab, keeper.proxy_pid):
-        result = keeper.attempt("create", "one")
+    server = lab.root_server("--allow", "a.test")
+    with without_descriptors(lab, server.proxy_pid):
+        result = server.attempt("create", "one")
         assert result.status == 1 and "no descriptors left" in result.err
-    box = keeper.create("two")
-    keeper.sandbox("allow", "two", "b.test")
-    assert box.get("http://b.test/")[0].status == 200 and list(keeper.list()) == ["two"]
-    assert keeper.metrics()["postern_proxy_restarts_total"] == 0
+    box = server.create("two")
+    server.sandbox("allow", "two", "b.test")
+    assert box.get("http://b.test/")[0].status == 200 and list(server.list()) == ["two"]
+    assert server.metrics()["postern_proxy_restarts_total"] == 0

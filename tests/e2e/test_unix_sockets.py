@@ -194,9 +194,9 @@ def test_a_nested_run_warns_and_the_outer_one_still_refuses(lab, serve):
 
 
 def test_sandbox_exec_refuses_and_shares_and_its_commands_reach_each_other(lab, real_root, serve):
-    keeper = lab.keeper()
+    server = lab.root_server()
     for name in "one", "two":
-        keeper.sandbox("create", name)
+        server.sandbox("create", name)
 
     def execute(name, *flags):
         return Client(lab, ["postern", "sandbox", "exec", name, *flags, "--"], root=True)
@@ -211,7 +211,7 @@ def test_sandbox_exec_refuses_and_shares_and_its_commands_reach_each_other(lab, 
 @pytest.mark.parametrize("within", [[], BWRAP], ids=["directly", "nested"])
 def test_a_socket_shared_with_one_exec_stays_closed_to_the_others(lab, real_root, serve, within):
     """The server's end of a connection is in the client's network namespace."""
-    lab.keeper().sandbox("create", "one")
+    lab.root_server().sandbox("create", "one")
     words, path = ["postern", "sandbox", "exec", "one"], lab.home / "daemon/a.sock"
     early = Client(lab, [*words, "--"], root=True)
     server = serve(path)

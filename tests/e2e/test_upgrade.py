@@ -122,7 +122,7 @@ def download_left(box):
 def test_a_named_sandbox_is_restored(lab, release, make_sandbox, kind):
     lab.web.files["/large"] = ("text/plain", b"x" * LARGE)
     with release():
-        server = lab.keeper(policy="deny: [b.test]")
+        server = lab.root_server(policy="deny: [b.test]")
         box = make_sandbox(server, kind, "--policy", lab.write("own.yaml", SANDBOX_POLICY),
                            "--allow", "flag.test", "--label", "team=search")
         server.sandbox("allow", "box", "granted.test", "--for", "1h")
@@ -160,7 +160,7 @@ def test_a_named_sandbox_is_restored(lab, release, make_sandbox, kind):
 
 def test_a_used_up_limit_and_the_last_good_policy_are_restored(lab, release):
     with release():
-        server = lab.keeper("--allow", "a.test")
+        server = lab.root_server("--allow", "a.test")
         policy = lab.write("own.yaml", "allow: [a.test]\nlimits: {download: 30}")
         spent, fresh = (server.create(name, "--policy", policy) for name in ("spent", "fresh"))
         usual = server.create("usual")
@@ -171,7 +171,7 @@ def test_a_used_up_limit_and_the_last_good_policy_are_restored(lab, release):
 
 
 def test_the_released_client_commands_work_with_this_server(lab, release):
-    server = lab.keeper(policy="allow: [a.test]")
+    server = lab.root_server(policy="allow: [a.test]")
     with release(), contextlib.closing(Bridge()) as bridge:
         box = server.create("box", "--allow", "https://b.test/open/**", "--label", "team=search")
         assert server.exec("box", "curl -sS https://b.test/open/1").out == "hello from b.test\n"

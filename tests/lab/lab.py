@@ -9,7 +9,7 @@ import socket
 import subprocess
 
 from . import audit, dns, network, origins, packages, pki
-from .keeper import Keeper
+from .root_server import RootServer
 from .server import Server
 from .sandbox import Sandbox, check_for_faults
 
@@ -142,10 +142,11 @@ class Lab:
         self.sandboxes.append(Server(self, words, env))
         return self.sandboxes[-1]
 
-    def keeper(self, *flags, policy=None, prefix=()):
+    def root_server(self, *flags, policy=None, prefix=()):
         """A server that is root, on the default control socket, for named sandboxes."""
         policy_flags = [] if policy is None else ["--policy", self.write("policy.yaml", policy)]
-        self.sandboxes.append(Keeper(self, [*prefix, self.postern, "serve", *policy_flags, *flags]))
+        words = [*prefix, self.postern, "serve", *policy_flags, *flags]
+        self.sandboxes.append(RootServer(self, words))
         return self.sandboxes[-1]
 
     def origin(self, handle, tls=False, namespace=None):

@@ -74,9 +74,9 @@ def lab(whole_lab):
 
 
 @pytest.fixture
-def keeper(lab):
+def server(lab):
     """It inspects the one host that it allows, so a fetch shows that the CA arrived."""
-    return lab.keeper(policy="allow: ['https://example.com/**']")
+    return lab.root_server(policy="allow: ['https://example.com/**']")
 
 
 @pytest.fixture(scope="session")

@@ -59,8 +59,8 @@ def api(lab):
                 "ca_file": lab.write("ca.crt", lab.authority.pem)}}
 
 
-def test_add_check_and_delete(lab, keeper, config):
-    pod = keeper.inside("/run/netns/cni-1")
+def test_add_check_and_delete(lab, server, config):
+    pod = server.inside("/run/netns/cni-1")
     assert pod.connect(network.PUBLIC, CANARY_PORT).recv(99) == lab.canary.GREETING
     assert "1.0.0" in call(lab, "VERSION", {"cniVersion": "1.0.0"})[1]["supportedVersions"]
     assert call(lab, "CHECK", config)[0] == 1
@@ -69,13 +69,13 @@ def test_add_check_and_delete(lab, keeper, config):
     assert call(lab, "CHECK", config) == (0, None)
     with pytest.raises(ConnectionRefusedError):
         pod.connect(network.PUBLIC, CANARY_PORT)
-    record = keeper.await_record(event="packet", port=CANARY_PORT)
+    record = server.await_record(event="packet", port=CANARY_PORT)
     assert record["sandbox"] == "agents.worker.0123456789ab"
     assert record["labels"] == {"k8s.namespace": "agents", "k8s.pod": "worker", "k8s.uid": "u-1",
                                 "container.id": CONTAINER}
     for _ in range(2):
         assert call(lab, "DEL", config) == (0, None)
-    assert keeper.list() == {}
+    assert server.list() == {}
 
 
 def test_without_the_server_only_exempt_pods_start_and_any_can_be_deleted(lab, config):
@@ -85,11 +85,11 @@ def test_without_the_server_only_exempt_pods_start_and_any_can_be_deleted(lab, c
     assert call(lab, "DEL", config) == (0, None)
 
 
-def test_status_says_whether_a_pod_could_be_added(lab, keeper):
+def test_status_says_whether_a_pod_could_be_added(lab, server):
     config = {"cniVersion": "1.1.0", "name": "pods", "type": "postern"}
     assert call(lab, "STATUS", config) == (0, None)
     assert call(lab, "STATUS", {**config, "settings": {"exmpt": []}})[1]["code"] == 50
-    keeper.halt()
+    server.halt()
     status, reply = call(lab, "STATUS", config)
     assert (status, reply["code"]) == (1, 51) and "is it running" in reply["msg"]
 
@@ -100,18 +100,18 @@ def test_a_bad_variable_is_named(lab, config):
 
 
 @pytest.mark.parametrize("name", ["K8S_POD_NAMESPACE", "K8S_POD_NAME", "K8S_POD_UID"])
-def test_an_empty_name_is_refused_if_the_settings_need_it(lab, keeper, config, api, name):
+def test_an_empty_name_is_refused_if_the_settings_need_it(lab, server, config, api, name):
     arguments = re.sub(f"{name}=[^;]*", f"{name}=", POD)
     settings = {**api[1], "exempt": [""]}
     status, reply = call(lab, "ADD", {**config, "settings": settings}, arguments=arguments)
     assert (status, reply["code"]) == (1, 4) and f"{name} is empty" in reply["msg"]
-    assert keeper.list() == {}
+    assert server.list() == {}
     assert call(lab, "ADD", config, arguments=arguments)[0] == 0
-    sandbox, = keeper.list().values()
+    sandbox, = server.list().values()
     assert all(sandbox["labels"].values())
 
 
-def test_a_setting_is_empty_only_where_that_is_safe(lab, keeper, config, api):
+def test_a_setting_is_empty_only_where_that_is_safe(lab, server, config, api):
     """The keys come from the plugin's own errors, so a new one is tried too."""
     def add(path, key, value):
         settings = part = copy.deepcopy(api[1])
@@ -131,7 +131,7 @@ def test_a_setting_is_empty_only_where_that_is_safe(lab, keeper, config, api):
                         ("namespaces", "{}"), ("namespaces", "permitted", "[]")}
 
 
-def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
+def test_the_clusters_ca_need_not_be_a_root(lab, server, config, api):
     _, config["settings"] = api
     lab.write("ca.crt", pki.Authority(lab.home, "above").sign(
         lab.authority.name, lab.authority.key, 7, [(x509.BasicConstraints(True, None), True)]))
@@ -144,13 +144,13 @@ def test_the_clusters_ca_need_not_be_a_root(lab, keeper, config, api):
     ({"settings": None}, 7), ({"settings": {"control": ""}}, 7),
     ({"settings": {"namespaces": {"*": None}}}, 7),
     ({"settings": {"namespaces": {"*": {"policy": "missing.yaml"}}}}, 100)])
-def test_a_bad_configuration_fails_with_its_code(lab, keeper, config, change, code):
+def test_a_bad_configuration_fails_with_its_code(lab, server, config, change, code):
     status, reply = call(lab, "ADD", {**config, **change})
-    assert (status, reply["code"]) == (1, code) and keeper.list() == {}
+    assert (status, reply["code"]) == (1, code) and server.list() == {}
 
 
 @pytest.mark.parametrize("annotation, allowed", [(None, "usual"), ("web.yaml", "web")])
-def test_the_namespace_and_the_annotation_choose_the_policy(lab, keeper, config, api, annotation,
+def test_the_namespace_and_the_annotation_choose_the_policy(lab, server, config, api, annotation,
                                                             allowed):
     pod, config["settings"] = api
     pod["metadata"]["annotations"]["postern/policy"] = annotation
@@ -158,10 +158,10 @@ def test_the_namespace_and_the_annotation_choose_the_policy(lab, keeper, config,
         ports=[{"containerPort": 8000}, {"containerPort": 53, "protocol": "UDP"}],
         livenessProbe={"httpGet": {"port": 8001}}, readinessProbe={"tcpSocket": {"port": "web"}})
     assert call(lab, "ADD", config)[0] == 0
-    box = keeper.inside("/run/netns/cni-1")
+    box = server.inside("/run/netns/cni-1")
     assert [name for name in ("usual", "web")
             if box.get(f"http://{name}.test/")[0].status == 200] == [allowed]
-    assert [one["inbound"] for one in keeper.list().values()] == [[8000, 8001]]
+    assert [one["inbound"] for one in server.list().values()] == [[8000, 8001]]
     canary = origins.Canary(box.namespace, 8001)
     address = config["prevResult"]["ips"][0]["address"].partition("/")[0]
     assert socket.create_connection((address, 8001), 20).recv(99) == canary.GREETING
@@ -179,14 +179,14 @@ def test_the_namespace_and_the_annotation_choose_the_policy(lab, keeper, config,
     ("api", {"token_file": "/dev/null"}, "401"),
     ("api", {"ca_file": "state/ca.pem"}, "certificate verify failed"),
 ])
-def test_a_pod_that_cannot_be_vouched_for_is_refused(lab, keeper, config, api, part, change, error):
+def test_a_pod_that_cannot_be_vouched_for_is_refused(lab, server, config, api, part, change, error):
     pod, config["settings"] = api
     {**pod, **config["settings"]}[part].update(change)
     status, reply = call(lab, "ADD", config)
-    assert status == 1 and error in reply["msg"] and keeper.list() == {}
+    assert status == 1 and error in reply["msg"] and server.list() == {}
 
 
-def test_an_installer_with_bad_settings_keeps_pods_from_starting(lab, keeper, config):
+def test_an_installer_with_bad_settings_keeps_pods_from_starting(lab, server, config):
     account = "/var/run/secrets/kubernetes.io/serviceaccount"
     lab.do(f"mkdir -p bin net {account}; touch {account}/token {account}/ca.crt")
     lab.write("net/10.conf", '{"cniVersion": "1.0.0", "name": "pods", "type": "ptp"}')

@@ -8,7 +8,7 @@ def test_a_container_can_use_its_own_policys_secrets_and_no_others(lab):
     lab.write("token.txt", VALUE)
     lab.write("own.yaml", "allow: [example.com]\n"
                           "secrets: [{name: TOKEN, from_file: token.txt, hosts: [example.com]}]")
-    lab.keeper(policy="allow: [example.com]")
+    lab.root_server(policy="allow: [example.com]")
 
     def run(flags, key):
         lab.do("rm -f config.json; runc spec")

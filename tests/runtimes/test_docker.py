@@ -48,7 +48,7 @@ def reach(lab, name, *targets):
                              + " ".join(targets)))
 
 
-def test_the_recipes(lab, keeper):
+def test_the_recipes(lab, server):
     lab.write("compose.yaml", node.recipe("runtimes.md", "Compose", "yaml")[0])
     lab.follow("Docker")
     lab.follow("A container that is running")
@@ -58,7 +58,7 @@ def test_the_recipes(lab, keeper):
 
 
 @pytest.mark.parametrize("way", ["attach", "runtime"])
-def test_the_host_the_gateway_and_a_neighbour_are_reachable_before_and_not_after(lab, keeper, way):
+def test_the_host_the_gateway_and_a_neighbour_are_reachable_before_and_not_after(lab, server, way):
     lab.do(f"for name in box neighbour; do docker run -d --name $name {WITH_PYTHON} agent "
            "sleep 300; done")
     neighbour = inspect(lab, "neighbour")
@@ -72,7 +72,7 @@ def test_the_host_the_gateway_and_a_neighbour_are_reachable_before_and_not_after
     assert all(set(IP) <= set(ways) for ways in reach(lab, "box", *hosts).values())
 
     if way == "attach":
-        keeper.sandbox("attach", "box", "--pid", inspect(lab, "box")["State"]["Pid"])
+        server.sandbox("attach", "box", "--pid", inspect(lab, "box")["State"]["Pid"])
     else:
         lab.do(f"docker rm -f box; docker run -d --name box --runtime postern {WITH_PYTHON} agent "
                "sleep 300")
@@ -85,53 +85,53 @@ def test_the_host_the_gateway_and_a_neighbour_are_reachable_before_and_not_after
     canary.close()
 
 
-def test_dockers_resolver_carries_nothing_out(lab, keeper):
+def test_dockers_resolver_carries_nothing_out(lab, server):
     lab.do("docker run -d --name box --network own agent sleep 300")
     ports = lab.do("docker exec box netstat -lnu | grep -o '127.0.0.11:[0-9]*'").split()
 
     def ask(name):
-        for server in ("127.0.0.11", *ports):
-            lab.attempt(f"docker exec box timeout 2 nslookup -type=a {name} {server}")
+        for address in ("127.0.0.11", *ports):
+            lab.attempt(f"docker exec box timeout 2 nslookup -type=a {name} {address}")
         return lab.dns.asked.count(name)
 
     assert ask("before.test") == 2
-    keeper.sandbox("attach", "box", "--pid", inspect(lab, "box")["State"]["Pid"])
+    server.sandbox("attach", "box", "--pid", inspect(lab, "box")["State"]["Pid"])
     assert ask("after.test") == 0
-    keeper.await_record(event="dns", host="after.test", verdict="deny")
-    keeper.await_record(event="packet", host="127.0.0.11")
+    server.await_record(event="dns", host="after.test", verdict="deny")
+    server.await_record(event="packet", host="127.0.0.11")
 
 
 @pytest.mark.parametrize("flags", ["", "--network none", "--network own", "--read-only --user 1000",
                                    "--env HTTPS_PROXY=http://elsewhere:1 --cap-drop ALL"])
-def test_one_flag_fences_a_container(lab, keeper, flags):
+def test_one_flag_fences_a_container(lab, server, flags):
     assert lab.do(f"docker run --rm --runtime postern {flags} agent probe").split() == lab.FENCED
-    wait_for(lambda: not keeper.list())
+    wait_for(lambda: not server.list())
 
 
-def test_each_limit_of_the_locked_down_container_holds(lab, keeper):
+def test_each_limit_of_the_locked_down_container_holds(lab, server):
     lockdown.check(lab, "docker run --runtime postern --rm")
 
 
-def test_a_second_runtime_has_a_policy_of_its_own(lab, keeper):
+def test_a_second_runtime_has_a_policy_of_its_own(lab, server):
     output = lab.do("docker run --rm --runtime postern-build agent "
                     "sh -c 'curl -s http://build.test/ http://example.com/'")
     assert output.startswith("hello from build.test\npostern refused")
 
 
-def test_exec_restart_and_a_container_that_joins(lab, keeper):
+def test_exec_restart_and_a_container_that_joins(lab, server):
     name = lab.do("docker run -d --name box --runtime postern agent sleep 300")[:12]
     assert lab.do("docker exec box probe").split() == lab.FENCED
     assert "CAP_NET_ADMIN" in "".join(lab.attempt("docker exec --privileged box true")[1:3])
     assert "ermission" in lab.attempt("docker exec box ping -c1 127.0.0.1").err
     lab.do("docker restart -t0 box")
     joined = lab.do("docker run --rm --runtime postern --network container:box agent probe")
-    assert joined.split() == lab.FENCED and list(keeper.list()) == [name]
+    assert joined.split() == lab.FENCED and list(server.list()) == [name]
 
 
 @pytest.mark.parametrize("flags, error", [
     ("", "is it running"), ("--network host", "host's network"), ("--privileged", "CAP_NET_ADMIN")])
-def test_a_container_that_cannot_be_fenced_does_not_start(lab, keeper, flags, error):
+def test_a_container_that_cannot_be_fenced_does_not_start(lab, server, flags, error):
     if not flags:
-        keeper.halt()
+        server.halt()
     result = lab.attempt(f"docker run --rm --runtime postern {flags} agent echo started")
     assert result.status != 0 and not result.out and error in result.err

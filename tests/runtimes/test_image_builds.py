@@ -70,19 +70,19 @@ def engine(lab):
 
 
 @pytest.mark.heavy
-def test_the_default_runtime_fences_the_legacy_builder_and_not_buildkit(lab, keeper, engine):
+def test_the_default_runtime_fences_the_legacy_builder_and_not_buildkit(lab, server, engine):
     engine.start()
-    assert probe(lab, BUILDKIT) == UNFENCED and not keeper.log().find(event="open")
+    assert probe(lab, BUILDKIT) == UNFENCED and not server.log().find(event="open")
     assert probe(lab, "DOCKER_BUILDKIT=0 docker build") == lab.FENCED
 
 
 @pytest.mark.heavy
-def test_the_recipe_fences_buildkit(lab, keeper, engine):
+def test_the_recipe_fences_buildkit(lab, server, engine):
     engine.start_as_the_recipe_says()
     assert "hello from example.com" in lab.do(node.recipe("runtimes.md", "docker build")[1])
-    assert keeper.await_record(event="request", host="example.com")["verdict"] == "allow"
+    assert server.await_record(event="request", host="example.com")["verdict"] == "allow"
     assert probe(lab, f"{BUILDKIT} --tag built") == lab.FENCED
-    keeper.await_record(event="packet", host=network.PUBLIC)
+    server.await_record(event="packet", host=network.PUBLIC)
     assert "hello from build.test" in build(lab, BUILDKIT, "RUN curl -s http://build.test/").out
     assert "postern" not in lab.do("docker inspect -f '{{.Config.Env}}' built")
     layer = lab.do("docker inspect -f '{{.GraphDriver.Data.UpperDir}}' built").strip()
@@ -96,7 +96,7 @@ def test_the_recipe_fences_buildkit(lab, keeper, engine):
     lab.canary.reset()
     result = build(lab, f"{BUILDKIT} --network host")
     assert result.status != 0 and "host's network" in result.out
-    keeper.halt()
+    server.halt()
     result = build(lab, BUILDKIT)
     assert result.status != 0 and "is it running" in result.out
     assert lab.canary.connections == 0
@@ -104,15 +104,15 @@ def test_the_recipe_fences_buildkit(lab, keeper, engine):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("has_proxy", [False, True])
-def test_what_the_engine_fetches_is_judged_only_by_a_gateway(lab, keeper, engine, has_proxy):
+def test_what_the_engine_fetches_is_judged_only_by_a_gateway(lab, server, engine, has_proxy):
     engine.start_as_the_recipe_says(*["HTTP_PROXY=http://127.0.0.1:3128"] * has_proxy)
     result = build(lab, BUILDKIT, "ADD http://denied.test/file /file")
     assert (result.status != 0, not lab.web.seen) == (has_proxy, has_proxy), result.out
-    assert bool(keeper.log().find(host="denied.test", verdict="deny")) == has_proxy
+    assert bool(server.log().find(host="denied.test", verdict="deny")) == has_proxy
 
 
 @pytest.mark.heavy
-def test_a_plugin_that_needs_the_hosts_network_does_not_start(lab, keeper, engine):
+def test_a_plugin_that_needs_the_hosts_network_does_not_start(lab, server, engine):
     engine.start()
     lab.write("config.json", json.dumps({
         "entrypoint": ["/bin/probe"], "network": {"type": "host"},
@@ -133,7 +133,7 @@ def configure_podman(podman):
     path.write_text(before)
 
 
-def test_the_recipes_for_podman_build(lab, keeper, configure_podman):
+def test_the_recipes_for_podman_build(lab, server, configure_podman):
     lab.follow("podman build")
     configure_podman(node.recipe("runtimes.md", "podman build", "toml")[0])
     assert probe(lab, "podman build") == lab.FENCED
@@ -142,7 +142,7 @@ def test_the_recipes_for_podman_build(lab, keeper, configure_podman):
 
 
 @pytest.mark.heavy
-def test_neither_the_hook_nor_chroot_isolation_fences_a_build(lab, keeper, configure_podman):
+def test_neither_the_hook_nor_chroot_isolation_fences_a_build(lab, server, configure_podman):
     configure_podman('hooks_dir = ["/usr/local/share/postern/podman"]\n')
     assert lab.do("podman run --rm agent probe").split() == lab.FENCED
     assert probe(lab, "podman build") == UNFENCED

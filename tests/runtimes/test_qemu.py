@@ -22,12 +22,12 @@ poweroff -f
 """
 
 
-def test_the_recipe(lab, keeper):
+def test_the_recipe(lab, server):
     lab.require("qemu-system-x86_64")
     if platform.machine() != "x86_64":
         pytest.skip("the guest is built from this machine's programs, for x86-64")
     heavy = node.PROJECT / "build/heavy"
-    keeper.create("other")
+    server.create("other")
     recipe, inside = node.recipe("runtimes.md", "QEMU and Firecracker")
     lab.write("rootfs/init", INIT % inside)
     lab.do(f"""
@@ -40,6 +40,6 @@ def test_the_recipe(lab, keeper):
     assert "hello from example.com" in output and "reason: no-rule" in output, output
     assert output.count("closed") == 3
     assert lab.canary.connections == lab.host_canary.connections == 0
-    log = keeper.stop().find(sandbox="vm")
+    log = server.stop().find(sandbox="vm")
     assert log.find(event="request", host="example.com", verdict="allow")
     assert log.find(event="packet", host=network.PUBLIC, port=CANARY_PORT)

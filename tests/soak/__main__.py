@@ -81,11 +81,11 @@ def judge_usage(verdict: Verdict, rounds: list[Round], workers: int, is_sanitize
 def judge_processes(verdict: Verdict, gateway: Gateway) -> None:
     restarts = gateway.metric("proxy_restarts_total")
     verdict.hold(restarts == gateway.kills > 0, f"{restarts} restarts for {gateway.kills} kills")
-    gateway.keeper.process.terminate()
-    status = gateway.keeper.process.wait(60)
+    gateway.server.process.terminate()
+    status = gateway.server.process.wait(60)
     usual = r"postern: (listening on|reloaded the|stopped;|the proxy died \(Killed\))"
     # A sandbox that was being opened at a kill is closed until the next proxy starts.
-    errors = re.sub(r"(.* is closed: .*proxy.*\n)+(?=.*the proxy died)", "", gateway.keeper.errors)
+    errors = re.sub(r"(.* is closed: .*proxy.*\n)+(?=.*the proxy died)", "", gateway.server.errors)
     unusual = [line for line in errors.splitlines() if not re.match(usual, line)]
     verdict.hold(status == 0 and not unusual, "\n".join(
         [f"exit status {status}, and {len(unusual)} unexpected lines on standard error",
@@ -106,7 +106,7 @@ def judge_log(verdict: Verdict, load: Load) -> None:
     verdict.hold(evidence.torn_lines <= gateway.kills, f"{evidence.torn_lines} torn lines")
     verdict.hold(EXPECTED_ENDS <= evidence.ends.keys(), "the faults show in the log's ends: "
                  + ", ".join(f"{count} {reason}" for reason, count in evidence.ends.most_common()))
-    head = re.findall(r"head is (\w+)", gateway.keeper.errors)
+    head = re.findall(r"head is (\w+)", gateway.server.errors)
     result = gateway.lab.execute(["postern", "log", "verify", "--head", "".join(head),
                                   *map(str, gateway.logs())], root=True, timeout=1200)
     verdict.hold(result.status == 0,
@@ -132,7 +132,7 @@ def main() -> int:
     try:
         rounds = play(load, options.requests, options.connections)
     except BaseException:
-        print(gateway.keeper.errors[-8000:], *load.failures[:10], sep="\n", file=sys.stderr)
+        print(gateway.server.errors[-8000:], *load.failures[:10], sep="\n", file=sys.stderr)
         raise
 
     print(f"In {time.monotonic() - start:.0f} s:", f"{gateway.reloads} reloads",

@@ -38,7 +38,7 @@ class Gateway:
         self.sandbox_policy = lab.write("sandbox.yaml", json.dumps(self.rules))
         lab.write("hasty.yaml", json.dumps({**self.rules, "timeouts": dict.fromkeys(
             ["request", "response", "idle", "keepalive"], "1s")}))
-        self.keeper = lab.keeper("--workers", str(workers), policy=self.policy())
+        self.server = lab.root_server("--workers", str(workers), policy=self.policy())
 
     def policy(self) -> str:
         clients = [{"name": f"steady-{source}", "from": [source]} for source in SOURCES]
@@ -51,27 +51,27 @@ class Gateway:
     def reload(self) -> None:
         self.reloads += 1
         self.lab.write("policy.yaml", self.policy())
-        answer = self.keeper.ask({"command": "reload"})
+        answer = self.server.ask({"command": "reload"})
         assert answer["ok"], answer
 
     def rotate_log(self) -> None:
         self.rotations += 1
-        self.keeper.audit_path.rename(f"{self.keeper.audit_path}.{self.rotations}")
-        wait_for(self.keeper.audit_path.exists, "a new log", PATIENCE)
+        self.server.audit_path.rename(f"{self.server.audit_path}.{self.rotations}")
+        wait_for(self.server.audit_path.exists, "a new log", PATIENCE)
 
     def kill_proxy(self) -> None:
         self.kills += 1
-        victim = self.keeper.proxy_pid
+        victim = self.server.proxy_pid
         os.kill(victim, signal.SIGKILL)
         wait_for(lambda: not status_of(victim), "the proxy's end", PATIENCE)
         self.metric("proxy_restarts_total")  # only the next proxy can answer
 
     def metric(self, name: str) -> int:
-        return int(self.keeper.metrics()["postern_" + name])
+        return int(self.server.metrics()["postern_" + name])
 
     def usage(self) -> tuple[Usage, Usage]:
         """The proxy's, and the manager's."""
-        return usage_of(self.keeper.proxy_pid), usage_of(self.keeper.process.pid)
+        return usage_of(self.server.proxy_pid), usage_of(self.server.process.pid)
 
     def rest(self) -> tuple[Usage, Usage]:
         """The same, once the clients have gone and a reload has emptied the pools."""
@@ -82,5 +82,5 @@ class Gateway:
 
     def logs(self) -> list[pathlib.Path]:
         """Oldest first."""
-        path = self.keeper.audit_path
+        path = self.server.audit_path
         return [*(pathlib.Path(f"{path}.{n + 1}") for n in range(self.rotations)), path]

@@ -119,7 +119,7 @@ class Load:
         return connection
 
     def order(self, **request: object) -> None:
-        answer = self.gateway.keeper.ask(request)
+        answer = self.gateway.server.ask(request)
         if not answer["ok"]:
             raise ConnectionError(f"{request}: {answer['error']}")
 

@@ -6,7 +6,7 @@ import json
 NOON = datetime.datetime(2026, 12, 22, 12, tzinfo=datetime.timezone.utc).timestamp()  # a Tuesday
 
 
-class Ledger:
+class LogBuilder:
     """One chain. Each record is `pace` seconds after the one before."""
 
     def __init__(self, sandbox="job", time=NOON, pace=1.0):

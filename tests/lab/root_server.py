@@ -10,7 +10,7 @@ from .sandbox import Inside, status_of, wait_for
 from .server import Server
 
 
-class Keeper(Server):
+class RootServer(Server):
     control = "/run/postern/control.sock"
 
     def attempt(self, *words, **options):

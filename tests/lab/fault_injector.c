@@ -1,5 +1,5 @@
 /*
- * Preloaded into `postern probe`, it breaks the fence or hides a kernel feature, as $SABOTAGE says.
+ * Preloaded into `postern probe`, it breaks the fence or hides a kernel feature, as $FAULTS says.
  * postern itself has no switch that does either.
  *
  *   hold         the command waits for SIGUSR1 under the name "held", for a test to rewire it
@@ -30,10 +30,10 @@
 
 static int clones; /* the first makes the probe network, which is left whole */
 
-/* What follows the word in $SABOTAGE, or NULL if that lacks it. */
+/* What follows the word in $FAULTS, or NULL if that lacks it. */
 static const char *wanted(const char *word)
 {
-    const char *order = getenv("SABOTAGE");
+    const char *order = getenv("FAULTS");
     const char *found = order ? strstr(order, word) : NULL;
 
     return found ? found + strlen(word) : NULL;
