@@ -5,6 +5,7 @@ import re
 import threading
 import time
 
+import h2.errors
 import hpack
 import pytest
 

@@ -134,7 +134,8 @@ def test_one_clients_many_names_do_not_hold_up_anothers(lab):
         connection.close()
     os.kill(signer_of(server), signal.SIGCONT)
     wait_for(lambda: len(server.log().find(reason="client-tls")) == 61)
-    assert [record["host"] for record in server.log().find(reason="client-tls")].index("a.test") < 30
+    hosts = [record["host"] for record in server.log().find(reason="client-tls")]
+    assert hosts.index("a.test") < 30
 
 
 def test_a_signer_that_has_died_is_replaced(lab):
