@@ -157,7 +157,7 @@ def test_a_path_or_a_log_cannot_put_words_into_the_advice(lab):
     for kind in "allow-registry", "allow-git-push":
         for argument in "preset:npm=https://a.test/, '*'", "*", 'a=", host: "b', "":
             builder = LogBuilder().request("a.test", verdict="deny", advice=kind,
-                                          advice_argument=argument)
+                                           advice_argument=argument)
             suggested = lab.execute("postern log suggest -", input=builder.take()).out
             assert rules_in(suggested) == ['{host: "https://a.test", methods: [GET], paths: [/]}']
 
