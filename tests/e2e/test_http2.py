@@ -13,6 +13,7 @@ from lab import http2, wire
 from lab.sandbox import wait_for
 
 DATA = random.Random(3).randbytes(3 << 20)
+PROTOCOL_ERROR = h2.errors.ErrorCodes.PROTOCOL_ERROR
 
 
 def connect(gate, port=443):
@@ -28,6 +29,22 @@ def echo(peer, number):
                                   for name, value in head], end_stream=True)
 
 
+def ends_the_connection(lab, peer, number):
+    """Waits for the answer to a malformed request. Returns whether it is a connection error.
+
+    From version 1.67 on, nghttp2 sends GOAWAY for most such requests. Older versions must leave
+    the connection open.
+    """
+    stream = peer.streams[number]
+    peer.until(lambda: stream["ended"] or stream["reset"] is not None or peer.goaway is not None)
+    if peer.goaway is None:
+        return False
+    assert http2.nghttp2_version(lab.postern) >= (1, 67)
+    assert peer.goaway == PROTOCOL_ERROR and not stream["heads"]
+    wire.read_all(peer.socket)
+    return True
+
+
 def test_every_stream_is_judged(lab):
     box = lab.sandbox("--allow", "https://a.test/open/**", "--allow", "b.test")
     peer = connect(box)
@@ -39,10 +56,10 @@ def test_every_stream_is_judged(lab):
              (peer.ask("/open/8", scheme="http"), 400),
              (peer.ask("/open/9", fields=[("x", "a")] * 300), 431)]
     assert [peer.status(number) for number, _ in asked] == [status for _, status in asked]
-    # Newer versions of nghttp2 refuse user info themselves, and reset the stream.
+    # Newer versions of nghttp2 refuse user info themselves, before postern sees it.
     with_user = peer.ask("/open/5", "a.test@b.test")
-    assert (peer.status(with_user) == 400 or
-            peer.result(with_user)["reset"] == h2.errors.ErrorCodes.PROTOCOL_ERROR)
+    assert (ends_the_connection(lab, peer, with_user) or peer.status(with_user) == 400 or
+            peer.result(with_user)["reset"] == PROTOCOL_ERROR)
     assert b"fix: add --allow 'https://a.test/shut'" in peer.streams[3]["body"]
     assert sorted(lab.web.targets) == ["/open/1", "/open/2"]
     requests = box.stop().find(event="request")
@@ -58,7 +75,12 @@ def test_every_stream_is_judged(lab):
 def test_what_would_mean_something_else_in_http1_never_reaches_the_origin(lab, options):
     box = lab.sandbox("--allow", "*", "--inspect-all")
     peer = connect(box)
-    assert peer.status(peer.ask(**options)) in (400, None) and not lab.web.connections
+    number = peer.ask(**options)
+    if ends_the_connection(lab, peer, number):
+        peer = connect(box)
+    else:
+        assert peer.status(number) in (400, None)
+    assert not lab.web.connections
     assert peer.status(peer.ask("/")) == 200
     assert box.stop().one(verdict="deny")["reason"] == "bad-request"
 
@@ -68,7 +90,7 @@ def test_a_body_longer_than_its_length_is_not_passed_on(lab):
     peer = connect(box)
     number = peer.ask("/", method="POST", fields=[("content-length", "1")], end=False)
     peer.send(number, b"x" + wire.request("/smuggled", "a.test"), end=True)
-    assert peer.result(number)["reset"]
+    assert ends_the_connection(lab, peer, number) or peer.result(number)["reset"]
     box.stop()
     assert "/smuggled" not in lab.web.targets
 

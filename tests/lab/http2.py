@@ -1,5 +1,8 @@
 """HTTP/2 by hand, for both ends of a connection."""
 import collections
+import ctypes
+import re
+import subprocess
 
 import h2.config
 import h2.connection
@@ -21,6 +24,7 @@ class Peer:
             lambda: {"heads": [], "body": bytearray(), "ended": False, "reset": None})
         self.withheld = set()  # streams whose windows are not opened again
         self.is_closed = False
+        self.goaway = None  # the error code of a GOAWAY frame, once one has arrived
         self.data_frames = 0
         self.flush()
 
@@ -45,6 +49,8 @@ class Peer:
                 stream["ended"] = True
             elif isinstance(event, h2.events.StreamReset):
                 stream["reset"] = event.error_code
+            elif isinstance(event, h2.events.ConnectionTerminated):
+                self.goaway = event.error_code
         if data:
             self.flush()
 
@@ -80,6 +86,15 @@ class Peer:
         """None if the stream was reset without an answer."""
         heads = self.result(number)["heads"]
         return int(dict(heads[0])[":status"]) if heads else None
+
+
+def nghttp2_version(program):
+    """Returns (major, minor) of the libnghttp2 that `program` loads."""
+    libraries = subprocess.check_output(["ldd", program], text=True)
+    library = ctypes.CDLL(re.search(r"libnghttp2\S* => (\S+)", libraries)[1])
+    library.nghttp2_version.restype = ctypes.POINTER(ctypes.c_int)
+    number = library.nghttp2_version(0)[1]  # nghttp2_info.version_num
+    return number >> 16, number >> 8 & 0xff
 
 
 def origin(lab, answer, name="a.test"):
