@@ -1,1 +1,1 @@
-"""A sealed lab: a host, an "internet" with DNS, origins and canaries, and postern between them."""
+"""The tests' isolated network: a host that runs postern, and an "internet" with DNS and origins."""

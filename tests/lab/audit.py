@@ -1,4 +1,4 @@
-"""Reads an audit log, and holds every one to the format."""
+"""Parses an audit log, and checks the format of every record."""
 import hashlib
 import json
 import re
@@ -17,11 +17,11 @@ class Log(list):
         return found[0]
 
     def end(self, **fields):
-        """How the one decision with these fields ended."""
+        """Returns the `end` record of the one decision that has these fields."""
         return self.one(event="end", id=self.one(**fields)["id"])
 
     def total(self):
-        """How many events the records stand for."""
+        """Counts events. A record with a `count` stands for that many."""
         return sum(record.get("count", 1) for record in self)
 
     def __str__(self):
@@ -31,7 +31,7 @@ class Log(list):
 
 
 def parse(content, torn=0):
-    """Checks the hash chain. Exactly `torn` whole lines must be other than JSON."""
+    """Also checks the hash chain. `torn` is the number of lines that must be invalid JSON."""
     log, previous = Log(), None
     for line in content.split(b"\n")[:-1]:
         assert re.fullmatch(rb"[ -~]+", line), line

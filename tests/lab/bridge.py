@@ -38,13 +38,13 @@ class Container(Inside):
         self.shell(f"ip link set {device} up")
 
     def shell(self, script):
-        """As the operator, with every capability."""
+        """Runs a script in the container's network namespace, with every capability."""
         with network.inside(self.namespace):
             return subprocess.check_output(["sh", "-ec", script], env={"PATH": network.PATH},
                                            text=True)
 
     def reach(self, *targets):
-        """The ways by which the workload gets an answer from each target."""
+        """Returns, for each target, the protocols on which the container gets an answer."""
         with network.inside(self.namespace):
             return json.loads(subprocess.check_output(
                 [*self.confinement, "/usr/bin/python3", "-I", REACH, *targets]))

@@ -1,7 +1,7 @@
 /*
- * Preloaded, it shows a program another wall clock than the machine's, which stays as it is. The
- * file that CLOCK_OFFSET names holds the seconds to add, as a 64-bit number. It is mapped, so a
- * test can change the number while a confined process runs.
+ * An LD_PRELOAD library that shifts a program's wall clock, without changing the machine's. The
+ * file that CLOCK_OFFSET names holds the seconds to add, as a 64-bit number. The file is mapped, so
+ * a test can change the number while a confined process runs.
  */
 #include <fcntl.h>
 #include <stdint.h>

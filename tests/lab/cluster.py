@@ -1,4 +1,4 @@
-"""A Kubernetes cluster of one node, the lab's host."""
+"""A Kubernetes cluster whose only node is the lab's host."""
 import json
 import pathlib
 
@@ -43,7 +43,8 @@ ACCESS = {
 NETWORK = {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {
     "type": "host-local", "subnet": PODS, "routes": [{"dst": "0.0.0.0/0"}]}}]}
 
-# The kubelet insists on these values, which hold for the whole machine. It is shown plain files.
+# The kubelet requires these sysctls, which apply to the whole machine. Ordinary files with these
+# values are mounted over them, so that it changes nothing.
 KERNEL_SETTINGS = {"kernel/panic": 10, "kernel/panic_on_oops": 1, "vm/overcommit_memory": 1}
 
 
@@ -94,7 +95,7 @@ class Cluster:
                     "--root-ca-file=certificates/apiserver.crt")
         self.launch(f"kube-scheduler {access} --leader-elect=false --secure-port=0")
         self.launch(f"kubelet {access} --config kubelet.json --node-ip {network.HOST}")
-        # Unless told not to, it too would change settings of the whole machine.
+        # Without these flags, kube-proxy would change the whole machine's sysctls.
         self.launch(f"kube-proxy {access} --proxy-mode=nftables --oom-score-adj=0 "
                     "--conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 "
                     "--conntrack-tcp-timeout-close-wait=0")

@@ -14,7 +14,7 @@ allow:
 
 RAW = "bash -c 'head -n1 </dev/tcp/{}/" + str(CANARY_PORT) + "'"
 
-# What is shown, the command, and whether it should succeed in the sandbox.
+# Each step has a title, the command, and whether it should succeed in the sandbox.
 SCENES: list[tuple[str, str, bool]] = [
     ("pip installs from the index",
      "pip install --disable-pip-version-check --progress-bar off --target lib greeting", True),
@@ -39,7 +39,7 @@ def describe(record: dict[str, Any]) -> str:
 
 
 def play(lab: Lab, command: str, should_succeed: bool) -> bool:
-    """Prints the command and its output. Returns whether it went as it should."""
+    """Prints the command and its output. Returns whether the result is the expected one."""
     line = f"postern run --policy policy.yaml --audit audit.jsonl -- {command}"
     print(f"$ {line}")
     result = lab.execute(f"{line} 2>&1")

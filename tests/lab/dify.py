@@ -1,4 +1,4 @@
-"""Configurations with the rules and directives that Dify gives its two proxies."""
+"""Squid configurations with the rules and directives that Dify gives its two proxies."""
 
 SHARED = """# Both proxies include this.
 acl client_localnet src 0.0.0.1-0.255.255.255 10.0.0.0/8 100.64.0.0/10\t# a comment
@@ -84,7 +84,7 @@ def allowing(addresses, domains):
 
 
 def files(directory, main, reverse="", private=""):
-    """Names and contents, rendered for one directory."""
+    """Returns each file's content by its name, with paths that point into `directory`."""
     values = {"ETC": directory, "LOGS": directory, "COREDUMP_DIR": directory, "HTTP_PORT": 3128}
     texts = {"squid.conf": main, "shared.conf": SHARED, "reverse.conf": reverse,
              "private.conf": private}

@@ -1,4 +1,4 @@
-"""The internet's name server, and a client for asking a sandbox's."""
+"""The lab's name server, and functions that build DNS queries and parse answers."""
 import contextlib
 import socket
 import struct
@@ -22,16 +22,17 @@ def query(name, kind=A):
 
 
 def read_answer(message):
-    """The code, and the address if there is one."""
+    """Returns the response code, and the address if there is one."""
     flags, _, answers = struct.unpack(">3H", message[2:8])
     return flags & 15, socket.inet_ntoa(message[-4:]) if answers else None
 
 
 class NameServer:
-    """Any name is at PUBLIC unless `zone` has it: a list of addresses, or None for no answer.
+    """Resolves every name to PUBLIC, unless a test sets one of these dictionaries.
 
-    `records` has the data of other types, by name and type; an address comes with them, as an
-    additional record. `delays` has the seconds that a type's answers take, or None for never.
+    `zone` maps a name to a list of addresses, or to None if queries for it get no reply.
+    `records` maps (name, type) to record data. Such a reply also has an additional A record.
+    `delays` maps a type to the seconds before the reply, or to None if there is no reply.
     """
 
     def __init__(self, internet, address=network.NAME_SERVER):
@@ -77,7 +78,7 @@ class NameServer:
         return struct.pack(">3HIH", 0xc00c, kind, 1, self.ttl, len(data)) + data
 
     def answer(self, message, most):
-        """The reply or None, and its delay."""
+        """Returns the reply, or None if there is none, and the seconds to wait before sending."""
         labels, end = [], 12
         while message[end]:
             labels.append(message[end + 1:end + 1 + message[end]].decode("latin-1").lower())

@@ -1,6 +1,6 @@
 /*
- * Preloaded into `postern probe`, it breaks the fence or hides a kernel feature, as $FAULTS says.
- * postern itself has no switch that does either.
+ * An LD_PRELOAD library for testing `postern probe`. It breaks the fence or hides a kernel feature,
+ * which no option of postern does. $FAULTS lists the faults to inject:
  *
  *   hold         the command waits for SIGUSR1 under the name "held", for a test to rewire it
  *   unmask       no mask goes on the canary's Unix socket
@@ -28,9 +28,9 @@
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
-static int clones; /* the first makes the probe network, which is left whole */
+static int clones; /* the first clone makes the probe's own network, and gets no fault */
 
-/* What follows the word in $FAULTS, or NULL if that lacks it. */
+/* Returns the text after `word` in $FAULTS, or NULL if the word is not there. */
 static const char *wanted(const char *word)
 {
     const char *order = getenv("FAULTS");

@@ -1,4 +1,4 @@
-"""Clients that try to take a gateway's memory, time or log from the others. Each is bounded."""
+"""Clients that try to exhaust a gateway's memory, CPU time or log. Each sends a fixed amount."""
 import contextlib
 import gzip
 import json
@@ -28,7 +28,7 @@ def npm_document(versions):
 
 
 class Flooder:
-    """One client of a gateway. A connection that postern ends is simply left."""
+    """One client of a gateway. It does not reopen a connection that postern closes."""
 
     def __init__(self, source, roots):
         self.source, self.connections = source, []
@@ -59,7 +59,7 @@ class Flooder:
                 self.send(b"GET http://a.test/ HTTP/1.1\r\nX: " + b"a" * 60000)
 
     def streams(self, count, path, fields=(), port=443, window=0, reset=False):
-        """Connections with 100 requests each, or with 900 that are reset. None is read."""
+        """Sends 100 requests on each connection, or 900 with `reset`, and reads no response."""
         encoder = hpack.Encoder()
         head = [(":method", "GET"), (":scheme", "https"), (":authority", f"a.test:{port}"),
                 (":path", path), *fields]
@@ -84,7 +84,7 @@ class Flooder:
                 self.secure(host, 443, "http/1.1").sendall(wire.request(f"/large{number}", host))
 
     def long_paths(self, count, url="http://a.test/open/"):
-        """Returns the statuses."""
+        """Sends requests with 7 kB paths, and returns their status codes."""
         connection, statuses = self.send(b""), []
         with connection.makefile("rb") as answers:
             for number in range(count):

@@ -1,4 +1,4 @@
-"""HTTP/2 by hand, for both ends of a connection."""
+"""An HTTP/2 client and server that tests control frame by frame."""
 import collections
 import ctypes
 import re
@@ -12,7 +12,7 @@ from . import origins
 
 
 class Peer:
-    """Checks nothing that it sends, so that tests can send what is wrong."""
+    """Does not validate the headers that it sends, so that tests can send malformed ones."""
 
     def __init__(self, connection, is_client=True):
         self.socket = connection
@@ -22,7 +22,7 @@ class Peer:
         self.h2.initiate_connection()
         self.streams = collections.defaultdict(
             lambda: {"heads": [], "body": bytearray(), "ended": False, "reset": None})
-        self.withheld = set()  # streams whose windows are not opened again
+        self.withheld = set()  # streams for which no WINDOW_UPDATE is sent
         self.is_closed = False
         self.goaway = None  # the error code of a GOAWAY frame, once one has arrived
         self.data_frames = 0
@@ -83,7 +83,7 @@ class Peer:
         return stream
 
     def status(self, number):
-        """None if the stream was reset without an answer."""
+        """Returns the status code, or None if the stream was reset without a response."""
         heads = self.result(number)["heads"]
         return int(dict(heads[0])[":status"]) if heads else None
 

@@ -1,4 +1,4 @@
-"""The real package managers, and how each is asked for one package."""
+"""The commands that make each real package manager install one package."""
 import collections
 import json
 import os
@@ -11,7 +11,8 @@ from .registries import APT, CONDA, NPM, coordinates, pom
 
 TOOLS = pathlib.Path(__file__).parents[2] / "build/tools"
 
-# `ask(lab, name, version)` writes what it needs, and returns a script. No version means any.
+# `ask(lab, name, version)` writes the project files, and returns a shell script that installs the
+# package. An empty version means any version.
 Installer = collections.namedtuple("Installer", "ecosystem program ask")
 
 
@@ -51,14 +52,14 @@ def go(lab, name, version):
 
 
 def mvn(lab, name, version):
-    """An extension is all that Maven downloads without any plug-in."""
+    """Declares a build extension, the only thing that Maven downloads without a plug-in."""
     lab.write("pom.xml", pom("app:app", "1", "<build><extensions><extension>"
                              f"{coordinates(name, version)}</extension></extensions></build>"))
     return "mvn -B -q -Dmaven.repo.local=repository validate"
 
 
 def apt(lab, name, version):
-    """With none of the machine's settings."""
+    """Uses none of the machine's apt configuration."""
     lab.write("sources.list", f"deb [trusted=yes] {APT} ./\n")
     lab.write("apt.conf", f'Dir "{lab.home}/"; Dir::Etc "{lab.home}/"; Dir::State "{lab.home}/";'
               f'Dir::Cache "{lab.home}/"; Dir::State::status "/dev/null";')
@@ -94,7 +95,7 @@ def find_rust():
 
 
 def reach_tools(lab):
-    """Returns a PATH with the tools, which may lie where the lab's user cannot look."""
+    """Mounts the tools where the lab's user can read them, and returns a PATH that has them."""
     for name, source in ("tools", TOOLS), ("rust", find_rust()):
         if source and os.path.isdir(source) and not (lab.root / name).exists():
             (lab.root / name).mkdir()

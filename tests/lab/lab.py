@@ -1,4 +1,4 @@
-"""Puts the lab together, and runs commands in it: by default as an ordinary user."""
+"""Sets up the lab, and runs commands in it, by default as an ordinary user."""
 import collections
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ class Lab:
         self.root = pathlib.Path(os.environ["POSTERN_LAB"])
         self.postern = postern or str(next(self.root.glob("installed/**/bin/postern")))
         self.numbers = itertools.count()
-        # Without real root there is one id only, and a user namespace makes it an ordinary one.
+        # Without real root there is only one user id. A nested user namespace maps it to USER.
         self.has_users = int(pathlib.Path("/proc/self/uid_map").read_text().split()[2]) > USER
         self.as_user = (["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
                         if self.has_users else
@@ -70,7 +70,7 @@ class Lab:
         self.replace(JAVA_STORE, store.read_bytes())
 
     def reset(self):
-        """Between tests: ends what was started, forgets what was seen, and makes a new home."""
+        """Stops a test's processes, clears the servers' records, and makes a new home directory."""
         sandboxes, self.sandboxes = self.sandboxes, []
         with contextlib.ExitStack() as steps:
             steps.callback(self.start_afresh)
@@ -100,7 +100,7 @@ class Lab:
         return str(path)
 
     def options(self, env=None):
-        """For subprocess: a clean environment, and the home directory."""
+        """Returns the `subprocess` arguments for a clean environment in the home directory."""
         path = f"{os.path.dirname(self.postern)}:{network.PATH}"
         return {"cwd": self.home,
                 "env": {"PATH": path, "HOME": str(self.home), "LANG": "C.UTF-8", **(env or {})}}
@@ -124,7 +124,7 @@ class Lab:
         return self.home / f"audit-{next(self.numbers)}.jsonl"
 
     def run(self, command, *flags, policy=None, **options):
-        """The same under `postern run`."""
+        """Like `execute`, but under `postern run`. The result includes the audit log."""
         words = ["sh", "-c", command] if isinstance(command, str) else command
         path = self.new_log_path()
         result = self.execute(self.run_words(flags, policy, path) + words, **options)
@@ -143,14 +143,14 @@ class Lab:
         return self.sandboxes[-1]
 
     def root_server(self, *flags, policy=None, prefix=()):
-        """A server that is root, on the default control socket, for named sandboxes."""
+        """Starts `postern serve` as root on the default control socket, for named sandboxes."""
         policy_flags = [] if policy is None else ["--policy", self.write("policy.yaml", policy)]
         words = [*prefix, self.postern, "serve", *policy_flags, *flags]
         self.sandboxes.append(RootServer(self, words))
         return self.sandboxes[-1]
 
     def origin(self, handle, tls=False, namespace=None):
-        """A scripted origin on a port of its own, on the internet unless `namespace` says."""
+        """Starts an origin on a free port, by default on the internet, that runs `handle`."""
         def secure(connection):
             with origins.accept_tls(connection, self.authority) as wrapped:
                 handle(wrapped)

@@ -1,4 +1,4 @@
-"""The manual's locked-down container. Each limit is tried with the recipe's flags and without."""
+"""Tests each limit of the manual's locked-down container, with its flags and without them."""
 import shlex
 
 from . import node
@@ -26,7 +26,7 @@ def outcomes(lab, start):
 
 
 def check(lab, engine=None):
-    """`engine` replaces the recipe's first line."""
+    """If given, `engine` replaces the first line of the manual's command."""
     first, _, rest = node.recipe("runtimes.md", HEADING)[0].partition("\\\n")
     plain = engine or first
     locked_down = f"{plain} {rest.partition('agent curl')[0]}"

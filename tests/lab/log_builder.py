@@ -1,4 +1,4 @@
-"""Writes audit logs by hand, for the tools that read them."""
+"""Builds audit logs without running postern, to test the commands that read them."""
 import datetime
 import hashlib
 import json
@@ -7,7 +7,7 @@ NOON = datetime.datetime(2026, 12, 22, 12, tzinfo=datetime.timezone.utc).timesta
 
 
 class LogBuilder:
-    """One chain. Each record is `pace` seconds after the one before."""
+    """Builds one hash chain. Each record is `pace` seconds after the one before."""
 
     def __init__(self, sandbox="job", time=NOON, pace=1.0):
         self.sandbox, self.time, self.pace = sandbox, time - pace, pace
@@ -27,7 +27,7 @@ class LogBuilder:
         return self
 
     def decide(self, event, host, verdict="allow", up=0, down=0, **fields):
-        """A decision and, if it let something pass, its end."""
+        """Adds a decision, and an `end` record if it let a request or a tunnel pass."""
         self.ids += 1
         reason = {} if verdict == "allow" else {"reason": "no-rule"}
         self.add(event, **{"verdict": verdict, **reason, "host": host, **fields, "id": self.ids})
@@ -52,6 +52,6 @@ class LogBuilder:
         return self.add("stop")
 
     def take(self):
-        """The lines that have not been taken yet."""
+        """Returns the lines that were added since the last call."""
         text, self.lines = "".join(self.lines), []
         return text

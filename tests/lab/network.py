@@ -1,4 +1,4 @@
-"""The lab's two network namespaces. This process lives in the host's.
+"""The lab's two network namespaces. The test process runs in the host's.
 
     host                                    internet
     HOST, HOST6 ----------- veth ---------- GATEWAY, GATEWAY6
@@ -17,7 +17,7 @@ GATEWAY, GATEWAY6 = "10.77.0.1", "fd77::1"
 PUBLIC, PUBLIC2, PUBLIC6 = "192.31.196.10", "192.31.196.11", "2001:4:112::10"
 PRIVATE, PRIVATE_RANGE = "10.88.0.10", "10.88.0.0/24"
 NAME_SERVER = "10.88.0.53"
-SILENT, SILENT6 = "192.31.196.99", "2001:4:112::99"  # whatever is sent there vanishes
+SILENT, SILENT6 = "192.31.196.99", "2001:4:112::99"  # packets to these get no reply
 
 CLONE_NEWNET = 0x40000000
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -35,7 +35,7 @@ def call(function, *arguments):
 
 @contextlib.contextmanager
 def inside(namespace):
-    """Sockets and processes that this thread makes meanwhile belong to `namespace`."""
+    """Sockets and processes that this thread creates in the block belong to `namespace`."""
     with open("/proc/thread-self/ns/net") as home:
         call(libc.setns, namespace.fileno(), CLONE_NEWNET)
         try:

@@ -1,4 +1,4 @@
-"""Makes the lab's host a machine on which runtimes seem installed, and builds images for them."""
+"""Makes the unpacked container runtimes available on the lab's host, and builds their images."""
 import os
 import pathlib
 import re
@@ -11,8 +11,8 @@ PROJECT = pathlib.Path(__file__).parents[2]
 
 
 def confine(root):
-    """Runtimes set things that hold for the whole machine. In here they cannot."""
-    # A user namespace may mount /proc only while one is to be seen whole, anywhere.
+    """Keeps the runtimes from changing the machine's kernel settings and state directories."""
+    # A user namespace may mount /proc only if some /proc has nothing mounted over any part of it.
     network.shell(f"mkdir {root}/proc; mount -t proc proc {root}/proc")
     network.shell("for path in /proc/sys/kernel /proc/sys/vm /proc/sys/fs; do"
                   "  mount --bind -o ro $path $path; done")
@@ -28,7 +28,7 @@ def confine(root):
 
 
 def overlay(root, name, trees=()):
-    """From now on /NAME has the trees' files too, and changes to it stay in the lab."""
+    """Mounts an overlay on /NAME that adds the files of `trees`. Changes stay in the lab."""
     lower = ":".join(str(tree / name) for tree in [*trees, pathlib.Path("/")]
                      if (tree / name).is_dir())
     network.shell(f"mkdir {root}/{name}-changes {root}/{name}-work; mount -t overlay -o "
@@ -37,7 +37,7 @@ def overlay(root, name, trees=()):
 
 
 def install(root):
-    """Lays postern and the unpacked packages over /usr and /etc."""
+    """Adds postern and the unpacked packages to /usr and /etc, with overlay mounts."""
     trees = [root / "installed", PROJECT / "build/runtimes", PROJECT / "build/heavy"]
     for name in ("usr", "etc"):
         overlay(root, name, trees)
@@ -66,7 +66,7 @@ def add_program(tree, path, at=None):
 
 
 def make_tree(tree):
-    """A root file system with busybox and curl. Its own store trusts nothing."""
+    """Builds a root file system with busybox, curl and an empty CA bundle."""
     for name in ("bin", "etc/ssl/certs", "proc", "sys", "dev", "tmp", "run", "var", "usr/lib",
                  "usr/lib64"):
         (tree / name).mkdir(parents=True)
@@ -86,7 +86,7 @@ def make_tree(tree):
 
 
 def recipe(page, heading, kind="sh"):
-    """The code blocks of one kind under a heading of the manual."""
+    """Returns the code blocks of one language under a heading of the manual."""
     text = (PROJECT / "docs" / page).read_text()
     section = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", text, re.M | re.S)[1]
     return re.findall(rf"^```{kind}\n(.*?)^```", section, re.M | re.S)

@@ -1,4 +1,4 @@
-"""Servers: a web origin that remembers what it was asked, scripted origins, and canaries."""
+"""The lab's servers: a web origin that records its requests, scripted origins, and canaries."""
 import collections
 import contextlib
 import hashlib
@@ -43,7 +43,7 @@ class Listener:
                 threading.Thread(target=self.run, args=[connection], daemon=True).start()
 
     def reset(self):
-        """Forgets the connections so far, those that are still to be accepted too."""
+        """Waits until all pending connections are accepted, and sets the count to zero."""
         while is_readable(self.socket, 0):
             time.sleep(0.001)
         with self.lock:
@@ -65,7 +65,7 @@ def local_address(connection):
 
 
 def accept_tls(connection, authority):
-    """Shakes hands as whichever name the client asks for."""
+    """Does the TLS handshake, with a certificate for the name that the client asks for."""
     def choose(tls, name, _):
         if name:
             tls.context = authority.context(name)
@@ -112,10 +112,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Web:
-    """Every site on the internet, on ports 80, 8080, 443 and 8443.
+    """The web server for every host name, on ports 80, 8080, 443 and 8443.
 
-    It serves `files`, git repositories under /git/, and for any other path a greeting, or the
-    SHA-256 of the body that it was sent.
+    It serves `files`, and git repositories under /git/. For any other path it returns the SHA-256
+    of the request body, or a greeting if there is no body.
     """
 
     def __init__(self, internet, authority, repositories):
@@ -173,7 +173,7 @@ class Web:
 
 
 class Canary(Listener):
-    """Greets whoever connects, and echoes. It echoes UDP on the same port too."""
+    """A TCP and UDP echo server that counts what reaches it. On TCP it sends a greeting first."""
 
     GREETING = b"canary\n"
 

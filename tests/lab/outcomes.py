@@ -1,11 +1,11 @@
-"""Sends a request through whichever proxy is listening, and says what became of it."""
+"""Sends a request through postern or Squid, and classifies the result so that they compare."""
 import collections
 import socket
 import ssl
 
 from . import wire
 
-# For CONNECT, `path` is asked inside, and `name` is for TLS if it is not the host.
+# For CONNECT, `path` is requested inside the tunnel. `name` is the SNI, if it differs from `host`.
 Case = collections.namedtuple("Case", "method host port path fields source listener name",
                               defaults=("/", "", "127.0.0.1", 3128, None))
 

@@ -10,7 +10,7 @@ BINARY = "application/octet-stream"
 
 
 def pypi():
-    """For pypi.org and files.pythonhosted.org."""
+    """Returns the files for pypi.org and files.pythonhosted.org."""
     wheel, name = archives.wheel("greeting", "1.0"), "greeting-1.0-py3-none-any.whl"
     page = (f'<!DOCTYPE html><a href="https://files.pythonhosted.org/packages/{name}'
             f'#sha256={hashlib.sha256(wheel).hexdigest()}">{name}</a>')
@@ -18,7 +18,7 @@ def pypi():
 
 
 def npm():
-    """For https://registry.test/npm/."""
+    """Returns the files for https://registry.test/npm/."""
     manifest = {"name": "greeting", "version": "1.0.0"}
     tarball, path = archives.npm_tarball(manifest), "/npm/greeting/-/greeting-1.0.0.tgz"
     digest = base64.b64encode(hashlib.sha512(tarball).digest()).decode()
@@ -30,7 +30,7 @@ def npm():
 
 
 def apt():
-    """In a flat repository at /apt/."""
+    """Returns the files of a flat repository at /apt/."""
     deb = archives.deb("greeting", "1.0")
     index = (f"{archives.deb_control('greeting', '1.0')}Filename: greeting.deb\nSize: {len(deb)}\n"
              f"SHA256: {hashlib.sha256(deb).hexdigest()}\n")
@@ -38,7 +38,7 @@ def apt():
 
 
 def git(repositories, name):
-    """A repository with one commit, at /git/NAME."""
+    """Creates a repository with one commit, at /git/NAME."""
     repositories.mkdir(exist_ok=True)
     shell(f"""
         git init -q -b main {name} && cd {name}

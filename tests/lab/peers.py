@@ -33,7 +33,7 @@ def running(lab, words, port):
 
 
 def nginx(lab, server, port):
-    """`server` is the inside of a server block. All else is as nginx has it by default."""
+    """`server` is the content of a server block. All other settings are nginx's defaults."""
     require(NGINX.exists(), "nginx is not unpacked; ./dev deps does that")
     folders = "".join(f"{kind}_temp_path {lab.home};"
                       for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
@@ -44,7 +44,7 @@ def nginx(lab, server, port):
 
 
 def verdaccio(lab, port):
-    """With no uplink. Anyone may publish."""
+    """Runs a registry that has no uplink, and to which anyone may publish."""
     require(VERDACCIO.exists(), "needs: npm install --prefix build/verdaccio verdaccio@6")
     settings = lab.write("verdaccio.yaml", json.dumps({
         "storage": str(lab.home / "storage"), "listen": f"0.0.0.0:{port}",

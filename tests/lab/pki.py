@@ -1,4 +1,4 @@
-"""The CA that stands for the public roots, and the origins' certificates."""
+"""The lab's root CA, which replaces the public roots and signs the origins' certificates."""
 import datetime
 import functools
 import ipaddress
@@ -35,7 +35,7 @@ class Authority:
 
     @functools.lru_cache(maxsize=None)
     def context(self, host, days=7, only_common_name=False):
-        """For a server called `host`."""
+        """Returns a TLS server context with a certificate for `host`."""
         try:
             name = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:

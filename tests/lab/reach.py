@@ -1,4 +1,4 @@
-"""Runs inside a container. Prints, for each of the lab's addresses given, the ways that reach it.
+"""Runs inside a container. Prints the protocols on which each given lab address answers.
 
 A target may be ADDRESS%DEVICE. TCP and UDP go to the canaries' port.
 """
@@ -51,7 +51,7 @@ def icmp(address, _):
 
 
 def ask_arp(address, device, send):
-    """From an address that the kernel does not use, so the answer can only be to this frame."""
+    """Sends from an address that the kernel does not use, so a reply can only be to this frame."""
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ARP)) as link:
         link.settimeout(PATIENCE)
         link.bind((device, ARP))
@@ -69,7 +69,7 @@ def xdp_send(link, frame):
         memory[:len(frame)] = frame
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         connection.setsockopt(SOL_XDP, 4, struct.pack("QQII", start, 4096, 4096, 0))
-        for ring in (3, 5, 6):  # sending, filling and completion
+        for ring in (3, 5, 6):  # the TX, fill and completion rings
             connection.setsockopt(SOL_XDP, ring, 1)
         producer, _, slots = struct.unpack_from("3Q", connection.getsockopt(SOL_XDP, 1, 128), 32)
         ring = mmap.mmap(connection.fileno(), slots + 16, offset=0x80000000)

@@ -1,4 +1,4 @@
-"""A registry for each ecosystem, which a test publishes to, and a company's mirror of them all."""
+"""A mock registry for each ecosystem, to which tests publish, and a private mirror of them."""
 import base64
 import collections
 import datetime
@@ -31,9 +31,9 @@ def as_json(document, kind="application/json"):
 
 
 class Registries:
-    """`pages` has what a URL answers: bytes, a whole response, or a function of the request.
+    """`pages` maps a URL to a body, a whole response, or a function of the request.
 
-    https://mirror.test/HOST/PATH serves the same under its own URLs, to whoever has the login.
+    https://mirror.test/HOST/PATH serves the same pages with its own URLs, and requires a login.
     """
 
     def __init__(self, web):
@@ -79,7 +79,7 @@ class Registries:
         return status, headers, body
 
     def publish(self, ecosystem, name, version, days=100, **more):
-        """With `days` None, the registry does not say when."""
+        """`days` is the release's age. If it is None, the registry gives no date."""
         date = None if days is None else days_ago(days)
         url, content = getattr(self, f"add_{ecosystem}")(
             name, version, date, self.entries[ecosystem, name], **more)

@@ -1,4 +1,4 @@
-"""A `postern serve` that keeps named sandboxes."""
+"""A `postern serve` that runs as root, so that it can create named sandboxes."""
 import json
 import os
 import pathlib
@@ -59,7 +59,7 @@ class RootServer(Server):
         return wait_for(lambda: self.log().find(**fields), fields)[0]
 
     def halt(self, how=signal.SIGTERM):
-        """Ends the server, and leaves its sandboxes."""
+        """Stops the server without removing its sandboxes."""
         proxy = self.proxy_pid
         os.kill(self.process.pid, how)
         self.process.wait(60)

@@ -21,7 +21,7 @@ def wait_for(condition, what="a condition", seconds=PATIENCE):
 
 
 def status_of(pid):
-    """The fields of /proc/PID/status; none if the process is gone."""
+    """Returns the fields of /proc/PID/status, or an empty dictionary if the process is gone."""
     try:
         lines = pathlib.Path(f"/proc/{pid}/status").read_text().splitlines()
     except OSError:
@@ -75,13 +75,13 @@ class Inside:
         return self.connect("127.0.0.1", self.proxy_port)
 
     def send(self, data):
-        """A new connection to the proxy, on which `data` has been sent."""
+        """Opens a connection to the proxy, sends `data`, and returns the connection."""
         connection = self.proxy()
         connection.sendall(data)
         return connection
 
     def get(self, url, method="GET", fields=""):
-        """The response's head and body, through the proxy."""
+        """Sends a request through the proxy, and returns the response's head and body."""
         with self.send(wire.request(url, "ignored.test", method, fields)) as connection:
             return wire.read_response(connection)
 
@@ -92,11 +92,11 @@ class Inside:
         return connection
 
     def captured(self, host, port):
-        """A connection as a client makes it that ignores the proxy variables."""
+        """Resolves `host` and connects directly, like a client that ignores the proxy variables."""
         return self.connect(self.ask_dns(dns.query(host))[1], port)
 
     def tls(self, connection, name, protocols=("http/1.1",)):
-        """Shakes hands, trusting what the sandbox's tools trust, with strict checks."""
+        """Does a TLS handshake, with strict verification against the sandbox's CA bundle."""
         if not self.context:
             self.context = ssl.create_default_context(cafile=self.bundle)
             self.context.verify_flags |= ssl.VERIFY_X509_STRICT
@@ -127,7 +127,7 @@ class Sandbox(Inside):
         assert words[0] == f"http://127.0.0.1:{self.proxy_port}"
 
     def log(self):
-        """What has been written so far."""
+        """Returns the records that have been written so far."""
         return audit.parse(self.audit_path.read_bytes())
 
     def await_record(self, **fields):

@@ -61,7 +61,7 @@ class Server:
         return connection
 
     def tls(self, connection, name, protocols=("http/1.1",)):
-        """Shakes hands, trusting the lab's roots and what `postern ca` prints."""
+        """Does a TLS handshake, trusting the lab's CA and the one that `postern ca` prints."""
         own = self.lab.execute("postern ca --state state").out
         context = ssl.create_default_context(cadata=own + self.lab.authority.pem.decode())
         context.verify_flags |= ssl.VERIFY_X509_STRICT

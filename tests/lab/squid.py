@@ -1,4 +1,4 @@
-"""The distribution's Squid, which ./dev unpacks, in the caller's network namespace."""
+"""Runs the distribution's Squid, which ./dev unpacks, in the caller's network namespace."""
 import os
 import pathlib
 import re
@@ -10,7 +10,7 @@ from .prerequisites import require
 from .sandbox import wait_for
 
 UNPACKED = pathlib.Path(__file__).parents[2] / "build/squid"
-# What a Squid needs that is not installed. None of it bears on access.
+# The settings that Squid needs to run without being installed. None affects access control.
 HOUSEKEEPING = """
 cache deny all
 cache_mem 0
@@ -33,7 +33,7 @@ tls_outgoing_options cafile=/etc/ssl/certs/ca-certificates.crt
 
 
 class Squid:
-    """The lab stops it at the end of the test. If it `is_shared` by several, its owner does."""
+    """The lab stops it at the end of the test. With `is_shared`, the caller must stop it."""
 
     def __init__(self, lab, name, config, port, has_peer=False, is_shared=False):
         require(UNPACKED.exists(), "needs Squid, which ./dev deps unpacks")
@@ -58,7 +58,7 @@ class Squid:
                 stderr=errors, **{**lab.options({"LD_LIBRARY_PATH": libraries}), "cwd": self.home})
         lab.sandboxes.append(self)
         wait_for(lambda: self.is_listening(port), "Squid")
-        # It listens before it has looked up and probed its cache_peer, and until then goes without.
+        # Squid listens before it has probed its cache_peer, and does not use the peer until then.
         wait_for(lambda: not has_peer or re.search(r"TCP connection to \S+ succeeded",
                                                    (self.home / "cache.log").read_text()),
                  "Squid's cache_peer")

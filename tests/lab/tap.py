@@ -1,4 +1,4 @@
-"""Stands in for a virtual machine: a network namespace whose frames are copied to a tap."""
+"""Simulates a virtual machine with a network namespace whose frames are copied to a tap."""
 import fcntl
 import os
 import select

@@ -1,6 +1,6 @@
-"""Clients and servers on Unix sockets. Run as a program, it is the client and server inside.
+"""Clients and servers on Unix sockets. Tests also run this file inside a sandbox.
 
-It reads lines of the form `VERB PATH`, and answers each with `ok` or the name of an errno.
+There it reads lines of the form `VERB PATH`, and answers each with `ok` or the name of an errno.
 """
 import ctypes
 import errno
@@ -30,7 +30,7 @@ def serve(path, kind=socket.SOCK_STREAM):
 
 
 def open_socket(method, path):
-    """A stream socket, after "bind" or "connect" and nothing more."""
+    """Returns a stream socket on which only `method`, "bind" or "connect", has been called."""
     result = socket.socket(socket.AF_UNIX)
     getattr(result, method)(path)
     return result
@@ -78,7 +78,7 @@ def main():
 
 
 class Client:
-    """This program, started by `words`."""
+    """Runs this file under the command `words`. Calling the object sends it one line."""
 
     def __init__(self, lab, words, root=False):
         program = lab.write("unix_sockets.py", pathlib.Path(__file__).read_text())
@@ -104,5 +104,5 @@ class Client:
 
 
 if __name__ == "__main__":
-    # Not the main thread, whose id would also be the process's.
+    # A second thread makes the calls, so that the thread id differs from the process id.
     threading.Thread(target=main).start()

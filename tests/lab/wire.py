@@ -1,4 +1,4 @@
-"""HTTP and TLS by hand, for tests that care about the exact bytes."""
+"""Builds and reads raw HTTP/1.1 and TLS messages, for tests that check the exact bytes."""
 import collections
 import contextlib
 import socket
@@ -23,7 +23,7 @@ def read_exactly(connection, count):
 
 
 def read_all(connection):
-    """Up to the end, which may be a reset."""
+    """Reads until the peer closes or resets the connection."""
     data = bytearray()
     with contextlib.suppress(ConnectionError):
         while more := connection.recv(1 << 20):
@@ -32,7 +32,7 @@ def read_all(connection):
 
 
 def read_head(connection):
-    """A request's or a response's. Names are in lower case."""
+    """Reads the head of a request or a response. Header names are returned in lower case."""
     raw = read_until(connection, b"\r\n\r\n")
     line, *fields = raw.decode("latin-1").split("\r\n")
     headers = {name.lower(): value for name, _, value in (f.partition(": ") for f in fields if f)}
@@ -40,7 +40,7 @@ def read_head(connection):
 
 
 def read_response(connection):
-    """A head, and a body that has a length."""
+    """Reads a head, and as much body as its Content-Length says."""
     head = read_head(connection)
     return head, read_exactly(connection, int(head.headers.get("content-length", 0)))
 
@@ -59,7 +59,7 @@ def reset(connection):
 
 
 def client_hello(name):
-    """A real ClientHello in one record. `name` may be any bytes, or None."""
+    """Returns a real ClientHello in one record. `name` may be any bytes, or None."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     outgoing = ssl.MemoryBIO()
@@ -70,6 +70,6 @@ def client_hello(name):
 
 
 def in_records(hello, size):
-    """The same handshake message, in records of `size` bytes."""
+    """Splits a ClientHello into TLS records of `size` bytes."""
     pieces = [hello[start:start + size] for start in range(5, len(hello), size)]
     return b"".join(hello[:3] + struct.pack(">H", len(piece)) + piece for piece in pieces)
