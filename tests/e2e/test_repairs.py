@@ -4,7 +4,7 @@ import struct
 import hpack
 import pytest
 
-from lab import wire
+from lab import http2, wire
 
 OK = b"HTTP/1.1 200 OK\r\nDate: then\r\n"
 CHUNKED, LENGTH = b"Transfer-Encoding: chunked\r\n", b"Content-Length: 2\r\n"
@@ -89,10 +89,13 @@ def error_after(connection, was_reset, late_frame):
 
 
 @pytest.mark.parametrize("was_reset", [False, True], ids=["ended", "reset"])
-def test_a_frame_on_a_closed_stream_is_an_error(lab, was_reset):
+def test_a_frame_on_a_closed_stream_is_an_error_or_is_discarded(lab, was_reset):
+    # From 1.65 on, nghttp2 forgets closed streams and discards their frames, as RFC 9113 permits.
+    closed = STREAM_CLOSED if http2.nghttp2_version(lab.postern) < (1, 65) else None
     box = lab.sandbox("--allow", "https://a.test/")
-    for late_frame, code in [(frame(DATA, END_STREAM, b"late"), STREAM_CLOSED),
-                             (frame(HEADERS, END_HEADERS | END_STREAM, FIELDS), STREAM_CLOSED),
+    for late_frame, code in [(frame(DATA, END_STREAM, b"late"), closed),
+                             (frame(HEADERS, END_HEADERS | END_STREAM, FIELDS), closed),
                              (frame(CONTINUATION, END_HEADERS, FIELDS), PROTOCOL_ERROR)]:
         connection = box.tls(box.tunnel("a.test", 443), "a.test", ["h2"])
         assert error_after(connection, was_reset, late_frame) == code
+    assert box.stop().find(event="request").total() == 3
