@@ -130,6 +130,7 @@ TEST(versions_are_ordered_as_in_the_public_vectors)
 {
     if (!getenv("VERSION_VECTORS")) {
         print_message("Set VERSION_VECTORS to a folder with osv-scalibr's semantic/testdata.\n");
+        assert_null(getenv("TESTS_REQUIRE_TOOLS"));
         skip();
     }
     assert_true(check_vectors("pypi-versions.txt", &PEP440) > 20);
