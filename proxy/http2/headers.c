@@ -52,7 +52,7 @@ int h2_header_block_add(struct h2_header_block *block, struct arena *arena, stru
     return 0;
 }
 
-/* HTTP/2 may split Cookie, and HTTP/1 must not. */
+/* HTTP/2 may split Cookie into several fields, but HTTP/1 allows only one. */
 static void join_cookies(struct fields *fields, struct arena *arena)
 {
     struct field *first = NULL;
@@ -75,7 +75,7 @@ static void join_cookies(struct fields *fields, struct arena *arena)
 }
 
 struct http_error h2_header_block_end_request(struct h2_header_block *block, struct arena *arena,
-                                              bool ends)
+                                              bool ends_stream)
 {
     struct head *head = &block->head;
     struct span host = {0};
@@ -91,7 +91,7 @@ struct http_error h2_header_block_end_request(struct h2_header_block *block, str
                                    .text = "the scheme must be https, and there must be a path"};
     if (head->target.length > HTTP_MAX_START_LINE)
         return (struct http_error){.status = 414, .text = "the path is longer than 16 KiB"};
-    /* A Host that differs makes two of them, which is refused. */
+    /* :authority becomes Host. If a different Host was sent too, the check below refuses both. */
     fields_find(&head->fields, FIELD_HOST, &host);
     if (block->authority.length && !span_same_nocase(host, block->authority))
         *ARENA_PUSH(arena, head->fields.items, head->fields.count) =
@@ -99,25 +99,25 @@ struct http_error h2_header_block_end_request(struct h2_header_block *block, str
     join_cookies(&head->fields, arena);
 
     struct http_error error = head_check_request(head);
-    if (!ends && !head->has_length)
+    if (!ends_stream && !head->has_length)
         head->framing = FRAMING_CHUNKED;
     return error;
 }
 
 struct http_error h2_header_block_end_response(struct h2_header_block *block, struct span method,
-                                               bool ends)
+                                               bool ends_stream)
 {
     struct head *head = &block->head;
     struct http_error error =
         block->error.status ? block->error : head_check_response(head, method);
 
-    if (ends || head->framing == FRAMING_UNTIL_CLOSE)
-        head->framing = ends ? FRAMING_NONE : FRAMING_CHUNKED;
+    if (ends_stream || head->framing == FRAMING_UNTIL_CLOSE)
+        head->framing = ends_stream ? FRAMING_NONE : FRAMING_CHUNKED;
     head->closes = false;
     return error;
 }
 
-static void add(struct h2_nv_list *list, struct span name, struct span value, uint8_t flags)
+static void add_pair(struct h2_nv_list *list, struct span name, struct span value, uint8_t flags)
 {
     *ARENA_PUSH(&list->arena, list->items, list->count) =
         (nghttp2_nv){.name = (uint8_t *)name.data,
@@ -129,7 +129,7 @@ static void add(struct h2_nv_list *list, struct span name, struct span value, ui
 
 void h2_nv_list_add(struct h2_nv_list *list, const char *name, struct span value)
 {
-    add(list, span_of(name), value, NGHTTP2_NV_FLAG_NONE);
+    add_pair(list, span_of(name), value, NGHTTP2_NV_FLAG_NONE);
 }
 
 void h2_nv_list_add_fields(struct h2_nv_list *list, const struct fields *fields,
@@ -137,8 +137,9 @@ void h2_nv_list_add_fields(struct h2_nv_list *list, const struct fields *fields,
 {
     for (size_t i = 0; i < fields->count; i++)
         if (field_is_forwarded(&fields->items[i]) && fields->items[i].kind != except)
-            add(list, fields->items[i].name, fields->items[i].value,
-                fields->items[i].is_unindexed ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE);
+            add_pair(list, fields->items[i].name, fields->items[i].value,
+                     fields->items[i].is_unindexed ? NGHTTP2_NV_FLAG_NO_INDEX
+                                                   : NGHTTP2_NV_FLAG_NONE);
 }
 
 void h2_nv_list_end_head(struct h2_nv_list *list, const struct head *head)

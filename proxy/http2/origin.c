@@ -21,7 +21,7 @@ enum {
     SMALL_WINDOW = 256 * 1024,
     WIDE_WINDOW = 1 << 30,
     MAX_STREAM_ID = 1 << 30,
-    MAX_INTERIMS = 16 /* queued for the client, within the size of one head; more are dropped */
+    MAX_INTERIMS = 16 /* queued 1xx heads, of HTTP_MAX_HEAD bytes in all; more are dropped */
 };
 
 struct interim {
@@ -33,26 +33,27 @@ struct interim {
 struct h2_client_stream {
     int32_t id; /* 0 between exchanges */
     struct span method;
-    struct buffer up, down, taken;
-    const struct fields *trailers_up; /* set once the request's body has ended */
+    struct buffer request_body, response_body; /* the bytes that are not yet passed on */
+    struct buffer returned_data; /* what receive() last returned, which its caller still uses */
+    const struct fields *request_trailers; /* set once the request's body has ended */
 
-    struct h2_header_block block;
+    struct h2_header_block block; /* the one being received */
     struct arena block_arena, arena;
     struct interim *interims; /* room for MAX_INTERIMS, or NULL */
     size_t interim_count, interims_passed, interim_bytes;
     struct head response;
     struct fields trailers;
-    bool has_response, has_sent_end, has_ended, is_closed;
+    bool has_response, has_sent_end, has_received_end, is_closed;
     uint32_t error_code;
     const char *error;
 };
 
 struct h2_connection {
-    struct upstream_session base; /* first, so that the two pointers convert */
+    struct upstream_session base; /* first, so that a pointer to it can be cast */
     nghttp2_session *session;
     ssize_t session_memory;
     struct h2_client_stream stream;
-    bool is_broken, sent_goaway;
+    bool is_broken, has_received_goaway;
 };
 
 static void clear_interims(struct h2_client_stream *stream)
@@ -64,9 +65,9 @@ static void clear_interims(struct h2_client_stream *stream)
 
 static void end_stream(struct h2_client_stream *stream)
 {
-    buffer_free(&stream->up);
-    buffer_free(&stream->down);
-    buffer_free(&stream->taken);
+    buffer_free(&stream->request_body);
+    buffer_free(&stream->response_body);
+    buffer_free(&stream->returned_data);
     arena_free(&stream->block_arena);
     clear_interims(stream);
     free(stream->interims);
@@ -75,7 +76,7 @@ static void end_stream(struct h2_client_stream *stream)
 }
 
 /* NULL unless the stream is the current one. */
-static struct h2_client_stream *stream_for(void *context, int32_t id)
+static struct h2_client_stream *find_stream(void *context, int32_t id)
 {
     struct h2_connection *h2 = context;
 
@@ -86,7 +87,7 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                     size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
                     void *context)
 {
-    struct h2_client_stream *stream = stream_for(context, frame->hd.stream_id);
+    struct h2_client_stream *stream = find_stream(context, frame->hd.stream_id);
 
     (void)session;
     return stream ? h2_header_block_add(
@@ -96,18 +97,19 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                   : 0;
 }
 
-static void keep_block(struct h2_client_stream *stream, struct arena *arena)
+static void move_block_arena(struct h2_client_stream *stream, struct arena *arena)
 {
     arena_free(arena);
     *arena = stream->block_arena;
     stream->block_arena = (struct arena){0};
 }
 
-static void end_block(struct h2_client_stream *stream, bool ends)
+static void end_block(struct h2_client_stream *stream, bool ends_stream)
 {
     struct http_error error =
-        stream->has_response ? stream->block.error
-                             : h2_header_block_end_response(&stream->block, stream->method, ends);
+        stream->has_response
+            ? stream->block.error
+            : h2_header_block_end_response(&stream->block, stream->method, ends_stream);
 
     if (error.status) {
         stream->error = error.text;
@@ -116,7 +118,7 @@ static void end_block(struct h2_client_stream *stream, bool ends)
     } else if (stream->block.head.status >= 200) {
         stream->response = stream->block.head;
         stream->has_response = true;
-        keep_block(stream, &stream->arena);
+        move_block_arena(stream, &stream->arena);
     } else if (stream->interim_count < MAX_INTERIMS &&
                stream->interim_bytes + stream->block.head.size <= HTTP_MAX_HEAD) {
         if (!stream->interims)
@@ -124,7 +126,7 @@ static void end_block(struct h2_client_stream *stream, bool ends)
         struct interim *interim = &stream->interims[stream->interim_count++];
         interim->head = stream->block.head;
         stream->interim_bytes += interim->head.size;
-        keep_block(stream, &interim->arena);
+        move_block_arena(stream, &interim->arena);
     } else {
         arena_free(&stream->block_arena);
     }
@@ -133,24 +135,24 @@ static void end_block(struct h2_client_stream *stream, bool ends)
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct h2_client_stream *stream = stream_for(context, frame->hd.stream_id);
-    bool ends = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    struct h2_client_stream *stream = find_stream(context, frame->hd.stream_id);
+    bool ends_stream = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
     (void)session;
-    ((struct h2_connection *)context)->sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
+    ((struct h2_connection *)context)->has_received_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
     if (stream && frame->hd.type == NGHTTP2_HEADERS)
-        end_block(stream, ends);
-    if (stream && frame_is_message(frame))
-        stream->has_ended = ends;
+        end_block(stream, ends_stream);
+    if (stream && h2_is_headers_or_data(frame))
+        stream->has_received_end = ends_stream;
     return 0;
 }
 
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct h2_client_stream *stream = stream_for(context, frame->hd.stream_id);
+    struct h2_client_stream *stream = find_stream(context, frame->hd.stream_id);
 
     (void)session;
-    if (stream && frame_is_message(frame))
+    if (stream && h2_is_headers_or_data(frame))
         stream->has_sent_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     return 0;
 }
@@ -158,11 +160,11 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
                    size_t length, void *context)
 {
-    struct h2_client_stream *stream = stream_for(context, id);
+    struct h2_client_stream *stream = find_stream(context, id);
 
     (void)flags;
     if (stream && stream->response.framing != FRAMING_NONE)
-        buffer_add(&stream->down, data, length);
+        buffer_add(&stream->response_body, data, length);
     else
         nghttp2_session_consume(session, id, length);
     return 0;
@@ -170,7 +172,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 
 static int on_close(nghttp2_session *session, int32_t id, uint32_t error_code, void *context)
 {
-    struct h2_client_stream *stream = stream_for(context, id);
+    struct h2_client_stream *stream = find_stream(context, id);
 
     (void)session;
     if (stream) {
@@ -180,17 +182,18 @@ static int on_close(nghttp2_session *session, int32_t id, uint32_t error_code, v
     return 0;
 }
 
-static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
-                       uint32_t *flags, nghttp2_data_source *source, void *context)
+static ssize_t provide_body(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
+                            uint32_t *flags, nghttp2_data_source *source, void *context)
 {
-    struct h2_client_stream *stream = stream_for(context, id);
+    struct h2_client_stream *stream = find_stream(context, id);
 
     (void)source;
     if (!stream)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    struct span pending = buffer_span(&stream->up);
-    ssize_t count = session_provide(session, id, &pending, stream->trailers_up, out, room, flags);
-    buffer_consume(&stream->up, count > 0 ? (size_t)count : 0);
+    struct span pending = buffer_span(&stream->request_body);
+    ssize_t count =
+        h2_session_provide_body(session, id, &pending, stream->request_trailers, out, room, flags);
+    buffer_consume(&stream->request_body, count > 0 ? (size_t)count : 0);
     return count;
 }
 
@@ -200,15 +203,15 @@ static void send_goaway(struct upstream_session *base, struct conn *conn)
 
     if (!h2->is_broken && (!h2->stream.id || h2->stream.is_closed) &&
         nghttp2_session_terminate_session(h2->session, NGHTTP2_NO_ERROR) == 0)
-        session_drain(h2->session, conn);
+        h2_session_send(h2->session, conn);
 }
 
 static size_t connection_memory(const struct upstream_session *base)
 {
     const struct h2_connection *h2 = (const struct h2_connection *)base;
     const struct h2_client_stream *stream = &h2->stream;
-    size_t bytes = sizeof(*h2) + (size_t)h2->session_memory + stream->up.capacity +
-                   stream->down.capacity + stream->taken.capacity +
+    size_t bytes = sizeof(*h2) + (size_t)h2->session_memory + stream->request_body.capacity +
+                   stream->response_body.capacity + stream->returned_data.capacity +
                    arena_memory(&stream->block_arena) + arena_memory(&stream->arena);
 
     for (size_t i = 0; i < stream->interim_count; i++)
@@ -226,12 +229,13 @@ static void free_connection(struct upstream_session *base)
 }
 
 /* Reads from the socket once, and sends the frames that answer what was read. */
-static enum io pump(struct h2_connection *h2, struct conn *conn)
+static enum io read_frames(struct h2_connection *h2, struct conn *conn)
 {
     enum io state = h2->is_broken ? IO_FAILED : conn_fill(conn);
 
     if (state == IO_OK)
-        h2->is_broken = !session_feed(h2->session, conn) || !session_drain(h2->session, conn) ||
+        h2->is_broken = !h2_session_receive(h2->session, conn) ||
+                        !h2_session_send(h2->session, conn) ||
                         !nghttp2_session_want_read(h2->session);
     conn_flush(conn);
     return state;
@@ -244,8 +248,8 @@ static bool check_idle(struct upstream_session *base, struct conn *conn)
 
     end_stream(&h2->stream);
     while (state == IO_OK)
-        state = pump(h2, conn);
-    return state == IO_WAIT && !h2->sent_goaway &&
+        state = read_frames(h2, conn);
+    return state == IO_WAIT && !h2->has_received_goaway &&
            nghttp2_session_get_next_stream_id(h2->session) < MAX_STREAM_ID;
 }
 
@@ -259,8 +263,8 @@ static struct h2_connection *connection_new(void)
                                                  .memory = connection_memory,
                                                  .free = free_connection};
     struct h2_connection *h2 = memory_new(sizeof(*h2));
-    nghttp2_session_callbacks *callbacks = session_new_callbacks();
-    nghttp2_option *options = session_new_options();
+    nghttp2_session_callbacks *callbacks = h2_session_new_callbacks();
+    nghttp2_option *options = h2_session_new_options();
     nghttp2_mem allocator = library_memory_for_nghttp2(&h2->session_memory);
 
     h2->base = base;
@@ -291,7 +295,7 @@ static void send_head(struct origin *origin)
     struct h2_nv_list fields = {0};
     char authority[AUTHORITY_TEXT];
     uint64_t forwards = 0;
-    bool counts_down = http_max_forwards(head, &forwards);
+    bool has_max_forwards = http_max_forwards(head, &forwards);
 
     if (!upstream->session)
         upstream->session = &connection_new()->base;
@@ -301,12 +305,13 @@ static void send_head(struct origin *origin)
     h2_nv_list_add(&fields, ":path",
                    span_of(arena_format(&fields.arena, "%.*s%.*s", SPAN_ARGS(url->path),
                                         SPAN_ARGS(url->query))));
-    h2_nv_list_add_fields(&fields, &head->fields, counts_down ? FIELD_MAX_FORWARDS : FIELD_HOST);
-    if (counts_down)
+    h2_nv_list_add_fields(&fields, &head->fields,
+                          has_max_forwards ? FIELD_MAX_FORWARDS : FIELD_HOST);
+    if (has_max_forwards)
         h2_nv_list_add(
             &fields, "max-forwards",
             span_of(arena_format(&fields.arena, "%llu", (unsigned long long)forwards - 1)));
-    if (fields_mention(&head->fields, "TE", "trailers")) /* gRPC insists on it */
+    if (fields_mention(&head->fields, "TE", "trailers")) /* gRPC requires it */
         h2_nv_list_add(&fields, "te", span_of("trailers"));
     h2_nv_list_end_head(&fields, head);
 
@@ -314,7 +319,8 @@ static void send_head(struct origin *origin)
     stream->method = head->method;
     stream->id = nghttp2_submit_request(
         connection_of(origin)->session, NULL, fields.items, fields.count,
-        head->framing == FRAMING_NONE ? NULL : &(nghttp2_data_provider){.read_callback = provide},
+        head->framing == FRAMING_NONE ? NULL
+                                      : &(nghttp2_data_provider){.read_callback = provide_body},
         NULL);
     stream->is_closed = stream->id < 0;
     arena_free(&fields.arena);
@@ -327,12 +333,12 @@ static enum io flush(struct origin *origin)
     struct h2_client_stream *stream = &h2->stream;
 
     if (!stream->has_sent_end && origin->head->framing != FRAMING_NONE) {
-        enum io reading = pump(h2, conn);
+        enum io reading = read_frames(h2, conn);
         h2->is_broken |= reading != IO_OK && reading != IO_WAIT;
         if (reading == IO_OK)
             task_wake(origin->exchange->request->task);
     }
-    h2->is_broken = h2->is_broken || !session_drain(h2->session, conn);
+    h2->is_broken = h2->is_broken || !h2_session_send(h2->session, conn);
     enum io state = conn_flush(conn);
     if (state == IO_FAILED || stream->has_sent_end)
         return state;
@@ -341,29 +347,29 @@ static enum io flush(struct origin *origin)
 
 static bool has_room(struct origin *origin)
 {
-    const struct buffer *up = &connection_of(origin)->stream.up;
+    const struct buffer *body = &connection_of(origin)->stream.request_body;
 
-    if (buffer_length(up) >= CONN_MAX_BACKLOG)
+    if (buffer_length(body) >= CONN_MAX_BACKLOG)
         flush(origin);
-    return buffer_length(up) < CONN_MAX_BACKLOG;
+    return buffer_length(body) < CONN_MAX_BACKLOG;
 }
 
 static void send_data(struct origin *origin, struct span data)
 {
     struct h2_connection *h2 = connection_of(origin);
 
-    buffer_add_span(&h2->stream.up, data);
+    buffer_add_span(&h2->stream.request_body, data);
     nghttp2_session_resume_data(h2->session, h2->stream.id);
 }
 
 /* The trailers last as long as the request. */
 static void send_end(struct origin *origin, const struct fields *trailers)
 {
-    connection_of(origin)->stream.trailers_up = trailers;
+    connection_of(origin)->stream.request_trailers = trailers;
     send_data(origin, (struct span){0});
 }
 
-/* HTTP/2 has no half-close, and over TLS one nearly always means that the client has given up. */
+/* HTTP/2 cannot pass a half-close on. Over TLS it nearly always means the client has given up. */
 static void half_close(struct origin *origin, bool clean)
 {
     (void)clean;
@@ -376,21 +382,21 @@ static struct span take_data(struct h2_connection *h2, struct conn *conn)
 {
     struct h2_client_stream *stream = &h2->stream;
 
-    buffer_free(&stream->taken);
-    stream->taken = stream->down;
-    stream->down = (struct buffer){0};
-    if (!buffer_length(&stream->taken))
+    buffer_free(&stream->returned_data);
+    stream->returned_data = stream->response_body;
+    stream->response_body = (struct buffer){0};
+    if (!buffer_length(&stream->returned_data))
         return (struct span){0};
-    nghttp2_session_consume(h2->session, stream->id, buffer_length(&stream->taken));
+    nghttp2_session_consume(h2->session, stream->id, buffer_length(&stream->returned_data));
     if (stream->has_sent_end)
         nghttp2_session_set_local_window_size(h2->session, NGHTTP2_FLAG_NONE, stream->id,
                                               WIDE_WINDOW);
-    h2->is_broken = h2->is_broken || !session_drain(h2->session, conn);
+    h2->is_broken = h2->is_broken || !h2_session_send(h2->session, conn);
     conn_flush(conn);
-    return buffer_span(&stream->taken);
+    return buffer_span(&stream->returned_data);
 }
 
-/* With these two codes the origin promises that it has done nothing, so any method may go again. */
+/* These two codes mean that the origin has not processed the request, so any method is retried. */
 static enum response_event on_reset(struct origin *origin, uint32_t error_code)
 {
     if ((error_code == NGHTTP2_REFUSED_STREAM || error_code == NGHTTP2_HTTP_1_1_REQUIRED) &&
@@ -421,7 +427,7 @@ static enum response_event next_event(struct origin *origin, struct h2_client_st
     }
     *data = take_data(connection_of(origin), origin->connector.upstream.conn);
     origin->exchange->trailers = stream->trailers;
-    return data->length ? RESPONSE_DATA : stream->has_ended ? RESPONSE_END : RESPONSE_WAIT;
+    return data->length ? RESPONSE_DATA : stream->has_received_end ? RESPONSE_END : RESPONSE_WAIT;
 }
 
 static enum response_event receive(struct origin *origin, struct span *data)
@@ -437,9 +443,9 @@ static enum response_event receive(struct origin *origin, struct span *data)
             return event;
         if (stream->is_closed)
             return on_reset(origin, stream->error_code);
-        size_t unsent = buffer_length(&stream->up);
-        state = pump(h2, conn);
-        if (buffer_length(&stream->up) < unsent) /* a window has opened */
+        size_t unsent = buffer_length(&stream->request_body);
+        state = read_frames(h2, conn);
+        if (buffer_length(&stream->request_body) < unsent) /* a window has opened */
             task_wake(origin->exchange->request->task);
     }
     return state == IO_WAIT ? RESPONSE_WAIT : origin_lose_connection(origin, conn->problem);

@@ -1,4 +1,4 @@
-/* The phase in which a client speaks HTTP/2 to us, inside inspected TLS. */
+/* Serves HTTP/2 to a client, inside an inspected TLS tunnel. */
 #pragma once
 
 #include "proxy/listen/client.h"

@@ -5,11 +5,12 @@
 
 #include "proxy/http2/headers.h"
 
-ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pending,
-                        const struct fields *trailers, uint8_t *out, size_t room, uint32_t *flags)
+ssize_t h2_session_provide_body(nghttp2_session *session, int32_t id, struct span *pending,
+                                const struct fields *trailers, uint8_t *out, size_t room,
+                                uint32_t *flags)
 {
     struct span piece = span_first(*pending, room);
-    struct h2_nv_list last = {0};
+    struct h2_nv_list trailer_list = {0};
 
     if (piece.length)
         memcpy(out, piece.data, piece.length);
@@ -17,14 +18,15 @@ ssize_t session_provide(nghttp2_session *session, int32_t id, struct span *pendi
     if (pending->length || !trailers)
         return piece.length ? (ssize_t)piece.length : NGHTTP2_ERR_DEFERRED;
     *flags |= NGHTTP2_DATA_FLAG_EOF;
-    h2_nv_list_add_fields(&last, trailers, FIELD_HOST);
-    if (last.count && nghttp2_submit_trailer(session, id, last.items, last.count) == 0)
+    h2_nv_list_add_fields(&trailer_list, trailers, FIELD_HOST);
+    if (trailer_list.count &&
+        nghttp2_submit_trailer(session, id, trailer_list.items, trailer_list.count) == 0)
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
-    arena_free(&last.arena);
+    arena_free(&trailer_list.arena);
     return (ssize_t)piece.length;
 }
 
-bool session_feed(nghttp2_session *session, struct conn *conn)
+bool h2_session_receive(nghttp2_session *session, struct conn *conn)
 {
     struct span bytes = buffer_span(&conn->in);
     ssize_t taken = nghttp2_session_mem_recv(session, (const uint8_t *)bytes.data, bytes.length);
@@ -33,7 +35,7 @@ bool session_feed(nghttp2_session *session, struct conn *conn)
     return taken >= 0;
 }
 
-bool session_drain(nghttp2_session *session, struct conn *conn)
+bool h2_session_send(nghttp2_session *session, struct conn *conn)
 {
     const uint8_t *bytes = NULL;
     ssize_t count = 0;
@@ -43,7 +45,7 @@ bool session_drain(nghttp2_session *session, struct conn *conn)
     return count >= 0;
 }
 
-/* nghttp2 would otherwise drop some such fields in silence. */
+/* Resets the stream. Without this callback, nghttp2 would silently drop some invalid fields. */
 static int on_invalid_field(nghttp2_session *session, const nghttp2_frame *frame,
                             const uint8_t *name, size_t name_length, const uint8_t *value,
                             size_t value_length, uint8_t flags, void *context)
@@ -53,7 +55,7 @@ static int on_invalid_field(nghttp2_session *session, const nghttp2_frame *frame
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
-nghttp2_session_callbacks *session_new_callbacks(void)
+nghttp2_session_callbacks *h2_session_new_callbacks(void)
 {
     nghttp2_session_callbacks *callbacks = NULL;
 
@@ -63,16 +65,16 @@ nghttp2_session_callbacks *session_new_callbacks(void)
     return callbacks;
 }
 
-nghttp2_option *session_new_options(void)
+nghttp2_option *h2_session_new_options(void)
 {
     nghttp2_option *options = NULL;
 
     if (nghttp2_option_new(&options) != 0)
         abort();
     nghttp2_option_set_no_auto_window_update(options, 1);
-    /* It counts more for each field than we do, and would hold back a head that we accepted. */
+    /* nghttp2 counts more overhead for each field, and would not send a head near our own limit. */
     nghttp2_option_set_max_send_header_block_length(options, 2 * HTTP_MAX_HEAD);
-    /* We trim values, as for HTTP/1. */
+    /* White space around a value is trimmed, as in HTTP/1, and is not an error. */
     nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
     return options;
 }

@@ -6,7 +6,7 @@
 #include "proxy/http/target.h"
 #include "proxy/http2/session.h"
 
-/* Milliseconds that a client has to take a refusal, which may count against no limit. */
+/* Milliseconds to read a refusal. It is short, since a refused stream may count toward no limit. */
 enum {
     REFUSAL_TIME = 2000
 };
@@ -18,9 +18,9 @@ static void set_timeout(struct h2_server_stream *stream, enum timeout timeout)
 
 static enum timeout current_timeout(const struct h2_server_stream *stream)
 {
-    return !stream->has_head      ? TIMEOUT_REQUEST
-           : stream->has_answered ? TIMEOUT_IDLE
-                                  : TIMEOUT_RESPONSE;
+    return !stream->has_head       ? TIMEOUT_REQUEST
+           : stream->has_responded ? TIMEOUT_IDLE
+                                   : TIMEOUT_RESPONSE;
 }
 
 struct h2_server_stream *h2_server_stream_new(struct client *client, nghttp2_session *session,
@@ -38,20 +38,20 @@ struct h2_server_stream *h2_server_stream_new(struct client *client, nghttp2_ses
     return stream;
 }
 
-/* Tells the client that it may send as much again. */
-static void release(struct h2_server_stream *stream)
+/* Frees the buffered body, and reopens the client's flow-control window by that much. */
+static void consume_request_body(struct h2_server_stream *stream)
 {
-    nghttp2_session_consume(stream->session, stream->id, buffer_length(&stream->up));
-    buffer_free(&stream->up);
+    nghttp2_session_consume(stream->session, stream->id, buffer_length(&stream->request_body));
+    buffer_free(&stream->request_body);
 }
 
 /* False if the request has failed. */
-static bool read_head(struct h2_server_stream *stream)
+static bool parse_head(struct h2_server_stream *stream)
 {
-    struct http_error error =
-        h2_header_block_end_request(&stream->head, &stream->request->arena, stream->head_ends);
+    struct http_error error = h2_header_block_end_request(&stream->head, &stream->request->arena,
+                                                          stream->head_ends_stream);
 
-    stream->has_begun = true;
+    stream->has_parsed_head = true;
     return target_read(stream->request, &stream->head.head, error, stream->tunnel);
 }
 
@@ -59,33 +59,34 @@ void h2_server_stream_free(struct h2_server_stream *stream)
 {
     if (!stream->has_head)
         request_fail(stream->request, REASON_BAD_REQUEST, 0, "HTTP/2 forbids one of its fields");
-    else if (!stream->has_begun && read_head(stream))
+    else if (!stream->has_parsed_head && parse_head(stream))
         request_fail(stream->request, REASON_CLIENT_CLOSED, 0, NULL);
     if (stream->counts_as_connection)
         client_drop_stream(stream->request->client);
-    release(stream);
+    consume_request_body(stream);
     timer_stop(&stream->timer);
     exchange_clear(&stream->exchange);
     request_free(stream->request);
     free(stream);
 }
 
-static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
-                       uint32_t *flags, nghttp2_data_source *source, void *context)
+static ssize_t provide_body(nghttp2_session *session, int32_t id, uint8_t *out, size_t room,
+                            uint32_t *flags, nghttp2_data_source *source, void *context)
 {
     struct h2_server_stream *stream = nghttp2_session_get_stream_user_data(session, id);
 
     (void)source, (void)context;
     if (!stream)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    if (stream->down.length && !request_has_failed(stream->request))
+    if (stream->response_data.length && !request_has_failed(stream->request))
         set_timeout(stream, TIMEOUT_IDLE);
-    return session_provide(session, id, &stream->down, stream->trailers_down, out, room, flags);
+    return h2_session_provide_body(session, id, &stream->response_data, stream->response_trailers,
+                                   out, room, flags);
 }
 
-static void answer(struct h2_server_stream *stream, struct head *response)
+static void submit_head(struct h2_server_stream *stream, struct head *response)
 {
-    nghttp2_data_provider body = {.read_callback = provide};
+    nghttp2_data_provider body = {.read_callback = provide_body};
     struct h2_nv_list fields = {0};
 
     head_add_date(response, &stream->request->arena);
@@ -101,46 +102,46 @@ static void answer(struct h2_server_stream *stream, struct head *response)
         nghttp2_submit_response(stream->session, stream->id, fields.items, fields.count,
                                 response->framing == FRAMING_NONE ? NULL : &body);
         stream->request->outcome.status = response->status;
-        stream->has_answered = true;
+        stream->has_responded = true;
     }
     arena_free(&fields.arena);
 }
 
-static bool reset(struct h2_server_stream *stream, uint32_t code)
+static bool submit_reset(struct h2_server_stream *stream, uint32_t code)
 {
-    if (stream->has_reset || stream->is_closed)
+    if (stream->has_queued_reset || stream->is_closed)
         return false;
     nghttp2_submit_rst_stream(stream->session, NGHTTP2_FLAG_NONE, stream->id, code);
-    stream->has_reset = true;
+    stream->has_queued_reset = true;
     set_timeout(stream, TIMEOUT_REQUEST);
     return true;
 }
 
-/* Answers for a request that has failed or, if it is too late for that, resets the stream. */
+/* Sends a failed request's refusal, or resets the stream if the response has already begun. */
 static bool refuse(struct h2_server_stream *stream)
 {
     struct head response;
 
-    release(stream);
-    if (stream->has_answered || !stream->has_head)
-        return (!stream->trailers_down || timer_expired(&stream->timer)) &&
-               reset(stream, NGHTTP2_INTERNAL_ERROR);
+    consume_request_body(stream);
+    if (stream->has_responded || !stream->has_head)
+        return (!stream->response_trailers || timer_expired(&stream->timer)) &&
+               submit_reset(stream, NGHTTP2_INTERNAL_ERROR);
     exchange_clear(&stream->exchange);
-    refusal_make(stream->request, &stream->head.head, &response, &stream->down);
-    stream->trailers_down = &NO_FIELDS;
-    answer(stream, &response);
+    refusal_make(stream->request, &stream->head.head, &response, &stream->response_data);
+    stream->response_trailers = &NO_FIELDS;
+    submit_head(stream, &response);
     timer_set(&stream->timer, REFUSAL_TIME);
     return true;
 }
 
-static void begin(struct h2_server_stream *stream)
+static void begin_exchange(struct h2_server_stream *stream)
 {
     struct request *request = stream->request;
 
     timer_stop(&stream->timer);
-    if (!read_head(stream))
+    if (!parse_head(stream))
         return;
-    /* Each has a connection to the origin of its own. */
+    /* Each stream needs its own connection to the origin. */
     stream->counts_as_connection = client_add_stream(request->client);
     if (!stream->counts_as_connection)
         request_fail_limit(request, LIMIT_CONNECTIONS);
@@ -151,36 +152,36 @@ static void begin(struct h2_server_stream *stream)
 static bool upload(struct h2_server_stream *stream)
 {
     struct exchange *exchange = &stream->exchange;
-    bool moves = buffer_length(&stream->up) && exchange_has_room(exchange);
+    bool has_sent = buffer_length(&stream->request_body) && exchange_has_room(exchange);
 
-    if (moves) {
-        exchange_send(exchange, buffer_span(&stream->up));
-        release(stream);
+    if (has_sent) {
+        exchange_send(exchange, buffer_span(&stream->request_body));
+        consume_request_body(stream);
     }
     if (stream->trailers.error.status)
         request_fail(stream->request, REASON_BAD_REQUEST, 0, stream->trailers.error.text);
-    if (stream->has_ended && !buffer_length(&stream->up) && !exchange->has_sent_all &&
-        !request_has_failed(stream->request))
+    if (stream->has_received_end && !buffer_length(&stream->request_body) &&
+        !exchange->has_sent_all && !request_has_failed(stream->request))
         exchange_send_end(exchange, &stream->trailers.head.fields);
     exchange_flush(exchange);
-    return moves;
+    return has_sent;
 }
 
-/* Takes one part at a time, and the next only when the session has sent it. */
+/* Takes the next part of the response, but only once the session has sent the previous one. */
 static bool download(struct h2_server_stream *stream)
 {
     struct exchange *exchange = &stream->exchange;
 
-    if (stream->down.length || stream->has_queued_head || exchange->has_ended)
+    if (stream->response_data.length || stream->has_queued_head || exchange->has_ended)
         return false;
     struct span data = {0};
     enum response_event event = exchange_receive(exchange, &data);
     if (event == RESPONSE_INTERIM || event == RESPONSE_HEAD)
-        answer(stream, &exchange->response);
+        submit_head(stream, &exchange->response);
     if (event == RESPONSE_DATA)
-        stream->down = data;
+        stream->response_data = data;
     if (event == RESPONSE_END)
-        stream->trailers_down = &exchange->trailers;
+        stream->response_trailers = &exchange->trailers;
     if (event == RESPONSE_DATA || event == RESPONSE_END)
         nghttp2_session_resume_data(stream->session, stream->id);
     return event != RESPONSE_WAIT;
@@ -200,9 +201,10 @@ bool h2_server_stream_step(struct h2_server_stream *stream)
         return false;
     if (timer_expired(&stream->timer))
         request_time_out(request, current_timeout(stream));
-    if (stream->has_head && !stream->has_begun)
-        begin(stream);
-    if (stream->has_begun && !request_has_failed(request) && exchange_open(&stream->exchange)) {
+    if (stream->has_head && !stream->has_parsed_head)
+        begin_exchange(stream);
+    if (stream->has_parsed_head && !request_has_failed(request) &&
+        exchange_open(&stream->exchange)) {
         moved = upload(stream);
         moved |= download(stream);
         if (moved || !stream->timer.deadline)
@@ -210,10 +212,10 @@ bool h2_server_stream_step(struct h2_server_stream *stream)
     }
     if (request_has_failed(request))
         moved |= refuse(stream);
-    /* The answer is whole, and nobody wants the rest of the request. */
-    if (stream->has_sent_end && stream->trailers_down && !stream->has_ended &&
+    /* The response is complete, so tell the client to stop an upload that nobody reads. */
+    if (stream->has_sent_end && stream->response_trailers && !stream->has_received_end &&
         !is_uploading(stream))
-        moved |= reset(stream, NGHTTP2_NO_ERROR);
+        moved |= submit_reset(stream, NGHTTP2_NO_ERROR);
     return moved;
 }
 
@@ -222,7 +224,7 @@ bool h2_server_stream_is_over(struct h2_server_stream *stream)
     if (!stream->is_closed)
         return false;
     stream->request->outcome.is_complete = stream->has_sent_end;
-    if (stream->was_reset || !stream->has_sent_end || !stream->has_ended ||
+    if (stream->was_reset || !stream->has_sent_end || !stream->has_received_end ||
         request_has_failed(stream->request))
         return true;
     return stream->exchange.has_ended && !is_uploading(stream);
@@ -230,14 +232,14 @@ bool h2_server_stream_is_over(struct h2_server_stream *stream)
 
 size_t h2_server_stream_memory(const struct h2_server_stream *stream)
 {
-    return sizeof(*stream) + stream->up.capacity + request_memory(stream->request) +
+    return sizeof(*stream) + stream->request_body.capacity + request_memory(stream->request) +
            exchange_memory(&stream->exchange);
 }
 
 void h2_server_stream_shed(struct h2_server_stream *stream)
 {
-    if (stream->has_head && !stream->has_begun)
-        read_head(stream);
+    if (stream->has_head && !stream->has_parsed_head)
+        parse_head(stream);
     request_fail_limit(stream->request, LIMIT_MEMORY);
     if (!stream->is_closed)
         refuse(stream);
