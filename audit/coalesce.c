@@ -7,6 +7,7 @@ enum {
 struct coalesced_count {
     struct span facts;
     uint64_t written, counted;
+    uint64_t parent_id; /* of the first record, so that a count of sub-requests is one too */
 };
 
 /* Finds the record's tally, or creates it. Returns NULL if that would exceed `limit` tallies. */
@@ -21,6 +22,7 @@ static struct coalesced_count *find_tally(struct coalescer *coalescer, const str
     if (!tally && coalescer->tally_count < limit) {
         tally = arena_new(&coalescer->arena, sizeof(*tally));
         tally->facts = span_of(arena_span(&coalescer->arena, facts));
+        tally->parent_id = record->parent_id;
         table_put(&coalescer->by_facts, facts, tally);
         coalescer->tallies = arena_grow(&coalescer->arena, coalescer->tallies,
                                         coalescer->tally_count, sizeof(struct coalesced_count *));
@@ -75,8 +77,8 @@ void coalescer_flush(struct coalescer *coalescer, struct buffer *lines)
 {
     for (size_t i = 0; i < coalescer->tally_count; i++)
         if (coalescer->tallies[i]->counted)
-            record_format_with_facts(coalescer->tallies[i]->facts, coalescer->tallies[i]->counted,
-                                     lines);
+            record_format_with_facts(coalescer->tallies[i]->facts, coalescer->tallies[i]->parent_id,
+                                     coalescer->tallies[i]->counted, lines);
     table_free(&coalescer->by_facts, NULL);
     arena_free(&coalescer->arena);
     *coalescer = (struct coalescer){0};

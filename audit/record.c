@@ -159,10 +159,12 @@ void record_format(const struct record *record, struct buffer *out)
     buffer_add_byte(out, '\n');
 }
 
-void record_format_with_facts(struct span facts, uint64_t count, struct buffer *out)
+void record_format_with_facts(struct span facts, uint64_t parent_id, uint64_t count,
+                              struct buffer *out)
 {
     begin_line(out);
     buffer_add_span(out, facts);
+    add_number(out, "parent_id", parent_id);
     json_add_number(out, "count", count);
     buffer_add_byte(out, '\n');
 }

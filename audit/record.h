@@ -30,7 +30,7 @@ struct identity {
     const char *labels; /* a JSON object in ASCII; may be NULL */
 };
 
-/* How `detail` begins on what is fetched on a client's behalf. Stored logs are read by these. */
+/* How a sub-request's `detail` begins. In a log without `parent_id`, nothing else marks one. */
 #define DETAIL_ON_BEHALF "for "
 #define DETAIL_REDIRECTED "a redirect from "
 
@@ -84,6 +84,7 @@ const char *verdict_name(enum verdict verdict);
 /* Appends a line that lacks only `seq`, `prev` and the closing brace: the chain adds those. */
 void record_format(const struct record *record, struct buffer *out);
 
-/* The same in two parts. Records that differ only in `id` and `count` have the same facts. */
+/* The same in two parts. Records that differ only in their ids and `count` have the same facts. */
 void record_format_facts(const struct record *record, struct buffer *out);
-void record_format_with_facts(struct span facts, uint64_t count, struct buffer *out);
+void record_format_with_facts(struct span facts, uint64_t parent_id, uint64_t count,
+                              struct buffer *out);

@@ -84,6 +84,19 @@ TEST(the_chain_survives_a_write_that_stops_at_any_byte)
     }
 }
 
+TEST(a_count_of_subrequests_has_a_parent_id)
+{
+    struct coalescer coalescer = {0};
+    struct buffer counts = {0};
+    struct record record = {.event = EVENT_REQUEST, .identity = &IDENTITY, .parent_id = 7};
+
+    while (coalescer_admit(&coalescer, &record))
+        record.parent_id++;
+    coalescer_flush(&coalescer, &counts);
+    assert_true(span_ends(buffer_span(&counts), ",\"parent_id\":7,\"count\":1\n"));
+    buffer_free(&counts);
+}
+
 TEST(a_flood_is_bounded_and_counted_exactly)
 {
     for (uint32_t kinds = 1; kinds <= 100000; kinds *= 10) {
@@ -112,6 +125,7 @@ int test_audit(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_chain_survives_a_write_that_stops_at_any_byte),
+        cmocka_unit_test(a_count_of_subrequests_has_a_parent_id),
         cmocka_unit_test(a_flood_is_bounded_and_counted_exactly),
     };
 
