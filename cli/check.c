@@ -18,7 +18,8 @@ static const char HELP[] =
     "%s\n"
     "FLAGS:\n"
     "  --method METHOD       the request's method (default: GET)\n"
-    "  --address IP          what the name would resolve to (default: a public address)\n"
+    "  --address IP          what the name would resolve to; may be repeated (default: a\n"
+    "                        public address)\n"
     "  --client NAME         judge by the policy of this one of the policy's clients\n"
     "  --source IP           for squid.conf: the client's address (default: 127.0.0.1)\n"
     "  --port PORT           for squid.conf: the http_port asked (default: the first)\n"
@@ -43,7 +44,7 @@ enum {
 };
 static const struct flag FLAGS[] = {
     [METHOD] = {.name = "--method", .form = FLAG_ONCE},
-    [ADDRESS] = {.name = "--address", .form = FLAG_ONCE},
+    [ADDRESS] = {.name = "--address", .form = FLAG_REPEATED},
     [CLIENT] = {.name = "--client", .form = FLAG_ONCE},
     [JSON] = {.name = "--json", .form = FLAG_SWITCH},
     [SQUID_CONF] = {.name = "--squid-conf", .form = FLAG_ONCE},
@@ -57,7 +58,8 @@ struct check {
     struct policy *policy;
     struct local_addresses local;
     struct span method;
-    struct address address;
+    struct address *addresses;
+    size_t address_count;
     const char *client;
     struct address source;
     uint16_t listener;
@@ -109,8 +111,7 @@ static bool check_url(const struct check *check, struct span text)
     if (!decision.detail) {
         if (url.scheme != SCHEME_TCP && !span_is(check->method, "CONNECT"))
             facts.method = check->method;
-        if (url.host.address.family || check->address.family)
-            facts.address = url.host.address.family ? &url.host.address : &check->address;
+        facts_set_addresses(&facts, check->addresses, check->address_count);
         decision = evaluate_offline(check->policy, &facts, &arena);
     }
     advice_choose(check->policy, &facts, &decision, &arena);
@@ -134,7 +135,8 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
         return (span_is_token(value) && value.length <= RULE_MAX_METHOD) ||
                error_set(error, "--method %s: expected a method such as GET", flags->value);
     case ADDRESS:
-        return address_parse(value, &check->address) ||
+        return address_parse(value,
+                             ARENA_PUSH(flags->arena, check->addresses, check->address_count)) ||
                error_set(error, "--address %s: expected an IPv4 or IPv6 address", flags->value);
     case CLIENT:
         check->client = flags->value;
@@ -191,7 +193,7 @@ static bool choose_source_and_port(struct check *check, struct error *error)
 
 static int check_logs(struct check *check, struct error *error)
 {
-    if (check->urls.count || check->has_method || check->address.family) {
+    if (check->urls.count || check->has_method || check->address_count) {
         error_set(error, "--replay takes requests from the log, so it takes no URL, --method or "
                          "--address; for several logs, repeat it or name their directory");
         return EXIT_USAGE;

@@ -92,17 +92,20 @@ static struct decision decide_connection(const struct policy *policy, const stru
 
 /*
  * A sub-request needs no allow rule of its own. The log does not say whether private addresses were
- * open to it, so they count as open only if it passed.
+ * open to it, so they count as open only if it passed. The ecosystems' rules differ only in their
+ * source, so any will do if the record names none of them.
  */
 static const struct rule *find_implicit_rule(const struct policy *policy, const struct entry *entry)
 {
+    const struct rule *found = NULL;
+
     for (size_t i = 0; entry->is_subrequest && i < ECOSYSTEM_COUNT; i++) {
         const struct package_policy *packages = package_policy_of(policy, i);
-        if (packages)
-            return entry->verdict == VERDICT_DENY ? &packages->allow_public_rule
-                                                  : &packages->allow_private_rule;
+        if (packages && (!found || strcmp(packages->allow_public_rule.source, entry->rule) == 0))
+            found = entry->verdict == VERDICT_DENY ? &packages->allow_public_rule
+                                                   : &packages->allow_private_rule;
     }
-    return NULL;
+    return found;
 }
 
 /* The log has neither the scheme nor the port of that URL, so only its package can be judged. */
@@ -157,6 +160,18 @@ static bool depends_on_index(const struct policy *policy, const struct entry *en
             (match.route.kind == ROUTE_FILE && package_policy_needs_dates(match.packages)));
 }
 
+static void read_addresses(const struct entry *entry, struct facts *facts, struct arena *arena)
+{
+    struct address *addresses = NULL, address;
+    size_t count = 0;
+
+    for (struct span rest = entry->addresses, text; span_cut(&rest, '"', &text);)
+        if (address_parse(text, &address))
+            *ARENA_PUSH(arena, addresses, count) = address;
+    if (count)
+        facts_set_addresses(facts, addresses, count);
+}
+
 static struct judgement judge(const struct replay *replay, const struct entry *entry,
                               struct record_facts *record_facts, struct arena *arena)
 {
@@ -169,6 +184,8 @@ static struct judgement judge(const struct replay *replay, const struct entry *e
 
     facts->local = replay->local;
     facts->listener = replay->listener;
+    if (facts->address)
+        read_addresses(entry, facts, arena);
     if (!address_parse(span_of(entry->source), &facts->source))
         facts->source = replay->source;
     judgement.decision = (facts->method.length ? decide_request : decide_connection)(
@@ -204,7 +221,8 @@ static void note_change(struct replay_counts *counts, const struct entry *entry,
                 : decision,
             &words);
     buffer_clear(text);
-    buffer_format(text, "%d %d %s", entry->verdict, judgement->verdict, words.subject);
+    buffer_format(text, "%d %d %d %s\n%s", entry->verdict, judgement->verdict, decision->reason,
+                  decision->rule ? decision->rule->source : "", words.subject);
     struct change *change = group_table_row(groups, buffer_span(text), &is_new);
     if (!change)
         return;
@@ -258,7 +276,8 @@ static int compare_changes(const void *first, const void *second)
     int order = ranks[a->after] - ranks[b->after];
 
     order = order ? order : strcmp(name_verdict(a->before), name_verdict(b->before));
-    return order ? order : strcmp(a->subject, b->subject);
+    order = order ? order : strcmp(a->subject, b->subject);
+    return order ? order : strcmp(a->why, b->why);
 }
 
 static void print_json(struct replay_counts *counts)

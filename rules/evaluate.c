@@ -198,7 +198,25 @@ static struct decision decide_by_name(const struct policy *policy, const struct 
     struct facts unresolved = *facts;
 
     unresolved.address = facts->url->host.address.family ? &facts->url->host.address : NULL;
+    unresolved.is_resolved = false;
+    unresolved.address_count = 0;
     return evaluate_rules(policy, &unresolved);
+}
+
+/* Step 5. As in the gate, one address that needs inspection or that passes decides for the name. */
+static struct decision decide_by_address(const struct policy *policy, const struct facts *facts)
+{
+    struct decision best = evaluate_rules(policy, facts);
+    struct facts next = *facts;
+
+    for (size_t i = 1; i < facts->address_count && best.answer != ANSWER_NEED_REQUEST; i++) {
+        next.address = &facts->addresses[i];
+        struct decision decision = evaluate_rules(policy, &next);
+        if (decision.answer == ANSWER_NEED_REQUEST ||
+            (decision.answer == ANSWER_ALLOW && best.answer == ANSWER_DENY))
+            best = decision;
+    }
+    return best;
 }
 
 /* Steps 3 and 5. */
@@ -207,7 +225,7 @@ static struct decision decide_by_name_and_address(const struct policy *policy,
 {
     struct decision decision = decide_by_name(policy, facts);
 
-    return decision.answer == ANSWER_DENY ? decision : evaluate_rules(policy, facts);
+    return decision.answer == ANSWER_DENY ? decision : decide_by_address(policy, facts);
 }
 
 /* The proxy first looks for a tcp:// rule, which lets a tunnel carry anything. */
@@ -228,7 +246,7 @@ static struct decision decide_tunnel(const struct policy *policy, const struct f
     url.scheme = SCHEME_TCP;
     if (decide_by_name(policy, &tunnel).answer == ANSWER_DENY)
         return own;
-    struct decision raw = evaluate_rules(policy, &tunnel);
+    struct decision raw = decide_by_address(policy, &tunnel);
     return raw.answer != ANSWER_DENY || own.answer == ANSWER_DENY ? raw : own;
 }
 
@@ -248,7 +266,19 @@ static struct decision decide_request(const struct policy *policy, const struct 
         return decision;
     struct package_verdict verdict = evaluate_package(&match, request.method, arena);
     return verdict.why ? evaluate_package_denial(&verdict, arena)
-                       : evaluate_rules(policy, &request);
+                       : decide_by_address(policy, &request);
+}
+
+void facts_set_addresses(struct facts *facts, const struct address *addresses, size_t count)
+{
+    if (facts->url->host.address.family) {
+        addresses = &facts->url->host.address;
+        count = 1;
+    }
+    facts->address = count ? addresses : NULL;
+    facts->addresses = addresses;
+    facts->address_count = count;
+    facts->is_resolved = count > 0;
 }
 
 struct decision evaluate_offline(const struct policy *policy, const struct facts *facts,

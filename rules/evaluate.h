@@ -49,6 +49,8 @@ struct package_verdict evaluate_package(const struct registry_match *match, stru
 /* The denial for a verdict that refuses. It points into the arena. */
 struct decision evaluate_package_denial(const struct package_verdict *verdict, struct arena *arena);
 
+/* Gives the facts all of the name's addresses, if any are known. One in the URL replaces them. */
+void facts_set_addresses(struct facts *facts, const struct address *addresses, size_t count);
 /*
  * All the steps, in the proxy's order, for a client that reaches an https:// URL through a tunnel.
  * Without an address in the facts, the name is taken to have a public one, and ANSWER_NEED_ADDRESS

@@ -39,6 +39,7 @@ static const struct entry_field {
     FIELD("host", host, FIELD_TEXT),
     FIELD("port", port, FIELD_NUMBER),
     FIELD("address", address, FIELD_TEXT),
+    FIELD("addresses", addresses, FIELD_OBJECT),
     FIELD("protocol", protocol, FIELD_TEXT),
     FIELD("type", type, FIELD_TEXT),
     FIELD("method", method, FIELD_TEXT),
@@ -240,10 +241,10 @@ static bool take_members(struct json_scanner *scanner, struct entry *entry)
 }
 
 /*
- * Older logs have no `parent_id`, and no record of a client's URL that was fetched from a mirror.
- * There, as on a record that stands for several, only the start of `detail` marks a sub-request.
+ * Logs from before `parent_id` mark a sub-request only by the words that begin its `detail`. They
+ * also have no record of a client's URL that was fetched from a mirror.
  */
-static void migrate_subrequest(struct entry *entry)
+static void find_subrequest_in_old_log(struct entry *entry)
 {
     struct span detail = span_of(entry->detail);
 
@@ -265,7 +266,7 @@ static void interpret(struct entry *entry)
     if (entry->parent_id)
         entry->is_subrequest = true;
     else if (entry_is(entry, EVENT_REQUEST))
-        migrate_subrequest(entry);
+        find_subrequest_in_old_log(entry);
     entry->count += !entry->count;
     if (entry->bytes_sent < entry->bytes_up)
         entry->bytes_sent = entry->bytes_up;

@@ -21,7 +21,8 @@ struct entry {
     const char *sandbox, *instance, *prev, *rule, *detail, *source, *host, *address, *protocol;
     const char *type, *method, *path, *purl, *sha256, *secrets, *mode, *command;
     const char *advice, *advice_argument, *advice_place, *advice_sandbox;
-    struct span labels; /* a JSON object, or empty */
+    struct span labels;    /* a JSON object, or empty */
+    struct span addresses; /* a JSON array, or empty */
     uint64_t version, seq, id, parent_id, port, status, bytes_up, bytes_down, ms;
     uint64_t bytes_sent; /* at least `bytes_up`, since older logs have only that */
     uint64_t count;      /* at least 1 */

@@ -109,6 +109,10 @@ void verdict_log_denied(struct request *request, const struct address *address,
 
     record.addresses = facts.address;
     record.address_count = facts.address != NULL;
+    if (address && facts.address_count > 1) { /* the rules have judged them as a set */
+        record.addresses = facts.addresses;
+        record.address_count = facts.address_count;
+    }
     record.timeout = failure.timeout;
     sandbox_log_coalesced(request->sandbox, &record);
     request->gate.stage = STAGE_DENIED;

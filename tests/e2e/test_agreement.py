@@ -1,8 +1,9 @@
-"""The proxy, `check` and `check --replay` give the same verdict and reason, for seeded policies."""
+"""The proxy, `check` and `check --replay` give the same verdict, reason and rule."""
 import collections
 import contextlib
 import json
 import random
+import re
 import ssl
 import urllib.parse
 
@@ -12,13 +13,18 @@ from lab import audit, wire
 from lab.network import PRIVATE, PRIVATE_RANGE, PUBLIC, PUBLIC2
 from lab.registries import MIRROR_LOGIN, NPM
 
-Request = collections.namedtuple("Request", "method url mark")
+Request = collections.namedtuple("Request", "method url mark override source")
+Outcome = collections.namedtuple("Outcome", "verdict reason rule")
 
-SEEDS, REQUESTS = range(10), 30
-LOGIN = {"LOGIN": MIRROR_LOGIN}
+YAML_SEEDS, REQUESTS = range(8), 30
+# Under the last three, the verdict on a name depends on all of its addresses together.
+SQUID_SEEDS = [0, 1, 2, 3, 8, 17, 24]
+LOGIN = {"LOGIN": MIRROR_LOGIN, "TOKEN": "a-secret-value"}
 MIRROR = {"url": "https://mirror.test/npm.test/", "token": {"from_env": "LOGIN"}}
-ADDRESSES = {"c.test": PUBLIC2, "inner.a.test": PRIVATE, PUBLIC2: PUBLIC2}
-HOSTS = ["a.test", "x.a.test", "b.test", *ADDRESSES]
+ADDRESSES = {"c.test": [PUBLIC2], "inner.a.test": [PRIVATE], "mixed.a.test": [PRIVATE, PUBLIC],
+             "mixed.test": [PUBLIC2, PRIVATE], PUBLIC2: [PUBLIC2], PRIVATE: [PRIVATE]}
+NAMES = ["a.test", "x.a.test", "b.test"]
+HOSTS = [*NAMES, *ADDRESSES]
 HOST_PATTERNS = [*HOSTS, "*.a.test", ".a.test", "*"]
 ORIGINS = ["http://{}", "https://{}", "https://{}", "http://{}:8080", "https://{}:8443"]
 PATH_PATTERNS = ["/open/**", "/open/*", "/*/secret/**", "/simple/**", "/repo/**"]
@@ -32,6 +38,13 @@ SPECIAL_URLS = ["https://pypi.org/simple/good-{}/", "https://pypi.org/simple/evi
                 "https://pypi.org/simple/../{}", NPM + "good-{}", NPM + "evil-{}",
                 NPM + "evil-{0}/-/evil-{0}-1.0.0.tgz", NPM + "-/unknown/{}",
                 "http://postern.internal/{}", "https://postern.internal/{}"]
+OVERRIDES = [("X-HTTP-Method-Override", "DELETE"), ("X-HTTP-Method", "GET"),
+             ("X-Original-URL", "/open/secret/{}"), ("X-Rewrite-URL", "/closed/{}")]
+SOURCES = ["127.0.0.1", "127.0.0.9"]
+ACLS = {"names": "dstdomain .a.test", "others": "dstdomain b.test c.test mixed.test",
+        "inner": f"dst {PRIVATE_RANGE}", "second": f"dst {PUBLIC2}", "high": "port 1025-65535",
+        "writes": "method POST DELETE", "open": "urlpath_regex ^/open/", "secure": "proto HTTPS",
+        "secret": "url_regex secret", "guest": "src 127.0.0.9", "tunnel": "method CONNECT"}
 
 
 def make_rule(rng, allows):
@@ -58,11 +71,14 @@ def make_policy(rng):
     npm = {"registry": NPM, "deny": ["evil-*"], **rng.choice([{}, {"mirror": MIRROR}])}
     for key, chance, value in [
             ("mode", 0.3, "observe"), ("inspect", 0.2, "all"),
+            ("secrets", 0.4, [{"name": "TOKEN", "from_env": "TOKEN",
+                               "hosts": rng.sample(NAMES, 2)}]),
             ("addresses", 0.5, rng.choice([{"allow": [PRIVATE_RANGE]}, {"deny": [PUBLIC2]}])),
             ("packages", 0.7, {"pypi": {"deny": ["evil-*"]}, "npm": npm})]:
         if rng.random() < chance:
             policy[key] = value
-    return json.dumps(policy)
+    # A rule is named by its line, so each needs its own.
+    return re.sub(r'(?={|"tcp:)', "\n ", json.dumps(policy))
 
 
 def make_valid_policy(lab, rng):
@@ -75,10 +91,32 @@ def make_valid_policy(lab, rng):
     pytest.fail(result.err)
 
 
-def make_request(rng, mark):
-    url = (rng.choice(SPECIAL_URLS) if rng.random() < 0.3 else
+def make_squid_conf(rng):
+    def terms():
+        return " ".join(rng.choice(["", "", "!"]) + name
+                        for name in rng.sample(list(ACLS), rng.randint(1, 2)))
+
+    lines = [f"acl {name} {test}" for name, test in ACLS.items()]
+    lines += [f"http_access {rng.choice(['allow', 'deny'])} {terms()}"
+              for _ in range(rng.randint(2, 5))]
+    if rng.random() < 0.5:
+        lines += ["http_port 3128"]
+    else:
+        lines += ["http_port 3128 ssl-bump tls-cert=ca.pem generate-host-certificates=on"]
+        lines += [f"ssl_bump {action} {rng.choice(['names', 'others', 'inner', 'guest'])}"
+                  for action in rng.sample(["splice", "terminate", "bump"], 2)]
+        lines += ["ssl_bump bump all"]
+    return "\n".join([*lines, "access_log none", ""])
+
+
+def make_request(rng, mark, is_squid):
+    is_special = not is_squid and rng.random() < 0.3
+    url = (rng.choice(SPECIAL_URLS) if is_special else
            rng.choice(ORIGINS).format(rng.choice(HOSTS)) + rng.choice(PATHS))
-    return Request(rng.choice(METHODS), url.format(mark), mark)
+    name, value = rng.choice(OVERRIDES)
+    override = (name, value.format(mark)) if not is_special and rng.random() < 0.25 else None
+    return Request(rng.choice(METHODS), url.format(mark), mark, override,
+                   rng.choice(SOURCES) if is_squid else SOURCES[0])
 
 
 def host_and_port(request):
@@ -92,7 +130,7 @@ def send(server, context, request):
     authority = urllib.parse.urlsplit(request.url).netloc
     target = request.url
     with contextlib.ExitStack() as stack:
-        connection = stack.enter_context(server.connect())
+        connection = stack.enter_context(server.connect(request.source))
         if request.url.startswith("https:"):
             connection.sendall(wire.request(f"{host}:{port}", host, "CONNECT"))
             if wire.read_head(connection).status != 200:
@@ -103,43 +141,70 @@ def send(server, context, request):
             except (ssl.SSLError, ConnectionError):
                 return
             target = request.url.partition(authority)[2]
-        connection.sendall(wire.request(target, authority, request.method))
+        fields = "{}: {}\r\n".format(*request.override) if request.override else ""
+        connection.sendall(wire.request(target, authority, request.method, fields))
         wire.read_response(connection)
 
 
 def outcome(record, key="verdict"):
-    return record[key], record.get("reason")
+    # The record of a status page names no rule, and `check` names a built-in one.
+    rule = None if record.get("rule") == "postern's own pages" else record.get("rule")
+    return Outcome(record[key], record.get("reason"), rule)
 
 
 def ask_proxy(log, request):
+    """Reads the request's own records or, if it was not inspected, those of such tunnels."""
     host, port = host_and_port(request)
     records = [record for record in log.find(host=host, port=port)
                if record["event"] in ("request", "page") and "parent_id" not in record
                and request.mark in record["path"]]
-    records = records or [record for record in log.find(event="request", host="mirror.test")
-                          if request.mark in record["path"]]
-    outcomes = {outcome(record)
-                for record in records or log.find(event="tunnel", host=host, port=port)}
+    records = records or log.find(event="tunnel", host=host, port=port, source=request.source)
+    outcomes = {outcome(record) for record in records}
     assert len(outcomes) == 1, f"{request}\n{log}"
     return outcomes.pop()
 
 
-def ask_check(lab, requests):
-    groups, outcomes = collections.defaultdict(list), {}
-    for request in requests:
-        groups[request.method, ADDRESSES.get(host_and_port(request)[0], PUBLIC)].append(request)
-    for (method, address), group in groups.items():
-        out = lab.execute(["postern", "check", "--policy", "policy.yaml", "--json", "--method",
-                           method, "--address", address, *(each.url for each in group)]).out
-        outcomes.update(zip(group, (outcome(json.loads(line)) for line in out.splitlines())))
-    return outcomes
-
-
-def replay(lab, records):
-    result = lab.execute("postern check --policy policy.yaml --json --replay -",
-                         input="".join(json.dumps(record) + "\n" for record in records))
+def check(lab, *words, **options):
+    result = lab.execute(["postern", "check", "--json", *words], **options)
     assert result.status in (0, 1), result.err
     return [json.loads(line) for line in result.out.splitlines()]
+
+
+def readings(request, judges_overrides):
+    """`check` takes no header, so an override is put to it as a second method and URL."""
+    yield request.method, request.url
+    if request.override and judges_overrides:
+        name, value = request.override
+        yield ((value, request.url) if "Method" in name else
+               (request.method, urllib.parse.urljoin(request.url, value)))
+
+
+def strictness(answer):
+    """The proxy judges every reading by name before it judges any by address."""
+    is_by_address = answer.reason in ("private-address", "denied-address")
+    return ["deny", "would-deny", "allow"].index(answer.verdict), is_by_address
+
+
+def ask_check(lab, flags, requests, is_squid):
+    def questions(request):
+        own_flags = [f"--address={address}"
+                     for address in ADDRESSES.get(host_and_port(request)[0], [PUBLIC])]
+        own_flags += [f"--source={request.source}"] * is_squid
+        return [(url, (f"--method={method}", *own_flags))
+                for method, url in readings(request, judges_overrides=not is_squid)]
+
+    urls = collections.defaultdict(list)
+    for request in requests:
+        for url, own_flags in questions(request):
+            urls[own_flags].append(url)
+    answers = {(answer["url"], own_flags): outcome(answer) for own_flags in urls
+               for answer in check(lab, *flags, *own_flags, *urls[own_flags])}
+    return [min(map(answers.get, questions(request)), key=strictness) for request in requests]
+
+
+def replay(lab, records, flags=("--policy", "policy.yaml")):
+    return check(lab, *flags, "--replay", "-",
+                 input="".join(json.dumps(record) + "\n" for record in records))
 
 
 def count_outcomes(records, key):
@@ -149,47 +214,74 @@ def count_outcomes(records, key):
     return counts
 
 
-def compare_with_replay(lab, log):
+def compare_with_replay(lab, flags, log, policy):
     # No rule can change the refusal of a malformed request, or of postern's own name.
     records = [record for record in log if record["event"] in ("request", "tunnel")
                and record["host"] != "postern.internal"]
-    assert replay(lab, records) == []
+    assert replay(lab, records, flags) == [], policy
     # A replay shows only changes, so it is given each record with a wrong verdict.
     wrong = [{**record, "verdict": "allow" if record["verdict"] == "would-deny" else "would-deny"}
              for record in records]
-    assert count_outcomes(replay(lab, wrong), "after") == count_outcomes(records, "verdict")
+    assert (count_outcomes(replay(lab, wrong, flags), "after")
+            == count_outcomes(records, "verdict")), policy
 
 
-def compare(lab, seed):
+def compare(lab, seed, is_squid):
     rng = random.Random(seed)
-    policy = make_valid_policy(lab, rng)
-    requests = [make_request(rng, f"s{seed}r{number}z") for number in range(REQUESTS)]
-    server = lab.server(policy=policy, env=LOGIN)
+    if is_squid:
+        policy = make_squid_conf(rng)
+        flags = ["--squid-conf", lab.write("squid.conf", policy)]
+    else:
+        policy = make_valid_policy(lab, rng)
+        flags = ["--policy", lab.write("policy.yaml", policy)]
+    requests = [make_request(rng, f"s{seed}r{number}z", is_squid) for number in range(REQUESTS)]
+    server = lab.server(*flags, env=LOGIN)
     context = ssl.create_default_context(
-        cadata=lab.execute("postern ca --state state").out + lab.authority.pem.decode())
+        cadata=(lab.home / "state/ca.pem").read_text() + lab.authority.pem.decode())
     context.check_hostname = False
     for request in requests:
         send(server, context, request)
     log = server.stop()
     server.audit_path.unlink()
 
-    by_proxy = {request: ask_proxy(log, request) for request in requests}
-    assert ask_check(lab, requests) == by_proxy, policy
-    compare_with_replay(lab, log)
+    by_proxy = [ask_proxy(log, request) for request in requests]
+    by_check = ask_check(lab, flags, requests, is_squid)
     reached = " ".join(lab.web.targets)
-    for request, (verdict, _) in by_proxy.items():
-        is_sent = verdict != "deny" and "postern.internal" not in request.url
-        assert (request.mark in reached) == is_sent, (policy, request)
-    return by_proxy.values()
+    for request, actual, expected in zip(requests, by_proxy, by_check):
+        assert actual == expected, f"seed {seed}: {request}\n{policy}"
+        is_sent = actual.verdict != "deny" and "postern.internal" not in request.url
+        assert (request.mark in reached) == is_sent, f"seed {seed}: {request}\n{policy}"
+    compare_with_replay(lab, flags, log, policy)
+    return log
 
 
-def test_the_proxy_check_and_replay_agree(lab, registries):
-    lab.dns.zone.update({name: [address] for name, address in ADDRESSES.items()})
-    outcomes = {each for seed in SEEDS for each in compare(lab, seed)}
-    assert outcomes >= {("allow", None), ("would-deny", "no-rule"), *(
-        ("deny", reason) for reason in ["no-rule", "deny-rule", "ambiguous-path", "package",
-                                        "private-address", "denied-address"])}
-    assert any(seen.host == "mirror.test" for seen in lab.web.seen)
+@pytest.fixture
+def compare_all(lab):
+    """Returns the records of all the seeds."""
+    lab.dns.zone.update(ADDRESSES)
+    lab.write("ca.pem", lab.execute(
+        "postern ca --state state >/dev/null; cat state/ca.pem state/ca.key").out)
+    return lambda seeds, is_squid: audit.Log(record for seed in seeds
+                                             for record in compare(lab, seed, is_squid))
+
+
+def test_they_agree_under_yaml_policies(lab, registries, compare_all):
+    log = compare_all(YAML_SEEDS, is_squid=False)
+    assert {record.get("reason") for record in log.find(verdict="deny")} >= {
+        "no-rule", "deny-rule", "ambiguous-path", "package", "private-address", "denied-address"}
+    assert log.find(event="request", verdict="would-deny")
+    assert log.find(event="tunnel", verdict="allow")
+    assert any("X-HTTP-Method" in record.get("detail", "") for record in log)
+    assert any("parent_id" in record for record in log.find(host="mirror.test"))
+
+
+def test_they_agree_under_squid_confs(compare_all):
+    log = compare_all(SQUID_SEEDS, is_squid=True)
+    for event in "request", "tunnel":
+        assert {outcome(record)[:2] for record in log.find(event=event)} >= {
+            ("allow", None), ("deny", "deny-rule")}
+    assert log.find(event="request", protocol="https")
+    assert any("addresses" in record for record in log.find(verdict="deny"))
 
 
 def test_a_registrys_path_is_judged_in_its_normal_form(lab, registries):
