@@ -14,6 +14,8 @@ const struct target TARGETS[] = {
     {.name = "policy", .run = fuzz_policy},     {.name = "squid", .run = fuzz_squid},
     {.name = "metadata", .run = fuzz_metadata}, {.name = "lockfile", .run = fuzz_lockfile},
     {.name = "control", .run = fuzz_control},   {.name = "log", .run = fuzz_log},
+    {.name = "http2", .run = fuzz_http2},       {.name = "gate", .run = fuzz_gate},
+    {.name = "exchange", .run = fuzz_exchange}, {.name = "secrets", .run = fuzz_secrets},
 };
 
 bool fuzz_run(const struct target *target, struct span input)

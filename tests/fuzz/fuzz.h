@@ -1,6 +1,6 @@
 /*
  * The fuzz targets, and what they share. libFuzzer drives them through main.c, and the unit tests
- * through tests/unit/corpus.c. A target returns whether its parser accepted the input.
+ * through tests/unit/corpus.c. A target returns whether the input was accepted.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ struct target {
 };
 
 enum {
-    TARGET_COUNT = 12
+    TARGET_COUNT = 16
 };
 extern const struct target TARGETS[TARGET_COUNT];
 
@@ -29,6 +29,10 @@ bool fuzz_metadata(struct span input);
 bool fuzz_lockfile(struct span input);
 bool fuzz_control(struct span input);
 bool fuzz_log(struct span input);
+bool fuzz_http2(struct span input);
+bool fuzz_gate(struct span input);
+bool fuzz_exchange(struct span input);
+bool fuzz_secrets(struct span input);
 
 /*
  * Runs it on a block of exactly the input's size, and with an environment that is always the same.
@@ -50,5 +54,5 @@ void fuzz_add_file(struct snapshot *snapshot, struct span path, struct span cont
 /* Adds the input as the file `first`, up to a line "==> PATH", which begins another. */
 void fuzz_add_files(struct snapshot *snapshot, const char *first, struct span input);
 
-/* inquiry.c: puts lines of "METHOD URL [ADDRESS]" to the policy, and checks its answers. */
+/* Evaluates lines of "METHOD URL [ADDRESS]" under the policy, and checks its answers. */
 void fuzz_inquire(const struct policy *policy, struct span requests);

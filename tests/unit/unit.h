@@ -34,4 +34,8 @@ int test_audit(void);
 int test_regex(void);
 int test_packages(void);
 int test_loaders(void);
+int test_http2(void);
+int test_gate(void);
+int test_exchange(void);
+int test_secrets(void);
 int test_corpus(void);
