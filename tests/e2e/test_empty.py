@@ -226,19 +226,19 @@ def test_no_empty_value_in_the_state_directory_opens_more(lab):
             for key in place[:-1]:
                 parent = parent[key]
             parent[place[-1]] = value
-    for ending in ("json", "builder"):
+    for ending in ("json", "ledger"):
         create(ending)
     server.halt()
     for name, description in changed.items():
         (directory / f"{name}.json").write_text(json.dumps(description))
-    for ending in ("json", "builder"):
+    for ending in ("json", "ledger"):
         (directory / f"{ending}.{ending}").write_text("")
     server.start()
     wait_for(lambda: server.list()["whole"]["state"] == "open")
 
     served = {name: one for name, one in server.list().items() if one["state"] == "open"}
     assert reachable(boxes["whole"]) == ["granted"]
-    assert not served.keys() & {"json", "builder"}
+    assert not served.keys() & {"json", "ledger"}
     assert not [name for name in served if name.startswith("cookie")]
     for name, sandbox in served.items():
         assert "usual" not in reachable(boxes[name]), name

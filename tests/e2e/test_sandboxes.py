@@ -282,7 +282,7 @@ def test_a_namespace_that_only_has_the_same_number_is_not_served(lab, change):
 
 @pytest.mark.parametrize("name, content", [
     ("box.json", "{"), ("box.json", '{"version": 2}'), ("box.json", '{"version": 1}'),
-    ("box.builder", "x" * 99)])
+    ("box.ledger", "x" * 99)])
 def test_damaged_state_keeps_its_sandbox_closed_and_is_kept(lab, name, content):
     server = lab.root_server("--allow", "a.test")
     box, other = server.create("box"), server.create("other")
@@ -367,7 +367,7 @@ def test_a_sandbox_that_goes_leaves_nothing(lab, command, detail):
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
     assert list(server.list()) == os.listdir("/run/netns") == ["first"]
-    assert sorted(os.listdir(lab.home / "state/sandboxes")) == ["first.json", "first.builder"]
+    assert sorted(os.listdir(lab.home / "state/sandboxes")) == ["first.json", "first.ledger"]
     wait_for(lambda: held() == before)
 
 
