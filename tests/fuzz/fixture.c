@@ -86,7 +86,7 @@ static void open_worker(struct fixture *fixture)
     struct error error;
 
     fixture->shared.identity = &IDENTITY;
-    fixture->shared.max_memory = fixture->shared.max_clients = SIZE_MAX / 2;
+    fixture->shared.max_memory = SIZE_MAX;
     worker->shared = &fixture->shared;
     REQUIRE(loop_init(&worker->loop, &error));
     REQUIRE(log_queue_init(&worker->log_queue, &worker->loop, worker->shared, &error));
