@@ -39,10 +39,11 @@ libpostern_a_SOURCES = \
 	base/json_writer.h base/kernel_feature.c base/kernel_feature.h base/local_addresses.c \
 	base/local_addresses.h base/memory.c base/memory.h base/memory_limit.c base/memory_limit.h \
 	base/network_watch.c base/network_watch.h base/privileges.c base/privileges.h \
-	base/reason.c base/reason.h base/sandbox_fd.c base/sandbox_fd.h base/sha256.c \
-	base/sha256.h base/slab.c base/slab.h base/span.c base/span.h base/suggest.c \
-	base/suggest.h base/suspend.c base/suspend.h base/system.c base/system.h base/table.c \
-	base/table.h base/time_range.c base/time_range.h base/units.c base/units.h \
+	base/proxy_user.c base/proxy_user.h base/reason.c base/reason.h base/sandbox_fd.c \
+	base/sandbox_fd.h base/sha256.c base/sha256.h base/slab.c base/slab.h base/span.c \
+	base/span.h base/suggest.c base/suggest.h base/suspend.c base/suspend.h base/system.c \
+	base/system.h base/table.c base/table.h base/time_range.c base/time_range.h base/units.c \
+	base/units.h \
 	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
 	rules/choose_advice.c rules/choose_advice.h rules/engine.c rules/engine.h rules/evaluate.c \
 	rules/evaluate.h rules/explain.c rules/explain.h rules/explain_socket.c \
@@ -92,14 +93,15 @@ libpostern_a_SOURCES = \
 	proxy/listen/acceptor.c proxy/listen/acceptor.h proxy/listen/client.c \
 	proxy/listen/client.h proxy/listen/gateway.c proxy/listen/gateway.h proxy/listen/nflog.c \
 	proxy/listen/nflog.h proxy/listen/unix_refusals.c proxy/listen/unix_refusals.h \
-	proxy/process/control.c proxy/process/control.h proxy/process/heap_trim.c \
-	proxy/process/heap_trim.h proxy/process/heartbeat.c proxy/process/heartbeat.h \
+	proxy/process/channel.c proxy/process/channel.h proxy/process/control.c \
+	proxy/process/control.h proxy/process/heap_trim.c proxy/process/heap_trim.h \
+	proxy/process/heartbeat.c proxy/process/heartbeat.h proxy/process/ipc.h \
 	proxy/process/log_queue.c proxy/process/log_queue.h proxy/process/main.c \
 	proxy/process/main.h proxy/process/metrics.c proxy/process/metrics.h \
-	proxy/process/notices.c proxy/process/notices.h proxy/process/run_loop.c \
-	proxy/process/run_loop.h proxy/process/sched_policy.c proxy/process/sched_policy.h \
-	proxy/process/shared.c proxy/process/shared.h proxy/process/worker.c \
-	proxy/process/worker.h proxy/process/worker_pool.c proxy/process/worker_pool.h \
+	proxy/process/notices.c proxy/process/notices.h proxy/process/sched_policy.c \
+	proxy/process/sched_policy.h proxy/process/shared.c proxy/process/shared.h \
+	proxy/process/state.h proxy/process/worker.c proxy/process/worker.h \
+	proxy/process/worker_pool.c proxy/process/worker_pool.h \
 	proxy/registry/artifact.c proxy/registry/artifact.h proxy/registry/backend.c \
 	proxy/registry/backend.h proxy/registry/fetch.c proxy/registry/fetch.h \
 	proxy/registry/handler.c proxy/registry/handler.h proxy/registry/index.c \
@@ -110,10 +112,10 @@ libpostern_a_SOURCES = \
 	proxy/request/filter.h proxy/request/gate.c proxy/request/gate.h proxy/request/request.c \
 	proxy/request/request.h proxy/request/verdict.c proxy/request/verdict.h \
 	proxy/sandbox/backend_cache.h proxy/sandbox/denials.c proxy/sandbox/denials.h \
-	proxy/sandbox/lifecycle.c proxy/sandbox/lifecycle.h proxy/sandbox/log_share.c \
-	proxy/sandbox/log_share.h proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h \
-	proxy/sandbox/message.c proxy/sandbox/message.h proxy/sandbox/named.c \
-	proxy/sandbox/named.h proxy/sandbox/reclaim.c proxy/sandbox/reclaim.h \
+	proxy/sandbox/fenced.c proxy/sandbox/fenced.h proxy/sandbox/lifecycle.c \
+	proxy/sandbox/lifecycle.h proxy/sandbox/log_share.c proxy/sandbox/log_share.h \
+	proxy/sandbox/memory_budget.c proxy/sandbox/memory_budget.h proxy/sandbox/message.c \
+	proxy/sandbox/message.h proxy/sandbox/reclaim.c proxy/sandbox/reclaim.h \
 	proxy/sandbox/sandbox.c proxy/sandbox/sandbox.h proxy/sandbox/state_file.c \
 	proxy/sandbox/state_file.h proxy/sandbox/table.c proxy/sandbox/table.h \
 	proxy/sandbox/usage.c proxy/sandbox/usage.h \
@@ -145,13 +147,13 @@ libpostern_a_SOURCES = \
 	netns/socket_supervisor.h netns/unix_diag.c netns/unix_diag.h netns/userns.c \
 	netns/userns.h netns/workload.c netns/workload.h \
 	manager/exec.c manager/exec.h manager/policy_files.c manager/policy_files.h \
-	manager/proxy_process.c manager/proxy_process.h manager/proxy_user.c manager/proxy_user.h \
-	manager/run.c manager/run.h manager/serve.c manager/serve.h manager/squid_files.c \
-	manager/squid_files.h manager/state_dir.c manager/state_dir.h manager/watchdog.c \
-	manager/watchdog.h \
+	manager/proxy_process.c manager/proxy_process.h manager/run.c manager/run.h \
+	manager/serve.c manager/serve.h manager/squid_files.c manager/squid_files.h \
+	manager/state_dir.c manager/state_dir.h manager/watchdog.c manager/watchdog.h \
 	manager/ca/ca.c manager/ca/ca.h manager/ca/signer.c manager/ca/signer.h \
-	manager/control/commands.c manager/control/commands.h manager/control/socket.c \
-	manager/control/socket.h \
+	manager/control/client.c manager/control/client.h manager/control/commands.c \
+	manager/control/commands.h manager/control/server.c manager/control/server.h \
+	manager/control/socket.c manager/control/socket.h \
 	manager/launch/account.c manager/launch/account.h manager/launch/cert_bundle.c \
 	manager/launch/cert_bundle.h manager/launch/environment.c manager/launch/environment.h \
 	manager/launch/fence_plan.c manager/launch/fence_plan.h manager/launch/plan.c \
@@ -165,7 +167,11 @@ libpostern_a_SOURCES = \
 	manager/sandboxes/network.h manager/sandboxes/runtime_env.c \
 	manager/sandboxes/runtime_env.h manager/sandboxes/sandbox.c manager/sandboxes/sandbox.h \
 	manager/sandboxes/set.c manager/sandboxes/set.h manager/sandboxes/spec.c \
-	manager/sandboxes/spec.h manager/sandboxes/spec_json.c manager/sandboxes/spec_json.h
+	manager/sandboxes/spec.h manager/sandboxes/spec_json.c manager/sandboxes/spec_json.h \
+	manager/serve/event_loop.c manager/serve/event_loop.h manager/serve/notify.c \
+	manager/serve/notify.h manager/serve/options.h manager/serve/reload.c \
+	manager/serve/reload.h manager/serve/rotation.c manager/serve/rotation.h \
+	manager/serve/state.h manager/serve/supervisor.c manager/serve/supervisor.h
 
 apparmordir = $(pkgdatadir)/apparmor
 apparmor_DATA = deploy/apparmor/postern

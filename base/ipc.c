@@ -1,10 +1,21 @@
 #include "base/ipc.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "base/memory.h"
+#include "base/system.h"
+
+struct ipc_queued {
+    struct ipc_message message;
+    int fd;
+    struct ipc_queued *next;
+};
 
 union rights {
     struct cmsghdr header;
@@ -17,7 +28,7 @@ bool ipc_open(int ends[2], struct error *error)
            error_system(error, "make a socket pair");
 }
 
-bool ipc_send(int channel, const struct ipc_message *message, int fd)
+static bool send_with_flags(int channel, const struct ipc_message *message, int fd, int flags)
 {
     union rights rights = {.space = {0}};
     struct iovec part = {.iov_base = (void *)message, .iov_len = sizeof(*message)};
@@ -31,7 +42,12 @@ bool ipc_send(int channel, const struct ipc_message *message, int fd)
         packet.msg_control = &rights;
         packet.msg_controllen = sizeof(rights);
     }
-    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL)) == sizeof(*message);
+    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL | flags)) == sizeof(*message);
+}
+
+bool ipc_send(int channel, const struct ipc_message *message, int fd)
+{
+    return send_with_flags(channel, message, fd, 0);
 }
 
 bool ipc_send_value(int channel, int kind, int value)
@@ -59,7 +75,7 @@ bool ipc_receive(int channel, struct ipc_message *message, int *fd)
         packet.msg_control = &rights;
         packet.msg_controllen = CMSG_LEN(sizeof(*fd));
     }
-    /* A peer that left with messages unread causes one reset, ahead of its own last messages. */
+    /* If the peer closed with messages unread, ECONNRESET comes once, before its last messages. */
     do
         length = recvmsg(channel, &packet, MSG_CMSG_CLOEXEC);
     while (length < 0 && (errno == EINTR || errno == ECONNRESET));
@@ -70,4 +86,54 @@ bool ipc_receive(int channel, struct ipc_message *message, int *fd)
     if (fd && packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, rights.space + CMSG_LEN(0), sizeof(*fd));
     return true;
+}
+
+bool ipc_queue_send(struct ipc_queue *queue, int channel, const struct ipc_message *message, int fd)
+{
+    if (!queue->count) {
+        bool sent = send_with_flags(channel, message, fd, MSG_DONTWAIT);
+        if (sent || errno != EAGAIN)
+            return sent;
+    }
+    if (queue->count == IPC_QUEUE_MAX) {
+        errno = ENOBUFS;
+        return false;
+    }
+    int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0 && copy < 0)
+        return false;
+
+    struct ipc_queued *queued = memory_new(sizeof(*queued));
+    *queued = (struct ipc_queued){.message = *message, .fd = copy};
+    *(queue->first ? &queue->last->next : &queue->first) = queued;
+    queue->last = queued;
+    queue->count++;
+    return true;
+}
+
+static void drop_first(struct ipc_queue *queue)
+{
+    struct ipc_queued *first = queue->first;
+
+    queue->first = first->next;
+    queue->count--;
+    system_close(&first->fd);
+    free(first);
+}
+
+bool ipc_queue_flush(struct ipc_queue *queue, int channel)
+{
+    while (queue->first &&
+           send_with_flags(channel, &queue->first->message, queue->first->fd, MSG_DONTWAIT))
+        drop_first(queue);
+    if (!queue->first || errno == EAGAIN)
+        return true;
+    ipc_queue_clear(queue);
+    return false;
+}
+
+void ipc_queue_clear(struct ipc_queue *queue)
+{
+    while (queue->first)
+        drop_first(queue);
 }

@@ -1,5 +1,7 @@
-/* Fixed-size messages between postern's own processes, each with a descriptor or without. */
+/* Fixed-size messages between postern's own processes. Each may carry one descriptor. */
 #pragma once
+
+#include <stddef.h>
 
 #include "base/error.h"
 
@@ -8,14 +10,37 @@ struct ipc_message {
     int value;
     int detail;
     char text[ERROR_MAX_TEXT];
-    unsigned id;          /* where a channel numbers its requests, an answer has its request's */
-    bool lost_descriptor; /* it was sent with one, but the receiver had none free */
+    unsigned id;          /* on a channel that numbers its requests, an answer repeats the id */
+    bool lost_descriptor; /* set by ipc_receive(): the receiver had no room for the descriptor */
 };
 
 bool ipc_open(int ends[2], struct error *error);
-/* `fd` is -1 for none. */
+/* Blocks while the socket is full. `fd` is -1 for none. */
 bool ipc_send(int channel, const struct ipc_message *message, int fd);
 bool ipc_send_value(int channel, int kind, int value);
 bool ipc_send_text(int channel, int kind, int value, const char *text);
-/* False if the other end is gone. `*fd` becomes -1 if none came; with NULL, none is accepted. */
+/*
+ * Returns false if the peer has gone. Sets `*fd` to the message's descriptor, or to -1. If `fd` is
+ * NULL, a descriptor is discarded.
+ */
 bool ipc_receive(int channel, struct ipc_message *message, int *fd);
+
+enum {
+    IPC_QUEUE_MAX = 4096 /* messages */
+};
+
+/* The messages that did not fit in a channel's socket, oldest first. A zeroed queue is empty. */
+struct ipc_queue {
+    struct ipc_queued *first, *last;
+    size_t count;
+};
+
+/*
+ * Like ipc_send(), but never blocks: it queues the message, with a duplicate of `fd`. On failure it
+ * sets errno, to ENOBUFS if the queue is full.
+ */
+bool ipc_queue_send(struct ipc_queue *queue, int channel, const struct ipc_message *message,
+                    int fd);
+/* Sends as much as the socket takes. If sending fails, empties the queue and returns false. */
+bool ipc_queue_flush(struct ipc_queue *queue, int channel);
+void ipc_queue_clear(struct ipc_queue *queue);

@@ -15,15 +15,18 @@ void sandbox_fds_close(struct sandbox_fds *sandbox_fds)
     *sandbox_fds = (struct sandbox_fds){0};
 }
 
+struct ipc_message sandbox_fd_to_message(const struct sandbox_fd *sandbox_fd, int kind)
+{
+    return (struct ipc_message){
+        .kind = kind, .value = sandbox_fd->kind, .detail = sandbox_fd->port};
+}
+
 bool sandbox_fds_send(const struct sandbox_fds *sandbox_fds, int channel, int kind,
                       struct error *error)
 {
     for (size_t i = 0; i < sandbox_fds->count; i++) {
-        const struct sandbox_fd *sandbox_fd = &sandbox_fds->items[i];
-        if (!ipc_send(channel,
-                      &(struct ipc_message){
-                          .kind = kind, .value = sandbox_fd->kind, .detail = sandbox_fd->port},
-                      sandbox_fd->fd))
+        struct ipc_message message = sandbox_fd_to_message(&sandbox_fds->items[i], kind);
+        if (!ipc_send(channel, &message, sandbox_fds->items[i].fd))
             return error_system(error, "pass on the sandbox's listeners");
     }
     return true;

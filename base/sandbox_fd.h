@@ -46,10 +46,12 @@ struct sandbox_fds {
 void sandbox_fds_add(struct sandbox_fds *sandbox_fds, struct arena *arena,
                      struct sandbox_fd sandbox_fd);
 void sandbox_fds_close(struct sandbox_fds *sandbox_fds);
+/* The IPC message, of this `kind`, that carries the descriptor to another process. */
+struct ipc_message sandbox_fd_to_message(const struct sandbox_fd *sandbox_fd, int kind);
 /* Sends each descriptor in an IPC message of this `kind`. The caller keeps its own copies. */
 bool sandbox_fds_send(const struct sandbox_fds *sandbox_fds, int channel, int kind,
                       struct error *error);
-/* Adds the descriptor that arrived with a message from sandbox_fds_send(). */
+/* Adds the descriptor that arrived with such a message. */
 bool sandbox_fds_take(struct sandbox_fds *sandbox_fds, struct arena *arena,
                       const struct ipc_message *message, int fd, struct error *error);
 

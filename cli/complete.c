@@ -12,7 +12,7 @@
 
 #include "cli/commands.h"
 #include "cli/help.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 #include "rules/packages/ecosystem.h"
 #include "rules/yaml/presets.h"
 

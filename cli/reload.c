@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 
 static const char HELP[] =
     "Usage: postern reload [--control PATH]\n\n"

@@ -10,7 +10,7 @@
 #include "cli/help.h"
 #include "cli/sandbox_help.h"
 #include "cli/sandbox_output.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 #include "manager/exec.h"
 #include "manager/launch/account.h"
 #include "manager/launch/redaction.h"

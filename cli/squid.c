@@ -10,7 +10,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 #include "manager/serve.h"
 
 static const char HELP[] =

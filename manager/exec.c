@@ -85,7 +85,7 @@ static struct exit_status supervise(struct launch *launch, int refusals, bool is
     struct notices notices = {.print = is_quiet ? NULL : print_notice};
 
     launch_start(launch);
-    /* A standard error that nobody reads must not keep signals from the command. */
+    /* Print only when standard error has room, so that signals still reach the command. */
     while (!launch_wait(launch, (struct pollfd){.fd = refusals, .events = POLLIN}) &&
            !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
            print_refusal(refusals, &notices))

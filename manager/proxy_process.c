@@ -1,7 +1,8 @@
 #include "manager/proxy_process.h"
 
-#include <poll.h>
+#include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,10 +13,19 @@
 
 /* In milliseconds. */
 enum {
-    TIMEOUT = 20000, /* for its first record and its last, however slow the log is */
+    TIMEOUT = 20000, /* for starting and for stopping, however slow the log is */
     CHECK_INTERVAL = 100,
     EXIT_TIME = 2000,
-    SEND_TIME = 5000,
+};
+
+enum {
+    MAX_REQUESTS = IPC_QUEUE_MAX /* that have no answer yet */
+};
+
+struct proxy_request {
+    unsigned id;
+    struct proxy_callback callback;
+    TAILQ_ENTRY(proxy_request) link;
 };
 
 static const struct watchdog_limits SERVING = {.stopped = 2000, .blocked = 4000, .spinning = 30000};
@@ -40,93 +50,191 @@ static bool check(struct proxy_process *process, const struct watchdog_limits *l
 
 bool proxy_check(struct proxy_process *process)
 {
+    if (process->is_starting && process->watchdog.watched > TIMEOUT)
+        kill_as_hung(process, "did not answer in time");
     return check(process, &SERVING);
 }
 
-static bool has_message(const struct proxy_process *process)
+bool proxy_send(struct proxy_process *process, struct ipc_message message, int fd)
 {
-    return poll(&(struct pollfd){.fd = process->channel, .events = POLLIN}, 1, CHECK_INTERVAL) > 0;
+    if (process->request_count < MAX_REQUESTS && process->queue.count < IPC_QUEUE_MAX)
+        return ipc_queue_send(&process->queue, process->channel, &message, fd);
+    /* The message may remove a sandbox or a grant, so the proxy must not go on without it. */
+    if (process->channel >= 0)
+        kill_as_hung(process, "did not keep up with the manager");
+    errno = ENOBUFS;
+    return false;
 }
 
-/* False if the proxy has gone. */
-static bool receive(struct proxy_process *process, struct ipc_message *message)
+static void run_callback(struct proxy_callback callback, const struct error *failure)
 {
-    if (!ipc_receive(process->channel, message, NULL))
-        return false;
-    if (message->kind == PROXY_PRINT)
+    if (callback.run)
+        callback.run(callback.context, failure);
+}
+
+static void report_unsent(struct proxy_callback callback)
+{
+    struct error error;
+
+    error_system(&error, "reach the proxy");
+    run_callback(callback, &error);
+}
+
+void proxy_request(struct proxy_process *process, struct ipc_message message, int fd,
+                   struct proxy_callback callback)
+{
+    message.id = process->last_id = process->last_id % UINT_MAX + 1;
+    if (!proxy_send(process, message, fd)) {
+        report_unsent(callback);
+        return;
+    }
+    struct proxy_request *request = memory_new(sizeof(*request));
+    *request = (struct proxy_request){.id = message.id, .callback = callback};
+    TAILQ_INSERT_TAIL(&process->requests, request, link);
+    process->request_count++;
+}
+
+static void request_with_memfd(struct proxy_process *process, struct ipc_message message,
+                               struct span content, struct proxy_callback callback)
+{
+    int fd = system_memory_file(content);
+
+    if (fd < 0)
+        report_unsent(callback);
+    else
+        proxy_request(process, message, fd, callback);
+    system_close(&fd);
+}
+
+void proxy_request_reload(struct proxy_process *process, const struct snapshot *snapshot,
+                          struct proxy_callback callback)
+{
+    request_with_memfd(process, (struct ipc_message){.kind = PROXY_RELOAD},
+                       buffer_span(&snapshot->files), callback);
+}
+
+static void request_with_sandbox(struct proxy_process *process, struct ipc_message message,
+                                 const struct sandbox_message *sandbox,
+                                 struct proxy_callback callback)
+{
+    struct buffer encoded = {0};
+
+    sandbox_message_encode(sandbox, &encoded);
+    request_with_memfd(process, message, buffer_span(&encoded), callback);
+    buffer_free(&encoded);
+}
+
+void proxy_request_add_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
+                               const struct sandbox_fds *sandbox_fds, int state_file,
+                               struct proxy_callback callback)
+{
+    bool sent = proxy_send(process, (struct ipc_message){.kind = PROXY_BEGIN_SANDBOX}, state_file);
+
+    for (size_t i = 0; sent && i < sandbox_fds->count; i++)
+        sent = proxy_send(process, sandbox_fd_to_message(&sandbox_fds->items[i], PROXY_SANDBOX_FD),
+                          sandbox_fds->items[i].fd);
+    if (sent)
+        request_with_sandbox(process, (struct ipc_message){.kind = PROXY_ADD_SANDBOX}, sandbox,
+                             callback);
+    else
+        report_unsent(callback);
+}
+
+void proxy_request_update_sandbox(struct proxy_process *process,
+                                  const struct sandbox_message *sandbox, enum event_kind event,
+                                  struct proxy_callback callback)
+{
+    request_with_sandbox(process,
+                         (struct ipc_message){.kind = PROXY_UPDATE_SANDBOX, .value = event},
+                         sandbox, callback);
+}
+
+static void finish_request(struct proxy_process *process, struct proxy_request *request,
+                           const struct error *failure)
+{
+    struct proxy_callback callback = request->callback;
+
+    TAILQ_REMOVE(&process->requests, request, link);
+    process->request_count--;
+    free(request);
+    run_callback(callback, failure);
+}
+
+static void handle_answer(struct proxy_process *process, const struct ipc_message *answer)
+{
+    struct proxy_request *request;
+    struct error error;
+
+    error_set(&error, "%s", answer->text);
+    TAILQ_FOREACH (request, &process->requests, link)
+        if (request->id == answer->id)
+            break;
+    if (request)
+        finish_request(process, request, answer->kind == PROXY_DONE ? NULL : &error);
+}
+
+/* The proxy parses hostile traffic, so the manager ignores any message that it does not expect. */
+static void handle_message(struct proxy_process *process, const struct ipc_message *message)
+{
+    if (message->kind == PROXY_DONE || message->kind == PROXY_FAILED)
+        handle_answer(process, message);
+    else if (message->kind == PROXY_STARTED)
+        process->is_starting = false;
+    else if (message->kind == PROXY_START_FAILED)
+        error_set(&process->start_error, "%s", message->text);
+    else if (message->kind == PROXY_PRINT)
         log_stderr("%s", message->text);
+}
+
+bool proxy_is_busy(const struct proxy_process *process)
+{
+    return process->is_starting || process->request_count;
+}
+
+struct pollfd proxy_pollfd(const struct proxy_process *process)
+{
+    return (struct pollfd){.fd = process->channel,
+                           .events = process->queue.count ? POLLIN | POLLOUT : POLLIN};
+}
+
+static bool poll_channel(struct proxy_process *process, int timeout)
+{
+    struct pollfd wait = proxy_pollfd(process);
+    struct ipc_message message;
+
+    poll(&wait, 1, timeout);
+    /* A proxy that has missed messages must stop. */
+    if ((wait.revents & POLLOUT) && !ipc_queue_flush(&process->queue, process->channel))
+        shutdown(process->channel, SHUT_WR);
+    if (!(wait.revents & ~POLLOUT))
+        return true;
+    if (!ipc_receive(process->channel, &message, NULL))
+        return false;
+    handle_message(process, &message);
     return true;
 }
 
-bool proxy_read_message(struct proxy_process *process)
+bool proxy_poll(struct proxy_process *process)
 {
-    struct ipc_message message;
-
-    return receive(process, &message);
+    return poll_channel(process, 0);
 }
 
-static bool is_stop_signal_pending(void)
+bool proxy_await(struct proxy_process *process)
 {
-    sigset_t pending;
-
-    return sigpending(&pending) == 0 &&
-           (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT));
+    while (proxy_is_busy(process))
+        if (!proxy_check(process) || !poll_channel(process, CHECK_INTERVAL))
+            return false;
+    return true;
 }
 
-/*
- * A proxy that we give up on is killed: if it carried out the request later, we would disagree with
- * it about what is in force.
- */
-static bool await_answer(struct proxy_process *process, struct error *error)
+/* A needless SIGCONT would cancel the stop by which a leak checker attaches to the process. */
+void proxy_resume(const struct proxy_process *process)
 {
-    int64_t deadline = process->deadline;
-    struct ipc_message message;
-
-    while (proxy_check(process)) {
-        int64_t now = process->watchdog.watched;
-        if (deadline == INT64_MAX && is_stop_signal_pending())
-            deadline = now + process->drain_time + CHECK_INTERVAL;
-        if (now > deadline)
-            kill_as_hung(process, "did not answer in time");
-        else if (!has_message(process))
-            continue;
-        else if (!receive(process, &message))
-            return error_set(error, "the proxy ended before it answered");
-        else if (message.kind != PROXY_PRINT && message.id == process->last_id)
-            return message.kind == PROXY_READY || error_set(error, "%s", message.text);
-    }
-    return error_set(error, "the proxy %s", process->how_hung);
+    if (watchdog_is_stopped(process->pid))
+        kill(process->pid, SIGCONT);
 }
 
-bool proxy_ask_with_descriptor(struct proxy_process *process, const struct ipc_message *message,
-                               int fd, struct error *error)
-{
-    struct ipc_message request = *message;
-
-    request.id = ++process->last_id;
-    return ipc_send(process->channel, &request, fd) ? await_answer(process, error)
-                                                    : error_system(error, "reach the proxy");
-}
-
-bool proxy_ask(struct proxy_process *process, const struct ipc_message *message,
-               const struct span *content, struct error *error)
-{
-    int fd = content ? system_memory_file(*content) : -1;
-    bool done = fd >= 0 || !content ? proxy_ask_with_descriptor(process, message, fd, error)
-                                    : error_system(error, "reach the proxy");
-
-    system_close(&fd);
-    return done;
-}
-
-bool proxy_drain(struct proxy_process *process)
-{
-    process->deadline = process->watchdog.watched + process->drain_time + TIMEOUT;
-    kill(process->pid, SIGCONT);
-    return ipc_send_value(process->channel, PROXY_DRAIN, 0);
-}
-
-/* Returns our end of the channel to it, or -1. It ends when that closes. */
+/* Returns the proxy's end of a channel to the broker, or -1. The broker exits when it closes. */
 static int start_broker(struct proxy_process *process, struct error *error)
 {
     int ends[2];
@@ -145,8 +253,8 @@ static int start_broker(struct proxy_process *process, struct error *error)
 
 static bool spawn(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
 {
-    struct proxy_state proxy = {.plan = plan, .shared = plan->shared, .manager = getpid()};
-    struct timeval send_time = {.tv_sec = SEND_TIME / 1000};
+    struct proxy_state proxy = {
+        .plan = plan, .manager = getpid(), .channel = {.lock = PTHREAD_MUTEX_INITIALIZER}};
     int ends[2];
 
     if (!proxy_user_find(&proxy.user, error) ||
@@ -158,17 +266,16 @@ static bool spawn(struct proxy_process *process, const struct proxy_plan *plan, 
         return false;
     }
     process->channel = ends[0];
-    setsockopt(process->channel, SOL_SOCKET, SO_SNDTIMEO, &send_time, sizeof(send_time));
-    proxy.channel = ends[1];
+    proxy.channel.fd = ends[1];
     proxy.heartbeats = process->watchdog.heartbeats;
     if ((process->pid = fork()) == 0)
         proxy_main(&proxy);
-    system_close(&proxy.channel);
+    system_close(&proxy.channel.fd);
     system_close(&proxy.broker);
     return process->pid > 0 || error_system(error, "start the proxy");
 }
 
-/* False if it is still there: a process that waits for a disk outlasts even SIGKILL. */
+/* Returns false if the child has not exited. Even SIGKILL cannot end one that waits for a disk. */
 static bool reap(pid_t child, int *status)
 {
     useconds_t waited = 0;
@@ -190,50 +297,56 @@ static void release(struct proxy_process *process)
         reap(process->broker, NULL);
     }
     system_close(&process->channel);
+    ipc_queue_clear(&process->queue);
     watchdog_free(&process->watchdog);
 }
 
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
 {
-    struct error ignored;
-
-    *process = (struct proxy_process){
-        .channel = -1, .deadline = TIMEOUT, .drain_time = plan->policy->timeouts[TIMEOUT_DRAIN]};
-    if (!spawn(process, plan, error)) {
+    *process = (struct proxy_process){.channel = -1};
+    TAILQ_INIT(&process->requests);
+    process->is_starting = spawn(process, plan, error);
+    if (!process->is_starting)
         release(process);
-        return false;
-    }
-    if (await_answer(process, error)) {
-        process->deadline = INT64_MAX;
-        return true;
-    }
-    proxy_stop(process, &ignored);
-    return false;
+    return process->is_starting;
 }
 
-/* False once it has gone, or is hung. */
-static bool await_last_line(struct proxy_process *process)
+/* Handles the proxy's last messages. Returns false if it neither exits nor hangs in time. */
+static bool read_to_end(struct proxy_process *process)
 {
-    /* Only if it is stopped: SIGCONT would cancel the stop by which a leak checker attaches. */
-    if (watchdog_is_stopped(process->pid))
-        kill(process->pid, SIGCONT);
-    return (!has_message(process) || proxy_read_message(process)) && check(process, &STOPPING);
+    int64_t deadline = process->watchdog.watched + TIMEOUT;
+
+    shutdown(process->channel, SHUT_WR);
+    ipc_queue_clear(&process->queue);
+    while (process->watchdog.watched < deadline) {
+        proxy_resume(process);
+        if (!poll_channel(process, CHECK_INTERVAL) || !check(process, &STOPPING))
+            return true;
+    }
+    return false;
 }
 
 bool proxy_stop(struct proxy_process *process, struct error *error)
 {
-    int64_t deadline = process->watchdog.watched + TIMEOUT;
-    bool in_time = true;
+    bool in_time = read_to_end(process), was_starting = process->is_starting;
+    struct error unanswered;
     int status = 0;
 
-    shutdown(process->channel, SHUT_WR);
-    while (await_last_line(process) && (in_time = process->watchdog.watched < deadline))
-        ;
     if (!in_time || !reap(process->pid, &status)) {
         kill(process->pid, SIGKILL);
         reap(process->pid, &status);
     }
     release(process);
+    process->is_starting = false;
+    error_set(&unanswered, "the proxy %s",
+              process->how_hung ? process->how_hung : "ended before it answered");
+    while (!TAILQ_EMPTY(&process->requests))
+        finish_request(process, TAILQ_FIRST(&process->requests), &unanswered);
+
+    if (was_starting) {
+        *error = process->start_error.text[0] ? process->start_error : unanswered;
+        return false;
+    }
     if (!in_time)
         return error_set(error, "the proxy could not finish the audit log in time");
     if (process->how_hung)

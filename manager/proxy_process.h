@@ -1,86 +1,77 @@
-/* The manager's handle on the confined process that reads traffic and writes the log. */
+/*
+ * The manager's handle on the proxy process: starting and stopping it, and the manager's end of
+ * the messages in proxy/process/ipc.h. Only proxy_await() and proxy_stop() wait for the proxy.
+ */
 #pragma once
 
-#include "audit/file.h"
-#include "base/ipc.h"
+#include <poll.h>
+
+#include "base/sandbox_fd.h"
 #include "manager/watchdog.h"
-#include "proxy/process/shared.h"
-#include "rules/policy.h"
+#include "proxy/process/state.h"
+#include "proxy/sandbox/message.h"
 
-/*
- * The closed list of what the two say. A request with an id is answered once, by READY or FAILED
- * with that id; the start is answered with id 0. To stop the proxy at once, we close our side.
- */
-enum proxy_message {
-    PROXY_READY,
-    PROXY_FAILED,         /* with the text */
-    PROXY_PRINT,          /* a line to print */
-    PROXY_RELOAD,         /* with a descriptor of the policy's snapshot; answered */
-    PROXY_NEW_LOG,        /* with its descriptor; value: its last line is torn; answered */
-    PROXY_NEW_ACCESS_LOG, /* value: which access_log; with its descriptor, or none; answered */
-    PROXY_DRAIN,
-
-    /* A named sandbox arrives as its state file, its sandbox fds, and its spec; one answer covers
-     * all.
-     */
-    PROXY_STATE_FILE,     /* with its descriptor */
-    PROXY_SANDBOX_FD,     /* as sandbox_fds_send() has it */
-    PROXY_SANDBOX,        /* value: the event to log; with a descriptor of JSON; answered */
-    PROXY_REMOVE_SANDBOX, /* value: the close reason; with the name; answered */
-};
-
-enum close_reason {
-    CLOSE_REMOVED,
-    CLOSE_ENDED,
-    CLOSE_FAILED,
-    CLOSE_STOPPED
-};
-
-struct proxy_state;
-
-/* The process gets a copy of all this by fork(). */
-struct proxy_plan {
-    struct proxy_shared
-        *shared; /* with what is set before workers start, but the writer and budget */
-    struct policy *policy;
-    const struct log_file *log;
-    const int *access_logs; /* WRITER_ACCESS_LOGS descriptors, which may be -1; or NULL */
-    const char *command;    /* for the `start` record; may be NULL */
-    const int *descriptors; /* all others are closed */
-    size_t descriptor_count;
-    size_t workers;
-
-    /* Its life's work, from proxy_confine() to proxy_close_log(). False if it cannot begin. */
-    bool (*work)(struct proxy_state *proxy, const void *job, struct error *error);
-    const void *job;
+/* What to do with the answer to a request. */
+struct proxy_callback {
+    /* `failure` is NULL if the request succeeded. The function itself may be NULL. */
+    void (*run)(void *context, const struct error *failure);
+    void *context;
 };
 
 struct proxy_process {
     pid_t pid, broker;
-    int channel;      /* -1 while there is no process */
-    unsigned last_id; /* of a request */
-    int drain_time;   /* milliseconds that a request may still take once we are told to stop */
-    int64_t deadline; /* for answers while it starts or drains, in the watchdog's time */
+    int channel; /* -1 while there is no process */
+    struct ipc_queue queue;
+    TAILQ_HEAD(, proxy_request) requests; /* those that have no answer yet */
+    size_t request_count;
+    unsigned last_id;
+
+    bool is_starting;
+    struct error start_error; /* from PROXY_START_FAILED */
     struct watchdog watchdog;
-    const char *how_hung; /* if we have killed it */
+    const char *how_hung; /* set if the manager has killed it */
 };
 
-/* Returns once it is confined and its `start` record has been written. It dies with us. */
+/* Forks the proxy, which dies with the caller. If it then fails to start, proxy_stop() says why. */
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error);
-/* When its channel is readable: prints what it has to say. False if it has gone. */
-bool proxy_read_message(struct proxy_process *process);
-/* To be called at least twice a second. False if it is hung; it has then been killed. */
-bool proxy_check(struct proxy_process *process);
+/* Whether it is still starting, or has yet to answer a request. */
+bool proxy_is_busy(const struct proxy_process *process);
+/* What the caller's event loop must wait for. */
+struct pollfd proxy_pollfd(const struct proxy_process *process);
 /*
- * Sends the message, with a descriptor of `content` unless that is NULL, and awaits the answer for
- * as long as the proxy is not hung.
+ * Sends queued messages, and handles one that has arrived. Returns false if the proxy has gone, and
+ * the caller must then call proxy_stop().
  */
-bool proxy_ask(struct proxy_process *process, const struct ipc_message *message,
-               const struct span *content, struct error *error);
-/* The same with a copy of `fd`, which is -1 for none. */
-bool proxy_ask_with_descriptor(struct proxy_process *process, const struct ipc_message *message,
-                               int fd, struct error *error);
-/* Has it stop accepting, and end once what is under way has. False if it has gone. */
-bool proxy_drain(struct proxy_process *process);
-/* Lets it finish the log, and prints its last words. False if it had failed. */
+bool proxy_poll(struct proxy_process *process);
+/* Runs the watchdog, which needs two calls a second. Kills a hung proxy, and returns false. */
+bool proxy_check(struct proxy_process *process);
+/* Calls the two functions above until the proxy is not busy. Returns false if one of them does. */
+bool proxy_await(struct proxy_process *process);
+/* Resumes the proxy if a signal has stopped it. */
+void proxy_resume(const struct proxy_process *process);
+/*
+ * Lets the proxy finish the log, prints its last lines, and fails the requests that it did not
+ * answer. Returns false if the proxy failed.
+ */
 bool proxy_stop(struct proxy_process *process, struct error *error);
+
+/*
+ * These send a request. The callback runs exactly once: when the answer arrives, when the proxy has
+ * gone, or at once if the request cannot be sent. The caller keeps its descriptors.
+ */
+
+/* `fd` is -1 for none. */
+void proxy_request(struct proxy_process *process, struct ipc_message message, int fd,
+                   struct proxy_callback callback);
+void proxy_request_reload(struct proxy_process *process, const struct snapshot *snapshot,
+                          struct proxy_callback callback);
+/* `state_file` is -1 unless the sandbox is named. */
+void proxy_request_add_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
+                               const struct sandbox_fds *sandbox_fds, int state_file,
+                               struct proxy_callback callback);
+void proxy_request_update_sandbox(struct proxy_process *process,
+                                  const struct sandbox_message *sandbox, enum event_kind event,
+                                  struct proxy_callback callback);
+
+/* Sends a message that has no answer. `fd` is -1 for none. On failure, it sets errno. */
+bool proxy_send(struct proxy_process *process, struct ipc_message message, int fd);

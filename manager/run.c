@@ -7,8 +7,13 @@
 #include "manager/launch/fence_plan.h"
 #include "manager/launch/redaction.h"
 #include "manager/policy_files.h"
-#include "proxy/process/run_loop.h"
+#include "manager/proxy_process.h"
 #include "rules/secret.h"
+
+/* Milliseconds for the proxy to pass on what the command sent just before it ended. */
+enum {
+    GRACE_TIME = 250
+};
 
 struct run {
     const struct run_options *options;
@@ -16,6 +21,7 @@ struct run {
     struct identity identity;
     struct log_file log;
     struct roots roots;
+    size_t system_roots_length; /* the policy's own roots follow these bytes */
     struct signer signer;
     struct endpoint *listeners; /* one for each publication */
     struct sandbox_fds sandbox_fds;
@@ -51,7 +57,7 @@ static bool publish(struct run *run, struct error *error)
     return true;
 }
 
-/* The caller frees the result, which the setup borrows. */
+/* Returns the secrets' digests. `setup` borrows them, and the caller frees them. */
 static json_t *describe_secrets(struct run *run, struct sandbox_setup *setup)
 {
     const struct policy *policy = run->options->policy;
@@ -84,6 +90,7 @@ static bool make_plan(struct run *run, struct error *error)
 
     if (!roots_load(&run->roots, &run->arena, error))
         return false;
+    run->system_roots_length = buffer_length(&run->roots.pem);
     roots_extend(&run->roots, options->policy->extra_roots);
     if (options->policy->inspects) {
         const char *name = arena_format(&run->arena, "postern run %s", run->identity.instance);
@@ -102,35 +109,52 @@ static bool make_plan(struct run *run, struct error *error)
     return built;
 }
 
+static void copy_failure(void *error, const struct error *failure)
+{
+    *(struct error *)error = failure ? *failure : (struct error){0};
+}
+
+/* The message names no policy, so the sandbox gets the one that the proxy was started with. */
+static bool add_sandbox(struct run *run, struct proxy_process *proxy, struct error *failure)
+{
+    struct snapshot empty = {0};
+    struct sandbox_message message = {.identity = run->identity,
+                                      .pool = run->options->policy->pool,
+                                      .fd_count = run->sandbox_fds.count,
+                                      .sources = {.snapshot = &empty}};
+
+    proxy_request_add_sandbox(proxy, &message, &run->sandbox_fds, -1,
+                              (struct proxy_callback){.run = copy_failure, .context = failure});
+    /* The proxy now has the only copies, so the listeners close if it dies. */
+    sandbox_fds_close(&run->sandbox_fds);
+    return proxy_await(proxy) && !failure->text[0];
+}
+
 static bool start_proxy(struct run *run, struct proxy_process *proxy, struct error *error)
 {
-    struct proxy_shared shared = {.identity = &run->identity,
-                                  .signer = signer_channel(&run->signer),
-                                  .roots = buffer_span(&run->roots.pem),
-                                  .listeners = run->listeners,
-                                  .listener_count = run->options->publication_count,
-                                  .usage_table = {.lock = PTHREAD_MUTEX_INITIALIZER}};
-    int *descriptors = arena_new(&run->arena, run->sandbox_fds.count * sizeof(int));
-    struct run_job job = {.sandbox_fds = &run->sandbox_fds,
-                          .is_quiet = run->options->launch.is_quiet};
-    struct proxy_plan plan = {.shared = &shared,
-                              .policy = run->options->policy,
-                              .log = &run->log,
-                              .access_logs = NULL,
-                              .command = run->options->launch.command[0],
-                              .descriptors = descriptors,
-                              .descriptor_count = run->sandbox_fds.count,
-                              .workers = 1,
-                              .work = proxy_run_loop,
-                              .job = &job};
+    const struct run_options *options = run->options;
+    struct proxy_plan plan = {
+        .identity = &run->identity,
+        .policy = options->policy,
+        .log = &run->log,
+        .signer = signer_channel(&run->signer),
+        .roots = span_first(buffer_span(&run->roots.pem), run->system_roots_length),
+        .workers = 1,
+        .own_endpoints = run->listeners,
+        .own_endpoint_count = options->publication_count,
+        .metrics_listener = -1,
+        .command = options->launch.command[0],
+        .prints_notices = !options->launch.is_quiet,
+        .grace_time = GRACE_TIME};
+    struct error failure = {0};
 
-    for (size_t i = 0; i < run->sandbox_fds.count; i++)
-        descriptors[i] = run->sandbox_fds.items[i].fd;
-    bool started = proxy_start(proxy, &plan, error);
-
-    /* If the proxy dies now, its sandbox fds close with it. */
-    sandbox_fds_close(&run->sandbox_fds);
-    return started;
+    if (!proxy_start(proxy, &plan, error))
+        return false;
+    if (proxy_await(proxy) && add_sandbox(run, proxy, &failure))
+        return true;
+    if (proxy_stop(proxy, error))
+        *error = failure;
+    return false;
 }
 
 static int supervise(struct run *run, struct error *error)
@@ -145,10 +169,10 @@ static int supervise(struct run *run, struct error *error)
         return -1;
     }
     launch_start(launch);
-    /* A standard error that nobody reads must not keep signals from the command. */
-    while (!launch_wait(launch, (struct pollfd){.fd = proxy.channel, .events = POLLIN}) &&
+    /* Print only when standard error has room, so that signals still reach the command. */
+    while (!launch_wait(launch, proxy_pollfd(&proxy)) &&
            !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
-           proxy_read_message(&proxy))
+           proxy_poll(&proxy))
         ;
     run->exit_status = launch_end(launch);
     if (run->exit_status.status < 0)

@@ -7,7 +7,7 @@
 #include "rules/squid/config.h"
 
 _Static_assert((int)SQUID_MAX_LOGS == (int)WRITER_ACCESS_LOGS,
-               "each access_log is one of the writer's asides");
+               "the writer has a slot for each access_log");
 
 void access_logs_init(struct access_logs *logs)
 {
@@ -24,7 +24,7 @@ static bool is_at(int fd, const char *path)
 
 static void reopen(struct access_logs *logs, size_t index, const char *path)
 {
-    /* It must not block: our own log shares its thread. */
+    /* Writes must not block, because the same thread writes the audit log. */
     int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0640);
     struct error error;
 
@@ -37,21 +37,26 @@ static void reopen(struct access_logs *logs, size_t index, const char *path)
     logs->fds[index] = fd;
 }
 
+static void note_answer(void *is_pending, const struct error *failure)
+{
+    *(bool *)is_pending = failure != NULL;
+}
+
 void access_logs_follow(struct access_logs *logs, const struct policy *policy,
                         struct proxy_process *proxy)
 {
     for (size_t i = 0; policy->squid && i < policy->squid->log_count; i++) {
         const char *path = policy->squid->logs[i].path;
         struct ipc_message message = {.kind = PROXY_NEW_ACCESS_LOG, .value = (int)i};
-        struct error ignored;
 
         if (path && !is_at(logs->fds[i], path))
             reopen(logs, i, path);
-        /* A proxy that starts later inherits it. */
+        if (proxy->channel < 0)
+            logs->is_pending[i] = false; /* the next proxy inherits the descriptor */
         if (logs->is_pending[i])
-            logs->is_pending[i] =
-                proxy->channel >= 0 &&
-                !proxy_ask_with_descriptor(proxy, &message, logs->fds[i], &ignored);
+            proxy_request(
+                proxy, message, logs->fds[i],
+                (struct proxy_callback){.run = note_answer, .context = &logs->is_pending[i]});
     }
 }
 
@@ -81,7 +86,7 @@ size_t squid_listeners(const struct policy *policy, struct arena *arena,
     return count;
 }
 
-/* The file may hold the key too, so a signer reads it for us. */
+/* The file may hold the key too, so only a signer may read it. */
 static bool has_certificate(const struct policy *policy, const struct signer *running)
 {
     struct ca_source source = {.certificate_file = policy->ca_certificate_file,
@@ -93,6 +98,36 @@ static bool has_certificate(const struct policy *policy, const struct signer *ru
 
     signer_stop(&trial);
     return is_same;
+}
+
+bool squid_start_signer(const struct policy *policy, struct signer *signer,
+                        struct ca_source *source, struct arena *arena, struct error *error)
+{
+    source->certificate_file = arena_text(arena, policy->ca_certificate_file);
+    source->key_file = arena_text(arena, policy->ca_key_file);
+    return signer_start(signer, source, error) ||
+           error_append(error, " (in the tls-cert or tls-key of http_port)");
+}
+
+bool squid_check_listeners(const struct policy *policy, const struct endpoint *listeners,
+                           size_t count, struct error *error)
+{
+    for (size_t i = 0; policy->squid && i < count; i++)
+        if (!squid_check_port(policy->squid, listeners[i].port, error))
+            return false;
+    return true;
+}
+
+bool squid_restricts_clients(const struct policy *policy)
+{
+    return policy->squid;
+}
+
+bool squid_check_sandboxes(const struct policy *policy, struct error *error)
+{
+    return !policy->squid ||
+           error_set(error,
+                     "a server with a squid.conf only reloads; sandboxes need a YAML policy");
 }
 
 bool squid_check_reload(const struct policy *old, const struct policy *new,

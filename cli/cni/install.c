@@ -13,7 +13,7 @@
 #include "cli/cni/settings.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 
 /* A runtime uses the configuration file whose name sorts first. */
 #define POSTERN_CONFLIST "00-0-postern.conflist"

@@ -11,7 +11,7 @@
 #include "cli/commands.h"
 #include "cli/control_request.h"
 #include "cli/help.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 
 static const char HELP[] =
     "Usage: postern cni [VERB]\n\n"

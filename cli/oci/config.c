@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 #include "manager/launch/environment.h"
 #include "manager/launch/redaction.h"
 #include "netns/workload.h"

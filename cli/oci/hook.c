@@ -7,7 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/oci/config.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 #include "netns/namespace.h"
 
 enum {

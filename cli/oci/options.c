@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #include "base/system.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 
 const char OCI_FLAGS_HELP[] =
     "FLAGS:\n"

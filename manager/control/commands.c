@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/suggest.h"
@@ -21,8 +22,16 @@ enum {
 struct control_call_state {
     struct sandbox_set *set;
     struct runtime_env *runtime_env;
-    json_t *request, *answer;
-    struct error *error;
+    struct control_command *command;
+    json_t *request, *answer; /* the command's */
+    struct error *error;      /* the command's */
+};
+
+/* A command that waits for the proxy. Its callback frees it. */
+struct pending_command {
+    struct sandbox_set *set;
+    struct control_command *command;
+    struct grants old_grants; /* for `allow` to restore if it fails */
 };
 
 static struct managed_sandbox *find_named(const struct control_call_state *call)
@@ -48,13 +57,39 @@ static json_t *summarize(const struct managed_sandbox *sandbox)
     return summary;
 }
 
-static bool answer_with(const struct control_call_state *call,
-                        const struct managed_sandbox *sandbox)
+static struct pending_command *pending_new(const struct control_call_state *call)
 {
-    return sandbox && json_object_set_new(call->answer, "sandbox", summarize(sandbox)) == 0;
+    struct pending_command *pending = memory_new(sizeof(*pending));
+
+    *pending = (struct pending_command){.set = call->set, .command = call->command};
+    return pending;
 }
 
-/* NULL on an error. */
+static void pending_finish(struct pending_command *pending, const struct managed_sandbox *sandbox,
+                           const struct error *failure)
+{
+    if (failure) {
+        pending->command->has_failed = true;
+        pending->command->error = *failure;
+    } else {
+        json_object_set_new(pending->command->answer, "sandbox", summarize(sandbox));
+    }
+    grants_free(&pending->old_grants);
+    free(pending);
+}
+
+static void on_added(void *context, struct managed_sandbox *sandbox, const struct error *failure)
+{
+    struct pending_command *pending = context;
+    struct sandbox_set *set = pending->set;
+
+    sandbox->is_listed = true;
+    pending_finish(pending, sandbox, failure);
+    if (failure)
+        sandbox_set_remove(set, sandbox, CLOSE_FAILED);
+}
+
+/* Returns NULL on an error. */
 static struct sandbox_spec *begin_spec(const struct control_call_state *call,
                                        enum sandbox_kind kind)
 {
@@ -99,6 +134,14 @@ static void gather_search_domains(const struct control_call_state *call, struct 
                                     &spec->arena);
 }
 
+/* Takes ownership of the spec. */
+static void add_sandbox(const struct control_call_state *call, struct sandbox_spec *spec)
+{
+    gather_search_domains(call, spec);
+    managed_sandbox_serve(sandbox_set_add(call->set, spec), SANDBOX_KIND_NAMES[spec->kind],
+                          (struct sandbox_callback){.run = on_added, .context = pending_new(call)});
+}
+
 static bool create(const struct control_call_state *call)
 {
     const char *link = json_get_string(call->request, "link");
@@ -116,11 +159,11 @@ static bool create(const struct control_call_state *call)
         sandbox_spec_free(spec);
         return false;
     }
-    gather_search_domains(call, spec);
-    return answer_with(call, sandbox_set_add(call->set, spec, call->error));
+    add_sandbox(call, spec);
+    return true;
 }
 
-/* What is declared stands in for a process that a runtime is still setting up. */
+/* Declared capabilities replace those of the request's process, which may still be set up. */
 static struct capabilities find_capabilities(const struct control_call_state *call, int namespace,
                                              bool is_fenced)
 {
@@ -133,13 +176,13 @@ static struct capabilities find_capabilities(const struct control_call_state *ca
         return capabilities;
     size_t seen = workload_scan(
         namespace, declared ? (pid_t)json_get_integer(call->request, "pid") : 0, &capabilities);
-    /* Of a workload that is yet to come, assume what runtimes grant by default. */
+    /* If no process is there yet, assume CAP_NET_RAW, which runtimes grant by default. */
     capabilities.is_raw |=
         !declared && !seen && !json_array_size(json_object_get(call->request, "inbound"));
     return capabilities;
 }
 
-/* Another container enters a sandbox, as in a pod. */
+/* Handles a further container in a namespace that is a sandbox already, as in a pod. */
 static bool join(const struct control_call_state *call, struct managed_sandbox *sandbox,
                  const struct capabilities *capabilities)
 {
@@ -165,7 +208,8 @@ static bool join(const struct control_call_state *call, struct managed_sandbox *
             return false;
         }
     }
-    return answer_with(call, sandbox);
+    json_object_set_new(call->answer, "sandbox", summarize(sandbox));
+    return true;
 }
 
 static bool attach_namespace(const struct control_call_state *call, const char *path, int fd)
@@ -196,8 +240,8 @@ static bool attach_namespace(const struct control_call_state *call, const char *
     spec->netns = arena_text(&spec->arena, path);
     spec->inode = number;
     spec->links_down = capabilities.is_raw;
-    gather_search_domains(call, spec);
-    return answer_with(call, sandbox_set_add(call->set, spec, call->error));
+    add_sandbox(call, spec);
+    return true;
 }
 
 static bool attach(const struct control_call_state *call)
@@ -219,30 +263,40 @@ static bool attach(const struct control_call_state *call)
     return attached;
 }
 
-/* Takes over `grants`, which replace the sandbox's unless that fails. */
-static bool replace_grants(const struct control_call_state *call, struct managed_sandbox *sandbox,
+static void on_granted(void *context, struct managed_sandbox *sandbox, const struct error *failure)
+{
+    struct pending_command *pending = context;
+    struct error ignored;
+
+    if (failure) {
+        grants_free(&sandbox->spec->grants);
+        sandbox->spec->grants = pending->old_grants;
+        pending->old_grants = (struct grants){0};
+        managed_sandbox_save(sandbox, &ignored);
+    }
+    pending_finish(pending, sandbox, failure);
+}
+
+/* Takes ownership of `grants`. If they cannot be put into force, the old ones are restored. */
+static void replace_grants(const struct control_call_state *call, struct managed_sandbox *sandbox,
                            struct grants grants, struct change_event change)
 {
     const struct sandbox_context *context = sandbox->context;
     struct sandbox_spec *spec = sandbox->spec;
-    struct grants old = spec->grants;
-    struct error ignored;
+    struct pending_command *pending = pending_new(call);
+    struct error error;
 
+    pending->old_grants = spec->grants;
     spec->grants = grants;
     spec->shows_grants = true;
-    call->set->next_round = 0;
-    if (sandbox_context_check_policy(context,
-                                     sandbox_spec_extend(spec, context->policy, call->error),
-                                     json_ensure_array(call->answer, "warnings"), call->error) &&
-        managed_sandbox_save(sandbox, call->error) &&
-        managed_sandbox_update(sandbox, change, call->error)) {
-        grants_free(&old);
-        return true;
-    }
-    grants_free(&spec->grants);
-    spec->grants = old;
-    managed_sandbox_save(sandbox, &ignored);
-    return false;
+    call->set->next_round = 0; /* a round schedules the expiry */
+    if (sandbox_context_check_policy(context, sandbox_spec_extend(spec, context->policy, &error),
+                                     json_ensure_array(call->answer, "warnings"), &error) &&
+        managed_sandbox_save(sandbox, &error))
+        managed_sandbox_update(sandbox, change,
+                               (struct sandbox_callback){.run = on_granted, .context = pending});
+    else
+        on_granted(pending, sandbox, &error);
 }
 
 static bool allow(const struct control_call_state *call)
@@ -271,10 +325,9 @@ static bool allow(const struct control_call_state *call)
     }
     grants_add(&grants, rule, time ? (int64_t)milliseconds : GRANT_UNLIMITED);
     snprintf(detail, sizeof(detail), "for %s", time ? time : "the sandbox's life");
-    return replace_grants(
-               call, sandbox, grants,
-               (struct change_event){.event = EVENT_GRANT, .rule = rule, .detail = detail}) &&
-           answer_with(call, sandbox);
+    replace_grants(call, sandbox, grants,
+                   (struct change_event){.event = EVENT_GRANT, .rule = rule, .detail = detail});
+    return true;
 }
 
 static bool remove_named(const struct control_call_state *call)
@@ -293,11 +346,12 @@ static bool list(const struct control_call_state *call)
 
     sandbox_set_poll(call->set, true);
     TAILQ_FOREACH (sandbox, &call->set->sandboxes, link)
-        json_array_append_new(sandboxes, summarize(sandbox));
+        if (sandbox->is_listed && sandbox_net_is_alive(sandbox->spec))
+            json_array_append_new(sandboxes, summarize(sandbox));
     return true;
 }
 
-/* A command must not read the secrets of other sandboxes either. `own` may be NULL. */
+/* A workload must not read the secrets of other sandboxes either. `own` may be NULL. */
 static void add_others_sources(const struct control_call_state *call,
                                const struct managed_sandbox *own)
 {
@@ -314,7 +368,7 @@ static void add_others_sources(const struct control_call_state *call,
     }
 }
 
-/* Without a name, it is for a sandbox with the request's policy that is about to be attached. */
+/* A request without a name describes a sandbox that is about to be attached, by its policy. */
 static bool describe_runtime_env(const struct control_call_state *call)
 {
     struct policy *server = call->set->context.policy;
@@ -351,7 +405,8 @@ static bool describe_runtime_env(const struct control_call_state *call)
         .key = "search", .type = MEMBER_STRINGS                                                \
     }
 
-static const struct {
+/* A function returns false if the command fails at once. A callback may still fail it later. */
+static const struct command_type {
     const char *name;
     bool (*function)(const struct control_call_state *call);
     struct json_member members[12];
@@ -384,8 +439,13 @@ static const struct {
                  {.key = "hostname", .type = MEMBER_STRING}}},
 };
 
-bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, json_t *request,
-                      json_t *answer, struct error *error)
+bool control_is_read_only(const json_t *request)
+{
+    return strcmp(json_get_string(request, "command"), "list") == 0;
+}
+
+/* Returns NULL if the command is unknown, or the request is not valid for it. */
+static const struct command_type *check_request(json_t *request, struct error *error)
 {
     const char *name = json_get_string(request, "command");
     const char *names[COUNT(COMMANDS) + 2] = {"reload"};
@@ -393,14 +453,32 @@ bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, 
     for (size_t i = 0; i < COUNT(COMMANDS); i++) {
         if (strcmp(name, COMMANDS[i].name) == 0)
             return json_check_members(request, COMMANDS[i].members, error) &&
-                   sandbox_spec_check_request(request, error) && sandbox_set_lock(set, error) &&
-                   COMMANDS[i].function(&(struct control_call_state){.set = set,
-                                                                     .runtime_env = runtime_env,
-                                                                     .request = request,
-                                                                     .answer = answer,
-                                                                     .error = error});
+                           sandbox_spec_check_request(request, error)
+                       ? &COMMANDS[i]
+                       : NULL;
         names[i + 1] = COMMANDS[i].name;
     }
     error_set(error, "unknown command \"%s\"", name);
-    return suggest_in_error(error, name, names);
+    suggest_in_error(error, name, names);
+    return NULL;
+}
+
+bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env,
+                      struct control_command *command)
+{
+    const struct command_type *type = check_request(command->request, &command->error);
+    struct control_call_state call = {.set = set,
+                                      .runtime_env = runtime_env,
+                                      .command = command,
+                                      .request = command->request,
+                                      .answer = command->answer,
+                                      .error = &command->error};
+    bool is_valid = type && sandbox_set_lock(set, &command->error);
+
+    /* Taking the lock for the first time starts a round, which serves the restored sandboxes. */
+    if (is_valid && set->round && !control_is_read_only(command->request))
+        return false;
+    if (!is_valid || !type->function(&call))
+        command->has_failed = true;
+    return true;
 }

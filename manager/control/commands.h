@@ -1,9 +1,15 @@
 /* The control socket's commands about named sandboxes. docs/control.md describes them. */
 #pragma once
 
+#include "manager/control/server.h"
 #include "manager/sandboxes/runtime_env.h"
 #include "manager/sandboxes/set.h"
 
-/* Carries the request out, and adds to the answer. Any command but these is an error. */
-bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env, json_t *request,
-                      json_t *answer, struct error *error);
+/* Whether the command may run, and be answered, while a change waits for the proxy. */
+bool control_is_read_only(const json_t *request);
+/*
+ * Starts the command. Unless it is read-only, its result is final only once the proxy is no longer
+ * busy. Returns false if the command must be dispatched again after the set's current round.
+ */
+bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env,
+                      struct control_command *command);

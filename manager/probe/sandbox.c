@@ -10,7 +10,7 @@
 
 #include "base/local_addresses.h"
 #include "base/system.h"
-#include "manager/control/socket.h"
+#include "manager/control/client.h"
 #include "manager/exec.h"
 #include "manager/probe/checks.h"
 #include "netns/fence.h"

@@ -13,11 +13,10 @@
 #include "manager/sandboxes/runtime_env.h"
 #include "manager/sandboxes/spec_json.h"
 #include "manager/state_dir.h"
-#include "proxy/sandbox/message.h"
 
 enum {
-    RETRY_DELAY = 2000,
-    MAX_STATE_FILE_HEADING = 256
+    RETRY_DELAY = 2000, /* milliseconds */
+    MAX_STATE_FILE_HEADER = 256
 };
 
 struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context,
@@ -45,7 +44,7 @@ bool managed_sandbox_save(const struct managed_sandbox *sandbox, struct error *e
 
 static void close_sandbox_fds(struct managed_sandbox *sandbox)
 {
-    /* A child that is being started may still have the descriptor, which keeps it in the set. */
+    /* Closing is not enough: a child that was just forked may still have the descriptor open. */
     if (sandbox->changes >= 0)
         epoll_ctl(sandbox->context->changes, EPOLL_CTL_DEL, sandbox->changes, NULL);
     system_close(&sandbox->changes);
@@ -53,14 +52,14 @@ static void close_sandbox_fds(struct managed_sandbox *sandbox)
     arena_free(&sandbox->arena);
 }
 
-static void dismiss(struct managed_sandbox *sandbox, enum close_reason close_reason)
+static void remove_from_proxy(struct managed_sandbox *sandbox, enum close_reason close_reason)
 {
     struct ipc_message message = {.kind = PROXY_REMOVE_SANDBOX, .value = close_reason};
-    struct error ignored; /* a proxy that does not answer is killed */
 
     snprintf(message.text, sizeof(message.text), "%s", sandbox->spec->name);
-    if (sandbox->is_served)
-        proxy_ask(sandbox->context->proxy, &message, NULL, &ignored);
+    /* This can fail only if the proxy dies or is killed, which removes the sandbox too. */
+    if (sandbox->is_served || sandbox->is_changing)
+        proxy_request(sandbox->context->proxy, message, -1, (struct proxy_callback){0});
     sandbox->is_served = false;
 }
 
@@ -77,22 +76,20 @@ void managed_sandbox_remove(struct managed_sandbox *sandbox, enum close_reason c
 {
     char path[PATH_MAX];
 
-    dismiss(sandbox, close_reason);
+    remove_from_proxy(sandbox, close_reason);
     sandbox_net_destroy(sandbox->spec);
     unlink(file_path(sandbox, "json", path));
     unlink(file_path(sandbox, "ledger", path));
     managed_sandbox_free(sandbox);
 }
 
-/* Returns false. */
-static bool fail(struct managed_sandbox *sandbox, const struct error *error)
+static void close_after_error(struct managed_sandbox *sandbox, const struct error *error)
 {
-    dismiss(sandbox, CLOSE_FAILED);
+    remove_from_proxy(sandbox, CLOSE_FAILED);
     close_sandbox_fds(sandbox);
     free(sandbox->last_error);
     sandbox->last_error = strdup(error->text);
     sandbox->next_try = system_now() + RETRY_DELAY;
-    return false;
 }
 
 static bool can_inspect(const struct sandbox_context *context, const struct policy *policy,
@@ -148,7 +145,9 @@ static bool open_sandbox_fds(struct managed_sandbox *sandbox, const struct polic
            error_system(error, "watch the sandbox's devices");
 }
 
-static bool steer(struct managed_sandbox *sandbox, const struct policy *policy, struct error *error)
+/* Replaces the fence if the policy needs other ports or addresses redirected to the proxy. */
+static bool adapt_fence(struct managed_sandbox *sandbox, const struct policy *policy,
+                        struct error *error)
 {
     char key[SHA256_TEXT];
 
@@ -176,16 +175,46 @@ static const char *format_labels(const json_t *labels, struct arena *arena)
     return text;
 }
 
-static bool tell_proxy(const struct managed_sandbox *sandbox, struct change_event change,
-                       struct error *error)
+/* Ends the change in progress. The callback may free the sandbox. */
+static void finish_change(void *context, const struct error *failure)
+{
+    struct managed_sandbox *sandbox = context;
+    struct error error;
+
+    if (!failure && !sandbox->sandbox_fds.count) {
+        /* A failure of managed_sandbox_update_fence() has closed the sandbox in the meantime. */
+        error_set(&error, "%s", sandbox->last_error);
+        failure = &error;
+    }
+    sandbox->is_served |= !failure;
+    /* The proxy enforces the policy, so it changes first. The fence only redirects traffic to it.
+     */
+    if (!failure && !adapt_fence(sandbox, sandbox->new_policy, &error))
+        failure = &error;
+    policy_unref(sandbox->new_policy);
+    sandbox->new_policy = NULL;
+    sandbox->is_changing = false;
+    if (failure) {
+        close_after_error(sandbox, failure);
+    } else {
+        free(sandbox->last_error);
+        sandbox->last_error = NULL;
+    }
+    sandbox->callback.run(sandbox->callback.context, sandbox, failure);
+}
+
+/* `state_file` is only for EVENT_OPEN. */
+static void send_change(struct managed_sandbox *sandbox, struct change_event change, int state_file)
 {
     const struct sandbox_spec *spec = sandbox->spec;
+    struct proxy_process *proxy = sandbox->context->proxy;
+    struct proxy_callback callback = {.run = finish_change, .context = sandbox};
     struct arena arena = {0};
     struct snapshot snapshot = {0};
-    struct buffer encoded = {0};
     struct sandbox_message message = {.identity = {.sandbox = spec->name,
                                                    .instance = spec->instance,
                                                    .labels = format_labels(spec->labels, &arena)},
+                                      .is_named = true,
                                       .pool = spec->pool,
                                       .search = spec->search,
                                       .fd_count = sandbox->sandbox_fds.count,
@@ -193,21 +222,19 @@ static bool tell_proxy(const struct managed_sandbox *sandbox, struct change_even
                                       .detail = change.detail,
                                       .sources = sandbox_spec_sources(spec, &snapshot, &arena)};
 
-    sandbox_message_encode(&message, &encoded);
-    struct span content = buffer_span(&encoded);
-    bool told = proxy_ask(sandbox->context->proxy,
-                          &(struct ipc_message){.kind = PROXY_SANDBOX, .value = change.event},
-                          &content, error);
-    buffer_free(&encoded);
+    sandbox->is_changing = true;
+    if (change.event == EVENT_OPEN)
+        proxy_request_add_sandbox(proxy, &message, &sandbox->sandbox_fds, state_file, callback);
+    else
+        proxy_request_update_sandbox(proxy, &message, change.event, callback);
     buffer_free(&snapshot.files);
     arena_free(&arena);
-    return told;
 }
 
-/* The proxy takes a state file without its first line for a new one, with no limit used up. */
+/* The proxy would treat a state file without a first line as new, and so reset the usage. */
 static bool check_stored_state_file(const struct managed_sandbox *sandbox, struct error *error)
 {
-    char path[PATH_MAX], start[MAX_STATE_FILE_HEADING];
+    char path[PATH_MAX], start[MAX_STATE_FILE_HEADER];
     int state_file = open(file_path(sandbox, "ledger", path), O_RDONLY | O_CLOEXEC);
     ssize_t length = state_file < 0 ? -1 : read(state_file, start, sizeof(start));
     bool is_valid = length < 0 ? error_system(error, "read %s", path)
@@ -218,25 +245,20 @@ static bool check_stored_state_file(const struct managed_sandbox *sandbox, struc
     return is_valid;
 }
 
-static bool hand_over(const struct managed_sandbox *sandbox, struct error *error)
+/* A missing file is not created here, because an empty one would give old addresses to new names.
+ */
+static int open_state_file(const struct managed_sandbox *sandbox, struct error *error)
 {
-    int channel = sandbox->context->proxy->channel;
     char path[PATH_MAX];
-    /* It is never made here: an empty one would give old addresses to new names. */
     int state_file = open(file_path(sandbox, "ledger", path), O_RDWR | O_CLOEXEC);
-    bool sent = (state_file >= 0 || error_system(error, "open %s", path)) &&
-                (ipc_send(channel, &(struct ipc_message){.kind = PROXY_STATE_FILE}, state_file) ||
-                 error_system(error, "reach the proxy")) &&
-                sandbox_fds_send(&sandbox->sandbox_fds, channel, PROXY_SANDBOX_FD, error);
 
-    system_close(&state_file);
-    return sent;
+    if (state_file < 0)
+        error_system(error, "open %s", path);
+    return state_file;
 }
 
-/*
- * Before the fence goes up, so that a full disk is found while the workload still has its network.
- */
-static bool start_files(const struct managed_sandbox *sandbox, struct error *error)
+/* This precedes the fence, so that a full disk is noticed while the workload has its network. */
+static bool create_files(const struct managed_sandbox *sandbox, struct error *error)
 {
     char path[PATH_MAX];
 
@@ -245,35 +267,40 @@ static bool start_files(const struct managed_sandbox *sandbox, struct error *err
            managed_sandbox_save(sandbox, error);
 }
 
-bool managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail, struct error *error)
+void managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail,
+                           struct sandbox_callback callback)
 {
     bool is_new = !sandbox->spec->cookie;
-    struct policy *policy = compile(sandbox, error);
+    struct error error;
+    struct policy *policy = compile(sandbox, &error);
+    bool is_listening =
+        policy && (is_new ? create_files : check_stored_state_file)(sandbox, &error) &&
+        (sandbox->sandbox_fds.count ? adapt_fence : open_sandbox_fds)(sandbox, policy, &error) &&
+        (!is_new || managed_sandbox_save(sandbox, &error));
+    int state_file = is_listening ? open_state_file(sandbox, &error) : -1;
 
-    sandbox->is_served =
-        policy && (is_new ? start_files : check_stored_state_file)(sandbox, error) &&
-        (sandbox->sandbox_fds.count ? steer : open_sandbox_fds)(sandbox, policy, error) &&
-        (!is_new || managed_sandbox_save(sandbox, error)) && hand_over(sandbox, error) &&
-        tell_proxy(sandbox, (struct change_event){.event = EVENT_OPEN, .detail = detail}, error);
-    policy_unref(policy);
-    if (!sandbox->is_served)
-        return fail(sandbox, error);
-    free(sandbox->last_error);
-    sandbox->last_error = NULL;
-    return true;
+    sandbox->new_policy = policy;
+    sandbox->callback = callback;
+    if (state_file < 0)
+        finish_change(sandbox, &error);
+    else
+        send_change(sandbox, (struct change_event){.event = EVENT_OPEN, .detail = detail},
+                    state_file);
+    system_close(&state_file);
 }
 
-/* The proxy first: it is what enforces the policy, and the fence only steers traffic there. */
-bool managed_sandbox_update(struct managed_sandbox *sandbox, struct change_event change,
-                            struct error *error)
+void managed_sandbox_update(struct managed_sandbox *sandbox, struct change_event change,
+                            struct sandbox_callback callback)
 {
-    if (!sandbox->is_served)
-        return true;
-    struct policy *policy = compile(sandbox, error);
-    bool updated = policy && tell_proxy(sandbox, change, error) && steer(sandbox, policy, error);
+    struct error error;
 
-    policy_unref(policy);
-    return updated || fail(sandbox, error);
+    sandbox->callback = callback;
+    if (!sandbox->is_served)
+        callback.run(callback.context, sandbox, NULL);
+    else if (!(sandbox->new_policy = compile(sandbox, &error)))
+        finish_change(sandbox, &error);
+    else
+        send_change(sandbox, change, -1);
 }
 
 bool managed_sandbox_update_fence(struct managed_sandbox *sandbox, struct error *error)
@@ -281,7 +308,9 @@ bool managed_sandbox_update_fence(struct managed_sandbox *sandbox, struct error 
     network_watch_read(sandbox->changes);
 
     struct policy *policy = compile(sandbox, error);
-    bool raised = policy && sandbox_net_install_fence(sandbox->spec, policy, error);
+    bool installed = policy && sandbox_net_install_fence(sandbox->spec, policy, error);
     policy_unref(policy);
-    return raised || fail(sandbox, error);
+    if (!installed)
+        close_after_error(sandbox, error);
+    return installed;
 }

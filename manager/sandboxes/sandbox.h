@@ -1,10 +1,11 @@
 /*
- * One named sandbox, in the manager.
+ * One named sandbox, in the manager. It is in one of three states:
  *
- *   closed -> (sandbox fds opened) -> listening -> (the proxy has taken it) -> served
+ *   closed      the fence is in place, and nothing listens
+ *   listening   its descriptors are open, but no proxy has them, as during a restart of the proxy
+ *   served      the proxy has its descriptors and its policy
  *
- * It is listening while a proxy is being restarted. Any failure closes it: the fence stays, nothing
- * listens, and it is tried again later.
+ * Any failure closes it, and the manager tries to serve it again later.
  */
 #pragma once
 
@@ -14,13 +15,22 @@
 #include "manager/proxy_process.h"
 #include "manager/sandboxes/spec.h"
 
-/* What all sandboxes share. It is all borrowed. */
+/* What all sandboxes share. The pointers are borrowed. */
 struct sandbox_context {
-    const char *directory; /* for descriptions and ledgers */
+    const char *directory; /* for their specs and state files */
     struct proxy_process *proxy;
     struct policy *policy;     /* the server's */
-    const struct error *no_ca; /* NULL if there is a CA */
+    const struct error *no_ca; /* why there is no CA; NULL if there is one */
     int changes;               /* an epoll set, for the sandboxes' SANDBOX_FD_CHANGES */
+};
+
+struct managed_sandbox;
+
+/* Runs exactly once, when a change is in force or has failed. That may be at once. */
+struct sandbox_callback {
+    /* `failure` is NULL on success. After a failure, the sandbox is closed. */
+    void (*run)(void *context, struct managed_sandbox *sandbox, const struct error *failure);
+    void *context;
 };
 
 struct managed_sandbox {
@@ -29,38 +39,49 @@ struct managed_sandbox {
     json_t *sources; /* of its own policy's secrets, as runtime_env_add_sources() lists them */
     struct arena arena;
     struct sandbox_fds sandbox_fds;
-    int changes;
+    int changes; /* its SANDBOX_FD_CHANGES, or -1 */
     char fence_key[SHA256_TEXT];
+    bool is_listed; /* false until the command that creates it has finished */
     bool is_served;
     char *last_error; /* why it is closed */
     int64_t next_try;
     TAILQ_ENTRY(managed_sandbox) link;
+
+    /* While a change waits for the proxy's answer, the sandbox must not be freed or changed. */
+    bool is_changing;
+    struct policy *new_policy; /* a reference */
+    struct sandbox_callback callback;
 };
 
-/* What the log is to say of a change. */
+/* The contents of the log's record of a change. */
 struct change_event {
     enum event_kind event;
     const char *rule, *detail;
 };
 
-/* Takes over the spec. It starts closed. */
+/* Takes ownership of the spec. The sandbox starts closed. */
 struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *context,
                                             struct sandbox_spec *spec);
 
-/* Leaves its files and its fence, for the next server. */
+/* Leaves the sandbox's files and its fence for the next server. */
 void managed_sandbox_free(struct managed_sandbox *sandbox);
-/* Takes it from the proxy, removes its files and the namespaces that we made, and frees it. */
+/* Removes it from the proxy, deletes its files and the namespaces that postern made, and frees it.
+ */
 void managed_sandbox_remove(struct managed_sandbox *sandbox, enum close_reason close_reason);
 
-bool managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail,
-                           struct error *error);
-/* Puts the spec, as it is now, into force. */
-bool managed_sandbox_update(struct managed_sandbox *sandbox, struct change_event change,
-                            struct error *error);
-/* When its SANDBOX_FD_CHANGES is readable, or the spec asks more of the fence. */
+/* Adds the sandbox to the proxy. `detail` is for the `open` record. */
+void managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail,
+                           struct sandbox_callback callback);
+/* Puts the current spec into force. Succeeds at once for a sandbox that is not served. */
+void managed_sandbox_update(struct managed_sandbox *sandbox, struct change_event change,
+                            struct sandbox_callback callback);
+/* Installs the fence again, after the namespace's devices or the spec's `links_down` changed. */
 bool managed_sandbox_update_fence(struct managed_sandbox *sandbox, struct error *error);
 bool managed_sandbox_save(const struct managed_sandbox *sandbox, struct error *error);
 
-/* Whether the server could enforce this policy. Releases it, and adds its warnings to the list. */
+/*
+ * Checks that the server can enforce the policy, and adds its warnings to the list. Drops the
+ * caller's reference to it. A NULL policy fails, and leaves the error as it is.
+ */
 bool sandbox_context_check_policy(const struct sandbox_context *context, struct policy *policy,
                                   json_t *warnings, struct error *error);

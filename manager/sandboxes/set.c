@@ -17,7 +17,7 @@
 #include "netns/namespace.h"
 
 enum {
-    ROUND_INTERVAL = 500,
+    ROUND_INTERVAL = 500, /* milliseconds */
     CHANGES_PER_TURN = 16,
     MAX_BOOT_ID = 64
 };
@@ -46,7 +46,7 @@ static const char *read_boot_id(struct arena *arena)
     return id;
 }
 
-/* Sandboxes with the same policy file are mostly made one after another, and share its text. */
+/* Sandboxes with one policy file are usually created in a row, so neighbours share a snapshot. */
 static void share_snapshot(struct sandbox_spec *spec, const struct managed_sandbox *other)
 {
     json_t *own = spec->snapshot;
@@ -70,15 +70,17 @@ static struct managed_sandbox *insert(struct sandbox_set *set, struct sandbox_sp
 void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox,
                         enum close_reason close_reason)
 {
+    if (set->cursor == sandbox)
+        set->cursor = TAILQ_NEXT(sandbox, link);
     table_remove(&set->by_name, span_of(sandbox->spec->name));
     TAILQ_REMOVE(&set->sandboxes, sandbox, link);
     managed_sandbox_remove(sandbox, close_reason);
 }
 
-/* Returns the sandbox; or NULL, having removed it, if its workload has ended. */
+/* Returns the sandbox, unless its workload has ended. Then it removes it, and returns NULL. */
 static struct managed_sandbox *if_alive(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
-    if (!sandbox || sandbox_net_is_alive(sandbox->spec))
+    if (!sandbox || sandbox->is_changing || sandbox_net_is_alive(sandbox->spec))
         return sandbox;
     sandbox_set_remove(set, sandbox, CLOSE_ENDED);
     return NULL;
@@ -99,36 +101,10 @@ struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint
     return if_alive(set, sandbox);
 }
 
-struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec,
-                                        struct error *error)
+struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec)
 {
-    struct managed_sandbox *sandbox = insert(set, spec);
-
     spec->boot_id = read_boot_id(&spec->arena);
-    if (managed_sandbox_serve(sandbox, SANDBOX_KIND_NAMES[spec->kind], error))
-        return sandbox;
-    sandbox_set_remove(set, sandbox, CLOSE_FAILED);
-    return NULL;
-}
-
-static void report_closed(const struct managed_sandbox *sandbox, const struct error *error)
-{
-    log_stderr("the sandbox %s is closed: %s", sandbox->spec->name, error->text);
-}
-
-static void try_serving(struct sandbox_set *set, struct managed_sandbox *sandbox)
-{
-    bool was_closed = sandbox->last_error != NULL;
-    struct error error = {0};
-
-    if (managed_sandbox_serve(sandbox, "resumed", &error))
-        return;
-    if (error.code == ESTALE) {
-        sandbox->spec->inode = SANDBOX_NO_INODE;
-        sandbox_set_remove(set, sandbox, CLOSE_ENDED);
-    } else if (!was_closed) {
-        report_closed(sandbox, &error);
-    }
+    return insert(set, spec);
 }
 
 /* Reads the policy's files again. If they have an error, the sandbox keeps its old snapshot. */
@@ -170,9 +146,12 @@ static void restore(struct sandbox_set *set, struct span name, const char *boot_
     if (!spec->boot_id || strcmp(spec->boot_id, boot_id) != 0)
         spec->inode = SANDBOX_NO_INODE;
     struct managed_sandbox *sandbox = if_alive(set, insert(set, spec));
-    if (sandbox && was_migrated && !managed_sandbox_save(sandbox, &error))
+    if (!sandbox)
+        return;
+    sandbox->is_listed = true;
+    if (was_migrated && !managed_sandbox_save(sandbox, &error))
         log_stderr("warning: %s", error.text);
-    if (sandbox && !reread(sandbox, NULL, &error))
+    if (!reread(sandbox, NULL, &error))
         log_stderr("warning: %s", error.text);
 }
 
@@ -239,28 +218,122 @@ void sandbox_set_close(struct sandbox_set *set)
     *set = (struct sandbox_set){.context.changes = -1, .lock = -1};
 }
 
-static void end_grants(struct sandbox_set *set, struct managed_sandbox *sandbox)
+static void report_closed(const struct managed_sandbox *sandbox, const struct error *error)
+{
+    log_stderr("the sandbox %s is closed: %s", sandbox->spec->name, error->text);
+}
+
+static void on_retried(void *set, struct managed_sandbox *sandbox, const struct error *failure)
+{
+    if (!failure || failure->code != ESTALE)
+        return;
+    sandbox->spec->inode = SANDBOX_NO_INODE;
+    sandbox_set_remove(set, sandbox, CLOSE_ENDED);
+}
+
+/* Only the first of a series of failures is reported. */
+static void on_resumed(void *set, struct managed_sandbox *sandbox, const struct error *failure)
+{
+    if (failure && failure->code != ESTALE)
+        report_closed(sandbox, failure);
+    on_retried(set, sandbox, failure);
+}
+
+static void on_grant_ended(void *set, struct managed_sandbox *sandbox, const struct error *failure)
+{
+    struct error ignored; /* a grant that stays in the file is still expired */
+
+    (void)set;
+    if (failure)
+        report_closed(sandbox, failure);
+    managed_sandbox_save(sandbox, &ignored);
+}
+
+/* Returns false if no grant has expired. It then schedules a round for the next expiry. */
+static bool end_one_grant(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
     struct grants *grants = &sandbox->spec->grants;
-    struct error error;
 
     for (size_t i = grants->count; i--;) {
         int64_t left = grant_time_left(&grants->items[i]);
         if (left > 0) {
-            if (left < sandbox_set_next_timeout(set))
+            if (left < set->next_round - system_now())
                 set->next_round = system_now() + left;
             continue;
         }
         char *rule = grants_remove(grants, i);
-        struct change_event change = {.event = EVENT_EXPIRE, .rule = rule};
-        if (!managed_sandbox_update(sandbox, change, &error))
-            report_closed(sandbox, &error);
+        managed_sandbox_update(sandbox, (struct change_event){.event = EVENT_EXPIRE, .rule = rule},
+                               (struct sandbox_callback){.run = on_grant_ended});
         free(rule);
-        managed_sandbox_save(sandbox, &error); /* if it stays in the file, it stays expired */
+        return true;
+    }
+    return false;
+}
+
+static void visit(struct sandbox_set *set, struct managed_sandbox *sandbox)
+{
+    if (!if_alive(set, sandbox))
+        return;
+    if (sandbox->is_served) {
+        if (end_one_grant(set, sandbox))
+            set->cursor = sandbox;
+    } else if (set->context.proxy->channel >= 0 && system_now() >= sandbox->next_try) {
+        managed_sandbox_serve(
+            sandbox, "resumed",
+            (struct sandbox_callback){.run = sandbox->last_error ? on_retried : on_resumed,
+                                      .context = set});
     }
 }
 
-static void follow_changes(struct sandbox_set *set)
+static void on_reloaded(void *context, struct managed_sandbox *sandbox, const struct error *failure)
+{
+    struct sandbox_set *set = context;
+    struct error problem = failure ? *failure : set->read_error;
+
+    if (failure)
+        error_append(&problem, " (the sandbox %s is closed)", sandbox->spec->name);
+    sandbox->next_try = 0;
+    if (!problem.text[0])
+        return;
+    log_stderr("%s", problem.text);
+    if (!set->reload_error.text[0])
+        set->reload_error = problem;
+}
+
+static void reload(struct sandbox_set *set, struct managed_sandbox *sandbox)
+{
+    if (reread(sandbox, set->reload_warnings, &set->read_error))
+        set->read_error.text[0] = '\0';
+    /* Even a sandbox that keeps its old policy must get the server's new deny rules. */
+    managed_sandbox_update(sandbox, (struct change_event){.event = EVENT_RELOAD},
+                           (struct sandbox_callback){.run = on_reloaded, .context = set});
+}
+
+static void begin_regular_round(struct sandbox_set *set)
+{
+    set->round = ROUND_REGULAR;
+    set->cursor = TAILQ_FIRST(&set->sandboxes);
+    set->next_round = INT64_MAX;
+}
+
+/* The interval counts from the end of a round, so that long rounds leave time for commands. */
+static void continue_round(struct sandbox_set *set)
+{
+    struct managed_sandbox *sandbox = set->cursor;
+
+    if (sandbox) {
+        set->cursor = TAILQ_NEXT(sandbox, link);
+        (set->round == ROUND_RELOAD ? reload : visit)(set, sandbox);
+    } else if (set->round == ROUND_RELOAD) {
+        begin_regular_round(set);
+    } else {
+        set->round = ROUND_NONE;
+        if (set->next_round > system_now() + ROUND_INTERVAL)
+            set->next_round = system_now() + ROUND_INTERVAL;
+    }
+}
+
+static void update_fences(struct sandbox_set *set)
 {
     struct epoll_event events[CHANGES_PER_TURN];
     int count = epoll_wait(set->context.changes, events, CHANGES_PER_TURN, 0);
@@ -268,34 +341,27 @@ static void follow_changes(struct sandbox_set *set)
 
     for (int i = 0; i < count; i++) {
         struct managed_sandbox *sandbox = if_alive(set, events[i].data.ptr);
-        if (sandbox && !managed_sandbox_update_fence(sandbox, &error) && if_alive(set, sandbox))
+        if (sandbox && !managed_sandbox_update_fence(sandbox, &error) &&
+            sandbox_net_is_alive(sandbox->spec))
             report_closed(sandbox, &error);
     }
 }
 
 int sandbox_set_next_timeout(const struct sandbox_set *set)
 {
+    if (set->round)
+        return proxy_is_busy(set->context.proxy) ? ROUND_INTERVAL : 0;
     int64_t left = set->next_round - system_now();
-
     return left > 0 ? (int)left : 0;
 }
 
 void sandbox_set_poll(struct sandbox_set *set, bool now)
 {
-    follow_changes(set);
-    if (!now && sandbox_set_next_timeout(set))
-        return;
-    set->next_round = system_now() + ROUND_INTERVAL;
-    for (struct managed_sandbox *sandbox = TAILQ_FIRST(&set->sandboxes), *next; sandbox;
-         sandbox = next) {
-        next = TAILQ_NEXT(sandbox, link);
-        if (!if_alive(set, sandbox))
-            continue;
-        if (sandbox->is_served)
-            end_grants(set, sandbox);
-        else if (set->context.proxy->channel >= 0 && system_now() >= sandbox->next_try)
-            try_serving(set, sandbox);
-    }
+    update_fences(set);
+    if (!set->round && (now || system_now() >= set->next_round))
+        begin_regular_round(set);
+    while (set->round && !proxy_is_busy(set->context.proxy))
+        continue_round(set);
 }
 
 void sandbox_set_proxy_lost(struct sandbox_set *set)
@@ -307,29 +373,11 @@ void sandbox_set_proxy_lost(struct sandbox_set *set)
     set->next_round = 0;
 }
 
-bool sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings,
-                        struct error *error)
+void sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings)
 {
-    struct managed_sandbox *sandbox;
-    bool all = true;
-
     set->context.policy = policy;
-    TAILQ_FOREACH (sandbox, &set->sandboxes, link) {
-        struct error problem;
-        bool is_read = reread(sandbox, warnings, &problem);
-        /* Even an old policy must come under the server's new denials. */
-        bool is_updated =
-            managed_sandbox_update(sandbox, (struct change_event){.event = EVENT_RELOAD},
-                                   &problem) ||
-            error_append(&problem, " (the sandbox %s is closed)", sandbox->spec->name);
-        sandbox->next_try = 0;
-        if (is_read && is_updated)
-            continue;
-        log_stderr("%s", problem.text);
-        if (all)
-            *error = problem;
-        all = false;
-    }
-    sandbox_set_poll(set, true);
-    return all;
+    set->round = ROUND_RELOAD;
+    set->cursor = TAILQ_FIRST(&set->sandboxes);
+    set->reload_warnings = warnings;
+    set->reload_error.text[0] = '\0';
 }

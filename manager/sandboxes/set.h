@@ -1,5 +1,9 @@
 /*
- * All the named sandboxes of one server: finding them again after a restart, and keeping them well.
+ * All named sandboxes of one server.
+ *
+ * Twice a second, a round visits each sandbox. It removes one whose workload has ended, ends
+ * expired grants, and tries to serve one that is not served. A round pauses whenever it has sent
+ * the proxy a request, so it may take many turns of the manager's event loop.
  */
 #pragma once
 
@@ -9,38 +13,47 @@ struct sandbox_set {
     struct sandbox_context context;
     const char *state; /* NULL if the server has no state directory */
     struct arena arena;
-    int lock; /* on the context' directory, once it is ours */
+    int lock; /* holds the flock() on the context's directory; or -1 */
     struct table by_name;
     TAILQ_HEAD(managed_sandbox_list, managed_sandbox) sandboxes;
+
+    enum {
+        ROUND_NONE,
+        ROUND_REGULAR,
+        ROUND_RELOAD /* rereads each policy instead; a regular round follows */
+    } round;
+    struct managed_sandbox *cursor; /* the next one that the round visits */
     int64_t next_round;
+
+    json_t *reload_warnings;   /* borrowed; may be NULL */
+    struct error read_error;   /* of the sandbox that is being reloaded; empty if there is none */
+    struct error reload_error; /* the first of the last reload; empty if there was none */
 };
 
 bool sandbox_set_init(struct sandbox_set *set, const char *state, struct sandbox_context context,
                       struct error *error);
-/* Serves the sandboxes that an earlier server has left. */
-void sandbox_set_restore(struct sandbox_set *set);
-/* The same, and makes sure that new ones can be kept. */
+/* Locks the state directory. The first time, it restores the sandboxes of an earlier server. */
 bool sandbox_set_lock(struct sandbox_set *set, struct error *error);
-/* Closes every sandbox, and leaves them to the next server. It may be called again. */
+/* Calls sandbox_set_lock() if an earlier server has had sandboxes. A failure is only a warning. */
+void sandbox_set_restore(struct sandbox_set *set);
+/* Closes every sandbox, and leaves it for the next server. It is safe to call twice. */
 void sandbox_set_close(struct sandbox_set *set);
 
-/* These do not find one whose workload has ended. */
+/* If the sandbox's workload has ended, these two remove it and return NULL. */
 struct managed_sandbox *sandbox_set_find(struct sandbox_set *set, const char *name);
 struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint64_t number);
-/* Takes over the spec, which has a network, and serves it. NULL on an error. */
-struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec,
-                                        struct error *error);
+/* Takes ownership of the spec, whose network namespace exists. The sandbox starts closed. */
+struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec);
 void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox,
                         enum close_reason close_reason);
 
-/* Milliseconds until sandbox_set_poll() has something to do. */
+/* Milliseconds until sandbox_set_poll() has something to do, unless the proxy answers first. */
 int sandbox_set_next_timeout(const struct sandbox_set *set);
 /*
- * Follows devices that have changed and, when it is time or `now`, workloads and grants that have
- * ended.
+ * Updates the fences of sandboxes whose devices have changed, and continues the round. Starts a
+ * round if one is due, or with `now`.
  */
 void sandbox_set_poll(struct sandbox_set *set, bool now);
 void sandbox_set_proxy_lost(struct sandbox_set *set);
-/* Rereads every sandbox's policy under the server's new one. False if one of them has an error. */
-bool sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings,
-                        struct error *error);
+/* Sets the server's policy, and starts a ROUND_RELOAD. Its result is in `reload_error`. */
+void sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings);

@@ -1,17 +1,15 @@
 #include "proxy/process/control.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/system.h"
 #include "proxy/process/heap_trim.h"
 #include "proxy/process/log_queue.h"
 #include "proxy/sandbox/table.h"
 
-/* Milliseconds between looks at a failing log, and at whether draining is over. */
+/* Milliseconds between retries of a failing log, and between checks of whether draining is over. */
 enum {
     TICK = 500,
     DRAINING_TICK = 20
@@ -19,25 +17,24 @@ enum {
 
 struct control_loop {
     struct proxy_state *proxy;
-    const struct serve_job *job;
     struct loop loop;
     struct log_queue log_queue;
     struct worker_pool *pool;
     struct sandbox_table *table;
     struct metrics *metrics;     /* may be NULL */
-    struct record reload_record; /* written again until it gets through */
+    struct record reload_record; /* logged again until the write succeeds */
     char digest[SHA256_TEXT];
     struct log_ack log_ack;
     int drain_time;
-    int64_t drain_deadline; /* 0 until it drains */
+    int64_t drain_deadline; /* 0 unless the proxy is draining */
     bool is_done;
 
     struct task task;
-    struct watch channel;
+    struct watch readable, writable; /* on the channel to the manager */
     struct timer tick;
     struct heap_trim heap_trim;
-    struct heartbeat_timer *heartbeats; /* in the order of the service's */
-    int spare; /* a descriptor that is closed to make room for one from the manager; or -1 */
+    struct heartbeat_timer *heartbeats; /* in the same order as the proxy_state's */
+    int spare_fd; /* closed to make room for a descriptor from the manager; or -1 */
 };
 
 static void log_reload(struct control_loop *control)
@@ -51,7 +48,7 @@ static void log_reload(struct control_loop *control)
 static bool reload(struct control_loop *control, int snapshot_fd, struct error *error)
 {
     struct snapshot snapshot = {.is_complete = true};
-    struct policy_sources sources = *control->job->sources;
+    struct policy_sources sources = *control->proxy->plan->sources;
 
     sources.snapshot = &snapshot;
     bool read = system_read(snapshot_fd, SIZE_MAX, &snapshot.files) ||
@@ -62,7 +59,7 @@ static bool reload(struct control_loop *control, int snapshot_fd, struct error *
         return false;
 
     control->reload_record = proxy_policy_record(EVENT_RELOAD, policy);
-    control->reload_record.identity = control->proxy->shared->identity;
+    control->reload_record.identity = control->proxy->plan->identity;
     control->reload_record.policy_sha256 = memcpy(control->digest, policy->sha256, SHA256_TEXT);
     log_reload(control);
     worker_pool_reload(control->pool, policy);
@@ -81,11 +78,11 @@ static void drain(struct control_loop *control)
     control->drain_deadline = control->loop.now + control->drain_time;
 }
 
-/* Sets `*fd` to -1 if it takes it over. */
-static bool carry_out(struct control_loop *control, const struct ipc_message *message, int *fd,
-                      struct error *error)
+/* Sets `*fd` to -1 if it takes ownership of the descriptor. */
+static bool handle_message(struct control_loop *control, const struct ipc_message *message, int *fd,
+                           struct error *error)
 {
-    struct writer *writer = control->proxy->shared->writer;
+    struct writer *writer = control->proxy->shared.writer;
     int given = *fd;
 
     if (message->kind == PROXY_RELOAD)
@@ -102,14 +99,15 @@ static bool carry_out(struct control_loop *control, const struct ipc_message *me
     return true;
 }
 
-static void obey(struct control_loop *control)
+static void receive_message(struct control_loop *control)
 {
+    struct manager_channel *channel = &control->proxy->channel;
     struct ipc_message message;
     struct error error;
     int fd = -1;
 
-    system_close(&control->spare);
-    if (!ipc_receive(control->proxy->channel, &message, &fd)) {
+    system_close(&control->spare_fd);
+    if (!ipc_receive(channel->fd, &message, &fd)) {
         control->is_done = true;
         return;
     }
@@ -119,22 +117,34 @@ static void obey(struct control_loop *control)
         message.lost_descriptor
             ? error_set(&error,
                         "the proxy has no descriptors left; raise the server's limit on open files")
-            : carry_out(control, &message, &fd, &error);
+            : handle_message(control, &message, &fd, &error);
     system_close(&fd);
-    proxy_reply(control->proxy, &message, done ? NULL : &error);
+    if (message.id)
+        manager_channel_send(channel, done ? PROXY_DONE : PROXY_FAILED, message.id,
+                             done ? "" : error.text);
 }
 
-static void attend(void *context)
+/* A line that a worker thread has queued is flushed at the next tick. */
+static void serve_channel(struct control_loop *control)
+{
+    if (control->readable.fired)
+        receive_message(control);
+    watch_arm(&control->readable);
+    if (!manager_channel_flush(&control->proxy->channel)) {
+        watch_stop(&control->readable);
+        watch_arm(&control->writable);
+    }
+    if (control->spare_fd < 0)
+        control->spare_fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+}
+
+static void on_wake(void *context)
 {
     struct control_loop *control = context;
-    const struct proxy_shared *shared = control->proxy->shared;
+    const struct proxy_shared *shared = &control->proxy->shared;
 
-    if (control->channel.fired)
-        obey(control);
-    watch_arm(&control->channel);
-    if (control->spare < 0)
-        control->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    /* While /readyz fails no traffic may come, and then nothing else would try the log. */
+    serve_channel(control);
+    /* While /readyz fails, there may be no traffic whose records would show that the log works. */
     if (shared->log_is_failing && timer_expired(&control->tick))
         log_queue_retry(&control->log_queue);
     if (!shared->log_is_failing && control->log_ack.state == LOG_ACK_FAILED)
@@ -171,7 +181,10 @@ static void start_heartbeats(struct control_loop *control)
     }
 }
 
-/* Ours is the last, so that a worker that hangs now is noticed. From here on, we await the log. */
+/*
+ * The main thread's heartbeat stops last, so that the watchdog notices a worker that hangs now.
+ * After this the threads wait only for the log, which may be slow.
+ */
 static void stop_heartbeats(struct control_loop *control)
 {
     size_t workers = control->proxy->plan->workers;
@@ -184,59 +197,59 @@ static void stop_heartbeats(struct control_loop *control)
     free(control->heartbeats);
 }
 
-static bool begin(struct control_loop *control, struct error *error)
+struct control_loop *control_loop_new(struct proxy_state *proxy, struct error *error)
 {
-    struct proxy_state *proxy = control->proxy;
-    const struct serve_job *job = control->job;
+    const struct proxy_plan *plan = proxy->plan;
+    struct control_loop *control = memory_new(sizeof(*control));
 
+    *control =
+        (struct control_loop){.proxy = proxy, .drain_time = plan->policy->timeouts[TIMEOUT_DRAIN]};
     if (!loop_init(&control->loop, error) ||
-        !log_queue_init(&control->log_queue, &control->loop, proxy->shared, error) ||
-        !(control->pool = worker_pool_new(proxy->shared, proxy->plan->workers, proxy->plan->policy,
-                                          job->listeners, job->listener_count, error)))
-        return false;
-    control->spare = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (!proxy_confine(proxy, error))
-        return false;
+        !log_queue_init(&control->log_queue, &control->loop, &proxy->shared, error) ||
+        !(control->pool = worker_pool_new(&proxy->shared, plan->workers, plan->policy,
+                                          plan->listeners, plan->listener_count, error))) {
+        free(control);
+        return NULL;
+    }
+    control->spare_fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     control->table = sandbox_table_new(proxy, control->pool);
-    if (job->metrics_listener >= 0)
-        control->metrics = metrics_new(&control->loop, job->metrics_listener, proxy->shared,
-                                       job->manager_counters);
-    task_init(&control->task, &control->loop, attend, control);
+    if (plan->metrics_listener >= 0)
+        control->metrics = metrics_new(&control->loop, plan->metrics_listener, &proxy->shared,
+                                       plan->manager_counters);
+    task_init(&control->task, &control->loop, on_wake, control);
     timer_init(&control->tick, &control->task);
-    watch_init(&control->channel, &control->task, proxy->channel, EV_READ);
+    watch_init(&control->readable, &control->task, proxy->channel.fd, EV_READ);
+    watch_init(&control->writable, &control->task, proxy->channel.fd, EV_WRITE);
     task_wake(&control->task);
-    heap_trim_start(&control->heap_trim, &control->loop, proxy->shared);
-    worker_pool_start(control->pool);
-    start_heartbeats(control);
-    return true;
+    heap_trim_start(&control->heap_trim, &control->loop, &proxy->shared);
+    return control;
 }
 
-bool proxy_serve_loop(struct proxy_state *proxy, const void *job, struct error *error)
+void control_loop_run(struct control_loop *control)
 {
-    struct control_loop control = {
-        .proxy = proxy, .job = job, .drain_time = proxy->plan->policy->timeouts[TIMEOUT_DRAIN]};
-    char last_words[sizeof("stopped; the audit log's head is ") + SHA256_TEXT];
-
-    if (!begin(&control, error))
-        return false;
-    while (!control.is_done) {
-        log_queue_submit(&control.log_queue);
-        loop_turn(&control.loop);
+    worker_pool_start(control->pool);
+    start_heartbeats(control);
+    while (!control->is_done) {
+        log_queue_submit(&control->log_queue);
+        loop_turn(&control->loop);
     }
-    heap_trim_stop(&control.heap_trim);
-    sandbox_table_free(control.table);
-    stop_heartbeats(&control);
-    system_close(&control.spare);
-    worker_pool_free(control.pool);
-    if (control.metrics)
-        metrics_free(control.metrics);
-    watch_stop(&control.channel);
-    timer_stop(&control.tick);
-    log_queue_free(&control.log_queue);
-    loop_free(&control.loop);
-    proxy_close_log(proxy);
-    snprintf(last_words, sizeof(last_words), "stopped; the audit log's head is %s",
-             proxy->chain.head);
-    proxy_print(proxy, last_words);
-    return true;
+    if (control->proxy->plan->grace_time)
+        worker_pool_await_idle(control->pool, control->proxy->plan->grace_time);
+}
+
+void control_loop_free(struct control_loop *control)
+{
+    heap_trim_stop(&control->heap_trim);
+    sandbox_table_free(control->table);
+    stop_heartbeats(control);
+    system_close(&control->spare_fd);
+    worker_pool_free(control->pool);
+    if (control->metrics)
+        metrics_free(control->metrics);
+    watch_stop(&control->readable);
+    watch_stop(&control->writable);
+    timer_stop(&control->tick);
+    log_queue_free(&control->log_queue);
+    loop_free(&control->loop);
+    free(control);
 }

@@ -1,18 +1,14 @@
-/* What the proxy's process does for `serve`. Its first thread obeys the manager; a worker pool
- * serves. */
+/*
+ * The event loop of the proxy's main thread. It handles the manager's messages and serves metrics.
+ * The worker threads, which it starts and stops, handle all other traffic.
+ */
 #pragma once
 
-#include "proxy/process/main.h"
-#include "proxy/process/metrics.h"
-#include "rules/load.h"
+#include "proxy/process/state.h"
 
-struct serve_job {
-    const int *listeners;
-    size_t listener_count;
-    int metrics_listener; /* or -1 */
-    const struct manager_counters *manager_counters;
-    const struct policy_sources *sources;
-};
-
-/* A proxy_plan's `work`, for a serve_job. */
-bool proxy_serve_loop(struct proxy_state *proxy, const void *job, struct error *error);
+/* Creates the worker threads, which read no traffic yet. Returns NULL on an error. */
+struct control_loop *control_loop_new(struct proxy_state *proxy, struct error *error);
+/* Serves until the manager stops the proxy, or draining is over. */
+void control_loop_run(struct control_loop *control);
+/* Removes the sandboxes and ends the worker threads. Returns once their records are written. */
+void control_loop_free(struct control_loop *control);

@@ -3,7 +3,7 @@
 
 #include "proxy/sandbox/sandbox.h"
 
-/* Few enough to fit in the channel to the manager, so the proxy never waits for the terminal. */
+/* After this many distinct refusals, one more line refers to the audit log for the rest. */
 enum {
     NOTICES_MAX = 64
 };

@@ -48,3 +48,10 @@ void proxy_shared_count(struct proxy_shared *shared, const struct record *record
     counters->bytes_up += record->bytes_up;
     counters->bytes_down += record->bytes_down;
 }
+
+struct record proxy_policy_record(enum event_kind event, const struct policy *policy)
+{
+    return (struct record){.event = event,
+                           .policy_sha256 = policy->sha256,
+                           .mode = policy->observe ? "observe" : "enforce"};
+}

@@ -1,15 +1,16 @@
-/* What all of a process's workers share. */
+/* The state that all threads of the proxy process share. */
 #pragma once
 
 #include "audit/writer.h"
 #include "proxy/sandbox/denials.h"
 #include "proxy/sandbox/usage.h"
+#include "rules/policy.h"
 
 enum {
     DURATION_BUCKETS = 8
 };
 
-/* Every label comes from a fixed table, so that no peer can make more series. */
+/* Every label comes from a fixed table, so that no peer can add a time series. */
 struct counters {
     _Atomic uint64_t decisions[EVENT_END][VERDICT_WOULD_DENY + 1][REASON_COUNT];
     _Atomic uint64_t ends[REASON_COUNT];
@@ -21,7 +22,7 @@ struct counters {
 extern const uint64_t DURATION_BOUNDS[DURATION_BUCKETS];
 
 struct proxy_shared {
-    /* Set before any worker starts, and borrowed. */
+    /* These are set before any worker thread starts, and are borrowed. */
     struct writer *writer;
     const struct identity *identity;
     int signer; /* for workers to connect through while they start; -1 if there is no CA */
@@ -29,7 +30,8 @@ struct proxy_shared {
     const struct endpoint *listeners;
     size_t listener_count;
 
-    atomic_size_t max_clients, max_idle, max_pipes_each, max_waiting_each; /* the budget */
+    atomic_size_t max_clients, max_idle, max_pipes_each,
+        max_waiting_each; /* from the descriptor budget */
     size_t max_memory;
     atomic_size_t clients, idle, sandboxes, memory;
     _Atomic uint64_t last_id, last_epoch;
@@ -41,10 +43,16 @@ struct proxy_shared {
 };
 
 /*
- * Divides up the descriptors: two for each client, an eighth for idle origins, an eighth for pipes.
+ * Divides up the descriptors. Three quarters are for clients, at two each. An eighth is for idle
+ * connections to origins, and an eighth for pipes.
  */
 void proxy_shared_set_fd_budget(struct proxy_shared *shared, size_t descriptors, size_t workers);
-/* Gives peers half of the memory that the process may use. Before it is confined or has threads. */
+/*
+ * Allows traffic to use half of the process's memory limit. Call it before the process is confined
+ * or has threads.
+ */
 void proxy_shared_set_memory_budget(struct proxy_shared *shared);
-/* Counts a decision or an end. */
+/* Adds a decision's record, or an `end` record, to the metrics. */
 void proxy_shared_count(struct proxy_shared *shared, const struct record *record);
+/* The record of an event that puts the policy into force. */
+struct record proxy_policy_record(enum event_kind event, const struct policy *policy);

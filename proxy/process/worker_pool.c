@@ -14,6 +14,7 @@ enum worker_command {
     COMMAND_RELOAD,
     COMMAND_DRAIN,
     COMMAND_CALL,
+    COMMAND_AWAIT_IDLE,
     COMMAND_STOP
 };
 
@@ -25,9 +26,10 @@ struct worker_thread {
     struct acceptor **acceptors;
     size_t acceptor_count;
 
-    int wake_fd; /* an eventfd: there is a new command */
+    int wake_fd; /* an eventfd that announces a new command */
     struct task task;
     struct watch watch;
+    struct timer idle_timeout; /* set during COMMAND_AWAIT_IDLE */
     bool has_stopped;
 };
 
@@ -36,6 +38,7 @@ struct worker_pool {
     _Atomic enum worker_command command;
     struct policy *_Atomic policy; /* for COMMAND_RELOAD */
     const struct worker_call *_Atomic call;
+    atomic_int timeout; /* for COMMAND_AWAIT_IDLE */
     size_t size;
     struct worker_thread threads[];
 };
@@ -46,15 +49,19 @@ static void await(sem_t *semaphore, size_t count)
         TEMP_FAILURE_RETRY(sem_wait(semaphore));
 }
 
-static void obey(void *context)
+static void run_command(void *context)
 {
     struct worker_thread *worker_thread = context;
     struct worker_pool *pool = worker_thread->pool;
-    eventfd_t rings;
+    eventfd_t count;
 
     watch_arm(&worker_thread->watch);
-    if (eventfd_read(worker_thread->wake_fd, &rings) != 0)
+    if (eventfd_read(worker_thread->wake_fd, &count) != 0)
         return;
+    if (pool->command == COMMAND_AWAIT_IDLE) {
+        timer_set(&worker_thread->idle_timeout, pool->timeout);
+        return;
+    }
     if (pool->command == COMMAND_RELOAD) {
         gateway_reload(worker_thread->gateway, pool->policy);
     } else if (pool->command == COMMAND_CALL) {
@@ -68,14 +75,27 @@ static void obey(void *context)
     sem_post(&pool->done);
 }
 
-static void *work(void *context)
+/* This runs between turns, so that connections that were waiting to be accepted count too. */
+static void finish_awaiting_idle(struct worker_thread *worker_thread)
+{
+    struct timer *timeout = &worker_thread->idle_timeout;
+
+    if (!timeout->deadline || (worker_thread->worker->shared->clients && !timer_expired(timeout)))
+        return;
+    timer_stop(timeout);
+    sem_post(&worker_thread->pool->done);
+}
+
+static void *thread_main(void *context)
 {
     struct worker_thread *worker_thread = context;
 
     sem_post(&worker_thread->pool->done);
     await(&worker_thread->pool->go, 1);
-    while (!worker_thread->has_stopped)
+    while (!worker_thread->has_stopped) {
         worker_turn(worker_thread->worker);
+        finish_awaiting_idle(worker_thread);
+    }
     gateway_free(worker_thread->gateway);
     watch_stop(&worker_thread->watch);
     worker_free(worker_thread->worker);
@@ -101,10 +121,11 @@ static bool start_worker(struct worker_thread *worker_thread, struct proxy_share
     }
     if ((worker_thread->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
         return error_system(error, "make an eventfd");
-    task_init(&worker_thread->task, &worker_thread->worker->loop, obey, worker_thread);
+    task_init(&worker_thread->task, &worker_thread->worker->loop, run_command, worker_thread);
+    timer_init(&worker_thread->idle_timeout, &worker_thread->task);
     watch_init(&worker_thread->watch, &worker_thread->task, worker_thread->wake_fd, EV_READ);
     watch_arm(&worker_thread->watch);
-    errno = pthread_create(&worker_thread->thread, NULL, work, worker_thread);
+    errno = pthread_create(&worker_thread->thread, NULL, thread_main, worker_thread);
     return !errno || error_system(error, "start a worker");
 }
 
@@ -118,8 +139,7 @@ struct worker_pool *worker_pool_new(struct proxy_shared *shared, size_t size, st
     sem_init(&pool->done, 0, 0);
     for (; pool->size < size; pool->size++) {
         pool->threads[pool->size].pool = pool;
-        /* Threads that have started still use the worker pool, so it stays until the process ends.
-         */
+        /* The pool is not freed on failure, because the threads that have started use it. */
         if (!start_worker(&pool->threads[pool->size], shared, policy, listeners, listener_count,
                           error))
             return NULL;
@@ -136,7 +156,7 @@ void worker_pool_start(struct worker_pool *pool)
         sem_post(&pool->go);
 }
 
-static void give(struct worker_pool *pool, enum worker_command command)
+static void command_all(struct worker_pool *pool, enum worker_command command)
 {
     pool->command = command;
     for (size_t i = 0; i < pool->size; i++)
@@ -147,7 +167,7 @@ static void give(struct worker_pool *pool, enum worker_command command)
 void worker_pool_reload(struct worker_pool *pool, struct policy *policy)
 {
     pool->policy = policy;
-    give(pool, COMMAND_RELOAD);
+    command_all(pool, COMMAND_RELOAD);
 }
 
 void worker_pool_call(struct worker_pool *pool, size_t worker, struct worker_call call)
@@ -161,12 +181,18 @@ void worker_pool_call(struct worker_pool *pool, size_t worker, struct worker_cal
 
 void worker_pool_drain(struct worker_pool *pool)
 {
-    give(pool, COMMAND_DRAIN);
+    command_all(pool, COMMAND_DRAIN);
+}
+
+void worker_pool_await_idle(struct worker_pool *pool, int timeout)
+{
+    pool->timeout = timeout;
+    command_all(pool, COMMAND_AWAIT_IDLE);
 }
 
 void worker_pool_free(struct worker_pool *pool)
 {
-    give(pool, COMMAND_STOP);
+    command_all(pool, COMMAND_STOP);
     for (size_t i = 0; i < pool->size; i++)
         pthread_join(pool->threads[i].thread, NULL);
     sem_destroy(&pool->go);

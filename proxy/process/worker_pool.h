@@ -1,12 +1,12 @@
-/* The worker threads of `serve`. Each command returns once all have obeyed. */
+/* The worker threads. Each function blocks until the workers have run its command. */
 #pragma once
 
 #include "proxy/process/worker.h"
 #include "rules/policy.h"
 
 /*
- * Takes over the listeners. The threads are running, but wait for worker_pool_start(). NULL on an
- * error.
+ * Takes ownership of the gateway's listeners. The threads are created, but do nothing until
+ * worker_pool_start(). Returns NULL on an error.
  */
 struct worker_pool *worker_pool_new(struct proxy_shared *shared, size_t size, struct policy *policy,
                                     const int *listeners, size_t listener_count,
@@ -19,9 +19,11 @@ struct worker_call {
     void *context;
 };
 
-/* Has one worker run it, on its own thread. */
+/* Runs the call on one worker's thread. */
 void worker_pool_call(struct worker_pool *pool, size_t worker, struct worker_call call);
-/* Closes the listeners, and each connection once it has nothing under way. */
+/* Closes the gateway's listeners, and each connection as soon as it has no request in progress. */
 void worker_pool_drain(struct worker_pool *pool);
-/* Ends what is left. Returns once the workers' records have been written. */
+/* Goes on serving until no client is connected, or for this many milliseconds at most. */
+void worker_pool_await_idle(struct worker_pool *pool, int timeout);
+/* Closes the remaining connections. Returns once the workers' records have been written. */
 void worker_pool_free(struct worker_pool *pool);

@@ -30,6 +30,7 @@ void sandbox_message_encode(const struct sandbox_message *message, struct buffer
     add_string(out, message->identity.sandbox);
     add_string(out, message->identity.instance);
     add_string(out, message->identity.labels);
+    add_number(out, message->is_named);
     buffer_add(out, &message->pool, sizeof(message->pool));
     add_number(out, message->search.count);
     for (size_t i = 0; i < message->search.count; i++)
@@ -77,6 +78,7 @@ bool sandbox_message_decode(struct span bytes, struct sandbox_message *message,
     message->identity.sandbox = take_string(&in, arena);
     message->identity.instance = take_string(&in, arena);
     message->identity.labels = take_string(&in, arena);
+    message->is_named = cursor_number(&in, NUMBER_WIDTH);
     struct span pool = cursor_bytes(&in, sizeof(message->pool));
     if (!in.failed)
         memcpy(&message->pool, pool.data, pool.length);

@@ -6,9 +6,10 @@
 
 struct sandbox_message {
     struct identity identity;
+    bool is_named; /* false for the sandbox of `run` */
     struct range pool;
     struct string_list search;
-    size_t fd_count;           /* of its descriptors, which were sent before this message */
+    size_t fd_count;           /* how many PROXY_SANDBOX_FD messages came before this one */
     const char *rule, *detail; /* for the log's record of the change; each may be NULL */
     struct policy_sources sources;
     /* Set by decoding. Two messages with one key compile to the same policy. */

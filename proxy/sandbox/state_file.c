@@ -7,23 +7,23 @@
 #include "base/system.h"
 
 enum {
-    HEADING = 2 * sizeof("18446744073709551615"),
-    MAX_STATE_FILE = HEADING + (SYNTHETIC_MAX_NAMES + 1) * (HOST_MAX_NAME + 1)
+    HEADER = 2 * sizeof("18446744073709551615"),
+    MAX_STATE_FILE = HEADER + (SYNTHETIC_MAX_NAMES + 1) * (HOST_MAX_NAME + 1)
 };
 
-static bool write_heading(struct state_file *state_file, uint64_t up, uint64_t down)
+static bool write_header(struct state_file *state_file, uint64_t up, uint64_t down)
 {
-    char line[HEADING + 1];
+    char line[HEADER + 1];
 
     snprintf(line, sizeof(line), "%20" PRIu64 " %20" PRIu64 "\n", up, down);
-    if (pwrite(state_file->fd, line, HEADING, 0) != HEADING)
+    if (pwrite(state_file->fd, line, HEADER, 0) != HEADER)
         return false;
     state_file->up = up;
     state_file->down = down;
     return true;
 }
 
-/* What a failed write leaves has no newline, so it is never read, and the next goes over it. */
+/* A partial write has no newline, so it is never read back, and the next name overwrites it. */
 static bool keep_name(void *context, const char *name)
 {
     struct state_file *state_file = context;
@@ -41,12 +41,11 @@ static bool read_lines(struct state_file *state_file, struct span text, struct s
     struct address address;
     struct host host;
 
-    if (!span_to_number(span_trim(span_first(text, HEADING / 2 - 1)), UINT64_MAX,
-                        &state_file->up) ||
-        !span_to_number(span_trim(span_first(span_after(text, HEADING / 2), HEADING / 2 - 1)),
+    if (!span_to_number(span_trim(span_first(text, HEADER / 2 - 1)), UINT64_MAX, &state_file->up) ||
+        !span_to_number(span_trim(span_first(span_after(text, HEADER / 2), HEADER / 2 - 1)),
                         UINT64_MAX, &state_file->down))
         return false;
-    for (struct span rest = span_after(text, HEADING), line; span_cut(&rest, '\n', &line);) {
+    for (struct span rest = span_after(text, HEADER), line; span_cut(&rest, '\n', &line);) {
         if (host_parse_ascii(line, &host) || !synthetic_map_assign(names, &host, &address))
             return false;
         state_file->size += line.length + 1;
@@ -59,11 +58,11 @@ bool state_file_open(struct state_file *state_file, int fd, struct synthetic_map
 {
     struct buffer text = {0};
 
-    *state_file = (struct state_file){.fd = fd, .size = HEADING};
+    *state_file = (struct state_file){.fd = fd, .size = HEADER};
     bool opened =
         system_read(fd, MAX_STATE_FILE, &text) &&
-        (buffer_length(&text) < HEADING ? write_heading(state_file, 0, 0)
-                                        : read_lines(state_file, buffer_span(&text), names));
+        (buffer_length(&text) < HEADER ? write_header(state_file, 0, 0)
+                                       : read_lines(state_file, buffer_span(&text), names));
     buffer_free(&text);
     usage->up.used = state_file->up;
     usage->down.used = state_file->down;
@@ -75,7 +74,7 @@ bool state_file_open(struct state_file *state_file, int fd, struct synthetic_map
 void state_file_save(struct state_file *state_file, const struct usage *usage)
 {
     if (usage->up.used != state_file->up || usage->down.used != state_file->down)
-        write_heading(state_file, usage->up.used, usage->down.used);
+        write_header(state_file, usage->up.used, usage->down.used);
 }
 
 void state_file_close(struct state_file *state_file, const struct usage *usage)

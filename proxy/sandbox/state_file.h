@@ -1,7 +1,7 @@
 /*
- * What a named sandbox keeps across restarts of the proxy, in a file of text: a line of fixed width
- * with the bytes that it has used of its limits, and then its names in the order of their
- * addresses.
+ * What a named sandbox keeps across restarts of the proxy: NAME.ledger in the state directory. Its
+ * first line has a fixed width, and holds the bytes uploaded and downloaded. Each further line is
+ * a host name, in the order in which the names got their synthetic addresses.
  */
 #pragma once
 
@@ -15,7 +15,8 @@ struct state_file {
 };
 
 /*
- * Takes over `fd`, and reads it into the names and the usage, which are new. Later names go to it.
+ * Takes ownership of `fd`, and reads the file into `names` and `usage`, which must be empty. Names
+ * that are added later are appended to the file.
  */
 bool state_file_open(struct state_file *state_file, int fd, struct synthetic_map *names,
                      struct usage *usage);

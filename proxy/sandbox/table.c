@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "proxy/sandbox/fenced.h"
 #include "proxy/sandbox/message.h"
-#include "proxy/sandbox/named.h"
 
 #define NO_DESCRIPTORS                                                                         \
     "the proxy has no descriptors left for another sandbox; raise the server's limit on open " \
@@ -13,23 +13,24 @@
 
 struct sandbox_slot {
     struct arena arena;
-    struct named_sandbox_plan plan;
+    struct fenced_sandbox_plan plan;
     size_t worker, descriptors;
-    struct named_sandbox *named;
-    struct policy *policy; /* held */
+    struct fenced_sandbox *fenced;
+    struct policy *policy; /* a reference */
     char policy_key[SHA256_TEXT];
-    struct record change; /* for the next call */
+    struct record change; /* for the next call on the worker thread to log */
+    struct totals totals; /* set when the sandbox is freed */
     LIST_ENTRY(sandbox_slot) link;
 };
 
 struct sandbox_table {
     struct proxy_state *proxy;
     struct worker_pool *pool;
-    struct policy *policy; /* held */
+    struct policy *policy; /* a reference */
     struct table by_name;
     LIST_HEAD(, sandbox_slot) slots; /* newest first */
     size_t descriptors, next_worker;
-    struct sandbox_slot *arriving; /* from its state file to its spec */
+    struct sandbox_slot *pending; /* between PROXY_BEGIN_SANDBOX and PROXY_ADD_SANDBOX */
 };
 
 struct sandbox_table *sandbox_table_new(struct proxy_state *proxy, struct worker_pool *pool)
@@ -47,11 +48,13 @@ void sandbox_table_set_policy(struct sandbox_table *table, struct policy *policy
     table->policy = policy_ref(policy);
 }
 
+/* These four run on the sandbox's worker thread. */
+
 static void add_sandbox(struct worker *worker, void *context)
 {
     struct sandbox_slot *slot = context;
 
-    slot->named = named_sandbox_new(worker, &slot->plan, slot->policy, slot->change);
+    slot->fenced = fenced_sandbox_new(worker, &slot->plan, slot->policy, slot->change);
     slot->plan.sandbox_fds = (struct sandbox_fds){0};
     slot->plan.state_file = -1;
 }
@@ -61,13 +64,13 @@ static void change_policy(struct worker *worker, void *context)
     struct sandbox_slot *slot = context;
 
     (void)worker;
-    named_sandbox_reload(slot->named, slot->policy, slot->change);
+    fenced_sandbox_reload(slot->fenced, slot->policy, slot->change);
 }
 
 static void drain(struct worker *worker, void *context)
 {
     (void)worker;
-    named_sandbox_drain(((struct sandbox_slot *)context)->named);
+    fenced_sandbox_drain(((struct sandbox_slot *)context)->fenced);
 }
 
 static void remove_sandbox(struct worker *worker, void *context)
@@ -75,7 +78,7 @@ static void remove_sandbox(struct worker *worker, void *context)
     struct sandbox_slot *slot = context;
 
     (void)worker;
-    named_sandbox_free(slot->named, slot->change);
+    slot->totals = fenced_sandbox_free(slot->fenced, slot->change);
 }
 
 static void free_slot(struct sandbox_slot *slot)
@@ -89,18 +92,18 @@ static void free_slot(struct sandbox_slot *slot)
     free(slot);
 }
 
-/* What the sandbox fds take is not there for traffic. */
-static void recount(struct sandbox_table *table)
+/* The sandboxes' own descriptors are not available for traffic. */
+static void update_budget(struct sandbox_table *table)
 {
     struct proxy_state *proxy = table->proxy;
 
-    proxy->shared->sandboxes = table->by_name.count;
-    proxy_shared_set_fd_budget(proxy->shared, proxy->descriptors - table->descriptors,
+    proxy->shared.sandboxes = table->by_name.count;
+    proxy_shared_set_fd_budget(&proxy->shared, proxy->usable_fds - table->descriptors,
                                proxy->plan->workers);
 }
 
-static void dismiss(struct sandbox_table *table, struct sandbox_slot *slot,
-                    enum close_reason close_reason)
+static void remove_slot(struct sandbox_table *table, struct sandbox_slot *slot,
+                        enum close_reason close_reason)
 {
     static const char *const details[] = {
         [CLOSE_REMOVED] = "it was removed",
@@ -112,10 +115,11 @@ static void dismiss(struct sandbox_table *table, struct sandbox_slot *slot,
     slot->change = (struct record){.event = EVENT_CLOSE, .detail = details[close_reason]};
     worker_pool_call(table->pool, slot->worker,
                      (struct worker_call){.run = remove_sandbox, .context = slot});
+    table->proxy->totals = slot->totals;
     table_remove(&table->by_name, span_of(slot->plan.identity.sandbox));
     LIST_REMOVE(slot, link);
     table->descriptors -= slot->descriptors;
-    recount(table);
+    update_budget(table);
     free_slot(slot);
 }
 
@@ -141,33 +145,37 @@ static void fill_in_plan(struct sandbox_slot *slot, const struct sandbox_message
         (struct identity){.sandbox = arena_text(arena, identity->sandbox),
                           .instance = arena_text(arena, identity->instance),
                           .labels = identity->labels ? arena_text(arena, identity->labels) : NULL};
+    slot->plan.is_named = message->is_named;
     slot->plan.pool = message->pool;
     for (size_t i = 0; i < message->search.count; i++)
         *ARENA_PUSH(arena, slot->plan.search.items, slot->plan.search.count) =
             span_of(arena_span(arena, message->search.items[i]));
 }
 
-static bool admit(struct sandbox_table *table, struct sandbox_slot *slot,
-                  const struct sandbox_message *message, struct error *error)
+static bool insert_slot(struct sandbox_table *table, struct sandbox_slot *slot,
+                        const struct sandbox_message *message, struct error *error)
 {
-    size_t most = table->proxy->descriptors / 4 * 3;
+    size_t most = table->proxy->usable_fds / 4 * 3;
 
     slot->descriptors = slot->plan.sandbox_fds.count + 1;
     if (slot->plan.sandbox_fds.count != message->fd_count ||
         table->descriptors + slot->descriptors > most)
         return error_set(error, NO_DESCRIPTORS);
     fill_in_plan(slot, message);
+    if (table->proxy->plan->prints_notices)
+        slot->plan.observer =
+            (struct observer){.notify = notices_report, .context = &table->proxy->notices};
     slot->worker = table->next_worker++ % table->proxy->plan->workers;
     worker_pool_call(table->pool, slot->worker,
                      (struct worker_call){.run = add_sandbox, .context = slot});
-    if (!slot->named)
+    if (!slot->fenced)
         return error_set(
             error, "the sandbox's ledger in the state directory is damaged, or cannot be written");
     table_put(&table->by_name, span_of(slot->plan.identity.sandbox), slot);
     LIST_INSERT_HEAD(&table->slots, slot, link);
     table->descriptors += slot->descriptors;
-    table->arriving = NULL;
-    recount(table);
+    table->pending = NULL;
+    update_budget(table);
     return true;
 }
 
@@ -175,9 +183,9 @@ static bool apply_message(struct sandbox_table *table, const struct sandbox_mess
                           enum event_kind event, struct error *error)
 {
     struct sandbox_slot *known = table_get(&table->by_name, span_of(message->identity.sandbox));
-    struct sandbox_slot *slot = event == EVENT_OPEN ? (known ? NULL : table->arriving) : known;
+    struct sandbox_slot *slot = event == EVENT_OPEN ? (known ? NULL : table->pending) : known;
 
-    if (event == EVENT_OPEN && !table->arriving)
+    if (event == EVENT_OPEN && !table->pending)
         return error_set(error, NO_DESCRIPTORS);
     if (!slot)
         return error_set(error, "the proxy and its manager disagree about the sandbox");
@@ -191,7 +199,7 @@ static bool apply_message(struct sandbox_table *table, const struct sandbox_mess
     slot->change.rule = message->rule;
     slot->change.detail = message->detail;
     if (event == EVENT_OPEN)
-        return admit(table, slot, message, error);
+        return insert_slot(table, slot, message, error);
     worker_pool_call(table->pool, slot->worker,
                      (struct worker_call){.run = change_policy, .context = slot});
     return true;
@@ -215,39 +223,36 @@ static bool read_message(struct sandbox_table *table, int fd, enum event_kind ev
     return applied;
 }
 
-static void begin_arrival(struct sandbox_table *table, int state_file)
+static void remove_by_name(struct sandbox_table *table, const struct ipc_message *message)
 {
-    free_slot(table->arriving);
-    table->arriving = memory_new(sizeof(struct sandbox_slot));
-    table->arriving->plan.state_file = state_file;
-}
+    struct sandbox_slot *slot = table_get(&table->by_name, span_of(message->text));
 
-static bool carry_out(struct sandbox_table *table, const struct ipc_message *message, int fd,
-                      struct error *error)
-{
-    if (message->kind == PROXY_REMOVE_SANDBOX) {
-        struct sandbox_slot *slot = table_get(&table->by_name, span_of(message->text));
-        if (slot)
-            dismiss(table, slot, message->value);
-        return true;
-    }
-    return read_message(table, fd, message->value, error);
+    if (slot)
+        remove_slot(table, slot, message->value);
 }
 
 bool sandbox_table_handle_message(struct sandbox_table *table, const struct ipc_message *message,
                                   int fd, struct error *error)
 {
-    struct sandbox_slot *arriving = table->arriving;
+    struct sandbox_slot *pending = table->pending;
+    bool done = true;
 
-    if (message->kind == PROXY_STATE_FILE) {
-        begin_arrival(table, fd);
+    if (message->kind == PROXY_BEGIN_SANDBOX) {
+        free_slot(pending);
+        table->pending = memory_new(sizeof(struct sandbox_slot));
+        table->pending->plan.state_file = fd;
         return true;
     }
-    if (message->kind == PROXY_SANDBOX_FD && arriving)
-        return sandbox_fds_take(&arriving->plan.sandbox_fds, &arriving->arena, message, fd, error);
+    /* If an earlier descriptor was lost, this one is closed below, and PROXY_ADD_SANDBOX fails. */
+    if (message->kind == PROXY_SANDBOX_FD && pending)
+        return sandbox_fds_take(&pending->plan.sandbox_fds, &pending->arena, message, fd, error);
 
-    /* A sandbox fd whose state file was lost is dropped, and the spec is then refused. */
-    bool done = message->kind == PROXY_SANDBOX_FD || carry_out(table, message, fd, error);
+    if (message->kind == PROXY_ADD_SANDBOX)
+        done = read_message(table, fd, EVENT_OPEN, error);
+    else if (message->kind == PROXY_UPDATE_SANDBOX)
+        done = read_message(table, fd, message->value, error);
+    else if (message->kind == PROXY_REMOVE_SANDBOX)
+        remove_by_name(table, message);
     system_close(&fd);
     sandbox_table_drop_pending(table);
     return done;
@@ -255,8 +260,8 @@ bool sandbox_table_handle_message(struct sandbox_table *table, const struct ipc_
 
 void sandbox_table_drop_pending(struct sandbox_table *table)
 {
-    free_slot(table->arriving);
-    table->arriving = NULL;
+    free_slot(table->pending);
+    table->pending = NULL;
 }
 
 void sandbox_table_drain(struct sandbox_table *table)
@@ -272,9 +277,9 @@ void sandbox_table_free(struct sandbox_table *table)
 {
     for (struct sandbox_slot *slot = LIST_FIRST(&table->slots), *next; slot; slot = next) {
         next = LIST_NEXT(slot, link);
-        dismiss(table, slot, CLOSE_STOPPED);
+        remove_slot(table, slot, CLOSE_STOPPED);
     }
-    free_slot(table->arriving);
+    free_slot(table->pending);
     table_free(&table->by_name, NULL);
     policy_unref(table->policy);
     free(table);

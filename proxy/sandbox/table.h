@@ -1,20 +1,20 @@
 /*
- * Inside the proxy's process: takes named sandboxes from the manager, and gives each to a worker.
+ * The proxy's fenced sandboxes, by name. The table belongs to the main thread. It builds each
+ * sandbox from the manager's messages, and assigns it to one worker thread.
  */
 #pragma once
 
-#include "proxy/process/main.h"
+#include "proxy/process/state.h"
 #include "proxy/process/worker_pool.h"
 
-/* Both are borrowed. */
+/* Borrows both arguments. */
 struct sandbox_table *sandbox_table_new(struct proxy_state *proxy, struct worker_pool *pool);
-/* The server's policy, under which later messages are compiled. */
+/* Sets the server's policy, on top of which the policies in later messages are compiled. */
 void sandbox_table_set_policy(struct sandbox_table *table, struct policy *policy);
-/* For PROXY_STATE_FILE, PROXY_SANDBOX_FD, PROXY_SANDBOX and PROXY_REMOVE_SANDBOX. Takes over `fd`.
- */
+/* Handles one of the messages about sandboxes in ipc.h. Takes ownership of `fd`. */
 bool sandbox_table_handle_message(struct sandbox_table *table, const struct ipc_message *message,
                                   int fd, struct error *error);
-/* Drops the state file and the sandbox fds of a sandbox whose spec has yet to come. */
+/* Closes the descriptors of a sandbox whose PROXY_ADD_SANDBOX has not come yet. */
 void sandbox_table_drop_pending(struct sandbox_table *table);
 void sandbox_table_drain(struct sandbox_table *table);
 void sandbox_table_free(struct sandbox_table *table);

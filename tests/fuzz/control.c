@@ -15,14 +15,13 @@ static bool is_sound(json_t *request)
 {
     static struct error no_state = {.text = "this is a test"};
     struct sandbox_set set = {.context = {.no_ca = &no_state}, .lock = -1};
-    struct error error = {0};
-    json_t *answer = json_object();
+    struct control_command command = {.request = request, .answer = json_object()};
 
-    REQUIRE(!control_dispatch(&set, NULL, request, answer, &error) && error.text[0]);
-    json_set_string(answer, "error", error.text);
-    REQUIRE(json_get_string(answer, "error"));
-    json_decref(answer);
-    return span_ends(span_of(error.text), no_state.text);
+    REQUIRE(control_dispatch(&set, NULL, &command) && command.has_failed && command.error.text[0]);
+    json_set_string(command.answer, "error", command.error.text);
+    REQUIRE(json_get_string(command.answer, "error"));
+    json_decref(command.answer);
+    return span_ends(span_of(command.error.text), no_state.text);
 }
 
 /* Whatever a sandbox is given, the server's denials hold. */

@@ -1,10 +1,13 @@
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/address.h"
 #include "base/cursor.h"
 #include "base/date.h"
+#include "base/ipc.h"
 #include "base/json_writer.h"
 #include "base/slab.h"
 #include "base/table.h"
@@ -190,6 +193,40 @@ TEST(times_are_read_as_people_type_them)
     tzset();
 }
 
+TEST(an_ipc_queue_never_blocks_and_keeps_the_order_and_the_descriptors)
+{
+    struct ipc_queue queue = {0};
+    struct ipc_message message = {0};
+    struct error error;
+    int ends[2], pipe_ends[2], fd;
+
+    assert_true(ipc_open(ends, &error));
+    assert_int_equal(pipe(pipe_ends), 0);
+    for (; queue.count < IPC_QUEUE_MAX - 1; message.id++)
+        assert_true(ipc_queue_send(&queue, ends[0], &message, -1));
+    unsigned last = message.id;
+    assert_true(ipc_queue_send(&queue, ends[0], &message, pipe_ends[1]));
+    close(pipe_ends[1]);
+    assert_false(ipc_queue_send(&queue, ends[0], &message, -1));
+    assert_int_equal(errno, ENOBUFS);
+
+    for (unsigned id = 0; id <= last; id++) {
+        assert_true(ipc_queue_flush(&queue, ends[0]) && ipc_receive(ends[1], &message, &fd));
+        assert_int_equal(message.id, id);
+        assert_int_equal(fd >= 0, id == last);
+    }
+    assert_int_equal(write(fd, "x", 1), 1);
+    close(fd);
+    close(pipe_ends[0]);
+
+    while (!queue.count)
+        assert_true(ipc_queue_send(&queue, ends[0], &message, -1));
+    close(ends[1]);
+    assert_false(ipc_queue_flush(&queue, ends[0]));
+    assert_int_equal(queue.count, 0);
+    close(ends[0]);
+}
+
 int test_base(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +239,7 @@ int test_base(void)
         cmocka_unit_test(json_is_ascii_whatever_the_bytes),
         cmocka_unit_test(ranges_end_where_they_should),
         cmocka_unit_test(times_are_read_as_people_type_them),
+        cmocka_unit_test(an_ipc_queue_never_blocks_and_keeps_the_order_and_the_descriptors),
     };
 
     return cmocka_run_group_tests_name("base", tests, NULL, NULL);

@@ -1,4 +1,4 @@
-#include "manager/proxy_user.h"
+#include "base/proxy_user.h"
 
 #include <errno.h>
 #include <grp.h>
@@ -10,7 +10,7 @@
 
 #define USER_NAME "postern"
 
-/* Neither Debian nor systemd gives these out, and a container's 65,536 ids include them. */
+/* Neither Debian nor systemd assigns these ids, and they are among a container's 65,536. */
 enum {
     FIRST_SPARE_ID = 65520,
     LAST_SPARE_ID = 65533
@@ -48,7 +48,7 @@ static bool is_root_of_host(void)
     return stat("/proc", &status) != 0 || status.st_uid == 0;
 }
 
-/* The manager has our capabilities. Without this one, it could not end another user's process. */
+/* The manager has the same capabilities, and needs this one to kill another user's process. */
 static bool has_kill_capability(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};

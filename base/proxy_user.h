@@ -11,10 +11,10 @@ struct proxy_user {
     gid_t gid;
 };
 
-/* The system user `postern`; or where there is none, an id that no user or group has. */
+/* Finds the system user `postern`, or else an id that no user or group has. */
 bool proxy_user_find(struct proxy_user *user, struct error *error);
 /*
- * Takes on its ids, with no supplementary groups. Without the capabilities for that, it keeps ours
- * and warns, unless we are root only in a user namespace, and so an ordinary user of the host.
+ * Switches to the user's ids, with no supplementary groups. A process that lacks the capabilities
+ * for that keeps its ids. It then prints a warning, unless it is root only in a user namespace.
  */
 void proxy_user_become(const struct proxy_user *user);

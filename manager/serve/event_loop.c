@@ -1,0 +1,184 @@
+#include "manager/serve/event_loop.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "manager/control/commands.h"
+#include "manager/serve/notify.h"
+#include "manager/serve/reload.h"
+#include "manager/serve/rotation.h"
+#include "manager/serve/supervisor.h"
+
+/* The longest wait, in milliseconds. The watchdog, rotation and timeouts rely on it. */
+enum {
+    TICK = 500
+};
+
+static bool is_idle(const struct serve_state *server)
+{
+    return !proxy_is_busy(&server->proxy) && !server->set.round;
+}
+
+/* Returns false if the command must be dispatched again when the server is next idle. */
+static bool dispatch(struct serve_state *server, struct control_command *command)
+{
+    static const struct json_member reload_members[] = {{.key = "command", .type = MEMBER_STRING},
+                                                        {.key = NULL}};
+    bool is_reload = strcmp(json_get_string(command->request, "command"), "reload") == 0;
+
+    rotation_poll(server, true); /* so that the command's records go to the new file */
+    command->has_failed =
+        is_reload ? !json_check_members(command->request, reload_members, &command->error)
+                  : !squid_check_sandboxes(server->policy, &command->error);
+    if (command->has_failed)
+        return true;
+    if (!is_reload)
+        return control_dispatch(&server->set, &server->runtime_env, command);
+    reload_start(server);
+    return true;
+}
+
+static void announce_ready(struct serve_state *server)
+{
+    char text[ENDPOINT_TEXT];
+
+    server->is_ready = true;
+    for (size_t i = 0; i < server->options->listener_count; i++)
+        log_stderr("listening on %s", endpoint_format(&server->endpoints[i], text));
+    notify_systemd("READY=1");
+    if (server->options->ready)
+        ipc_send_value(server->options->ready, 0, 0);
+}
+
+/* The manager closes its copies of all listeners, so that they close when the proxy's do. */
+static void start_draining(struct serve_state *server)
+{
+    server->shutdown = SHUTDOWN_DRAINING;
+    for (size_t i = 0; i < server->listener_count; i++)
+        system_close(&server->listeners[i]);
+    sandbox_set_close(&server->set);
+    if (!proxy_send(&server->proxy, (struct ipc_message){.kind = PROXY_DRAIN}, -1))
+        server->drain_deadline = 0;
+}
+
+/* For when the server is idle. Reports the result of the last change. */
+static void finish_change(struct serve_state *server)
+{
+    if (server->is_reloading)
+        reload_finish(server);
+    if (server->command && !server->must_dispatch) {
+        control_server_answer(&server->control, server->command);
+        server->command = NULL;
+    }
+}
+
+/* For when the server is idle. Returns false if there is nothing to start. */
+static bool start_change(struct serve_state *server)
+{
+    if (server->shutdown) {
+        if (server->shutdown == SHUTDOWN_REQUESTED)
+            start_draining(server);
+        return false;
+    }
+    if (!server->is_ready)
+        announce_ready(server);
+    if (!server->command && server->wants_reload) {
+        server->wants_reload = false;
+        reload_start(server);
+        return true;
+    }
+    if (!server->command && !(server->command = control_server_take(&server->control, NULL)))
+        return false;
+    server->must_dispatch = !dispatch(server, server->command);
+    return true;
+}
+
+static void run_commands(struct serve_state *server)
+{
+    struct control_command *command;
+
+    control_server_poll(&server->control);
+    if (is_idle(server))
+        finish_change(server);
+    while (server->is_ready &&
+           (command = control_server_take(&server->control, control_is_read_only))) {
+        dispatch(server, command);
+        control_server_answer(&server->control, command);
+    }
+    while (is_idle(server)) {
+        finish_change(server);
+        if (!start_change(server))
+            break;
+    }
+}
+
+/* Returns false if the server must stop at once. */
+static bool handle_signal(struct serve_state *server)
+{
+    struct signalfd_siginfo signal = {0};
+
+    if (read(server->signals, &signal, sizeof(signal)) != sizeof(signal))
+        return true;
+    server->wants_reload |= signal.ssi_signo == SIGHUP;
+    if (signal.ssi_signo != SIGTERM && signal.ssi_signo != SIGINT)
+        return true;
+    if (server->shutdown || server->proxy.channel < 0)
+        return false;
+    server->shutdown = SHUTDOWN_REQUESTED;
+    server->drain_deadline = system_now() + server->policy->timeouts[TIMEOUT_DRAIN];
+    notify_systemd("STOPPING=1");
+    control_server_stop_listening(&server->control);
+    proxy_resume(&server->proxy);
+    return true;
+}
+
+static void wait_for_events(const struct serve_state *server)
+{
+    enum {
+        OWN_POLLFDS = 3
+    };
+    struct pollfd waits[OWN_POLLFDS + CONTROL_MAX_POLLFDS] = {
+        {.fd = server->signals, .events = POLLIN},
+        proxy_pollfd(&server->proxy),
+        {.fd = server->set.context.changes, .events = POLLIN}};
+    size_t count = OWN_POLLFDS + control_server_pollfds(&server->control, waits + OWN_POLLFDS);
+    int64_t timeout = server->shutdown ? server->drain_deadline - system_now()
+                                       : sandbox_set_next_timeout(&server->set);
+
+    poll(waits, count, timeout < 0 ? 0 : timeout < TICK ? (int)timeout : TICK);
+}
+
+/* Returns false if the server must stop. */
+static bool turn(struct serve_state *server)
+{
+    struct proxy_process *proxy = &server->proxy;
+
+    wait_for_events(server);
+    if (proxy->channel >= 0 && (!proxy_poll(proxy) || !proxy_check(proxy))) {
+        if (server->shutdown || (proxy->is_starting && !server->is_ready))
+            return false;
+        supervisor_proxy_lost(server);
+    }
+    if (!handle_signal(server))
+        return false;
+    rotation_poll(server, false);
+    if (server->shutdown != SHUTDOWN_DRAINING)
+        sandbox_set_poll(&server->set, false);
+    supervisor_restart_proxy(server);
+    run_commands(server);
+    return !server->shutdown || system_now() < server->drain_deadline;
+}
+
+bool serve_event_loop(struct serve_state *server, struct error *error)
+{
+    while (turn(server))
+        ;
+    bool stopped = server->proxy.channel < 0 || proxy_stop(&server->proxy, error);
+
+    /* A reload that has not reached every sandbox gets no answer. */
+    if (server->set.round != ROUND_RELOAD)
+        finish_change(server);
+    return stopped;
+}

@@ -1,0 +1,19 @@
+/* The settings of `postern serve` and `postern squid`. */
+#pragma once
+
+#include "rules/load.h"
+
+enum {
+    SERVE_MAX_WORKERS = 256
+};
+
+/* A member that is zero or NULL has its default. */
+struct serve_options {
+    struct policy_sources sources;
+    struct endpoint *listeners;
+    size_t listener_count;
+    struct endpoint metrics; /* the port is 0 for none */
+    const char *audit, *state, *control;
+    size_t workers;
+    int ready; /* an IPC channel that gets a message once the server is ready */
+};

@@ -1,0 +1,66 @@
+/* The state of `postern serve`, which serve.c and the files in this directory share. */
+#pragma once
+
+#include "manager/control/server.h"
+#include "manager/sandboxes/runtime_env.h"
+#include "manager/sandboxes/set.h"
+#include "manager/serve/options.h"
+#include "manager/squid_files.h"
+
+struct serve_state {
+    const struct serve_options *options;
+    struct arena arena;
+    struct policy *policy;
+    struct roots roots;
+    struct ca_source ca_source;
+    struct signer signer;
+    struct error no_ca; /* why there is no signer */
+    struct manager_counters *manager_counters;
+    const char *state; /* the state directory's absolute path; NULL if there is none */
+
+    struct endpoint *endpoints; /* the gateway's, and then the one for metrics, if any */
+    int *listeners;             /* in the same order */
+    size_t listener_count;
+    size_t listen_flag_count;
+    int signals; /* a signalfd */
+
+    struct control_server control;
+    struct control_command *command; /* the one that is running, or NULL */
+    bool must_dispatch;              /* that command has not started yet */
+    struct sandbox_set set;
+    struct runtime_env runtime_env;
+
+    /* supervisor.c */
+    struct proxy_process proxy;
+    int64_t last_start;
+    struct error start_error; /* the last one that was printed */
+
+    /* rotation.c */
+    const char *log_path;
+    struct log_file log;
+    bool log_is_pending; /* the proxy still writes to the previous file */
+    struct access_logs access_logs;
+    int64_t next_rotation_check;
+    struct error rotation_error; /* the last one that was printed */
+
+    /* reload.c */
+    bool is_reloading;
+    struct policy *new_policy; /* while the proxy is loading it */
+
+    /* event_loop.c */
+    bool is_ready, wants_reload;
+    enum {
+        SHUTDOWN_NONE,
+        SHUTDOWN_REQUESTED, /* the change in progress may finish */
+        SHUTDOWN_DRAINING
+    } shutdown;
+    int64_t drain_deadline;
+};
+
+/* For a step that is retried. Prints the error unless it is the same as `last`. */
+static inline void serve_report_once(struct error *last, const struct error *error)
+{
+    if (strcmp(last->text, error->text) != 0)
+        log_stderr("%s", error->text);
+    *last = *error;
+}

@@ -1,0 +1,34 @@
+/*
+ * A sandbox with a fence and listeners of its own, unlike a gateway's client: a named sandbox, or
+ * the one of `run`. These functions run on the sandbox's worker thread.
+ */
+#pragma once
+
+#include "base/sandbox_fd.h"
+#include "proxy/sandbox/sandbox.h"
+
+struct fenced_sandbox_plan {
+    struct identity identity;
+    struct range pool;
+    struct string_list search;
+    struct observer observer;
+    struct sandbox_fds sandbox_fds;
+    /* Only a named sandbox has a state file, and `open` and `close` records in the log. */
+    bool is_named;
+    int state_file;
+};
+
+/* Each `record` is logged under the sandbox's identity. */
+
+/*
+ * Takes ownership of the plan's descriptors, even on failure, and borrows the rest of the plan for
+ * the sandbox's life. Returns NULL if the state file cannot be used.
+ */
+struct fenced_sandbox *fenced_sandbox_new(struct worker *worker, struct fenced_sandbox_plan *plan,
+                                          struct policy *policy, struct record record);
+void fenced_sandbox_reload(struct fenced_sandbox *fenced, struct policy *policy,
+                           struct record record);
+/* Closes the listeners now, and each connection as soon as it has no request in progress. */
+void fenced_sandbox_drain(struct fenced_sandbox *fenced);
+/* Returns the sandbox's final totals. */
+struct totals fenced_sandbox_free(struct fenced_sandbox *fenced, struct record record);
