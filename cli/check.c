@@ -127,6 +127,7 @@ static bool check_url(const struct check *check, struct span text)
 static bool take_flag(struct check *check, struct flags *flags, int flag, struct error *error)
 {
     struct span value = span_of(flags->value);
+    struct address *address;
 
     switch (flag) {
     case METHOD:
@@ -135,8 +136,8 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
         return (span_is_token(value) && value.length <= RULE_MAX_METHOD) ||
                error_set(error, "--method %s: expected a method such as GET", flags->value);
     case ADDRESS:
-        return address_parse(value,
-                             ARENA_PUSH(flags->arena, check->addresses, check->address_count)) ||
+        address = ARENA_PUSH(flags->arena, check->addresses, check->address_count);
+        return address_parse(value, address) ||
                error_set(error, "--address %s: expected an IPv4 or IPv6 address", flags->value);
     case CLIENT:
         check->client = flags->value;

@@ -166,8 +166,10 @@ def ask_proxy(log, request):
 
 def check(lab, *words, **options):
     result = lab.execute(["postern", "check", "--json", *words], **options)
-    assert result.status in (0, 1), result.err
-    return [json.loads(line) for line in result.out.splitlines()]
+    answers = [json.loads(line) for line in result.out.splitlines()]
+    refuses = any("deny" in (answer.get("verdict"), answer.get("after")) for answer in answers)
+    assert result.status == int(refuses), result.err
+    return answers
 
 
 def readings(request, judges_overrides):

@@ -106,7 +106,7 @@ static void take_step(struct fixture *fixture, struct tracked *requests, struct 
     struct span word;
 
     span_cut(&line, ' ', &word);
-    char kind = word.length ? word.data[0] : '\0';
+    int kind = word.length ? (uint8_t)word.data[0] : 0;
     if (kind == 'g' || kind == 'd') {
         end_request(fixture, &requests[0]);
         memmove(requests, requests + 1, (MAX_REQUESTS - 1) * sizeof(*requests));
