@@ -112,7 +112,7 @@ static struct decision decide_reading(const struct policy *policy, const struct 
     struct decision decision = decide(policy, &reading);
     decision.method_override = method;
     decision.path_override = path;
-    decision.detail = (method ? method : path)->detail;
+    decision.detail = method ? method->detail : path ? path->detail : NULL;
     return decision;
 }
 
