@@ -17,7 +17,7 @@ bool control_request_add_policy(json_t *request, const struct policy_sources *so
 
 /*
  * These two name the network namespace to attach to. They add its inode number, so that the server
- * notices if the same pid or path means another namespace on its side.
+ * notices if the same pid or path names another namespace for the server.
  */
 bool control_request_add_process(json_t *request, pid_t pid, struct error *error);
 bool control_request_add_namespace(json_t *request, const char *path, struct error *error);

@@ -43,7 +43,10 @@ static bool make_plan(const json_t *runtime_env, const struct launch_options *op
     return built;
 }
 
-/* The command's user namespaces do not own it, so the command can change nothing in there. */
+/*
+ * Enters the sandbox's network namespace. The command's user namespace does not own that, so the
+ * command cannot change it.
+ */
 static bool join(const json_t *runtime_env, struct error *error)
 {
     const char *path = json_get_string(runtime_env, "netns");
@@ -64,7 +67,7 @@ static void print_notice(void *context, const char *line)
     log_stderr("%s", line);
 }
 
-/* False if none waits. */
+/* Returns false if no refusal could be read. */
 static bool print_refusal(int refusals, struct notices *notices)
 {
     struct ipc_message report;
@@ -78,7 +81,9 @@ static bool print_refusal(int refusals, struct notices *notices)
     return true;
 }
 
-/* `refusals` is the SANDBOX_FD_UNIX_REFUSALS. The server sees nothing of those, so we print them.
+/*
+ * `refusals` is the SANDBOX_FD_UNIX_REFUSALS. The server never sees those refusals, so this process
+ * prints them.
  */
 static struct exit_status supervise(struct launch *launch, int refusals, bool is_quiet)
 {

@@ -17,7 +17,7 @@ static int by_name(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-/* The time of the last change of status stands for a file's content: no user can set it back. */
+/* The digest covers each file's ctime instead of its content. No user can set a ctime back. */
 static void digest_directory(const char *path, char digest[SHA256_TEXT])
 {
     FTS *tree = fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
@@ -71,7 +71,7 @@ static bool has_same_content(const struct policy_file *file)
     return is_same;
 }
 
-/* NULL if nothing has happened to it. */
+/* Returns how the file has changed, or NULL if it has not. */
 static const char *find_change(const struct policy_file *file)
 {
     struct stat status;

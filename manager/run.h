@@ -1,4 +1,4 @@
-/* The life of one `postern run`: it joins a sandbox to a proxy, and waits for the command. */
+/* `postern run`: creates a sandbox, starts a proxy for it, and waits for the command. */
 #pragma once
 
 #include "manager/launch/plan.h"
@@ -9,7 +9,7 @@ struct publication {
     uint16_t inside;
 };
 
-/* A run that has ended, and whose log is whole. */
+/* A run that has ended, and whose log is complete. */
 struct run_review {
     int log_fd; /* for appending */
     const char *instance;
@@ -27,7 +27,7 @@ struct run_options {
     uint16_t *host_ports;
     size_t host_port_count;
 
-    /* May be NULL. It is called after Ctrl-C too. */
+    /* Called when the command has ended, even by Ctrl-C. May be NULL. */
     bool (*review)(void *reviewer, const struct run_review *run, struct error *error);
     void *reviewer;
 };

@@ -56,7 +56,7 @@ struct ca *state_dir_load_ca(const char *directory, struct error *error)
     struct arena arena = {0};
     const char *certificate = arena_format(&arena, "%s/ca.pem", directory);
     const char *key = arena_format(&arena, "%s/ca.key", directory);
-    /* `serve` and `ca` may both be first. */
+    /* `serve` and `ca` may try to create the CA at the same time. */
     int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     flock(lock, LOCK_EX);

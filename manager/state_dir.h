@@ -5,10 +5,10 @@
 
 #include "manager/ca/ca.h"
 #define STATE_FOR_ROOT "/var/lib/postern"
-/* A format, for the reason why there is none. */
+/* An error format. Its argument says why there is no CA. */
 #define NO_CA "the policy inspects TLS, and there is no CA: %s"
 
-/* `given` may be NULL for the default. It is made if it is missing. */
+/* Creates the directory if it is missing. `given` may be NULL for the default. */
 bool state_dir_find(const char *given, char directory[PATH_MAX], struct error *error);
 /* Reads ca.pem and ca.key, or makes them if neither is there. NULL on an error. */
 struct ca *state_dir_load_ca(const char *directory, struct error *error);

@@ -12,7 +12,7 @@
 #include "base/system.h"
 
 enum {
-    LONGEST_STEP = 600, /* milliseconds; in a longer gap between checks, we were not running */
+    LONGEST_STEP = 600, /* milliseconds; a longer gap means that the manager was not running */
     MISSED = HEARTBEAT_INTERVAL + 200,
     MAX_STAT = 4096,
     FIELDS_BEFORE_TIMES = 11, /* in /proc/PID/stat, from the state on */
@@ -132,7 +132,7 @@ static const char *check_loops(struct watchdog *watchdog, pid_t proxy, pid_t bro
     }
     if (!has_missed || is_busy)
         return NULL;
-    /* A thread that sleeps may be waiting for one that is only slow. */
+    /* A sleeping thread may be waiting for the broker, or for a thread that waits for the disk. */
     char broker_state = read_status(broker, broker).state;
     if (broker_state == 'R' || broker_state == 'D' || has_thread_in_disk_wait(proxy))
         return NULL;

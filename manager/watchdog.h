@@ -1,7 +1,7 @@
 /*
- * Tells a proxy that is hung from one that is slow. When a loop misses its heartbeat, the thread's
- * state says why: waiting for a disk or for a processor is never held against it. Nor is time in
- * which the manager did not run either, as under a frozen control group or a suspended machine.
+ * Distinguishes a hung proxy from a slow one. When an event loop misses its heartbeat, the watchdog
+ * reads the thread's state. Time spent waiting for a disk or a CPU does not count. Neither does
+ * time in which the manager was not running, as in a frozen cgroup or a suspended machine.
  */
 #pragma once
 
@@ -21,14 +21,14 @@ struct watchdog {
     size_t loop_count;
     struct loop_record *records;
     int64_t last_check;
-    int64_t watched; /* milliseconds in which we were running and checking */
+    int64_t watched; /* milliseconds in which the manager was running */
     int64_t stopped;
 };
 
 bool watchdog_init(struct watchdog *watchdog, size_t loop_count, struct error *error);
 /*
- * To be called at least twice a second, with the proxy, which is our child, and the broker that it
- * may be waiting for. Returns NULL, or how the proxy is hung, as in "was stopped by a signal".
+ * Call this at least twice a second. `proxy` must be a child of the caller. Returns NULL, or how
+ * the proxy is hung, such as "was stopped by a signal".
  */
 const char *watchdog_check(struct watchdog *watchdog, pid_t proxy, pid_t broker,
                            const struct watchdog_limits *limits);

@@ -1,4 +1,7 @@
-/* The profile is what the strictest clients demand: Python's VERIFY_X509_STRICT, Go and rustls. */
+/*
+ * The certificates have what the strictest clients require: Go, rustls, and Python with
+ * VERIFY_X509_STRICT.
+ */
 #include "manager/ca/ca.h"
 
 #include <stdio.h>
@@ -38,7 +41,9 @@ static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *
     return added;
 }
 
-/* X509_set_pubkey() would set up all of OpenSSL's encoders and decoders, at each `run`. */
+/*
+ * This avoids X509_set_pubkey(), which sets up all of OpenSSL's encoders and slows `run`'s start.
+ */
 static bool set_public_key(X509 *certificate, const unsigned char point[SIGN_PUBLIC_KEY_SIZE])
 {
     unsigned char *copy = OPENSSL_memdup(point, SIGN_PUBLIC_KEY_SIZE);
@@ -120,7 +125,7 @@ static X509 *make_leaf(const struct ca *ca, const struct host *host,
     return NULL;
 }
 
-/* Returns NULL, or what is wrong. */
+/* Returns NULL on success, or else a description of the problem. */
 static const char *parse_pem(struct ca *ca, BIO *certificates, BIO *key)
 {
     X509 *own = ca->certificate = PEM_read_bio_X509(certificates, NULL, NULL, "");

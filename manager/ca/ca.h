@@ -1,4 +1,4 @@
-/* The CA that signs certificates for inspected hosts. Never make or load one in the manager. */
+/* The CA that signs certificates for inspected hosts. Only the signer may create or load one. */
 #pragma once
 
 #include <openssl/x509.h>
@@ -17,7 +17,7 @@ struct ca {
 struct ca *ca_new(const char *name, struct error *error);
 /* From PEM files: the CA's certificate and any above it, and its key. NULL on an error. */
 struct ca *ca_load(const char *certificate_file, const char *key_file, struct error *error);
-/* NULL is fine. */
+/* Accepts NULL. */
 void ca_free(struct ca *ca);
 
 void ca_add_pem(const struct ca *ca, struct buffer *out);

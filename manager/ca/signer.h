@@ -10,7 +10,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Where the CA comes from. The first that is set counts. */
+/* Where the CA comes from. Of these three sources, the first that is set is used. */
 struct ca_source {
     const char *certificate_file, *key_file;
     const char *state_directory;

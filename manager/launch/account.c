@@ -26,8 +26,8 @@ static bool find_group(const char *name, gid_t *gid, struct error *error)
     return true;
 }
 
-static void adopt(const struct passwd *user, struct account *account,
-                  struct environment *environment)
+static void use_passwd_entry(const struct passwd *user, struct account *account,
+                             struct environment *environment)
 {
     int count = NGROUPS_MAX;
 
@@ -56,7 +56,7 @@ bool account_find(const char *name, struct environment *environment, const struc
         return error_set(error, "--user: there is no user \"%s\"", user_name);
     found->gid = found->uid;
     if (user)
-        adopt(user, found, environment);
+        use_passwd_entry(user, found, environment);
     if (*colon) {
         found->group_count = 0;
         if (!find_group(colon + 1, &found->gid, error))

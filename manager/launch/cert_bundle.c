@@ -19,7 +19,7 @@ static const uint32_t JKS_MAGIC = 0xfeedfeed;
 static const char BEGIN[] = "-----BEGIN CERTIFICATE-----";
 static const char END[] = "-----END CERTIFICATE-----";
 
-/* Takes the next certificate's base64 off `pem`. */
+/* Finds the next certificate's base64, and advances `pem` past it. */
 static bool next_certificate(struct span *pem, struct span *base64)
 {
     while (pem->length) {
@@ -76,7 +76,10 @@ static uint32_t copy_entries(struct span store, struct buffer *entries)
     return count;
 }
 
-/* The format's check sum is the SHA-1 of this and the store: a password in UTF-16, and a phrase. */
+/*
+ * A JKS checksum is the SHA-1 of these bytes and then the store. They are the default password in
+ * UTF-16, and a fixed phrase.
+ */
 static const char JKS_SECRET[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
 
 void cert_bundle_to_java(struct span pem, struct span existing, struct buffer *out)

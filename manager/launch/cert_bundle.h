@@ -1,12 +1,12 @@
-/* Lists of certificates as clients want them: PEM bundles, and Java's key stores. */
+/* Writes lists of certificates as PEM bundles and as Java key stores. */
 #pragma once
 
 #include "base/buffer.h"
 
-/* Appends the certificates in `pem`, and nothing else of it: such a file may hold a key. */
+/* Appends only the certificates in `pem`, because such a file may also hold a private key. */
 void cert_bundle_copy(struct span pem, struct buffer *out);
 /*
- * Fills the new `out` with a JKS store, with Java's default password. It has the certificates in
- * `pem` and, if `existing` is a JKS store, its entries.
+ * Writes a JKS store with Java's default password to `out`, which must be empty. It has the
+ * certificates in `pem` and, if `existing` is a JKS store, that store's entries.
  */
 void cert_bundle_to_java(struct span pem, struct span existing, struct buffer *out);

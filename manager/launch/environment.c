@@ -16,7 +16,7 @@ static const char *const REMOVED[] = {
     "RES_OPTIONS",      "HOSTALIASES",
 };
 
-static bool is_called(const char *item, const char *name)
+static bool has_name(const char *item, const char *name)
 {
     struct span text = span_of(item);
     struct span own = span_first(text, span_find(text, "="));
@@ -27,7 +27,7 @@ static bool is_called(const char *item, const char *name)
 const char *environment_get(const struct environment *environment, const char *name)
 {
     for (size_t i = 0; i < environment->count; i++)
-        if (is_called(environment->items[i], name))
+        if (has_name(environment->items[i], name))
             return strchr(environment->items[i], '=') ? environment->items[i] + strlen(name) + 1
                                                       : NULL;
     return NULL;
@@ -38,7 +38,7 @@ void environment_remove(struct environment *environment, const char *name)
     size_t kept = 0;
 
     for (size_t i = 0; i < environment->count; i++)
-        if (!is_called(environment->items[i], name))
+        if (!has_name(environment->items[i], name))
             environment->items[kept++] = environment->items[i];
     environment->count = kept;
 }

@@ -10,16 +10,16 @@ struct environment {
     size_t count;
 };
 
-/* Our own variables, with those about proxies replaced by the sandbox's. */
+/* Copies postern's own environment, and replaces the proxy variables with the sandbox's. */
 void environment_init(struct environment *environment, struct arena *arena, struct address proxy);
-/* The two halves of that. `hostname`, which is reached without the proxy, may be NULL. */
+/* These two remove and set the proxy variables. `hostname` is for no_proxy, and may be NULL. */
 void environment_forget_proxies(struct environment *environment);
 void environment_use_proxy(struct environment *environment, const struct address *address,
                            const char *hostname);
-/* NAME=VALUE, which is borrowed. */
+/* `item` is NAME=VALUE, and is borrowed. */
 void environment_add(struct environment *environment, char *item);
 
-/* A name in lower case stands for every case of letters, as npm and many proxy users read them. */
+/* A name in lower case matches in any case, because npm and many other tools ignore case. */
 const char *environment_get(const struct environment *environment, const char *name);
 void environment_remove(struct environment *environment, const char *name);
 void environment_set(struct environment *environment, const char *name, const char *value);

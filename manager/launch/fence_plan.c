@@ -23,20 +23,23 @@ void fence_plan_build(const struct policy *policy, struct arena *arena, struct f
     bool *is_named = arena_new(arena, UINT16_MAX + 1);
 
     *fence = (struct fence){.pool = policy->pool, .every_port = policy->observe};
-    /* postern's own pages are there under any policy. */
+    /* The status pages can be reached under any policy. */
     add_ports(fence, arena, &(struct address){0}, (struct port_range){.first = 80, .last = 80},
               is_named);
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
         const struct address *address = &rule->conditions[0].host.address;
-        /* The sandbox's loopback is its own. */
+        /* Connections to the sandbox's own loopback are never redirected. */
         if (rule->action != ACTION_ALLOW || address_is_loopback(address))
             continue;
         const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
         for (size_t j = 0; j < ports->count; j++)
             add_ports(fence, arena, address, ports->items[j], is_named);
     }
-    /* The kernel fills that set in quadratic time. The proxy refuses the other ports itself. */
+    /*
+     * The kernel takes quadratic time to fill a set of ports. So with many, the fence redirects
+     * every port, and the proxy refuses those that are not allowed.
+     */
     if (fence->port_count > MAX_LISTED_PORTS) {
         fence->every_port = true;
         fence->port_count = 0;

@@ -1,4 +1,4 @@
-/* Works out from a policy which connections the fence must hand to the proxy. */
+/* Derives from a policy which connections the fence must redirect to the proxy. */
 #pragma once
 
 #include "netns/fence.h"

@@ -8,7 +8,7 @@
 #include "manager/launch/resolv_conf.h"
 #include "manager/state_dir.h"
 
-/* Hides the usual state directories: postern's user's, root's, and the command's user's. */
+/* Hides the default state directories of postern's user, of root, and of the command's user. */
 static void hide_state_directories(struct launch_plan *plan, const struct environment *environment)
 {
     struct arena *arena = environment->arena;

@@ -14,19 +14,19 @@ struct launch_options {
     bool is_quiet;
 };
 
-/* What the command must be given, and kept from, to work in its sandbox. All of it is borrowed. */
+/* What the command needs in its sandbox, and what it must not see. All of it is borrowed. */
 struct sandbox_setup {
     struct address proxy; /* for the proxy variables */
-    struct range pool;    /* the synthetic addresses, among them the name server's */
+    struct range pool;    /* the synthetic addresses, including the name server's */
     const struct roots *roots;
     struct span ca; /* PEM; empty if nothing is inspected */
 
     struct paths private_paths;           /* hidden from the command */
     struct string_list private_variables; /* removed from its environment */
-    const json_t *secret_digests;         /* as manager/launch/redaction.h has them */
+    const json_t *secret_digests;         /* from manager/launch/redaction.h */
     struct string_list placeholders;      /* NAME=VALUE, for each secret */
 };
 
-/* Fills in all of the plan but its network. The plan lives in the arena. */
+/* Fills in the plan, except for its network. The plan is allocated in the arena. */
 bool launch_plan_build(const struct launch_options *options, const struct sandbox_setup *setup,
                        struct arena *arena, struct launch_plan *plan, struct error *error);

@@ -6,7 +6,7 @@
 #include "rules/load.h"
 #include "rules/secret.h"
 
-/* The sum of a value's bytes, modulo 256, spares us a digest at most places in a text. */
+/* The sum of the bytes, modulo 256. Comparing it first avoids a SHA-256 at most positions. */
 static uint8_t checksum_of(struct span text)
 {
     uint8_t sum = 0;
@@ -36,7 +36,10 @@ void redaction_describe(json_t *list, const struct policy *policy)
 {
     for (size_t i = 0; i < policy->secret_count; i++)
         add_hidden(list, policy->secrets[i].value);
-    /* The policy keeps a login or a registry's token only in the form in which it is sent. */
+    /*
+     * The policy has a login or a registry's token only as a header's value, so the original is
+     * read again from its variable or file.
+     */
     for (size_t i = 0; i < policy->secret_variables.count; i++)
         add_hidden(list, span_of(getenv(policy->secret_variables.items[i].data)));
     for (size_t i = 0; i < policy->secret_files.count; i++) {
@@ -61,51 +64,51 @@ void redaction_describe_own(json_t *list, const struct policy *policy, const cha
     }
 }
 
-/* A text as it is, or with its percent-encoding undone. */
+/* A text that is prepared for searching, and optionally percent-decoded. */
 struct secret_search {
     char *bytes;
     size_t length;
-    size_t *offsets; /* of each byte in the text, and then the text's length */
-    uint8_t *sums;   /* of the bytes before each */
+    size_t *offsets; /* of each byte in the original text, and then its length */
+    uint8_t *sums;   /* sums[i] is the checksum of the first i bytes */
 };
 
-static struct secret_search read_text(const char *text, bool decodes, struct arena *arena)
+static struct secret_search prepare_search(const char *text, bool decodes, struct arena *arena)
 {
     size_t size = strlen(text) + 1;
-    struct secret_search reading = {.bytes = arena_new(arena, size),
-                                    .offsets = arena_new(arena, size * sizeof(size_t)),
-                                    .sums = arena_new(arena, size)};
+    struct secret_search search = {.bytes = arena_new(arena, size),
+                                   .offsets = arena_new(arena, size * sizeof(size_t)),
+                                   .sums = arena_new(arena, size)};
 
-    for (const char *c = text; *c; reading.length++) {
-        size_t i = reading.length;
+    for (const char *c = text; *c; search.length++) {
+        size_t i = search.length;
         bool is_escape = decodes && c[0] == '%' && ascii_hex(c[1]) >= 0 && ascii_hex(c[2]) >= 0;
-        reading.bytes[i] = (char)(is_escape ? ascii_hex(c[1]) * 16 + ascii_hex(c[2]) : c[0]);
+        search.bytes[i] = (char)(is_escape ? ascii_hex(c[1]) * 16 + ascii_hex(c[2]) : c[0]);
         c += is_escape ? 3 : 1;
-        reading.offsets[i + 1] = (size_t)(c - text);
-        reading.sums[i + 1] = (uint8_t)(reading.sums[i] + (uint8_t)reading.bytes[i]);
+        search.offsets[i + 1] = (size_t)(c - text);
+        search.sums[i + 1] = (uint8_t)(search.sums[i] + (uint8_t)search.bytes[i]);
     }
-    return reading;
+    return search;
 }
 
-/* A value that begins at some byte of a reading. */
+/* The secret's value that begins at one position of the text. The length is 0 for none. */
 struct secret_match {
     size_t length;
     const char *replacement;
 };
 
-/* Where values begin at one byte the longest wins, and of equal ones the first in the list. */
-static void find_value(const json_t *description, const struct secret_search *reading,
+/* If several values begin at one position, the longest wins, and then the first in the list. */
+static void find_value(const json_t *description, const struct secret_search *search,
                        struct secret_match *matches)
 {
     size_t length = (size_t)json_get_integer(description, "length");
     int64_t checksum = json_get_integer(description, "checksum");
     char digest[SHA256_TEXT];
 
-    for (size_t i = 0; i + length <= reading->length; i++) {
+    for (size_t i = 0; i + length <= search->length; i++) {
         if (length <= matches[i].length ||
-            (uint8_t)(reading->sums[i + length] - reading->sums[i]) != checksum)
+            (uint8_t)(search->sums[i + length] - search->sums[i]) != checksum)
             continue;
-        sha256_text((struct span){.data = reading->bytes + i, .length = length}, digest);
+        sha256_text((struct span){.data = search->bytes + i, .length = length}, digest);
         if (span_is(span_of(json_get_string(description, "sha256")), digest))
             matches[i] = (struct secret_match){
                 .length = length, .replacement = json_get_string(description, "replacement")};
@@ -116,19 +119,19 @@ static void find_value(const json_t *description, const struct secret_search *re
 static char *replace_values(const json_t *list, char *text, bool decodes, struct arena *arena)
 {
     struct arena scratch = {0};
-    struct secret_search reading = read_text(text, decodes, &scratch);
-    struct secret_match *matches = arena_new(&scratch, (reading.length + 1) * sizeof(*matches));
+    struct secret_search search = prepare_search(text, decodes, &scratch);
+    struct secret_match *matches = arena_new(&scratch, (search.length + 1) * sizeof(*matches));
     struct buffer result = {0};
     size_t copied = 0;
 
     JSON_FOREACH (description, list)
-        find_value(description, &reading, matches);
-    for (size_t i = 0; i < reading.length; i += matches[i].length ? matches[i].length : 1) {
+        find_value(description, &search, matches);
+    for (size_t i = 0; i < search.length; i += matches[i].length ? matches[i].length : 1) {
         if (!matches[i].length)
             continue;
-        buffer_add(&result, text + copied, reading.offsets[i] - copied);
+        buffer_add(&result, text + copied, search.offsets[i] - copied);
         buffer_add_span(&result, span_of(matches[i].replacement));
-        copied = reading.offsets[i + matches[i].length];
+        copied = search.offsets[i + matches[i].length];
     }
     if (copied)
         text = arena_format(arena, "%s%s", buffer_text(&result), text + copied);

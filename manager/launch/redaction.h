@@ -10,18 +10,18 @@
 
 /* The key of the list of descriptions in the answer to "env". */
 #define REDACTION_KEY "secret_digests"
-/* What stands for a value for which the sandbox has no placeholder. */
+/* Replaces a value for which the sandbox has no placeholder. */
 #define REDACTION_HIDDEN "postern_hidden"
 
 /* Appends a description of each secret and credential of the policy to the list. */
 void redaction_describe(json_t *list, const struct policy *policy);
-/* The same for the secrets that have a placeholder in the sandbox `instance`. These come first. */
+/* Puts first in the list the secrets that have a placeholder in the sandbox `instance`. */
 void redaction_describe_own(json_t *list, const struct policy *policy, const char *instance);
 
 void redaction_apply_to_environment(const json_t *list, struct environment *environment);
 /*
- * Returns the arguments for the command. One that held a value is blanked in the original, which
- * the command could otherwise read in /proc/1/cmdline.
+ * Returns the arguments for the command. An original argument that held a value is overwritten,
+ * because the command could read it in /proc/1/cmdline.
  */
 char **redaction_apply_to_arguments(const json_t *list, char **arguments, bool warns,
                                     struct arena *arena);

@@ -22,8 +22,8 @@ static void replace(struct mount_plan *mounts, struct arena *arena, const char *
     buffer_clear(content);
 }
 
-/* Users and groups are found as on the host; hosts never through a daemon of the host's. */
-static void write_switch(struct buffer *out)
+/* Copies the host's nsswitch.conf, but so that no daemon on the host looks up host names. */
+static void write_nsswitch(struct buffer *out)
 {
     struct buffer own = {0};
 
@@ -55,11 +55,12 @@ void resolv_conf_setup(const struct range *pool, struct mount_plan *mounts, stru
     resolv_conf_write(pool, strchr(local, '.'), &content);
     replace(mounts, arena, "resolv.conf", &content);
 
-    write_switch(&content);
+    write_nsswitch(&content);
     replace(mounts, arena, "nsswitch.conf", &content);
 
     /*
-     * The host's entries would give real addresses, which the fence rejects. The proxy uses them.
+     * The host's entries are left out, because they give real addresses, which the fence rejects.
+     * The proxy still uses them.
      */
     buffer_format(&content,
                   "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 %s\n",

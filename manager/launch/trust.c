@@ -22,7 +22,10 @@ const char *const SYSTEM_BUNDLES[] = {
 
 const char *const JAVA_STORES[] = {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", NULL};
 
-/* All but the first two override a tool's own configuration, so they are set only if need be. */
+/*
+ * All but the first two variables override a tool's own configuration, so they are set only if
+ * postern has certificates to add.
+ */
 enum {
     HARMLESS_VARIABLES = 2
 };
@@ -85,7 +88,7 @@ struct trust_setup_state {
     struct buffer additions; /* the roots and the CA */
     struct mount_plan *mounts;
     struct arena *arena;
-    struct table done; /* a file on the host -> its replacement inside */
+    struct table done; /* maps a file on the host to its replacement in the sandbox */
 };
 
 static bool is_roots_file(const struct roots *roots, const char *file)
@@ -93,7 +96,7 @@ static bool is_roots_file(const struct roots *roots, const char *file)
     return file && roots->file && strcmp(file, roots->file) == 0;
 }
 
-/* The path, inside, of a bundle that extends `file`, which may be NULL. */
+/* Returns the path in the sandbox of a bundle that extends `file`, which may be NULL. */
 static const char *extend_bundle(struct trust_setup_state *work, const char *file)
 {
     const char *path = table_get(&work->done, span_of(file));
@@ -174,9 +177,7 @@ void trust_setup(const struct roots *roots, struct span ca, struct mount_plan *m
         const char *own = resolve(environment_get(environment, VARIABLES[i]), work.arena);
         environment_set(environment, VARIABLES[i], own ? extend_bundle(&work, own) : system_bundle);
     }
-    /*
-     * A mount keeps update-ca-certificates from working, so there is none unless it adds to them.
-     */
+    /* A mount breaks update-ca-certificates, so it is made only if it adds certificates. */
     if (adds_trust) {
         if (roots->system_file)
             mount_plan_bind_over(mounts, work.arena, system_bundle, roots->system_file);

@@ -1,4 +1,4 @@
-/* Whom the proxy trusts, and making the sandbox's tools trust the proxy. */
+/* The root certificates that the proxy trusts, and the trust stores of a sandbox's tools. */
 #pragma once
 
 #include "base/buffer.h"
@@ -12,7 +12,7 @@ extern const char *const SYSTEM_BUNDLES[], *const JAVA_STORES[];
 /* The roots that origins are verified against: SSL_CERT_FILE, or the system's. */
 struct roots {
     const char *file;        /* its real path; NULL if the system has none */
-    const char *system_file; /* the same for the system's */
+    const char *system_file; /* the real path of the system's bundle; may be NULL */
     struct buffer pem;
     bool is_extended;
 };
@@ -22,8 +22,8 @@ void roots_extend(struct roots *roots, struct span pem);
 void roots_free(struct roots *roots);
 
 /*
- * Each tool in the sandbox gets what it trusted before, plus the roots, plus the CA's PEM, which
- * may be empty. Tools that have no variable for it get it by a mount over the system's store.
+ * Makes each tool in the sandbox trust what it trusted before, the roots, and `ca`, which is PEM
+ * and may be empty. For tools that read no variable, it mounts over the system's store.
  */
 void trust_setup(const struct roots *roots, struct span ca, struct mount_plan *mounts,
                  struct environment *environment);

@@ -142,8 +142,7 @@ json_t *grants_to_summary(const struct grants *grants)
         int64_t left = grant_time_left(grant), given = grant->wall_deadline;
         if (left == GRANT_UNLIMITED)
             continue;
-        /* After the wall clock was set back, the grant ends at an earlier date than it was given.
-         */
+        /* If the wall clock was set back, the grant ends before its stored date. */
         int64_t end = deadline_after(system_date(), left);
         json_set_integer(item, WALL_DEADLINE, end < given - MIN_CLOCK_STEP ? end : given);
     }

@@ -1,5 +1,4 @@
-/* A rule that `postern sandbox allow` has added to a sandbox's policy, perhaps for a limited time.
- */
+/* A rule that `postern sandbox allow` has added to a sandbox, possibly for a limited time. */
 #pragma once
 
 #include "base/json_object.h"

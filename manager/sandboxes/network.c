@@ -11,7 +11,7 @@
 #include "netns/network.h"
 #include "netns/workload.h"
 
-/* Where the far ends of veths are kept. */
+/* The namespaces that hold the listeners of sandboxes with a veth link are mounted here. */
 #define DEAD_END_DIRECTORY "/run/postern/dead-ends"
 
 struct link_job {
@@ -71,7 +71,7 @@ static bool make_link(const struct sandbox_spec *spec, uid_t tap_owner, struct e
     bool is_veth = spec->kind == SANDBOX_VETH;
 
     if (is_veth)
-        namespace_unmount(path); /* the name is ours, so this could only be left from a crash */
+        namespace_unmount(path); /* only a crash could have left one with this name */
     return (!is_veth || namespace_make(DEAD_END_DIRECTORY, spec->name, error)) &&
            run_at_path(path, (struct namespace_work){.work = add_link, .job = &job}, error) &&
            (!is_veth ||
@@ -150,7 +150,7 @@ static void make_plan(const struct sandbox_spec *spec, const struct policy *poli
     plan->takes_links_down = spec->links_down;
 }
 
-/* Without `sandbox_fds`, it raises only the fence. */
+/* Without `sandbox_fds`, it only installs the fence. */
 static bool run_in_sandbox_net(const struct sandbox_spec *spec, const struct policy *policy,
                                struct arena *arena, struct sandbox_fds *sandbox_fds,
                                struct error *error)
@@ -161,10 +161,10 @@ static bool run_in_sandbox_net(const struct sandbox_spec *spec, const struct pol
     int fd = namespace_open(listening_path(spec, path), error);
 
     make_plan(spec, policy, &scratch, &job.plan);
-    /* A process's number can come to mean another process, which may be the host's. */
-    bool is_ours = spec->kind == SANDBOX_VETH || namespace_number(fd) == spec->inode;
+    /* A process id can be reused, even by a process in the host's network namespace. */
+    bool is_expected = spec->kind == SANDBOX_VETH || namespace_number(fd) == spec->inode;
     bool done = fd >= 0 &&
-                (is_ours || error_set(error, "its process has left the network namespace")) &&
+                (is_expected || error_set(error, "its process has left the network namespace")) &&
                 namespace_run_in(fd, (struct namespace_work){.work = set_up_network, .job = &job},
                                  arena, sandbox_fds, error);
     system_close(&fd);

@@ -55,7 +55,7 @@ static void add_mount(json_t *list, const char *source, const char *destination)
                                           "destination", destination));
 }
 
-/* A mount over a store keeps update-ca-certificates from working, so there is none without need. */
+/* A mount over a trust store breaks update-ca-certificates, so it is made only if needed. */
 static void add_mounts(json_t *answer, const char *directory, bool adds_trust, struct arena *arena)
 {
     json_t *mounts = json_ensure_array(answer, "mounts"),

@@ -1,5 +1,6 @@
 /*
- * What a runtime must pass into a named sandbox: variables, and files that are kept in the state.
+ * The environment variables and files that a runtime must give a named sandbox. The files are
+ * written to the state directory.
  */
 #pragma once
 
@@ -12,13 +13,15 @@ struct runtime_env {
     const struct buffer *ca; /* its certificate in PEM; empty if there is none */
     const char *log, *control;
 
-    bool is_written; /* for the server's present policy */
+    bool is_written; /* the files are up to date with the server's policy */
 };
 
-/* Adds to the answer what docs/control.md lists for "env". `policy` is the sandbox's. For a sandbox
- * that is yet to be attached, the spec has no name. `hostname` may be NULL. */
+/*
+ * Adds to the answer what docs/control.md lists for "env". `policy` is the sandbox's. The spec has
+ * no name if the sandbox is not attached yet. `hostname` may be NULL.
+ */
 bool runtime_env_describe(struct runtime_env *runtime_env, const char *state,
                           const struct sandbox_spec *spec, const char *hostname,
                           const struct policy *policy, json_t *answer, struct error *error);
-/* Adds where the policy's credentials and secrets come from to "private" and "private_env". */
+/* Adds the files and variables that hold the policy's secrets to "private" and "private_env". */
 void runtime_env_add_sources(json_t *answer, const struct policy *policy);

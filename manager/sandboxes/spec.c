@@ -96,7 +96,7 @@ struct policy *sandbox_spec_reread(struct sandbox_spec *spec, struct policy *ser
     const char *file = spec->sources.file;
     struct stat status;
 
-    /* Waiting on a pipe would hold up every other sandbox. */
+    /* Reading a pipe could block the manager. */
     if (file && stat(file, &status) == 0 && !S_ISREG(status.st_mode)) {
         error_set(error, "the policy %s is not a regular file", file);
         return NULL;

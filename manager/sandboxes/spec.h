@@ -1,5 +1,4 @@
-/* All that the manager knows and stores about one named sandbox. spec_json.h reads and writes it.
- */
+/* The stored description of one named sandbox. spec_json.h reads and writes it. */
 #pragma once
 
 #include <sys/types.h>
@@ -51,12 +50,12 @@ struct sandbox_spec {
     bool shows_inbound, shows_grants; /* the control protocol shows these lists, even if empty */
 };
 
-/* NULL is fine. */
+/* Accepts NULL. */
 void sandbox_spec_free(struct sandbox_spec *spec);
 
 /*
- * What its policy is compiled from now: its own sources, its grants that have not expired, and its
- * snapshot. The result points into the spec and the arena, and the caller frees `snapshot->files`.
+ * Returns the sources of the sandbox's policy now: its own, its unexpired grants, and its snapshot.
+ * The result points into the spec and the arena. The caller frees `snapshot->files`.
  */
 struct policy_sources sandbox_spec_sources(const struct sandbox_spec *spec,
                                            struct snapshot *snapshot, struct arena *arena);
@@ -77,5 +76,5 @@ enum {
     POOL_TEXT = ADDRESS_TEXT + sizeof("/128")
 };
 
-/* ADDRESS/BITS */
+/* Formats the pool as ADDRESS/BITS. */
 const char *sandbox_spec_format_pool(const struct sandbox_spec *spec, char text[POOL_TEXT]);

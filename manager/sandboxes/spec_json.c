@@ -158,7 +158,7 @@ bool sandbox_spec_write(const struct sandbox_spec *spec, const char *path, struc
     return written;
 }
 
-/* A value of another type would be read as absent, and so could open more than was stored. */
+/* A value of the wrong type would be read as absent, which could allow more than was stored. */
 static bool check_stored(const json_t *object, struct error *error)
 {
     static const struct json_member members[] = {

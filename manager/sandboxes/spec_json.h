@@ -13,13 +13,12 @@
 
 #include "manager/sandboxes/spec.h"
 
-/* The "policy" of a request, for the POLICY flags. NULL on an error. */
+/* Builds the "policy" of a request from the POLICY flags. Returns NULL on an error. */
 json_t *sandbox_spec_policy_from_sources(const struct policy_sources *sources, struct error *error);
 
 /* Checks the contents of a request's "policy" and "labels". */
 bool sandbox_spec_check_request(const json_t *request, struct error *error);
-/* A new spec with the "policy", "labels", "pid" and "inbound" of a request that has been checked.
- */
+/* Returns a new spec with the "policy", "labels", "pid" and "inbound" of a checked request. */
 struct sandbox_spec *sandbox_spec_from_request(const json_t *request);
 /* As `list` shows it. The caller owns the result. */
 json_t *sandbox_spec_to_summary(const struct sandbox_spec *spec);

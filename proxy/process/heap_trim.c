@@ -7,7 +7,7 @@ enum {
     LONGEST_UNTRIMMED = 30000,
 };
 
-/* Seldom under a steady load, which would only take the pages again. */
+/* Trims rarely under a steady load, which would only allocate the same pages again. */
 static void trim(void *context)
 {
     struct heap_trim *heap_trim = context;

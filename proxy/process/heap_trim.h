@@ -1,4 +1,4 @@
-/* Gives freed memory back to the system. The allocator alone keeps all that a peak has taken. */
+/* Returns freed memory to the system. Without this, malloc() keeps all that it used at a peak. */
 #pragma once
 
 #include "proxy/io/loop.h"
@@ -6,7 +6,7 @@
 
 struct heap_trim {
     struct proxy_shared *shared; /* borrowed */
-    size_t peak;                 /* connections, since the last trim */
+    size_t peak;                 /* the most connections since the last trim */
     int64_t last_trim;
     struct task task;
     struct timer tick;

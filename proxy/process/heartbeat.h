@@ -1,4 +1,4 @@
-/* How each of the proxy's event loops shows the manager's watchdog that it still turns. */
+/* Each of the proxy's event loops increments a counter, which the manager's watchdog reads. */
 #pragma once
 
 #include <stdatomic.h>

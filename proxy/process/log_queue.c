@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 enum {
-    END_DELAY = 20,        /* milliseconds */
-    KEPT_PAGE = 64 * 1024, /* a larger one is freed once it has been written */
+    END_DELAY = 20,          /* milliseconds */
+    KEPT_BUFFER = 64 * 1024, /* a larger buffer is freed once it has been written */
 };
 
-static void collect(void *context)
+static void on_batch_written(void *context)
 {
     struct log_queue *log_queue = context;
     struct log_buffer *buffer = log_queue->writing;
@@ -25,7 +25,7 @@ static void collect(void *context)
         log_ack->state = written ? LOG_ACK_WRITTEN : LOG_ACK_FAILED;
         task_wake(log_ack->task);
     }
-    if (buffer->batch.lines.capacity > KEPT_PAGE)
+    if (buffer->batch.lines.capacity > KEPT_BUFFER)
         buffer_free(&buffer->batch.lines);
     buffer_clear(&buffer->batch.lines);
     for (size_t i = 0; i < WRITER_ACCESS_LOGS; i++)
@@ -42,7 +42,7 @@ bool log_queue_init(struct log_queue *log_queue, struct loop *loop, struct proxy
         return error_system(error, "make an eventfd");
     *log_queue = (struct log_queue){.shared = shared, .filling = log_queue->buffers};
     log_queue->buffers[0].batch.done_fd = log_queue->buffers[1].batch.done_fd = done_fd;
-    task_init(&log_queue->task, loop, collect, log_queue);
+    task_init(&log_queue->task, loop, on_batch_written, log_queue);
     timer_init(&log_queue->flush_timer, &log_queue->task);
     watch_init(&log_queue->done, &log_queue->task, done_fd, EV_READ);
     watch_arm(&log_queue->done);
@@ -61,7 +61,7 @@ void log_queue_free(struct log_queue *log_queue)
 
     for (submit_all(log_queue); log_queue->writing; submit_all(log_queue)) {
         poll(&(struct pollfd){.fd = done_fd, .events = POLLIN}, 1, -1);
-        collect(log_queue);
+        on_batch_written(log_queue);
     }
     buffer_free(&log_queue->buffers[0].batch.lines);
     buffer_free(&log_queue->buffers[1].batch.lines);
@@ -135,7 +135,7 @@ void log_ack_cancel(struct log_ack *log_ack)
     log_ack->state = LOG_ACK_NONE;
 }
 
-static void hand_over(struct log_queue *log_queue)
+static void submit_buffer(struct log_queue *log_queue)
 {
     struct log_buffer *buffer = log_queue->filling;
 
@@ -160,7 +160,7 @@ void log_queue_submit(struct log_queue *log_queue)
         (!buffer_length(&log_queue->filling->batch.lines) && !log_queue->has_access_logs))
         return;
     if (log_queue->is_urgent || timer_expired(&log_queue->flush_timer))
-        hand_over(log_queue);
+        submit_buffer(log_queue);
     else if (!log_queue->flush_timer.deadline)
         timer_set(&log_queue->flush_timer, END_DELAY);
 }
@@ -168,5 +168,5 @@ void log_queue_submit(struct log_queue *log_queue)
 void log_queue_retry(struct log_queue *log_queue)
 {
     if (!log_queue->writing)
-        hand_over(log_queue);
+        submit_buffer(log_queue);
 }

@@ -1,8 +1,8 @@
 /*
- * A worker's end of the audit log. Records gather while the previous batch is being written, and
- * go to the writer together. The record of an end waits a moment for others, since
- * waking the writer costs more than writing it. Whoever must not act before its record is written
- * holds a log ack.
+ * A thread's queue of records for the audit log. Records collect while the previous batch is being
+ * written, and go to the writer thread together. An `end` record waits briefly for others, because
+ * waking the writer costs more than writing the record. Code that must not act until its record is
+ * written waits on a struct log_ack.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include "proxy/io/loop.h"
 #include "proxy/process/shared.h"
 
-/* Beyond this, while the disk is stuck, records that nobody waits for are counted and dropped. */
+/* If the disk stalls and this many bytes are queued, further records are counted and dropped. */
 enum {
     LOG_QUEUE_MAX_PENDING = 16 * 1024 * 1024
 };
@@ -33,16 +33,16 @@ struct log_queue {
     struct task task;
     struct watch done;
 
-    /* One page fills while the other is with the writer. */
+    /* One buffer fills while the writer has the other. */
     struct log_buffer {
         struct batch batch;
         LIST_HEAD(, log_ack) acks;
     } buffers[2], *filling, *writing;
     uint64_t buffer_number; /* of the one that is filling */
     uint64_t dropped;
-    bool is_urgent;           /* the page that is filling has more than ends */
-    struct timer flush_timer; /* for one that has only those */
-    bool has_access_logs;     /* in the page that is filling */
+    bool is_urgent;           /* the filling buffer has more than `end` records */
+    struct timer flush_timer; /* for a buffer that has only `end` records */
+    bool has_access_logs;     /* in the filling buffer */
 };
 
 bool log_queue_init(struct log_queue *log_queue, struct loop *loop, struct proxy_shared *shared,
@@ -58,11 +58,11 @@ size_t log_queue_add_awaited(struct log_queue *log_queue, const struct record *r
 size_t log_queue_add_counts(struct log_queue *log_queue, struct coalescer *coalescer);
 /* Wakes `task` once what is queued now has been written. Something must be queued. */
 void log_queue_await(struct log_queue *log_queue, struct log_ack *log_ack, struct task *task);
-/* For one of the writer's other files. */
+/* Queues a line for the access log with this index. */
 void log_queue_add_access_log(struct log_queue *log_queue, size_t index, struct span line);
 void log_ack_cancel(struct log_ack *log_ack);
 
-/* Called between turns of the loop. */
+/* Passes the filling buffer to the writer if it is due. Call this between turns of the loop. */
 void log_queue_submit(struct log_queue *log_queue);
 /* Lets the writer find out whether a log that was failing can be written again. */
 void log_queue_retry(struct log_queue *log_queue);

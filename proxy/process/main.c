@@ -77,7 +77,7 @@ static size_t count_usable_fds(const struct proxy_plan *plan)
     return limit > 2 * reserved ? limit - reserved : limit / 2;
 }
 
-/* For when the writer's thread is not running. */
+/* Writes a record while the writer thread is not running. */
 static bool log_directly(struct proxy_state *proxy, struct record record)
 {
     struct buffer line = {0};

@@ -117,7 +117,7 @@ static void write_state(struct buffer *out, const struct metrics *metrics)
     sample(out, "proxy_restarts_total", metrics->manager_counters->restarts);
 }
 
-/* Returns the status line's end. */
+/* Returns the status code and the reason phrase. */
 static const char *write_page(const struct metrics *metrics, struct span target,
                               struct buffer *body)
 {
@@ -201,7 +201,7 @@ static void accept_scrape(void *context)
     watch_arm(&metrics->watch);
     if (fd < 0)
         return;
-    /* Connections that stall must not keep a health check out. */
+    /* Stalled connections must not block a health check, so the oldest is closed. */
     if (metrics->scrape_count == MAX_SCRAPES)
         end_scrape(TAILQ_FIRST(&metrics->scrapes));
 

@@ -4,12 +4,12 @@
 #include "proxy/io/loop.h"
 #include "proxy/process/shared.h"
 
-/* Counted by the manager, in memory that it shares, so that they outlast a proxy. */
+/* The manager keeps these in shared memory, so that they survive a restart of the proxy. */
 struct manager_counters {
     _Atomic uint64_t reloads, failed_reloads, restarts;
 };
 
-/* Takes over the listener; the rest is borrowed. */
+/* Takes ownership of the listener, and borrows the rest. */
 struct metrics *metrics_new(struct loop *loop, int listener, const struct proxy_shared *shared,
                             const struct manager_counters *manager_counters);
 /* From now on /readyz fails. */

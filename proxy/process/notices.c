@@ -14,7 +14,7 @@ void notices_report(void *context, enum verdict verdict, const struct explanatio
         return;
     buffer_add_text(&line, openings[verdict]);
     explain_in_one_line(explanation, &line);
-    /* Refusals with one cause and one fix are one refusal, unless the fix names nothing. */
+    /* Refusals with the same cause and fix are printed once, if the fix names the destination. */
     if (advice_names_destination(explanation->advice))
         buffer_format(&key, "%s\n%s", explanation->why, explanation->fix);
     else

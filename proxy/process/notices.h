@@ -1,4 +1,4 @@
-/* What `run` tells the person at the terminal: each distinct refusal once, and a summary. */
+/* What `run` prints on standard error: each distinct refusal once, and a summary. */
 #pragma once
 
 #include "proxy/sandbox/sandbox.h"
@@ -8,7 +8,7 @@ enum {
     NOTICES_MAX = 64
 };
 
-/* Ready once `print` and `context` are set and the rest is zero. */
+/* To initialise this, set `print` and `context`, and zero the rest. */
 struct notices {
     void (*print)(void *context, const char *line);
     void *context;

@@ -1,10 +1,9 @@
 /*
- * How eagerly a worker's thread wakes.
- *
- * A thread that wakes usually takes its core from whoever has just sent to it, and so handles one
- * message for each switch. Under sustained load a worker asks for SCHED_BATCH instead: it lets the
- * sender finish, and finds more to do each time. A free core is still taken at once. It goes back
- * as soon as the load falls, as it also does if busy cores keep it waiting.
+ * Switches a busy worker thread to SCHED_BATCH. Normally, a thread that wakes preempts the process
+ * that has just sent to it, and so handles one message for each context switch. Under SCHED_BATCH
+ * the sender runs on, and the worker finds more to do each time. An idle CPU is still used at once.
+ * The worker returns to SCHED_OTHER when its loop turns less often, whether because the load has
+ * fallen or because it waits for a CPU.
  */
 #pragma once
 
@@ -23,7 +22,7 @@ struct sched_policy {
     unsigned turns, busy_windows;
 };
 
-/* Before the process is confined. */
+/* Call this before the process is confined. */
 void sched_policy_init(struct sched_policy *sched_policy);
-/* On the worker's thread, once a turn. */
+/* Call this on the worker's thread, once for each turn of its loop. */
 void sched_policy_count_turn(struct sched_policy *sched_policy, int64_t now);

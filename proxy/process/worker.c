@@ -15,7 +15,7 @@ enum {
 static void follow_network(void *context)
 {
     struct worker *worker = context;
-    struct error ignored; /* until a reading succeeds, every address is refused */
+    struct error ignored; /* until the addresses can be read, every address is refused */
     unsigned changes = network_watch_read(worker->address_changes);
 
     watch_arm(&worker->address_watch);
@@ -37,7 +37,10 @@ static void note_peak(struct worker *worker)
     worker->peak = clients;
 }
 
-/* A certificate made at a peak is in fifty pieces among the buffers, and each holds its page. */
+/*
+ * Drops the cached certificates after a peak. One that was made during the peak consists of many
+ * small allocations among the buffers, and each of those keeps a page from being returned.
+ */
 static void check_after_peak(void *context)
 {
     struct worker *worker = context;

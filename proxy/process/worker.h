@@ -1,4 +1,4 @@
-/* One thread's loop, and what the sandboxes on it share. */
+/* A worker thread's event loop, and what the sandboxes on that thread share. */
 #pragma once
 
 #include "base/local_addresses.h"
@@ -19,7 +19,7 @@ struct worker {
     struct tls_context tls;
     struct pipes pipes;
     LIST_HEAD(, sandbox) sandboxes;
-    size_t memory; /* that is charged to them */
+    size_t memory; /* the bytes that are charged to those sandboxes */
 
     void (*reclaim)(struct worker *worker); /* takes memory back from the sandboxes */
     struct task reclaim_task;
@@ -33,7 +33,7 @@ struct worker {
     struct timer address_retry;
     struct route_monitor routes;
 
-    size_t peak; /* of the process's clients; 0 unless a high one is under way */
+    size_t peak; /* the most clients during the current peak; 0 outside a peak */
     struct task after_peak_task;
     struct timer after_peak_tick;
 };
@@ -44,7 +44,7 @@ struct worker *worker_new(struct proxy_shared *shared, void (*reclaim)(struct wo
 void worker_turn(struct worker *worker);
 /* For when a sandbox has gone over its limit on memory. */
 void worker_reclaim_soon(struct worker *worker);
-/* Takes the settings of a server's policy that hold for all of its sandboxes. */
+/* Applies the settings of a server's policy that hold for all of its sandboxes. */
 void worker_apply_policy(struct worker *worker, const struct policy *policy);
-/* Its sandboxes must be gone. Returns once its records have been written. */
+/* Its sandboxes must have been freed. Returns once its records have been written. */
 void worker_free(struct worker *worker);

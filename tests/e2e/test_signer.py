@@ -77,8 +77,9 @@ def test_under_serve_only_the_signer_has_the_key(lab, real_root, squid_files):
 def find_private_number(pid, public_key):
     """Tries each aligned piece of memory that looks random as the BIGNUM of the private key."""
     for part in writable_memory(pid):
-        for run in re.finditer(rb"(?:[^\0]{3}.){8,}", part, re.S):
-            for offset in range(max(run.start() - 16, 0) & ~15, run.end(), 16):
+        # A key has such a run of bytes unless four or more of its bytes are zero.
+        for run in re.finditer(rb"[^\0]{8,}", part):
+            for offset in range(max(run.start() - 24, 0) & ~15, run.end(), 16):
                 piece = part[offset:offset + 32]
                 number = int.from_bytes(piece, "little")
                 if len(set(piece)) > 20 and not piece.isascii() and number >> 224 < 0xffffffff:
