@@ -42,7 +42,7 @@ static bool send_with_flags(int channel, const struct ipc_message *message, int 
         packet.msg_control = &rights;
         packet.msg_controllen = sizeof(rights);
     }
-    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL | flags)) == sizeof(*message);
+    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL | flags)) >= 0;
 }
 
 bool ipc_send(int channel, const struct ipc_message *message, int fd)
@@ -123,13 +123,15 @@ static void drop_first(struct ipc_queue *queue)
 
 bool ipc_queue_flush(struct ipc_queue *queue, int channel)
 {
-    while (queue->first &&
-           send_with_flags(channel, &queue->first->message, queue->first->fd, MSG_DONTWAIT))
-        drop_first(queue);
-    if (!queue->first || errno == EAGAIN)
-        return true;
-    ipc_queue_clear(queue);
-    return false;
+    for (; queue->first; drop_first(queue)) {
+        if (send_with_flags(channel, &queue->first->message, queue->first->fd, MSG_DONTWAIT))
+            continue;
+        if (errno == EAGAIN)
+            return true;
+        ipc_queue_clear(queue);
+        return false;
+    }
+    return true;
 }
 
 void ipc_queue_clear(struct ipc_queue *queue)

@@ -340,8 +340,11 @@ bool proxy_stop(struct proxy_process *process, struct error *error)
     process->is_starting = false;
     error_set(&unanswered, "the proxy %s",
               process->how_hung ? process->how_hung : "ended before it answered");
-    while (!TAILQ_EMPTY(&process->requests))
-        finish_request(process, TAILQ_FIRST(&process->requests), &unanswered);
+    for (struct proxy_request *request = TAILQ_FIRST(&process->requests), *next; request;
+         request = next) {
+        next = TAILQ_NEXT(request, link);
+        finish_request(process, request, &unanswered);
+    }
 
     if (was_starting) {
         *error = process->start_error.text[0] ? process->start_error : unanswered;

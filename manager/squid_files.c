@@ -6,7 +6,7 @@
 #include "base/system.h"
 #include "rules/squid/config.h"
 
-_Static_assert((int)SQUID_MAX_LOGS == (int)WRITER_ACCESS_LOGS,
+_Static_assert((size_t)SQUID_MAX_LOGS == (size_t)WRITER_ACCESS_LOGS,
                "the writer has a slot for each access_log");
 
 void access_logs_init(struct access_logs *logs)

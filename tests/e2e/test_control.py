@@ -118,11 +118,13 @@ def test_concurrent_creates_and_reloads_each_get_their_own_answer(lab):
     names = [f"box{number}" for number in range(16)]
     creates, reloads = [], []
     for name in names * 2:
-        creates.append(send(server, command="create", name=name, policy={"allow": [f"{name}.test"]}))
+        policy = {"allow": [f"{name}.test"]}
+        creates.append(send(server, command="create", name=name, policy=policy))
         reloads.append(send(server, command="reload"))
     answers = [answer_of(connection) for connection in creates]
     assert [answer["sandbox"]["name"] for answer in answers[:16]] == names
-    assert all(f'"{name}" is in use' in answer["error"] for name, answer in zip(names, answers[16:]))
+    assert all(f'"{name}" is in use' in answer["error"]
+               for name, answer in zip(names, answers[16:]))
     assert all(answer_of(connection)["ok"] for connection in reloads)
     for name in names:
         assert server.inside(f"/run/netns/{name}").get(f"http://{name}.test/")[0].status == 200
@@ -139,3 +141,14 @@ def test_the_proxy_serves_while_the_manager_is_stopped(lab):
         os.kill(box.process.pid, signal.SIGCONT)
     box.stop()
     assert "there are more refusals" in box.errors and "1 allowed, 100 refused" in box.errors
+
+
+def test_a_sandbox_may_have_more_descriptors_than_fit_in_the_channel_to_the_proxy(lab):
+    ports = range(20000, 20300)
+    box = lab.sandbox(*(f"--publish={port}" for port in ports))
+    inside = box.socket("127.0.0.1")
+    inside.bind(("127.0.0.1", ports[-1]))
+    inside.listen()
+    with socket.create_connection(("127.0.0.1", ports[-1])), inside.accept()[0]:
+        pass
+    assert box.stop().one(event="tunnel")["port"] == ports[-1]

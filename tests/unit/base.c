@@ -198,7 +198,7 @@ TEST(an_ipc_queue_never_blocks_and_keeps_the_order_and_the_descriptors)
     struct ipc_queue queue = {0};
     struct ipc_message message = {0};
     struct error error;
-    int ends[2], pipe_ends[2], fd;
+    int ends[2], pipe_ends[2], fd = -1;
 
     assert_true(ipc_open(ends, &error));
     assert_int_equal(pipe(pipe_ends), 0);
