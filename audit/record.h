@@ -62,7 +62,7 @@ struct record {
     /* on `end` */
     int status;
     uint64_t bytes_up, bytes_down, ms;
-    uint64_t bytes_sent; /* also on a look-up */
+    uint64_t bytes_sent; /* also on a lookup */
     const char *timeout;
     const char *secrets; /* their names */
 

@@ -36,7 +36,7 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                              .status = 403,
                              .proxy_error = PROHIBITED},
     [REASON_UNKNOWN_ADDRESS] = {.code = "unknown-address",
-                                .meaning = "no look-up in this sandbox gave that address",
+                                .meaning = "no lookup in this sandbox gave that address",
                                 .status = 403,
                                 .proxy_error = PROHIBITED},
     [REASON_NAME_MISMATCH] = {.code = "name-mismatch",

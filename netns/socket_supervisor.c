@@ -154,7 +154,7 @@ static int check_file(struct path_check *check, int file)
 
 /*
  * If the path does not resolve, the call fails here with the same errno. Letting the kernel repeat
- * the look-up would let a client that polls for a socket get through when the socket appears in
+ * the lookup would let a client that polls for a socket get through when the socket appears in
  * between.
  */
 static int check_path(void *context, const char *path)

@@ -108,7 +108,7 @@ enum unix_binding unix_diag_find(int diag, struct socket_file file)
 
 /*
  * Init's user has every capability in the user namespaces below init's, but only a process with one
- * thread can setns() into them. So a child does the look-up. It answers through a pipe, because
+ * thread can setns() into them. So a child does the lookup. It answers through a pipe, because
  * init's main thread reaps every child.
  */
 static enum unix_binding find_in_namespace(int netns, struct socket_file file)

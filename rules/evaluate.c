@@ -192,7 +192,7 @@ struct decision evaluate_package_denial(const struct package_verdict *verdict, s
                              .fix = verdict->fix};
 }
 
-/* Step 3: the rules before the look-up, when only an address in the URL is known. */
+/* Step 3: the rules before the lookup, when only an address in the URL is known. */
 static struct decision decide_by_name(const struct policy *policy, const struct facts *facts)
 {
     struct facts unresolved = *facts;
@@ -287,7 +287,7 @@ struct decision evaluate_offline(const struct policy *policy, const struct facts
     static const struct address public_address = {.family = AF_INET, .bytes = {192, 175, 48, 1}};
     struct facts known = *facts;
 
-    /* Only the rules judge a look-up or a sub-request. */
+    /* Only the rules judge a lookup or a sub-request. */
     if (!facts->url->scheme || facts->implicit_allow_rule)
         return decide_by_name_and_address(policy, facts);
     /* Such rules may deny a name for being in no range, so they need some address. */

@@ -27,7 +27,7 @@ bool evaluate_is_status_page(const struct policy *policy, const struct url *url)
 struct decision evaluate_status_page(struct span method);
 
 /*
- * Allows or denies a look-up, a connection or a request, or says which fact is missing. A request
+ * Allows or denies a lookup, a connection or a request, or says which fact is missing. A request
  * with override headers gets the strictest decision among its readings.
  */
 struct decision evaluate_rules(const struct policy *policy, const struct facts *facts);

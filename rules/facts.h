@@ -6,7 +6,7 @@
 #include "rules/url.h"
 
 struct facts {
-    const struct url *url;         /* for a look-up, the scheme and the port are 0 */
+    const struct url *url;         /* for a lookup, the scheme and the port are 0 */
     struct span method;            /* empty until the request, and so its path, has been read */
     const struct address *address; /* NULL until the name has been resolved */
     const struct local_addresses *local;

@@ -42,7 +42,7 @@ static inline bool entry_is(const struct entry *entry, enum event_kind event)
 
 /* A decision on a request or a tunnel. */
 bool entry_is_request_or_tunnel(const struct entry *entry);
-/* A sandbox's query, and not postern's own look-up. */
+/* A sandbox's query, and not postern's own lookup. */
 bool entry_is_query(const struct entry *entry);
 /* Whether the entry is a denial or a would-deny, and is worth showing to a person. */
 bool entry_is_refusal(const struct entry *entry);

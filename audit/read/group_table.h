@@ -11,7 +11,7 @@ struct group_table {
     struct table by_key;
     void **rows; /* in order of creation, until sorted */
     size_t count;
-    uint64_t overflow_count; /* look-ups that failed because the table was full */
+    uint64_t overflow_count; /* lookups that failed because the table was full */
 };
 
 /* Finds the key's row, or creates a zeroed one and sets `is_new`. NULL if the table is full. */

@@ -26,7 +26,7 @@ struct host_usage {
 struct destination {
     struct host_usage *usage;
     const char *authority; /* without a usual port */
-    enum scheme scheme;    /* unknown for a look-up, and for a connection that showed nothing */
+    enum scheme scheme;    /* unknown for a lookup, and for a connection that showed nothing */
     bool is_usual, is_lookup, was_refused;
     bool is_whole;               /* its requests are not known */
     const char *private_address; /* may be NULL */

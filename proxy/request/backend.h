@@ -1,7 +1,7 @@
 /*
  * A backend answers a request: the origin, a package registry's handler, or the status pages.
  * proxy/extensions.c lists them. Each takes the request through proxy/request/gate.h itself, since
- * only it knows whether a look-up is needed.
+ * only it knows whether a lookup is needed.
  */
 #pragma once
 

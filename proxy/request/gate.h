@@ -2,11 +2,11 @@
  * The gate applies the rules and the limits to a request, and logs the verdict through
  * proxy/request/verdict.h. It resolves and dials nothing.
  *
- *   to an origin        gate_evaluate -> look-up -> gate_judge_addresses -> gate_authorize -> dial
+ *   to an origin        gate_evaluate -> lookup -> gate_judge_addresses -> gate_authorize -> dial
  *   answered locally    gate_evaluate_local -> gate_authorize_local
  *
  * proxy/upstream/route.h drives the first sequence. A request that is denied by its name or its
- * path causes no look-up. The functions are polled: after GATE_WAIT, the request's task is woken.
+ * path causes no lookup. The functions are polled: after GATE_WAIT, the request's task is woken.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ enum gate_result {
 /* Applies the limits, and the rules as far as they go without an address. */
 enum gate_result gate_evaluate(struct request *request);
 /*
- * Keeps only those addresses of the route's look-up that the rules allow. The look-up may have
+ * Keeps only those addresses of the route's lookup that the rules allow. The lookup may have
  * none. GATE_WAIT means that none passes, but that the rest of a partial answer might.
  */
 enum gate_result gate_judge_addresses(struct request *request);

@@ -15,7 +15,7 @@
 enum gate_stage {
     STAGE_NEW,
     STAGE_DENIED,
-    STAGE_LOCAL,        /* the rules allow it, and postern answers it without a look-up */
+    STAGE_LOCAL,        /* the rules allow it, and postern answers it without a lookup */
     STAGE_NAME_ALLOWED, /* the rules allow it so far, and its addresses are not yet judged */
     STAGE_ALLOWED,      /* the verdict is final */
     STAGE_LOGGING,      /* the verdict's record is being written */
@@ -86,7 +86,7 @@ struct request {
     struct task *task;
     LIST_ENTRY(request) link;
     struct arena arena;
-    struct timer timer; /* for whatever it waits on: the log, the look-up or the connection */
+    struct timer timer; /* for whatever it waits on: the log, the lookup or the connection */
 
     /* What the client asks for. A connection has no method, and the pointers may be NULL. */
     enum event_kind event;
@@ -148,7 +148,7 @@ void request_fail(struct request *request, enum reason reason, int status, const
 void request_fail_with(struct request *request, struct failure failure);
 void request_time_out(struct request *request, enum timeout timeout);
 void request_fail_limit(struct request *request, enum limit limit);
-/* Cancels the request's look-up, its wait for the log, and its timer. */
+/* Cancels the request's lookup, its wait for the log, and its timer. */
 void request_stop_waiting(struct request *request);
 
 /* Charges bytes to LIMIT_UPLOAD or LIMIT_DOWNLOAD. If they do not fit, the request fails. */

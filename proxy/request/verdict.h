@@ -17,7 +17,7 @@ void verdict_log_page(struct request *request);
 /* Logs a package's file or its refusal. The caller gives the verdict and the package's fields. */
 void verdict_log_package(struct request *request, struct record record);
 
-/* The records of look-ups. `log_ack` tells when each is written. */
+/* The records of lookups. `log_ack` tells when each is written. */
 void verdict_log_lookup(struct request *request, struct log_ack *log_ack);
 void verdict_log_parent_lookup(struct request *request, struct log_ack *log_ack);
 void verdict_log_late_addresses(struct request *request, const struct lookup *lookup,

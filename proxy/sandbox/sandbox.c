@@ -75,12 +75,11 @@ void sandbox_log_coalesced(struct sandbox *sandbox, struct record *record)
     sandbox_fill_record(sandbox, record);
     if (!deadline || deadline > sandbox->worker->loop.now + period)
         timer_set(&sandbox->coalesce_timer, period);
-    if (record->reason == REASON_LOG_SHARE &&
-        !atomic_exchange(&sandbox->usage->has_logged_share_refusal, true))
-        sandbox_log(sandbox, record);
-    else if (is_spent || log_share_must_wait(sandbox))
+    bool is_first_share_refusal = record->reason == REASON_LOG_SHARE &&
+                                  !atomic_exchange(&sandbox->usage->has_logged_share_refusal, true);
+    if (!is_first_share_refusal && (is_spent || log_share_must_wait(sandbox)))
         coalescer_count(&sandbox->coalescer, record);
-    else if (coalescer_admit(&sandbox->coalescer, record))
+    else if (is_first_share_refusal || coalescer_admit(&sandbox->coalescer, record))
         sandbox_log(sandbox, record);
 }
 

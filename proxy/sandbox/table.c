@@ -170,7 +170,8 @@ static bool insert_slot(struct sandbox_table *table, struct sandbox_slot *slot,
                      (struct worker_call){.run = add_sandbox, .context = slot});
     if (!slot->fenced)
         return error_set(
-            error, "the sandbox's ledger in the state directory is damaged, or cannot be written");
+            error,
+            "the sandbox's .ledger file in the state directory is damaged, or cannot be written");
     table_put(&table->by_name, span_of(slot->plan.identity.sandbox), slot);
     LIST_INSERT_HEAD(&table->slots, slot, link);
     table->descriptors += slot->descriptors;

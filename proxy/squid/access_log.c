@@ -45,8 +45,8 @@ static bool find_number(const struct access_log_entry *entry, enum log_code code
         [LOG_PORT] = request->url.port,
     };
 
-    *number = code < LOG_FIRST_WORDS ? numbers[code] : 0;
-    return code < LOG_FIRST_WORDS;
+    *number = code < LOG_NOTHING ? numbers[code] : 0;
+    return code < LOG_NOTHING;
 }
 
 static void add_time(const struct access_log_entry *entry, const struct log_item *item,

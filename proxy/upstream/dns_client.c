@@ -15,10 +15,10 @@ enum {
     TRY_TIMEOUT = 2000, /* milliseconds; c-ares doubles it for the second try */
     TRIES = 2,
     RECEIVE_BUFFER = 2 * 1024 * 1024, /* large, so that one sandbox's answers displace no other's */
-    FILE_CHECK_INTERVAL = 100,        /* while queries are pending; otherwise each look-up checks */
+    FILE_CHECK_INTERVAL = 100,        /* while queries are pending; otherwise each lookup checks */
 };
 
-const char TOO_MANY_LOOKUPS[] = "too many look-ups are under way";
+const char TOO_MANY_LOOKUPS[] = "too many lookups are under way";
 
 /* A query inside c-ares. c-ares cannot cancel one, so it counts as pending until c-ares ends it. */
 struct transaction {

@@ -46,7 +46,7 @@ void dns_client_follow_routes(struct dns_client *client, bool has_new_default_ro
 /* Checks the system's files for changes. Returns a number that grows with each change. */
 uint64_t dns_client_refresh(struct dns_client *client);
 
-/* Whether the sandbox may begin another look-up. */
+/* Whether the sandbox may begin another lookup. */
 bool dns_client_has_room(const struct dns_client *client, const char *sandbox);
 /* Reads up to `most` addresses for the name from /etc/hosts, and returns their number. */
 size_t dns_client_read_hosts(struct dns_client *client, const char *name, struct address *addresses,

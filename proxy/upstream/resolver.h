@@ -1,11 +1,11 @@
 /*
  * Looks up the addresses of a name: in /etc/hosts, and else with an A and an AAAA query.
  *
- * Each sandbox has its own cache, and only its own look-ups of a name share their queries. So each
+ * Each sandbox has its own cache, and only its own lookups of a name share their queries. So each
  * answer that a sandbox uses was logged for it, and it cannot tell what another has looked up.
  *
  * Once one family has given addresses, the other gets RFC 8305's resolution delay. After that the
- * look-up is done, with a partial answer, and the other query goes on.
+ * lookup is done, with a partial answer, and the other query goes on.
  */
 #pragma once
 
@@ -41,7 +41,7 @@ void resolver_free(struct resolver *resolver);
 void resolver_flush(struct resolver *resolver);
 
 /*
- * Completes the look-up from the cache, or joins queries that are under way; `task` is then woken
+ * Completes the lookup from the cache, or joins queries that are under way; `task` is then woken
  * when it is done. False if new queries would have to be sent. With `search`, the name is tried
  * under the host's search domains.
  */

@@ -1,6 +1,6 @@
 /*
  * Finds the way to a request's origin: the parent proxy if there is one, and the addresses. Each
- * look-up is logged before it is sent, and the gate judges each address.
+ * lookup is logged before it is sent, and the gate judges each address.
  */
 #pragma once
 

@@ -27,7 +27,7 @@ static bool has_prefix(struct span path, struct span base)
     return span_same(span_first(path, base.length), base);
 }
 
-/* Whether `url` has the host and port of the URL in `text`. A look-up matches any port. */
+/* Whether `url` has the host and port of the URL in `text`. A lookup matches any port. */
 static bool is_at(const char *text, const struct url *url, struct url *parsed)
 {
     return !url_parse(span_of(text), parsed) && host_equal(&parsed->host, &url->host) &&

@@ -101,7 +101,7 @@ static bool has_name(const struct acl *acl, const char *name)
 }
 
 /*
- * Squid names an address "none" if reverse DNS has no name for it. postern does no reverse look-up,
+ * Squid names an address "none" if reverse DNS has no name for it. postern does no reverse lookup,
  * so "none" matches an address only in a denial.
  */
 static bool test_host(const struct acl *acl, const struct facts *facts, bool for_deny)

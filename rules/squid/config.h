@@ -60,8 +60,7 @@ enum log_code {
     LOG_BYTES,
     LOG_PORT,
 
-    LOG_FIRST_WORDS, /* the codes before this one give numbers */
-    LOG_NOTHING = LOG_FIRST_WORDS,
+    LOG_NOTHING, /* the codes before this one give numbers, and the rest text */
     LOG_LOCAL_TIME,
     LOG_UNIVERSAL_TIME,
     LOG_CLIENT,
@@ -144,5 +143,5 @@ bool squid_check_port(const struct squid *squid, uint16_t port, struct error *er
 struct span squid_method(struct span method);
 /* The policy's `decide` function: applies http_access and ssl_bump, and chooses the route. */
 struct decision squid_decide(const struct policy *policy, const struct facts *facts);
-/* Applies http_upgrade_request_protocols. Also false if the answer would need a look-up. */
+/* Applies http_upgrade_request_protocols. Also false if the answer would need a lookup. */
 bool squid_allows_websocket(const struct squid *squid, const struct facts *facts);

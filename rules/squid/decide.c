@@ -72,6 +72,7 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
     enum clause_action action = BUMP_PEEK;
 
     before_hello.server_name = NULL;
+    search->query.any_address = facts->address_count > 1; /* the action is for the whole tunnel */
     for (unsigned step = 1; action == BUMP_PEEK || action == BUMP_STARE; step++) {
         unsigned skipped = step < 3 ? 0
                                     : 1U << BUMP_PEEK | 1U << BUMP_STARE |
@@ -87,6 +88,7 @@ static void apply_bumping(const struct squid *squid, const struct facts *facts,
                                                      : BUMP_SPLICE;
     }
     search->query.facts = facts;
+    search->query.any_address = false;
     if (action == BUMP_TERMINATE)
         *decision = (struct decision){.reason = REASON_DENY_RULE, .rule = &clause->rule};
     else if (action != BUMP_SPLICE)

@@ -28,7 +28,7 @@ static const char IGNORED[] =
     "memory_pools memory_pools_limit pid_filename shared_memory_locking sslcrtd_children "
     "sslcrtd_program sslproxy_session_cache_size sslproxy_session_ttl tcp_recv_bufsize umask "
     "unlinkd_program workers "
-    /* connections and look-ups */
+    /* connections and lookups */
     "balance_on_multiple_ip client_lifetime client_persistent_connections connect_retries "
     "detect_broken_pconn dns_packet_max dns_retransmit_interval dns_v4_first forward_max_tries "
     "forward_timeout fqdncache_size half_closed_clients happy_eyeballs_connect_gap "

@@ -146,7 +146,7 @@ def start_tinyproxy(lab: Lab) -> Contender:
 
 
 def start_haproxy(lab: Lab) -> Contender:
-    """A reverse proxy to a fixed backend, with no rules and no look-ups: the ceiling."""
+    """A reverse proxy to a fixed backend, with no rules and no lookups: the ceiling."""
     pid = start_peer(lab, "haproxy -db -f", f"""
         global
             nbthread 1

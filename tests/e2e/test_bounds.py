@@ -310,7 +310,7 @@ def test_records_for_a_stuck_disk_are_dropped_and_counted(lab):
     lab.execute("mkfifo fifo")
     with open(os.open(lab.home / "fifo", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 4096)
-        # With a name, requests might wait for the short record of its look-up instead.
+        # With a name, requests might wait for the short record of its lookup instead.
         box = lab.sandbox("--allow", PUBLIC, "--quiet", audit_path=lab.home / "fifo",
                           policy="timeouts: {request: 100ms}")
         request = wire.request(f"http://{PUBLIC}/" + "a" * 16000, PUBLIC, "HEAD")

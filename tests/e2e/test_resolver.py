@@ -6,7 +6,7 @@ from lab.network import PRIVATE, PUBLIC, PUBLIC2, PUBLIC6, SILENT6
 from lab.sandbox import wait_for
 
 PRIVATE6 = "fd77::1"
-# The name server's silence would end a look-up only after 6 s.
+# The name server's silence would end a lookup only after 6 s.
 IMPATIENT = "allow: [a.test, api]\ntimeouts: {dns: 3s}"
 
 
@@ -92,6 +92,6 @@ def test_clients_with_many_pending_look_ups_leave_room_for_another(lab):
         lines = [wire.read_head(connection).line for connection in sent]
         for connection in sent:
             connection.close()
-        assert client or any("too many look-ups" in line for line in lines)
+        assert client or any("too many lookups" in line for line in lines)
     assert server.reload("allow: [.ok.test]").status == 0
     assert server.get("http://quiet.ok.test/", source="127.0.0.2").status == 200

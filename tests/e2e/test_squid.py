@@ -296,6 +296,17 @@ def test_a_name_in_the_client_hello_must_pass_as_a_connect(lab, denial, bumping)
     assert server.stop().find(event="tunnel", host="inner.test", reason="deny-rule")
 
 
+def test_ssl_bump_matches_any_of_a_names_addresses(lab):
+    lab.dns.zone = {"mixed.test": [PUBLIC, PRIVATE]}
+    serve(lab, """http_port 3128 ssl-bump
+        acl inner dst 10.0.0.0/8
+        http_access allow all
+        ssl_bump terminate inner
+        ssl_bump bump all""")
+    assert [outcome(Case("CONNECT", host, 443, name=host))
+            for host in ("mixed.test", "a.test")] == ["refused", "bumped"]
+
+
 @pytest.mark.parametrize("feature, lines", [
     ("ssl-bump", "http_port 3128 ssl-bump\nssl_bump terminate all"),
     ("accel", "http_port 3128 accel\ncache_peer a.test parent 80 0 originserver"),

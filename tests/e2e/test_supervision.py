@@ -20,7 +20,7 @@ def block_a_worker(owner):
     os.kill(broker_of(owner.process), signal.SIGSTOP)
     owner.send(wire.request("http://a.test/", "x"))
     wait_for(lambda: owner.log().find(host="a.test"))
-    time.sleep(0.1)  # the look-up follows its record
+    time.sleep(0.1)  # the lookup follows its record
 
 
 @contextlib.contextmanager

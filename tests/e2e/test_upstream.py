@@ -1,4 +1,4 @@
-"""Look-ups, address checks, dialling and the pool of connections to origins."""
+"""Lookups, address checks, dialling and the pool of connections to origins."""
 import socket
 import ssl
 import time

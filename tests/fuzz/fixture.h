@@ -35,5 +35,5 @@ void fixture_turn(struct fixture *fixture);
 void fixture_write_log(struct fixture *fixture, bool succeeds);
 /* How many written records contain both texts. */
 size_t fixture_count_records(const struct fixture *fixture, const char *text, const char *other);
-/* Ends all pending look-ups with the addresses, which are separated by spaces. */
+/* Ends all pending lookups with the addresses, which are separated by spaces. */
 void fixture_answer(struct fixture *fixture, struct span addresses, bool is_partial);

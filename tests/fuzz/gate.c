@@ -1,9 +1,9 @@
 /*
- * Requests at the gate, while look-ups end, the log is written, and the policy changes in any
+ * Requests at the gate, while lookups end, the log is written, and the policy changes in any
  * order. Each line of the input is a step, and only its first letter names it:
  *
  *   get URL, delete URL   a new request; the oldest is freed if there are too many
- *   answer ADDRESS...     ends the pending look-ups; `half` gives a partial answer
+ *   answer ADDRESS...     ends the pending lookups; `half` gives a partial answer
  *   write, fail           the log's queued records are written, or lost
  *   policy DIGIT          reloads
  *   timeout               every running timer expires

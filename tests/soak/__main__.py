@@ -18,7 +18,7 @@ from .origins import Origins
 # its shape by the end of the round WARM.
 ROUNDS, WARM = 5, 3
 MAX_GROWTH = 1.1
-# Each tunnel has a new name, so the cache of look-ups is still filling.
+# Each tunnel has a new name, so the cache of lookups is still filling.
 LOOK_UP_KIB = 2
 MAX_KEPT = 0.25  # of the memory at a peak
 EXPECTED_ENDS = {"client-closed", "origin-closed", "bad-response", "timeout", "revoked"}
@@ -69,7 +69,7 @@ def judge_usage(verdict: Verdict, rounds: list[Round], workers: int, is_sanitize
         most = round(first * MAX_GROWTH) + names * LOOK_UP_KIB
         if not is_sanitized:
             verdict.hold(last <= most, f"memory of the {name} at rest: from {first} to {last} KiB "
-                                       f"(at most {most}, with {names} new look-ups)")
+                                       f"(at most {most}, with {names} new lookups)")
     if is_sanitized:
         print("     memory is not judged, since a sanitizer has its own allocator")
         return

@@ -5,7 +5,7 @@
 struct row {
     const char *method; /* NULL before the request has been read */
     const char *url;
-    const char *address; /* NULL before the look-up */
+    const char *address; /* NULL before the lookup */
     enum answer answer;
     enum reason reason;
 };

@@ -30,7 +30,7 @@ static enum gate_result poll_gate(void)
     return origin_route_authorize(request);
 }
 
-/* Takes the request as far as the answer to its look-up. */
+/* Takes the request as far as the answer to its lookup. */
 static enum gate_result resolve(const char *addresses, bool is_partial)
 {
     assert_int_equal(poll_gate(), GATE_WAIT);
