@@ -111,8 +111,10 @@ def test_a_refusal_reaches_the_person(shop):
 
 @each(["pip", "uv", "npm", "pnpm", "yarn", "cargo", "go", "mvn", "apt"])
 def test_a_name_that_is_not_allowed_is_explained(shop):
-    result = shop.install(shop.old.version, allow=["other*"]
-                          + ["*plexus*"] * (shop.client == "mvn"))
+    script = shop.ask(shop.lab, shop.name, shop.old.version)
+    if shop.client == "mvn" and "Apache Maven 3.8." not in shop.lab.execute("mvn -B -v").out:
+        script += " -e"  # From 3.9 on, only this shows why the POM of an extension was refused.
+    result = shop.run(script, allow=["other*"] + ["*plexus*"] * (shop.client == "mvn"))
     assert result.status != 0 and not shop.was_fetched(shop.old)
     assert f"packages.{shop.ecosystem}.allow (" in result.out
     assert result.log.find(event="request", verdict="deny", reason="package")

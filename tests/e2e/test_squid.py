@@ -215,12 +215,17 @@ def test_only_an_address_that_passes_by_itself_is_dialled(lab):
 
 
 def test_the_configuration_decides_addresses_and_what_a_tunnel_carries(lab):
+    lab.dns.zone["loopback.test"] = ["127.0.0.1"]
     server = serve(lab, OPEN)
     for host in (PRIVATE, "127.0.0.1", "a.test"):
         assert server.tunnel(host, CANARY_PORT).recv(99) == lab.canary.GREETING
     for url in ("http://127.0.0.1:3128/", f"http://[::ffff:{HOST}]:3128/",
-                "http://localhost:9090/"):
+                "http://loopback.test:9090/"):
         assert "own-listener" in server.get(url).headers["proxy-status"]
+    # Newer versions of c-ares resolve localhost to ::1 too, where postern does not listen.
+    status = server.get("http://localhost:9090/").headers["proxy-status"]
+    record = server.stop().one(event="request", host="localhost")
+    assert "own-listener" in status or ("connect-error" in status and record["address"] == "::1")
 
 
 def test_the_origin_server_is_for_its_port_only(lab):
