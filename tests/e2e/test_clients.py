@@ -41,7 +41,8 @@ def clients(whole_lab):
     whole_lab.trust_in_java()
     (whole_lab.root / "Fetch.java").write_text(JAVA)
     shell("javac Fetch.java", cwd=whole_lab.root)
-    return {**CLIENTS, "java": ["java", "-cp", str(whole_lab.root), "Fetch"]}
+    # Labs that run at once share /tmp, and Java prints a warning if its file there is locked.
+    return {**CLIENTS, "java": ["java", "-XX:-UsePerfData", "-cp", str(whole_lab.root), "Fetch"]}
 
 
 @pytest.fixture(scope="module", autouse=True)
