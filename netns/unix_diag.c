@@ -103,7 +103,7 @@ enum unix_binding unix_diag_find(int diag, struct socket_file file)
         .wanted = {.udiag_vfs_ino = (uint32_t)file.inode,
                    .udiag_vfs_dev = major(file.device) << KERNEL_MINOR_BITS | minor(file.device)}};
 
-    return list_sockets(diag, &search) ? search.found : UNIX_NOT_BOUND;
+    return diag >= 0 && list_sockets(diag, &search) ? search.found : UNIX_NOT_BOUND;
 }
 
 /*

@@ -218,7 +218,7 @@ int workload_open(const char *root, const char *path)
     struct stat status;
 
     snprintf(fd_path, sizeof(fd_path), "/proc/self/fd/%d", found);
-    int fd = fstat(found, &status) == 0 && S_ISREG(status.st_mode)
+    int fd = found >= 0 && fstat(found, &status) == 0 && S_ISREG(status.st_mode)
                  ? open(fd_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
                  : -1;
     system_close(&found);

@@ -87,8 +87,11 @@ static struct advice allow_path(const struct url *url, struct arena *arena)
     size_t length = safe_length(url->path);
     bool is_exact = length && length == url->path.length;
 
-    while (!is_exact && length && url->path.data[--length] != '/')
-        ;
+    while (!is_exact && length) {
+        length--;
+        if (url->path.data[length] == '/')
+            break;
+    }
     return (struct advice){.kind = ADVICE_ALLOW_PATH,
                            .argument =
                                format_url(url, length ? span_first(url->path, length) : span_of(""),

@@ -98,8 +98,11 @@ void url_resolve(const char *base, struct span reference, struct buffer *out)
         kept = span_starts(reference, "//") ? scheme : origin;
     for (bool climbs;
          kept > origin && ((climbs = span_take(&reference, "../")) || span_take(&reference, "./"));)
-        while (climbs && kept > origin + 1 && base[--kept - 1] != '/')
-            ;
+        while (climbs && kept > origin + 1) {
+            kept--;
+            if (base[kept - 1] == '/')
+                break;
+        }
     buffer_add(out, base, kept);
     buffer_add_span(out, reference);
 }

@@ -34,7 +34,7 @@ static int dial(const struct url *url, struct error *error)
         fd = socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
-        if (connect(fd, one->ai_addr, one->ai_addrlen) != 0) {
+        if (fd < 0 || connect(fd, one->ai_addr, one->ai_addrlen) != 0) {
             error_system(error, "reach the API server at %s", url->host.name);
             system_close(&fd);
         }

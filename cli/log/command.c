@@ -44,7 +44,9 @@ enum {
     ALL,
     CYCLONEDX,
     HEAD,
-    PARTIAL,
+    PARTIAL
+};
+enum {
     FILTERS = (1 << EVENT) - 1
 };
 static const struct flag FLAGS[] = {

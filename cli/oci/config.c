@@ -24,9 +24,11 @@ static struct span take_token(struct span *text)
 {
     size_t end = span_find(*text, "\"{}[],: \t\r\n");
 
-    if (text->data[0] == '"')
-        for (end = 1; end < text->length && text->data[end++] != '"';)
-            end += text->data[end - 1] == '\\';
+    if (text->data[0] == '"') {
+        for (end = 1; end < text->length && text->data[end] != '"'; end++)
+            end += text->data[end] == '\\';
+        end += end < text->length;
+    }
     struct span token = span_first(*text, end ? end : 1);
     *text = span_after(*text, token.length);
     return token;

@@ -1,5 +1,6 @@
 #include "proxy/dns/record_lookup.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "proxy/dns/record_rules.h"
@@ -265,6 +266,7 @@ static void answer_datagram(void *context)
 
     if (!record_lookup_step(lookup, &reply))
         return;
+    assert(lookup->fd >= 0);
     sendto(lookup->fd, buffer_span(&reply).data, buffer_length(&reply), 0, &lookup->peer.any,
            lookup->peer_length);
     buffer_free(&reply);

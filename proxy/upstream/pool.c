@@ -143,9 +143,10 @@ void pool_put(struct pool *pool, const struct url *origin, struct upstream upstr
     conn_move(upstream.conn, &idle->task);
     TAILQ_INSERT_HEAD(&pool->idle, idle, link);
     measure(idle);
+    pool->count++;
+    pool->shared->idle++;
     /* A sandbox keeps no more idle connections than are then left for all the others. */
-    if (++pool->count + ++pool->shared->idle > pool->shared->max_idle ||
-        pool->count > POOL_MAX_IDLE)
+    if (pool->count + pool->shared->idle > pool->shared->max_idle || pool->count > POOL_MAX_IDLE)
         close_idle(TAILQ_LAST(&pool->idle, idle_list));
 }
 

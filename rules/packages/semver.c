@@ -89,10 +89,10 @@ static bool parse_partial(struct span text, struct partial *partial)
     for (size_t i = 0, more = true; more; i++) {
         more = span_cut(&numbers, '.', &part);
         bool is_wild = span_is(part, "*") || span_is_nocase(part, "x");
-        if (i == 3 ||
-            (!is_wild && (partial->count < i ||
-                          !span_to_number(part, INT64_MAX, &partial->numbers[partial->count++]))))
+        if (i == 3 || (!is_wild && (partial->count < i ||
+                                    !span_to_number(part, INT64_MAX, &partial->numbers[i]))))
             return false;
+        partial->count += !is_wild;
     }
     return partial->count == 3 || !partial->suffix.length;
 }
@@ -158,8 +158,8 @@ static bool take_comparator(struct span *text, bool is_cargo, struct arena *aren
     if (is_tilde)
         fixed = partial.count < 2 ? partial.count : 2;
     else if (is_caret || (is_cargo && !relation && !has_wildcard))
-        while (fixed < partial.count && !partial.numbers[fixed++])
-            ;
+        for (bool is_zero = true; is_zero && fixed < partial.count; fixed++)
+            is_zero = !partial.numbers[fixed];
     add_bounds(range, arena, relation ? relation : EQUAL, partial, fixed);
     return true;
 }

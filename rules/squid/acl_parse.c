@@ -135,6 +135,14 @@ static bool add_addresses(struct squid_parser *parser, struct acl *acl, struct s
     return true;
 }
 
+static bool add_ports(struct squid_parser *parser, struct acl *acl, struct span text)
+{
+    struct port_range *range = ARENA_PUSH(parser->arena, acl->numbers.items, acl->numbers.count);
+
+    return port_range_parse(text, true, range) ||
+           reader_fail(parser, "\"%s\" is not a port, or a range such as 1025-65535", text.data);
+}
+
 static bool add_step(struct squid_parser *parser, struct acl *acl, struct span text)
 {
     static const char *const steps[] = {"SslBump1", "SslBump2", "SslBump3"};
@@ -211,10 +219,7 @@ static bool add_value(struct squid_parser *parser, struct acl *acl, enum values 
     case ADDRESSES:
         return add_addresses(parser, acl, text);
     case PORTS:
-        return port_range_parse(
-                   text, true, ARENA_PUSH(parser->arena, acl->numbers.items, acl->numbers.count)) ||
-               reader_fail(parser, "\"%s\" is not a port, or a range such as 1025-65535",
-                           text.data);
+        return add_ports(parser, acl, text);
     case STEPS:
         return add_step(parser, acl, text);
     case WORDS:

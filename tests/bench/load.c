@@ -93,6 +93,8 @@ static void open_link(const struct load *load, struct link *link)
                                  .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK + link->source)}};
 
     link->fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (link->fd < 0)
+        err(1, "socket");
     setsockopt(link->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 30},
                sizeof(struct timeval));

@@ -40,8 +40,11 @@ static int open_log_twice(void)
     struct log_file log;
     struct error error;
 
-    dup2(open(path, O_RDWR), STDOUT_FILENO);
-    dup2(open(path, O_RDWR), STDERR_FILENO);
+    for (int target = STDOUT_FILENO; target <= STDERR_FILENO; target++) {
+        int fd = open(path, O_RDWR);
+        if (fd < 0 || dup2(fd, target) < 0)
+            return -1;
+    }
     return log_open(&log, "-", NULL, &error) ? log.fd : -1;
 }
 
