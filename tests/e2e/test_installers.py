@@ -113,7 +113,8 @@ def test_a_refusal_reaches_the_person(shop):
 def test_a_name_that_is_not_allowed_is_explained(shop):
     script = shop.ask(shop.lab, shop.name, shop.old.version)
     if shop.client == "mvn" and "Apache Maven 3.8." not in shop.lab.execute("mvn -B -v").out:
-        script += " -e"  # From 3.9 on, only this shows why the POM of an extension was refused.
+        # From 3.9 on, only the debug output says why the POM of an extension was refused.
+        script = script.replace(" -q ", " -X ")
     result = shop.run(script, allow=["other*"] + ["*plexus*"] * (shop.client == "mvn"))
     assert result.status != 0 and not shop.was_fetched(shop.old)
     assert f"packages.{shop.ecosystem}.allow (" in result.out
