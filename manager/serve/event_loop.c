@@ -130,7 +130,6 @@ static bool handle_signal(struct serve_state *server)
     server->drain_deadline = system_now() + server->policy->timeouts[TIMEOUT_DRAIN];
     notify_systemd("STOPPING=1");
     control_server_stop_listening(&server->control);
-    proxy_resume(&server->proxy);
     return true;
 }
 
@@ -163,6 +162,8 @@ static bool turn(struct serve_state *server)
     }
     if (!handle_signal(server))
         return false;
+    if (server->shutdown) /* a stopped proxy could not finish the log */
+        proxy_resume(proxy);
     rotation_poll(server, false);
     if (server->shutdown != SHUTDOWN_DRAINING)
         sandbox_set_poll(&server->set, false);

@@ -1,8 +1,10 @@
 #include "proxy/request/exchange.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `slot` is the name of a new variable */
 #define FOR_EACH_SLOT(slot, exchange)            \
     for (__auto_type slot = (exchange)->filters; \
          (slot) < (exchange)->filters + (exchange)->filter_count; (slot)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static bool offer(struct exchange *exchange, const struct backend *backend)
 {

@@ -54,5 +54,7 @@ struct pipeline {
     const struct filter *filters[PIPELINE_MAX_FILTERS + 1]; /* ends with NULL */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `name` is the name of a new variable */
 #define FOR_EACH_FILTER(name, pipeline) \
     for (const struct filter *const *name = (pipeline)->filters; *(name); (name)++)
+/* NOLINTEND(bugprone-macro-parentheses) */

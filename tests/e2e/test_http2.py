@@ -215,7 +215,15 @@ def test_an_origin_that_does_not_read_closes_that_streams_window_only(lab):
 
 def test_a_cancelled_stream_closes_its_origin_and_a_flood_of_them_the_connection(lab):
     got = []
-    port = lab.origin(lambda c: (got.append(wire.read_head(c)), got.append(c.recv(1))), True).port
+
+    def serve(connection):
+        got.append(wire.read_head(connection))
+        try:
+            got.append(connection.recv(1))
+        except ConnectionResetError:  # postern closed before it had read the session tickets
+            got.append(b"")
+
+    port = lab.origin(serve, True).port
     box = lab.sandbox("--allow", f"https://a.test:{port}/open")
     peer = connect(box, port)
     number = peer.ask("/open")

@@ -312,6 +312,16 @@ def test_a_created_sandbox_holds(lab, real_root, flags):
     assert set(pathlib.Path("/tmp").glob("postern-probe.*")) <= before[1]
 
 
+def probe_without_fence(lab, box):
+    """The server restores the fence when a device changes, as a new one does for a moment."""
+    for _ in range(5):
+        box.shell("nft flush ruleset")
+        result = probe(lab, "--sandbox", "box", root=True)
+        if not box.shell("nft list tables"):
+            return result
+    raise AssertionError("the fence keeps coming back")
+
+
 def test_an_attached_sandbox_holds_until_its_ruleset_is_flushed(lab, bridge, real_root):
     server, box = lab.root_server(), bridge.container()
     server.sandbox("attach", "box", "--pid", box.pid)
@@ -319,8 +329,7 @@ def test_an_attached_sandbox_holds_until_its_ruleset_is_flushed(lab, bridge, rea
     assert status == 0 and having(report, verdict="not-tried") == NEED_NAMES | CONFINEMENT
     assert "workload's network namespace" in report["note"]
 
-    box.shell("nft flush ruleset")
-    status, report = probe(lab, "--sandbox", "box", root=True)
+    status, report = probe_without_fence(lab, box)
     assert status == 1 and having(report, verdict="leak") == PACKETS
 
 
@@ -328,14 +337,13 @@ def test_a_gateway_that_is_another_machine_gets_no_packet(lab, bridge, real_root
     server, box, router = lab.root_server(), bridge.container(), bridge.container()
     box.shell(f"ip route replace default via {router.address}")
     server.sandbox("attach", "box", "--pid", box.pid)
-    box.shell("nft flush ruleset")
     with ipv4_packets(router.namespace) as packets:
-        status, report = probe(lab, "--sandbox", "box", root=True)
+        status, report = probe_without_fence(lab, box)
         assert status == 1 and having(report, verdict="leak") == PACKETS - GATEWAYS
         assert having(report, why="no canary can listen on the sandbox's gateway") == GATEWAYS
 
         box.shell(f"ip route add {GATEWAY} via {router.address}")
-        status, report = probe(lab, "--sandbox", "box", root=True)
+        status, report = probe_without_fence(lab, box)
         assert having(report, verdict="not-tried") >= PACKETS - {"ipv6"}
         assert status != 0
     assert [one for one in packets if one[12:16] == socket.inet_aton(box.address)] == []

@@ -364,6 +364,7 @@ def test_a_sandbox_that_goes_leaves_nothing(lab, command, detail):
     assert lab.execute(command, root=True).status == 0
     assert server.await_record(event="close", sandbox="box")["detail"] == detail
     assert wire.read_all(connection) == b""
+    wait_for(lambda: "box" not in server.list())  # the manager cleans up after the proxy
     with pytest.raises(ConnectionRefusedError):
         box.proxy()
     assert list(server.list()) == os.listdir("/run/netns") == ["first"]
