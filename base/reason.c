@@ -175,6 +175,6 @@ static const struct reason_info REASONS[REASON_COUNT] = {
 
 const struct reason_info *reason_info(enum reason reason)
 {
-    assert(reason < REASON_COUNT);
+    assert(reason < REASON_COUNT && (!reason || REASONS[reason].code));
     return &REASONS[reason];
 }

@@ -14,5 +14,9 @@ static const struct backend *const BACKENDS[] = {&REGISTRY_BACKEND, &STATUS_BACK
  * The quota filter is nearest to the client, so that it counts what the sandbox sends and gets.
  * The counts therefore do not reveal a secret's length.
  */
-const struct pipeline PIPELINE = {.backends = BACKENDS,
-                                  .filters = {&QUOTA_FILTER, &SQUID_FILTER, &SECRET_FILTER}};
+#define FILTERS &QUOTA_FILTER, &SQUID_FILTER, &SECRET_FILTER
+
+_Static_assert(COUNT(((const struct filter *[]){FILTERS})) <= PIPELINE_MAX_FILTERS,
+               "raise PIPELINE_MAX_FILTERS");
+
+const struct pipeline PIPELINE = {.backends = BACKENDS, .filters = {FILTERS}};
