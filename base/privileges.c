@@ -33,16 +33,11 @@
 /* clang-format off */
 static const int PROXY_CALLS[] = {
     /* sockets and pipes */
-    SCMP_SYS(accept4), SCMP_SYS(bind), SCMP_SYS(close), SCMP_SYS(connect),
-    SCMP_SYS(getpeername), SCMP_SYS(getsockname), SCMP_SYS(getsockopt),
-    SCMP_SYS(pipe2), SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(recv), SCMP_SYS(recvfrom),
-    SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendmsg), SCMP_SYS(sendto), SCMP_SYS(setsockopt),
-    SCMP_SYS(shutdown), SCMP_SYS(splice), SCMP_SYS(write), SCMP_SYS(writev),
-    /* event loop, locks and clocks */
-    SCMP_SYS(clock_gettime), SCMP_SYS(clock_gettime64), SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_pwait),
-    SCMP_SYS(epoll_wait), SCMP_SYS(futex), SCMP_SYS(futex_time64), SCMP_SYS(gettimeofday),
-    SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(restart_syscall), SCMP_SYS(sched_yield),
-    SCMP_SYS(time),
+    SCMP_SYS(accept4), SCMP_SYS(bind), SCMP_SYS(connect), SCMP_SYS(getpeername),
+    SCMP_SYS(getsockname), SCMP_SYS(getsockopt), SCMP_SYS(pipe2), SCMP_SYS(setsockopt),
+    SCMP_SYS(shutdown), SCMP_SYS(splice),
+    /* the event loop */
+    SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_pwait), SCMP_SYS(epoll_wait),
     /* the resolver's files */
     SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(lseek), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(uname),
@@ -50,6 +45,17 @@ static const int PROXY_CALLS[] = {
     SCMP_SYS(fstatfs), SCMP_SYS(fstatfs64),
     /* a named sandbox's state file; under O_APPEND, Linux ignores the offset */
     SCMP_SYS(pwrite64),
+};
+
+/* For both the proxy and the signer. */
+static const int COMMON_CALLS[] = {
+    /* descriptors that are open already */
+    SCMP_SYS(close), SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(read), SCMP_SYS(readv),
+    SCMP_SYS(recv), SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendmsg),
+    SCMP_SYS(sendto), SCMP_SYS(write), SCMP_SYS(writev),
+    /* locks and clocks */
+    SCMP_SYS(clock_gettime), SCMP_SYS(clock_gettime64), SCMP_SYS(futex), SCMP_SYS(futex_time64),
+    SCMP_SYS(gettimeofday), SCMP_SYS(restart_syscall), SCMP_SYS(sched_yield), SCMP_SYS(time),
     /* memory, randomness, signals and exit */
     SCMP_SYS(brk), SCMP_SYS(exit), SCMP_SYS(exit_group), SCMP_SYS(getpid), SCMP_SYS(getrandom),
     SCMP_SYS(gettid), SCMP_SYS(madvise), SCMP_SYS(mremap), SCMP_SYS(munmap),
@@ -192,29 +198,52 @@ static bool restrict_standard_error(struct error *error)
     return load_filter(filter, is_complete, error);
 }
 
-bool privileges_confine_proxy(struct error *error)
+static bool allow_calls(scmp_filter_ctx filter, const int *calls, size_t count)
+{
+    bool is_complete = true;
+
+    for (size_t i = 0; is_complete && i < count; i++)
+        is_complete = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0) == 0;
+    return is_complete;
+}
+
+static bool allow_proxy_calls(scmp_filter_ctx filter)
 {
     const uint32_t allow = SCMP_ACT_ALLOW;
 
+    return allow_calls(filter, PROXY_CALLS, COUNT(PROXY_CALLS)) &&
+           add_rule_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET)) &&
+           add_rule_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET6)) &&
+           seccomp_rule_add(filter, allow, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
+                            INT_IS(2, NETLINK_ROUTE)) == 0 &&
+           allow_fcntl(filter, SCMP_SYS(fcntl)) && allow_fcntl(filter, SCMP_SYS(fcntl64)) &&
+           allow_sched_policy(filter, SCHED_OTHER) && allow_sched_policy(filter, SCHED_BATCH);
+}
+
+static bool confine(bool is_proxy, struct error *error)
+{
     if (!privileges_drop(error) || !restrict_standard_error(error))
         return false;
     /* Other calls fail with ENOSYS instead of killing, so that a newer library can fall back. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    bool is_complete = filter != NULL;
-    for (size_t i = 0; is_complete && i < COUNT(PROXY_CALLS); i++)
-        is_complete = seccomp_rule_add(filter, allow, PROXY_CALLS[i], 0) == 0;
-    is_complete =
-        is_complete && add_rule_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET)) &&
-        add_rule_if(filter, allow, SCMP_SYS(socket), INT_IS(0, AF_INET6)) &&
-        seccomp_rule_add(filter, allow, SCMP_SYS(socket), 2, INT_IS(0, AF_NETLINK),
-                         INT_IS(2, NETLINK_ROUTE)) == 0 &&
+    bool is_complete =
+        filter && allow_calls(filter, COMMON_CALLS, COUNT(COMMON_CALLS)) &&
         deny_open(filter, SCMP_SYS(open), 1) && deny_open(filter, SCMP_SYS(openat), 2) &&
-        allow_fcntl(filter, SCMP_SYS(fcntl)) && allow_fcntl(filter, SCMP_SYS(fcntl64)) &&
         allow_private_mmap(filter, SCMP_SYS(mmap)) && allow_private_mmap(filter, SCMP_SYS(mmap2)) &&
-        add_rule_if(filter, allow, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0)) &&
-        allow_sched_policy(filter, SCHED_OTHER) && allow_sched_policy(filter, SCHED_BATCH) &&
-        add_rule_if(filter, allow, SCMP_SYS(tgkill), INT_IS(0, (uint32_t)getpid()));
+        add_rule_if(filter, SCMP_ACT_ALLOW, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0)) &&
+        add_rule_if(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), INT_IS(0, (uint32_t)getpid())) &&
+        (!is_proxy || allow_proxy_calls(filter));
     return load_filter(filter, is_complete, error);
+}
+
+bool privileges_confine_proxy(struct error *error)
+{
+    return confine(true, error);
+}
+
+bool privileges_confine_signer(struct error *error)
+{
+    return confine(false, error);
 }
 
 /* Applies the filter to 32-bit system calls too. A call of any other ABI kills the caller. */

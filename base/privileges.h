@@ -22,6 +22,8 @@ bool privileges_forbid_files(struct error *error);
  * to standard error.
  */
 bool privileges_confine_proxy(struct error *error);
+/* The same, except that the process cannot make, connect or accept a socket either. */
+bool privileges_confine_signer(struct error *error);
 
 /*
  * Confines a sandboxed command: sets no_new_privs, and denies the system calls that bypass a

@@ -59,18 +59,15 @@ static bool has_kill_capability(void)
     return sets[CAP_TO_INDEX(CAP_KILL)].effective & CAP_TO_MASK(CAP_KILL);
 }
 
-void proxy_user_become(const struct proxy_user *user)
+bool proxy_user_become(const struct proxy_user *user, struct error *warning)
 {
-    struct error error;
-
     if (!user->is_needed || (has_kill_capability() && setgroups(0, NULL) == 0 &&
                              setresgid(user->gid, user->gid, user->gid) == 0 &&
                              setresuid(user->uid, user->uid, user->uid) == 0))
-        return;
-    error_system(&error, "run the proxy as user %u", user->uid);
-    if (is_root_of_host())
-        log_stderr(
-            "warning: %s, so it keeps root's id, with no capabilities and no access to files; "
-            "start postern as another user, or with CAP_SETUID, CAP_SETGID and CAP_KILL",
-            error.text);
+        return true;
+    error_system(warning, "run the proxy as user %u", user->uid);
+    error_append(warning,
+                 ", so it keeps root's id, with no capabilities and no access to files; "
+                 "start postern as another user, or with CAP_SETUID, CAP_SETGID and CAP_KILL");
+    return !is_root_of_host();
 }

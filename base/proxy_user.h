@@ -1,4 +1,4 @@
-/* The user that the proxy runs as when root starts postern. */
+/* The user that the proxy and the signer run as when root starts postern. */
 #pragma once
 
 #include <sys/types.h>
@@ -15,6 +15,6 @@ struct proxy_user {
 bool proxy_user_find(struct proxy_user *user, struct error *error);
 /*
  * Switches to the user's ids, with no supplementary groups. A process that lacks the capabilities
- * for that keeps its ids. It then prints a warning, unless it is root only in a user namespace.
+ * for that keeps its ids. It then returns false, unless it is root only in a user namespace.
  */
-void proxy_user_become(const struct proxy_user *user);
+bool proxy_user_become(const struct proxy_user *user, struct error *warning);

@@ -24,8 +24,9 @@ int command_ca(char **arguments)
 
     if (status >= 0)
         return status;
-    struct ca *ca =
-        state_dir_find(state, directory, &error) ? state_dir_load_ca(directory, &error) : NULL;
+    struct ca *ca = state_dir_find(state, directory, &error)
+                        ? state_dir_load_ca(directory, true, &error)
+                        : NULL;
     if (!ca) {
         log_stderr("%s", error.text);
         return EXIT_FAILURE;

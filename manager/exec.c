@@ -91,11 +91,11 @@ static struct exit_status supervise(struct launch *launch, int refusals, bool is
 
     launch_start(launch);
     /* Print only when standard error has room, so that signals still reach the command. */
-    while (!launch_wait(launch, (struct pollfd){.fd = refusals, .events = POLLIN}) &&
-           !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
+    while (!launch_wait(launch, (struct pollfd){.fd = refusals, .events = POLLIN}, -1) &&
+           !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, -1) &&
            print_refusal(refusals, &notices))
         ;
-    launch_wait(launch, (struct pollfd){.fd = -1});
+    launch_wait(launch, (struct pollfd){.fd = -1}, -1);
     struct exit_status exit_status = launch_end(launch);
     while (print_refusal(refusals, &notices))
         ;

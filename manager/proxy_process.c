@@ -28,9 +28,6 @@ struct proxy_request {
     TAILQ_ENTRY(proxy_request) link;
 };
 
-static const struct watchdog_limits SERVING = {.stopped = 2000, .blocked = 4000, .spinning = 30000};
-static const struct watchdog_limits STOPPING = {.stopped = 1000, .blocked = 500, .spinning = 3000};
-
 static void kill_as_hung(struct proxy_process *process, const char *how)
 {
     process->how_hung = how;
@@ -52,11 +49,16 @@ bool proxy_check(struct proxy_process *process)
 {
     if (process->is_starting && process->watchdog.watched > TIMEOUT)
         kill_as_hung(process, "did not answer in time");
-    return check(process, &SERVING);
+    return check(process, &WATCHDOG_SERVING);
 }
+
+static bool poll_channel(struct proxy_process *process, int timeout);
 
 bool proxy_send(struct proxy_process *process, struct ipc_message message, int fd)
 {
+    while (process->waits_to_send && process->queue.count && proxy_check(process) &&
+           poll_channel(process, CHECK_INTERVAL))
+        ;
     if (process->request_count < MAX_REQUESTS && process->queue.count < IPC_QUEUE_MAX)
         return ipc_queue_send(&process->queue, process->channel, &message, fd);
     /* The message may remove a sandbox or a grant, so the proxy must not go on without it. */
@@ -92,6 +94,23 @@ void proxy_request(struct proxy_process *process, struct ipc_message message, in
     *request = (struct proxy_request){.id = message.id, .callback = callback};
     TAILQ_INSERT_TAIL(&process->requests, request, link);
     process->request_count++;
+}
+
+void proxy_request_new_signer(struct proxy_process *process, const struct signer *signer,
+                              size_t workers, struct proxy_callback callback)
+{
+    struct error error;
+
+    for (size_t i = 0; i < workers; i++) {
+        int fd = signer->pid ? signer_connect(signer, &error) : -1;
+        if (signer->pid && fd < 0) {
+            run_callback(callback, &error);
+            return;
+        }
+        proxy_request(process, (struct ipc_message){.kind = PROXY_NEW_SIGNER, .value = (int)i}, fd,
+                      callback);
+        system_close(&fd);
+    }
 }
 
 static void request_with_memfd(struct proxy_process *process, struct ipc_message message,
@@ -320,7 +339,7 @@ static bool read_to_end(struct proxy_process *process)
     ipc_queue_clear(&process->queue);
     while (process->watchdog.watched < deadline) {
         proxy_resume(process);
-        if (!poll_channel(process, CHECK_INTERVAL) || !check(process, &STOPPING))
+        if (!poll_channel(process, CHECK_INTERVAL) || !check(process, &WATCHDOG_STOPPING))
             return true;
     }
     return false;

@@ -1,12 +1,14 @@
 /*
  * The manager's handle on the proxy process: starting and stopping it, and the manager's end of
- * the messages in proxy/process/ipc.h. Only proxy_await() and proxy_stop() wait for the proxy.
+ * the messages in proxy/process/ipc.h. Unless `waits_to_send` is set, only proxy_await() and
+ * proxy_stop() wait for the proxy.
  */
 #pragma once
 
 #include <poll.h>
 
 #include "base/sandbox_fd.h"
+#include "manager/ca/signer.h"
 #include "manager/watchdog.h"
 #include "proxy/process/state.h"
 #include "proxy/sandbox/message.h"
@@ -22,6 +24,8 @@ struct proxy_process {
     pid_t pid, broker;
     int channel; /* -1 while there is no process */
     struct ipc_queue queue;
+    /* If the owner sets this, sending waits for the queue, which duplicates each descriptor. */
+    bool waits_to_send;
     TAILQ_HEAD(, proxy_request) requests; /* those that have no answer yet */
     size_t request_count;
     unsigned last_id;
@@ -72,6 +76,13 @@ void proxy_request_add_sandbox(struct proxy_process *process, const struct sandb
 void proxy_request_update_sandbox(struct proxy_process *process,
                                   const struct sandbox_message *sandbox, enum event_kind event,
                                   struct proxy_callback callback);
+
+/*
+ * Connects each worker to the signer, or tells it that there is none. The callback runs for each
+ * worker, but a failure to reach the signer ends that early.
+ */
+void proxy_request_new_signer(struct proxy_process *process, const struct signer *signer,
+                              size_t workers, struct proxy_callback callback);
 
 /* Sends a message that has no answer. `fd` is -1 for none. On failure, it sets errno. */
 bool proxy_send(struct proxy_process *process, struct ipc_message message, int fd);

@@ -137,7 +137,6 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
         .identity = &run->identity,
         .policy = options->policy,
         .log = &run->log,
-        .signer = signer_channel(&run->signer),
         .roots = span_first(buffer_span(&run->roots.pem), run->system_roots_length),
         .workers = 1,
         .own_endpoints = run->listeners,
@@ -150,7 +149,10 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
 
     if (!proxy_start(proxy, &plan, error))
         return false;
-    if (proxy_await(proxy) && add_sandbox(run, proxy, &failure))
+    proxy->waits_to_send = true;
+    proxy_request_new_signer(proxy, &run->signer, plan.workers,
+                             (struct proxy_callback){.run = copy_failure, .context = &failure});
+    if (proxy_await(proxy) && !failure.text[0] && add_sandbox(run, proxy, &failure))
         return true;
     if (proxy_stop(proxy, error))
         *error = failure;
@@ -161,6 +163,7 @@ static int supervise(struct run *run, struct error *error)
 {
     struct launch *launch = launch_prepare(&run->plan, &run->arena, &run->sandbox_fds, error);
     struct proxy_process proxy;
+    struct error failure = {0};
 
     if (!launch)
         return -1;
@@ -170,14 +173,18 @@ static int supervise(struct run *run, struct error *error)
     }
     launch_start(launch);
     /* Print only when standard error has room, so that signals still reach the command. */
-    while (!launch_wait(launch, proxy_pollfd(&proxy)) &&
-           !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}) &&
+    while (!launch_wait(launch, proxy_pollfd(&proxy), run->signer.pid ? HEARTBEAT_INTERVAL : -1) &&
+           signer_check(&run->signer, &failure) &&
+           !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, -1) &&
            proxy_poll(&proxy))
         ;
     run->exit_status = launch_end(launch);
     if (run->exit_status.status < 0)
         error_set(error, "the sandbox was killed");
-    bool stopped = proxy_stop(&proxy, error) || error_append(error, ", so the sandbox was ended");
+    /* The CA's key existed only in the signer, so no other can take its place. */
+    bool stopped = proxy_stop(&proxy, &failure) && !failure.text[0];
+    if (!stopped)
+        error_set(error, "%s, so the sandbox was ended", failure.text);
     return log_check_in_place(&run->log, run->identity.instance, error) && stopped
                ? run->exit_status.status
                : -1;

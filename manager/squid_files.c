@@ -86,15 +86,21 @@ size_t squid_listeners(const struct policy *policy, struct arena *arena,
     return count;
 }
 
+#define IN_HTTP_PORT " (in the tls-cert or tls-key of http_port)"
+#define TAKES_RESTART \
+    "a change to the addresses of http_port, or to the certificate that bumps, takes a restart"
+
 /* The file may hold the key too, so only a signer may read it. */
-static bool has_certificate(const struct policy *policy, const struct signer *running)
+static bool check_certificate(const struct policy *policy, const struct signer *running,
+                              struct error *error)
 {
     struct ca_source source = {.certificate_file = policy->ca_certificate_file,
                                .key_file = policy->ca_key_file};
     struct signer trial = {0};
-    struct error ignored;
-    bool is_same = signer_start(&trial, &source, &ignored) &&
-                   span_same(buffer_span(&trial.certificate), buffer_span(&running->certificate));
+    bool is_same =
+        (signer_start(&trial, &source, error) || error_append(error, IN_HTTP_PORT)) &&
+        (span_same(buffer_span(&trial.certificate), buffer_span(&running->certificate)) ||
+         error_set(error, TAKES_RESTART));
 
     signer_stop(&trial);
     return is_same;
@@ -105,8 +111,7 @@ bool squid_start_signer(const struct policy *policy, struct signer *signer,
 {
     source->certificate_file = arena_text(arena, policy->ca_certificate_file);
     source->key_file = arena_text(arena, policy->ca_key_file);
-    return signer_start(signer, source, error) ||
-           error_append(error, " (in the tls-cert or tls-key of http_port)");
+    return signer_start(signer, source, error) || error_append(error, IN_HTTP_PORT);
 }
 
 bool squid_check_listeners(const struct policy *policy, const struct endpoint *listeners,
@@ -143,7 +148,7 @@ bool squid_check_reload(const struct policy *old, const struct policy *new,
         is_same =
             before->ports[i].endpoint.port == after->ports[i].endpoint.port &&
             address_equal(&before->ports[i].endpoint.address, &after->ports[i].endpoint.address);
-    return (is_same && (!new->ca_certificate_file || has_certificate(new, signer))) ||
-           error_set(error, "a change to the addresses of http_port, or to the certificate that "
-                            "bumps, takes a restart");
+    if (!is_same)
+        return error_set(error, TAKES_RESTART);
+    return !new->ca_certificate_file || check_certificate(new, signer, error);
 }

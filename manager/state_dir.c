@@ -51,7 +51,7 @@ static bool is_missing(const char *path)
     return access(path, F_OK) != 0 && errno == ENOENT;
 }
 
-struct ca *state_dir_load_ca(const char *directory, struct error *error)
+struct ca *state_dir_load_ca(const char *directory, bool may_create, struct error *error)
 {
     struct arena arena = {0};
     const char *certificate = arena_format(&arena, "%s/ca.pem", directory);
@@ -60,7 +60,7 @@ struct ca *state_dir_load_ca(const char *directory, struct error *error)
     int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     flock(lock, LOCK_EX);
-    struct ca *ca = is_missing(certificate) && is_missing(key)
+    struct ca *ca = may_create && is_missing(certificate) && is_missing(key)
                         ? create_ca(certificate, key, &arena, error)
                         : ca_load(certificate, key, error);
     system_close(&lock);

@@ -18,6 +18,11 @@ enum {
     FIELDS_BEFORE_TIMES = 11, /* in /proc/PID/stat, from the state on */
 };
 
+const struct watchdog_limits WATCHDOG_SERVING = {
+    .stopped = 2000, .blocked = 4000, .spinning = 30000};
+const struct watchdog_limits WATCHDOG_STOPPING = {
+    .stopped = 1000, .blocked = 500, .spinning = 3000};
+
 struct loop_record {
     unsigned count;
     int64_t silent, blocked; /* milliseconds since the count changed */
@@ -40,7 +45,7 @@ bool watchdog_init(struct watchdog *watchdog, size_t loop_count, struct error *e
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
     if (shared == MAP_FAILED)
-        return error_system(error, "share memory with the proxy");
+        return error_system(error, "map memory for heartbeats");
     *watchdog = (struct watchdog){.heartbeats = shared,
                                   .loop_count = loop_count,
                                   .records = memory_new(loop_count * sizeof(struct loop_record)),
@@ -112,7 +117,7 @@ static pid_t follow_heartbeat(const struct heartbeat *heartbeat, struct loop_rec
     return record->silent >= MISSED ? thread : 0;
 }
 
-static const char *check_loops(struct watchdog *watchdog, pid_t proxy, pid_t broker,
+static const char *check_loops(struct watchdog *watchdog, pid_t child, pid_t broker,
                                const struct watchdog_limits *limits, int64_t step)
 {
     bool has_missed = false, is_busy = false;
@@ -122,7 +127,7 @@ static const char *check_loops(struct watchdog *watchdog, pid_t proxy, pid_t bro
         pid_t thread = follow_heartbeat(&watchdog->heartbeats[i], record, step);
         if (!thread)
             continue;
-        struct thread_status status = read_status(proxy, thread);
+        struct thread_status status = read_status(child, thread);
         if (status.state && record->first_cpu_time < 0)
             record->first_cpu_time = status.cpu_time;
         if (status.state && status.cpu_time - record->first_cpu_time >= limits->spinning)
@@ -134,7 +139,7 @@ static const char *check_loops(struct watchdog *watchdog, pid_t proxy, pid_t bro
         return NULL;
     /* A sleeping thread may be waiting for the broker, or for a thread that waits for the disk. */
     char broker_state = read_status(broker, broker).state;
-    if (broker_state == 'R' || broker_state == 'D' || has_thread_in_disk_wait(proxy))
+    if (broker_state == 'R' || broker_state == 'D' || has_thread_in_disk_wait(child))
         return NULL;
     for (size_t i = 0; i < watchdog->loop_count; i++) {
         struct loop_record *record = &watchdog->records[i];
@@ -144,7 +149,7 @@ static const char *check_loops(struct watchdog *watchdog, pid_t proxy, pid_t bro
     return NULL;
 }
 
-const char *watchdog_check(struct watchdog *watchdog, pid_t proxy, pid_t broker,
+const char *watchdog_check(struct watchdog *watchdog, pid_t child, pid_t broker,
                            const struct watchdog_limits *limits)
 {
     int64_t now = system_now(), gap = now - watchdog->last_check;
@@ -152,8 +157,8 @@ const char *watchdog_check(struct watchdog *watchdog, pid_t proxy, pid_t broker,
 
     watchdog->last_check = now;
     watchdog->watched += step;
-    watchdog->stopped = watchdog_is_stopped(proxy) ? watchdog->stopped + step : 0;
+    watchdog->stopped = watchdog_is_stopped(child) ? watchdog->stopped + step : 0;
     if (watchdog->stopped)
         return watchdog->stopped >= limits->stopped ? "was stopped by a signal" : NULL;
-    return check_loops(watchdog, proxy, broker, limits, step);
+    return check_loops(watchdog, child, broker, limits, step);
 }

@@ -1,7 +1,8 @@
 /*
- * Distinguishes a hung proxy from a slow one. When an event loop misses its heartbeat, the watchdog
- * reads the thread's state. Time spent waiting for a disk or a CPU does not count. Neither does
- * time in which the manager was not running, as in a frozen cgroup or a suspended machine.
+ * Distinguishes a hung proxy or signer from a slow one. When an event loop misses its heartbeat,
+ * the watchdog reads the thread's state. Time spent waiting for a disk or a CPU does not count.
+ * Neither does time in which the manager was not running, as in a frozen cgroup or a suspended
+ * machine.
  */
 #pragma once
 
@@ -16,6 +17,8 @@ struct watchdog_limits {
     int spinning; /* of processor time, after a missed heartbeat */
 };
 
+extern const struct watchdog_limits WATCHDOG_SERVING, WATCHDOG_STOPPING;
+
 struct watchdog {
     struct heartbeat *heartbeats; /* a child that is forked later shares them */
     size_t loop_count;
@@ -27,10 +30,10 @@ struct watchdog {
 
 bool watchdog_init(struct watchdog *watchdog, size_t loop_count, struct error *error);
 /*
- * Call this at least twice a second. `proxy` must be a child of the caller. Returns NULL, or how
- * the proxy is hung, such as "was stopped by a signal".
+ * Call this at least twice a second. `broker` is the child's file broker, or 0. Returns NULL, or
+ * how the child is hung, such as "was stopped by a signal".
  */
-const char *watchdog_check(struct watchdog *watchdog, pid_t proxy, pid_t broker,
+const char *watchdog_check(struct watchdog *watchdog, pid_t child, pid_t broker,
                            const struct watchdog_limits *limits);
 /* Whether a signal has stopped the child. */
 bool watchdog_is_stopped(pid_t child);

@@ -100,7 +100,7 @@ void launch_start(struct launch *launch)
     system_silence(STDOUT_FILENO);
 }
 
-bool launch_wait(struct launch *launch, struct pollfd other)
+bool launch_wait(struct launch *launch, struct pollfd other, int timeout)
 {
     while (!launch->has_ended) {
         struct pollfd waits[] = {other,
@@ -109,7 +109,8 @@ bool launch_wait(struct launch *launch, struct pollfd other)
         struct signalfd_siginfo signal;
         struct ipc_message message;
 
-        poll(waits, COUNT(waits), -1);
+        if (poll(waits, COUNT(waits), timeout) == 0)
+            return false;
         if (waits[1].revents && read(launch->signals, &signal, sizeof(signal)) == sizeof(signal))
             job_control_handle_signal(&launch->job, &signal);
         else if (waits[0].revents)

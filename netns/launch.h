@@ -39,9 +39,9 @@ struct launch *launch_prepare(const struct launch_plan *plan, struct arena *aren
 void launch_start(struct launch *launch);
 /*
  * Forwards signals and handles job control. Returns true once the command has ended, or false as
- * soon as `other` is ready.
+ * soon as `other` is ready or nothing has happened for `timeout`, which is as for poll().
  */
-bool launch_wait(struct launch *launch, struct pollfd other);
+bool launch_wait(struct launch *launch, struct pollfd other, int timeout);
 
 struct exit_status {
     int status; /* as a shell would give it; -1 if the sandbox was killed */

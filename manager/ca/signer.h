@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "manager/watchdog.h"
 
 /* Where the CA comes from. Of these three sources, the first that is set is used. */
 struct ca_source {
@@ -19,15 +20,23 @@ struct ca_source {
 
 /* A zeroed signer has no process. */
 struct signer {
-    pid_t pid;
-    int channel;               /* for the proxy's workers to connect through */
-    struct buffer certificate; /* the CA's, in PEM */
+    pid_t pid; /* 0 while there is no process */
+    int channel;
+    struct watchdog watchdog;
+    struct buffer certificate; /* the CA's, in PEM; it outlasts the process */
 };
 
-/* Returns once the signer has the CA. The signer dies with the caller. */
+/*
+ * Returns once the signer has the CA and is confined. The signer dies with the caller. A signer
+ * that is started again creates no CA, and fails unless it finds the one that it had.
+ */
 bool signer_start(struct signer *signer, const struct ca_source *source, struct error *error);
-/* The descriptor for the proxy, or -1 if there is no signer. */
-int signer_channel(const struct signer *signer);
-bool signer_has_died(const struct signer *signer);
+/* Returns a new connection for one of the proxy's workers, or -1. */
+int signer_connect(const struct signer *signer, struct error *error);
+/*
+ * Needs two calls a second. If the process has died or hangs, ends it and returns false. Does
+ * nothing while there is no process.
+ */
+bool signer_check(struct signer *signer, struct error *error);
 /* Leaves the signer zeroed. */
 void signer_stop(struct signer *signer);

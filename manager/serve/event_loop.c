@@ -164,6 +164,7 @@ static bool turn(struct serve_state *server)
         return false;
     if (server->shutdown) /* a stopped proxy could not finish the log */
         proxy_resume(proxy);
+    supervisor_watch_signer(server);
     rotation_poll(server, false);
     if (server->shutdown != SHUTDOWN_DRAINING)
         sandbox_set_poll(&server->set, false);

@@ -34,6 +34,8 @@ struct serve_state {
     struct proxy_process proxy;
     int64_t last_start;
     struct error start_error; /* the last one that was printed */
+    bool signer_is_pending;   /* the proxy has yet to be connected to it */
+    int64_t next_signer_try;
 
     /* rotation.c */
     const char *log_path;

@@ -7,24 +7,56 @@ enum {
     RESTART_INTERVAL = 500 /* milliseconds */
 };
 
-static bool replace_dead_signer(struct serve_state *server, struct error *error)
+static void on_signer_sent(void *server, const struct error *failure)
 {
-    struct signer next;
+    ((struct serve_state *)server)->signer_is_pending |= failure != NULL;
+}
 
-    if (!signer_has_died(&server->signer))
-        return true;
-    if (!signer_start(&next, &server->ca_source, error))
-        return false;
-    signer_stop(&server->signer);
-    server->signer = next;
-    server->runtime_env.is_written = false; /* the CA's files may have been replaced */
-    return true;
+static void send_signer(struct serve_state *server)
+{
+    server->signer_is_pending = false;
+    proxy_request_new_signer(&server->proxy, &server->signer, server->options->workers,
+                             (struct proxy_callback){.run = on_signer_sent, .context = server});
+}
+
+static void restart_signer(struct serve_state *server)
+{
+    struct error error;
+
+    if (signer_start(&server->signer, &server->ca_source, &error)) {
+        server->signer_is_pending = true;
+        server->no_ca = (struct error){0};
+        log_stderr("started another signer");
+    } else {
+        error_append(&error, " (so no other signer can start)");
+        serve_report_once(&server->no_ca, &error);
+    }
+}
+
+void supervisor_watch_signer(struct serve_state *server)
+{
+    struct signer *signer = &server->signer;
+    struct error error;
+
+    if (!signer_check(signer, &error)) {
+        log_stderr("%s", error.text);
+        server->signer_is_pending = true;
+    }
+    bool is_lost = !signer->pid && buffer_length(&signer->certificate);
+    if ((is_lost || server->signer_is_pending) && system_now() >= server->next_signer_try) {
+        server->next_signer_try = system_now() + RESTART_INTERVAL;
+        if (is_lost)
+            restart_signer(server);
+        if (server->signer_is_pending && server->proxy.channel >= 0)
+            send_signer(server);
+    }
+    server->manager_counters->lacks_signer = !signer->pid && server->policy->inspects;
 }
 
 bool supervisor_start_proxy(struct serve_state *server, struct error *error)
 {
     server->last_start = system_now();
-    if (!replace_dead_signer(server, error) || !rotation_open_logs(server, error))
+    if (!rotation_open_logs(server, error))
         return false;
 
     const struct serve_options *options = server->options;
@@ -34,7 +66,6 @@ bool supervisor_start_proxy(struct serve_state *server, struct error *error)
         .identity = &identity,
         .policy = server->policy,
         .log = &server->log,
-        .signer = signer_channel(&server->signer),
         .roots = buffer_span(&server->roots.pem),
         .workers = options->workers,
         .own_endpoints = server->endpoints,
@@ -46,7 +77,10 @@ bool supervisor_start_proxy(struct serve_state *server, struct error *error)
         .manager_counters = server->manager_counters,
         .sources = &options->sources};
 
-    return proxy_start(&server->proxy, &plan, error);
+    if (!proxy_start(&server->proxy, &plan, error))
+        return false;
+    send_signer(server);
+    return true;
 }
 
 void supervisor_proxy_lost(struct serve_state *server)

@@ -1,4 +1,4 @@
-/* Keeps one proxy process running. While there is none, connections wait in the backlog. */
+/* Keeps the proxy and the signer running. Without a proxy, connections wait in the backlog. */
 #pragma once
 
 #include "manager/serve/state.h"
@@ -8,3 +8,5 @@ bool supervisor_start_proxy(struct serve_state *server, struct error *error);
 void supervisor_proxy_lost(struct serve_state *server);
 /* Starts a new proxy if there is none, at most twice a second. */
 void supervisor_restart_proxy(struct serve_state *server);
+/* Replaces a signer that has died or hangs, and tells the proxy. It needs two calls a second. */
+void supervisor_watch_signer(struct serve_state *server);

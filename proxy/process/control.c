@@ -78,6 +78,11 @@ static void drain(struct control_loop *control)
     control->drain_deadline = control->loop.now + control->drain_time;
 }
 
+static void connect_signer(struct worker *worker, void *fd)
+{
+    leaves_connect(worker->tls.leaves, *(int *)fd);
+}
+
 /* Sets `*fd` to -1 if it takes ownership of the descriptor. */
 static bool handle_message(struct control_loop *control, const struct ipc_message *message, int *fd,
                            struct error *error)
@@ -92,6 +97,9 @@ static bool handle_message(struct control_loop *control, const struct ipc_messag
         writer_switch(writer, given, message->value);
     else if (message->kind == PROXY_NEW_ACCESS_LOG)
         writer_switch_access_log(writer, (size_t)message->value, given);
+    else if (message->kind == PROXY_NEW_SIGNER)
+        worker_pool_call(control->pool, (size_t)message->value,
+                         (struct worker_call){.run = connect_signer, .context = &given});
     else if (message->kind == PROXY_DRAIN)
         drain(control);
     else

@@ -34,6 +34,7 @@ enum proxy_message {
     PROXY_RELOAD,         /* with a memfd of the new policy's snapshot */
     PROXY_NEW_LOG,        /* with the audit log's descriptor; `value`: its last line is torn */
     PROXY_NEW_ACCESS_LOG, /* with a descriptor, or none to close the log; `value` is its index */
+    PROXY_NEW_SIGNER, /* with a connection, or none if there is no signer; `value`: the worker */
 };
 
 enum close_reason {

@@ -25,14 +25,13 @@ static bool isolate(const struct proxy_state *proxy, struct error *error)
 {
     const struct proxy_plan *plan = proxy->plan;
     size_t count = plan->listener_count;
-    int *keep = memory_new((count + 5 + WRITER_ACCESS_LOGS) * sizeof(int));
+    int *keep = memory_new((count + 4 + WRITER_ACCESS_LOGS) * sizeof(int));
 
     for (size_t i = 0; i < count; i++)
         keep[i] = plan->listeners[i];
     keep[count++] = plan->metrics_listener;
     keep[count++] = proxy->channel.fd;
     keep[count++] = proxy->broker;
-    keep[count++] = plan->signer;
     keep[count++] = plan->log->fd;
     for (size_t i = 0; plan->access_logs && i < WRITER_ACCESS_LOGS; i++)
         keep[count++] = plan->access_logs[i];
@@ -58,7 +57,8 @@ static void preload_files(void)
 static bool drop_privileges(const struct proxy_state *proxy, struct error *error)
 {
     preload_files();
-    proxy_user_become(&proxy->user);
+    if (!proxy_user_become(&proxy->user, error))
+        log_stderr("warning: %s", error->text);
     if (!privileges_drop(error) || !privileges_forbid_files(error) ||
         !file_broker_connect(proxy->broker, error))
         return false;
@@ -124,7 +124,6 @@ static void init_state(struct proxy_state *proxy)
     const struct proxy_plan *plan = proxy->plan;
 
     proxy->shared = (struct proxy_shared){.identity = plan->identity,
-                                          .signer = plan->signer,
                                           .roots = plan->roots,
                                           .listeners = plan->own_endpoints,
                                           .listener_count = plan->own_endpoint_count,
@@ -134,13 +133,6 @@ static void init_state(struct proxy_state *proxy)
     proxy->usable_fds = count_usable_fds(plan);
     proxy_shared_set_fd_budget(&proxy->shared, proxy->usable_fds, plan->workers);
     proxy_shared_set_memory_budget(&proxy->shared);
-}
-
-/* The seccomp filter forbids creating threads and loops, so it is loaded once they all exist. */
-static bool confine(struct proxy_state *proxy, struct error *error)
-{
-    system_close(&proxy->shared.signer); /* each worker has its own connection by now */
-    return privileges_confine_proxy(error);
 }
 
 static void print_last_line(struct proxy_state *proxy)
@@ -161,8 +153,10 @@ void proxy_main(struct proxy_state *proxy)
     struct error error;
 
     init_state(proxy);
+    /* The seccomp filter forbids creating threads and loops, so it is loaded once they all exist.
+     */
     if (!isolate(proxy, &error) || !drop_privileges(proxy, &error) || !open_log(proxy, &error) ||
-        !(control = control_loop_new(proxy, &error)) || !confine(proxy, &error)) {
+        !(control = control_loop_new(proxy, &error)) || !privileges_confine_proxy(&error)) {
         manager_channel_send(&proxy->channel, PROXY_START_FAILED, 0, error.text);
         _exit(EXIT_FAILURE);
     }

@@ -124,7 +124,8 @@ static const char *write_page(const struct metrics *metrics, struct span target,
     struct span path = span_first(target, span_find(target, "?"));
     const char *trouble = metrics->is_draining              ? "draining\n"
                           : metrics->shared->log_is_failing ? "the audit log cannot be written\n"
-                                                            : NULL;
+                          : metrics->manager_counters->lacks_signer ? "there is no signer\n"
+                                                                    : NULL;
 
     if (span_is(path, "/metrics")) {
         write_decisions(body, &metrics->shared->counters);

@@ -25,7 +25,6 @@ struct proxy_shared {
     /* These are set before any worker thread starts, and are borrowed. */
     struct writer *writer;
     const struct identity *identity;
-    int signer; /* for workers to connect through while they start; -1 if there is no CA */
     struct span roots;
     const struct endpoint *listeners;
     size_t listener_count;

@@ -14,7 +14,6 @@ struct proxy_plan {
     const struct identity *identity;
     struct policy *policy;
     const struct log_file *log;
-    int signer;        /* -1 if there is no CA */
     struct span roots; /* the system's, in PEM */
     size_t workers;
     /* Every address on the host at which postern listens. No request may go to one of them. */

@@ -78,10 +78,7 @@ struct worker *worker_new(struct proxy_shared *shared, void (*reclaim)(struct wo
     worker->address_changes = network_watch_open(false, error);
     if (worker->address_changes < 0 || !local_addresses_read(&worker->local, error) ||
         !loop_init(&worker->loop, error) ||
-        (shared->signer >= 0 &&
-         !(worker->tls.leaves = leaves_new(&worker->loop, shared->signer, error))) ||
         !log_queue_init(&worker->log_queue, &worker->loop, shared, error)) {
-        leaves_free(worker->tls.leaves);
         system_close(&worker->address_changes);
         local_addresses_free(&worker->local);
         loop_free(&worker->loop);
@@ -95,6 +92,7 @@ struct worker *worker_new(struct proxy_shared *shared, void (*reclaim)(struct wo
     worker->resolver = resolver_new(&worker->loop, worker->dns_client);
     route_monitor_init(&worker->routes, &worker->loop, &worker->local, worker->dns_client,
                        worker->resolver);
+    worker->tls.leaves = leaves_new(&worker->loop);
     worker->tls.roots = shared->roots;
     worker->pipes.most = shared->max_pipes_each;
     pipe_init(&worker->pipes.spare);

@@ -108,7 +108,7 @@ SSL *tls_accept_as(struct tls_context *context, const struct host *host)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, make_leaf_request_index);
-    SSL *tls = context->leaves && server_ctx(context) ? SSL_new(context->server_ctx) : NULL;
+    SSL *tls = server_ctx(context) ? SSL_new(context->server_ctx) : NULL;
     struct leaf_request *request = tls ? leaf_request_new(context->leaves, host) : NULL;
     if (!tls || !SSL_set_ex_data(tls, leaf_request_index, request)) {
         leaf_request_free(request);

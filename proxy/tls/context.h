@@ -5,8 +5,8 @@
 #include "proxy/tls/leaves.h"
 
 struct tls_context {
-    struct leaves *leaves; /* NULL if there is no CA */
-    struct span roots;     /* borrowed; PEM, read before any sandbox could change it */
+    struct leaves *leaves;
+    struct span roots; /* borrowed; PEM, read before any sandbox could change it */
     struct buffer extra_roots;
     SSL_CTX *server_ctx, *client_ctx;
 };

@@ -4,12 +4,10 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <time.h>
-#include <unistd.h>
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include "base/ipc.h"
 #include "base/memory.h"
 #include "base/system.h"
 
@@ -43,7 +41,8 @@ struct signing {
 };
 
 struct leaves {
-    int signer;
+    int signer;         /* or -1 */
+    bool has_no_signer; /* the manager could not start one */
     struct task task;
     struct watch readable;
 
@@ -57,13 +56,6 @@ struct leaves {
     STAILQ_HEAD(, signing) pending;     /* in the order in which they will be answered */
     size_t pending_count;
 };
-
-/* The manager of `serve` then starts a new signer and a new proxy. */
-static _Noreturn void exit_without_signer(void)
-{
-    log_stderr("the proxy has lost its signer");
-    _exit(EXIT_FAILURE);
-}
 
 static void enqueue(struct leaf_request *request)
 {
@@ -117,6 +109,15 @@ static void free_signing_if_unused(struct leaves *leaves, struct signing *signin
     free_signing(signing);
 }
 
+/*
+ * The socket has room for many more than LEAVES_MAX_PENDING. So this fails only while no signer is
+ * connected, and leaves_connect() then repeats it.
+ */
+static void send_request(const struct leaves *leaves, const struct sign_request *request)
+{
+    send(leaves->signer, request, sizeof(*request), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 static struct signing *send_to_signer(struct leaves *leaves, const char name[HOST_MAX_NAME + 1])
 {
     struct signing *signing = memory_new(sizeof(*signing));
@@ -124,14 +125,12 @@ static struct signing *send_to_signer(struct leaves *leaves, const char name[HOS
 
     memcpy(sent->name, name, sizeof(sent->name));
     sign_request_export_key(leaves->key, sent->public_key);
-    /* The socket has room for many more than LEAVES_MAX_PENDING. */
-    if (send(leaves->signer, sent, sizeof(*sent), MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-        exit_without_signer();
+    send_request(leaves, sent);
     TAILQ_INIT(&signing->requests);
     table_put(&leaves->signings, span_of(name), signing);
     STAILQ_INSERT_TAIL(&leaves->pending, signing, link);
     leaves->pending_count++;
-    watch_arm(&leaves->readable);
+    task_wake(&leaves->task);
     return signing;
 }
 
@@ -153,59 +152,60 @@ static void send_queued(struct leaves *leaves)
     }
 }
 
-static bool receive_answer(struct leaves *leaves)
+static void take_answer(struct leaves *leaves, const char *packet, size_t length)
 {
-    static _Thread_local char packet[SIGN_MAX_ANSWER];
     struct signing *signing = STAILQ_FIRST(&leaves->pending);
     struct leaf_request *request;
-    ssize_t length = recv(leaves->signer, packet, sizeof(packet), MSG_DONTWAIT);
 
-    if (length < 0 && errno == EAGAIN)
-        return false;
-    if (length <= 0)
-        exit_without_signer();
     STAILQ_REMOVE_HEAD(&leaves->pending, link);
     leaves->pending_count--;
-    buffer_add(&signing->answer, packet, (size_t)length);
+    buffer_add(&signing->answer, packet, length);
     TAILQ_FOREACH (request, &signing->requests, link)
         task_wake(request->task);
     free_signing_if_unused(leaves, signing);
-    return true;
 }
 
-static void on_readable(void *context)
+static void receive_answers(void *context)
 {
+    static _Thread_local char packet[SIGN_MAX_ANSWER];
     struct leaves *leaves = context;
+    ssize_t length = 0;
 
-    while (leaves->pending_count && receive_answer(leaves))
-        ;
-    if (leaves->pending_count)
+    while (leaves->pending_count && leaves->has_no_signer)
+        take_answer(leaves, "", 1); /* as if the signer had refused */
+    while (leaves->pending_count &&
+           (length = recv(leaves->signer, packet, sizeof(packet), MSG_DONTWAIT)) > 0)
+        take_answer(leaves, packet, (size_t)length);
+    if (length < 0 && errno == EAGAIN)
         watch_arm(&leaves->readable);
     else
         watch_stop(&leaves->readable);
     send_queued(leaves);
 }
 
-struct leaves *leaves_new(struct loop *loop, int signer, struct error *error)
+struct leaves *leaves_new(struct loop *loop)
 {
-    int ends[2];
-
-    if (!ipc_open(ends, error))
-        return NULL;
-    bool sent = ipc_send(signer, &(struct ipc_message){0}, ends[1]) ||
-                error_system(error, "reach the signer");
-    system_close(&ends[1]);
-    if (!sent) {
-        system_close(&ends[0]);
-        return NULL;
-    }
     struct leaves *leaves = memory_new(sizeof(*leaves));
-    leaves->signer = ends[0];
+
+    leaves->signer = -1;
     TAILQ_INIT(&leaves->queues);
     STAILQ_INIT(&leaves->pending);
-    task_init(&leaves->task, loop, on_readable, leaves);
-    watch_init(&leaves->readable, &leaves->task, leaves->signer, EV_READ);
+    task_init(&leaves->task, loop, receive_answers, leaves);
     return leaves;
+}
+
+void leaves_connect(struct leaves *leaves, int signer)
+{
+    const struct signing *signing;
+
+    watch_stop(&leaves->readable);
+    system_close(&leaves->signer);
+    leaves->signer = signer;
+    leaves->has_no_signer = signer < 0;
+    watch_init(&leaves->readable, &leaves->task, signer, EV_READ);
+    STAILQ_FOREACH (signing, &leaves->pending, link)
+        send_request(leaves, &signing->sent);
+    task_wake(&leaves->task);
 }
 
 static void free_certificate(void *certificate)
@@ -215,19 +215,16 @@ static void free_certificate(void *certificate)
 
 void leaves_forget(struct leaves *leaves)
 {
-    if (leaves)
-        table_free(&leaves->cache, free_certificate);
+    table_free(&leaves->cache, free_certificate);
 }
 
 void leaves_free(struct leaves *leaves)
 {
-    if (!leaves)
-        return;
     leaves_forget(leaves);
     table_free(&leaves->signings, free_signing);
     watch_stop(&leaves->readable);
     task_cancel(&leaves->task);
-    close(leaves->signer);
+    system_close(&leaves->signer);
     EVP_PKEY_free(leaves->key);
     sk_X509_pop_free(leaves->chain, X509_free);
     free(leaves);

@@ -24,11 +24,16 @@ enum leaf_state {
     LEAF_FAILED
 };
 
-/* Connects to the signer through `signer`, which is borrowed. NULL on an error. */
-struct leaves *leaves_new(struct loop *loop, int signer, struct error *error);
-/* Empties the cache. A connection keeps the certificate that it has. NULL is fine. */
+/* Requests wait until leaves_connect(). They wait for it again if the signer dies. */
+struct leaves *leaves_new(struct loop *loop);
+/*
+ * Takes ownership of a connection to a signer, and repeats the requests that have no answer. With
+ * -1, every request that needs the signer fails.
+ */
+void leaves_connect(struct leaves *leaves, int signer);
+/* Empties the cache. A connection keeps the certificate that it has. */
 void leaves_forget(struct leaves *leaves);
-/* Every leaf_request must have been freed. NULL is fine. */
+/* Every leaf_request must have been freed. */
 void leaves_free(struct leaves *leaves);
 
 /* Asks for the certificate that one handshake needs. */

@@ -2,10 +2,10 @@
  * The protocol between the proxy and the signer (manager/ca/signer.h), the process that holds the
  * CA's key.
  *
- * Each worker makes a SOCK_SEQPACKET pair, and sends one end to the signer in an ipc_message. On
- * its own end it sends a `struct sign_request` in each packet. The signer answers each request with
- * one packet, in order: the leaf certificate in DER, followed by the CA's chain if the CA is an
- * intermediate one. If the signer refuses, the packet is a single byte.
+ * The manager makes a SOCK_SEQPACKET pair for each worker, and sends one end to the signer and the
+ * other to the proxy. The worker sends a `struct sign_request` in each packet. The signer answers
+ * each request with one packet, in order: the leaf certificate in DER, followed by the CA's chain
+ * if the CA is an intermediate one. If the signer refuses, the packet is a single byte.
  */
 #pragma once
 

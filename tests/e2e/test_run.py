@@ -224,6 +224,13 @@ def test_publish_lets_the_host_in(lab, flag, outside, inside):
     assert (end["bytes_up"], end["bytes_down"]) == (4, 5)
 
 
+@pytest.mark.parametrize("limit", ["1024:4096", "1024:1024"])
+def test_many_published_ports_fit_in_the_usual_limit_on_descriptors(lab, limit):
+    flags = [f"--publish={port}" for port in range(20000, 20700)]
+    result = lab.execute(["prlimit", f"--nofile={limit}", lab.postern, "run", *flags, "--", "true"])
+    assert result.status == 0, result.err
+
+
 def test_host_port_opens_one_port_of_the_hosts_loopback(lab):
     other = lab.origin(lambda connection: None, namespace=lab.host)
     box = lab.sandbox("--host-port", str(CANARY_PORT))

@@ -1,4 +1,5 @@
 """The CA's key is in the signer's memory and nowhere else, and handshakes wait for the signer."""
+import contextlib
 import os
 import pathlib
 import re
@@ -11,6 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from lab import wire
 from lab.sandbox import children_of, status_of, wait_for
 
 LARGEST_MAPPING = 128 << 20  # only a sanitizer's shadow memory and reserved space are larger
@@ -111,13 +113,26 @@ def start_handshake(server, host, source="127.0.0.1"):
     return connection
 
 
+@contextlib.contextmanager
+def paused_signer(server):
+    """The manager is stopped too, or else it would replace the signer."""
+    pids = server.process.pid, signer_of(server)
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: all(status_of(pid)["State"].startswith("T") for pid in pids))
+        yield
+    finally:
+        for pid in reversed(pids):
+            os.kill(pid, signal.SIGCONT)
+
+
 def test_handshakes_wait_for_the_signer_and_share_a_certificate(lab):
     server = lab.server("--allow", "a.test", "--inspect-all", "--workers", "1")
-    os.kill(signer_of(server), signal.SIGSTOP)
-    leaving, *waiting = (start_handshake(server, "a.test") for _ in range(10))
-    leaving.close()
-    assert server.get("http://a.test/").status == 200
-    os.kill(signer_of(server), signal.SIGCONT)
+    with paused_signer(server):
+        leaving, *waiting = (start_handshake(server, "a.test") for _ in range(10))
+        leaving.close()
+        assert server.get("http://a.test/").status == 200
     for connection in waiting:
         connection.do_handshake()
     assert len({connection.getpeercert()["serialNumber"] for connection in waiting}) == 1
@@ -126,31 +141,100 @@ def test_handshakes_wait_for_the_signer_and_share_a_certificate(lab):
 
 def test_one_clients_many_names_do_not_hold_up_anothers(lab):
     server = lab.server("--allow", ".a.test", "--inspect-all", "--workers", "1")
-    os.kill(signer_of(server), signal.SIGSTOP)
-    many = [start_handshake(server, f"n{number}.a.test") for number in range(60)]
-    other = start_handshake(server, "a.test", source="127.0.0.2")
-    time.sleep(0.2)  # for the proxy to read the last ClientHello
-    # A client that hangs up is logged when its certificate has come, which shows the order.
-    for connection in *many, other:
-        connection.close()
-    os.kill(signer_of(server), signal.SIGCONT)
+    with paused_signer(server):
+        many = [start_handshake(server, f"n{number}.a.test") for number in range(60)]
+        other = start_handshake(server, "a.test", source="127.0.0.2")
+        time.sleep(0.2)  # for the proxy to read the last ClientHello
+        # A client that hangs up is logged when its certificate has come, which shows the order.
+        for connection in *many, other:
+            connection.close()
     wait_for(lambda: len(server.log().find(reason="client-tls")) == 61)
     hosts = [record["host"] for record in server.log().find(reason="client-tls")]
     assert hosts.index("a.test") < 30
 
 
-def test_a_signer_that_has_died_is_replaced(lab):
+SIGNER_FAULTS = [(signal.SIGKILL, "the signer died"),
+                 (signal.SIGSTOP, "the signer was stopped by a signal")]
+
+
+@pytest.mark.parametrize("fault, line", SIGNER_FAULTS)
+def test_the_signer_is_replaced_and_no_connection_breaks(lab, fault, line):
+    server = lab.server("--allow", "a.test", "--allow", "https://b.test/x/**", "--workers", "3")
+    tunnel = server.tls(server.tunnel("a.test", 443), "a.test")
+    proxy = server.proxy_pid
+    os.kill(signer_of(server), fault)
+    wait_for(lambda: f"{line}\npostern: started another signer" in server.errors)
+    assert fetch(lab, "state/ca.pem", "b.test/x") == "hello from b.test\n"
+    tunnel.sendall(wire.request("/", "a.test"))
+    assert wire.read_response(tunnel)[0].status == 200
+    assert server.proxy_pid == proxy and server.page("/readyz")[0] == 200
+
+
+def test_waiting_handshakes_go_on_with_the_next_signer(lab):
+    server = lab.server("--allow", ".a.test", "--inspect-all", "--workers", "2")
+    with paused_signer(server):
+        waiting = [start_handshake(server, f"n{number}.a.test") for number in range(12)]
+        os.kill(signer_of(server), signal.SIGKILL)
+    for connection in waiting:
+        connection.do_handshake()
+    assert server.finish() == 0
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_new_signer_must_have_the_same_ca(lab, is_replaced):
     server = lab.server("--allow", "a.test", "--inspect-all")
+    lab.execute("mkdir kept; mv state/ca.pem state/ca.key kept")
+    if is_replaced:
+        lab.execute("postern ca --state state")
     os.kill(signer_of(server), signal.SIGKILL)
-    assert fetch(lab, "state/ca.pem") == ""
-    assert fetch(lab, "state/ca.pem") == "hello from a.test\n"
-    assert "lost its signer" in server.errors
+    wait_for(lambda: server.page("/readyz")[0] == 503)
+    assert ("has changed" if is_replaced else "cannot read the CA's certificate") in server.errors
+    assert (lab.home / "state/ca.pem").exists() == is_replaced
+    assert lab.execute("curl -k -x 127.0.0.1:3128 https://a.test/").status == 35
+    assert server.get("http://a.test/").status == 200
+
+    lab.execute("mv kept/* state")
+    wait_for(lambda: fetch(lab, "state/ca.pem") == "hello from a.test\n")
+    wait_for(lambda: server.page("/readyz")[0] == 200)
+
+
+def test_a_proxy_that_needs_no_ca_restarts_without_one(lab):
+    server = lab.server("--allow", "a.test")
+    (lab.home / "state/ca.key").write_text("damaged")
+    os.kill(signer_of(server), signal.SIGKILL)
+    wait_for(lambda: "no other signer can start" in server.errors)
+    os.kill(server.proxy_pid, signal.SIGKILL)
+    wait_for(lambda: "starting another" in server.errors)
+    assert server.get("http://a.test/").status == 200
+    assert server.page("/readyz")[0] == 200
+
+
+@pytest.mark.parametrize("fault, line", SIGNER_FAULTS)
+def test_run_ends_without_its_signer_and_finishes_the_log(lab, fault, line):
+    box = lab.sandbox("--allow", "a.test", "--inspect-all")
+    assert box.get("http://a.test/")[0].status == 200
+    os.kill(signer_of(box), fault)
+    wait_for(lambda: box.process.poll() is not None)
+    assert box.finish() == 125
+    assert f"{line}, so the sandbox was ended" in box.errors
+    assert box.log().end(event="request", host="a.test") and box.log()[-1]["event"] == "stop"
 
 
 def test_the_signer_is_confined(lab):
     signer = signer_of(lab.server())
-    wait_for(lambda: status_of(signer)["Seccomp"] == "2")
+    assert status_of(signer)["Seccomp"] == "2"
     assert lab.execute(f"cat /proc/{signer}/maps").status != 0
+
+
+def test_the_signer_of_a_root_server_has_the_proxys_user_and_is_closed_to_it(lab, real_root):
+    server = lab.root_server()
+    pid = signer_of(server)
+    signer, proxy = status_of(pid), status_of(server.proxy_pid)
+    assert all(signer[key] == proxy[key] for key in ("Uid", "Gid", "Groups", "CapPrm"))
+    uid, gid = signer["Uid"].split()[0], signer["Gid"].split()[0]
+    assert uid != "0"
+    read = f"setpriv --reuid {uid} --regid {gid} --clear-groups cat /proc/{pid}/maps"
+    assert "maps: Permission denied" in lab.execute(read, root=True).err
 
 
 def test_a_reload_cannot_change_the_certificate_of_a_squid_conf(lab):
@@ -162,5 +246,7 @@ def test_a_reload_cannot_change_the_certificate_of_a_squid_conf(lab):
     for name in "ca.pem", "ca.key":
         os.rename(lab.home / "other" / name, lab.home / "own" / name)
     assert "takes a restart" in lab.execute("postern reload --control control.sock").err
+    (lab.home / "own/ca.key").write_text("damaged")
+    assert "the key is not PEM" in lab.execute("postern reload --control control.sock").err
     os.unlink(lab.home / "own/ca.key")
     assert "cannot read own/ca.key" in lab.execute("postern squid -k parse -f conf").err

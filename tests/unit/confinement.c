@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
@@ -24,7 +25,8 @@ enum restriction {
     NONE = 0,
     LANDLOCK = 1,
     SECCOMP = 2,
-    BOTH = LANDLOCK | SECCOMP
+    BOTH = LANDLOCK | SECCOMP,
+    SIGNER_SECCOMP = 4
 };
 
 static char path[] = "/tmp/postern-unit.XXXXXX";
@@ -59,7 +61,8 @@ static bool succeeds(bool (*attempt)(int log), enum restriction barrier)
     if (!child) {
         int log = open_log_twice();
         if (log < 0 || (barrier & LANDLOCK && !privileges_forbid_files(&error)) ||
-            (barrier & SECCOMP && !privileges_confine_proxy(&error)))
+            (barrier & SECCOMP && !privileges_confine_proxy(&error)) ||
+            (barrier & SIGNER_SECCOMP && !privileges_confine_signer(&error)))
             _exit(2);
         _exit(attempt(log));
     }
@@ -207,6 +210,25 @@ TEST(landlock_alone_keeps_the_proxy_from_files)
     assert_false(rewrites_log(reopen_through_proc, LANDLOCK));
 }
 
+static bool make_socket(int log)
+{
+    (void)log;
+    return socket(AF_INET, SOCK_STREAM, 0) >= 0;
+}
+
+static bool reach_connect(int log)
+{
+    return connect(log, &(struct sockaddr){0}, sizeof(struct sockaddr)) < 0 && errno == ENOTSOCK;
+}
+
+TEST(the_signer_cannot_make_or_connect_a_socket)
+{
+    assert_true(succeeds(make_socket, SECCOMP));
+    assert_false(succeeds(make_socket, SIGNER_SECCOMP));
+    assert_true(succeeds(reach_connect, SECCOMP));
+    assert_false(succeeds(reach_connect, SIGNER_SECCOMP));
+}
+
 static int broker_channel;
 
 static bool read_through_broker(int log)
@@ -252,6 +274,7 @@ int test_confinement(void)
         cmocka_unit_test(a_confined_proxy_can_append_to_the_log),
         cmocka_unit_test(seccomp_alone_keeps_the_proxy_from_files),
         cmocka_unit_test(landlock_alone_keeps_the_proxy_from_files),
+        cmocka_unit_test(the_signer_cannot_make_or_connect_a_socket),
         cmocka_unit_test(the_broker_opens_only_the_files_on_its_list),
     };
 
