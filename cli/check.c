@@ -7,9 +7,11 @@
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "proxy/http/message.h"
 #include "rules/choose_advice.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
+#include "rules/overrides.h"
 #include "rules/squid/config.h"
 
 static const char HELP[] =
@@ -18,6 +20,7 @@ static const char HELP[] =
     "%s\n"
     "FLAGS:\n"
     "  --method METHOD       the request's method (default: GET)\n"
+    "  --header FIELD        a header of the request, as 'Name: value'; may be repeated\n"
     "  --address IP          what the name would resolve to; may be repeated (default: a\n"
     "                        public address)\n"
     "  --client NAME         judge by the policy of this one of the policy's clients\n"
@@ -34,6 +37,7 @@ static const char HELP[] =
 
 enum {
     METHOD,
+    HEADER,
     ADDRESS,
     CLIENT,
     JSON,
@@ -44,6 +48,7 @@ enum {
 };
 static const struct flag FLAGS[] = {
     [METHOD] = {.name = "--method", .form = FLAG_ONCE},
+    [HEADER] = {.name = "--header", .form = FLAG_REPEATED},
     [ADDRESS] = {.name = "--address", .form = FLAG_REPEATED},
     [CLIENT] = {.name = "--client", .form = FLAG_ONCE},
     [JSON] = {.name = "--json", .form = FLAG_SWITCH},
@@ -58,6 +63,8 @@ struct check {
     struct policy *policy;
     struct local_addresses local;
     struct span method;
+    struct fields fields;
+    struct overrides *overrides;
     struct address *addresses;
     size_t address_count;
     const char *client;
@@ -101,8 +108,14 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
 static bool check_url(const struct check *check, struct span text)
 {
     struct url url = {0};
-    struct facts facts = {
-        .url = &url, .local = &check->local, .source = check->source, .listener = check->listener};
+    struct facts facts = {.url = &url,
+                          .local = &check->local,
+                          .overrides = check->overrides,
+                          .source = check->source,
+                          .listener = check->listener,
+                          .read_field = fields_read_for_rules,
+                          .field_at = fields_at_for_rules,
+                          .fields = &check->fields};
     struct decision decision = {.reason = REASON_BAD_REQUEST, .detail = url_parse(text, &url)};
     struct explanation explanation = {0};
     struct buffer line = {0};
@@ -114,6 +127,7 @@ static bool check_url(const struct check *check, struct span text)
         facts_set_addresses(&facts, check->addresses, check->address_count);
         decision = evaluate_offline(check->policy, &facts, &arena);
     }
+    decision_apply_overrides(&decision, &facts.method, &url.path);
     advice_choose(check->policy, &facts, &decision, &arena);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
@@ -122,6 +136,21 @@ static bool check_url(const struct check *check, struct span text)
     buffer_free(&line);
     arena_free(&arena);
     return decision.answer != ANSWER_DENY;
+}
+
+/* The error does not quote the text, which may hold a credential. */
+static bool add_header(struct check *check, struct span text, struct arena *arena,
+                       struct error *error)
+{
+    struct span name;
+
+    if (!span_cut(&text, ':', &name) || !span_is_token(name) ||
+        span_find(text, "\r\n") < text.length)
+        return error_set(error, "--header: expected one line such as 'Content-Type: text/plain'");
+    *ARENA_PUSH(arena, check->fields.items, check->fields.count) =
+        (struct field){.kind = field_classify(name), .name = name, .value = span_trim(text)};
+    overrides_add_field(&check->overrides, name, span_trim(text), arena);
+    return true;
 }
 
 static bool take_flag(struct check *check, struct flags *flags, int flag, struct error *error)
@@ -135,6 +164,8 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
         check->has_method = true;
         return (span_is_token(value) && value.length <= RULE_MAX_METHOD) ||
                error_set(error, "--method %s: expected a method such as GET", flags->value);
+    case HEADER:
+        return add_header(check, value, flags->arena, error);
     case ADDRESS:
         address = ARENA_PUSH(flags->arena, check->addresses, check->address_count);
         return address_parse(value, address) ||
@@ -194,9 +225,10 @@ static bool choose_source_and_port(struct check *check, struct error *error)
 
 static int check_logs(struct check *check, struct error *error)
 {
-    if (check->urls.count || check->has_method || check->address_count) {
-        error_set(error, "--replay takes requests from the log, so it takes no URL, --method or "
-                         "--address; for several logs, repeat it or name their directory");
+    if (check->urls.count || check->has_method || check->fields.count || check->address_count) {
+        error_set(error,
+                  "--replay takes requests from the log, so it takes no URL, --method, "
+                  "--header or --address; for several logs, repeat it or name their directory");
         return EXIT_USAGE;
     }
     check->logs.shows_progress = isatty(STDERR_FILENO);

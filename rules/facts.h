@@ -21,7 +21,9 @@ struct facts {
 
     /* Appends all values of this header field, joined by commas. False if it is absent. */
     bool (*read_field)(const void *fields, const char *name, struct buffer *out);
-    const void *fields;
+    /* Gives the header field with this index. False if there are no more. */
+    bool (*field_at)(const void *fields, size_t index, struct span *name, struct span *value);
+    const void *fields; /* for those two, which are NULL if the fields are not known */
     /* For a sub-request, the rule that replaces all allow rules; otherwise NULL. */
     const struct rule *implicit_allow_rule;
 };

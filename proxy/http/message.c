@@ -76,6 +76,22 @@ bool fields_join(const struct fields *fields, const char *name, struct buffer *o
     return count;
 }
 
+bool fields_read_for_rules(const void *fields, const char *name, struct buffer *out)
+{
+    return fields_join(fields, name, out);
+}
+
+bool fields_at_for_rules(const void *fields, size_t index, struct span *name, struct span *value)
+{
+    const struct fields *all = fields;
+
+    if (index >= all->count)
+        return false;
+    *name = all->items[index].name;
+    *value = all->items[index].value;
+    return true;
+}
+
 bool fields_mention(const struct fields *fields, const char *name, const char *text)
 {
     for (size_t i = 0; i < fields->count; i++)

@@ -83,6 +83,9 @@ bool field_is_forwarded(const struct field *field);
 size_t fields_find(const struct fields *fields, enum field_kind kind, struct span *last);
 /* Appends the values of all fields with this name, joined by commas. False if there are none. */
 bool fields_join(const struct fields *fields, const char *name, struct buffer *out);
+/* The `read_field` and the `field_at` of struct facts, for a struct fields. */
+bool fields_read_for_rules(const void *fields, const char *name, struct buffer *out);
+bool fields_at_for_rules(const void *fields, size_t index, struct span *name, struct span *value);
 /* Whether a field of that name has the text in its value, in any case. */
 bool fields_mention(const struct fields *fields, const char *name, const char *text);
 /* Marks the fields of that name so that they are not forwarded. */

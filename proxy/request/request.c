@@ -145,11 +145,6 @@ bool request_uses_absolute_form(const struct request *request)
     return request->route.proxy && request->url.scheme == SCHEME_HTTP;
 }
 
-static bool read_field(const void *fields, const char *name, struct buffer *out)
-{
-    return fields_join(fields, name, out);
-}
-
 struct facts request_facts(const struct request *request, const struct address *address)
 {
     const struct lookup *all = request->route.all_addresses;
@@ -168,7 +163,8 @@ struct facts request_facts(const struct request *request, const struct address *
                           .is_resolved = all != NULL,
                           .addresses = all ? all->addresses : NULL,
                           .address_count = all ? all->count : 0,
-                          .read_field = read_field,
+                          .read_field = fields_read_for_rules,
+                          .field_at = fields_at_for_rules,
                           .fields = &request->fields,
                           .implicit_allow_rule = request->options.implicit_allow_rule};
 }

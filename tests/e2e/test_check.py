@@ -245,3 +245,15 @@ def test_addresses_are_public_exactly_as_ianas_registries_say(lab):
         narrowest = max((block for block in blocks if address in block), key=lambda b: b.prefixlen)
         result = check(lab, "allow: ['*']", "--address", str(address), "https://a.test/")
         assert (result.status == 0) == blocks[narrowest], address
+
+
+def test_a_header_is_judged_as_the_proxy_judges_it(lab):
+    rule = ["--allow", "{host: a.test, methods: [GET]}"]
+    header = "x-http-method-override: DELETE"
+    words = ["postern", "check", *rule, "https://a.test/x", "--header", "Accept: */*"]
+    assert lab.execute(words).status == 0
+    refused = lab.execute([*words, "--header", header])
+    live = lab.run(["curl", "-s", "-H", header, "https://a.test/x"], *rule)
+    assert refused.status == 1 and refused.out.split("] ", 1)[1].split(";")[0] in live.out
+    malformed = lab.execute([*words, "--header", "Bearer hunter2"])
+    assert malformed.status == 2 and "--header" in malformed.err and "hunter2" not in malformed.err
