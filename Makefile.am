@@ -47,11 +47,16 @@ libpostern_a_SOURCES = \
 	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
 	rules/choose_advice.c rules/choose_advice.h rules/engine.c rules/engine.h rules/evaluate.c \
 	rules/evaluate.h rules/explain.c rules/explain.h rules/explain_socket.c \
-	rules/explain_socket.h rules/facts.h rules/host.c rules/host.h rules/inspection.c \
-	rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
-	rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c rules/path_patterns.h \
-	rules/policy.c rules/policy.h rules/secret.c rules/secret.h rules/sources.c rules/url.c \
-	rules/url.h \
+	rules/explain_socket.h rules/facts.h rules/git.c rules/git.h rules/glob.c rules/glob.h \
+	rules/host.c rules/host.h rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h \
+	rules/load.h rules/overrides.c rules/overrides.h rules/path.c rules/path.h \
+	rules/path_patterns.c rules/path_patterns.h rules/policy.c rules/policy.h rules/query.c \
+	rules/query.h rules/secret.c rules/secret.h rules/sources.c rules/url.c rules/url.h \
+	rules/body/advice.c rules/body/advice.h rules/body/coding.c rules/body/coding.h \
+	rules/body/condition.c rules/body/condition.h rules/body/facts.c rules/body/facts.h \
+	rules/body/format.h rules/body/json_pointer.c rules/body/json_scanner.c \
+	rules/body/json_scanner.h rules/body/lfs.c rules/body/push.c rules/body/push.h \
+	rules/body/reader.c rules/body/reader.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
 	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
 	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \
@@ -64,10 +69,10 @@ libpostern_a_SOURCES = \
 	rules/squid/config.h rules/squid/decide.c rules/squid/ignored.c rules/squid/load.c \
 	rules/squid/logs.c rules/squid/parser.h rules/squid/ports.c rules/squid/reader.c \
 	rules/squid/regex.c rules/squid/regex.h \
-	rules/yaml/clients.c rules/yaml/compiler.h rules/yaml/document.c rules/yaml/document.h \
-	rules/yaml/entry.c rules/yaml/load.c rules/yaml/packages.c rules/yaml/presets.c \
-	rules/yaml/presets.h rules/yaml/secrets.c rules/yaml/settings.c rules/yaml/upstream.c \
-	rules/yaml/write.c rules/yaml/write.h \
+	rules/yaml/body.c rules/yaml/body.h rules/yaml/clients.c rules/yaml/compiler.h \
+	rules/yaml/document.c rules/yaml/document.h rules/yaml/entry.c rules/yaml/load.c \
+	rules/yaml/packages.c rules/yaml/presets.c rules/yaml/presets.h rules/yaml/secrets.c \
+	rules/yaml/settings.c rules/yaml/upstream.c rules/yaml/write.c rules/yaml/write.h \
 	audit/chain.c audit/chain.h audit/coalesce.c audit/coalesce.h audit/file.c audit/file.h \
 	audit/record.c audit/record.h audit/space.c audit/space.h audit/writer.c audit/writer.h \
 	audit/read/entry.c audit/read/entry.h audit/read/filter.c audit/read/filter.h \
@@ -75,6 +80,7 @@ libpostern_a_SOURCES = \
 	audit/read/source.c audit/read/source.h audit/read/summary.c audit/read/summary.h \
 	audit/read/timeline.c audit/read/timeline.h audit/read/verifier.c audit/read/verifier.h \
 	proxy/extensions.c proxy/extensions.h \
+	proxy/body/backend.c proxy/body/backend.h \
 	proxy/dns/message.c proxy/dns/message.h proxy/dns/record_lookup.c \
 	proxy/dns/record_lookup.h proxy/dns/record_rules.c proxy/dns/record_rules.h \
 	proxy/dns/records.c proxy/dns/records.h proxy/dns/server.c proxy/dns/server.h \

@@ -126,6 +126,7 @@ void record_format_facts(const struct record *record, struct buffer *out)
     }
     if (record->path.length)
         add_path(record, out);
+    json_add_text(out, "matched", record->matched);
     if (record->ech)
         buffer_add_text(out, ",\"ech\":true");
     json_add_text(out, "purl", record->purl);

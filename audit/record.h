@@ -56,6 +56,7 @@ struct record {
     const char *protocol;
     const char *type; /* of a DNS query */
     struct span method, path;
+    const char *matched; /* what the body asks for; see rules/body/facts.h */
     bool ech;
     const char *purl, *sha256;
 

@@ -23,6 +23,11 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                                .meaning = "the origin could read the path as another one",
                                .status = 403,
                                .proxy_error = DENIED},
+    [REASON_UNREADABLE_BODY] = {.code = "unreadable-body",
+                                .meaning =
+                                    "a rule needs the body, which cannot be read in just one way",
+                                .status = 403,
+                                .proxy_error = DENIED},
     [REASON_PRIVATE_ADDRESS] = {.code = "private-address",
                                 .meaning = "the address is not public",
                                 .status = 403,

@@ -1,5 +1,6 @@
 #include "proxy/extensions.h"
 
+#include "proxy/body/backend.h"
 #include "proxy/filter/quota.h"
 #include "proxy/filter/secrets.h"
 #include "proxy/registry/backend.h"
@@ -7,7 +8,7 @@
 #include "proxy/status/pages.h"
 #include "proxy/upstream/origin.h"
 
-static const struct backend *const BACKENDS[] = {&REGISTRY_BACKEND, &STATUS_BACKEND,
+static const struct backend *const BACKENDS[] = {&BODY_BACKEND, &REGISTRY_BACKEND, &STATUS_BACKEND,
                                                  &ORIGIN_BACKEND};
 
 /*

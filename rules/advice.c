@@ -33,6 +33,7 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
         .rule = "{host: \"$a/**\", git: fetch}", .cause = " (it is a git fetch)"},
     [ADVICE_ALLOW_GIT_PUSH] = {.code = "allow-git-push",
         .rule = "{host: \"$a/**\", git: push}", .cause = " (it is a git push)"},
+    [ADVICE_ALLOW_REQUEST] = {.code = "allow-request", .rule = "$a"},
     [ADVICE_ALLOW_PRIVATE] = {.code = "allow-private",
         .rule = "{host: \"$a\", allow_private: true}"},
     [ADVICE_ALLOW_LITERAL] = {.code = "allow-literal", .rule = "$a",
@@ -47,6 +48,10 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
         .flag = "--share-socket $a (its server is not fenced by this policy)"},
 
     [ADVICE_REMOVE_RULE] = {.code = "remove-rule", .step = "remove or narrow that rule"},
+    [ADVICE_EXTEND_RULE] = {.code = "extend-rule",
+        .step = "add a name or a glob for what it asks to the rule at $p"},
+    [ADVICE_RAISE_BODY_LIMIT] = {.code = "raise-body-limit",
+        .step = "raise limits.body, and limits.memory to at least three times that"},
     [ADVICE_SET_ALLOW_PRIVATE] = {.code = "set-allow-private",
         .step = "put allow_private: true in $p"},
     [ADVICE_REMOVE_DENIED_ADDRESS] = {.code = "remove-denied-address",
@@ -67,6 +72,11 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
 
     [ADVICE_PLAIN_PATH] = {.code = "plain-path",
         .step = "send the path in its plain form, or give this host no path rules"},
+    [ADVICE_PLAIN_BODY] = {.code = "plain-body",
+        .step = "correct the body or, if the rule at $p is not meant for it, give that rule "
+                "\"paths\" and allow this path apart"},
+    [ADVICE_NO_WEBSOCKET] = {.code = "no-websocket",
+        .step = "use ordinary HTTP requests, which the rule at $p can read"},
     [ADVICE_ONE_NAME] = {.code = "one-name",
         .step = "use one name and port for the connection, its TLS and its Host"},
     [ADVICE_CONNECT_BY_NAME] = {.code = "connect-by-name",
@@ -107,8 +117,9 @@ enum advice_kind advice_find_code(const char *code)
 
 bool advice_is_safe_to_paste(const struct advice *advice)
 {
-    const char *punctuation =
-        advice->kind == ADVICE_ALLOW_PATH ? "/._-~+=:%@,[]*" : "/._-~+=:%@,[]";
+    const char *punctuation = advice->kind == ADVICE_ALLOW_REQUEST ? "/._-~+=:%@,[]*{}\" "
+                              : advice->kind == ADVICE_ALLOW_PATH  ? "/._-~+=:%@,[]*"
+                                                                   : "/._-~+=:%@,[]";
     struct span argument = span_of(advice->argument);
 
     if (!WORDINGS[advice->kind].rule)
@@ -144,10 +155,15 @@ void advice_write_cause(const struct advice *advice, struct buffer *out)
     expand(WORDINGS[advice->kind].cause, advice, out);
 }
 
+static bool is_mapping(const struct advice *advice)
+{
+    return advice->kind == ADVICE_ALLOW_REQUEST || WORDINGS[advice->kind].rule[0] == '{';
+}
+
 static void write_rule_for_shell(const struct advice *advice, struct buffer *out)
 {
     const char *rule = WORDINGS[advice->kind].rule;
-    bool needs_quotes = rule[0] == '{' || advice->kind == ADVICE_ALLOW_PATH ||
+    bool needs_quotes = is_mapping(advice) || advice->kind == ADVICE_ALLOW_PATH ||
                         span_contains(span_of(advice->argument), "[");
 
     buffer_add(out, "'", needs_quotes);
@@ -184,7 +200,7 @@ void advice_write_rule(const struct advice *advice, struct buffer *out)
 {
     const char *rule = WORDINGS[advice->kind].rule;
 
-    if (rule && rule[0] == '{')
+    if (rule && is_mapping(advice))
         expand(rule, advice, out);
     else if (rule)
         yaml_add_text(out, advice->argument, false);

@@ -21,6 +21,7 @@ enum advice_kind {
     ADVICE_ALLOW_PATH,              /* a URL, which may end with a wildcard */
     ADVICE_ALLOW_GIT_FETCH,         /* a repository's URL */
     ADVICE_ALLOW_GIT_PUSH,          /* a repository's URL */
+    ADVICE_ALLOW_REQUEST,           /* a whole rule, in YAML's flow style */
     ADVICE_ALLOW_PRIVATE,           /* [tcp://]HOST:PORT */
     ADVICE_ALLOW_LITERAL,           /* [tcp://]ADDRESS[:PORT], which no name may lead to */
     ADVICE_ALLOW_WITHOUT_PATHS,     /* [tcp://]HOST[:PORT], which has path or method rules */
@@ -32,6 +33,8 @@ enum advice_kind {
 
     /* Change the policy. The place, if there is one, is the rule to change. */
     ADVICE_REMOVE_RULE,
+    ADVICE_EXTEND_RULE,
+    ADVICE_RAISE_BODY_LIMIT,
     ADVICE_SET_ALLOW_PRIVATE,
     ADVICE_REMOVE_DENIED_ADDRESS,
     ADVICE_RAISE_LIMIT,
@@ -45,6 +48,8 @@ enum advice_kind {
 
     /* Change the client, or the machine. */
     ADVICE_PLAIN_PATH,
+    ADVICE_PLAIN_BODY, /* the place is the rule that needs the body */
+    ADVICE_NO_WEBSOCKET,
     ADVICE_ONE_NAME,
     ADVICE_CONNECT_BY_NAME,
     ADVICE_TRUST_CA,

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "rules/address_class.h"
+#include "rules/body/advice.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
+#include "rules/git.h"
 #include "rules/packages/recognize.h"
 
 enum {
@@ -98,32 +100,46 @@ static struct advice allow_path(const struct url *url, struct arena *arena)
                                           is_exact ? "" : "/**", arena)};
 }
 
-/* A fetch or a push over git's smart HTTP protocol takes two requests. One rule allows both. */
+/* A fetch or a push takes several requests. One rule for the repository allows them all. */
 static struct advice allow_git(const struct facts *facts, struct arena *arena)
 {
-    static const struct {
-        const char *query, *endpoint;
-        enum advice_kind kind;
-    } services[] = {{.query = "?service=git-upload-pack",
-                     .endpoint = "/git-upload-pack",
-                     .kind = ADVICE_ALLOW_GIT_FETCH},
-                    {.query = "?service=git-receive-pack",
-                     .endpoint = "/git-receive-pack",
-                     .kind = ADVICE_ALLOW_GIT_PUSH}};
-    const struct url *url = facts->url;
-    bool is_get = span_is(facts->method, "GET");
+    struct span repository;
+    enum git_access access = git_classify(facts, facts->url->path, &repository);
 
-    for (size_t i = 0; (is_get || span_is(facts->method, "POST")) && i < COUNT(services); i++) {
-        struct span repository = url->path;
-        if ((is_get ? span_is(url->query, services[i].query) : !url->query.length) &&
-            span_take_suffix(
-                &repository,
-                (const char *[]){is_get ? "/info/refs" : services[i].endpoint, NULL}) &&
-            safe_length(url->path) > repository.length)
-            return (struct advice){.kind = services[i].kind,
-                                   .argument = format_url(url, repository, "", arena)};
-    }
-    return (struct advice){0};
+    if (!access || safe_length(facts->url->path) <= repository.length)
+        return (struct advice){0};
+    return (struct advice){.kind =
+                               access == GIT_PUSH ? ADVICE_ALLOW_GIT_PUSH : ADVICE_ALLOW_GIT_FETCH,
+                           .argument = format_url(facts->url, repository, "", arena)};
+}
+
+static struct advice for_unreadable_body(const struct facts *facts, const struct rule *rule)
+{
+    const struct body_facts *body = facts->body;
+
+    return (struct advice){.kind = body && body->is_too_large   ? ADVICE_RAISE_BODY_LIMIT
+                                   : body && body->is_websocket ? ADVICE_NO_WEBSOCKET
+                                                                : ADVICE_PLAIN_BODY,
+                           .place = rule->source};
+}
+
+/* Where rules read queries or bodies, a rule for a whole path could be a way round them. */
+static struct advice for_request(const struct facts *facts, const struct decision *decision,
+                                 struct arena *arena)
+{
+    static const struct rule no_conditions = {.source = "this host"};
+    struct advice git = allow_git(facts, arena), path = allow_path(facts->url, arena);
+    bool is_by_body = decision->nearest_failed == IF_QUERY || decision->nearest_failed == IF_BODY;
+
+    if (decision->unreadable)
+        return for_unreadable_body(facts, decision->nearest);
+    if (git.kind && is_by_body && rule_condition(decision->nearest, IF_GIT))
+        return body_advise_rule(decision->nearest, facts,
+                                arena_format(arena, "%s/**", git.argument), arena);
+    if (git.kind || !decision->has_body_rules)
+        return git.kind ? git : path;
+    return body_advise_rule(is_by_body ? decision->nearest : &no_conditions, facts, path.argument,
+                            arena);
 }
 
 /* Advises a rule for the whole host, unless the policy already has rules on its requests. */
@@ -139,8 +155,7 @@ static struct advice for_no_rule(const struct facts *facts, const struct decisio
         return allow_raw(url, decision, arena);
     if (!facts->method.length || !decision->nearest || !rule_needs_request(decision->nearest))
         return allow_host(ADVICE_ALLOW_HOST, url, arena);
-    struct advice git = allow_git(facts, arena);
-    return git.kind ? git : allow_path(url, arena);
+    return for_request(facts, decision, arena);
 }
 
 static struct advice for_private_address(const struct facts *facts, const struct decision *decision,
@@ -188,6 +203,8 @@ struct advice advice_for_decision(const struct facts *facts, const struct decisi
     case REASON_DENY_RULE:
         return (struct advice){.kind = is_squid ? ADVICE_SQUID_ALLOW_EARLIER : ADVICE_REMOVE_RULE,
                                .place = describe_rule(decision->rule, arena)};
+    case REASON_UNREADABLE_BODY:
+        return for_unreadable_body(facts, decision->rule ? decision->rule : decision->nearest);
     case REASON_PRIVATE_ADDRESS:
         return facts->address ? for_private_address(facts, decision, arena) : (struct advice){0};
     case REASON_NOT_HTTP:
@@ -215,6 +232,14 @@ static struct advice with_package_rules(const struct policy *policy, const struc
 void advice_choose(const struct policy *policy, const struct facts *facts,
                    struct decision *decision, struct arena *arena)
 {
+    const struct rule *stopper =
+        decision->reason == REASON_DENY_RULE ? decision->rule
+        : decision->reason == REASON_NO_RULE && decision->nearest_failed >= IF_QUERY
+            ? decision->nearest
+            : NULL;
+
+    if (stopper && !decision->detail && facts->method.length)
+        decision->detail = body_refusal_detail(stopper, facts, arena);
     if (decision->reason && !decision->advice.kind)
         decision->advice = with_package_rules(policy, facts, decision,
                                               advice_for_decision(facts, decision, arena), arena);

@@ -4,8 +4,8 @@
 #include "rules/engine.h"
 
 /*
- * Sets `decision->advice`, unless the code that refused the request has done so. The
- * advice's texts are in `arena`.
+ * Sets `decision->advice`, and a `detail` on the query or the body, unless the code that refused
+ * the request has done so. The advice's texts are in `arena`.
  */
 void advice_choose(const struct policy *policy, const struct facts *facts,
                    struct decision *decision, struct arena *arena);

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "rules/address_class.h"
+#include "rules/git.h"
 #include "rules/path.h"
+#include "rules/query.h"
 
 /* The state of one call of engine_run(). */
 struct eval {
@@ -19,6 +21,7 @@ struct eval {
     const char *path_ambiguity;
 
     enum address_block block; /* from the last test of an address */
+    const char *unreadable;   /* why the last deny rule could not read the body; or NULL */
 };
 
 static enum address_block find_address_block(const struct eval *eval, const struct address *address,
@@ -89,30 +92,25 @@ static bool any_path_matches(struct span path, const struct string_list *pattern
     return false;
 }
 
-/* Whether this is one of the two requests that git's smart HTTP protocol makes for a service. */
-static bool is_git_request(struct eval *eval, const char *service, bool for_deny)
+/* A rule for git also covers the Git LFS requests of the repositories on its paths. */
+static bool path_holds(struct eval *eval, const struct rule *rule,
+                       const struct string_list *patterns, bool for_deny)
 {
-    struct span method = eval->facts->method;
-    struct span query = eval->facts->url->query;
     struct span path = current_path(eval);
 
-    if (for_deny)
-        return span_contains_nocase(path, service) ||
-               (span_contains_nocase(path, "/info/refs") &&
-                (span_contains_nocase(query, service) || span_contains(query, "%")));
-    if (span_is(method, "GET"))
-        return span_ends(path, "/info/refs") && span_starts(query, "?service=") &&
-               span_is(span_after(query, strlen("?service=")), service);
-    return span_is(method, "POST") && !query.length && span_ends(path, service) &&
-           span_ends(span_first(path, path.length - strlen(service)), "/");
+    if (any_path_matches(path, patterns, for_deny))
+        return true;
+    path = rule_condition(rule, IF_GIT) ? git_lfs_path_as_cloned(path, &eval->arena) : span_of("");
+    return path.length && any_path_matches(path, patterns, for_deny);
 }
 
-static bool git_matches(struct eval *eval, enum git_access access, bool for_deny)
+/* `refs` has no say on git's other requests. */
+static struct body_outcome test_body(struct eval *eval, const struct body_condition *condition,
+                                     bool for_deny)
 {
-    if (access == GIT_PUSH && is_git_request(eval, "git-receive-pack", for_deny))
-        return true;
-    /* Allowing a push allows a fetch too, but denying one does not deny it. */
-    return (access == GIT_FETCH || !for_deny) && is_git_request(eval, "git-upload-pack", for_deny);
+    if (condition->format == FORMAT_PUSH && !git_may_be_push(current_path(eval)))
+        return (struct body_outcome){.truth = for_deny ? NO : YES};
+    return body_condition_test(condition, eval->facts->body, for_deny);
 }
 
 /* The fact that a condition lacks, or ANSWER_ALLOW if it has them all. */
@@ -127,6 +125,8 @@ static enum answer missing_fact(const struct facts *facts, enum condition_kind k
     case IF_METHOD:
     case IF_PATH:
     case IF_GIT:
+    case IF_QUERY:
+    case IF_BODY:
         return facts->method.length ? ANSWER_ALLOW : ANSWER_NEED_REQUEST;
     case IF_ADDRESS_OPEN:
         return facts->address ? ANSWER_ALLOW : ANSWER_NEED_ADDRESS;
@@ -135,11 +135,9 @@ static enum answer missing_fact(const struct facts *facts, enum condition_kind k
 }
 
 static bool condition_holds(struct eval *eval, const struct rule *rule,
-                            const struct condition *condition)
+                            const struct condition *condition, bool for_deny)
 {
     const struct facts *facts = eval->facts;
-    /* A condition that leads to a denial matches every spelling that an origin may treat alike. */
-    bool for_deny = (rule->action == ACTION_DENY) != condition->negated;
 
     switch (condition->kind) {
     case IF_HOST:
@@ -151,13 +149,32 @@ static bool condition_holds(struct eval *eval, const struct rule *rule,
     case IF_METHOD:
         return string_list_contains(&condition->words, facts->method, for_deny);
     case IF_PATH:
-        return any_path_matches(current_path(eval), &condition->words, for_deny);
-    case IF_GIT:
-        return git_matches(eval, condition->git, for_deny);
+        return path_holds(eval, rule, &condition->words, for_deny);
+    case IF_QUERY:
+        return query_stops_request(&condition->words, facts, for_deny, &(struct span){0}) ==
+               for_deny;
     case IF_ADDRESS_OPEN:
         return is_address_allowed(eval, rule, condition->allow_private);
+    case IF_GIT:
+    case IF_BODY:
+        break;
     }
     return false;
+}
+
+/* UNKNOWN means that it needs the body. */
+static struct body_outcome test_condition(struct eval *eval, const struct rule *rule,
+                                          const struct condition *condition)
+{
+    /* A condition that leads to a denial matches every spelling that an origin may treat alike. */
+    bool for_deny = (rule->action == ACTION_DENY) != condition->negated;
+
+    if (condition->kind == IF_GIT)
+        return git_test(condition->git, eval->facts, current_path(eval), for_deny);
+    if (condition->kind == IF_BODY)
+        return test_body(eval, condition->body, for_deny);
+    bool holds = condition_holds(eval, rule, condition, for_deny) != condition->negated;
+    return (struct body_outcome){.truth = holds ? YES : NO};
 }
 
 static enum answer first_needed(enum answer a, enum answer b)
@@ -165,14 +182,22 @@ static enum answer first_needed(enum answer a, enum answer b)
     return a > b ? a : b;
 }
 
-/* Keeps the allow rule that came closest, so that the denial can be explained. */
+/*
+ * Keeps the allow rule that came closest, so that the denial can be explained. Of two that fail on
+ * the body, the one that could read it is closer.
+ */
 static void note_nearest_rule(const struct eval *eval, struct decision *decision,
-                              const struct rule *rule, enum condition_kind failed)
+                              const struct rule *rule, enum condition_kind failed,
+                              const struct body_outcome *outcome)
 {
-    if (rule->action == ACTION_DENY || failed <= decision->nearest_failed)
+    bool is_closer = failed > decision->nearest_failed ||
+                     (failed == decision->nearest_failed && outcome->item && decision->unreadable);
+
+    if (rule->action == ACTION_DENY || !is_closer)
         return;
     decision->nearest = rule;
     decision->nearest_failed = failed;
+    decision->unreadable = outcome->problem;
     if (failed == IF_ADDRESS_OPEN)
         decision->block = eval->block;
 }
@@ -183,15 +208,24 @@ static enum truth test_rule(struct eval *eval, const struct rule *rule, struct d
 {
     enum answer missing = ANSWER_ALLOW;
 
+    eval->unreadable = NULL;
     for (size_t i = 0; i < rule->condition_count; i++) {
         const struct condition *condition = &rule->conditions[i];
         enum answer fact = missing_fact(eval->facts, condition->kind);
         decision->has_request_rules |= condition->kind > IF_PORT && rule_needs_request(rule);
+        decision->has_body_rules |= condition->kind == IF_SCHEME && rule_reads_query_or_body(rule);
         missing = first_needed(missing, fact);
-        if (fact == ANSWER_ALLOW && condition_holds(eval, rule, condition) == condition->negated) {
-            note_nearest_rule(eval, decision, rule, condition->kind);
+        if (fact != ANSWER_ALLOW)
+            continue;
+        struct body_outcome outcome = test_condition(eval, rule, condition);
+        if (outcome.truth == NO) {
+            note_nearest_rule(eval, decision, rule, condition->kind, &outcome);
             return NO;
         }
+        if (outcome.truth == UNKNOWN)
+            missing = first_needed(missing, ANSWER_NEED_BODY);
+        if (outcome.problem)
+            eval->unreadable = outcome.problem;
     }
     *need = first_needed(*need, missing);
     return missing == ANSWER_ALLOW ? YES : UNKNOWN;
@@ -254,17 +288,20 @@ static struct decision run_rules(struct eval *eval)
             eval->facts->url->scheme == SCHEME_TCP)
             return (struct decision){.reason = REASON_DENY_RULE, .rule = untested};
         if (truth == YES && decision.rule->action == ACTION_DENY) {
-            decision.reason = REASON_DENY_RULE;
+            decision.reason = eval->unreadable ? REASON_UNREADABLE_BODY : REASON_DENY_RULE;
+            decision.detail = eval->unreadable;
             return decision;
         }
         if (truth != NO && decision.rule->action != ACTION_DENY) {
             decision.answer = need;
             decision.reason =
                 decision.rule->action == ACTION_OBSERVE ? REASON_NO_RULE : REASON_NONE;
+            decision.detail = decision.reason ? decision.unreadable : NULL;
             return decision;
         }
     }
-    decision.reason = reason_for(decision.block);
+    decision.reason = decision.unreadable ? REASON_UNREADABLE_BODY : reason_for(decision.block);
+    decision.detail = decision.unreadable;
     return decision;
 }
 

@@ -14,6 +14,7 @@ enum answer {
     ANSWER_DENY,
     ANSWER_ALLOW,
     ANSWER_NEED_ADDRESS,
+    ANSWER_NEED_BODY,
     ANSWER_NEED_REQUEST,
     ANSWER_NEED_CONNECTION, /* the scheme and the port */
 };
@@ -46,6 +47,8 @@ struct decision {
     enum address_block block;
     const struct rule *nearest; /* an allow rule for this host that failed on something else */
     enum condition_kind nearest_failed;
+    const char *unreadable; /* why an allow rule could not read the body; or NULL */
+    bool has_body_rules;    /* on this host and port: conditions on the query or the body */
     bool has_request_rules; /* on this host and port, so that a tcp:// rule would be an error */
 };
 

@@ -49,8 +49,9 @@ void explain_rule(const struct rule *rule, struct buffer *out)
 static void add_nearest_rule(struct buffer *why, const struct decision *decision)
 {
     static const char *const parts[] = {
-        [IF_PORT] = "port", [IF_SCHEME] = "scheme",       [IF_METHOD] = "method",
-        [IF_PATH] = "path", [IF_GIT] = "kind of request", [IF_ADDRESS_OPEN] = "address"};
+        [IF_PORT] = "port",    [IF_SCHEME] = "scheme",       [IF_METHOD] = "method",
+        [IF_PATH] = "path",    [IF_GIT] = "kind of request", [IF_QUERY] = "query",
+        [IF_BODY] = "request", [IF_ADDRESS_OPEN] = "address"};
 
     if (decision->is_from_squid || !decision->nearest || decision->nearest->action != ACTION_ALLOW)
         return;

@@ -11,6 +11,7 @@ struct facts {
     const struct address *address; /* NULL until the name has been resolved */
     const struct local_addresses *local;
     const struct overrides *overrides; /* NULL if the request has no override header */
+    const struct body_facts *body;     /* NULL until the body has been read */
 
     struct address source;
     uint16_t listener;       /* the port that the client connected to */

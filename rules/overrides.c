@@ -63,5 +63,6 @@ void overrides_add_field(struct overrides **overrides, struct span name, struct 
     else
         list->items[list->count++] = (struct override){
             .value = is_method ? read_method(value, arena) : read_path(value, arena),
+            .query = span_of(arena_span(arena, span_after(value, span_find(value, "?")))),
             .detail = arena_format(arena, "as its field %.*s asks", SPAN_ARGS(name))};
 }

@@ -12,6 +12,7 @@ enum {
 
 struct override {
     struct span value;  /* a method in upper case, or a path without its query */
+    struct span query;  /* of a path, with its question mark; may be empty */
     const char *detail; /* names the header field, for the log */
 };
 

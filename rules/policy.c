@@ -19,7 +19,7 @@ const char *const TIMEOUT_NAMES[] = {
 };
 
 const char *const LIMIT_NAMES[] = {
-    "connections", "requests_per_second", "upload", "download", "memory", NULL};
+    "connections", "requests_per_second", "upload", "download", "memory", "body", NULL};
 
 /* The numbers of the rules under one key of the index, in order. */
 struct rule_bucket {
@@ -97,6 +97,11 @@ static void add_to_bucket(struct policy *policy, struct table *index, const char
     *ARENA_PUSH(&policy->arena, bucket->numbers, bucket->count) = (uint32_t)policy->rule_count;
 }
 
+static bool may_read_body(const struct rule *rule)
+{
+    return rule_condition(rule, IF_BODY) || rule_condition(rule, IF_GIT);
+}
+
 void policy_add(struct policy *policy, const struct rule *rule)
 {
     const struct host_pattern *host = &rule->conditions[0].host;
@@ -108,6 +113,7 @@ void policy_add(struct policy *policy, const struct rule *rule)
         add_to_bucket(policy, &policy->by_suffix, host->name);
     policy->denies_addresses |= rule->action == ACTION_DENY && host->address.family;
     policy->inspects |= rule_needs_request(rule);
+    policy->reads_bodies |= may_read_body(rule);
     *ARENA_PUSH(&policy->arena, policy->rules, policy->rule_count) = *rule;
 }
 
@@ -246,7 +252,33 @@ const struct condition *rule_condition(const struct rule *rule, enum condition_k
 bool rule_needs_request(const struct rule *rule)
 {
     for (size_t i = 0; i < rule->condition_count; i++)
-        if (rule->conditions[i].kind >= IF_METHOD && rule->conditions[i].kind <= IF_GIT)
+        if (rule->conditions[i].kind >= IF_METHOD && rule->conditions[i].kind <= IF_BODY)
+            return true;
+    return false;
+}
+
+bool rule_reads_query_or_body(const struct rule *rule)
+{
+    return rule_condition(rule, IF_QUERY) || rule_condition(rule, IF_BODY);
+}
+
+const struct body_condition *rule_body_condition(const struct rule *rule, enum body_format format)
+{
+    for (size_t i = 0; i < rule->condition_count; i++)
+        if (rule->conditions[i].kind == IF_BODY && rule->conditions[i].body->format == format)
+            return rule->conditions[i].body;
+    return NULL;
+}
+
+bool policy_may_read_body(const struct policy *policy, const char *name)
+{
+    struct rule_iterator iterator;
+
+    if (!policy->reads_bodies)
+        return false;
+    rule_iterator_start(&iterator, policy, name);
+    for (const struct rule *rule; (rule = rule_iterator_next(&iterator));)
+        if (may_read_body(rule))
             return true;
     return false;
 }

@@ -46,13 +46,55 @@ enum git_access {
     GIT_PUSH
 };
 
+/* The ways in which a request's body can be read. */
+enum body_format {
+    FORMAT_JSON,
+    FORMAT_GRAPHQL,
+    FORMAT_MCP,
+    FORMAT_PUSH,
+    FORMAT_LFS,
+    FORMAT_COUNT
+};
+
+/* The kinds of thing that a body can ask for. ITEM_KINDS in rules/body/facts.h describes them. */
+enum item_kind {
+    ITEM_JSON_VALUE,
+    ITEM_QUERY,
+    ITEM_MUTATION,
+    ITEM_SUBSCRIPTION,
+    ITEM_TOOL,
+    ITEM_MCP_METHOD,   /* one of the protocol's own, other than tools/call */
+    ITEM_OTHER_METHOD, /* any other JSON-RPC method */
+    ITEM_REF_UPDATE,
+    ITEM_REF_DELETE,
+    ITEM_LFS_OPERATION,
+    ITEM_KIND_COUNT
+};
+
+/* One pointer of the `json` key. */
+struct json_test {
+    const char *pointer;
+    struct string_list tokens, globs;
+    bool for_deny;
+    char digest[SHA256_TEXT]; /* of all that, so that its result stays valid after a reload */
+};
+
+struct body_condition {
+    enum body_format format;
+    struct string_list names[ITEM_KIND_COUNT]; /* globs */
+    struct json_test *tests;                   /* for FORMAT_JSON */
+    size_t test_count;
+};
+
 enum condition_kind {
     IF_HOST,
     IF_PORT,
     IF_SCHEME,
-    IF_METHOD, /* IF_METHOD, IF_PATH and IF_GIT need the request */
+    IF_METHOD, /* from here to IF_BODY, they need the request */
     IF_PATH,
     IF_GIT,
+    IF_QUERY,
+    IF_BODY,
     IF_ADDRESS_OPEN, /* needs the address */
 };
 
@@ -63,7 +105,8 @@ struct condition {
         struct host_pattern host;
         struct ports ports;
         unsigned schemes;
-        struct string_list words; /* methods, or path patterns */
+        struct string_list words; /* methods, path patterns, or names of parameters */
+        const struct body_condition *body;
         enum git_access git;
         bool allow_private;
     };
@@ -109,6 +152,7 @@ enum limit {
     LIMIT_UPLOAD,
     LIMIT_DOWNLOAD,
     LIMIT_MEMORY,
+    LIMIT_BODY,
     LIMIT_COUNT
 };
 
@@ -192,6 +236,7 @@ struct policy {
     struct table by_name;   /* "example.com" -> struct rule_bucket */
     struct table by_suffix; /* the same, for names below it; "" for every host */
     bool denies_addresses;  /* a deny rule names an address */
+    bool reads_bodies;      /* some rule may need a request's body */
 
     bool observe;
     bool inspect_all;
@@ -253,6 +298,11 @@ bool ranges_contain(const struct ranges *ranges, const struct address *address);
 /* The rule's first condition of this kind that is not negated, or NULL. */
 const struct condition *rule_condition(const struct rule *rule, enum condition_kind kind);
 bool rule_needs_request(const struct rule *rule);
+bool rule_reads_query_or_body(const struct rule *rule);
+/* The rule's condition on the body in this format, or NULL. */
+const struct body_condition *rule_body_condition(const struct rule *rule, enum body_format format);
+/* Whether a rule for this host may need a request's body. */
+bool policy_may_read_body(const struct policy *policy, const char *name);
 bool host_pattern_matches(const struct host_pattern *pattern, const char *name);
 bool string_list_contains(const struct string_list *words, struct span word, bool ignore_case);
 bool ports_contain(const struct ports *ports, uint16_t port);

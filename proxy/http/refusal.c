@@ -3,6 +3,7 @@
 #include "base/json_writer.h"
 #include "proxy/http1/write.h"
 #include "proxy/request/filter.h"
+#include "rules/body/reader.h"
 #include "rules/packages/ecosystem.h"
 
 static const char *denying_rule(const struct request *request)
@@ -72,6 +73,32 @@ static void answer_grpc(struct request *request, struct head *response)
     buffer_free(&message);
 }
 
+/* Appends the refusal's body, and returns its media type. It may change the status. */
+static const char *write_content(struct buffer *out, struct request *request,
+                                 const struct head *head, const char *opening, const char *sentence)
+{
+    const struct failure *failure = &request->failure;
+    struct refusal_words words = {.sentence = sentence,
+                                  .cause = failure->detail ? failure->detail
+                                                           : reason_info(failure->reason)->meaning};
+    bool is_by_rule = failure->reason == REASON_NO_RULE || failure->reason == REASON_DENY_RULE ||
+                      failure->reason == REASON_UNREADABLE_BODY;
+    const char *type =
+        request->body && is_by_rule ? body_write_refusal(request->body, &words, out) : NULL;
+
+    if (type) { /* the client shows only a refusal in its own protocol */
+        request->failure.status = 200;
+        return type;
+    }
+    if ((request->ecosystem && request->ecosystem->refuses_in_json) ||
+        (head && head_accepts_json(head))) {
+        write_json(out, request, sentence);
+        return "application/problem+json";
+    }
+    write_text(out, request, opening);
+    return "text/plain; charset=utf-8";
+}
+
 void refusal_make(struct request *request, const struct head *head, struct head *response,
                   struct span *body)
 {
@@ -80,16 +107,11 @@ void refusal_make(struct request *request, const struct head *head, struct head 
     const char *opening =
         request->failure.is_refusal ? PROXY_NAME " refused " : PROXY_NAME " could not complete ";
     struct buffer sentence = {0}, text = {0};
-    int status = request->failure.status;
-    bool json = (request->ecosystem && request->ecosystem->refuses_in_json) ||
-                (head && head_accepts_json(head));
 
     buffer_add_text(&sentence, opening);
     explain_in_one_line(request->failure.explanation, &sentence);
-    if (json)
-        write_json(&text, request, buffer_text(&sentence));
-    else
-        write_text(&text, request, opening);
+    const char *type = write_content(&text, request, head, opening, buffer_text(&sentence));
+    int status = request->failure.status;
 
     /* Many clients show nothing of a response but its reason phrase. */
     *response = (struct head){.status = status,
@@ -99,14 +121,13 @@ void refusal_make(struct request *request, const struct head *head, struct head 
     response->framing = head_may_have_body(response, head ? head->method : request->method)
                             ? FRAMING_LENGTH
                             : FRAMING_NONE;
-    *body = span_of(
-        response->framing == FRAMING_NONE ? "" : arena_format(arena, "%s", buffer_text(&text)));
+    *body = (struct span){.data = arena_span(arena, buffer_span(&text)),
+                          .length = response->framing == FRAMING_NONE ? 0 : buffer_length(&text)};
     fields_add(&response->fields, &request->arena, "Proxy-Status",
                arena_format(arena, PROXY_NAME "; error=%s; details=\"%s\"", info->proxy_error,
                             info->code));
     fields_add(&response->fields, &request->arena, "Cache-Control", "no-store");
-    fields_add(&response->fields, &request->arena, "Content-Type",
-               json ? "application/problem+json" : "text/plain; charset=utf-8");
+    fields_add(&response->fields, &request->arena, "Content-Type", type);
     if (request->ecosystem && request->ecosystem->notice_field)
         fields_add(&response->fields, arena, request->ecosystem->notice_field,
                    response->phrase.data);

@@ -13,19 +13,35 @@ static bool offer(struct exchange *exchange, const struct backend *backend)
     return exchange->backend;
 }
 
-void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
+static void reset(struct exchange *exchange, struct request *request, const struct head *head)
+{
+    *exchange = (struct exchange){.request = request, .head = head};
+    request->body_source = head->websocket                 ? BODY_SOURCE_WEBSOCKET
+                           : head->framing == FRAMING_NONE ? BODY_SOURCE_NONE
+                                                           : BODY_SOURCE_STREAMED;
+}
+
+void exchange_init_after(struct exchange *exchange, struct request *request,
+                         const struct head *head, const struct backend *previous)
 {
     const struct backend *const *backend = request->client->pipeline->backends;
 
-    *exchange = (struct exchange){.request = request, .head = head};
+    reset(exchange, request, head);
+    while (previous && *backend++ != previous)
+        ;
     while (!request_has_failed(request) && !offer(exchange, *backend))
         backend++;
+}
+
+void exchange_init(struct exchange *exchange, struct request *request, const struct head *head)
+{
+    exchange_init_after(exchange, request, head, NULL);
 }
 
 void exchange_init_with(struct exchange *exchange, struct request *request, const struct head *head,
                         const struct backend *backend)
 {
-    *exchange = (struct exchange){.request = request, .head = head};
+    reset(exchange, request, head);
     offer(exchange, backend);
 }
 
@@ -142,6 +158,19 @@ enum response_event exchange_receive(struct exchange *exchange, struct span *dat
 enum response_event exchange_receive_next(struct filter_slot *slot, struct span *data)
 {
     return receive_from(slot->exchange, slot + 1, data);
+}
+
+enum response_event exchange_receive_inner(struct exchange *exchange, struct exchange *inner,
+                                           struct span *data)
+{
+    enum response_event event = exchange_receive(inner, data);
+
+    if (event != RESPONSE_WAIT && event != RESPONSE_DATA) {
+        exchange->response = inner->response;
+        exchange->trailers = inner->trailers;
+        exchange->is_truncated = inner->is_truncated;
+    }
+    return event;
 }
 
 bool exchange_is_uploading(struct exchange *exchange)

@@ -72,6 +72,11 @@ struct conn *exchange_take_conn(struct exchange *exchange);
  * from then on. Returns the head to send, or NULL if the request has failed.
  */
 const struct head *exchange_filter_head(struct exchange *exchange);
+/* For a backend that wraps those after it: makes the inner exchange, and relays its response. */
+void exchange_init_after(struct exchange *exchange, struct request *request,
+                         const struct head *head, const struct backend *previous);
+enum response_event exchange_receive_inner(struct exchange *exchange, struct exchange *inner,
+                                           struct span *data);
 /* The next part of the response, from the filters after this one and the backend. */
 enum response_event exchange_receive_next(struct filter_slot *slot, struct span *data);
 /* Fails the request, and returns RESPONSE_FAILED. */

@@ -4,11 +4,30 @@
 
 #include "proxy/request/verdict.h"
 #include "proxy/sandbox/memory_budget.h"
+#include "rules/body/reader.h"
 
-static struct decision decide(const struct request *request, const struct address *address)
+/* The facts of a body that no backend will hold. A sub-request's body is its parent's. */
+static const struct body_facts *find_unheld_body(struct request *request, const struct facts *facts)
+{
+    if (request->body_source == BODY_SOURCE_NONE)
+        return body_read_whole(request->sandbox->policy, facts, span_of(""), &request->arena);
+    if (request->parent && request->parent->body)
+        return request->parent->body;
+    bool is_websocket = request->body_source == BODY_SOURCE_WEBSOCKET;
+    struct body_facts *body = body_unreadable(
+        is_websocket ? "it is a WebSocket" : "it is already being sent on", &request->arena);
+    body->is_websocket = is_websocket;
+    return body;
+}
+
+static struct decision decide(struct request *request, const struct address *address)
 {
     struct facts facts = request_facts(request, address);
+    struct decision decision = evaluate_rules(request->sandbox->policy, &facts);
 
+    if (decision.answer != ANSWER_NEED_BODY || request->body_source == BODY_SOURCE_HOLDABLE)
+        return decision;
+    facts.body = request->body = find_unheld_body(request, &facts);
     return evaluate_rules(request->sandbox->policy, &facts);
 }
 
@@ -36,9 +55,19 @@ static bool could_pass_otherwise(const struct request *request, const struct add
 static enum gate_result deny(struct request *request, struct decision decision,
                              const struct address *address)
 {
+    /* Some clients try a WebSocket first, and fall back to HTTP at once only on this status. */
+    bool must_downgrade = decision.reason == REASON_UNREADABLE_BODY && request->body->is_websocket;
+
     request->gate.decision = decision;
-    verdict_log_denied(request, address, (struct failure){0});
+    verdict_log_denied(request, address, (struct failure){.status = must_downgrade ? 426 : 0});
     return GATE_DENY;
+}
+
+static enum gate_result await_body(struct request *request)
+{
+    request->gate.stage = STAGE_NEEDS_BODY;
+    task_wake(request->task);
+    return GATE_WAIT;
 }
 
 static enum gate_result unless_failed(const struct request *request, enum gate_result result)
@@ -104,7 +133,8 @@ static enum gate_result evaluate(struct request *request, enum gate_stage next)
     if (request->client->is_revoked)
         request_fail(request, REASON_REVOKED, 0, NULL);
     if (request_has_failed(request) || request->gate.stage != STAGE_NEW)
-        return unless_failed(request, GATE_ALLOW);
+        return unless_failed(request,
+                             request->gate.stage == STAGE_NEEDS_BODY ? GATE_WAIT : GATE_ALLOW);
     if (!await_log_share(request))
         return unless_failed(request, GATE_WAIT);
 
@@ -112,8 +142,12 @@ static enum gate_result evaluate(struct request *request, enum gate_stage next)
     if (decision.answer == ANSWER_DENY && !could_pass_otherwise(request, NULL))
         return deny(request, decision, NULL);
     bool inspects = decision.answer == ANSWER_DENY || decision.answer == ANSWER_NEED_REQUEST;
-    if (!check_disk_share(request) || !check_limits(request, !inspects && next != STAGE_LOCAL))
+    bool needs_body = decision.answer == ANSWER_NEED_BODY;
+    if (!check_disk_share(request) ||
+        !check_limits(request, !inspects && !needs_body && next != STAGE_LOCAL))
         return GATE_DENY;
+    if (needs_body)
+        return await_body(request);
     if (inspects)
         return GATE_INSPECT;
     request->gate.stage = next;
@@ -153,6 +187,8 @@ enum gate_result gate_judge_addresses(struct request *request)
         struct decision decision = decide(request, &lookup->addresses[i]);
         if (decision.answer == ANSWER_NEED_REQUEST)
             return GATE_INSPECT;
+        if (decision.answer == ANSWER_NEED_BODY)
+            return await_body(request);
         if (!i || (decision.answer == ANSWER_ALLOW && !count))
             verdict = decision;
         if (decision.answer == ANSWER_ALLOW && decision.parent == verdict.parent)
@@ -192,7 +228,7 @@ enum gate_result gate_authorize(struct request *request)
     return unless_failed(request, gate->stage == STAGE_AUTHORIZED ? GATE_ALLOW : GATE_WAIT);
 }
 
-bool gate_allows_late_address(const struct request *request, const struct address *address)
+bool gate_allows_late_address(struct request *request, const struct address *address)
 {
     struct decision decision = decide(request, address);
 
@@ -257,6 +293,15 @@ void gate_deny_raw(struct request *request, const char *detail)
         deny(request, evaluate_not_http(&decision, detail), NULL);
 }
 
+void gate_deny_discarded(struct request *request)
+{
+    struct decision decision = gate_preview(request, request->url.scheme);
+
+    if (decision.answer != ANSWER_DENY) /* the policy has changed, but the body is gone */
+        decision = (struct decision){.reason = REASON_REVOKED};
+    deny(request, decision, NULL);
+}
+
 void gate_deny_package(struct request *request, const struct package_verdict *verdict)
 {
     request_end_subrequest(request);
@@ -290,9 +335,10 @@ static bool is_still_allowed(struct request *request)
 
     if (request->gate.stage == STAGE_LOCAL) {
         struct decision decision = decide(request, NULL);
-        if (decision.answer != ANSWER_DENY)
-            request->gate.decision = decision;
-        return decision.answer != ANSWER_DENY;
+        if (decision.answer == ANSWER_DENY || decision.answer == ANSWER_NEED_BODY)
+            return false;
+        request->gate.decision = decision;
+        return true;
     }
     if (!before) /* a parent proxy has resolved the name */
         return decide(request, NULL).answer ==
@@ -314,12 +360,14 @@ void gate_reevaluate(struct request *request)
 
     gate->decision.rule = gate->decision.nearest = NULL; /* they point into the old policy */
     gate->decision.parent = NULL;
+    if (request->body_source == BODY_SOURCE_NONE)
+        request->body = NULL; /* so that it is read for the new rules */
     if (gate->stage == STAGE_NEW || gate->is_granted || request_has_failed(request))
         return;
     bool has_begun = gate->is_logged || gate->stage == STAGE_LOCAL;
     if (request->client->is_revoked || (has_begun && !is_still_allowed(request)))
         request_fail(request, REASON_REVOKED, 0, NULL);
-    else if (!has_begun)
+    else if (!has_begun && gate->stage != STAGE_NEEDS_BODY)
         gate_restart(request);
     else
         return;
@@ -328,6 +376,8 @@ void gate_reevaluate(struct request *request)
 
 void gate_finish(struct request *request)
 {
+    if (request->gate.stage == STAGE_NEEDS_BODY)
+        request_fail(request, REASON_CLIENT_CLOSED, 0, NULL);
     gate_authorize_local(request);
     if (!request->gate.is_logged &&
         (request->gate.stage == STAGE_NAME_ALLOWED || request->gate.stage == STAGE_ALLOWED))

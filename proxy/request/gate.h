@@ -5,6 +5,7 @@
  *   to an origin        gate_evaluate -> lookup -> gate_judge_addresses -> gate_authorize -> dial
  *   answered locally    gate_evaluate_local -> gate_authorize_local
  *
+ * If a rule needs the body, the request waits at STAGE_NEEDS_BODY for proxy/body/backend.h.
  * proxy/upstream/route.h drives the first sequence. A request that is denied by its name or its
  * path causes no lookup. The functions are polled: after GATE_WAIT, the request's task is woken.
  */
@@ -34,7 +35,7 @@ enum gate_result gate_authorize(struct request *request);
 /* True once the request's latest record is written. It fails if that cannot be done in time. */
 bool gate_await_record(struct request *request);
 /* Whether an address that came late passes as the others have: directly, and uninspected. */
-bool gate_allows_late_address(const struct request *request, const struct address *address);
+bool gate_allows_late_address(struct request *request, const struct address *address);
 
 /* Applies the rules and limits to a request that a backend answers itself. It uses up no rate. */
 enum gate_result gate_evaluate_local(struct request *request);
@@ -49,6 +50,8 @@ void gate_grant_loopback(struct request *request, bool is_inward, const char *de
 struct decision gate_preview(const struct request *request, enum scheme scheme);
 /* Denies a connection that carries neither TLS nor HTTP. `detail` may be NULL. */
 void gate_deny_raw(struct request *request, const char *detail);
+/* Denies a request whose body was thrown away, because gate_preview() had denied it. */
+void gate_deny_discarded(struct request *request);
 void gate_deny_package(struct request *request, const struct package_verdict *verdict);
 /* For request_fail(). */
 void gate_fail(struct request *request, struct failure failure);

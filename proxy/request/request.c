@@ -157,6 +157,7 @@ struct facts request_facts(const struct request *request, const struct address *
                           .address = address,
                           .local = &request->sandbox->worker->local,
                           .overrides = request->overrides,
+                          .body = request->body,
                           .source = request->client->source,
                           .listener = request->client->listener,
                           .server_name = request->server_name,

@@ -15,6 +15,7 @@
 enum gate_stage {
     STAGE_NEW,
     STAGE_DENIED,
+    STAGE_NEEDS_BODY,   /* it waits until a backend has read the body, and has restarted it */
     STAGE_LOCAL,        /* the rules allow it, and postern answers it without a lookup */
     STAGE_NAME_ALLOWED, /* the rules allow it so far, and its addresses are not yet judged */
     STAGE_ALLOWED,      /* the verdict is final */
@@ -101,6 +102,13 @@ struct request {
     unsigned other_schemes;            /* what a connection may yet turn out to carry instead */
     uint64_t declared_bytes;           /* the length that it gives for its body */
     const struct ecosystem *ecosystem; /* if the URL is a registry's */
+    enum {
+        BODY_SOURCE_NONE,
+        BODY_SOURCE_WEBSOCKET,
+        BODY_SOURCE_STREAMED,
+        BODY_SOURCE_HOLDABLE, /* a backend will read it if the gate asks */
+    } body_source;
+    const struct body_facts *body; /* NULL until it has been read */
 
     struct request *parent;            /* NULL unless this is a sub-request */
     struct subrequest_options options; /* if it is one */

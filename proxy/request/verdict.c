@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "rules/body/facts.h"
 #include "rules/choose_advice.h"
 #include "rules/evaluate.h"
 
@@ -35,6 +36,8 @@ static struct record make_record(struct request *request, const struct facts *fa
                             .path = url->path,
                             .ech = request->has_ech};
 
+    if (request->body)
+        record.matched = body_facts_to_log(request->body, &request->arena);
     if (request->ecosystem)
         record.path = registry_hide_token(request->ecosystem, url->path, &request->arena);
     if (!record.protocol && url->scheme)

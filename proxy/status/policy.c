@@ -38,22 +38,22 @@ static void write_ports(struct page_writer *writer, const struct ports *ports, s
 static void write_rule(struct page_writer *writer, const struct rule *rule, struct arena *arena)
 {
     page_writer_begin_item(writer);
-    for (const struct condition *event = rule->conditions;
-         event < rule->conditions + rule->condition_count; event++) {
-        if (event->kind == IF_HOST)
-            page_writer_add_text(writer, "host", spell_host(&event->host, arena));
-        if (event->kind == IF_PORT)
-            write_ports(writer, &event->ports, arena);
-        if (event->kind == IF_SCHEME && event->schemes != (SCHEME_HTTP | SCHEME_HTTPS))
-            page_writer_add_text(writer, "scheme", scheme_name(event->schemes));
-        if (event->kind == IF_METHOD || event->kind == IF_PATH)
+    for (const struct condition *condition = rule->conditions;
+         condition < rule->conditions + rule->condition_count; condition++) {
+        if (condition->kind == IF_HOST)
+            page_writer_add_text(writer, "host", spell_host(&condition->host, arena));
+        if (condition->kind == IF_PORT)
+            write_ports(writer, &condition->ports, arena);
+        if (condition->kind == IF_SCHEME && condition->schemes != (SCHEME_HTTP | SCHEME_HTTPS))
+            page_writer_add_text(writer, "scheme", scheme_name(condition->schemes));
+        if (condition->kind == IF_METHOD || condition->kind == IF_PATH)
             write_words(writer,
-                        event->kind == IF_METHOD ? "methods"
-                        : event->negated         ? "except_paths"
-                                                 : "paths",
-                        &event->words);
-        if (event->kind == IF_GIT)
-            page_writer_add_text(writer, "git", event->git == GIT_PUSH ? "push" : "fetch");
+                        condition->kind == IF_METHOD ? "methods"
+                        : condition->negated         ? "except_paths"
+                                                     : "paths",
+                        &condition->words);
+        if (condition->kind == IF_GIT)
+            page_writer_add_text(writer, "git", condition->git == GIT_PUSH ? "push" : "fetch");
     }
     if (rule->action == ACTION_ALLOW && !rule_condition(rule, IF_SCHEME))
         page_writer_add_text(writer, "scheme", scheme_name(SCHEME_TCP));
@@ -124,7 +124,7 @@ static void write_limits(struct page_writer *writer, const struct sandbox *sandb
         page_writer_begin_item(writer);
         page_writer_add_text(writer, "name", LIMIT_NAMES[i]);
         page_writer_add_number(writer, "limit", limits[i]);
-        if (i != LIMIT_REQUESTS)
+        if (i != LIMIT_REQUESTS && i != LIMIT_BODY)
             page_writer_add_number(writer, "left", used[i] < limits[i] ? limits[i] - used[i] : 0);
     }
 }

@@ -33,7 +33,7 @@ static bool is_known(const struct lookup *lookup, const struct address *address)
 }
 
 /* Keeps only the addresses that are new, that the gate allows, and that there is room for. */
-static void filter_addresses(struct lookup *lookup, const struct request *request)
+static void filter_addresses(struct lookup *lookup, struct request *request)
 {
     size_t before = lookup->count;
 

@@ -80,7 +80,8 @@ static enum gate_result judge_addresses(struct request *request)
         route->all_addresses =
             (void *)arena_copy(&request->arena, &route->lookup, sizeof(route->lookup));
     enum gate_result result = gate_judge_addresses(request);
-    if (result == GATE_WAIT) { /* the other address family may yet have one that passes */
+    if (result == GATE_WAIT && request->gate.stage != STAGE_NEEDS_BODY) {
+        /* The other address family may yet have one that passes. */
         resolver_await_whole(sandbox->worker->resolver, &request->url.host, sandbox->identity,
                              &route->lookup, request->task);
         route->all_addresses = NULL;

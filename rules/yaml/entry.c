@@ -3,7 +3,7 @@
 
 #include "rules/packages/ecosystem.h"
 #include "rules/path.h"
-#include "rules/yaml/compiler.h"
+#include "rules/yaml/body.h"
 #include "rules/yaml/presets.h"
 
 enum rule_key {
@@ -14,10 +14,17 @@ enum rule_key {
     KEY_EXCEPT,
     KEY_GIT,
     KEY_PRIVATE,
+    KEY_QUERY,
+    KEY_JSON,
+    KEY_GRAPHQL,
+    KEY_MCP,
+    KEY_REFS,
+    KEY_DELETE,
     KEY_END
 };
-static const char *const KEYS[] = {"host",         "ports", "methods",       "paths",
-                                   "except_paths", "git",   "allow_private", NULL};
+static const char *const KEYS[] = {"host", "ports",         "methods", "paths", "except_paths",
+                                   "git",  "allow_private", "query",   "json",  "graphql",
+                                   "mcp",  "refs",          "delete",  NULL};
 
 /* One entry, whichever way it was written. */
 struct rule_entry {
@@ -28,6 +35,7 @@ struct rule_entry {
     struct ports ports;
     struct string_list methods, paths, except_paths;
     enum git_access git;
+    struct body_keys body;
     bool allow_private;
     bool awaits_request; /* the rule needs the request, and matches any */
 };
@@ -181,6 +189,31 @@ static bool read_options(struct compiler *compiler, const struct node *const *va
     return true;
 }
 
+static bool read_body_keys(struct compiler *compiler, const struct node *const *values,
+                           struct rule_entry *entry)
+{
+    const struct node *refs = values[KEY_REFS] ? values[KEY_REFS] : values[KEY_DELETE];
+    struct body_keys *keys = &entry->body;
+
+    if (refs && entry->git != GIT_PUSH)
+        return node_error(refs, compiler->error, "this is about pushes; add \"git: push\"");
+    for (size_t key = KEY_QUERY; entry->git && key <= KEY_MCP; key++)
+        if (values[key])
+            return node_error(
+                values[key], compiler->error,
+                "\"git\" decides the query and the body; put \"%s\" in a rule of its own",
+                KEYS[key]);
+    if (values[KEY_GRAPHQL] && values[KEY_MCP])
+        return node_error(values[KEY_MCP], compiler->error,
+                          "no request is both GraphQL and MCP; give each a rule of its own");
+    keys->action = entry->action;
+    return body_keys_read_query(compiler, values[KEY_QUERY], keys) &&
+           body_keys_read_lists(compiler, values[KEY_GRAPHQL], FORMAT_GRAPHQL, keys) &&
+           body_keys_read_lists(compiler, values[KEY_MCP], FORMAT_MCP, keys) &&
+           body_keys_read_json(compiler, values[KEY_JSON], keys) &&
+           body_keys_read_refs(compiler, values[KEY_REFS], values[KEY_DELETE], keys);
+}
+
 static bool read_map(struct compiler *compiler, const struct node *node, struct rule_entry *entry)
 {
     const struct node *values[KEY_END] = {0};
@@ -203,7 +236,7 @@ static bool read_map(struct compiler *compiler, const struct node *node, struct 
            read_methods(compiler, values[KEY_METHODS], &entry->methods) &&
            read_paths(compiler, values[KEY_PATHS], &entry->paths) &&
            read_paths(compiler, values[KEY_EXCEPT], &entry->except_paths) &&
-           read_options(compiler, values, entry);
+           read_options(compiler, values, entry) && read_body_keys(compiler, values, entry);
 }
 
 static bool read_entry(struct compiler *compiler, const struct node *node, struct rule_entry *entry)
@@ -214,7 +247,8 @@ static bool read_entry(struct compiler *compiler, const struct node *node, struc
         return node_error(node, compiler->error,
                           "a tcp:// rule needs a port, as in tcp://db.example.com:5432");
     if (entry->scheme == SCHEME_TCP &&
-        (entry->methods.count || entry->paths.count || entry->except_paths.count || entry->git))
+        (entry->methods.count || entry->paths.count || entry->except_paths.count || entry->git ||
+         entry->body.count))
         return node_error(node, compiler->error,
                           "a tcp:// rule has no requests to match; use https:// or http://");
     if (entry->action == ACTION_ALLOW && !entry->ports.count) {
@@ -232,7 +266,7 @@ static void add_rule(struct compiler *compiler, const struct rule_entry *entry,
 {
     struct arena *arena = &compiler->policy->arena;
     bool allows = entry->action != ACTION_DENY;
-    struct condition conditions[IF_ADDRESS_OPEN + 2];
+    struct condition conditions[IF_ADDRESS_OPEN + 2 + FORMAT_COUNT];
     struct condition *next = conditions;
 
     *next++ = (struct condition){.kind = IF_HOST, .host = entry->host};
@@ -252,6 +286,8 @@ static void add_rule(struct compiler *compiler, const struct rule_entry *entry,
             (struct condition){.kind = IF_PATH, .negated = true, .words = entry->except_paths};
     if (entry->git)
         *next++ = (struct condition){.kind = IF_GIT, .git = entry->git};
+    for (size_t i = 0; i < entry->body.count; i++)
+        *next++ = entry->body.conditions[i];
     if (allows)
         *next++ =
             (struct condition){.kind = IF_ADDRESS_OPEN, .allow_private = entry->allow_private};

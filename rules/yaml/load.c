@@ -145,12 +145,13 @@ static bool read_flag(struct compiler *compiler, const struct policy_flag *flag)
 /*
  * The order of rules. Deny rules go first, so that they always win. Rules for a whole host go
  * before those that read the request, so that a host which is allowed whole is not inspected.
+ * Likewise, a body is not held if a rule allows the request without it.
  */
 static int rank(const struct rule *rule)
 {
     if (rule->action == ACTION_ALLOW)
-        return rule_needs_request(rule) ? 2 : 1;
-    return rule->action == ACTION_DENY ? 0 : rule_needs_request(rule) ? 3 : 4;
+        return rule_condition(rule, IF_BODY) ? 3 : rule_needs_request(rule) ? 2 : 1;
+    return rule->action == ACTION_DENY ? 0 : rule_needs_request(rule) ? 4 : 5;
 }
 
 /* Replaces the policy's digest with that of the old digest, a NUL and the addition. */
@@ -170,7 +171,7 @@ static bool finish(struct compiler *compiler)
         return false;
     if (buffer_length(&compiler->others))
         extend_digest(compiler->policy, buffer_text(&compiler->others));
-    for (int turn = 0; turn <= 4; turn++)
+    for (int turn = 0; turn <= 5; turn++)
         for (size_t i = 0; i < compiler->rule_count; i++)
             if (rank(&compiler->rules[i]) == turn)
                 policy_add(compiler->policy, &compiler->rules[i]);

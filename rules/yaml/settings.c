@@ -94,7 +94,7 @@ bool settings_read_limits(struct compiler *compiler, const struct node *node)
     if (node && !node_read_map(node, LIMIT_NAMES, values, compiler->error))
         return false;
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
-        bool is_size = i == LIMIT_UPLOAD || i == LIMIT_DOWNLOAD || i == LIMIT_MEMORY;
+        bool is_size = i != LIMIT_CONNECTIONS && i != LIMIT_REQUESTS;
         uint64_t *limit = &compiler->policy->limits[i];
         if (values[i] &&
             !(is_size ? units_parse_size(text_of(values[i]), limit)

@@ -1,0 +1,183 @@
+#include "rules/body/advice.h"
+
+#include "rules/body/condition.h"
+#include "rules/glob.h"
+#include "rules/query.h"
+
+enum {
+    MAX_SHOWN_NAME = 100,
+    MAX_RULE_TEXT = 380, /* so that it fits into an explanation's `fix` */
+};
+
+/* An advised rule, in YAML's flow style. */
+struct rule_text {
+    struct buffer out;
+    size_t list_start; /* where the open list begins in `out` */
+    bool is_unsafe;    /* it has a name that could not be pasted, or that would act as a glob */
+};
+
+const char *body_refusal_detail(const struct rule *rule, const struct facts *facts,
+                                struct arena *arena)
+{
+    bool for_deny = rule->action == ACTION_DENY;
+    struct buffer words = {0};
+    struct span name;
+
+    for (size_t i = 0; i < rule->condition_count && !buffer_length(&words); i++) {
+        const struct condition *condition = &rule->conditions[i];
+        if (condition->kind == IF_QUERY &&
+            query_stops_request(&condition->words, facts, for_deny, &name)) {
+            buffer_add_text(&words, "it has the query parameter ");
+            buffer_add_escaped(&words, span_first(name, MAX_SHOWN_NAME), "");
+        } else if (condition->kind == IF_BODY) {
+            const struct body_item *item =
+                body_condition_test(condition->body, facts->body, for_deny).item;
+            if (item)
+                body_item_describe(item, &words);
+        }
+    }
+    const char *text = buffer_length(&words) ? arena_span(arena, buffer_span(&words)) : NULL;
+    buffer_free(&words);
+    return text;
+}
+
+static void open_list(struct rule_text *text, const char *key)
+{
+    const char *comma = span_ends(buffer_span(&text->out), "{") ? "" : ", ";
+
+    buffer_format(&text->out, key[0] == '/' ? "%s\"%s\": [" : "%s%s: [", comma, key);
+    text->list_start = buffer_length(&text->out);
+}
+
+/* A name that the sandbox chose must stand for itself. The operator's may be a glob. */
+static void add_name(struct rule_text *text, struct span name, bool may_be_glob)
+{
+    struct buffer quoted = {0};
+
+    if (buffer_length(&text->out) > MAX_RULE_TEXT)
+        return;
+    for (size_t i = 0; i < name.length; i++)
+        text->is_unsafe |= !ascii_is_alnum(name.data[i]) &&
+                           !(name.data[i] && strchr("/._-~+=:%@,[] ", name.data[i])) &&
+                           !(may_be_glob && name.data[i] == '*');
+    buffer_format(&quoted, "\"%.*s\"", SPAN_ARGS(name));
+    struct span list = span_after(buffer_span(&text->out), text->list_start);
+    if (!span_contains(list, buffer_text(&quoted)))
+        buffer_format(&text->out, "%s%s", list.length ? ", " : "", buffer_text(&quoted));
+    buffer_free(&quoted);
+}
+
+static void close_list(struct rule_text *text)
+{
+    buffer_add_byte(&text->out, ']');
+}
+
+static void add_query(struct rule_text *text, struct span query)
+{
+    struct buffer name = {0};
+
+    open_list(text, "query");
+    for (struct query_parameter parameter; query_take_parameter(&query, &parameter);) {
+        buffer_clear(&name);
+        query_decode(parameter.name, &name);
+        add_name(text, buffer_span(&name), false);
+    }
+    close_list(text);
+    buffer_free(&name);
+}
+
+/* The values that passed are not kept, so each list is the old one and those that did not pass. */
+static void add_json(struct rule_text *text, const struct body_condition *json,
+                     const struct body_reading *reading)
+{
+    buffer_add_text(&text->out, ", json: {");
+    for (const struct json_test *test = json->tests; test < json->tests + json->test_count;
+         test++) {
+        open_list(text, test->pointer);
+        for (size_t i = 0; i < test->globs.count; i++)
+            add_name(text, test->globs.items[i], true);
+        for (size_t i = 0; i < reading->count; i++)
+            if (strcmp(reading->items[i].test, test->digest) == 0) {
+                text->is_unsafe |= strlen(reading->items[i].name) >= BODY_MAX_VALUE;
+                add_name(text, span_of(reading->items[i].name), false);
+            }
+        close_list(text);
+    }
+    buffer_add_byte(&text->out, '}');
+}
+
+static bool has_kind(const struct body_reading *reading, enum item_kind kind)
+{
+    for (size_t i = 0; i < reading->count; i++)
+        if (reading->items[i].kind == kind)
+            return true;
+    return false;
+}
+
+static void add_refs(struct rule_text *text, const struct body_reading *reading)
+{
+    open_list(text, "refs");
+    for (size_t i = 0; i < reading->count; i++)
+        add_name(text, span_of(reading->items[i].name), false);
+    close_list(text);
+    buffer_add_text(&text->out, has_kind(reading, ITEM_REF_DELETE) ? ", delete: true" : "");
+}
+
+static void add_lists(struct rule_text *text, enum body_format format,
+                      const struct body_reading *reading)
+{
+    buffer_format(&text->out, ", %s: {", FORMAT_KEYS[format]);
+    for (enum item_kind kind = 0; kind < ITEM_KIND_COUNT; kind++) {
+        if (!ITEM_KINDS[kind].key || !has_kind(reading, kind))
+            continue;
+        open_list(text, ITEM_KINDS[kind].key);
+        for (size_t i = 0; i < reading->count; i++)
+            if (reading->items[i].kind == kind)
+                add_name(text, span_of(reading->items[i].name), false);
+        close_list(text);
+    }
+    buffer_add_byte(&text->out, '}');
+}
+
+static void add_body(struct rule_text *text, const struct body_condition *condition,
+                     const struct body_facts *body)
+{
+    const struct body_reading *reading = &body->readings[condition->format];
+
+    if (condition->format == FORMAT_JSON)
+        add_json(text, condition, reading);
+    else if (condition->format == FORMAT_PUSH && reading->count)
+        add_refs(text, reading);
+    else if (reading->applies && condition->format != FORMAT_PUSH)
+        add_lists(text, condition->format, reading);
+}
+
+struct advice body_advise_rule(const struct rule *rule, const struct facts *facts,
+                               const char *target, struct arena *arena)
+{
+    struct rule_text text = {0};
+    const struct condition *git = rule_condition(rule, IF_GIT);
+
+    buffer_format(&text.out, "{host: \"%s\"", target);
+    if (git)
+        buffer_format(&text.out, ", git: %s", git->git == GIT_PUSH ? "push" : "fetch");
+    else
+        buffer_format(&text.out, ", methods: [\"%.*s\"]", SPAN_ARGS(facts->method));
+    for (size_t i = 0; i < rule->condition_count; i++) {
+        const struct condition *condition = &rule->conditions[i];
+        if (condition->kind == IF_QUERY)
+            add_query(&text, facts->url->query);
+        else if (condition->kind == IF_BODY && facts->body)
+            add_body(&text, condition->body, facts->body);
+        else if (condition->kind == IF_ADDRESS_OPEN && condition->allow_private)
+            buffer_add_text(&text.out, ", allow_private: true");
+    }
+    buffer_add_byte(&text.out, '}');
+    struct advice advice = {.kind = ADVICE_ALLOW_REQUEST,
+                            .argument = arena_span(arena, buffer_span(&text.out))};
+    if (text.is_unsafe || buffer_length(&text.out) > MAX_RULE_TEXT ||
+        !advice_is_safe_to_paste(&advice))
+        advice = (struct advice){.kind = ADVICE_EXTEND_RULE, .place = rule->source};
+    buffer_free(&text.out);
+    return advice;
+}

@@ -1,0 +1,62 @@
+#include "rules/body/condition.h"
+
+#include "rules/glob.h"
+#include "rules/path.h"
+
+static const char NOT_READ[] = "it was not read for this rule, which may be new";
+
+static bool is_listed(const struct body_condition *condition, const struct body_item *item,
+                      bool for_deny)
+{
+    const struct string_list *globs = &condition->names[item->kind];
+
+    if (item->kind != ITEM_REF_UPDATE && item->kind != ITEM_REF_DELETE)
+        return globs_match(globs, span_of(item->name), for_deny);
+    for (size_t i = 0; i < globs->count; i++)
+        if (path_matches(globs->items[i], span_of(item->name), for_deny))
+            return true;
+    return false;
+}
+
+/* Whether a denial matches the item, or an allow rule does not. */
+static bool stops_request(const struct body_condition *condition, const struct body_item *item,
+                          bool for_deny)
+{
+    if (item->kind != ITEM_JSON_VALUE)
+        return for_deny
+                   ? is_listed(condition, item, true)
+                   : !ITEM_KINDS[item->kind].always_passes && !is_listed(condition, item, false);
+    for (size_t i = 0; i < condition->test_count; i++)
+        if (strcmp(item->test, condition->tests[i].digest) == 0)
+            return true;
+    return false;
+}
+
+static const char *find_problem(const struct body_condition *condition,
+                                const struct body_facts *body)
+{
+    const struct body_reading *reading = &body->readings[condition->format];
+
+    if (reading->problem || !reading->was_read)
+        return reading->problem ? reading->problem : NOT_READ;
+    for (size_t i = 0; i < condition->test_count; i++)
+        if (!string_list_contains(&body->json_tests, span_of(condition->tests[i].digest), false))
+            return NOT_READ;
+    return NULL;
+}
+
+struct body_outcome body_condition_test(const struct body_condition *condition,
+                                        const struct body_facts *body, bool for_deny)
+{
+    if (!body)
+        return (struct body_outcome){.truth = UNKNOWN};
+    const struct body_reading *reading = &body->readings[condition->format];
+    const char *problem = find_problem(condition, body);
+
+    if (problem)
+        return (struct body_outcome){.truth = for_deny ? YES : NO, .problem = problem};
+    for (size_t i = 0; i < reading->count; i++)
+        if (stops_request(condition, &reading->items[i], for_deny))
+            return (struct body_outcome){.truth = for_deny ? YES : NO, .item = &reading->items[i]};
+    return (struct body_outcome){.truth = !for_deny && reading->applies ? YES : NO};
+}

@@ -1,0 +1,401 @@
+#include "rules/body/json_scanner.h"
+
+#include <stdlib.h>
+
+#include <unicase.h>
+#include <unistr.h>
+
+enum {
+    FEW_KEYS = 16, /* are compared pair by pair; more are sorted first */
+    MAX_SHOWN_KEY = 60,
+};
+
+/* Keys are compared by their hashes. A collision can only refuse the request that has it. */
+struct seen_key {
+    uint64_t hash;
+    struct span raw;
+};
+
+struct json_scanner {
+    struct span text;
+    const char *at, *end;
+    struct arena *arena;
+    const char *problem;
+
+    struct json_level {
+        bool is_object;
+        size_t count, first_key;
+    } levels[JSON_MAX_DEPTH];
+    size_t depth;
+    bool has_begun, is_in_string;
+    struct seen_key *keys; /* a stack, with those of all open objects */
+    size_t key_count, key_capacity;
+    struct buffer decoded_key;
+    struct json_value value;
+};
+
+struct json_scanner *json_scanner_new(struct span text, struct arena *arena)
+{
+    struct json_scanner *scanner = memory_new(sizeof(*scanner));
+
+    scanner->text = text;
+    span_take(&text, "\xef\xbb\xbf"); /* a parser either skips a byte order mark, or fails */
+    scanner->at = text.data;
+    scanner->end = text.data + text.length;
+    scanner->arena = arena;
+    return scanner;
+}
+
+size_t json_scanner_memory(const struct json_scanner *scanner)
+{
+    return scanner ? sizeof(*scanner) + scanner->key_capacity * sizeof(struct seen_key) +
+                         scanner->decoded_key.capacity
+                   : 0;
+}
+
+void json_scanner_free(struct json_scanner *scanner)
+{
+    if (!scanner)
+        return;
+    free(scanner->keys);
+    buffer_free(&scanner->decoded_key);
+    free(scanner);
+}
+
+size_t json_scanner_offset(const struct json_scanner *scanner)
+{
+    return (size_t)(scanner->at - scanner->text.data);
+}
+
+static bool fail(struct json_scanner *scanner, const char *what)
+{
+    scanner->problem =
+        arena_format(scanner->arena, "%s, at byte %zu", what, json_scanner_offset(scanner) + 1);
+    return false;
+}
+
+static bool fail_syntax(struct json_scanner *scanner)
+{
+    return fail(scanner, "it is not valid JSON");
+}
+
+static struct span span_between(const char *start, const char *end)
+{
+    return (struct span){.data = start, .length = (size_t)(end - start)};
+}
+
+/* Returns the next byte that is not white space, without taking it, or NUL at the end. */
+static char peek(struct json_scanner *scanner)
+{
+    for (; scanner->at < scanner->end; scanner->at++) {
+        char c = *scanner->at;
+        if (c != ' ' && c != '\n' && c != '\r' && c != '\t')
+            return c;
+    }
+    return '\0';
+}
+
+static bool take_byte(struct json_scanner *scanner, char c)
+{
+    bool is_there = peek(scanner) == c;
+
+    scanner->at += is_there;
+    return is_there;
+}
+
+/* Takes \uXXXX off the text. Returns its code unit, or -1. */
+static int take_code_unit(struct span *text)
+{
+    int unit = 0;
+
+    if (!span_take(text, "\\u") || text->length < 4)
+        return -1;
+    for (size_t i = 0; i < 4; i++) {
+        if (ascii_hex(text->data[i]) < 0)
+            return -1;
+        unit = unit * 16 + ascii_hex(text->data[i]);
+    }
+    *text = span_after(*text, 4);
+    return unit;
+}
+
+/* Takes one escape, or a surrogate pair, off the text. Returns its code point, or -1. */
+static int take_escape(struct span *text)
+{
+    static const char meanings[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
+                                       ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
+    uint8_t letter = text->length > 1 ? (uint8_t)text->data[1] : 0;
+
+    if (meanings[letter]) {
+        *text = span_after(*text, 2);
+        return meanings[letter];
+    }
+    int high = take_code_unit(text);
+    if (high < 0xd800 || high > 0xdfff)
+        return high;
+    int low = high < 0xdc00 ? take_code_unit(text) : -1;
+    return low < 0xdc00 || low > 0xdfff ? -1 : 0x10000 + (high - 0xd800) * 0x400 + (low - 0xdc00);
+}
+
+/* The string must have been scanned. */
+static struct span decode(struct span raw, struct buffer *out)
+{
+    buffer_clear(out);
+    for (const char *escape; raw.length && (escape = memchr(raw.data, '\\', raw.length));) {
+        buffer_add_span(out, span_between(raw.data, escape));
+        raw = span_after(raw, (size_t)(escape - raw.data));
+        int length = u8_uctomb((uint8_t *)buffer_reserve(out, 4), (ucs4_t)take_escape(&raw), 4);
+        buffer_commit(out, (size_t)length);
+    }
+    buffer_add_span(out, raw);
+    return buffer_span(out);
+}
+
+struct span json_value_text(const struct json_value *value, struct buffer *scratch)
+{
+    return value->has_escapes ? decode(value->raw, scratch) : value->raw;
+}
+
+/* Whether any of the eight bytes is a quote, a backslash, a control character or not ASCII. */
+static bool has_special_byte(const char *bytes)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    uint64_t word;
+
+    memcpy(&word, bytes, sizeof(word));
+    return ((word - ones * ' ') | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones) |
+            word) &
+           ones * 0x80;
+}
+
+/* Scans up to JSON_SLICE bytes of a string. After SCAN_DONE, `at` is past the closing quote. */
+static enum scan_result scan_string(struct json_scanner *scanner, bool *has_escapes)
+{
+    const char *at = scanner->at, *problem = NULL;
+    const char *stop = scanner->end - at > JSON_SLICE ? at + JSON_SLICE : scanner->end;
+
+    while (at < stop && *at != '"' && !problem) {
+        struct span rest = span_between(at, scanner->end);
+        uint8_t byte = (uint8_t)*at;
+        if (byte == '\\') {
+            *has_escapes = true;
+            if (take_escape(&rest) < 0)
+                problem = "its JSON has a bad escape or a lone surrogate";
+            at = rest.data;
+        } else if (byte >= 0x80) {
+            int length = u8_mbtoucr(&(ucs4_t){0}, (const uint8_t *)at, rest.length);
+            if (length < 0)
+                problem = "its JSON is not UTF-8";
+            at += length < 0 ? 0 : length;
+        } else if (byte < ' ') {
+            problem = "its JSON has a control character in a string";
+        } else {
+            for (at++; stop - at >= 8 && !has_special_byte(at);)
+                at += 8;
+        }
+    }
+    scanner->at = at;
+    if (problem || at == scanner->end) {
+        fail(scanner, problem ? problem : "its JSON ends inside a string");
+        return SCAN_FAILED;
+    }
+    scanner->at += *at == '"';
+    return *at == '"' ? SCAN_DONE : SCAN_AGAIN;
+}
+
+/* Takes one character off UTF-8 text, and returns it without its letter case. */
+static ucs4_t take_folded(struct span *text)
+{
+    ucs4_t c = (uint8_t)text->data[0];
+    int length = c < 0x80 ? 1 : u8_mbtouc(&c, (const uint8_t *)text->data, text->length);
+
+    *text = span_after(*text, (size_t)length);
+    return c < 0x80 ? (ucs4_t)ascii_lower((char)c) : uc_tolower(uc_toupper(c));
+}
+
+bool json_keys_may_be_same(struct span a, struct span b)
+{
+    for (;;) {
+        while (span_take(&a, "_") || span_take(&b, "_"))
+            ;
+        if (!a.length || !b.length)
+            return a.length == b.length;
+        if (take_folded(&a) != take_folded(&b))
+            return false;
+    }
+}
+
+static bool remember_key(struct json_scanner *scanner, struct span raw, struct span key)
+{
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+
+    while (key.length) {
+        ucs4_t c = take_folded(&key);
+        if (!c)
+            return fail(scanner, "a key in its JSON has a NUL");
+        hash = (hash ^ c) * 0x100000001b3;
+    }
+    if (scanner->key_count == JSON_MAX_OPEN_KEYS)
+        return fail(scanner, "an object in its JSON has more than 100,000 keys");
+    if (scanner->key_count == scanner->key_capacity) {
+        scanner->key_capacity = 2 * scanner->key_capacity + FEW_KEYS;
+        scanner->keys = memory_resize(scanner->keys, scanner->key_capacity, sizeof(*scanner->keys));
+    }
+    scanner->keys[scanner->key_count++] = (struct seen_key){.hash = hash, .raw = raw};
+    return true;
+}
+
+static bool scan_key(struct json_scanner *scanner)
+{
+    bool has_escapes = false;
+
+    if (!take_byte(scanner, '"'))
+        return fail_syntax(scanner);
+    const char *start = scanner->at;
+    enum scan_result result = scan_string(scanner, &has_escapes);
+    if (result != SCAN_DONE)
+        return result == SCAN_AGAIN && fail(scanner, "a key in its JSON is too long");
+    struct span raw = span_between(start, scanner->at - 1);
+    scanner->value.has_key = true;
+    scanner->value.key = has_escapes ? decode(raw, &scanner->decoded_key) : raw;
+    return remember_key(scanner, raw, scanner->value.key) &&
+           (take_byte(scanner, ':') || fail_syntax(scanner));
+}
+
+static int compare_hashes(const void *a, const void *b)
+{
+    uint64_t first = ((const struct seen_key *)a)->hash,
+             second = ((const struct seen_key *)b)->hash;
+
+    return (first > second) - (first < second);
+}
+
+static const struct seen_key *find_repeated(struct seen_key *keys, size_t count)
+{
+    if (count > FEW_KEYS)
+        qsort(keys, count, sizeof(*keys), compare_hashes);
+    for (size_t i = 1; i < count; i++)
+        for (size_t j = count > FEW_KEYS ? i - 1 : 0; j < i; j++)
+            if (keys[i].hash == keys[j].hash)
+                return &keys[i];
+    return NULL;
+}
+
+static bool close_level(struct json_scanner *scanner)
+{
+    size_t first = scanner->levels[--scanner->depth].first_key, count = scanner->key_count - first;
+    const struct seen_key *repeated = count ? find_repeated(scanner->keys + first, count) : NULL;
+    struct buffer shown = {0};
+
+    scanner->key_count = first;
+    scanner->value = (struct json_value){.kind = VALUE_END, .depth = scanner->depth};
+    if (!repeated)
+        return true;
+    buffer_add_escaped(&shown, span_first(repeated->raw, MAX_SHOWN_KEY), "");
+    scanner->problem = arena_format(
+        scanner->arena, "the key \"%s\" repeats in its JSON, in one letter case or another",
+        buffer_text(&shown));
+    buffer_free(&shown);
+    return false;
+}
+
+static bool take_digits(struct span *text)
+{
+    size_t count = 0;
+
+    while (count < text->length && ascii_is_digit(text->data[count]))
+        count++;
+    *text = span_after(*text, count);
+    return count;
+}
+
+static bool take_number(struct span *text)
+{
+    span_take(text, "-");
+    if ((!span_take(text, "0") && !take_digits(text)) ||
+        (span_take(text, ".") && !take_digits(text)))
+        return false;
+    if (!span_take(text, "e") && !span_take(text, "E"))
+        return true;
+    if (!span_take(text, "+"))
+        span_take(text, "-");
+    return take_digits(text);
+}
+
+/* A string is only begun here. */
+static bool scan_value(struct json_scanner *scanner)
+{
+    struct json_value *value = &scanner->value;
+    char first = peek(scanner);
+    struct span rest = span_first(span_between(scanner->at, scanner->end), JSON_SLICE);
+
+    if (first == '"') {
+        value->kind = VALUE_STRING;
+        value->raw.data = ++scanner->at;
+        scanner->is_in_string = true;
+        return true;
+    }
+    if (first == '{' || first == '[') {
+        if (scanner->depth == JSON_MAX_DEPTH)
+            return fail(scanner, "its JSON is nested more than 256 levels deep");
+        scanner->levels[scanner->depth++] =
+            (struct json_level){.is_object = first == '{', .first_key = scanner->key_count};
+        value->kind = first == '{' ? VALUE_OBJECT : VALUE_ARRAY;
+        rest = span_after(rest, 1);
+    } else if (span_take(&rest, "true") || span_take(&rest, "false") || span_take(&rest, "null")) {
+        value->kind = VALUE_LITERAL;
+    } else if (take_number(&rest)) {
+        value->kind = VALUE_NUMBER;
+    } else {
+        return fail_syntax(scanner);
+    }
+    value->raw = span_between(scanner->at, rest.data);
+    scanner->at = rest.data;
+    return true;
+}
+
+/* Scans the next member of the innermost object or array, or its end. */
+static bool scan_member(struct json_scanner *scanner)
+{
+    struct json_level *level = &scanner->levels[scanner->depth - 1];
+
+    if (take_byte(scanner, level->is_object ? '}' : ']'))
+        return close_level(scanner);
+    if (level->count && !take_byte(scanner, ','))
+        return fail_syntax(scanner);
+    scanner->value = (struct json_value){.depth = scanner->depth, .index = level->count++};
+    return (!level->is_object || scan_key(scanner)) && scan_value(scanner);
+}
+
+static enum scan_result scan_next(struct json_scanner *scanner)
+{
+    struct json_value *value = &scanner->value;
+
+    if (!scanner->is_in_string) {
+        if (scanner->has_begun && !scanner->depth) {
+            peek(scanner);
+            return scanner->at == scanner->end || fail_syntax(scanner) ? SCAN_DONE : SCAN_FAILED;
+        }
+        scanner->has_begun = true;
+        if (!(scanner->depth ? scan_member(scanner) : scan_value(scanner)))
+            return SCAN_FAILED;
+        if (!scanner->is_in_string)
+            return SCAN_VALUE;
+    }
+    enum scan_result result = scan_string(scanner, &value->has_escapes);
+    if (result != SCAN_DONE)
+        return result;
+    scanner->is_in_string = false;
+    value->raw = span_between(value->raw.data, scanner->at - 1);
+    return SCAN_VALUE;
+}
+
+enum scan_result json_scan(struct json_scanner *scanner, const struct json_value **value,
+                           const char **problem)
+{
+    enum scan_result result = scan_next(scanner);
+
+    *value = &scanner->value;
+    *problem = scanner->problem;
+    return result;
+}

@@ -1,0 +1,75 @@
+#include "rules/query.h"
+
+#include "rules/glob.h"
+#include "rules/overrides.h"
+
+bool query_take_parameter(struct span *rest, struct query_parameter *parameter)
+{
+    while (rest->length) {
+        bool follows_semicolon = rest->data[0] == ';';
+        struct span text = span_after(*rest, 1);
+        struct span piece = span_first(text, span_find(text, "&;"));
+
+        *rest = span_after(text, piece.length);
+        /* To the origins that split only at &, the value goes on past any semicolon. */
+        parameter->value = follows_semicolon ? piece : span_first(text, span_find(text, "&"));
+        bool has_value = span_cut(&parameter->value, '=', &parameter->name);
+        if (has_value || (parameter->name.length && !follows_semicolon))
+            return true;
+    }
+    return false;
+}
+
+void query_decode(struct span text, struct buffer *out)
+{
+    while (text.length) {
+        int byte = url_escape_at(text);
+        buffer_add_byte(out, (char)(byte >= 0 ? byte : text.data[0] == '+' ? ' ' : text.data[0]));
+        text = span_after(text, byte >= 0 ? 3 : 1);
+    }
+}
+
+/*
+ * PHP, Rails and Express read "a[b]" as a part of "a". PHP also drops leading spaces, stops at a
+ * NUL, and turns a dot or a space into an underscore.
+ */
+static bool may_be_read_as(const struct string_list *names, struct buffer *name)
+{
+    struct span text = span_trim(span_of(buffer_text(name)));
+
+    while (span_take(&text, "["))
+        ;
+    if (globs_match(names, text, true) ||
+        globs_match(names, span_first(text, span_find(text, "[].")), true))
+        return true;
+    for (char *c = (char *)text.data; c < text.data + text.length; c++)
+        if (*c == '.' || *c == ' ' || *c == '[')
+            *c = '_';
+    return globs_match(names, text, true);
+}
+
+static bool find_in_query(const struct string_list *names, struct span query, bool for_deny,
+                          struct span *name)
+{
+    struct buffer decoded = {0};
+    bool is_found = false;
+
+    for (struct query_parameter parameter; !is_found && query_take_parameter(&query, &parameter);) {
+        buffer_clear(&decoded);
+        query_decode(parameter.name, &decoded);
+        is_found = for_deny ? may_be_read_as(names, &decoded)
+                            : !globs_match(names, buffer_span(&decoded), false);
+        *name = parameter.name;
+    }
+    buffer_free(&decoded);
+    return is_found;
+}
+
+bool query_stops_request(const struct string_list *names, const struct facts *facts, bool for_deny,
+                         struct span *name)
+{
+    for (size_t i = 0; facts->overrides && i < facts->overrides->paths.count; i++)
+        if (find_in_query(names, facts->overrides->paths.items[i].query, for_deny, name))
+            return true;
+    return find_in_query(names, facts->url->query, for_deny, name);
+}
