@@ -45,13 +45,14 @@ libpostern_a_SOURCES = \
 	base/system.h base/table.c base/table.h base/time_range.c base/time_range.h base/units.c \
 	base/units.h \
 	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
-	rules/choose_advice.c rules/choose_advice.h rules/engine.c rules/engine.h rules/evaluate.c \
-	rules/evaluate.h rules/explain.c rules/explain.h rules/explain_socket.c \
-	rules/explain_socket.h rules/facts.h rules/git.c rules/git.h rules/glob.c rules/glob.h \
-	rules/host.c rules/host.h rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h \
-	rules/load.h rules/overrides.c rules/overrides.h rules/path.c rules/path.h \
-	rules/path_patterns.c rules/path_patterns.h rules/policy.c rules/policy.h rules/query.c \
-	rules/query.h rules/secret.c rules/secret.h rules/sources.c rules/url.c rules/url.h \
+	rules/choose_advice.c rules/choose_advice.h rules/credentials.c rules/credentials.h \
+	rules/engine.c rules/engine.h rules/evaluate.c rules/evaluate.h rules/explain.c \
+	rules/explain.h rules/explain_socket.c rules/explain_socket.h rules/facts.h rules/git.c \
+	rules/git.h rules/glob.c rules/glob.h rules/host.c rules/host.h rules/inspection.c \
+	rules/inspection.h rules/lint.c rules/lint.h rules/load.h rules/overrides.c \
+	rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c rules/path_patterns.h \
+	rules/policy.c rules/policy.h rules/query.c rules/query.h rules/secret.c rules/secret.h \
+	rules/sources.c rules/url.c rules/url.h \
 	rules/body/advice.c rules/body/advice.h rules/body/coding.c rules/body/coding.h \
 	rules/body/condition.c rules/body/condition.h rules/body/facts.c rules/body/facts.h \
 	rules/body/format.h rules/body/json_pointer.c rules/body/json_scanner.c \

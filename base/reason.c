@@ -106,6 +106,11 @@ static const struct reason_info REASONS[REASON_COUNT] = {
                         .meaning = "the policy refuses this package",
                         .status = 403,
                         .proxy_error = DENIED},
+    [REASON_FOREIGN_CREDENTIAL] =
+        {.code = "foreign-credential",
+         .meaning = "this host has an exclusive secret, and the request has another credential",
+         .status = 403,
+         .proxy_error = DENIED},
     [REASON_LOG_UNWRITABLE] = {.code = "log-unwritable",
                                .meaning = "the audit log cannot be written",
                                .status = 503,

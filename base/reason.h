@@ -38,6 +38,7 @@ enum reason {
     REASON_UNKNOWN_CLIENT,
     REASON_BAD_CREDENTIALS,
     REASON_PACKAGE,
+    REASON_FOREIGN_CREDENTIAL,
     REASON_LOG_UNWRITABLE,
 
     /* Why something passed without a rule. */

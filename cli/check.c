@@ -12,6 +12,7 @@
 #include "rules/evaluate.h"
 #include "rules/explain.h"
 #include "rules/overrides.h"
+#include "rules/secret.h"
 #include "rules/squid/config.h"
 
 static const char HELP[] =
@@ -241,6 +242,16 @@ static int check_logs(struct check *check, struct error *error)
                       error);
 }
 
+static void note_open_secrets(const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->secret_count; i++)
+        if (!policy->secrets[i].is_exclusive)
+            log_stderr("note: %s: the secret %s is not exclusive, so a sandbox can send data to "
+                       "someone else's account on its hosts; add \"exclusive: true\" to refuse "
+                       "other credentials there",
+                       policy->secrets[i].rule.place, policy->secrets[i].name);
+}
+
 static int check_with(struct flags *flags, struct check *check, struct error *error)
 {
     int status = EXIT_SUCCESS;
@@ -263,6 +274,8 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
                                         : check->policy->rule_count - check->policy->observe;
     if (!check->urls.count && !check->as_json)
         printf("the policy is valid and has %zu rule%s\n", rules, rules == 1 ? "" : "s");
+    if (!check->urls.count)
+        note_open_secrets(check->policy);
     for (size_t i = 0; i < check->urls.count; i++)
         if (!check_url(check, check->urls.items[i]))
             status = EXIT_DENIED;

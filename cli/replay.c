@@ -11,6 +11,7 @@
 #include "cli/log/text.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
+#include "rules/secret.h"
 
 enum {
     MAX_CHANGES = 20000
@@ -54,6 +55,7 @@ static bool is_for_rules(const struct entry *entry)
     case REASON_DENIED_ADDRESS:
     case REASON_NOT_HTTP:
     case REASON_PACKAGE:
+    case REASON_FOREIGN_CREDENTIAL:
         return is_connection;
     case REASON_FENCE:
         return entry_is(entry, EVENT_PACKET) && strcmp(entry->protocol, "tcp") == 0 && entry->port;
@@ -138,6 +140,10 @@ static struct decision decide_request(const struct policy *policy, const struct 
     struct decision decision = evaluate_offline(policy, &record_facts->facts, arena);
     if (decision.answer != ANSWER_DENY && entry->unlogged_parent.length)
         judge_unlogged_parent(policy, entry, arena, &decision);
+    /* The log has no headers, so a credential is taken to be as foreign as it was. */
+    if (entry->reason == REASON_FOREIGN_CREDENTIAL &&
+        secrets_find_exclusive(policy, &record_facts->url.host))
+        return (struct decision){.reason = REASON_FOREIGN_CREDENTIAL};
     return decision;
 }
 
@@ -146,7 +152,8 @@ static bool depends_on_requests(const struct policy *policy, const struct url *u
                                 const struct decision *decision)
 {
     return !policy->inspect_all || !decision->rule || rule_needs_request(decision->rule) ||
-           decision->has_request_rules || registries_have_host(policy, url);
+           decision->has_request_rules || registries_have_host(policy, url) ||
+           secrets_find_exclusive(policy, &url->host);
 }
 
 static bool depends_on_index(const struct policy *policy, const struct entry *entry,

@@ -86,6 +86,13 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
                 "that it is not inspected"},
     [ADVICE_LOG_IN] = {.code = "log-in",
         .step = "use the proxy as http://USER:PASSWORD@HOST:PORT"},
+    [ADVICE_USE_PLACEHOLDER] = {.code = "use-placeholder",
+        .step = "send no credential but the placeholder in $$a, or remove \"exclusive\" from "
+                "this host's secrets"},
+    [ADVICE_MOVE_PLACEHOLDER] = {.code = "move-placeholder",
+        .cause = ", since postern does not replace a placeholder there",
+        .step = "send the placeholder over HTTPS and in a header, which the secret's "
+                "\"headers\" must list if it has that key"},
     [ADVICE_ASK_REGISTRY] = {.code = "ask-registry",
         .cause = ", and it is the mirror of a package registry",
         .step = "ask the registry, and postern will ask its mirror"},

@@ -54,6 +54,8 @@ enum advice_kind {
     ADVICE_CONNECT_BY_NAME,
     ADVICE_TRUST_CA,
     ADVICE_LOG_IN,
+    ADVICE_USE_PLACEHOLDER,  /* the name of an exclusive secret */
+    ADVICE_MOVE_PLACEHOLDER, /* the same */
     ADVICE_ASK_REGISTRY,
     ADVICE_FREE_MEMORY,
     ADVICE_FREE_LOG_SPACE,

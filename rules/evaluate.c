@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "rules/credentials.h"
 #include "rules/overrides.h"
 #include "rules/secret.h"
 
@@ -149,6 +150,8 @@ struct decision evaluate_rules(const struct policy *policy, const struct facts *
         require_inspection(policy, facts->url, &decision);
     else if (facts->overrides && policy->switches.judges_overrides)
         judge_overrides(policy, facts, &decision);
+    if (facts->method.length && decision.answer != ANSWER_DENY)
+        credentials_judge(policy, facts, &decision);
     return decision;
 }
 

@@ -28,7 +28,8 @@ struct decision evaluate_status_page(struct span method);
 
 /*
  * Allows or denies a lookup, a connection or a request, or says which fact is missing. A request
- * with override headers gets the strictest decision among its readings.
+ * with override headers gets the strictest decision among its readings. One that the rules
+ * allow is still denied if it has a foreign credential; see rules/credentials.h.
  */
 struct decision evaluate_rules(const struct policy *policy, const struct facts *facts);
 /* Replaces the method and path with those of the reading that decided, for a log or a message. */

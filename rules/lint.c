@@ -5,6 +5,7 @@
 #include <libpsl.h>
 
 #include "rules/packages/policy.h"
+#include "rules/secret.h"
 
 enum {
     SSH_PORT = 22
@@ -173,6 +174,37 @@ static void check_against_registries(struct policy *policy, const struct rule *r
     }
 }
 
+static bool overlaps_secret(const struct rule *rule, const struct secret *secret)
+{
+    for (size_t i = 0; i < secret->host_count; i++)
+        if (covers(host_of(rule), &secret->hosts[i]) || covers(&secret->hosts[i], host_of(rule)))
+            return true;
+    return false;
+}
+
+/* On another port than those of HTTP, the rule is probably meant for another service, such as ssh.
+ */
+static bool check_against_secrets(struct policy *policy, const struct rule *rule,
+                                  struct error *error)
+{
+    for (size_t i = 0; is_tcp_rule(rule) && i < policy->secret_count; i++) {
+        const struct secret *secret = &policy->secrets[i];
+        const struct ports *ports = &rule_condition(rule, IF_PORT)->ports;
+        if (!secret->is_exclusive || !overlaps_secret(rule, secret))
+            continue;
+        const char *message =
+            arena_format(&policy->arena,
+                         "a tcp:// rule lets any credential through to a host of the exclusive "
+                         "secret %s (%s); use https:// in its place, or remove one of them",
+                         secret->name, secret->rule.source);
+        if (ports_contain(ports, scheme_default_port(SCHEME_HTTP)) ||
+            ports_contain(ports, scheme_default_port(SCHEME_HTTPS)))
+            return error_set(error, "%s: %s", rule->place, message);
+        policy_warn(policy, rule->place, message);
+    }
+    return true;
+}
+
 bool lint_policy(struct policy *policy, struct error *error)
 {
     const struct rule *end = policy->rules ? policy->rules + policy->rule_count : NULL;
@@ -187,7 +219,8 @@ bool lint_policy(struct policy *policy, struct error *error)
          */
         if (rule->action == ACTION_DENY && !(has_tcp_rule && rule_needs_request(rule)))
             continue;
-        if (!check_width(policy, rule, error) || !check_against_wider(policy, rule, error))
+        if (!check_width(policy, rule, error) || !check_against_wider(policy, rule, error) ||
+            !check_against_secrets(policy, rule, error))
             return false;
         check_against_registries(policy, rule);
     }

@@ -6,20 +6,24 @@ static const char *const METHOD_FIELDS[] = {"X-HTTP-Method-Override", "X-HTTP-Me
                                             "X-Method-Override", NULL};
 static const char *const PATH_FIELDS[] = {"X-Original-URL", "X-Rewrite-URL", NULL};
 
-/* CGI, and the interfaces derived from it, do not tell a hyphen from an underscore. */
-static bool is_same_name(struct span name, const char *wanted)
+static char fold(char c)
+{
+    return c == '_' ? (char)'-' : ascii_lower(c);
+}
+
+bool field_names_are_alike(struct span name, const char *wanted)
 {
     bool is_same = name.length == strlen(wanted);
 
     for (size_t i = 0; is_same && i < name.length; i++)
-        is_same = ascii_lower(wanted[i]) == (name.data[i] == '_' ? '-' : ascii_lower(name.data[i]));
+        is_same = fold(wanted[i]) == fold(name.data[i]);
     return is_same;
 }
 
 static bool is_one_of(struct span name, const char *const *names)
 {
     for (; *names; names++)
-        if (is_same_name(name, *names))
+        if (field_names_are_alike(name, *names))
             return true;
     return false;
 }

@@ -32,3 +32,5 @@ struct overrides {
  */
 void overrides_add_field(struct overrides **overrides, struct span name, struct span value,
                          struct arena *arena);
+/* CGI, and the interfaces derived from it, do not tell a hyphen from an underscore. */
+bool field_names_are_alike(struct span name, const char *wanted);

@@ -3,10 +3,14 @@
 
 #include "rules/policy.h"
 
+#define PLACEHOLDER_PREFIX "postern_"
+
 enum {
     SECRET_MIN_LENGTH = 8, /* a shorter one would occur in responses by chance */
     MAX_SECRETS = 64,
-    PLACEHOLDER_TEXT = sizeof("postern_") + 32
+    /* Further placeholders in a head are left as they are, because each could grow to 8 KiB. */
+    SECRET_MAX_REPLACEMENTS = 16,
+    PLACEHOLDER_TEXT = sizeof(PLACEHOLDER_PREFIX) + 32
 };
 
 /*
@@ -21,10 +25,17 @@ struct secret {
     struct span value;
     struct host_pattern *hosts;
     size_t host_count;
+    struct string_list headers; /* those in which the placeholder is replaced; empty for all */
+    bool is_exclusive;          /* see rules/credentials.h */
+    struct rule rule;           /* has only the secret's place in the policy, for refusals */
 };
 
 bool secret_is_for(const struct secret *secret, const struct host *host);
 bool secrets_have_host(const struct policy *policy, const struct host *host);
+/* The first exclusive secret that has this host, or NULL. */
+const struct secret *secrets_find_exclusive(const struct policy *policy, const struct host *host);
+/* Whether a secret with these `headers` is sent in a header field of this name. */
+bool secret_headers_include(const struct string_list *headers, struct span name);
 /*
  * The placeholder is a hash of the sandbox's random instance and the secret's name, so every
  * process computes the same one.

@@ -6,12 +6,8 @@
 #include "base/base64.h"
 #include "proxy/http/gzip.h"
 #include "proxy/request/exchange.h"
+#include "rules/credentials.h"
 #include "rules/secret.h"
-
-/* Further placeholders in a head are left as they are, because each could grow to 8 KiB. */
-enum {
-    MAX_REPLACEMENTS = 16
-};
 
 /* A gRPC message begins with a byte of flags and a length of four bytes. */
 enum {
@@ -30,7 +26,8 @@ enum secret_form {
 
 struct substitution {
     struct span forms[2];
-    const char *name; /* NULL for Basic credentials */
+    const char *name;           /* NULL for Basic credentials */
+    struct string_list headers; /* as in struct secret */
     bool is_used;
 };
 
@@ -38,7 +35,9 @@ struct secret_filter {
     struct arena arena;
     struct substitution *substitutions;
     size_t count, longest, replacements;
-    struct head head; /* the request's, with the values in it */
+    struct head head;  /* the request's, with the values in it */
+    struct span field; /* the name of the header field in which placeholders are being replaced */
+    bool is_exclusive; /* one of the host's secrets is */
     bool is_grpc;
     bool checks_frames;    /* the response has a grpc-encoding, so its messages may be compressed */
     unsigned prefix_read;  /* bytes of the current message's prefix */
@@ -55,12 +54,19 @@ static struct span copy_span(struct arena *arena, struct span text)
     return (struct span){.data = arena_span(arena, text), .length = text.length};
 }
 
+/* `secret` is NULL for Basic credentials. */
 static void add_substitution(struct secret_filter *secrets, struct span value,
-                             struct span placeholder, const char *name)
+                             struct span placeholder, const struct secret *secret)
 {
+    struct string_list headers = {0};
+
+    for (size_t i = 0; secret && i < secret->headers.count; i++)
+        *ARENA_PUSH(&secrets->arena, headers.items, headers.count) =
+            copy_span(&secrets->arena, secret->headers.items[i]);
     *ARENA_PUSH(&secrets->arena, secrets->substitutions, secrets->count) = (struct substitution){
         .forms = {copy_span(&secrets->arena, value), copy_span(&secrets->arena, placeholder)},
-        .name = name ? arena_text(&secrets->arena, name) : NULL};
+        .name = secret ? arena_text(&secrets->arena, secret->name) : NULL,
+        .headers = headers};
     secrets->longest = value.length > secrets->longest ? value.length : secrets->longest;
 }
 
@@ -74,17 +80,17 @@ static bool open_filter(struct filter_slot *slot)
     if (!secrets_have_host(policy, &request->url.host))
         return false;
     struct secret_filter *secrets = slot->state = memory_new(sizeof(*secrets));
+    secrets->is_exclusive = secrets_find_exclusive(policy, &request->url.host);
     for (size_t i = 0; i < policy->secret_count; i++) {
         const struct secret *secret = &policy->secrets[i];
         if (secret_is_for(secret, &request->url.host))
             add_substitution(secrets, secret->value,
                              span_of(sandbox_placeholder(request->sandbox, secret, placeholder)),
-                             secret->name);
+                             secret);
         if (secret_is_for(secret, &request->url.host) && request->sandbox->is_named)
             add_substitution(
                 secrets, secret->value,
-                span_of(secret_placeholder(secret, PLACEHOLDER_NO_INSTANCE, placeholder)),
-                secret->name);
+                span_of(secret_placeholder(secret, PLACEHOLDER_NO_INSTANCE, placeholder)), secret);
     }
     return true;
 }
@@ -117,7 +123,10 @@ static struct substitution *find_substitution(struct secret_filter *secrets, str
     for (struct substitution *substitution = secrets->substitutions;
          substitution < secrets->substitutions + secrets->count; substitution++) {
         struct span needle = substitution->forms[from];
-        if (text.data[0] == needle.data[0] && (from == AS_VALUE || substitution->name) &&
+        if (text.data[0] == needle.data[0] &&
+            (from == AS_VALUE ||
+             (substitution->name &&
+              secret_headers_include(&substitution->headers, secrets->field))) &&
             span_same(span_first(text, needle.length), needle) &&
             (!best || needle.length > best->forms[from].length))
             best = substitution;
@@ -131,7 +140,7 @@ static size_t replace(struct secret_filter *secrets, struct span text, size_t en
 {
     size_t done = 0, place = 0;
 
-    while (place < end && (from == AS_VALUE || secrets->replacements < MAX_REPLACEMENTS)) {
+    while (place < end && (from == AS_VALUE || secrets->replacements < SECRET_MAX_REPLACEMENTS)) {
         struct substitution *substitution =
             find_substitution(secrets, span_after(text, place), from);
         if (!substitution) {
@@ -195,6 +204,13 @@ static void record_names(const struct secret_filter *secrets, struct request *re
                 request->outcome.secrets ? "," : "", substitution->name);
 }
 
+static struct span drop_cdn_cookies(struct secret_filter *secrets, struct span cookies)
+{
+    buffer_clear(&secrets->out);
+    credentials_drop_cdn_cookies(cookies, &secrets->out);
+    return copy_span(&secrets->arena, buffer_span(&secrets->out));
+}
+
 static const struct head *inject(struct filter_slot *slot, const struct head *head)
 {
     struct secret_filter *secrets = slot->state;
@@ -209,9 +225,13 @@ static const struct head *inject(struct filter_slot *slot, const struct head *he
     for (size_t i = 0; i < head->fields.count; i++) {
         const struct field *field = &head->fields.items[i];
         size_t before = secrets->replacements;
-        struct span value = is_verified && field_is_forwarded(field)
-                                ? inject_value(secrets, field->value)
-                                : field->value;
+        struct span value = field->value;
+        if (secrets->is_exclusive && span_is_nocase(field->name, "Cookie") &&
+            !(value = drop_cdn_cookies(secrets, value)).length)
+            continue;
+        secrets->field = field->name;
+        if (is_verified && field_is_forwarded(field))
+            value = inject_value(secrets, value);
         *ARENA_PUSH(&secrets->arena, fields->items, fields->count) =
             (struct field){.kind = field->kind,
                            .name = field->name,
@@ -227,6 +247,27 @@ static const struct head *inject(struct filter_slot *slot, const struct head *he
     fields_add(fields, &secrets->arena, "Accept-Encoding", "identity");
     record_names(secrets, request);
     return &secrets->head;
+}
+
+/* The gate has judged the head, but the trailers come only after the body. */
+static bool check_trailers(struct filter_slot *slot, const struct fields *trailers)
+{
+    struct request *request = slot->exchange->request;
+    const struct policy *policy = request->sandbox->policy;
+    const struct host *host = &request->url.host;
+
+    for (size_t i = 0; i < trailers->count; i++) {
+        if (!credentials_are_in_trailer(policy, host, trailers->items[i].name,
+                                        trailers->items[i].value))
+            continue;
+        const char *name = arena_text(&request->arena, secrets_find_exclusive(policy, host)->name);
+        request_fail_with(request, (struct failure){.reason = REASON_FOREIGN_CREDENTIAL,
+                                                    .detail = "in a trailer",
+                                                    .advice = {.kind = ADVICE_USE_PLACEHOLDER,
+                                                               .argument = name}});
+        return false;
+    }
+    return true;
 }
 
 static void redact_fields(struct secret_filter *secrets, struct fields *fields, struct arena *arena)
@@ -286,6 +327,8 @@ static void redact_head(struct secret_filter *secrets, struct head *response, st
 {
     response->phrase = replace_all(secrets, response->phrase, AS_VALUE, arena);
     redact_fields(secrets, &response->fields, arena);
+    if (secrets->is_exclusive) /* the client would send the cookie back, and be refused */
+        fields_withhold(&response->fields, "Set-Cookie");
     if (response->framing == FRAMING_NONE)
         return;
     choose_decoder(secrets, response);
@@ -403,6 +446,7 @@ static enum response_event receive_redacted(struct filter_slot *slot, struct spa
 
 const struct filter SECRET_FILTER = {.open = open_filter,
                                      .send_head = inject,
+                                     .send_end = check_trailers,
                                      .receive = receive_redacted,
                                      .memory = filter_memory,
                                      .free = free_filter};

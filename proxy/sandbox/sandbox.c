@@ -108,10 +108,15 @@ struct denials *sandbox_denials(struct sandbox *sandbox)
 /*
  * A gateway's client is not told of a restart, so its placeholder must not depend on the instance.
  */
+const char *sandbox_placeholder_instance(const struct sandbox *sandbox)
+{
+    return sandbox->gateway ? PLACEHOLDER_NO_INSTANCE : sandbox->identity->instance;
+}
+
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT])
 {
-    return secret_placeholder(secret, sandbox->gateway ? "" : sandbox->identity->instance, text);
+    return secret_placeholder(secret, sandbox_placeholder_instance(sandbox), text);
 }
 
 void decision_to_record(const struct decision *decision, struct record *record)

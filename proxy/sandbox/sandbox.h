@@ -78,6 +78,8 @@ void sandbox_notify(struct sandbox *sandbox, enum verdict verdict,
                     const struct explanation *explanation);
 
 struct denials *sandbox_denials(struct sandbox *sandbox);
+/* The `instance` for secret_placeholder(). */
+const char *sandbox_placeholder_instance(const struct sandbox *sandbox);
 const char *sandbox_placeholder(const struct sandbox *sandbox, const struct secret *secret,
                                 char text[PLACEHOLDER_TEXT]);
 

@@ -105,6 +105,11 @@ static void write_secrets(struct page_writer *writer, const struct sandbox *sand
         page_writer_begin_strings(writer, "hosts");
         for (size_t j = 0; j < secret->host_count; j++)
             page_writer_add_string(writer, span_of(spell_host(&secret->hosts[j], arena)));
+        if (secret->headers.count)
+            write_words(writer, "headers", &secret->headers);
+        page_writer_add_text(writer, "exclusive",
+                             secret->is_exclusive ? "any other credential is refused on these hosts"
+                                                  : NULL);
     }
 }
 

@@ -109,6 +109,21 @@ static bool read_hosts(struct compiler *compiler, const struct node *list, struc
     return true;
 }
 
+static bool read_headers(struct compiler *compiler, const struct node *list, struct secret *secret)
+{
+    struct arena *arena = &compiler->policy->arena;
+
+    NODE_FOREACH (item, list) {
+        if (item->kind != NODE_TEXT || !span_is_token(span_of(item->text)))
+            return node_error(
+                item, compiler->error,
+                "expected a header's name, such as Authorization, without a colon or a value");
+        *ARENA_PUSH(arena, secret->headers.items, secret->headers.count) =
+            span_of(arena_text(arena, item->text));
+    }
+    return node_check_filled(list, compiler->error);
+}
+
 static bool is_new_name(const struct policy *policy, const char *name)
 {
     for (size_t i = 0; i < policy->secret_count; i++)
@@ -123,9 +138,12 @@ static bool read_secret(struct compiler *compiler, const struct node *node)
         NAME,
         FROM_ENV,
         FROM_FILE,
-        HOSTS
+        HOSTS,
+        HEADERS,
+        EXCLUSIVE
     };
-    static const char *const keys[] = {"name", "from_env", "from_file", "hosts", NULL};
+    static const char *const keys[] = {"name",    "from_env",  "from_file", "hosts",
+                                       "headers", "exclusive", NULL};
     const struct node *values[COUNT(keys)] = {0};
     struct policy *policy = compiler->policy;
     struct secret secret = {0};
@@ -143,6 +161,8 @@ static bool read_secret(struct compiler *compiler, const struct node *node)
     if (policy->secret_count == MAX_SECRETS)
         return node_error(node, compiler->error, "a policy may have up to 64 secrets");
     if (!read_hosts(compiler, values[HOSTS], &secret) ||
+        !read_headers(compiler, values[HEADERS], &secret) ||
+        !settings_read_switch(compiler, values[EXCLUSIVE], "false", "true", &secret.is_exclusive) ||
         !read_value(compiler, values[FROM_ENV], values[FROM_FILE], &secret.value))
         return false;
     secret.value = span_of(arena_span(&policy->arena, span_trim(secret.value)));
@@ -151,6 +171,8 @@ static bool read_secret(struct compiler *compiler, const struct node *node)
             node, compiler->error,
             "a secret must have 8 bytes or more, or it could not be told from other text");
     secret.name = arena_text(&policy->arena, values[NAME]->text);
+    secret.rule = (struct rule){.source = node_source(node, &policy->arena),
+                                .place = node_place(node, &policy->arena)};
     *ARENA_PUSH(&policy->arena, policy->secrets, policy->secret_count) = secret;
     policy->inspects = true;
     return true;
