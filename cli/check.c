@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include "base/json_writer.h"
+#include "base/system.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "proxy/http/message.h"
+#include "rules/body/reader.h"
 #include "rules/choose_advice.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
@@ -20,8 +22,9 @@ static const char HELP[] =
     "Validates the policy, and prints its verdict on each URL. It sends no packet.\n\n"
     "%s\n"
     "FLAGS:\n"
-    "  --method METHOD       the request's method (default: GET)\n"
+    "  --method METHOD       the request's method (default: GET, or POST with --body)\n"
     "  --header FIELD        a header of the request, as 'Name: value'; may be repeated\n"
+    "  --body FILE           the request's body as sent; - is standard input (default: empty)\n"
     "  --address IP          what the name would resolve to; may be repeated (default: a\n"
     "                        public address)\n"
     "  --client NAME         judge by the policy of this one of the policy's clients\n"
@@ -34,11 +37,17 @@ static const char HELP[] =
     "passed in LOG; 2 for a bad policy or bad usage.\n\n"
     "Examples:\n"
     "  postern check --policy policy.yaml --method POST https://api.example.com/v1/x\n"
+    "  postern check --policy policy.yaml --body call.json https://mcp.example.com/mcp\n"
     "  postern check --policy new.yaml --replay audit.jsonl\n";
+
+enum {
+    MAX_BODY_FILE = 1000 * 1000 * 1000
+};
 
 enum {
     METHOD,
     HEADER,
+    BODY,
     ADDRESS,
     CLIENT,
     JSON,
@@ -50,6 +59,7 @@ enum {
 static const struct flag FLAGS[] = {
     [METHOD] = {.name = "--method", .form = FLAG_ONCE},
     [HEADER] = {.name = "--header", .form = FLAG_REPEATED},
+    [BODY] = {.name = "--body", .form = FLAG_ONCE},
     [ADDRESS] = {.name = "--address", .form = FLAG_REPEATED},
     [CLIENT] = {.name = "--client", .form = FLAG_ONCE},
     [JSON] = {.name = "--json", .form = FLAG_SWITCH},
@@ -66,6 +76,8 @@ struct check {
     struct span method;
     struct fields fields;
     struct overrides *overrides;
+    const char *body_file;
+    struct buffer body;
     struct address *addresses;
     size_t address_count;
     const char *client;
@@ -78,7 +90,7 @@ struct check {
 };
 
 static void write_text(struct buffer *line, struct span url, const struct decision *decision,
-                       const struct explanation *explanation)
+                       const struct explanation *explanation, const char *matched)
 {
     buffer_add_text(line, decision->answer == ANSWER_DENY ? "deny " : "allow ");
     buffer_add_escaped(line, url, "");
@@ -86,6 +98,8 @@ static void write_text(struct buffer *line, struct span url, const struct decisi
         buffer_add_text(line, " by ");
         explain_rule(decision->rule, line);
     }
+    if (matched)
+        buffer_format(line, " (matched %s)", matched);
     if (decision->reason)
         buffer_format(line, " [%s] %s", reason_info(decision->reason)->code, explanation->why);
     if (explanation->fix[0])
@@ -93,16 +107,32 @@ static void write_text(struct buffer *line, struct span url, const struct decisi
 }
 
 static void write_json(struct buffer *line, struct span url, const struct decision *decision,
-                       const struct explanation *explanation)
+                       const struct explanation *explanation, const char *matched)
 {
     buffer_add_byte(line, '{');
     json_add_text(line, "url", url.data);
     json_add_text(line, "verdict", verdict_name(decision_verdict(decision)));
     json_add_text(line, "reason", reason_info(decision->reason)->code);
     json_add_text(line, "rule", decision->rule ? decision->rule->source : NULL);
+    json_add_text(line, "matched", matched);
     json_add_text(line, "why", explanation->why[0] ? explanation->why : NULL);
     json_add_text(line, "fix", explanation->fix[0] ? explanation->fix : NULL);
     buffer_add_byte(line, '}');
+}
+
+/* As in the proxy, the body is read only if the rules need it. */
+static struct decision decide(const struct check *check, struct facts *facts, struct arena *arena)
+{
+    struct decision decision = evaluate_offline(check->policy, facts, arena);
+    struct span body = buffer_span(&check->body);
+
+    if (decision.answer != ANSWER_NEED_BODY)
+        return decision;
+    bool is_websocket = span_is(facts->method, "GET") && !body.length &&
+                        fields_mention(&check->fields, "Upgrade", "websocket");
+    facts->body = is_websocket ? body_of_websocket(arena)
+                               : body_read_whole(check->policy, facts, body, arena);
+    return evaluate_offline(check->policy, facts, arena);
 }
 
 /* Prints the verdict. True if the URL passes. */
@@ -126,13 +156,15 @@ static bool check_url(const struct check *check, struct span text)
         if (url.scheme != SCHEME_TCP && !span_is(check->method, "CONNECT"))
             facts.method = check->method;
         facts_set_addresses(&facts, check->addresses, check->address_count);
-        decision = evaluate_offline(check->policy, &facts, &arena);
+        decision = decide(check, &facts, &arena);
     }
     decision_apply_overrides(&decision, &facts.method, &url.path);
     advice_choose(check->policy, &facts, &decision, &arena);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
-    (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation);
+    (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation,
+                                               facts.body ? body_facts_to_log(facts.body, &arena)
+                                                          : NULL);
     puts(buffer_text(&line));
     buffer_free(&line);
     arena_free(&arena);
@@ -167,6 +199,9 @@ static bool take_flag(struct check *check, struct flags *flags, int flag, struct
                error_set(error, "--method %s: expected a method such as GET", flags->value);
     case HEADER:
         return add_header(check, value, flags->arena, error);
+    case BODY:
+        check->body_file = flags->value;
+        return true;
     case ADDRESS:
         address = ARENA_PUSH(flags->arena, check->addresses, check->address_count);
         return address_parse(value, address) ||
@@ -224,12 +259,29 @@ static bool choose_source_and_port(struct check *check, struct error *error)
     return true;
 }
 
+static bool read_body(struct check *check, struct error *error)
+{
+    const char *path = check->body_file;
+
+    if (!path)
+        return true;
+    if (!check->urls.count)
+        return error_set(error, "--body needs a URL to judge it for");
+    if (!check->has_method)
+        check->method = span_of("POST");
+    return (strcmp(path, "-") == 0 ? system_read(STDIN_FILENO, MAX_BODY_FILE, &check->body)
+                                   : system_read_file(path, MAX_BODY_FILE, &check->body)) ||
+           error_system(error, "read %s", path);
+}
+
 static int check_logs(struct check *check, struct error *error)
 {
-    if (check->urls.count || check->has_method || check->fields.count || check->address_count) {
-        error_set(error,
-                  "--replay takes requests from the log, so it takes no URL, --method, "
-                  "--header or --address; for several logs, repeat it or name their directory");
+    if (check->urls.count || check->has_method || check->fields.count || check->body_file ||
+        check->address_count) {
+        error_set(
+            error,
+            "--replay takes requests from the log, so it takes no URL, --method, "
+            "--header, --body or --address; for several logs, repeat it or name their directory");
         return EXIT_USAGE;
     }
     check->logs.shows_progress = isatty(STDERR_FILENO);
@@ -270,6 +322,8 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
         return EXIT_USAGE;
     if (check->logs.path_count)
         return check_logs(check, error);
+    if (!read_body(check, error))
+        return EXIT_USAGE;
     size_t rules = check->policy->squid ? check->policy->squid->http_access.count
                                         : check->policy->rule_count - check->policy->observe;
     if (!check->urls.count && !check->as_json)
@@ -293,6 +347,7 @@ int command_check(char **arguments)
     if (status == EXIT_USAGE)
         log_stderr("%s", error.text);
     policy_unref(check.policy);
+    buffer_free(&check.body);
     local_addresses_free(&check.local);
     arena_free(&arena);
     return status;

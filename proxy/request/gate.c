@@ -13,11 +13,9 @@ static const struct body_facts *find_unheld_body(struct request *request, const 
         return body_read_whole(request->sandbox->policy, facts, span_of(""), &request->arena);
     if (request->parent && request->parent->body)
         return request->parent->body;
-    bool is_websocket = request->body_source == BODY_SOURCE_WEBSOCKET;
-    struct body_facts *body = body_unreadable(
-        is_websocket ? "it is a WebSocket" : "it is already being sent on", &request->arena);
-    body->is_websocket = is_websocket;
-    return body;
+    return request->body_source == BODY_SOURCE_WEBSOCKET
+               ? body_of_websocket(&request->arena)
+               : body_unreadable("it is already being sent on", &request->arena);
 }
 
 static struct decision decide(struct request *request, const struct address *address)

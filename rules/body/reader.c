@@ -369,6 +369,14 @@ struct body_facts *body_unreadable(const char *problem, struct arena *arena)
     return body;
 }
 
+const struct body_facts *body_of_websocket(struct arena *arena)
+{
+    struct body_facts *body = body_unreadable("it is a WebSocket", arena);
+
+    body->is_websocket = true;
+    return body;
+}
+
 const char *body_write_refusal(const struct body_facts *body, const struct refusal_words *words,
                                struct buffer *out)
 {

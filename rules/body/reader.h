@@ -31,6 +31,8 @@ const struct body_facts *body_read_whole(const struct policy *policy, const stru
                                          struct span body, struct arena *arena);
 /* The facts of a body that cannot be read in any format. `problem` is borrowed. */
 struct body_facts *body_unreadable(const char *problem, struct arena *arena);
+/* The same for a WebSocket, whose messages no rule can read. */
+const struct body_facts *body_of_websocket(struct arena *arena);
 
 /* See `write_refusal` in struct json_format. */
 const char *body_write_refusal(const struct body_facts *body, const struct refusal_words *words,

@@ -9,6 +9,7 @@ import yaml
 
 SOURCE = pathlib.Path(__file__).parents[2]
 NONSENSE = "zzzzzzzzzz"
+NEEDED_BESIDE = {"delete": {"git": "push"}}
 REGISTRY = "registry: 'https://r.test/'"
 
 
@@ -46,7 +47,7 @@ def parts(schema, part, place=lambda value: value):
     yield from parts(schema, part.get("items"), lambda value: place([value]))
     for key, inner in part.get("properties", {}).items():
         yield from parts(schema, inner, lambda value, key=key: place(
-            {**part.get("examples", [{}])[0], key: value}))
+            {**part.get("examples", [{}])[0], **NEEDED_BESIDE.get(key, {}), key: value}))
 
 
 def documented_policies():
@@ -111,7 +112,11 @@ def test_it_has_the_presets_and_passes_each_as_a_policy(lab, schema):
     "limits: {upload: 1000, download: 2 GiB, connections: '5'}\ntimeouts: {idle: 500ms}",
     "packages: {pypi: {mirror: 'https://m.test/', allow: [], min_age: 2w, unknown_age: allow}}",
     "upstream: {proxy: 'http://p.test:8080/', auth: {from_env: A}, direct: ['*.a.test', b.test]}",
-    "clients: {name: ci, from: 10.0.0.1}",
+    "clients: {name: ci, from: 10.0.0.1}", "limits: {body: 1MB}",
+    "allow: [{host: a.test, query: [], json: {/a/*/b~0: [x*, 1, true], /c: d}, graphql: {}}]",
+    "allow: [{host: a.test, query: q, mcp: {tools: [a*], methods: b/c}}]",
+    "deny: [{host: a.test, graphql: {mutations: ['*'], subscriptions: []}}]",
+    "allow: [{host: a.test, git: push, refs: ['**', refs/heads/a], delete: true}]",
 ])
 def test_what_the_loader_takes_passes(lab, schema, policy):
     result = load(lab, policy)
@@ -125,7 +130,15 @@ def test_what_the_loader_takes_passes(lab, schema, policy):
     "allow: [{host: a.test, path: /a}]", "allow: [{host: a.test, paths: []}]",
     "allow: [{host: a.test, paths: [a]}]", "allow: [{host: a.test, ports: [65536]}]",
     "allow: [{host: a.test, methods: [CONNECT]}]", "allow: [{host: a.test, git: pull}]",
-    "allow: [{host: a.test, git: fetch, methods: [GET]}]",
+    "allow: [{host: a.test, git: fetch, methods: [GET]}]", "limits: {body: 0}",
+    "allow: [{host: a.test, query: }]", "allow: [{host: a.test, git: fetch, query: []}]",
+    "allow: [{host: a.test, json: {}}]", "allow: [{host: a.test, json: {model: [a]}}]",
+    "allow: [{host: a.test, json: {/a*: [a]}}]", "allow: [{host: a.test, json: {/a: [[b]]}}]",
+    "allow: [{host: a.test, mcp: }]", "allow: [{host: a.test, mcp: [a]}]",
+    "allow: [{host: a.test, mcp: {}, graphql: {}}]", "allow: [{host: a.test, refs: [refs/a]}]",
+    "allow: [{host: a.test, git: fetch, delete: true}]",
+    "allow: [{host: a.test, git: push, refs: [main]}]",
+    "allow: [{host: a.test, git: push, refs: []}]",
     "deny: [{host: a.test, allow_private: true}]", "addresses: {allow: [a.test]}",
     "timeouts: {idle: 30}", "timeouts: {idle: 0s}", "limits: {connections: 0}",
     "limits: {upload: 1.5GB}", "upstream: {resolve: proxy}", "upstream: {proxy: 'https://p.test'}",
