@@ -33,6 +33,7 @@ struct identity {
 /* How a sub-request's `detail` begins. In a log without `parent_id`, nothing else marks one. */
 #define DETAIL_ON_BEHALF "for "
 #define DETAIL_REDIRECTED "a redirect from "
+#define DETAIL_FOLLOWED "following a redirect for " /* then the URL that the client asked for */
 
 /* What is zero, NULL or empty is left out. Nothing here may hold a query, credentials or a body. */
 struct record {

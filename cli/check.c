@@ -13,6 +13,7 @@
 #include "rules/choose_advice.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
+#include "rules/follow.h"
 #include "rules/overrides.h"
 #include "rules/secret.h"
 #include "rules/squid/config.h"
@@ -90,7 +91,8 @@ struct check {
 };
 
 static void write_text(struct buffer *line, struct span url, const struct decision *decision,
-                       const struct explanation *explanation, const char *matched)
+                       const struct explanation *explanation, const char *matched,
+                       const char *follow)
 {
     buffer_add_text(line, decision->answer == ANSWER_DENY ? "deny " : "allow ");
     buffer_add_escaped(line, url, "");
@@ -100,6 +102,8 @@ static void write_text(struct buffer *line, struct span url, const struct decisi
     }
     if (matched)
         buffer_format(line, " (matched %s)", matched);
+    if (follow)
+        buffer_format(line, "; postern follows its redirects to %s", follow);
     if (decision->reason)
         buffer_format(line, " [%s] %s", reason_info(decision->reason)->code, explanation->why);
     if (explanation->fix[0])
@@ -107,7 +111,8 @@ static void write_text(struct buffer *line, struct span url, const struct decisi
 }
 
 static void write_json(struct buffer *line, struct span url, const struct decision *decision,
-                       const struct explanation *explanation, const char *matched)
+                       const struct explanation *explanation, const char *matched,
+                       const char *follow)
 {
     buffer_add_byte(line, '{');
     json_add_text(line, "url", url.data);
@@ -115,6 +120,7 @@ static void write_json(struct buffer *line, struct span url, const struct decisi
     json_add_text(line, "reason", reason_info(decision->reason)->code);
     json_add_text(line, "rule", decision->rule ? decision->rule->source : NULL);
     json_add_text(line, "matched", matched);
+    json_add_text(line, "follow", follow);
     json_add_text(line, "why", explanation->why[0] ? explanation->why : NULL);
     json_add_text(line, "fix", explanation->fix[0] ? explanation->fix : NULL);
     buffer_add_byte(line, '}');
@@ -133,6 +139,28 @@ static struct decision decide(const struct check *check, struct facts *facts, st
     facts->body = is_websocket ? body_of_websocket(arena)
                                : body_read_whole(check->policy, facts, body, arena);
     return evaluate_offline(check->policy, facts, arena);
+}
+
+/* The entries of `follow` that apply to a request, with commas between them; or NULL. */
+static const char *list_follow_entries(const struct policy *policy, const struct facts *facts,
+                                       struct arena *arena)
+{
+    struct url url = *facts->url;
+    struct facts asked = *facts;
+    struct rule_iterator iterator;
+    struct buffer list = {0};
+
+    url.path = url.path.length ? url.path : span_of("/");
+    asked.url = &url;
+    if (!policy->follows || registry_match_url(policy, &url, arena).packages)
+        return NULL;
+    rule_iterator_start(&iterator, policy, url.host.name);
+    for (const struct rule *rule; (rule = follow_next_rule(&iterator, &asked));)
+        for (size_t i = 0; i < rule->follow_count; i++)
+            buffer_format(&list, "%s%s", buffer_length(&list) ? ", " : "", rule->follow[i].text);
+    const char *text = buffer_length(&list) ? arena_span(arena, buffer_span(&list)) : NULL;
+    buffer_free(&list);
+    return text;
 }
 
 /* Prints the verdict. True if the URL passes. */
@@ -162,9 +190,11 @@ static bool check_url(const struct check *check, struct span text)
     advice_choose(check->policy, &facts, &decision, &arena);
     if (decision.reason)
         explain(&facts, &decision, &explanation);
-    (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation,
-                                               facts.body ? body_facts_to_log(facts.body, &arena)
-                                                          : NULL);
+    const char *matched = facts.body ? body_facts_to_log(facts.body, &arena) : NULL;
+    const char *follow =
+        decision.answer == ANSWER_DENY ? NULL : list_follow_entries(check->policy, &facts, &arena);
+    (check->as_json ? write_json : write_text)(&line, text, &decision, &explanation, matched,
+                                               follow);
     puts(buffer_text(&line));
     buffer_free(&line);
     arena_free(&arena);

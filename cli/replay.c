@@ -11,6 +11,7 @@
 #include "cli/log/text.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
+#include "rules/follow.h"
 #include "rules/secret.h"
 
 enum {
@@ -110,6 +111,26 @@ static const struct rule *find_implicit_rule(const struct policy *policy, const 
     return found;
 }
 
+/* The log has no queries, and git rules need this one. A push shows by its POST. */
+static void assume_git_fetch(struct url *url)
+{
+    if (span_ends(url->path, "/info/refs"))
+        url->query = span_of("?service=git-upload-pack");
+}
+
+/* Without one, the client would get the redirect, and so the target is judged as its request. */
+static const struct rule *find_follow_entry(const struct policy *policy, const struct entry *entry,
+                                            const struct facts *facts)
+{
+    struct url url;
+    struct facts asked = {.url = &url, .method = facts->method, .local = facts->local};
+
+    if (url_parse(entry->followed_for, &url))
+        return NULL;
+    assume_git_fetch(&url);
+    return follow_find_entry(policy, &asked, facts->url);
+}
+
 /* The log has neither the scheme nor the port of that URL, so only its package can be judged. */
 static void judge_unlogged_parent(const struct policy *policy, const struct entry *entry,
                                   struct arena *arena, struct decision *decision)
@@ -130,13 +151,10 @@ static void judge_unlogged_parent(const struct policy *policy, const struct entr
 static struct decision decide_request(const struct policy *policy, const struct entry *entry,
                                       struct record_facts *record_facts, struct arena *arena)
 {
-    record_facts->facts.implicit_allow_rule = find_implicit_rule(policy, entry);
-    /*
-     * The log has no queries, and git rules need this one. Assume a fetch: a push shows by its
-     * POST.
-     */
-    if (span_ends(record_facts->url.path, "/info/refs"))
-        record_facts->url.query = span_of("?service=git-upload-pack");
+    assume_git_fetch(&record_facts->url);
+    record_facts->facts.implicit_allow_rule =
+        entry->followed_for.length ? find_follow_entry(policy, entry, &record_facts->facts)
+                                   : find_implicit_rule(policy, entry);
     struct decision decision = evaluate_offline(policy, &record_facts->facts, arena);
     if (decision.answer != ANSWER_DENY && entry->unlogged_parent.length)
         judge_unlogged_parent(policy, entry, arena, &decision);

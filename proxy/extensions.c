@@ -6,10 +6,11 @@
 #include "proxy/registry/backend.h"
 #include "proxy/squid/filter.h"
 #include "proxy/status/pages.h"
+#include "proxy/upstream/follow.h"
 #include "proxy/upstream/origin.h"
 
 static const struct backend *const BACKENDS[] = {&BODY_BACKEND, &REGISTRY_BACKEND, &STATUS_BACKEND,
-                                                 &ORIGIN_BACKEND};
+                                                 &FOLLOW_BACKEND, &ORIGIN_BACKEND};
 
 /*
  * The quota filter is nearest to the client, so that it counts what the sandbox sends and gets.

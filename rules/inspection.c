@@ -59,6 +59,12 @@ void inspection_explain_remedy(const struct policy *policy, const struct facts *
     const struct url *url = facts->url;
     struct steps steps = {.out = out};
 
+    /* Of the implicit rules, only an entry of `follow` needs the request. */
+    if (facts->implicit_allow_rule && rule_needs_request(facts->implicit_allow_rule)) {
+        buffer_add_text(out, "take this host out of \"follow\" and allow it, so that the client "
+                             "connects to it itself");
+        return;
+    }
     /* To stop inspecting a registry would be to drop its package rules. */
     if (facts->implicit_allow_rule || registries_have_host(policy, url)) {
         buffer_add_text(out, "give \"packages\" a mirror that asks for none, since a registry's "

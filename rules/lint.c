@@ -205,6 +205,39 @@ static bool check_against_secrets(struct policy *policy, const struct rule *rule
     return true;
 }
 
+/* The rules for a whole host come first, and leave its TLS uninspected. */
+static void check_follow_shadow(struct policy *policy, const struct rule *rule)
+{
+    for (const struct rule *other = policy->rules;
+         other->action == ACTION_DENY || !rule_needs_request(other); other++) {
+        if (other->action == ACTION_DENY || is_tcp_rule(other) ||
+            !(covers(host_of(other), host_of(rule)) || covers(host_of(rule), host_of(other))) ||
+            !has_ports_of(other, rule, false) ||
+            !(rule_condition(other, IF_SCHEME)->schemes & rule_condition(rule, IF_SCHEME)->schemes &
+              SCHEME_HTTPS))
+            continue;
+        policy_warn(
+            policy, rule->place,
+            arena_format(&policy->arena,
+                         "the rule at %s allows the whole host without inspection, so postern sees "
+                         "no HTTPS redirect to follow; remove that rule, or move \"follow\" to it",
+                         other->source));
+        return;
+    }
+}
+
+static bool check_follow(struct policy *policy, const struct rule *rule, struct error *error)
+{
+    for (size_t i = 0; i < rule->follow_count; i++) {
+        if (!check_width(policy, &rule->follow[i], error))
+            return false;
+        check_against_registries(policy, &rule->follow[i]);
+    }
+    if (rule->follow_count && !policy->inspect_all)
+        check_follow_shadow(policy, rule);
+    return true;
+}
+
 bool lint_policy(struct policy *policy, struct error *error)
 {
     const struct rule *end = policy->rules ? policy->rules + policy->rule_count : NULL;
@@ -220,7 +253,7 @@ bool lint_policy(struct policy *policy, struct error *error)
         if (rule->action == ACTION_DENY && !(has_tcp_rule && rule_needs_request(rule)))
             continue;
         if (!check_width(policy, rule, error) || !check_against_wider(policy, rule, error) ||
-            !check_against_secrets(policy, rule, error))
+            !check_against_secrets(policy, rule, error) || !check_follow(policy, rule, error))
             return false;
         check_against_registries(policy, rule);
     }

@@ -113,6 +113,7 @@ void policy_add(struct policy *policy, const struct rule *rule)
         add_to_bucket(policy, &policy->by_suffix, host->name);
     policy->denies_addresses |= rule->action == ACTION_DENY && host->address.family;
     policy->inspects |= rule_needs_request(rule);
+    policy->follows |= rule->follow_count > 0;
     policy->reads_bodies |= may_read_body(rule);
     *ARENA_PUSH(&policy->arena, policy->rules, policy->rule_count) = *rule;
 }

@@ -126,6 +126,8 @@ struct rule {
     enum action action;
     struct condition *conditions; /* the first is IF_HOST; a squid.conf's rules have none */
     size_t condition_count;
+    struct rule *follow; /* the entries under `follow`; see rules/follow.h */
+    size_t follow_count;
 
     const char *source; /* "policy.yaml:7", or the flag that made it */
     const char *place;  /* the same with a column, for messages */
@@ -235,6 +237,7 @@ struct policy {
     size_t rule_count;
     struct table by_name;   /* "example.com" -> struct rule_bucket */
     struct table by_suffix; /* the same, for names below it; "" for every host */
+    bool follows;           /* a rule has `follow` */
     bool denies_addresses;  /* a deny rule names an address */
     bool reads_bodies;      /* some rule may need a request's body */
 

@@ -70,6 +70,11 @@ uint16_t url_unusual_port(const struct url *url)
     return url->port == scheme_default_port(url->scheme) ? 0 : url->port;
 }
 
+bool url_same_origin(const struct url *a, const struct url *b)
+{
+    return a->scheme == b->scheme && a->port == b->port && host_equal(&a->host, &b->host);
+}
+
 int url_escape_at(struct span text)
 {
     if (text.length < 3 || text.data[0] != '%' || ascii_hex(text.data[1]) < 0 ||

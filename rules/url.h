@@ -35,6 +35,7 @@ const char *url_parse_path(struct span text, struct url *url);
 
 /* The port, or 0 if the scheme implies it. */
 uint16_t url_unusual_port(const struct url *url);
+bool url_same_origin(const struct url *a, const struct url *b);
 /* The byte that a %XX at the start of `text` stands for, or -1. */
 int url_escape_at(struct span text);
 /* Decodes each %XX once, but leaves %00. */

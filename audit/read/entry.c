@@ -267,6 +267,11 @@ static void interpret(struct entry *entry)
         entry->is_subrequest = true;
     else if (entry_is(entry, EVENT_REQUEST))
         find_subrequest_in_old_log(entry);
+    struct span detail = span_of(entry->detail);
+    if (entry_is(entry, EVENT_REQUEST) && span_take(&detail, DETAIL_FOLLOWED)) {
+        entry->followed_for = detail;
+        entry->is_subrequest = true;
+    }
     entry->count += !entry->count;
     if (entry->bytes_sent < entry->bytes_up)
         entry->bytes_sent = entry->bytes_up;

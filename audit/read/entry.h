@@ -30,6 +30,7 @@ struct entry {
     bool is_subrequest; /* postern made it for a client: to a mirror, an index or a redirect */
     /* HOST/PATH that the client asked for, if the log may have no record of that; or empty. */
     struct span unlogged_parent;
+    struct span followed_for; /* under `follow`, the URL that the client asked for; or empty */
 };
 
 /* Returns NULL, or an error message. The entry points into `line` and `texts`, which is reused. */

@@ -240,7 +240,9 @@ void suggestions_add_refusal(struct suggestions *suggestions, const struct entry
 
     if (is_incidental_lookup(entry, advice.kind))
         return;
-    if (!would_lift_package_rules && facts_from_record(entry, &record_facts) &&
+    /* A rule for the target of a followed redirect would open that host to the sandbox. */
+    if (!would_lift_package_rules && !entry->followed_for.length &&
+        facts_from_record(entry, &record_facts) &&
         is_fit_for_rule(suggestions, entry, &record_facts))
         add_destination(suggestions, entry, &advice, &record_facts);
     else if (entry_is_refusal(entry))

@@ -216,7 +216,7 @@ static const struct head *inject(struct filter_slot *slot, const struct head *he
     struct secret_filter *secrets = slot->state;
     struct request *request = slot->exchange->request;
     struct fields *fields = &secrets->head.fields;
-    bool is_verified = request->url.scheme == SCHEME_HTTPS;
+    bool sends_values = request->url.scheme == SCHEME_HTTPS && !request->options.sends_no_secret;
 
     if (secrets->head.method.length) /* this is a retry */
         return &secrets->head;
@@ -230,7 +230,7 @@ static const struct head *inject(struct filter_slot *slot, const struct head *he
             !(value = drop_cdn_cookies(secrets, value)).length)
             continue;
         secrets->field = field->name;
-        if (is_verified && field_is_forwarded(field))
+        if (sends_values && field_is_forwarded(field))
             value = inject_value(secrets, value);
         *ARENA_PUSH(&secrets->arena, fields->items, fields->count) =
             (struct field){.kind = field->kind,

@@ -2,34 +2,27 @@
 
 #include "proxy/registry/upstream_request.h"
 #include "proxy/request/gate.h"
-#include "proxy/upstream/origin.h"
+#include "proxy/upstream/fetcher.h"
 
 enum {
-    MAX_REDIRECTS = 5,
     MAX_PURPOSE_PATH = 256 /* bytes of the client's path in a sub-request's `detail` */
 };
 
 struct registry_fetch {
-    struct exchange exchange;
+    struct fetcher fetcher;
     struct head head;
-    const char *url, *accept;
-    unsigned redirects;
-    bool is_open, is_at_mirror;
+    const char *accept;
+    bool is_at_mirror;
     bool left_origin; /* a redirect has led to another origin */
 };
-
-static bool is_same_origin(const struct url *a, const struct url *b)
-{
-    return a->scheme == b->scheme && a->port == b->port && host_equal(&a->host, &b->host);
-}
 
 static bool is_mirror_origin(const struct mirror *mirror, const struct url *url)
 {
     struct url files;
 
-    return mirror && (is_same_origin(url, &mirror->registry.base) ||
+    return mirror && (url_same_origin(url, &mirror->registry.base) ||
                       (mirror->files && !url_parse(span_of(mirror->files), &files) &&
-                       is_same_origin(url, &files)));
+                       url_same_origin(url, &files)));
 }
 
 /* A host that the operator has named may be private, unless another host has redirected to it. */
@@ -40,7 +33,7 @@ static const struct rule *choose_implicit_rule(const struct registry_handler *ha
 
     for (size_t i = 0; !handler->fetch->left_origin && i < packages->registry_count; i++)
         if (packages->registries[i].allows_private &&
-            is_same_origin(url, &packages->registries[i].base))
+            url_same_origin(url, &packages->registries[i].base))
             return &packages->allow_private_rule;
     return handler->fetch->is_at_mirror ? &packages->allow_private_rule
                                         : &packages->allow_public_rule;
@@ -56,26 +49,21 @@ static void begin_subrequest(struct registry_handler *handler, const char *text,
     struct url url = parent->url;
 
     fetch_stop(handler);
-    if (text && (url_parse(span_of(text), &url) || url.scheme == SCHEME_TCP)) {
+    if (text && !fetcher_parse_url(text, &url)) {
         request_fail(parent, REASON_BAD_RESPONSE, 0, "it names a URL that cannot be followed");
         return;
     }
-    url.path = url.path.length ? url.path : span_of("/");
-    fetch->url =
-        arena_format(&parent->arena, "%s://%s%.*s", scheme_name(url.scheme),
-                     host_format(&url.host, url_unusual_port(&url), (char[AUTHORITY_TEXT]){0}),
-                     SPAN_ARGS(url.path));
     bool is_mirror = text && is_mirror_origin(mirror, &url);
     fetch->left_origin =
-        fetch->redirects &&
+        fetch->fetcher.redirects &&
         (fetch->left_origin ||
-         !(fetch->is_at_mirror ? is_mirror : is_same_origin(&url, &parent->subrequest->url)));
-    fetch->is_at_mirror = is_mirror && (!fetch->redirects || fetch->is_at_mirror);
+         !(fetch->is_at_mirror ? is_mirror : url_same_origin(&url, &parent->subrequest->url)));
+    fetch->is_at_mirror = is_mirror && (!fetch->fetcher.redirects || fetch->is_at_mirror);
     upstream_request_build(handler, &url, fetch->accept,
                            fetch->is_at_mirror ? mirror->authorization : NULL,
-                           is_same_origin(&url, &parent->url), &fetch->head);
+                           url_same_origin(&url, &parent->url), &fetch->head);
 
-    struct subrequest_options options = {.is_as_asked = is_same_origin(&url, &parent->url) &&
+    struct subrequest_options options = {.is_as_asked = url_same_origin(&url, &parent->url) &&
                                                         span_same(url.path, parent->url.path)};
     if (!options.is_as_asked) {
         options.implicit_allow_rule = choose_implicit_rule(handler, &url);
@@ -84,9 +72,7 @@ static void begin_subrequest(struct registry_handler *handler, const char *text,
         if (!fetch->accept) /* for an index, the client's request has no verdict yet */
             gate_authorize_local(parent);
     }
-    exchange_init_with(&fetch->exchange,
-                       request_new_subrequest(parent, &url, fetch->head.method, options),
-                       &fetch->head, &ORIGIN_BACKEND);
+    fetcher_begin(&fetch->fetcher, parent, &url, &fetch->head, options);
 }
 
 void fetch_begin(struct registry_handler *handler, const char *url, const char *accept)
@@ -97,7 +83,7 @@ void fetch_begin(struct registry_handler *handler, const char *url, const char *
     if (!handler->fetch)
         handler->fetch = arena_new(&request->arena, sizeof(*handler->fetch));
     handler->fetch->accept = accept;
-    handler->fetch->redirects = 0;
+    handler->fetch->fetcher.redirects = 0;
     begin_subrequest(handler, url,
                      arena_format(&request->arena, DETAIL_ON_BEHALF "%s%.*s",
                                   request->url.host.name,
@@ -117,28 +103,12 @@ const char *fetch_default_url(const struct registry_handler *handler)
 
 const struct head *fetch_response(const struct registry_handler *handler)
 {
-    return &handler->fetch->exchange.response;
+    return &handler->fetch->fetcher.exchange.response;
 }
 
 const char *fetch_url(const struct registry_handler *handler)
 {
-    return handler->fetch->url;
-}
-
-/* The target of a redirect that can be followed, or NULL. */
-static const char *find_redirect(struct registry_handler *handler)
-{
-    const struct head *response = fetch_response(handler);
-    struct span location = registry_handler_field(handler, response, "Location");
-    struct buffer whole = {0};
-
-    if (response->status / 100 != 3 || response->status == 304 || !location.length ||
-        handler->fetch->head.framing != FRAMING_NONE)
-        return NULL;
-    url_resolve(handler->fetch->url, span_first(location, span_find(location, "#")), &whole);
-    const char *text = arena_span(&handler->request->arena, buffer_span(&whole));
-    buffer_free(&whole);
-    return text;
+    return handler->fetch->fetcher.url;
 }
 
 static bool is_same_route(const struct route *a, const struct route *b)
@@ -176,53 +146,33 @@ static bool client_must_follow(struct registry_handler *handler, const char *tar
 
 static enum response_event handle_head(struct registry_handler *handler)
 {
-    struct registry_fetch *fetch = handler->fetch;
-    struct request *request = fetch->exchange.request;
-    struct head *response = &fetch->exchange.response;
-    const char *target = find_redirect(handler);
+    struct fetcher *fetcher = &handler->fetch->fetcher;
+    const struct url *url = &fetcher->exchange.request->url;
+    int status = fetcher->exchange.response.status;
+    const char *target = fetcher_find_redirect(fetcher);
 
-    request->outcome.status = response->status;
-    if (fetch->is_at_mirror && (response->status == 401 || response->status == 403))
-        return exchange_fail(&fetch->exchange, REASON_BAD_RESPONSE,
+    if (handler->fetch->is_at_mirror && (status == 401 || status == 403))
+        return exchange_fail(&fetcher->exchange, REASON_BAD_RESPONSE,
                              "the mirror refuses our credentials, so check its auth or token");
     if (!target)
         return RESPONSE_HEAD;
     if (client_must_follow(handler, target)) {
-        for (size_t i = 0; i < response->fields.count; i++)
-            if (span_is_nocase(response->fields.items[i].name, "Location"))
-                response->fields.items[i].value = span_of(target);
+        fetcher_pass_redirect(fetcher, target);
         return RESPONSE_HEAD;
     }
-    if (++fetch->redirects > MAX_REDIRECTS ||
-        (request->url.scheme == SCHEME_HTTPS &&
-         span_is_nocase(span_first(span_of(target), 5), "http:")))
-        return exchange_fail(&fetch->exchange, REASON_BAD_RESPONSE,
-                             "it redirects more than five times, or from HTTPS to HTTP");
+    if (!fetcher_count_redirect(fetcher, target))
+        return RESPONSE_FAILED;
     begin_subrequest(
         handler, target,
-        arena_format(&handler->request->arena, DETAIL_REDIRECTED "%s", request->url.host.name));
+        arena_format(&handler->request->arena, DETAIL_REDIRECTED "%s", url->host.name));
     return RESPONSE_AGAIN;
 }
 
 enum response_event fetch_receive(struct registry_handler *handler, struct span *data)
 {
-    struct registry_fetch *fetch = handler->fetch;
-    struct exchange *exchange = &fetch->exchange;
-    bool was_open = fetch->is_open;
+    enum response_event event = fetcher_receive(&handler->fetch->fetcher, data);
 
-    fetch->is_open = exchange_open(exchange);
-    if (!fetch->is_open)
-        return request_has_failed(handler->request) ? RESPONSE_FAILED : RESPONSE_WAIT;
-    if (fetch->head.framing == FRAMING_NONE && !exchange->has_sent_all)
-        exchange_send_end(exchange, &NO_FIELDS);
-    else if (!exchange->has_sent_all && !was_open)
-        task_wake(handler->request->task); /* the client's body can now be sent */
-    exchange_flush(exchange);
-
-    enum response_event event = exchange_receive(exchange, data);
-    if (event == RESPONSE_HEAD)
-        return handle_head(handler);
-    return event == RESPONSE_INTERIM ? RESPONSE_AGAIN : event;
+    return event == RESPONSE_HEAD ? handle_head(handler) : event;
 }
 
 enum response_event fetch_relay_status(struct registry_handler *handler)
@@ -246,7 +196,7 @@ enum response_event fetch_relay_head(struct registry_handler *handler)
     if (fetch->is_at_mirror && fetch_response(handler)->status > 304)
         return fetch_relay_status(handler);
     *response = *fetch_response(handler);
-    if (fetch->is_at_mirror || fetch->redirects)
+    if (fetch->is_at_mirror || fetch->fetcher.redirects)
         fields_withhold(&response->fields, "Set-Cookie");
     if (handler->match.route.kind == ROUTE_FILE)
         fields_withhold(&response->fields, "Accept-Ranges");
@@ -264,18 +214,18 @@ struct exchange *fetch_upload(struct registry_handler *handler)
 {
     struct registry_fetch *fetch = handler->fetch;
 
-    return fetch && fetch->is_open && fetch->head.framing != FRAMING_NONE ? &fetch->exchange : NULL;
+    return fetch && fetch->fetcher.is_open && fetch->head.framing != FRAMING_NONE
+               ? &fetch->fetcher.exchange
+               : NULL;
 }
 
 void fetch_stop(struct registry_handler *handler)
 {
-    if (!handler->fetch)
-        return;
-    exchange_clear(&handler->fetch->exchange);
-    handler->fetch->is_open = false;
+    if (handler->fetch)
+        fetcher_stop(&handler->fetch->fetcher);
 }
 
 size_t fetch_memory(const struct registry_handler *handler)
 {
-    return handler->fetch ? exchange_memory(&handler->fetch->exchange) : 0;
+    return handler->fetch ? exchange_memory(&handler->fetch->fetcher.exchange) : 0;
 }

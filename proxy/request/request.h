@@ -55,6 +55,7 @@ struct subrequest_options {
     bool is_as_asked;
     const struct rule *implicit_allow_rule; /* see struct facts; may be NULL */
     struct policy *rule_owner;              /* the policy that has that rule; a reference is held */
+    bool sends_no_secret;                   /* placeholders in its head are left as they are */
     const char *purpose;                    /* the `detail` of its verdict; may be NULL */
 };
 

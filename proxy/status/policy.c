@@ -46,7 +46,7 @@ static void write_rule(struct page_writer *writer, const struct rule *rule, stru
             write_ports(writer, &condition->ports, arena);
         if (condition->kind == IF_SCHEME && condition->schemes != (SCHEME_HTTP | SCHEME_HTTPS))
             page_writer_add_text(writer, "scheme", scheme_name(condition->schemes));
-        if (condition->kind == IF_METHOD || condition->kind == IF_PATH)
+        if ((condition->kind == IF_METHOD && !condition->negated) || condition->kind == IF_PATH)
             write_words(writer,
                         condition->kind == IF_METHOD ? "methods"
                         : condition->negated         ? "except_paths"
@@ -55,6 +55,10 @@ static void write_rule(struct page_writer *writer, const struct rule *rule, stru
         if (condition->kind == IF_GIT)
             page_writer_add_text(writer, "git", condition->git == GIT_PUSH ? "push" : "fetch");
     }
+    if (rule->follow_count)
+        page_writer_begin_strings(writer, "follow");
+    for (size_t i = 0; i < rule->follow_count && i < MAX_SHOWN; i++)
+        page_writer_add_string(writer, span_of(rule->follow[i].text));
     if (rule->action == ACTION_ALLOW && !rule_condition(rule, IF_SCHEME))
         page_writer_add_text(writer, "scheme", scheme_name(SCHEME_TCP));
 }

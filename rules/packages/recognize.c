@@ -58,6 +58,16 @@ static bool is_mirror(const struct mirror *mirror, const struct url *url)
                       (mirror->files && is_at(mirror->files, url, &parsed)));
 }
 
+bool registries_have_mirror(const struct policy *policy, const struct url *url)
+{
+    for (size_t i = 0; i < ECOSYSTEM_COUNT; i++)
+        for (const struct package_policy *packages = package_policy_of(policy, i); packages;
+             packages = packages->server_policy)
+            if (is_mirror(packages->mirror, url))
+                return true;
+    return false;
+}
+
 static const struct string_list *client_registries(const struct policy *policy, size_t ecosystem)
 {
     return &(policy_server(policy) ? policy_server(policy) : policy)->client_registries[ecosystem];

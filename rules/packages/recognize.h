@@ -13,3 +13,5 @@ struct advice registry_advice(const struct policy *policy, const struct facts *f
 struct advice registry_advice_for_private(const struct policy *policy, const struct facts *facts,
                                           enum address_block block, struct advice usual,
                                           struct arena *arena);
+/* Whether the URL is on the host and port of a registry's mirror. */
+bool registries_have_mirror(const struct policy *policy, const struct url *url);

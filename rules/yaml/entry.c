@@ -20,11 +20,12 @@ enum rule_key {
     KEY_MCP,
     KEY_REFS,
     KEY_DELETE,
+    KEY_FOLLOW,
     KEY_END
 };
-static const char *const KEYS[] = {"host", "ports",         "methods", "paths", "except_paths",
-                                   "git",  "allow_private", "query",   "json",  "graphql",
-                                   "mcp",  "refs",          "delete",  NULL};
+static const char *const KEYS[] = {"host", "ports",         "methods", "paths",  "except_paths",
+                                   "git",  "allow_private", "query",   "json",   "graphql",
+                                   "mcp",  "refs",          "delete",  "follow", NULL};
 
 /* One entry, whichever way it was written. */
 struct rule_entry {
@@ -36,6 +37,7 @@ struct rule_entry {
     struct string_list methods, paths, except_paths;
     enum git_access git;
     struct body_keys body;
+    const struct node *follow; /* may be NULL */
     bool allow_private;
     bool awaits_request; /* the rule needs the request, and matches any */
 };
@@ -231,12 +233,20 @@ static bool read_map(struct compiler *compiler, const struct node *node, struct 
     if (!values[KEY_HOST])
         return node_error(node, compiler->error,
                           "this rule has no host; add \"host: NAME\", or host: \"*\" for all");
+    entry->follow = values[KEY_FOLLOW];
     return read_target(compiler, values[KEY_HOST], entry) &&
            read_ports(compiler, values[KEY_PORTS], &entry->ports) &&
            read_methods(compiler, values[KEY_METHODS], &entry->methods) &&
            read_paths(compiler, values[KEY_PATHS], &entry->paths) &&
            read_paths(compiler, values[KEY_EXCEPT], &entry->except_paths) &&
            read_options(compiler, values, entry) && read_body_keys(compiler, values, entry);
+}
+
+static void add_default_ports(struct rule_entry *entry, struct arena *arena)
+{
+    for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_HTTPS; scheme <<= 1)
+        if (!entry->scheme || entry->scheme == scheme)
+            ports_add(&entry->ports, arena, scheme_default_port(scheme));
 }
 
 static bool read_entry(struct compiler *compiler, const struct node *node, struct rule_entry *entry)
@@ -251,12 +261,8 @@ static bool read_entry(struct compiler *compiler, const struct node *node, struc
          entry->body.count))
         return node_error(node, compiler->error,
                           "a tcp:// rule has no requests to match; use https:// or http://");
-    if (entry->action == ACTION_ALLOW && !entry->ports.count) {
-        struct arena *arena = &compiler->policy->arena;
-        for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_HTTPS; scheme <<= 1)
-            if (!entry->scheme || entry->scheme == scheme)
-                ports_add(&entry->ports, arena, scheme_default_port(scheme));
-    }
+    if (entry->action == ACTION_ALLOW && !entry->ports.count)
+        add_default_ports(entry, &compiler->policy->arena);
     return true;
 }
 
@@ -303,6 +309,51 @@ static void add_rule(struct compiler *compiler, const struct rule_entry *entry,
     }
 }
 
+static bool check_follow(struct compiler *compiler, const struct rule_entry *entry)
+{
+    const char *problem = NULL;
+
+    if (entry->action == ACTION_DENY)
+        problem = "means nothing in a denial; remove it";
+    else if (entry->scheme == SCHEME_TCP)
+        problem = "needs requests, and a tcp:// rule has none; use https:// or http://";
+    else if (entry->methods.count &&
+             !string_list_contains(&entry->methods, span_of("GET"), false) &&
+             !string_list_contains(&entry->methods, span_of("HEAD"), false))
+        problem = "is only for GET and HEAD; add one of them to \"methods\", or remove it";
+    return problem ? node_error(entry->follow, compiler->error, "\"follow\" %s", problem)
+                   : node_check_filled(entry->follow, compiler->error);
+}
+
+/* Each item under `follow` becomes a rule too, which is kept in the entry's and not in the list. */
+static bool add_rule_with_follow(struct compiler *compiler, struct rule_entry *entry,
+                                 const struct node *node)
+{
+    struct arena *arena = &compiler->policy->arena;
+
+    if (entry->follow && !check_follow(compiler, entry))
+        return false;
+    entry->awaits_request = entry->follow && !entry->methods.count;
+    add_rule(compiler, entry, node);
+    NODE_FOREACH (item, entry->follow) {
+        struct rule_entry target = {
+            .action = ACTION_ALLOW, .allow_private = entry->allow_private, .awaits_request = true};
+        if (!read_target(compiler, item, &target))
+            return false;
+        if (target.scheme == SCHEME_TCP)
+            return node_error(item, compiler->error,
+                              "a redirect cannot lead to tcp://; use https:// or http://");
+        if (!target.ports.count)
+            add_default_ports(&target, arena);
+        add_rule(compiler, &target, item);
+        struct rule *added = &compiler->rules[--compiler->rule_count], *owner = added - 1;
+        added->text = arena_text(arena, target.text);
+        *ARENA_PUSH(arena, owner->follow, owner->follow_count) = *added;
+        *added = (struct rule){0};
+    }
+    return true;
+}
+
 static bool compile_preset(struct compiler *compiler, const struct node *node, enum action action)
 {
     struct error problem;
@@ -325,7 +376,8 @@ static bool compile_preset(struct compiler *compiler, const struct node *node, e
         if (action == ACTION_DENY)
             entry = (struct rule_entry){.action = action, .host = entry.host, .paths = entry.paths};
         entry.text = node->text;
-        add_rule(compiler, &entry, node);
+        if (!add_rule_with_follow(compiler, &entry, node))
+            return false;
     }
     return list != NULL;
 }
@@ -336,10 +388,7 @@ bool entry_compile(struct compiler *compiler, const struct node *node, enum acti
 
     if (node->kind == NODE_TEXT && span_starts(span_of(node->text), "preset:"))
         return compile_preset(compiler, node, action);
-    if (!read_entry(compiler, node, &entry))
-        return false;
-    add_rule(compiler, &entry, node);
-    return true;
+    return read_entry(compiler, node, &entry) && add_rule_with_follow(compiler, &entry, node);
 }
 
 void entry_compile_registry(struct compiler *compiler, const struct node *node, enum action action,

@@ -266,3 +266,19 @@ def test_a_policy_that_cannot_hold_is_pointed_out(lab, keys, rule, status, words
     lab.write("policy.yaml", f"secrets: [{{name: A, from_env: A, hosts: api.test, {keys}}}]")
     result = lab.execute(["postern", "check", "--policy", "policy.yaml", "--allow", rule])
     assert result.status == status and words in result.err and "policy.yaml:1" in result.err
+
+
+def test_a_servers_sandboxes_and_clients_are_known_by_their_placeholders(lab, real_root):
+    lab.write("token.txt", VALUE)
+    server = lab.root_server("--listen", "127.0.0.1:3128", policy=(
+        "allow: [api.test]\n"
+        "secrets: [{name: TOKEN, from_file: token.txt, hosts: api.test, exclusive: true}]"))
+    page = wire.read_response(server.send(wire.request("http://postern.internal/policy", "x")))[1]
+    fixed = re.search(r"postern_\w+", page.decode())[0]
+    server.create("box")
+    result = server.exec("box", f"for key in $TOKEN {fixed} {FOREIGN}; do curl -s -o /dev/null "
+                                "-w '%{http_code} ' -H \"X-Api-Key: $key\" https://api.test; done")
+    assert result.out == "200 200 403 "
+    assert [seen.headers["X-Api-Key"] for seen in lab.web.seen] == [VALUE] * 2
+    refusal = server.get("http://api.test/", f"X-Api-Key: {fixed}\r\n")
+    assert "does not replace a placeholder there" in refusal.line
