@@ -121,12 +121,11 @@ def test_only_the_rules_own_requests_are_followed_whichever_rule_is_first(lab):
     assert get(lab, via("https://cdn.test/a"), policy=policy % "other").out.startswith("302")
 
 
-@pytest.mark.parametrize("operation, status", [("query", "200"), ("mutation", "302")])
-def test_a_rules_other_conditions_count(lab, operation, status):
-    lab.web.site = lambda seen: site(seen) if seen.host == "cdn.test" else (
-        302, {"Location": "https://cdn.test/a"}, b"")
-    policy = "allow: [dl.test/**, {host: dl.test, graphql: {}, follow: cdn.test}]"
-    assert get(lab, f"https://dl.test/?query={operation}%7Ba%7D", policy=policy).out[:3] == status
+@pytest.mark.parametrize("condition, status", [("query: ['*']", "200"), ("query: []", "302"),
+                                               ("graphql: {}", "302")])
+def test_a_rules_other_conditions_count(lab, condition, status):
+    policy = f"allow: [dl.test/**, {{host: dl.test, {condition}, follow: cdn.test}}]"
+    assert get(lab, via("https://cdn.test/a"), policy=policy).out[:3] == status
 
 
 def test_the_client_follows_on_its_own_origin_where_it_may(lab):
