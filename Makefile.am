@@ -55,9 +55,11 @@ libpostern_a_SOURCES = \
 	rules/secret.c rules/secret.h rules/sources.c rules/url.c rules/url.h \
 	rules/body/advice.c rules/body/advice.h rules/body/coding.c rules/body/coding.h \
 	rules/body/condition.c rules/body/condition.h rules/body/facts.c rules/body/facts.h \
-	rules/body/format.h rules/body/json_pointer.c rules/body/json_scanner.c \
-	rules/body/json_scanner.h rules/body/lfs.c rules/body/push.c rules/body/push.h \
-	rules/body/reader.c rules/body/reader.h \
+	rules/body/format.h rules/body/graphql.c rules/body/graphql_lexer.c \
+	rules/body/graphql_lexer.h rules/body/graphql_parser.c rules/body/graphql_parser.h \
+	rules/body/json_pointer.c rules/body/json_scanner.c rules/body/json_scanner.h \
+	rules/body/lfs.c rules/body/push.c rules/body/push.h rules/body/reader.c \
+	rules/body/reader.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
 	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
 	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \
@@ -256,6 +258,7 @@ bench_decide_SOURCES = tests/bench/decide.c
 
 nobase_dist_doc_DATA = README.md \
 	docs/agent.md docs/architecture.md docs/audit-log.md docs/control.md docs/development.md \
+	docs/graphql.md \
 	docs/dify.md docs/install.md docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md \
 	docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md \
 	docs/fence.md docs/serve.md docs/sharing.md docs/squid.md docs/standards.md

@@ -14,6 +14,7 @@ enum {
 /* clang-format off */
 static const struct json_format *const JSON_FORMATS[FORMAT_COUNT] = {
     [FORMAT_JSON] = &JSON_POINTER_FORMAT,
+    [FORMAT_GRAPHQL] = &GRAPHQL_FORMAT,
     [FORMAT_LFS] = &LFS_FORMAT,
 };
 /* clang-format on */

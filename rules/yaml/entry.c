@@ -369,7 +369,7 @@ static bool compile_preset(struct compiler *compiler, const struct node *node, e
     const struct node *list = document_parse(span_of(preset->rules), node->text, true,
                                              compiler->scratch, compiler->error);
     NODE_FOREACH (item, list) {
-        struct rule_entry entry = {.action = action};
+        struct rule_entry entry = {.action = ACTION_ALLOW};
         if (!read_entry(compiler, item, &entry))
             return false;
         /* A preset allows only reading, but denying a preset denies writing to its hosts too. */

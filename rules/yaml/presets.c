@@ -8,14 +8,18 @@
 
 const struct preset PRESETS[] = {
     {.name = "github",
-     .summary = "clone, fetch, download and read the REST API of GitHub; never push",
+     .summary = "clone, fetch, download and read the APIs of GitHub; never push",
      .rules = "- {host: github.com, methods: [GET, HEAD]}\n"
               "- {host: github.com, git: fetch}\n"
               "- {host: api.github.com, methods: [GET, HEAD]}\n"
+              "- {host: api.github.com, methods: [POST], paths: [/graphql], graphql: {}}\n"
               "- {host: codeload.github.com, methods: [GET, HEAD]}\n"
               "- {host: raw.githubusercontent.com, methods: [GET, HEAD]}\n"
               "- {host: objects.githubusercontent.com, methods: [GET, HEAD]}\n"
-              "- {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}\n"},
+              "- {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}\n"
+              "# These two serve the files of Git LFS.\n"
+              "- {host: github-cloud.githubusercontent.com, methods: [GET, HEAD]}\n"
+              "- {host: media.githubusercontent.com, methods: [GET, HEAD]}\n"},
 
     {.name = "huggingface",
      .summary = "download models and data sets from Hugging Face",
