@@ -83,10 +83,14 @@ static bool name_matches(struct span name, const struct credential_name *known)
 {
     size_t left = strlen(known->letters);
 
-    for (size_t i = name.length; i-- && (left || !known->is_ending);)
-        if (ascii_is_alnum(name.data[i]) &&
-            (!left || ascii_lower(name.data[i]) != known->letters[--left]))
+    for (size_t end = name.length; end && (left || !known->is_ending); end--) {
+        char c = ascii_lower(name.data[end - 1]);
+        if (!ascii_is_alnum(c))
+            continue;
+        if (!left || c != known->letters[left - 1])
             return false;
+        left--;
+    }
     return !left;
 }
 

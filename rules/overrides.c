@@ -8,7 +8,7 @@ static const char *const PATH_FIELDS[] = {"X-Original-URL", "X-Rewrite-URL", NUL
 
 static char fold(char c)
 {
-    return c == '_' ? (char)'-' : ascii_lower(c);
+    return (char)(c == '_' ? '-' : ascii_lower(c));
 }
 
 bool field_names_are_alike(struct span name, const char *wanted)
