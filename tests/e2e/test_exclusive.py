@@ -56,7 +56,7 @@ PASSED = [
     ("", ["X-Api-Key: {P}", "Authorization: Bearer {P}", "X-Tenant: {S}"]),
     ("", ["Idempotency-Key: {F}", "Sec-WebSocket-Key: {F}", "X-Claude-Code-Session-Id: {F}"]),
     ("", ["Cookie: session={P}; __cf_bm=1"]),
-    ("", ["Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.{P}, openai-beta.realtime-v1"]),
+    ("", ["Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.{P}, openai-beta.v1"]),
     ("", ["Sec-WebSocket-Protocol: token, {P}"]),
 ]
 
