@@ -37,7 +37,7 @@ static bool may_be_read_as(const struct string_list *names, struct buffer *name)
 {
     struct span text = span_trim(span_of(buffer_text(name)));
 
-    while (span_take(&text, "["))
+    while (span_take(&text, "[") || span_take(&text, "]"))
         ;
     if (globs_match(names, text, true) ||
         globs_match(names, span_first(text, span_find(text, "[].")), true))
@@ -48,18 +48,32 @@ static bool may_be_read_as(const struct string_list *names, struct buffer *name)
     return globs_match(names, text, true);
 }
 
+static bool name_stops_request(const struct string_list *names, struct span name, bool for_deny,
+                               struct buffer *decoded)
+{
+    buffer_clear(decoded);
+    query_decode(name, decoded);
+    return for_deny ? may_be_read_as(names, decoded)
+                    : !globs_match(names, buffer_span(decoded), false);
+}
+
 static bool find_in_query(const struct string_list *names, struct span query, bool for_deny,
                           struct span *name)
 {
     struct buffer decoded = {0};
+    struct span rest = query;
     bool is_found = false;
 
-    for (struct query_parameter parameter; !is_found && query_take_parameter(&query, &parameter);) {
-        buffer_clear(&decoded);
-        query_decode(parameter.name, &decoded);
-        is_found = for_deny ? may_be_read_as(names, &decoded)
-                            : !globs_match(names, buffer_span(&decoded), false);
+    for (struct query_parameter parameter; !is_found && query_take_parameter(&rest, &parameter);) {
         *name = parameter.name;
+        is_found = name_stops_request(names, *name, for_deny, &decoded);
+    }
+    /* A denial also covers a name without a value beside a semicolon, as in "?a=1;debug". */
+    for (rest = span_after(query, 1); for_deny && !is_found && rest.length;) {
+        *name = span_first(rest, span_find(rest, "&;"));
+        rest = span_after(rest, name->length + 1);
+        is_found = name->length && !span_contains(*name, "=") &&
+                   name_stops_request(names, *name, true, &decoded);
     }
     buffer_free(&decoded);
     return is_found;

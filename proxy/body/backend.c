@@ -22,7 +22,7 @@ struct body_holder {
     struct body_reader *reader;
     size_t replayed;
     const struct fields *trailers; /* NULL until the client's body has ended */
-    bool is_behind; /* the reader has work left, so it takes no more yet */
+    bool is_behind;                /* the reader has work left, so it takes no more yet */
     bool owes_continue, is_half_closed, ends_cleanly;
     int64_t discard_until;
 };

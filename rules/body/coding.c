@@ -9,6 +9,8 @@
 
 enum {
     HEADER_SIZE = 5, /* bytes that are checked before decoding begins */
+    /* Bytes for one call. They may all be tiny blocks, each with tables that must be built. */
+    INPUT_PIECE = 4 * 1024,
     GZIP_BITS = 16 + MAX_WBITS,
     ZLIB_MEMORY = 40 * 1024, /* its window and tables */
     ZSTD_WINDOW_LOG = 25,    /* 32 MiB; RFC 9659 lets a sender use 8 MB */
@@ -77,7 +79,7 @@ static bool has_plain_header(const struct body_decoder *decoder, struct span inp
 
 static enum coding_result decode_zlib(z_stream *stream, struct span *input, struct buffer *out)
 {
-    struct span piece = span_first(*input, CODING_PIECE);
+    struct span piece = span_first(*input, INPUT_PIECE);
 
     stream->next_in = (Bytef *)piece.data;
     stream->avail_in = (uInt)piece.length;
@@ -93,7 +95,7 @@ static enum coding_result decode_zlib(z_stream *stream, struct span *input, stru
 
 static enum coding_result decode_zstd(ZSTD_DCtx *context, struct span *input, struct buffer *out)
 {
-    ZSTD_inBuffer from = {.src = input->data, .size = span_first(*input, CODING_PIECE).length};
+    ZSTD_inBuffer from = {.src = input->data, .size = span_first(*input, INPUT_PIECE).length};
     ZSTD_outBuffer to = {.dst = buffer_reserve(out, CODING_PIECE), .size = CODING_PIECE};
     size_t result = ZSTD_decompressStream(context, &to, &from);
 

@@ -32,6 +32,12 @@ struct json_format {
     void (*begin)(void *state, const struct format_input *input); /* may be NULL */
     void (*take)(void *state, const struct format_input *input, const struct json_value *value);
     void (*end)(void *state, const struct format_input *input); /* may be NULL */
+    /*
+     * May be NULL. Follows `take` for a string whose `raw` is longer than JSON_SLICE, and is called
+     * again while it returns true. Each call does a slice of the work; `scratch` keeps its
+     * contents.
+     */
+    bool (*resume)(void *state, const struct format_input *input);
 
     /* May be NULL. A media type other than JSON's. Such a body gets only `begin` and `end`. */
     const char *own_media_type;

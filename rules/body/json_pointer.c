@@ -21,11 +21,20 @@ struct pointer_walk {
     size_t matched;               /* how many of the pointer's tokens the current path matches */
     const char *kept[MAX_KEPT_VALUES];
     size_t kept_count;
+    bool awaits_long_string;
+};
+
+/* A string that is too long to be decoded and tested in one call. */
+struct long_string {
+    struct span undecoded, text;
+    size_t walk, glob; /* indexes of those that are being tested */
+    struct glob_search search;
 };
 
 struct pointer_walks {
     struct pointer_walk *items;
     size_t count;
+    struct long_string long_string;
 };
 
 static void add_walk(struct pointer_walks *walks, const struct format_input *input,
@@ -79,11 +88,21 @@ static bool advance(struct pointer_walk *walk, const struct json_value *value)
     return walk->matched == tokens->count;
 }
 
+static bool is_short_integer(struct span text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (!ascii_is_digit(text.data[i]))
+            return false;
+    return text.length <= MAX_EXACT_DIGITS;
+}
+
 /* 1e3, 1000.0 and 1000 are one number. Returns false if parsers would round it differently. */
 static bool normalize_number(struct span *text, struct buffer *scratch)
 {
     char digits[MAX_NUMBER_TEXT];
 
+    if (is_short_integer(*text))
+        return true;
     if (text->length >= sizeof(digits))
         return false;
     snprintf(digits, sizeof(digits), "%.*s", SPAN_ARGS(*text));
@@ -117,6 +136,15 @@ static void keep(struct pointer_walk *walk, const struct format_input *input, st
     walk->kept[walk->kept_count++] = item->name;
 }
 
+static bool check_no_nul(const struct pointer_walk *walk, const struct format_input *input,
+                         struct span text)
+{
+    if (!text.length || !memchr(text.data, 0, text.length))
+        return true;
+    input->reading->problem = arena_format(input->arena, "the text at %s has a NUL", walk->pointer);
+    return false;
+}
+
 static void test_value(struct pointer_walk *walk, const struct format_input *input,
                        const struct json_value *value)
 {
@@ -128,10 +156,8 @@ static void test_value(struct pointer_walk *walk, const struct format_input *inp
     if (value->kind == VALUE_NUMBER && !normalize_number(&text, input->scratch))
         input->reading->problem =
             arena_format(input->arena, "the number at %s is too large or too long", test->pointer);
-    else if (text.length && memchr(text.data, 0, text.length))
-        input->reading->problem =
-            arena_format(input->arena, "the text at %s has a NUL", test->pointer);
-    else if (globs_match(&test->globs, text, test->for_deny) == test->for_deny)
+    else if (check_no_nul(walk, input, text) &&
+             globs_match(&test->globs, text, test->for_deny) == test->for_deny)
         keep(walk, input, text);
 }
 
@@ -140,13 +166,74 @@ static void take(void *state, const struct format_input *input, const struct jso
 {
     struct pointer_walks *walks = state;
 
-    for (size_t i = 0; value->depth && value->kind != VALUE_END && i < walks->count; i++) {
+    if (value->kind == VALUE_END)
+        return;
+    bool is_long = value->raw.length > JSON_SLICE;
+    if (is_long)
+        walks->long_string = value->has_escapes ? (struct long_string){.undecoded = value->raw}
+                                                : (struct long_string){.text = value->raw};
+    for (size_t i = 0; value->depth && i < walks->count && !input->reading->problem; i++) {
         struct pointer_walk *walk = &walks->items[i];
-        if (advance(walk, value) && walk->kept_count < MAX_KEPT_VALUES &&
-            (walk->test->for_deny || value->depth == walk->test->tokens.count))
+        if (!advance(walk, value) || walk->kept_count == MAX_KEPT_VALUES ||
+            (!walk->test->for_deny && value->depth > walk->test->tokens.count))
+            continue;
+        if (is_long)
+            walk->awaits_long_string = true;
+        else
             test_value(walk, input, value);
     }
 }
 
+static void decode_more(struct long_string *string, const struct pointer_walk *walk,
+                        const struct format_input *input)
+{
+    if (!string->text.length) { /* one allocation, of no more than is needed */
+        buffer_free(input->scratch);
+        buffer_reserve(input->scratch, string->undecoded.length);
+    }
+    json_decode_slice(&string->undecoded, input->scratch);
+    check_no_nul(walk, input, span_after(buffer_span(input->scratch), string->text.length));
+    string->text = buffer_span(input->scratch);
+}
+
+/* Returns whether one of the test's globs matches, or UNKNOWN to be called again. */
+static enum truth match_more(struct long_string *string, const struct json_test *test)
+{
+    if (string->glob == test->globs.count)
+        return NO;
+    if (!string->search.has_begun)
+        string->search = (struct glob_search){.glob = test->globs.items[string->glob],
+                                              .text = string->text,
+                                              .ignore_case = test->for_deny};
+    enum truth matches = glob_search_step(&string->search, JSON_SLICE);
+    string->search.has_begun = matches == UNKNOWN;
+    string->glob += matches == NO;
+    return matches == YES ? YES : UNKNOWN;
+}
+
+static bool resume(void *state, const struct format_input *input)
+{
+    struct pointer_walks *walks = state;
+    struct long_string *string = &walks->long_string;
+
+    while (string->walk < walks->count && !walks->items[string->walk].awaits_long_string)
+        string->walk++;
+    if (string->walk == walks->count)
+        return false;
+    struct pointer_walk *walk = &walks->items[string->walk];
+    if (string->undecoded.length) {
+        decode_more(string, walk, input);
+        return true;
+    }
+    enum truth matches = match_more(string, walk->test);
+    if (matches == UNKNOWN)
+        return true;
+    if ((matches == YES) == walk->test->for_deny)
+        keep(walk, input, string->text);
+    walk->awaits_long_string = false;
+    string->glob = 0;
+    return true;
+}
+
 const struct json_format JSON_POINTER_FORMAT = {
-    .state_size = sizeof(struct pointer_walks), .begin = begin, .take = take};
+    .state_size = sizeof(struct pointer_walks), .begin = begin, .take = take, .resume = resume};

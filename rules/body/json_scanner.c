@@ -5,8 +5,10 @@
 #include <unicase.h>
 #include <unistr.h>
 
+#include "base/system.h"
+
 enum {
-    FEW_KEYS = 16, /* are compared pair by pair; more are sorted first */
+    FEW_KEYS = 16, /* are compared pair by pair; more go through a hash table */
     MAX_SHOWN_KEY = 60,
 };
 
@@ -30,6 +32,7 @@ struct json_scanner {
     bool has_begun, is_in_string;
     struct seen_key *keys; /* a stack, with those of all open objects */
     size_t key_count, key_capacity;
+    uint64_t seed; /* 0 until it is needed */
     struct buffer decoded_key;
     struct json_value value;
 };
@@ -69,8 +72,9 @@ size_t json_scanner_offset(const struct json_scanner *scanner)
 
 static bool fail(struct json_scanner *scanner, const char *what)
 {
-    scanner->problem =
-        arena_format(scanner->arena, "%s, at byte %zu", what, json_scanner_offset(scanner) + 1);
+    if (!scanner->problem)
+        scanner->problem =
+            arena_format(scanner->arena, "%s, at byte %zu", what, json_scanner_offset(scanner) + 1);
     return false;
 }
 
@@ -84,23 +88,41 @@ static struct span span_between(const char *start, const char *end)
     return (struct span){.data = start, .length = (size_t)(end - start)};
 }
 
-/* Returns the next byte that is not white space, without taking it, or NUL at the end. */
-static char peek(struct json_scanner *scanner)
+static bool is_space(char c)
 {
-    for (; scanner->at < scanner->end; scanner->at++) {
-        char c = *scanner->at;
-        if (c != ' ' && c != '\n' && c != '\r' && c != '\t')
-            return c;
-    }
-    return '\0';
+    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
 }
 
-static bool take_byte(struct json_scanner *scanner, char c)
+/* The slow path of peek(). A run that is too long ends the text, so that the caller fails. */
+static char skip_space(struct json_scanner *scanner)
 {
-    bool is_there = peek(scanner) == c;
+    const char *at = scanner->at;
+    const char *stop = scanner->end - at > JSON_SLICE ? at + JSON_SLICE : scanner->end;
 
-    scanner->at += is_there;
-    return is_there;
+    while (at < stop && is_space(*at))
+        at++;
+    scanner->at = at;
+    if (at < scanner->end && is_space(*at)) {
+        fail(scanner, "its JSON has more than 128 KiB of white space in a row");
+        scanner->end = at;
+    }
+    return (char)(at < scanner->end ? *at : '\0');
+}
+
+/* Returns the next byte that is not white space, without taking it, or NUL at the end. */
+static inline char peek(struct json_scanner *scanner)
+{
+    if (scanner->at < scanner->end && (uint8_t)*scanner->at > ' ')
+        return *scanner->at;
+    return skip_space(scanner);
+}
+
+static inline bool take_byte(struct json_scanner *scanner, char c)
+{
+    if (peek(scanner) != c)
+        return false;
+    scanner->at++;
+    return true;
 }
 
 /* Takes \uXXXX off the text. Returns its code unit, or -1. */
@@ -108,14 +130,14 @@ static int take_code_unit(struct span *text)
 {
     int unit = 0;
 
-    if (!span_take(text, "\\u") || text->length < 4)
+    if (text->length < 6 || !span_starts(*text, "\\u"))
         return -1;
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = 2; i < 6; i++) {
         if (ascii_hex(text->data[i]) < 0)
             return -1;
         unit = unit * 16 + ascii_hex(text->data[i]);
     }
-    *text = span_after(*text, 4);
+    *text = span_after(*text, 6);
     return unit;
 }
 
@@ -137,17 +159,31 @@ static int take_escape(struct span *text)
     return low < 0xdc00 || low > 0xdfff ? -1 : 0x10000 + (high - 0xd800) * 0x400 + (low - 0xdc00);
 }
 
-/* The string must have been scanned. */
+void json_decode_slice(struct span *raw, struct buffer *out)
+{
+    struct span rest = *raw, slice = span_first(rest, JSON_SLICE);
+    /* An escape may reach beyond the slice, but is always longer than what it stands for. */
+    char *start = buffer_reserve(out, span_first(rest, JSON_SLICE + 4).length), *next = start;
+
+    for (const char *stop = slice.data + slice.length; rest.data < stop;) {
+        if (rest.data[0] == '\\') {
+            next += u8_uctomb((uint8_t *)next, (ucs4_t)take_escape(&rest), 4);
+            continue;
+        }
+        const char *escape = memchr(rest.data, '\\', (size_t)(stop - rest.data));
+        size_t length = (size_t)((escape ? escape : stop) - rest.data);
+        next = mempcpy(next, rest.data, length);
+        rest = span_after(rest, length);
+    }
+    buffer_commit(out, (size_t)(next - start));
+    *raw = rest;
+}
+
 static struct span decode(struct span raw, struct buffer *out)
 {
     buffer_clear(out);
-    for (const char *escape; raw.length && (escape = memchr(raw.data, '\\', raw.length));) {
-        buffer_add_span(out, span_between(raw.data, escape));
-        raw = span_after(raw, (size_t)(escape - raw.data));
-        int length = u8_uctomb((uint8_t *)buffer_reserve(out, 4), (ucs4_t)take_escape(&raw), 4);
-        buffer_commit(out, (size_t)length);
-    }
-    buffer_add_span(out, raw);
+    while (raw.length)
+        json_decode_slice(&raw, out);
     return buffer_span(out);
 }
 
@@ -204,20 +240,31 @@ static enum scan_result scan_string(struct json_scanner *scanner, bool *has_esca
 }
 
 /* Takes one character off UTF-8 text, and returns it without its letter case. */
-static ucs4_t take_folded(struct span *text)
+static inline ucs4_t take_folded(struct span *text)
 {
-    ucs4_t c = (uint8_t)text->data[0];
-    int length = c < 0x80 ? 1 : u8_mbtouc(&c, (const uint8_t *)text->data, text->length);
+    char first = text->data[0];
+    ucs4_t c;
 
-    *text = span_after(*text, (size_t)length);
-    return c < 0x80 ? (ucs4_t)ascii_lower((char)c) : uc_tolower(uc_toupper(c));
+    if ((uint8_t)first < 0x80) {
+        *text = span_after(*text, 1);
+        return (ucs4_t)ascii_lower(first);
+    }
+    *text = span_after(*text, (size_t)u8_mbtouc(&c, (const uint8_t *)text->data, text->length));
+    return uc_tolower(uc_toupper(c));
+}
+
+static struct span skip_underscores(struct span text)
+{
+    while (text.length && text.data[0] == '_')
+        text = span_after(text, 1);
+    return text;
 }
 
 bool json_keys_may_be_same(struct span a, struct span b)
 {
     for (;;) {
-        while (span_take(&a, "_") || span_take(&b, "_"))
-            ;
+        a = skip_underscores(a);
+        b = skip_underscores(b);
         if (!a.length || !b.length)
             return a.length == b.length;
         if (take_folded(&a) != take_folded(&b))
@@ -262,20 +309,39 @@ static bool scan_key(struct json_scanner *scanner)
            (take_byte(scanner, ':') || fail_syntax(scanner));
 }
 
-static int compare_hashes(const void *a, const void *b)
+/* The seed is secret, so that a sender cannot choose keys that crowd into one part of the table. */
+static const struct seen_key *find_repeated_in_many(const struct seen_key *keys, size_t count,
+                                                    uint64_t seed)
 {
-    uint64_t first = ((const struct seen_key *)a)->hash,
-             second = ((const struct seen_key *)b)->hash;
+    int bits = 65 - __builtin_clzll(count); /* so that the table is less than half full */
+    size_t mask = ((size_t)1 << bits) - 1;
+    uint32_t *table = memory_new((mask + 1) * sizeof(*table)); /* indexes of keys, plus 1 */
+    const struct seen_key *repeated = NULL;
 
-    return (first > second) - (first < second);
+    for (uint32_t i = 0; i < count && !repeated; i++) {
+        uint64_t mixed = (keys[i].hash ^ seed) * 0xbf58476d1ce4e5b9; /* as in SplitMix64 */
+        size_t slot = (size_t)((mixed ^ mixed >> 27) * 0x94d049bb133111eb >> (64 - bits));
+        while (table[slot] && keys[table[slot] - 1].hash != keys[i].hash)
+            slot = (slot + 1) & mask;
+        repeated = table[slot] ? &keys[i] : NULL;
+        table[slot] = i + 1;
+    }
+    free(table);
+    return repeated;
 }
 
-static const struct seen_key *find_repeated(struct seen_key *keys, size_t count)
+/* Returns the first key from `first` on that is the same as an earlier one, or NULL. */
+static const struct seen_key *find_repeated(struct json_scanner *scanner, size_t first)
 {
-    if (count > FEW_KEYS)
-        qsort(keys, count, sizeof(*keys), compare_hashes);
-    for (size_t i = 1; i < count; i++)
-        for (size_t j = count > FEW_KEYS ? i - 1 : 0; j < i; j++)
+    const struct seen_key *keys = scanner->keys;
+
+    if (scanner->key_count - first > FEW_KEYS) {
+        if (!scanner->seed)
+            system_random(&scanner->seed, sizeof(scanner->seed));
+        return find_repeated_in_many(keys + first, scanner->key_count - first, scanner->seed);
+    }
+    for (size_t i = first + 1; i < scanner->key_count; i++)
+        for (size_t j = first; j < i; j++)
             if (keys[i].hash == keys[j].hash)
                 return &keys[i];
     return NULL;
@@ -283,14 +349,14 @@ static const struct seen_key *find_repeated(struct seen_key *keys, size_t count)
 
 static bool close_level(struct json_scanner *scanner)
 {
-    size_t first = scanner->levels[--scanner->depth].first_key, count = scanner->key_count - first;
-    const struct seen_key *repeated = count ? find_repeated(scanner->keys + first, count) : NULL;
-    struct buffer shown = {0};
+    size_t first = scanner->levels[--scanner->depth].first_key;
+    const struct seen_key *repeated = find_repeated(scanner, first);
 
     scanner->key_count = first;
     scanner->value = (struct json_value){.kind = VALUE_END, .depth = scanner->depth};
     if (!repeated)
         return true;
+    struct buffer shown = {0};
     buffer_add_escaped(&shown, span_first(repeated->raw, MAX_SHOWN_KEY), "");
     scanner->problem = arena_format(
         scanner->arena, "the key \"%s\" repeats in its JSON, in one letter case or another",
@@ -299,27 +365,34 @@ static bool close_level(struct json_scanner *scanner)
     return false;
 }
 
-static bool take_digits(struct span *text)
+/* These two return the end of what is at `at`, or NULL if there is none. */
+static inline const char *skip_digits(const char *at, const char *end)
 {
-    size_t count = 0;
+    const char *start = at;
 
-    while (count < text->length && ascii_is_digit(text->data[count]))
-        count++;
-    *text = span_after(*text, count);
-    return count;
+    while (at < end && ascii_is_digit(*at))
+        at++;
+    return at > start ? at : NULL;
 }
 
-static bool take_number(struct span *text)
+static const char *skip_number(const char *at, const char *end)
 {
-    span_take(text, "-");
-    if ((!span_take(text, "0") && !take_digits(text)) ||
-        (span_take(text, ".") && !take_digits(text)))
-        return false;
-    if (!span_take(text, "e") && !span_take(text, "E"))
-        return true;
-    if (!span_take(text, "+"))
-        span_take(text, "-");
-    return take_digits(text);
+    at += *at == '-';
+    at = at < end && *at == '0' ? at + 1 : skip_digits(at, end);
+    if (at && at < end && *at == '.')
+        at = skip_digits(at + 1, end);
+    if (!at || at == end || (*at != 'e' && *at != 'E'))
+        return at;
+    at++;
+    return skip_digits(at + (at < end && (*at == '+' || *at == '-')), end);
+}
+
+/* Returns the end of true, false or null at the start of the text, or NULL. */
+static const char *skip_literal(struct span text)
+{
+    if (span_starts(text, "true") || span_starts(text, "null"))
+        return text.data + strlen("true");
+    return span_starts(text, "false") ? text.data + strlen("false") : NULL;
 }
 
 /* A string is only begun here. */
@@ -328,6 +401,7 @@ static bool scan_value(struct json_scanner *scanner)
     struct json_value *value = &scanner->value;
     char first = peek(scanner);
     struct span rest = span_first(span_between(scanner->at, scanner->end), JSON_SLICE);
+    const char *end;
 
     if (first == '"') {
         value->kind = VALUE_STRING;
@@ -341,16 +415,18 @@ static bool scan_value(struct json_scanner *scanner)
         scanner->levels[scanner->depth++] =
             (struct json_level){.is_object = first == '{', .first_key = scanner->key_count};
         value->kind = first == '{' ? VALUE_OBJECT : VALUE_ARRAY;
-        rest = span_after(rest, 1);
-    } else if (span_take(&rest, "true") || span_take(&rest, "false") || span_take(&rest, "null")) {
-        value->kind = VALUE_LITERAL;
-    } else if (take_number(&rest)) {
+        end = rest.data + 1;
+    } else if (first == '-' || ascii_is_digit(first)) {
         value->kind = VALUE_NUMBER;
+        end = skip_number(rest.data, rest.data + rest.length);
     } else {
-        return fail_syntax(scanner);
+        value->kind = VALUE_LITERAL;
+        end = skip_literal(rest);
     }
-    value->raw = span_between(scanner->at, rest.data);
-    scanner->at = rest.data;
+    if (!end)
+        return fail_syntax(scanner);
+    value->raw = span_between(rest.data, end);
+    scanner->at = end;
     return true;
 }
 
@@ -374,7 +450,9 @@ static enum scan_result scan_next(struct json_scanner *scanner)
     if (!scanner->is_in_string) {
         if (scanner->has_begun && !scanner->depth) {
             peek(scanner);
-            return scanner->at == scanner->end || fail_syntax(scanner) ? SCAN_DONE : SCAN_FAILED;
+            if (scanner->at < scanner->end)
+                fail_syntax(scanner);
+            return scanner->problem ? SCAN_FAILED : SCAN_DONE;
         }
         scanner->has_begun = true;
         if (!(scanner->depth ? scan_member(scanner) : scan_value(scanner)))

@@ -11,7 +11,8 @@
 enum {
     JSON_MAX_DEPTH = 256,
     JSON_MAX_OPEN_KEYS = 100000, /* in an object and those around it, together */
-    JSON_SLICE = 128 * 1024,     /* bytes that one call scans; also the longest key or number */
+    /* Bytes of a string that one call scans. Also the longest key, number or run of white space. */
+    JSON_SLICE = 128 * 1024,
 };
 
 enum value_kind {
@@ -52,8 +53,13 @@ enum scan_result json_scan(struct json_scanner *scanner, const struct json_value
                            const char **problem);
 size_t json_scanner_offset(const struct json_scanner *scanner);
 
-/* Returns a string's decoded text, which may be in `scratch`. Any other value is as written. */
+/*
+ * Returns a string's decoded text, which may be in `scratch`. Any other value is as written. This
+ * cannot pause, so the caller first makes sure that `raw` is not very long.
+ */
 struct span json_value_text(const struct json_value *value, struct buffer *scratch);
+/* Takes about JSON_SLICE bytes off a scanned string's `raw`, and appends them decoded. */
+void json_decode_slice(struct span *raw, struct buffer *out);
 /*
  * Whether some origin would take the two keys for one. Go's parser ignores letter case, and
  * Protocol Buffers' takes both snake_case and camelCase.

@@ -8,7 +8,8 @@
 #include "rules/git.h"
 
 enum {
-    DEFAULT_LIMIT = 32 * 1000 * 1000
+    DEFAULT_LIMIT = 32 * 1000 * 1000,
+    STEP_VALUES = 1024, /* JSON values that one step gives to the formats */
 };
 
 /* clang-format off */
@@ -30,13 +31,15 @@ struct body_reader {
     struct buffer raw;
     struct body_decoder *decoder; /* NULL if the body has no content coding */
     size_t raw_decoded;           /* bytes of `raw` */
-    bool has_decoded_all;
+    enum coding_result coding_result;
     struct buffer decoded;
 
     size_t push_offset;
     struct span media_type;
     const char *not_json; /* why the media type rules JSON out; or NULL */
+    bool may_be_form;     /* some origin would parse the body as a form */
     struct json_scanner *scanner;
+    enum body_format resuming; /* the one that works on a long string; or FORMAT_COUNT */
     struct format_input inputs[FORMAT_COUNT];
     void *states[FORMAT_COUNT];
     struct buffer scratch;
@@ -100,18 +103,21 @@ static const char *read_content_type(struct body_reader *reader)
 
     if (span_contains(parameters, ","))
         return "it has more than one Content-Type";
+    /* Rack, and so Rails, takes a body without a type for a form. */
+    reader->may_be_form = span_contains(parameters, "urlencoded") || !span_trim(parameters).length;
     span_cut(&parameters, ';', &type);
     reader->media_type = type = span_trim(type);
     while (parameters.length) {
         span_cut(&parameters, ';', &value);
+        bool names_charset = span_contains(value, "charset");
         span_cut(&value, '=', &name);
-        if (span_contains(name, "charset") && !span_is(span_trim(value), "utf-8") &&
+        if (names_charset && !span_is(span_trim(value), "utf-8") &&
             !span_is(span_trim(value), "\"utf-8\"") && !span_is(span_trim(value), "utf8"))
             return "its character set is not UTF-8";
     }
     if (type.length && !span_is(type, "text/plain") &&
         !span_is(type, "application/x-www-form-urlencoded") &&
-        !(span_starts(type, "application/") && span_contains(type, "json")))
+        !(span_take(&type, "application/") && span_is_token(type) && span_contains(type, "json")))
         reader->not_json = "its Content-Type is not JSON";
     return NULL;
 }
@@ -170,6 +176,7 @@ struct body_reader *body_reader_new(const struct policy *policy, const struct fa
     reader->policy = policy;
     reader->facts = *facts;
     reader->arena = arena;
+    reader->resuming = FORMAT_COUNT;
     reader->limit = policy->limits[LIMIT_BODY] ? policy->limits[LIMIT_BODY] : DEFAULT_LIMIT;
     reader->body = arena_new(arena, sizeof(*reader->body));
     choose_formats(reader);
@@ -230,26 +237,39 @@ static bool decode_piece(struct body_reader *reader)
     struct span input = span_after(buffer_span(&reader->raw), reader->raw_decoded);
     size_t input_before = input.length, output_before = buffer_length(&reader->decoded);
 
-    if (!reader->decoder || reader->has_decoded_all)
+    if (!reader->decoder || reader->coding_result != CODING_MORE)
         return false;
     reserve_sparingly(&reader->decoded, CODING_PIECE);
-    enum coding_result result = body_decode(reader->decoder, &input, &reader->decoded);
+    reader->coding_result = body_decode(reader->decoder, &input, &reader->decoded);
     reader->raw_decoded += input_before - input.length;
-    reader->has_decoded_all = result == CODING_END;
-    if (result == CODING_DAMAGED) {
-        finish(reader, "its compressed data is damaged, or lacks the coding's usual header");
-        return false;
-    }
     return input.length < input_before || buffer_length(&reader->decoded) > output_before;
 }
 
-/* Returns NULL, or why the whole text cannot be read as JSON. */
-static const char *check_json_text(const struct body_reader *reader, struct span text)
+/* The limit is on the bytes as sent, and on what they decode to. */
+static bool is_too_large(const struct body_reader *reader)
 {
-    /* curl -d sends JSON under this type. Read as a form, it must not have any parameter. */
-    if (span_is(reader->media_type, "application/x-www-form-urlencoded") &&
-        (memchr(text.data, '=', text.length) || memchr(text.data, '&', text.length)))
-        return "its Content-Type says that it is a form; send application/json";
+    return text_of(reader).length > reader->limit || reader->raw_decoded > reader->limit;
+}
+
+/*
+ * curl -d sends JSON under the type of a form. Read as one, it must not have any parameter, even if
+ * the origin ignores Content-Encoding. Without a type, it must not have one with a name of its own.
+ */
+static bool has_form_parameter(const struct body_reader *reader, struct span text)
+{
+    return reader->may_be_form &&
+           (memchr(text.data, '&', text.length) ||
+            (reader->media_type.length && memchr(text.data, '=', text.length)));
+}
+
+/* Returns NULL, or why the whole body cannot be read. */
+static const char *check_whole_body(const struct body_reader *reader)
+{
+    if (reader->decoder && reader->coding_result != CODING_END)
+        return "its compressed data is cut short";
+    if (has_form_parameter(reader, buffer_span(&reader->raw)) ||
+        (reader->decoder && has_form_parameter(reader, text_of(reader))))
+        return "it could also be read as a form; send Content-Type: application/json";
     return NULL;
 }
 
@@ -264,11 +284,8 @@ static void end_formats(struct body_reader *reader)
 static void begin_formats(struct body_reader *reader)
 {
     struct span text = text_of(reader);
-    const char *problem = check_json_text(reader, text);
+    const char *problem = check_whole_body(reader);
 
-    if (reader->decoder &&
-        (!reader->has_decoded_all || reader->raw_decoded < buffer_length(&reader->raw)))
-        problem = "its compressed data is cut short, or is followed by more";
     if (problem) {
         finish(reader, problem);
         return;
@@ -296,16 +313,27 @@ static void begin_formats(struct body_reader *reader)
 
 static void scan_slice(struct body_reader *reader)
 {
-    size_t stop = json_scanner_offset(reader->scanner) + JSON_SLICE;
+    enum body_format formats[FORMAT_COUNT];
+    size_t format_count = 0, scanned = 0;
     enum scan_result result = SCAN_VALUE;
     const struct json_value *value;
     const char *problem = NULL;
 
-    while (result == SCAN_VALUE && json_scanner_offset(reader->scanner) < stop) {
-        result = json_scan(reader->scanner, &value, &problem);
-        for (enum body_format format = 0; result == SCAN_VALUE && format < FORMAT_COUNT; format++)
-            if (JSON_FORMATS[format] && is_active(reader, format))
-                JSON_FORMATS[format]->take(reader->states[format], &reader->inputs[format], value);
+    for (enum body_format format = 0; format < FORMAT_COUNT; format++)
+        if (JSON_FORMATS[format] && is_active(reader, format))
+            formats[format_count++] = format;
+    size_t stop = json_scanner_offset(reader->scanner) + JSON_SLICE;
+    while (scanned++ < STEP_VALUES && json_scanner_offset(reader->scanner) < stop &&
+           (result = json_scan(reader->scanner, &value, &problem)) == SCAN_VALUE) {
+        for (size_t i = 0; i < format_count; i++) {
+            const struct format_input *input = &reader->inputs[formats[i]];
+            if (!input->reading->problem)
+                JSON_FORMATS[formats[i]]->take(reader->states[formats[i]], input, value);
+        }
+        if (value->raw.length > JSON_SLICE) {
+            reader->resuming = 0;
+            break;
+        }
     }
     if (result == SCAN_FAILED || !has_active_format(reader))
         finish(reader, problem);
@@ -313,21 +341,39 @@ static void scan_slice(struct body_reader *reader)
         end_formats(reader);
 }
 
+/* Returns false once no format has work left on a long string. */
+static bool resume_formats(struct body_reader *reader)
+{
+    for (; reader->resuming < FORMAT_COUNT; reader->resuming++) {
+        enum body_format format = reader->resuming;
+        if (JSON_FORMATS[format] && JSON_FORMATS[format]->resume && is_active(reader, format) &&
+            JSON_FORMATS[format]->resume(reader->states[format], &reader->inputs[format]))
+            return true;
+    }
+    return false;
+}
+
 bool body_reader_step(struct body_reader *reader)
 {
     if (reader->scanner) {
-        scan_slice(reader);
+        if (!resume_formats(reader))
+            scan_slice(reader);
         return !reader->is_done;
     }
-    bool has_decoded = !reader->is_done && decode_piece(reader);
     if (reader->is_done)
         return false;
+    bool has_decoded = decode_piece(reader);
     if (reader->is_push &&
         push_read(span_first(text_of(reader), reader->limit), &reader->push_offset,
                   &reader->body->readings[FORMAT_PUSH], reader->arena))
         finish(reader, NULL);
-    else if (text_of(reader).length > reader->limit || buffer_length(&reader->raw) > reader->limit)
+    else if (is_too_large(reader))
         finish_too_large(reader);
+    else if (reader->coding_result == CODING_DAMAGED)
+        finish(reader, "its compressed data is damaged, or lacks the coding's usual header");
+    else if (reader->coding_result == CODING_END &&
+             reader->raw_decoded < buffer_length(&reader->raw))
+        finish(reader, "its compressed data is followed by more");
     else if (has_decoded || !reader->has_ended)
         return has_decoded;
     else if (reader->is_push && buffer_length(&reader->raw))
