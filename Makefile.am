@@ -226,11 +226,12 @@ uninstall-hook:
 	rm -f $(DESTDIR)$(bindir)/postern-runtime
 
 fuzz_targets = \
-	tests/fuzz/control.c tests/fuzz/decisions.c tests/fuzz/exchange.c tests/fuzz/fakes.c \
-	tests/fuzz/fakes.h tests/fuzz/fixture.c tests/fuzz/fixture.h tests/fuzz/fuzz.c \
-	tests/fuzz/fuzz.h tests/fuzz/gate.c tests/fuzz/http.c tests/fuzz/http2.c \
-	tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/metadata.c tests/fuzz/policy.c \
-	tests/fuzz/secrets.c tests/fuzz/url.c tests/fuzz/wire.c
+	tests/fuzz/body.c tests/fuzz/control.c tests/fuzz/decisions.c tests/fuzz/exchange.c \
+	tests/fuzz/fakes.c tests/fuzz/fakes.h tests/fuzz/fixture.c tests/fuzz/fixture.h \
+	tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/gate.c tests/fuzz/http.c tests/fuzz/http2.c \
+	tests/fuzz/json.c tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/metadata.c \
+	tests/fuzz/policy.c tests/fuzz/query.c tests/fuzz/secrets.c tests/fuzz/url.c \
+	tests/fuzz/wire.c
 
 # tests/fuzz/fixture.c has fakes of these functions.
 fixture_wraps = -Wl,--wrap=writer_submit,--wrap=writer_space \
@@ -239,11 +240,12 @@ fixture_wraps = -Wl,--wrap=writer_submit,--wrap=writer_space \
 if HAVE_CMOCKA
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = \
-	tests/unit/audit.c tests/unit/base.c tests/unit/ca.c tests/unit/confinement.c \
-	tests/unit/corpus.c tests/unit/engine.c tests/unit/exchange.c tests/unit/gate.c \
-	tests/unit/http.c tests/unit/http2.c tests/unit/loaders.c tests/unit/main.c \
-	tests/unit/names.c tests/unit/packages.c tests/unit/regex.c tests/unit/sched_policy.c \
-	tests/unit/secrets.c tests/unit/unit.h tests/unit/watchdog.c tests/unit/wire.c \
+	tests/unit/audit.c tests/unit/base.c tests/unit/bodies.c tests/unit/ca.c \
+	tests/unit/confinement.c tests/unit/corpus.c tests/unit/engine.c tests/unit/exchange.c \
+	tests/unit/gate.c tests/unit/http.c tests/unit/http2.c tests/unit/loaders.c \
+	tests/unit/main.c tests/unit/names.c tests/unit/packages.c tests/unit/regex.c \
+	tests/unit/sched_policy.c tests/unit/secrets.c tests/unit/unit.h tests/unit/watchdog.c \
+	tests/unit/wire.c \
 	$(fuzz_targets)
 unit_tests_LDFLAGS = $(AM_LDFLAGS) $(fixture_wraps)
 unit_tests_LDADD = $(LDADD) $(CMOCKA_LIBS)

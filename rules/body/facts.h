@@ -10,7 +10,8 @@
 enum {
     BODY_MAX_ITEMS = 10000, /* in one format */
     BODY_MAX_NAME = 1024,
-    BODY_MAX_VALUE = 100, /* bytes that are kept of a JSON value */
+    BODY_MAX_NAMES = 400 * 1000, /* bytes in one format; each evaluation matches all of them */
+    BODY_MAX_VALUE = 100,        /* bytes that are kept of a JSON value */
 };
 
 extern const struct item_kind_info {
@@ -38,7 +39,7 @@ struct body_reading {
     bool applies;        /* the request is of this format, so an allow rule for it may match */
     const char *problem; /* why the body cannot be read in just one way; or NULL */
     struct body_item *items;
-    size_t count;
+    size_t count, name_bytes;
     const void *reply; /* what the format needs in order to write a refusal; or NULL */
 };
 

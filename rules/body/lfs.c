@@ -6,7 +6,8 @@ static void take(void *state, const struct format_input *input, const struct jso
     (void)state;
     if (value->depth != 1 || !json_keys_may_be_same(value->key, span_of("operation")))
         return;
-    struct span operation = json_value_text(value, input->scratch);
+    struct span operation =
+        value->raw.length > BODY_MAX_NAME ? value->raw : json_value_text(value, input->scratch);
     input->reading->applies = span_is(value->key, "operation") &&
                               (span_is(operation, "download") || span_is(operation, "upload"));
     if (input->reading->applies)

@@ -13,7 +13,7 @@ struct target {
 };
 
 enum {
-    TARGET_COUNT = 16
+    TARGET_COUNT = 21
 };
 extern const struct target TARGETS[TARGET_COUNT];
 
@@ -23,6 +23,11 @@ bool fuzz_hello(struct span input);
 bool fuzz_dns(struct span input);
 bool fuzz_packet(struct span input);
 bool fuzz_url(struct span input);
+bool fuzz_body(struct span input);
+bool fuzz_json(struct span input);
+bool fuzz_push(struct span input);
+bool fuzz_glob(struct span input);
+bool fuzz_query(struct span input);
 bool fuzz_policy(struct span input);
 bool fuzz_squid(struct span input);
 bool fuzz_metadata(struct span input);

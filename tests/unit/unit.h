@@ -24,6 +24,7 @@ void add_random_pieces(struct buffer *out, const char *const *pieces, uint32_t m
 int test_base(void);
 int test_names(void);
 int test_engine(void);
+int test_bodies(void);
 int test_http(void);
 int test_sched_policy(void);
 int test_confinement(void);
