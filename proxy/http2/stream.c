@@ -125,7 +125,7 @@ static bool refuse(struct h2_server_stream *stream)
     consume_request_body(stream);
     if (stream->has_responded || !stream->has_head)
         return (!stream->response_trailers || timer_expired(&stream->timer)) &&
-               submit_reset(stream, NGHTTP2_INTERNAL_ERROR);
+               submit_reset(stream, stream->has_sent_end ? NGHTTP2_NO_ERROR : NGHTTP2_INTERNAL_ERROR);
     exchange_clear(&stream->exchange);
     refusal_make(stream->request, &stream->head.head, &response, &stream->response_data);
     stream->response_trailers = &NO_FIELDS;
@@ -212,9 +212,12 @@ bool h2_server_stream_step(struct h2_server_stream *stream)
     }
     if (request_has_failed(request))
         moved |= refuse(stream);
-    /* The response is complete, so tell the client to stop an upload that nobody reads. */
+    /*
+     * The response is complete, so tell the client to stop an upload that nobody reads. After a
+     * refusal that waits for REFUSAL_TIME, because curl drops a response that comes with a reset.
+     */
     if (stream->has_sent_end && stream->response_trailers && !stream->has_received_end &&
-        !is_uploading(stream))
+        !request_has_failed(request) && !is_uploading(stream))
         moved |= submit_reset(stream, NGHTTP2_NO_ERROR);
     return moved;
 }

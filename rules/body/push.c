@@ -133,8 +133,7 @@ static void write_report(const struct body_reading *reading, const char *reason,
     add_packet(out, span_of("unpack ok\n"));
     for (size_t i = 0; i < reading->count; i++) {
         buffer_clear(&line);
-        buffer_format(&line, "ng %s %s\n", reading->items[i].name,
-                      i ? "postern refused the whole push" : reason);
+        buffer_format(&line, "ng %s %s\n", reading->items[i].name, reason);
         add_packet(out, buffer_span(&line));
     }
     buffer_add_text(out, "0000");

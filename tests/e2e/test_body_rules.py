@@ -118,6 +118,13 @@ def test_a_connection_goes_on_after_a_refusal_and_keeps_trailers(lab):
     assert GOOD in answer
 
 
+def test_curl_shows_a_refusal_that_comes_during_an_http2_upload(lab):
+    lab.write("body", "x" * 1000000)
+    result = lab.run("for i in 1 2 3 4 5; do curl -s --http2 -T body https://a.test/x; done",
+                     policy=policy(SMALL))
+    assert result.out.count("postern refused") == 5
+
+
 def test_a_held_stream_delays_no_other(lab):
     box = lab.sandbox(policy=policy(SMALL))
     peer = http2.Peer(box.tls(box.tunnel("a.test", 443), "a.test", ["h2"]))
@@ -216,7 +223,8 @@ def test_observe_mode_passes_all_of_a_body_that_it_would_refuse(lab):
     connection = begin_post(box, "Transfer-Encoding: chunked\r\n")
     connection.sendall(b"%x\r\n%s\r\n0\r\n\r\n" % (900000, GOOD.ljust(900000)))
     assert wire.read_response(connection)[1].decode() == digest(GOOD.ljust(900000))
-    assert [record["advice"] for record in box.stop().find(verdict="would-deny")] == [
+    records = box.stop().find(event="request", verdict="would-deny")
+    assert [record["advice"] for record in records] == [
         "allow-request", "plain-body", "raise-body-limit", "raise-body-limit"]
 
 
