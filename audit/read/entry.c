@@ -69,18 +69,18 @@ static const struct entry_field {
 /*
  * A scanner for records only. A general JSON library takes several times as long over a large log.
  */
-struct json_scanner {
+struct record_scanner {
     const char *next, *end;
     char *texts; /* has room for the whole line */
 };
 
-static void skip_spaces(struct json_scanner *scanner)
+static void skip_spaces(struct record_scanner *scanner)
 {
     while (scanner->next < scanner->end && *scanner->next == ' ')
         scanner->next++;
 }
 
-static bool take(struct json_scanner *scanner, char wanted)
+static bool take(struct record_scanner *scanner, char wanted)
 {
     skip_spaces(scanner);
     if (scanner->next == scanner->end || *scanner->next != wanted)
@@ -90,7 +90,7 @@ static bool take(struct json_scanner *scanner, char wanted)
 }
 
 /* After a backslash. Returns the printable character that it stands for, 0 for another, or -1. */
-static int take_escape(struct json_scanner *scanner)
+static int take_escape(struct record_scanner *scanner)
 {
     int character = 0;
 
@@ -110,7 +110,7 @@ static int take_escape(struct json_scanner *scanner)
 }
 
 /* After the opening quote. The text has a NUL after it. */
-static bool take_string(struct json_scanner *scanner, struct span *text)
+static bool take_string(struct record_scanner *scanner, struct span *text)
 {
     const char *next = scanner->next, *end = scanner->end;
     char *out = scanner->texts;
@@ -142,7 +142,7 @@ static bool take_string(struct json_scanner *scanner, struct span *text)
 }
 
 /* A number, true, false or null. */
-static struct span take_word(struct json_scanner *scanner)
+static struct span take_word(struct record_scanner *scanner)
 {
     skip_spaces(scanner);
     const char *first = scanner->next;
@@ -164,13 +164,13 @@ static bool is_literal(struct span word)
            span_to_number(whole, UINT64_MAX, &number);
 }
 
-static bool take_key(struct json_scanner *scanner, struct span *key)
+static bool take_key(struct record_scanner *scanner, struct span *key)
 {
     return take(scanner, '"') && take_string(scanner, key) && take(scanner, ':');
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): up to MAX_DEPTH */
-static bool skip_value(struct json_scanner *scanner, unsigned depth)
+static bool skip_value(struct record_scanner *scanner, unsigned depth)
 {
     struct span text;
 
@@ -190,7 +190,7 @@ static bool skip_value(struct json_scanner *scanner, unsigned depth)
     return take(scanner, closing);
 }
 
-static bool take_value(struct json_scanner *scanner, const struct entry_field *field,
+static bool take_value(struct record_scanner *scanner, const struct entry_field *field,
                        struct entry *entry)
 {
     void *member = (char *)entry + field->offset;
@@ -222,7 +222,7 @@ static const struct entry_field *find_field(struct span key, size_t *place)
     return NULL;
 }
 
-static bool take_members(struct json_scanner *scanner, struct entry *entry)
+static bool take_members(struct record_scanner *scanner, struct entry *entry)
 {
     size_t place = 0;
     struct span key;
@@ -280,9 +280,9 @@ static void interpret(struct entry *entry)
 const char *entry_parse(struct span line, struct buffer *texts, struct entry *entry)
 {
     static const char foreign[] = "it is not a record of postern's";
-    struct json_scanner scanner = {.next = line.data,
-                                   .end = line.data + line.length,
-                                   .texts = buffer_reserve(texts, line.length + 1)};
+    struct record_scanner scanner = {.next = line.data,
+                                     .end = line.data + line.length,
+                                     .texts = buffer_reserve(texts, line.length + 1)};
 
     *entry = (struct entry){.line = line};
     for (size_t i = 0; i < COUNT(FIELDS); i++)

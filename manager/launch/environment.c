@@ -90,6 +90,21 @@ void environment_set(struct environment *environment, const char *name, const ch
     environment_add(environment, arena_format(environment->arena, "%s=%s", name, value));
 }
 
+void environment_configure_git(struct environment *environment, const char *key, const char *value)
+{
+    struct arena *arena = environment->arena;
+    struct span text = span_of(environment_get(environment, "GIT_CONFIG_COUNT"));
+    uint64_t count = 0;
+
+    if (text.length && !span_to_number(text, INT_MAX, &count))
+        return; /* git reports that itself */
+    environment_set(environment, arena_format(arena, "GIT_CONFIG_KEY_%u", (unsigned)count), key);
+    environment_set(environment, arena_format(arena, "GIT_CONFIG_VALUE_%u", (unsigned)count),
+                    value);
+    environment_set(environment, "GIT_CONFIG_COUNT",
+                    arena_format(arena, "%u", (unsigned)count + 1));
+}
+
 char **environment_finish(struct environment *environment)
 {
     environment_add(environment, NULL);

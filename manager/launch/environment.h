@@ -23,5 +23,7 @@ void environment_add(struct environment *environment, char *item);
 const char *environment_get(const struct environment *environment, const char *name);
 void environment_remove(struct environment *environment, const char *name);
 void environment_set(struct environment *environment, const char *name, const char *value);
+/* Adds one setting to those in GIT_CONFIG_COUNT and its companions. */
+void environment_configure_git(struct environment *environment, const char *key, const char *value);
 /* Ends the list with NULL, and returns it. */
 char **environment_finish(struct environment *environment);

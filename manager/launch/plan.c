@@ -53,6 +53,9 @@ bool launch_plan_build(const struct launch_options *options, const struct sandbo
     if (options->user && !account_find(options->user, &environment, &plan->account, error))
         return false;
     trust_setup(setup->roots, setup->ca, &plan->mounts, &environment);
+    /* With curl 7.88, git hangs if an HTTP/2 window runs out just as its pack ends. */
+    if (setup->ca.length)
+        environment_configure_git(&environment, "http.version", "HTTP/1.1");
     resolv_conf_setup(&setup->pool, &plan->mounts, arena);
     hide_secrets(setup, plan, &environment);
     plan->mounts.runtime_directory = environment_get(&environment, "XDG_RUNTIME_DIR");

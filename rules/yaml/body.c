@@ -8,7 +8,7 @@ enum {
 };
 
 static bool read_globs(struct compiler *compiler, const struct node *list, const char *what,
-                       struct string_list *globs)
+                       bool may_be_empty, struct string_list *globs)
 {
     struct arena *arena = &compiler->policy->arena;
 
@@ -17,6 +17,8 @@ static bool read_globs(struct compiler *compiler, const struct node *list, const
     NODE_FOREACH (item, list) {
         if (!node_read_text(item, what, compiler->error))
             return false;
+        if (!item->text[0] && !may_be_empty)
+            return node_error(item, compiler->error, "expected %s; for none, write []", what);
         if (strlen(item->text) > BODY_MAX_NAME)
             return node_error(item, compiler->error, "this may have up to 1024 bytes");
         *ARENA_PUSH(arena, globs->items, globs->count) = span_of(arena_text(arena, item->text));
@@ -49,7 +51,7 @@ bool body_keys_read_query(struct compiler *compiler, const struct node *list,
 
     if (!list)
         return true;
-    if (!read_globs(compiler, list, "a parameter's name", &condition.words))
+    if (!read_globs(compiler, list, "a parameter's name", false, &condition.words))
         return false;
     for (size_t i = 0; i < condition.words.count; i++)
         if (span_find(condition.words.items[i], "=&?") < condition.words.items[i].length)
@@ -113,7 +115,7 @@ static bool read_json_test(struct compiler *compiler, const struct node *key,
     if (json->test_count == MAX_JSON_TESTS)
         return node_error(key, compiler->error, "a rule may have up to 64 pointers");
     test.pointer = arena_text(arena, key->text);
-    if (!read_globs(compiler, key->next, "a value or a glob", &test.globs))
+    if (!read_globs(compiler, key->next, "a value or a glob", true, &test.globs))
         return false;
     set_digest(&test);
     *ARENA_PUSH(arena, json->tests, json->test_count) = test;
@@ -157,7 +159,7 @@ bool body_keys_read_lists(struct compiler *compiler, const struct node *map,
         return false;
     struct body_condition *body = add_condition(compiler, keys, format);
     for (size_t i = 0; i < count; i++) {
-        if (!read_globs(compiler, values[i], "a name", &body->names[kinds[i]]))
+        if (!read_globs(compiler, values[i], "a name", false, &body->names[kinds[i]]))
             return false;
         listed += body->names[kinds[i]].count;
     }
@@ -182,7 +184,7 @@ bool body_keys_read_refs(struct compiler *compiler, const struct node *list,
 
     if (!list && !delete)
         return true;
-    if (!read_globs(compiler, list, "a ref", &refs) || !check_refs(compiler, list) ||
+    if (!read_globs(compiler, list, "a ref", false, &refs) || !check_refs(compiler, list) ||
         !settings_read_switch(compiler, delete, "false", "true", &deletes))
         return false;
     if (keys->action == ACTION_DENY && delete && !deletes)

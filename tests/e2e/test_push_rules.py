@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 
-from lab import packages, wire
+from lab import http2, packages, wire
 from lab.prerequisites import require
 from lab.sandbox import wait_for
 
@@ -127,16 +127,41 @@ def test_a_shallow_clone_pushes(lab, repository):
     assert result.status == 0 and b"shallow " in lab.web.seen[-1].body
 
 
-@pytest.mark.parametrize("version", ["HTTP/1.1", "HTTP/2"])
-def test_a_pack_larger_than_every_limit_is_streamed_or_refused_in_words(lab, repository, version):
+def test_a_pack_larger_than_every_limit_is_streamed_or_refused_in_words(lab, repository):
     lab.write("work/large", os.urandom(12 << 20))
-    lab.execute(f"cd work && git config http.version {version} && git config core.compression 0 && "
+    lab.execute("cd work && git config core.compression 0 && "
                 f"git add large && {GIT} commit -qm large")
     rules = policy(rule(refs=[AGENT]), limits={"body": "10kB", "memory": "4MB"})
     refused = repository.push("HEAD:refs/heads/large", policy=rules)
     assert "[remote rejected]" in refused.err and "RPC failed" not in refused.err
     assert repository.push("HEAD:refs/heads/agent/large", policy=rules).status == 0
     assert "refs/heads/agent/large" in repository.refs()
+
+
+def test_git_is_set_to_http1_and_keeps_the_users_own_settings(lab):
+    own = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "a.b", "GIT_CONFIG_VALUE_0": "c"}
+    show = "git config a.b; git config http.version"
+    assert lab.run(show, policy=policy(rule()), env=own).out == "c\nHTTP/1.1\n"
+    assert lab.run(show, "--allow", "code.test", env=own).out == "c\n"
+
+
+def test_git_pushes_over_http2(lab, repository):
+    push = "GIT_TRACE_CURL=1 git -c http.version=HTTP/2 -C work push origin HEAD:refs/heads/"
+    for ref, status in ("x", 1), ("agent/x", 0):
+        result = lab.run(push + ref, policy=policy(rule(refs=[AGENT])))
+        assert "git-receive-pack HTTP/2" in result.err and result.status == status
+        assert ("[remote rejected]" in result.err) == bool(status)
+
+
+def test_a_large_pack_over_http2_is_streamed_or_discarded(lab):
+    box = lab.sandbox(policy=policy(rule(refs=[AGENT]), limits={"body": "10kB"}))
+    peer = http2.Peer(box.tls(box.tunnel("code.test", 443), "code.test", ["h2"]))
+    for ref, passes in ("refs/heads/x", False), ("refs/heads/agent/x", True):
+        body = commands(ref) + bytes(3 << 20)
+        number = peer.ask("/x/git-receive-pack", "code.test", "POST", end=False)
+        peer.send(number, body, end=True)
+        assert (f"ng {ref}".encode() in peer.result(number)["body"]) != passes
+    assert [seen.body for seen in lab.web.seen] == [body]
 
 
 def test_the_commands_leave_before_the_pack_has_ended(lab):
