@@ -54,12 +54,12 @@ libpostern_a_SOURCES = \
 	rules/path_patterns.h rules/policy.c rules/policy.h rules/query.c rules/query.h \
 	rules/secret.c rules/secret.h rules/sources.c rules/url.c rules/url.h \
 	rules/body/advice.c rules/body/advice.h rules/body/coding.c rules/body/coding.h \
-	rules/body/condition.c rules/body/condition.h rules/body/facts.c rules/body/facts.h \
-	rules/body/format.h rules/body/graphql.c rules/body/graphql_lexer.c \
-	rules/body/graphql_lexer.h rules/body/graphql_parser.c rules/body/graphql_parser.h \
-	rules/body/json_pointer.c rules/body/json_scanner.c rules/body/json_scanner.h \
-	rules/body/lfs.c rules/body/push.c rules/body/push.h rules/body/reader.c \
-	rules/body/reader.h \
+	rules/body/condition.c rules/body/condition.h rules/body/evasion.c rules/body/evasion.h \
+	rules/body/facts.c rules/body/facts.h rules/body/format.h rules/body/graphql.c \
+	rules/body/graphql_lexer.c rules/body/graphql_lexer.h rules/body/graphql_parser.c \
+	rules/body/graphql_parser.h rules/body/json_pointer.c rules/body/json_scanner.c \
+	rules/body/json_scanner.h rules/body/lfs.c rules/body/mcp.c rules/body/push.c \
+	rules/body/push.h rules/body/reader.c rules/body/reader.h \
 	rules/packages/advisories.c rules/packages/apt.c rules/packages/conda.c \
 	rules/packages/crates.c rules/packages/ecosystem.c rules/packages/ecosystem.h \
 	rules/packages/go.c rules/packages/index.c rules/packages/index.h rules/packages/maven.c \
@@ -229,9 +229,9 @@ fuzz_targets = \
 	tests/fuzz/body.c tests/fuzz/control.c tests/fuzz/decisions.c tests/fuzz/exchange.c \
 	tests/fuzz/fakes.c tests/fuzz/fakes.h tests/fuzz/fixture.c tests/fuzz/fixture.h \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/gate.c tests/fuzz/http.c tests/fuzz/http2.c \
-	tests/fuzz/json.c tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/metadata.c \
-	tests/fuzz/policy.c tests/fuzz/query.c tests/fuzz/secrets.c tests/fuzz/url.c \
-	tests/fuzz/wire.c
+	tests/fuzz/json.c tests/fuzz/lockfile.c tests/fuzz/log.c tests/fuzz/mcp.c \
+	tests/fuzz/metadata.c tests/fuzz/policy.c tests/fuzz/query.c tests/fuzz/secrets.c \
+	tests/fuzz/url.c tests/fuzz/wire.c
 
 # tests/fuzz/fixture.c has fakes of these functions.
 fixture_wraps = -Wl,--wrap=writer_submit,--wrap=writer_space \

@@ -27,7 +27,7 @@ struct judgement {
 
 struct change {
     enum verdict before, after;
-    const char *subject, *why, *reason, *rule;
+    const char *subject, *matched, *why, *reason, *rule;
     uint64_t count;
 };
 
@@ -56,6 +56,7 @@ static bool is_for_rules(const struct entry *entry)
     case REASON_DENIED_ADDRESS:
     case REASON_NOT_HTTP:
     case REASON_PACKAGE:
+    case REASON_UNREADABLE_BODY:
     case REASON_FOREIGN_CREDENTIAL:
         return is_connection;
     case REASON_FENCE:
@@ -152,6 +153,7 @@ static struct decision decide_request(const struct policy *policy, const struct 
                                       struct record_facts *record_facts, struct arena *arena)
 {
     assume_git_fetch(&record_facts->url);
+    facts_add_matched(entry, &record_facts->facts, arena);
     record_facts->facts.implicit_allow_rule =
         entry->followed_for.length ? find_follow_entry(policy, entry, &record_facts->facts)
                                    : find_implicit_rule(policy, entry);
@@ -219,6 +221,8 @@ static struct judgement judge(const struct replay *replay, const struct entry *e
     if (decision->answer == ANSWER_NEED_REQUEST && !entry_is_query(entry) &&
         depends_on_requests(policy, facts->url, decision))
         judgement.doubt = "it would be inspected, and the log does not have its requests";
+    else if (decision->answer == ANSWER_NEED_BODY)
+        judgement.doubt = "it depends on its query or its body, and the log has too little of that";
     else if (decision->answer != ANSWER_DENY && facts->method.length && !entry->is_subrequest &&
              depends_on_index(policy, entry, facts->url, arena))
         judgement.doubt = "it depends on what the registry says of the package";
@@ -246,8 +250,8 @@ static void note_change(struct replay_counts *counts, const struct entry *entry,
                 : decision,
             &words);
     buffer_clear(text);
-    buffer_format(text, "%d %d %d %s\n%s", entry->verdict, judgement->verdict, decision->reason,
-                  decision->rule ? decision->rule->source : "", words.subject);
+    buffer_format(text, "%d %d %d %s\n%s\n%s", entry->verdict, judgement->verdict, decision->reason,
+                  decision->rule ? decision->rule->source : "", words.subject, entry->matched);
     struct change *change = group_table_row(groups, buffer_span(text), &is_new);
     if (!change)
         return;
@@ -267,6 +271,7 @@ static void note_change(struct replay_counts *counts, const struct entry *entry,
         .before = entry->verdict,
         .after = judgement->verdict,
         .subject = group_table_text(groups, span_of(words.subject)),
+        .matched = group_table_text(groups, span_of(entry->matched)),
         .why = group_table_text(groups, buffer_span(text)),
         .reason = judgement->doubt ? NULL : reason_info(decision->reason)->code,
         .rule = decision->rule ? group_table_text(groups, span_of(decision->rule->source)) : NULL,
@@ -302,7 +307,8 @@ static int compare_changes(const void *first, const void *second)
 
     order = order ? order : strcmp(name_verdict(a->before), name_verdict(b->before));
     order = order ? order : strcmp(a->subject, b->subject);
-    return order ? order : strcmp(a->why, b->why);
+    order = order ? order : strcmp(a->why, b->why);
+    return order ? order : strcmp(a->matched, b->matched);
 }
 
 static void print_json(struct replay_counts *counts)
@@ -314,6 +320,7 @@ static void print_json(struct replay_counts *counts)
         buffer_clear(line);
         buffer_add_byte(line, '{');
         json_add_text(line, "subject", change->subject);
+        json_add_text(line, "matched", change->matched[0] ? change->matched : NULL);
         json_add_text(line, "before", name_verdict(change->before));
         json_add_text(line, "after", name_verdict(change->after));
         json_add_number(line, "count", change->count);
@@ -330,9 +337,9 @@ static void print_text(const struct replay_counts *counts)
     struct text_table table = {.alignments = "lrl"};
 
     GROUP_TABLE_FOREACH(const struct change, change, &counts->changes)
-    text_table_add(&table, "%s -> %s\t%llux\t%s: %s", name_verdict(change->before),
+    text_table_add(&table, "%s -> %s\t%llux\t%s%s%s: %s", name_verdict(change->before),
                    name_verdict(change->after), (unsigned long long)change->count, change->subject,
-                   change->why);
+                   change->matched[0] ? " " : "", change->matched, change->why);
     text_table_print(&table);
     printf("%llu decision%s: %llu newly refused, %llu newly allowed",
            (unsigned long long)counts->decisions, plural(counts->decisions),

@@ -50,6 +50,9 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
     [ADVICE_REMOVE_RULE] = {.code = "remove-rule", .step = "remove or narrow that rule"},
     [ADVICE_EXTEND_RULE] = {.code = "extend-rule",
         .step = "add a name or a glob for what it asks to the rule at $p"},
+    [ADVICE_CHANGE_BODY_RULE] = {.code = "change-body-rule",
+        .step = "send what the rule at $p is for, or change that rule; a new rule could be a way "
+                "round its conditions on the query or the body"},
     [ADVICE_RAISE_BODY_LIMIT] = {.code = "raise-body-limit",
         .step = "raise limits.body, and limits.memory to at least three times that"},
     [ADVICE_SET_ALLOW_PRIVATE] = {.code = "set-allow-private",

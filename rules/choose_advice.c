@@ -4,6 +4,7 @@
 
 #include "rules/address_class.h"
 #include "rules/body/advice.h"
+#include "rules/body/evasion.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
 #include "rules/git.h"
@@ -27,6 +28,8 @@ static const enum advice_kind FIXED_ADVICE[REASON_COUNT] = {
     [REASON_UNKNOWN_CLIENT] = ADVICE_ADD_CLIENT,
     [REASON_BAD_CREDENTIALS] = ADVICE_LOG_IN,
 };
+
+static const struct rule NO_CONDITIONS = {.source = "this host"};
 
 static bool is_loopback(const struct host *host)
 {
@@ -123,13 +126,17 @@ static struct advice for_unreadable_body(const struct facts *facts, const struct
                            .place = rule->source};
 }
 
+static bool failed_on_query_or_body(const struct decision *decision)
+{
+    return decision->nearest_failed == IF_QUERY || decision->nearest_failed == IF_BODY;
+}
+
 /* Where rules read queries or bodies, a rule for a whole path could be a way round them. */
 static struct advice for_request(const struct facts *facts, const struct decision *decision,
                                  struct arena *arena)
 {
-    static const struct rule no_conditions = {.source = "this host"};
     struct advice git = allow_git(facts, arena), path = allow_path(facts->url, arena);
-    bool is_by_body = decision->nearest_failed == IF_QUERY || decision->nearest_failed == IF_BODY;
+    bool is_by_body = failed_on_query_or_body(decision);
 
     if (decision->unreadable)
         return for_unreadable_body(facts, decision->nearest);
@@ -138,7 +145,7 @@ static struct advice for_request(const struct facts *facts, const struct decisio
                                 arena_format(arena, "%s/**", git.argument), arena);
     if (git.kind || !decision->has_body_rules)
         return git.kind ? git : path;
-    return body_advise_rule(is_by_body ? decision->nearest : &no_conditions, facts, path.argument,
+    return body_advise_rule(is_by_body ? decision->nearest : &NO_CONDITIONS, facts, path.argument,
                             arena);
 }
 
@@ -229,6 +236,65 @@ static struct advice with_package_rules(const struct policy *policy, const struc
                : usual;
 }
 
+/* The path of a URL that format_url() has made. */
+static struct span path_in(const char *url)
+{
+    return span_of(strchr(strstr(url, "://") + strlen("://"), '/'));
+}
+
+/*
+ * For a host with rules on queries or bodies. The advice must not be a way round them, and is a
+ * whole rule, since `log suggest` would widen any other.
+ */
+static struct advice beside_body_rules(const struct policy *policy, const struct facts *facts,
+                                       const struct decision *decision, struct advice usual,
+                                       struct arena *arena)
+{
+    bool is_push = usual.kind == ADVICE_ALLOW_GIT_PUSH;
+    struct advised_rule advised = {.is_for_push = is_push};
+
+    if (is_push || usual.kind == ADVICE_ALLOW_GIT_FETCH) {
+        const char *target = arena_format(arena, "%s/**", usual.argument);
+        advised.path = path_in(target);
+        if (decision->answer != ANSWER_DENY) /* `log suggest` keeps a denial's git rule as it is */
+            usual = (struct advice){.kind = ADVICE_ALLOW_REQUEST,
+                                    .argument = arena_format(arena, "{host: \"%s\", git: %s}",
+                                                             target, is_push ? "push" : "fetch")};
+        if (!is_push)
+            return usual;
+    } else if (usual.kind == ADVICE_ALLOW_PATH ||
+               (usual.kind == ADVICE_ALLOW_REQUEST && !failed_on_query_or_body(decision))) {
+        const char *target = allow_path(facts->url, arena).argument;
+        advised.path = path_in(target);
+        usual = body_advise_rule(&NO_CONDITIONS, facts, target, arena);
+    } else if (usual.kind != ADVICE_ALLOW_HOST && usual.kind != ADVICE_ALLOW_POSSIBLE_REGISTRY) {
+        return usual;
+    }
+    const struct rule *evaded = evasion_find_rule(policy, facts, &advised);
+    return evaded ? (struct advice){.kind = ADVICE_CHANGE_BODY_RULE, .place = evaded->source}
+                  : usual;
+}
+
+static struct advice with_body_rules(const struct policy *policy, const struct facts *facts,
+                                     const struct decision *decision, struct advice usual,
+                                     struct arena *arena)
+{
+    const struct rule *rule = decision->is_from_squid || facts->url->scheme == SCHEME_TCP
+                                  ? NULL
+                                  : evasion_find_rule(policy, facts, NULL);
+
+    if (rule && decision->reason == REASON_NO_RULE)
+        return beside_body_rules(policy, facts, decision, usual, arena);
+    /* Of other advice, `log suggest` would make a rule with allow_private and no conditions. */
+    if (rule && (usual.kind == ADVICE_OPEN_ADDRESS || usual.kind == ADVICE_ALLOW_PRIVATE) &&
+        decision->nearest && address_classify(facts->address) == ADDRESS_PRIVATE)
+        return (struct advice){
+            .kind = ADVICE_SET_ALLOW_PRIVATE,
+            .place = describe_rule(
+                decision->nearest->action == ACTION_ALLOW ? decision->nearest : rule, arena)};
+    return usual;
+}
+
 void advice_choose(const struct policy *policy, const struct facts *facts,
                    struct decision *decision, struct arena *arena)
 {
@@ -240,9 +306,11 @@ void advice_choose(const struct policy *policy, const struct facts *facts,
 
     if (stopper && !decision->detail && facts->method.length)
         decision->detail = body_refusal_detail(stopper, facts, arena);
-    if (decision->reason && !decision->advice.kind)
-        decision->advice = with_package_rules(policy, facts, decision,
-                                              advice_for_decision(facts, decision, arena), arena);
+    if (!decision->reason || decision->advice.kind)
+        return;
+    struct advice advice = advice_for_decision(facts, decision, arena);
+    advice = with_package_rules(policy, facts, decision, advice, arena);
+    decision->advice = with_body_rules(policy, facts, decision, advice, arena);
 }
 
 struct advice advice_for_records(const char *name, const struct decision *by_name)

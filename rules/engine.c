@@ -173,6 +173,8 @@ static struct body_outcome test_condition(struct eval *eval, const struct rule *
         return git_test(condition->git, eval->facts, current_path(eval), for_deny);
     if (condition->kind == IF_BODY)
         return test_body(eval, condition->body, for_deny);
+    if (condition->kind == IF_QUERY && eval->facts->is_query_unknown)
+        return (struct body_outcome){.truth = UNKNOWN};
     bool holds = condition_holds(eval, rule, condition, for_deny) != condition->negated;
     return (struct body_outcome){.truth = holds ? YES : NO};
 }

@@ -12,6 +12,7 @@ struct facts {
     const struct local_addresses *local;
     const struct overrides *overrides; /* NULL if the request has no override header */
     const struct body_facts *body;     /* NULL until the body has been read */
+    bool is_query_unknown; /* in a replay; a rule on the query then leads to ANSWER_NEED_BODY */
 
     struct address source;
     uint16_t listener;       /* the port that the client connected to */

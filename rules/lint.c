@@ -4,6 +4,7 @@
 
 #include <libpsl.h>
 
+#include "rules/body/evasion.h"
 #include "rules/packages/policy.h"
 #include "rules/secret.h"
 
@@ -66,10 +67,13 @@ static bool check_enforceable(const struct rule *tcp_rule, const struct rule *ot
         !has_ports_of(other, tcp_rule, false))
         return true;
     return error_set(error,
-                     "%s: a tcp:// rule lets anything through, so the paths or methods at %s "
+                     "%s: a tcp:// rule lets anything through, so the %s at %s "
                      "could not be enforced on its port; remove one of them, or give them "
                      "different ports",
-                     tcp_rule->place, other->place);
+                     tcp_rule->place,
+                     rule_reads_query_or_body(other) ? "conditions on the query or the body"
+                                                     : "paths or methods",
+                     other->place);
 }
 
 static bool is_shadowed_by(const struct rule *rule, const struct rule *denial)
@@ -106,6 +110,46 @@ static bool check_against_wider(struct policy *policy, const struct rule *rule, 
                                  "what no rule allows is denied anyway",
                                  shadow->source));
     return true;
+}
+
+static bool is_from_preset(const struct rule *rule)
+{
+    return span_starts(span_of(rule->text), "preset:") ||
+           (!rule->text && span_contains(span_of(rule->source), " preset:"));
+}
+
+static bool is_way_round(const struct rule *wide, const struct rule *rule)
+{
+    return wide->action == ACTION_ALLOW && !is_tcp_rule(wide) && !rule_reads_query_or_body(wide) &&
+           covers(host_of(wide), host_of(rule)) && has_ports_of(wide, rule, false) &&
+           (rule_condition(wide, IF_SCHEME)->schemes & rule_condition(rule, IF_SCHEME)->schemes) &&
+           rule_condition(wide, IF_ADDRESS_OPEN)->allow_private >=
+               rule_condition(rule, IF_ADDRESS_OPEN)->allow_private &&
+           evasion_covers_requests(wide, rule);
+}
+
+/* A preset is not meant to restrict, so allowing more beside it is no mistake. */
+static void check_body_conditions(struct policy *policy, const struct rule *rule)
+{
+    struct rule_iterator iterator;
+
+    if (rule->action != ACTION_ALLOW || !rule_reads_query_or_body(rule) || is_from_preset(rule))
+        return;
+    iterate_wider(&iterator, policy, rule);
+    /* The rules that read a body come last. */
+    for (const struct rule *other;
+         (other = rule_iterator_next(&iterator)) &&
+         (other->action == ACTION_DENY || !rule_condition(other, IF_BODY));) {
+        if (!is_way_round(other, rule))
+            continue;
+        policy_warn(policy, rule->place,
+                    arena_format(&policy->arena,
+                                 "this rule restricts nothing, because the rule at %s allows the "
+                                 "same requests with any query and body; narrow that rule, or give "
+                                 "it except_paths",
+                                 other->source));
+        return;
+    }
 }
 
 static bool check_width(struct policy *policy, const struct rule *rule, struct error *error)
@@ -256,6 +300,7 @@ bool lint_policy(struct policy *policy, struct error *error)
             !check_against_secrets(policy, rule, error) || !check_follow(policy, rule, error))
             return false;
         check_against_registries(policy, rule);
+        check_body_conditions(policy, rule);
     }
     return true;
 }

@@ -63,7 +63,7 @@ enum item_kind {
     ITEM_MUTATION,
     ITEM_SUBSCRIPTION,
     ITEM_TOOL,
-    ITEM_MCP_METHOD,   /* one of the protocol's own, other than tools/call */
+    ITEM_MCP_METHOD,   /* the protocol's own, other than tools/call; or GET, DELETE or response */
     ITEM_OTHER_METHOD, /* any other JSON-RPC method */
     ITEM_REF_UPDATE,
     ITEM_REF_DELETE,

@@ -44,6 +44,7 @@ static const struct entry_field {
     FIELD("type", type, FIELD_TEXT),
     FIELD("method", method, FIELD_TEXT),
     FIELD("path", path, FIELD_TEXT),
+    FIELD("matched", matched, FIELD_TEXT),
     FIELD("purl", purl, FIELD_TEXT),
     FIELD("sha256", sha256, FIELD_TEXT),
     FIELD("status", status, FIELD_NUMBER),

@@ -50,21 +50,14 @@ static void count_traffic(struct traffic *traffic, const struct entry *entry)
 
 static void keep_refusal(struct group_table *groups, const struct entry *entry, struct entry *kept)
 {
-    const char **texts[] = {&kept->sandbox,
-                            &kept->reason_text,
-                            &kept->rule,
-                            &kept->detail,
-                            &kept->host,
-                            &kept->address,
-                            &kept->protocol,
-                            &kept->type,
-                            &kept->method,
-                            &kept->path,
-                            &kept->purl,
-                            &kept->advice,
-                            &kept->advice_argument,
-                            &kept->advice_place,
-                            &kept->advice_sandbox};
+    const char **texts[] = {&kept->sandbox,      &kept->reason_text,
+                            &kept->rule,         &kept->detail,
+                            &kept->host,         &kept->address,
+                            &kept->protocol,     &kept->type,
+                            &kept->method,       &kept->path,
+                            &kept->matched,      &kept->purl,
+                            &kept->advice,       &kept->advice_argument,
+                            &kept->advice_place, &kept->advice_sandbox};
 
     *kept = *entry;
     kept->line = kept->labels = (struct span){0};
@@ -74,11 +67,17 @@ static void keep_refusal(struct group_table *groups, const struct entry *entry, 
         *texts[i] = group_table_text(groups, span_of(*texts[i]));
 }
 
-/* A path tells refusals apart only where it can have been the cause. */
+/*
+ * A path tells refusals apart only where it can have been the cause. A rule's detail names the
+ * parameter or the JSON value that it stopped.
+ */
 static void add_refusal(struct summary *summary, const struct entry *entry)
 {
     bool by_path = entry->verdict == VERDICT_DENY &&
                    (entry->reason != REASON_NO_RULE || strcmp(entry->protocol, "https") == 0);
+    bool by_detail = entry_is(entry, EVENT_REQUEST) && !entry->is_subrequest &&
+                     (entry->reason == REASON_NO_RULE || entry->reason == REASON_DENY_RULE ||
+                      entry->reason == REASON_UNREADABLE_BODY);
     const char *texts[] = {entry->host,
                            entry->reason_text,
                            entry->verdict_text,
@@ -88,6 +87,8 @@ static void add_refusal(struct summary *summary, const struct entry *entry)
                            entry_is(entry, EVENT_PACKET) ? entry->protocol : "",
                            by_path ? entry->method : "",
                            by_path ? entry->path : "",
+                           by_detail ? entry->detail : "",
+                           entry->matched,
                            NULL};
     bool is_new;
     struct refusal *refusal =

@@ -197,6 +197,8 @@ static void summarize(const struct learn_state *learn, const struct outcome *out
     if (!learn->options->launch.is_quiet &&
         (outcome->refused.rules.count || outcome->refused.advice.count))
         log_stderr("some traffic was refused even while learning; the file's comments say what");
+    if (outcome->passed.advice.count)
+        log_stderr("warning: some requests that passed got no rule; the file's comments say why");
     if (outcome->has_lost_records || !suggestions_are_complete(&outcome->passed))
         log_stderr("warning: the policy lacks rules: %s",
                    outcome->has_lost_records ? "records were lost" : "there were too many hosts");
@@ -216,6 +218,8 @@ static bool review(void *context, const struct run_review *run, struct error *er
     snprintf(path, sizeof(path), "/proc/self/fd/%d", run->log_fd);
     suggestions_init(&outcome.passed, &learn->preset_set, learn->options->policy->inspect_all);
     suggestions_init(&outcome.refused, &learn->preset_set, learn->options->policy->inspect_all);
+    suggestions_respect_policy(&outcome.passed, learn->options->policy);
+    suggestions_respect_policy(&outcome.refused, learn->options->policy);
     bool is_done = log_filter_visit(
         &(struct reader_options){.paths = paths, .path_count = 1, .is_silent = true},
         &(struct log_filter){.sandboxes = {.items = instances, .count = 1}}, visit, &outcome, NULL,

@@ -53,6 +53,43 @@ void suggestions_init(struct suggestions *suggestions, const struct preset_set *
     local_addresses_read(&suggestions->local, &(struct error){0});
 }
 
+static void spoil_presets_for(struct suggestions *suggestions, const struct host_pattern *host)
+{
+    for (size_t i = 0; i < suggestions->preset_set->count; i++) {
+        const struct policy *preset = suggestions->preset_set->presets[i].policy;
+        for (size_t j = 0; j < preset->rule_count; j++) {
+            const struct host_pattern *own = &preset->rules[j].conditions[0].host;
+            suggestions->spoiled[i] |=
+                host_pattern_matches(own, host->name) || host_pattern_matches(host, own->name);
+        }
+    }
+}
+
+void suggestions_respect_policy(struct suggestions *suggestions, const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (policy->rules[i].action == ACTION_ALLOW && rule_reads_query_or_body(&policy->rules[i]))
+            spoil_presets_for(suggestions, &policy->rules[i].conditions[0].host);
+}
+
+/* Whether the advice is about a rule on queries or bodies, and no new rule may take its place. */
+static bool keeps_body_rule(enum advice_kind advice)
+{
+    return advice == ADVICE_EXTEND_RULE || advice == ADVICE_CHANGE_BODY_RULE ||
+           advice == ADVICE_RAISE_BODY_LIMIT || advice == ADVICE_PLAIN_BODY ||
+           advice == ADVICE_NO_WEBSOCKET || advice == ADVICE_SET_ALLOW_PRIVATE;
+}
+
+/* Without the policy, only the records show which hosts have such rules. */
+static void respect_record(struct suggestions *suggestions, const struct entry *entry)
+{
+    enum advice_kind advice = advice_find_code(entry->advice);
+
+    if (entry->matched[0] || advice == ADVICE_ALLOW_REQUEST || keeps_body_rule(advice))
+        spoil_presets_for(suggestions,
+                          &(struct host_pattern){.match = HOST_EXACT, .name = entry->host});
+}
+
 static void advise(struct suggestions *suggestions, const struct entry *entry)
 {
     struct explanation explanation;
@@ -94,7 +131,10 @@ static bool is_fit_for_rule(const struct suggestions *suggestions, const struct 
            (entry->reason == REASON_FENCE && strcmp(entry->protocol, "tcp") == 0);
 }
 
-/* A registry's preset refuses to publish, whatever else the policy allows. */
+/*
+ * A registry's preset refuses to publish, whatever else the policy allows. A request whose body a
+ * preset would have to read is not known to fit it.
+ */
 static int find_preset(struct suggestions *suggestions, const struct facts *facts)
 {
     for (size_t i = 0; i < suggestions->preset_set->count; i++) {
@@ -108,7 +148,8 @@ static int find_preset(struct suggestions *suggestions, const struct facts *fact
 
         arena_free(&arena);
         suggestions->spoiled[i] |= is_refused;
-        if (!is_refused && evaluate_rules(policy, facts).answer != ANSWER_DENY)
+        enum answer answer = is_refused ? ANSWER_DENY : evaluate_rules(policy, facts).answer;
+        if (answer != ANSWER_DENY && answer != ANSWER_NEED_BODY)
             return (int)i;
     }
     return NO_PRESET;
@@ -173,6 +214,7 @@ static bool has_exact_rule(const struct entry *entry, const struct advice *advic
         /* A plain preset is left to find_preset(), which sees whether all requests fit it. */
         return strchr(advice->argument, '=');
     case ADVICE_ALLOW_REGISTRY_PORT:
+    case ADVICE_ALLOW_REQUEST:
         return true;
     case ADVICE_ALLOW_GIT_FETCH:
     case ADVICE_ALLOW_GIT_PUSH:
@@ -238,10 +280,11 @@ void suggestions_add_refusal(struct suggestions *suggestions, const struct entry
                                     advice.kind == ADVICE_NEEDS_HTTP;
     struct record_facts record_facts;
 
+    respect_record(suggestions, entry);
     if (is_incidental_lookup(entry, advice.kind))
         return;
     /* A rule for the target of a followed redirect would open that host to the sandbox. */
-    if (!would_lift_package_rules && !entry->followed_for.length &&
+    if (!would_lift_package_rules && !keeps_body_rule(advice.kind) && !entry->followed_for.length &&
         facts_from_record(entry, &record_facts) &&
         is_fit_for_rule(suggestions, entry, &record_facts))
         add_destination(suggestions, entry, &advice, &record_facts);
@@ -257,6 +300,7 @@ void suggestions_add_other(struct suggestions *suggestions, const struct entry *
 
     if (!usage)
         return;
+    respect_record(suggestions, entry);
     usage->was_contacted = true;
     usage->has_allowed_requests |=
         entry->verdict == VERDICT_ALLOW && entry_is(entry, EVENT_REQUEST);

@@ -24,13 +24,15 @@ struct suggestions {
 
     struct group_table destinations, hosts;
     struct group_table rules, advice; /* of struct proposal */
-    bool *spoiled; /* for each preset: whether it would refuse a request that was made */
+    bool *spoiled; /* for each preset: it would refuse a request, or could get round a body rule */
     struct policy *empty;
     struct local_addresses local;
 };
 
 void suggestions_init(struct suggestions *suggestions, const struct preset_set *preset_set,
                       bool reads_plain_http);
+/* Keeps presets from being suggested for hosts where the policy restricts queries or bodies. */
+void suggestions_respect_policy(struct suggestions *suggestions, const struct policy *policy);
 /* Adds a record whose verdict is `deny` or `would-deny`. */
 void suggestions_add_refusal(struct suggestions *suggestions, const struct entry *entry);
 /* Adds any other decision, which shows what else the sandbox did with a host. */

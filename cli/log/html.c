@@ -286,6 +286,8 @@ static void print_refusal(const void *row, const void *empty)
     printf("<td class=\"n %s\" title=\"last at %s\">%s", is_denied ? "deny" : "observe",
            text_time(refusal->last_time, (char[TIME_TEXT]){0}), COUNT_TEXT(refusal->count));
     put_text("<td>", explanation.subject, "");
+    if (refusal->first.matched[0])
+        put_text("<br><code>", refusal->first.matched, "</code>");
     put_text("<td class=dim>", explanation.why, is_denied ? "" : " (passed in observe mode)");
     bool is_flag = explanation.flags_start;
     put_text(is_flag ? "<td><code>" : "<td>", explanation.fix + explanation.flags_start,

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "rules/address_class.h"
+#include "rules/body/facts.h"
 #include "rules/choose_advice.h"
 #include "rules/explain_socket.h"
 
@@ -54,6 +55,12 @@ bool facts_from_record(const struct entry *entry, struct record_facts *record_fa
         return true;
     url->host = (struct host){0};
     return false;
+}
+
+void facts_add_matched(const struct entry *entry, struct facts *facts, struct arena *arena)
+{
+    facts->body = body_facts_from_log(entry->matched, arena);
+    facts->is_query_unknown = true;
 }
 
 static enum address_block guess_block(const struct address *address)

@@ -16,6 +16,8 @@ struct record_facts {
  * gets SCHEME_TCP only if it is known to carry neither TLS nor HTTP.
  */
 bool facts_from_record(const struct entry *entry, struct record_facts *record_facts);
+/* Adds what `matched` tells of the body, and marks the rest of it, and the query, as unknown. */
+void facts_add_matched(const struct entry *entry, struct facts *facts, struct arena *arena);
 /* Whether it is a connection that ended before its protocol was known. */
 bool record_is_unopened(const struct entry *entry);
 /* Its kind is ADVICE_NONE if the record has none, as in the logs of earlier versions. */

@@ -60,6 +60,8 @@ static void print_refusals(const struct group_table *refusals, const struct poli
                        explanation.subject,
                        refusal->first.verdict == VERDICT_DENY ? "" : " (passed in observe mode)",
                        explanation.why);
+        if (refusal->first.matched[0])
+            text_table_add(&table, "\t  matched %s", refusal->first.matched);
         if (explanation.fix[0])
             text_table_add(&table, "\t  to allow it, %s", explanation.fix);
     }
@@ -116,11 +118,11 @@ static json_t *refusal_to_json(const struct refusal *refusal, const struct polic
     struct explanation words;
 
     explanation_from_record(first, empty, &words);
-    return json_pack("{ss ss ss ss ss ss* sI ss}", "subject", words.subject, "host", first->host,
-                     "verdict", verdict_name(first->verdict), "reason", first->reason_text, "why",
-                     words.why, "fix", words.fix[0] ? words.fix : NULL, "count",
-                     (json_int_t)refusal->count, "last_time",
-                     date_format(refusal->last_time, (char[DATE_TEXT]){0}));
+    return json_pack("{ss ss ss* ss ss ss ss* sI ss}", "subject", words.subject, "host",
+                     first->host, "matched", first->matched[0] ? first->matched : NULL, "verdict",
+                     verdict_name(first->verdict), "reason", first->reason_text, "why", words.why,
+                     "fix", words.fix[0] ? words.fix : NULL, "count", (json_int_t)refusal->count,
+                     "last_time", date_format(refusal->last_time, (char[DATE_TEXT]){0}));
 }
 
 static void print_json(struct report_data *report_data, const struct policy *empty)

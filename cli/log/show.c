@@ -73,6 +73,7 @@ static void add_particulars(struct show *show, const struct entry *entry)
 
     if (entry->host[0] || entry->address[0] || entry->purl[0])
         entry_add_subject(entry, line);
+    add_part(line, "  ", entry->matched);
     if (entry_is(entry, EVENT_END))
         add_outcome(entry, line);
     if (entry->count > 1)

@@ -18,7 +18,11 @@ static void add_key(struct page_writer *writer, const char *key)
     bool is_first = !buffer_length(&writer->out);
 
     end_words(writer);
-    if (writer->is_json) {
+    if (writer->is_in_map) {
+        buffer_add_text(&writer->out, ends_with(writer, "{") ? "" : ", ");
+        json_add_string(&writer->out, span_of(key));
+        buffer_add_text(&writer->out, ": ");
+    } else if (writer->is_json) {
         buffer_add(&writer->out, "{", is_first);
         json_add_key(&writer->out, key);
     } else {
@@ -44,6 +48,12 @@ void page_writer_add_number(struct page_writer *writer, const char *key, uint64_
     buffer_add_decimal(&writer->out, number);
 }
 
+void page_writer_add_true(struct page_writer *writer, const char *key)
+{
+    add_key(writer, key);
+    buffer_add_text(&writer->out, "true");
+}
+
 void page_writer_begin_strings(struct page_writer *writer, const char *key)
 {
     add_key(writer, key);
@@ -55,6 +65,20 @@ void page_writer_add_string(struct page_writer *writer, struct span word)
 {
     buffer_add_text(&writer->out, ends_with(writer, "[") ? "" : ", ");
     json_add_string(&writer->out, word);
+}
+
+void page_writer_begin_map(struct page_writer *writer, const char *key)
+{
+    add_key(writer, key);
+    buffer_add_byte(&writer->out, '{');
+    writer->is_in_map = true;
+}
+
+void page_writer_end_map(struct page_writer *writer)
+{
+    end_words(writer);
+    buffer_add_byte(&writer->out, '}');
+    writer->is_in_map = false;
 }
 
 static void end_list(struct page_writer *writer)

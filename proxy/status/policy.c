@@ -1,6 +1,7 @@
 /* A sandbox's policy as the sandbox may know it: no values of secrets, and nothing of others. */
 #include "proxy/status/policy.h"
 
+#include "rules/body/facts.h"
 #include "rules/packages/policy.h"
 #include "rules/secret.h"
 
@@ -35,6 +36,32 @@ static void write_ports(struct page_writer *writer, const struct ports *ports, s
                                 : arena_format(arena, "%u-%u", range->first, range->last)));
 }
 
+/* `delete` adds deletions to an allow rule, and limits a denial to them. */
+static void write_refs(struct page_writer *writer, const struct body_condition *push, bool for_deny)
+{
+    const struct string_list *updates = &push->names[ITEM_REF_UPDATE];
+    const struct string_list *deletions = &push->names[ITEM_REF_DELETE];
+
+    write_words(writer, "refs", for_deny ? deletions : updates);
+    if (for_deny ? !updates->count : deletions->count)
+        page_writer_add_true(writer, "delete");
+}
+
+static void write_body(struct page_writer *writer, const struct body_condition *body, bool for_deny)
+{
+    if (body->format == FORMAT_PUSH) {
+        write_refs(writer, body, for_deny);
+        return;
+    }
+    page_writer_begin_map(writer, FORMAT_KEYS[body->format]);
+    for (size_t i = 0; i < body->test_count; i++)
+        write_words(writer, body->tests[i].pointer, &body->tests[i].globs);
+    for (enum item_kind kind = 0; kind < ITEM_KIND_COUNT; kind++)
+        if (ITEM_KINDS[kind].key && body->names[kind].count)
+            write_words(writer, ITEM_KINDS[kind].key, &body->names[kind]);
+    page_writer_end_map(writer);
+}
+
 static void write_rule(struct page_writer *writer, const struct rule *rule, struct arena *arena)
 {
     page_writer_begin_item(writer);
@@ -54,6 +81,10 @@ static void write_rule(struct page_writer *writer, const struct rule *rule, stru
                         &condition->words);
         if (condition->kind == IF_GIT)
             page_writer_add_text(writer, "git", condition->git == GIT_PUSH ? "push" : "fetch");
+        if (condition->kind == IF_QUERY)
+            write_words(writer, "query", &condition->words);
+        if (condition->kind == IF_BODY)
+            write_body(writer, condition->body, rule->action == ACTION_DENY);
     }
     if (rule->follow_count)
         page_writer_begin_strings(writer, "follow");

@@ -139,17 +139,45 @@ static void add_lists(struct rule_text *text, enum body_format format,
     buffer_add_byte(&text->out, '}');
 }
 
-static void add_body(struct rule_text *text, const struct body_condition *condition,
+/* For a body that was never read, since the query had ruled the request out. */
+static void add_same_lists(struct rule_text *text, const struct body_condition *condition)
+{
+    buffer_format(&text->out, ", %s: {", FORMAT_KEYS[condition->format]);
+    for (enum item_kind kind = 0; kind < ITEM_KIND_COUNT; kind++) {
+        if (!ITEM_KINDS[kind].key || !condition->names[kind].count)
+            continue;
+        open_list(text, ITEM_KINDS[kind].key);
+        for (size_t i = 0; i < condition->names[kind].count; i++)
+            add_name(text, condition->names[kind].items[i], true);
+        close_list(text);
+    }
+    buffer_add_byte(&text->out, '}');
+}
+
+/* Returns false if the request is not of the condition's format, so that no such key allows it. */
+static bool add_body(struct rule_text *text, const struct body_condition *condition,
                      const struct body_facts *body)
 {
-    const struct body_reading *reading = &body->readings[condition->format];
+    static const struct body_reading unread;
+    const struct body_reading *reading = body ? &body->readings[condition->format] : &unread;
 
     if (condition->format == FORMAT_JSON)
         add_json(text, condition, reading);
     else if (condition->format == FORMAT_PUSH && reading->count)
         add_refs(text, reading);
-    else if (reading->applies && condition->format != FORMAT_PUSH)
+    else if (condition->format != FORMAT_PUSH && (!reading->was_read || reading->problem))
+        add_same_lists(text, condition);
+    else if (condition->format != FORMAT_PUSH && reading->applies)
         add_lists(text, condition->format, reading);
+    else
+        return false;
+    return true;
+}
+
+static bool is_bodiless(struct span method)
+{
+    return span_is(method, "GET") || span_is(method, "HEAD") || span_is(method, "OPTIONS") ||
+           span_is(method, "DELETE");
 }
 
 struct advice body_advise_rule(const struct rule *rule, const struct facts *facts,
@@ -157,6 +185,7 @@ struct advice body_advise_rule(const struct rule *rule, const struct facts *fact
 {
     struct rule_text text = {0};
     const struct condition *git = rule_condition(rule, IF_GIT);
+    bool keeps_conditions = true;
 
     buffer_format(&text.out, "{host: \"%s\"", target);
     if (git)
@@ -167,16 +196,20 @@ struct advice body_advise_rule(const struct rule *rule, const struct facts *fact
         const struct condition *condition = &rule->conditions[i];
         if (condition->kind == IF_QUERY)
             add_query(&text, facts->url->query);
-        else if (condition->kind == IF_BODY && facts->body)
-            add_body(&text, condition->body, facts->body);
+        else if (condition->kind == IF_BODY)
+            keeps_conditions &= add_body(&text, condition->body, facts->body);
         else if (condition->kind == IF_ADDRESS_OPEN && condition->allow_private)
             buffer_add_text(&text.out, ", allow_private: true");
     }
+    if (!keeps_conditions && !rule_condition(rule, IF_QUERY)) /* GraphQL can be sent in a query */
+        add_query(&text, facts->url->query);
     buffer_add_byte(&text.out, '}');
     struct advice advice = {.kind = ADVICE_ALLOW_REQUEST,
                             .argument = arena_span(arena, buffer_span(&text.out))};
-    if (text.is_unsafe || buffer_length(&text.out) > MAX_RULE_TEXT ||
-        !advice_is_safe_to_paste(&advice))
+    if (!keeps_conditions && (git || !is_bodiless(facts->method)))
+        advice = (struct advice){.kind = ADVICE_CHANGE_BODY_RULE, .place = rule->source};
+    else if (text.is_unsafe || buffer_length(&text.out) > MAX_RULE_TEXT ||
+             !advice_is_safe_to_paste(&advice))
         advice = (struct advice){.kind = ADVICE_EXTEND_RULE, .place = rule->source};
     buffer_free(&text.out);
     return advice;

@@ -48,7 +48,7 @@ static const char *find_problem(const struct body_condition *condition,
 struct body_outcome body_condition_test(const struct body_condition *condition,
                                         const struct body_facts *body, bool for_deny)
 {
-    if (!body)
+    if (!body || body->readings[condition->format].is_unknown)
         return (struct body_outcome){.truth = UNKNOWN};
     const struct body_reading *reading = &body->readings[condition->format];
     const char *problem = find_problem(condition, body);

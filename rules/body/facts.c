@@ -97,3 +97,40 @@ const char *body_facts_to_log(const struct body_facts *body, struct arena *arena
     buffer_free(&out);
     return text;
 }
+
+/* Returns false if the word is not an item, or its name was cut. */
+static bool read_word(struct span word, struct body_facts *body, struct arena *arena)
+{
+    struct buffer name = {0};
+    struct span code;
+    bool is_read = false;
+
+    span_cut(&word, ':', &code);
+    url_unescape(word, &name);
+    for (enum item_kind kind = 0; kind < ITEM_KIND_COUNT; kind++)
+        if (ITEM_KINDS[kind].code && span_is(code, ITEM_KINDS[kind].code))
+            is_read = buffer_length(&name) <= MAX_SHOWN_NAME &&
+                      body_reading_add(&body->readings[ITEM_KINDS[kind].format], kind,
+                                       buffer_span(&name), arena);
+    buffer_free(&name);
+    return is_read;
+}
+
+const struct body_facts *body_facts_from_log(const char *matched, struct arena *arena)
+{
+    struct body_facts *body = arena_new(arena, sizeof(*body));
+    bool is_whole = true;
+
+    for (struct span rest = span_of(matched), word; is_whole && rest.length;) {
+        span_cut(&rest, ' ', &word);
+        is_whole = read_word(word, body, arena);
+    }
+    for (enum body_format format = 0; format < FORMAT_COUNT; format++) {
+        struct body_reading *reading = &body->readings[format];
+        if (is_whole && reading->count)
+            reading->was_read = reading->applies = true;
+        else
+            *reading = (struct body_reading){.is_unknown = true};
+    }
+    return body;
+}

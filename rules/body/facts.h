@@ -36,6 +36,7 @@ struct body_item {
 /* The body as read in one format. */
 struct body_reading {
     bool was_read;       /* false if no rule asked for this format */
+    bool is_unknown;     /* in a replay, the log does not tell; nothing else is then set */
     bool applies;        /* the request is of this format, so an allow rule for it may match */
     const char *problem; /* why the body cannot be read in just one way; or NULL */
     struct body_item *items;
@@ -61,3 +62,5 @@ void body_item_describe(const struct body_item *item, struct buffer *out);
  * in the names. A list that is too long ends with "...". Returns NULL if there are no items.
  */
 const char *body_facts_to_log(const struct body_facts *body, struct arena *arena);
+/* The reverse. A format is unknown unless the field has its items, and has them whole. */
+const struct body_facts *body_facts_from_log(const char *matched, struct arena *arena);

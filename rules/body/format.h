@@ -49,4 +49,4 @@ struct json_format {
                                  const struct refusal_words *words, struct buffer *out);
 };
 
-extern const struct json_format JSON_POINTER_FORMAT, GRAPHQL_FORMAT, LFS_FORMAT;
+extern const struct json_format JSON_POINTER_FORMAT, GRAPHQL_FORMAT, MCP_FORMAT, LFS_FORMAT;

@@ -16,6 +16,7 @@ enum {
 static const struct json_format *const JSON_FORMATS[FORMAT_COUNT] = {
     [FORMAT_JSON] = &JSON_POINTER_FORMAT,
     [FORMAT_GRAPHQL] = &GRAPHQL_FORMAT,
+    [FORMAT_MCP] = &MCP_FORMAT,
     [FORMAT_LFS] = &LFS_FORMAT,
 };
 /* clang-format on */

@@ -2,6 +2,7 @@
 #include "rules/yaml/body.h"
 
 #include "rules/body/facts.h"
+#include "rules/glob.h"
 
 enum {
     MAX_JSON_TESTS = 64 /* in one rule */
@@ -137,6 +138,24 @@ bool body_keys_read_json(struct compiler *compiler, const struct node *map, stru
     return true;
 }
 
+/* A denial's `methods` covers MCP's own methods too. An allow rule's never covers a tool. */
+static bool finish_mcp(struct compiler *compiler, const struct node *map,
+                       const struct body_keys *keys, struct body_condition *mcp)
+{
+    static struct span all = {.data = "*", .length = 1};
+    const struct string_list *methods = &mcp->names[ITEM_OTHER_METHOD];
+
+    if (keys->action != ACTION_DENY)
+        return !string_list_contains(methods, span_of("tools/call"), true) ||
+               node_error(
+                   map, compiler->error,
+                   "tools/call is allowed by the tool's name; for all, write tools: [\"*\"]");
+    mcp->names[ITEM_MCP_METHOD] = *methods;
+    if (globs_match(methods, span_of("tools/call"), true))
+        mcp->names[ITEM_TOOL] = (struct string_list){.items = &all, .count = 1};
+    return true;
+}
+
 bool body_keys_read_lists(struct compiler *compiler, const struct node *map,
                           enum body_format format, struct body_keys *keys)
 {
@@ -163,7 +182,8 @@ bool body_keys_read_lists(struct compiler *compiler, const struct node *map,
             return false;
         listed += body->names[kinds[i]].count;
     }
-    return check_denies_something(compiler, map, keys, listed);
+    return check_denies_something(compiler, map, keys, listed) &&
+           (format != FORMAT_MCP || finish_mcp(compiler, map, keys, body));
 }
 
 static bool check_refs(struct compiler *compiler, const struct node *list)

@@ -16,7 +16,7 @@ const struct target TARGETS[] = {
     {.name = "query", .run = fuzz_query},       {.name = "policy", .run = fuzz_policy},
     {.name = "squid", .run = fuzz_squid},       {.name = "metadata", .run = fuzz_metadata},
     {.name = "lockfile", .run = fuzz_lockfile}, {.name = "control", .run = fuzz_control},
-    {.name = "log", .run = fuzz_log},
+    {.name = "log", .run = fuzz_log},           {.name = "mcp", .run = fuzz_mcp},
     {.name = "http2", .run = fuzz_http2},       {.name = "gate", .run = fuzz_gate},
     {.name = "exchange", .run = fuzz_exchange}, {.name = "secrets", .run = fuzz_secrets},
 };

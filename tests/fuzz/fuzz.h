@@ -13,7 +13,7 @@ struct target {
 };
 
 enum {
-    TARGET_COUNT = 21
+    TARGET_COUNT = 22
 };
 extern const struct target TARGETS[TARGET_COUNT];
 
@@ -38,6 +38,7 @@ bool fuzz_http2(struct span input);
 bool fuzz_gate(struct span input);
 bool fuzz_exchange(struct span input);
 bool fuzz_secrets(struct span input);
+bool fuzz_mcp(struct span input);
 
 /*
  * Runs it on a block of exactly the input's size, and with an environment that is always the same.
