@@ -38,6 +38,11 @@ struct json_format {
      * contents.
      */
     bool (*resume)(void *state, const struct format_input *input);
+    /*
+     * May be NULL. Follows `take` for an object or array. If all formats return true, none is given
+     * its members, which is faster.
+     */
+    bool (*ignores_members)(const void *state, const struct json_value *value);
 
     /* May be NULL. A media type other than JSON's. Such a body gets only `begin` and `end`. */
     const char *own_media_type;

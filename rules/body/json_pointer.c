@@ -184,6 +184,19 @@ static void take(void *state, const struct format_input *input, const struct jso
     }
 }
 
+static bool ignores_members(const void *state, const struct json_value *value)
+{
+    const struct pointer_walks *walks = state;
+
+    for (size_t i = 0; i < walks->count; i++) {
+        const struct pointer_walk *walk = &walks->items[i];
+        if (walk->matched == walk->test->tokens.count ? walk->test->for_deny
+                                                      : walk->matched == value->depth)
+            return false;
+    }
+    return true;
+}
+
 static void decode_more(struct long_string *string, const struct pointer_walk *walk,
                         const struct format_input *input)
 {
@@ -235,5 +248,8 @@ static bool resume(void *state, const struct format_input *input)
     return true;
 }
 
-const struct json_format JSON_POINTER_FORMAT = {
-    .state_size = sizeof(struct pointer_walks), .begin = begin, .take = take, .resume = resume};
+const struct json_format JSON_POINTER_FORMAT = {.state_size = sizeof(struct pointer_walks),
+                                                .begin = begin,
+                                                .take = take,
+                                                .resume = resume,
+                                                .ignores_members = ignores_members};

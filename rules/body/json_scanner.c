@@ -29,6 +29,7 @@ struct json_scanner {
         size_t count, first_key;
     } levels[JSON_MAX_DEPTH];
     size_t depth;
+    size_t skipped_depth; /* values from this depth on are not given; 0 if all are */
     bool has_begun, is_in_string;
     struct seen_key *keys; /* a stack, with those of all open objects */
     size_t key_count, key_capacity;
@@ -468,11 +469,27 @@ static enum scan_result scan_next(struct json_scanner *scanner)
     return SCAN_VALUE;
 }
 
+void json_scanner_skip_members(struct json_scanner *scanner)
+{
+    scanner->skipped_depth = scanner->depth;
+}
+
 enum scan_result json_scan(struct json_scanner *scanner, const struct json_value **value,
                            const char **problem)
 {
-    enum scan_result result = scan_next(scanner);
+    const char *start = scanner->at;
+    enum scan_result result;
 
+    while ((result = scan_next(scanner)) == SCAN_VALUE && scanner->skipped_depth) {
+        if (scanner->depth < scanner->skipped_depth) {
+            scanner->skipped_depth = 0;
+            break;
+        }
+        if (scanner->at - start > JSON_SLICE) {
+            result = SCAN_AGAIN;
+            break;
+        }
+    }
     *value = &scanner->value;
     *problem = scanner->problem;
     return result;

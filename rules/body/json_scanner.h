@@ -37,7 +37,7 @@ struct json_value {
 
 enum scan_result {
     SCAN_VALUE,
-    SCAN_AGAIN, /* a long string is not finished */
+    SCAN_AGAIN, /* a long string, or what is being skipped, is not finished */
     SCAN_DONE,
     SCAN_FAILED,
 };
@@ -51,6 +51,8 @@ void json_scanner_free(struct json_scanner *scanner);
 /* After SCAN_VALUE `*value` is set, and after SCAN_FAILED `*problem`. */
 enum scan_result json_scan(struct json_scanner *scanner, const struct json_value **value,
                            const char **problem);
+/* Follows an object or array. Its members are then checked but not given, and its end is next. */
+void json_scanner_skip_members(struct json_scanner *scanner);
 size_t json_scanner_offset(const struct json_scanner *scanner);
 
 /*

@@ -43,6 +43,8 @@ struct body_reader {
     enum body_format resuming; /* the one that works on a long string; or FORMAT_COUNT */
     struct format_input inputs[FORMAT_COUNT];
     void *states[FORMAT_COUNT];
+    enum body_format begun[FORMAT_COUNT]; /* those that have a state */
+    size_t begun_count;
     struct buffer scratch;
 };
 
@@ -302,6 +304,7 @@ static void begin_formats(struct body_reader *reader)
                                                        .reading = &reader->body->readings[format],
                                                        .arena = reader->arena,
                                                        .scratch = &reader->scratch};
+        reader->begun[reader->begun_count++] = format;
         reader->states[format] = arena_new(reader->arena, JSON_FORMATS[format]->state_size);
         if (JSON_FORMATS[format]->begin)
             JSON_FORMATS[format]->begin(reader->states[format], &reader->inputs[format]);
@@ -312,30 +315,38 @@ static void begin_formats(struct body_reader *reader)
         end_formats(reader);
 }
 
+static void give_value(struct body_reader *reader, const struct json_value *value)
+{
+    bool may_skip = value->kind == VALUE_OBJECT || value->kind == VALUE_ARRAY;
+
+    for (size_t i = 0; i < reader->begun_count; i++) {
+        enum body_format format = reader->begun[i];
+        const struct json_format *calls = JSON_FORMATS[format];
+        if (reader->inputs[format].reading->problem)
+            continue;
+        calls->take(reader->states[format], &reader->inputs[format], value);
+        may_skip = may_skip && calls->ignores_members &&
+                   calls->ignores_members(reader->states[format], value);
+    }
+    if (may_skip)
+        json_scanner_skip_members(reader->scanner);
+    if (value->raw.length > JSON_SLICE)
+        reader->resuming = 0;
+}
+
 static void scan_slice(struct body_reader *reader)
 {
-    enum body_format formats[FORMAT_COUNT];
-    size_t format_count = 0, scanned = 0;
+    size_t stop = json_scanner_offset(reader->scanner) + JSON_SLICE;
     enum scan_result result = SCAN_VALUE;
     const struct json_value *value;
     const char *problem = NULL;
 
-    for (enum body_format format = 0; format < FORMAT_COUNT; format++)
-        if (JSON_FORMATS[format] && is_active(reader, format))
-            formats[format_count++] = format;
-    size_t stop = json_scanner_offset(reader->scanner) + JSON_SLICE;
-    while (scanned++ < STEP_VALUES && json_scanner_offset(reader->scanner) < stop &&
-           (result = json_scan(reader->scanner, &value, &problem)) == SCAN_VALUE) {
-        for (size_t i = 0; i < format_count; i++) {
-            const struct format_input *input = &reader->inputs[formats[i]];
-            if (!input->reading->problem)
-                JSON_FORMATS[formats[i]]->take(reader->states[formats[i]], input, value);
-        }
-        if (value->raw.length > JSON_SLICE) {
-            reader->resuming = 0;
-            break;
-        }
-    }
+    for (size_t count = 0;
+         count < STEP_VALUES && result == SCAN_VALUE && reader->resuming == FORMAT_COUNT &&
+         json_scanner_offset(reader->scanner) < stop;
+         count++)
+        if ((result = json_scan(reader->scanner, &value, &problem)) == SCAN_VALUE)
+            give_value(reader, value);
     if (result == SCAN_FAILED || !has_active_format(reader))
         finish(reader, problem);
     else if (result == SCAN_DONE)

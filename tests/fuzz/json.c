@@ -57,8 +57,8 @@ static void compare(struct comparison *comparison, const struct json_value *valu
     }
 }
 
-/* Returns the scanner's problem, or NULL. `root` may be NULL. */
-static const char *scan(struct span input, const json_t *root, struct arena *arena)
+/* Returns the scanner's problem, or NULL. `root` may be NULL. Skips what is below `deepest`. */
+static const char *scan(struct span input, const json_t *root, size_t deepest, struct arena *arena)
 {
     struct json_scanner *scanner = json_scanner_new(input, arena);
     struct comparison comparison = {.root = root};
@@ -66,9 +66,15 @@ static const char *scan(struct span input, const json_t *root, struct arena *are
     const char *problem = NULL;
     enum scan_result result;
 
-    while ((result = json_scan(scanner, &value, &problem)) != SCAN_DONE && result != SCAN_FAILED)
-        if (result == SCAN_VALUE && root)
+    while ((result = json_scan(scanner, &value, &problem)) != SCAN_DONE && result != SCAN_FAILED) {
+        if (result != SCAN_VALUE)
+            continue;
+        if (root)
             compare(&comparison, value);
+        REQUIRE(value->depth <= deepest);
+        if (value->depth == deepest && (value->kind == VALUE_OBJECT || value->kind == VALUE_ARRAY))
+            json_scanner_skip_members(scanner);
+    }
     REQUIRE(json_scanner_offset(scanner) <= input.length);
     REQUIRE(result == SCAN_DONE || fuzz_is_printable(span_of(problem)));
     json_scanner_free(scanner);
@@ -86,10 +92,11 @@ bool fuzz_json(struct span input)
 
     span_take(&text, "\xef\xbb\xbf");
     json_t *root = json_loadb(text.data, text.length, flags, &error);
-    struct span problem = span_of(scan(input, NULL, &arena));
+    struct span problem = span_of(scan(input, NULL, SIZE_MAX, &arena));
+    REQUIRE(span_same(problem, span_of(scan(input, NULL, input.length % 3, &arena))));
     if (!problem.length) {
         REQUIRE(root || json_error_code(&error) == json_error_numeric_overflow);
-        scan(input, root, &arena);
+        scan(input, root, SIZE_MAX, &arena);
     } else if (root) {
         /* jansson overlooks a NUL after a number or a literal. */
         REQUIRE(span_contains(problem, "repeats") || span_contains(problem, "nested") ||

@@ -270,6 +270,8 @@ TEST(no_step_takes_more_than_a_slice)
     assert_true(expect_json(DENY, buffer_text(&text), "").steps >= 3 * size / JSON_SLICE);
     repeat(&text, "{\"text\": [", "0.1,", 20000, "0]}");
     assert_true(expect_json(DENY, buffer_text(&text), "").steps >= 19);
+    repeat(&text, "{\"other\": [", "1,", size / 2, "0], \"text\": [\"xy\"]}");
+    assert_true(expect_json(DENY, buffer_text(&text), "xy ").steps >= 7);
     expect_json(DENY, repeat(&text, "[", " ", JSON_SLICE, "]"), "");
     expect_json(DENY, repeat(&text, "[", " ", JSON_SLICE + 1, "]"), "!white space");
     expect_json(DENY, repeat(&text, "[]", "\n", size, "[]"), "!white space");
