@@ -1,4 +1,6 @@
 """One client floods a gateway that has 192 MiB, while another makes a request now and then."""
+import functools
+import gzip
 import json
 import multiprocessing
 import multiprocessing.synchronize
@@ -12,13 +14,60 @@ from lab.lab import Lab
 from lab.registries import NPM
 from lab.sandbox import status_of
 
+from .bodies import MB, SHAPES, filled
 from .contenders import start_peer
 
 MIB = 1 << 20
 CAP, LOG_DISK, MAX_MS, SECONDS = 192 * MIB, 64 * MIB, 50, 10
 FLOODED_PORT, QUIET_PORT = 9443, 9444
-POLICY = json.dumps({"allow": [{"host": "a.test", "ports": [80, 443, FLOODED_PORT, QUIET_PORT],
-                                "paths": ["/open/**"]}], "packages": {"npm": {"registry": NPM}}})
+JUDGED = {"host": "a.test", "ports": [FLOODED_PORT], "paths": ["/judged"]}
+POLICY = json.dumps({
+    "allow": [{"host": "a.test", "ports": [80, 443, FLOODED_PORT, QUIET_PORT],
+               "paths": ["/open/**"]}, JUDGED,
+              {**JUDGED, "paths": ["/repo/**"], "git": "push", "refs": ["refs/**/agent/*"]}],
+    "deny": [{**JUDGED, "json": {"/input": ["*secret*", "*private key*"]}}],
+    "packages": {"npm": {"registry": NPM}}})
+LARGE = 32 * MB
+
+
+@functools.cache
+def large_bodies() -> list[bytes]:
+    """Each is the slowest input for some part of the reader."""
+    keys = b"{" + b",".join(b'"%d":0' % number for number in range(99000)) + b"}"
+    string = b'"' + b"t\\n" * (LARGE // 3 - 20) + b'"'
+    return [SHAPES["chat"](LARGE), b" " * LARGE, *(filled(item)(LARGE) for item in (
+        b" " * 100000 + b"0", string, keys)), filled(b"0.1")(LARGE // 8)]
+
+
+@functools.cache
+def bombs(coding: str) -> bytes:
+    if coding == "gzip":
+        return gzip.compress(b"a" * (4 * LARGE))
+    # A frame with a 32 MiB window, whose blocks each repeat one byte 131,072 times (RFC 8878).
+    return bytes.fromhex("28b52ffd0078") + b"\x02\x00\x10a" * 1000
+
+
+def send_large_bodies(client: floods.Flooder) -> None:
+    """One at a time, they all fit into the client's memory. Then they come at once."""
+    fields = "Content-Type: application/json\r\n"
+    statuses = [status for body in large_bodies()
+                for status in client.bodies([body], "/judged", fields, FLOODED_PORT)]
+    assert statuses == [200, 403, 200, 200, 200, 200], statuses
+    client.bodies(large_bodies(), "/judged", fields, FLOODED_PORT)
+
+
+def send_bombs(client: floods.Flooder) -> None:
+    for coding in "gzip", "zstd":
+        fields = f"Content-Type: application/json\r\nContent-Encoding: {coding}\r\n"
+        assert client.bodies([bombs(coding)], "/judged", fields, FLOODED_PORT) == [403]
+        client.bodies([bombs(coding)] * 30, "/judged", fields, FLOODED_PORT)
+
+
+def send_many_refs(client: floods.Flooder) -> None:
+    line = b"0" * 40 + b" " + b"1" * 40 + " refs/é/agent/".encode() + b"agent" * 5
+    push = (b"%04x" % (len(line) + 4) + line) * 10000 + b"0000"
+    assert 200 in client.bodies([push] * 30, "/repo/git-receive-pack", port=FLOODED_PORT)
+
 
 Flood = Callable[[floods.Flooder], object]
 FLOODS: dict[str, Flood] = {
@@ -29,6 +78,9 @@ FLOODS: dict[str, Flood] = {
     "unread downloads": lambda client: client.unread_downloads(port=FLOODED_PORT),
     "large indexes": lambda client: client.indexes(),
     "long paths": lambda client: client.long_paths(20000, f"https://a.test:{FLOODED_PORT}/open/"),
+    "large bodies": send_large_bodies,
+    "compression bombs": send_bombs,
+    "many refs": send_many_refs,
 }
 
 
@@ -44,7 +96,8 @@ def start_origin(lab: Lab, port: int) -> None:
             events {{ worker_connections 8000; }}
             http {{ access_log off; log_not_found off; keepalive_requests 100000000; {temporary}
                 server {{ listen {port} ssl backlog=4096; root {lab.home};
-                    location /open/small {{ return 200 ok; }}
+                    location ~ ^/(open/small|judged|repo) {{ return 200 ok; }}
+                    client_max_body_size 0;
                     location / {{ try_files /large =404; }}
                     ssl_certificate {certificate}; ssl_certificate_key {certificate}; }} }}""",
                    port)

@@ -83,6 +83,20 @@ class Flooder:
             with contextlib.suppress(OSError):
                 self.secure(host, 443, "http/1.1").sendall(wire.request(f"/large{number}", host))
 
+    def bodies(self, bodies, path, fields="", port=443):
+        """Sends each on a connection of its own, and then returns the responses' status codes."""
+        sent, statuses = [], []
+        for body in bodies:
+            with contextlib.suppress(OSError):
+                sent.append(self.secure("a.test", port, "http/1.1"))
+                sent[-1].sendall(wire.request(path, f"a.test:{port}", "POST",
+                                              f"{fields}Content-Length: {len(body)}\r\n"))
+                sent[-1].sendall(body)
+        for connection in sent:
+            with contextlib.suppress(OSError):
+                statuses.append(wire.read_head(connection).status)
+        return statuses
+
     def long_paths(self, count, url="http://a.test/open/"):
         """Sends requests with 7 kB paths, and returns their status codes."""
         connection, statuses = self.send(b""), []
