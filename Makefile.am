@@ -260,7 +260,7 @@ bench_decide_SOURCES = tests/bench/decide.c
 
 nobase_dist_doc_DATA = README.md \
 	docs/agent.md docs/architecture.md docs/audit-log.md docs/control.md docs/development.md \
-	docs/bodies.md docs/graphql.md \
+	docs/bodies.md docs/graphql.md docs/mcp.md \
 	docs/dify.md docs/install.md docs/kubernetes.md docs/learn.md docs/log.md docs/packages.md \
 	docs/policy.md docs/probe.md docs/run.md docs/runtimes.md docs/sandboxes.md docs/secrets.md \
 	docs/fence.md docs/serve.md docs/sharing.md docs/squid.md docs/standards.md

@@ -277,4 +277,5 @@ def test_more_may_be_allowed_beside_a_preset(lab):
 
 def test_a_tcp_rule_conflicts_with_the_keys(lab):
     result = check(lab, policy="allow: [{host: a.test, mcp: {}}, 'tcp://a.test:443']")
-    assert result.status == 2 and "the conditions on the query or the body at p.yaml:1" in result.err
+    assert result.status == 2
+    assert "the conditions on the query or the body at p.yaml:1" in result.err
