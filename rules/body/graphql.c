@@ -2,6 +2,7 @@
  * GraphQL over HTTP. A request has its document in a JSON body, in an application/graphql body or
  * in the URL. Whatever could make the server run another document than that one is unreadable.
  */
+#include "base/json_writer.h"
 #include "base/sha256.h"
 #include "rules/body/format.h"
 #include "rules/body/graphql_parser.h"
@@ -56,6 +57,7 @@ struct graphql_entry {
 struct graphql_state {
     const struct format_input *input;
     struct graphql_entry entry;
+    size_t entry_count; /* that have ended */
     bool is_batch, has_parameter;
     struct span queries[MAX_KEPT_QUERIES]; /* sorted, and without repeats */
     size_t query_count;
@@ -119,7 +121,7 @@ static void end_entry(struct graphql_state *state)
                         : "it has no GraphQL query");
     else if (entry->is_persisted && strcmp(entry->claimed_hash, entry->query_hash) != 0)
         fail(state, WRONG_HASH);
-    state->input->reading->applies = true;
+    state->entry_count++;
     state->entry = (struct graphql_entry){0};
 }
 
@@ -344,8 +346,10 @@ static void end(void *context, const struct format_input *input)
 
     if (!input->text.length && !state->has_parameter)
         return;
-    if (!input->reading->applies)
+    if (!state->entry_count)
         end_entry(state);
+    input->reading->applies = true;
+    input->reading->reply = state;
     check_method(state, input->facts->method);
     for (size_t i = 0; overrides && i < overrides->methods.count; i++)
         check_method(state, overrides->methods.items[i].value);
@@ -354,8 +358,30 @@ static void end(void *context, const struct format_input *input)
         body_reading_add(input->reading, ITEM_QUERY, state->queries[i], input->arena);
 }
 
+/*
+ * Of a 403, gh shows the raw JSON, in which the advice cannot be pasted. An unreadable request may
+ * not be GraphQL at all, so it gets the usual refusal.
+ */
+static const char *write_refusal(const struct body_reading *reading,
+                                 const struct refusal_words *words, struct buffer *out)
+{
+    const struct graphql_state *state = reading->reply;
+
+    if (!state || reading->problem)
+        return NULL;
+    buffer_add_text(out, state->is_batch ? "[" : "");
+    for (size_t i = 0; i < state->entry_count; i++) {
+        buffer_format(out, "%s{\"errors\":[{", i ? "," : "");
+        json_add_text(out, "message", i ? "postern refused this batch" : words->sentence);
+        buffer_add_text(out, "}]}");
+    }
+    buffer_add_text(out, state->is_batch ? "]\n" : "\n");
+    return "application/json";
+}
+
 const struct json_format GRAPHQL_FORMAT = {.state_size = sizeof(struct graphql_state),
                                            .begin = begin,
                                            .take = take,
                                            .end = end,
-                                           .own_media_type = MEDIA_TYPE};
+                                           .own_media_type = MEDIA_TYPE,
+                                           .write_refusal = write_refusal};

@@ -8,6 +8,10 @@
 
 #include "rules/body/graphql_lexer.h"
 
+enum {
+    FEW_SELECTIONS = 16
+};
+
 /* A field at the top of a definition, or a fragment spread at any depth. */
 struct selection {
     struct span name;
@@ -27,10 +31,11 @@ struct definition {
 struct graphql_parser {
     struct graphql_lexer lexer;
     size_t depth, spread_count;
+    struct selection *selections; /* not in the arena, which would keep each smaller copy */
+    size_t selection_count, selection_capacity;
     struct arena arena;
-    struct selection *selections;
     struct definition *operations, *fragments;
-    size_t selection_count, operation_count, fragment_count;
+    size_t operation_count, fragment_count;
     graphql_field_fn *found;
     void *context;
 };
@@ -92,6 +97,7 @@ static void check_list_item(struct graphql_parser *parser)
         graphql_lexer_fail(&parser->lexer, "a list with a block string that contains a quote");
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): up to GRAPHQL_MAX_DEPTH */
 static void parse_value(struct graphql_parser *parser, bool is_constant)
 {
     if (enter(parser, '[')) {
@@ -131,6 +137,7 @@ static void parse_directives(struct graphql_parser *parser, bool is_constant)
     }
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): up to GRAPHQL_MAX_DEPTH */
 static void parse_type(struct graphql_parser *parser)
 {
     if (enter(parser, '[')) {
@@ -162,11 +169,17 @@ static void add_selection(struct graphql_parser *parser, struct selection select
 {
     if (selection.is_spread && ++parser->spread_count > GRAPHQL_MAX_SPREADS)
         graphql_lexer_fail(&parser->lexer, "more than 10,000 fragment spreads");
-    *ARENA_PUSH(&parser->arena, parser->selections, parser->selection_count) = selection;
+    if (parser->selection_count == parser->selection_capacity) {
+        parser->selection_capacity = 2 * parser->selection_capacity + FEW_SELECTIONS;
+        parser->selections =
+            memory_resize(parser->selections, parser->selection_capacity, sizeof(selection));
+    }
+    parser->selections[parser->selection_count++] = selection;
 }
 
 static void parse_selection_set(struct graphql_parser *parser, bool is_at_top);
 
+/* NOLINTBEGIN(misc-no-recursion): up to GRAPHQL_MAX_DEPTH */
 static void parse_field(struct graphql_parser *parser, bool is_at_top)
 {
     struct span name = expect(parser, GRAPHQL_NAME);
@@ -208,6 +221,7 @@ static void parse_selection_set(struct graphql_parser *parser, bool is_at_top)
         (take(parser, '.') ? parse_spread : parse_field)(parser, is_at_top);
     while (!leave(parser, '}'));
 }
+/* NOLINTEND(misc-no-recursion) */
 
 static void parse_body(struct graphql_parser *parser, struct definition *definition)
 {
@@ -236,6 +250,8 @@ static void parse_operation(struct graphql_parser *parser)
     struct definition *operation =
         ARENA_PUSH(&parser->arena, parser->operations, parser->operation_count);
 
+    if (parser->operation_count > GRAPHQL_MAX_OPERATIONS)
+        graphql_lexer_fail(&parser->lexer, "more than 1,000 operations");
     operation->kind = ITEM_QUERY;
     if (!is_at(parser, '{')) {
         if (take_keyword(parser, "mutation"))
@@ -267,7 +283,8 @@ static void fail_at(struct graphql_parser *parser, struct span name, const char 
     graphql_lexer_fail(&parser->lexer, problem);
 }
 
-/* Looks up the definition's spreads, and theirs. It recurses at most once for each fragment. */
+/* Looks up the definition's spreads, and theirs. */
+/* NOLINTNEXTLINE(misc-no-recursion): up to GRAPHQL_MAX_FRAGMENTS */
 static void check_spreads(struct graphql_parser *parser, struct definition *definition)
 {
     if (definition->is_checked)
@@ -307,6 +324,7 @@ static void check_fragments(struct graphql_parser *parser)
         check_spreads(parser, &parser->operations[i]);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): up to GRAPHQL_MAX_FRAGMENTS */
 static void report_fields(const struct graphql_parser *parser, struct definition *definition,
                           enum item_kind kind)
 {
@@ -351,6 +369,7 @@ const char *graphql_find_root_fields(struct span document, graphql_field_fn *fou
         check_fragments(&parser);
     for (size_t i = 0; i < parser.operation_count && !parser.lexer.problem; i++)
         report_fields(&parser, &parser.operations[i], parser.operations[i].kind);
+    free(parser.selections);
     arena_free(&parser.arena);
     return parser.lexer.problem ? describe_problem(&parser.lexer, document, arena) : NULL;
 }

@@ -8,6 +8,7 @@
 enum {
     GRAPHQL_MAX_DOCUMENT = 256 * 1024,
     GRAPHQL_MAX_DEPTH = 128, /* of selection sets, lists and objects, together */
+    GRAPHQL_MAX_OPERATIONS = 1000,
     GRAPHQL_MAX_FRAGMENTS = 1000,
     GRAPHQL_MAX_SPREADS = 10000,
 };

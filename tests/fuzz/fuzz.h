@@ -13,7 +13,7 @@ struct target {
 };
 
 enum {
-    TARGET_COUNT = 22
+    TARGET_COUNT = 23
 };
 extern const struct target TARGETS[TARGET_COUNT];
 
@@ -22,6 +22,7 @@ bool fuzz_response(struct span input);
 bool fuzz_hello(struct span input);
 bool fuzz_dns(struct span input);
 bool fuzz_packet(struct span input);
+bool fuzz_graphql(struct span input);
 bool fuzz_url(struct span input);
 bool fuzz_body(struct span input);
 bool fuzz_json(struct span input);
