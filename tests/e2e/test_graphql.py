@@ -240,6 +240,7 @@ def test_each_kind_of_operation_has_its_own_list(lab):
 class GitHub:
     """Enough of GitHub's API for gh. It answers with whichever of its fields a document names."""
 
+    ENV = {"GH_TOKEN": "token", "GH_REPO": "a/b", "GH_NO_UPDATE_NOTIFIER": "1", "DO_NOT_TRACK": "1"}
     ITEM = {"id": "ID", "number": 7, "state": "OPEN", "body": "Some words", "headRefName": "topic",
             "baseRefName": "main", "mergeStateStatus": "CLEAN", "url": "https://github.com/a/b/7",
             "createdAt": "2020-01-01T00:00:00Z", "updatedAt": "2020-01-01T00:00:00Z"}
@@ -267,9 +268,7 @@ class GitHub:
         return 200, {"Content-Type": "application/json"}, json.dumps({"data": data}).encode()
 
     def gh(self, command, *flags):
-        return self.lab.run(f"gh {command} 2>&1", "--allow", "preset:github", *flags, env={
-            "GH_TOKEN": "token", "GH_REPO": "a/b", "GH_NO_UPDATE_NOTIFIER": "1",
-            "DO_NOT_TRACK": "1"})
+        return self.lab.run(f"gh {command} 2>&1", "--allow", "preset:github", *flags, env=self.ENV)
 
 
 @pytest.mark.parametrize("command, shown", [
@@ -302,3 +301,10 @@ def test_gh_cannot_delete_through_the_rest_api(lab):
     result = GitHub(lab).gh("repo delete a/b --yes")
     assert result.status == 1 and not lab.web.seen
     assert result.log.one(event="request", method="DELETE")["verdict"] == "deny"
+
+
+def test_a_learned_policy_allows_the_mutation_that_was_seen(lab):
+    github = GitHub(lab)
+    assert lab.run("gh issue close 7", "--learn", "learned.yaml", env=github.ENV).status == 0
+    result = lab.run("gh issue close 7", "--policy", "learned.yaml", env=github.ENV)
+    assert result.status == 0 and github.mutations == ["closeIssue"] * 2, result.err
