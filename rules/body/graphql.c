@@ -230,6 +230,14 @@ static void take(void *context, const struct format_input *input, const struct j
     }
 }
 
+/* Variables may be large, and nothing in them is judged. */
+static bool ignores_members(const void *context, const struct json_value *value)
+{
+    const struct graphql_state *state = context;
+
+    return value->depth == (state->is_batch ? 2 : 1) && !state->entry.is_in_extensions;
+}
+
 static void read_url_extensions(struct graphql_state *state, struct span text)
 {
     struct json_scanner *scanner = json_scanner_new(text, state->input->arena);
@@ -323,13 +331,8 @@ static void begin(void *context, const struct format_input *input)
 
     state->input = input;
     read_url(state);
-    if (input->reading->problem)
-        return;
     if (input->text.length && span_is(input->media_type, MEDIA_TYPE))
         read_document(state, input->text);
-    /* Rack reads a body without a type as a form, in which "&query=" may hide. */
-    if (!input->media_type.length && span_contains(input->text, "="))
-        fail(state, "it has no Content-Type; send application/json");
 }
 
 /* Otherwise a DELETE would pass as GraphQL, if only it had a query attached. */
@@ -383,5 +386,6 @@ const struct json_format GRAPHQL_FORMAT = {.state_size = sizeof(struct graphql_s
                                            .begin = begin,
                                            .take = take,
                                            .end = end,
+                                           .ignores_members = ignores_members,
                                            .own_media_type = MEDIA_TYPE,
                                            .write_refusal = write_refusal};
