@@ -27,7 +27,7 @@ static bool stops_request(const struct body_condition *condition, const struct b
                    ? is_listed(condition, item, true)
                    : !ITEM_KINDS[item->kind].always_passes && !is_listed(condition, item, false);
     for (size_t i = 0; i < condition->test_count; i++)
-        if (strcmp(item->test, condition->tests[i].digest) == 0)
+        if (span_is(span_of(condition->tests[i].digest), item->test))
             return true;
     return false;
 }
