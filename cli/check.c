@@ -289,7 +289,7 @@ static bool choose_source_and_port(struct check *check, struct error *error)
     return true;
 }
 
-static bool read_body(struct check *check, struct error *error)
+static bool read_body(struct check *check, struct arena *arena, struct error *error)
 {
     const char *path = check->body_file;
 
@@ -299,6 +299,10 @@ static bool read_body(struct check *check, struct error *error)
         return error_set(error, "--body needs a URL to judge it for");
     if (!check->has_method)
         check->method = span_of("POST");
+    struct buffer type = {0};
+    if (!fields_join(&check->fields, "Content-Type", &type))
+        add_header(check, span_of("Content-Type: application/json"), arena, error);
+    buffer_free(&type);
     return (strcmp(path, "-") == 0 ? system_read(STDIN_FILENO, MAX_BODY_FILE, &check->body)
                                    : system_read_file(path, MAX_BODY_FILE, &check->body)) ||
            error_system(error, "read %s", path);
@@ -352,7 +356,7 @@ static int check_with(struct flags *flags, struct check *check, struct error *er
         return EXIT_USAGE;
     if (check->logs.path_count)
         return check_logs(check, error);
-    if (!read_body(check, error))
+    if (!read_body(check, flags->arena, error))
         return EXIT_USAGE;
     size_t rules = check->policy->squid ? check->policy->squid->http_access.count
                                         : check->policy->rule_count - check->policy->observe;

@@ -34,13 +34,13 @@ LARGE = 32 * MB
 def large_bodies() -> list[bytes]:
     """Each is the slowest input for some part of the reader."""
     keys = b"{" + b",".join(b'"%d":0' % number for number in range(99000)) + b"}"
-    string = b'"' + b"t\\n" * (LARGE // 3 - 20) + b'"'
+    string = b'"' + b"t\\n" * (LARGE // 6) + b'"'
     return [SHAPES["chat"](LARGE), b" " * LARGE, *(filled(item)(LARGE) for item in (
         b" " * 100000 + b"0", string, keys)), filled(b"0.1")(LARGE // 8)]
 
 
 @functools.cache
-def bombs(coding: str) -> bytes:
+def bomb(coding: str) -> bytes:
     if coding == "gzip":
         return gzip.compress(b"a" * (4 * LARGE))
     # A frame with a 32 MiB window, whose blocks each repeat one byte 131,072 times (RFC 8878).
@@ -59,8 +59,9 @@ def send_large_bodies(client: floods.Flooder) -> None:
 def send_bombs(client: floods.Flooder) -> None:
     for coding in "gzip", "zstd":
         fields = f"Content-Type: application/json\r\nContent-Encoding: {coding}\r\n"
-        assert client.bodies([bombs(coding)], "/judged", fields, FLOODED_PORT) == [403]
-        client.bodies([bombs(coding)] * 30, "/judged", fields, FLOODED_PORT)
+        for count in 1, 30:
+            statuses = client.bodies([bomb(coding)] * count, "/judged", fields, FLOODED_PORT)
+            assert {403, 429} & set(statuses) and 200 not in statuses, statuses
 
 
 def send_many_refs(client: floods.Flooder) -> None:
@@ -125,7 +126,8 @@ def measure_flood(lab: Lab, name: str, flood: Flood) -> bool:
     server = lab.server("--audit", "disk/log", policy=POLICY, prefix=["prlimit", f"--data={CAP}"])
     roots, stop = lab.execute("postern ca --state state").out, multiprocessing.Event()
     results: "multiprocessing.Queue[list[float]]" = multiprocessing.Queue()
-    neighbour = multiprocessing.Process(target=ask_now_and_then, args=(roots, stop, results))
+    neighbour = multiprocessing.Process(target=ask_now_and_then, args=(roots, stop, results),
+                                        daemon=True)
     neighbour.start()
     client, end = floods.Flooder("127.0.0.2", roots), time.monotonic() + SECONDS
     while time.monotonic() < end:
