@@ -81,6 +81,7 @@ struct json_test {
 
 struct body_condition {
     enum body_format format;
+    uint64_t serial; /* unique in the process, so that results can be kept; or 0 */
     struct string_list names[ITEM_KIND_COUNT]; /* globs */
     struct json_test *tests;                   /* for FORMAT_JSON */
     size_t test_count;

@@ -35,8 +35,9 @@ void query_decode(struct span text, struct buffer *out)
  */
 static bool may_be_read_as(const struct string_list *names, struct buffer *name)
 {
+    if (globs_match(names, buffer_span(name), true))
+        return true;
     struct span text = span_trim(span_of(buffer_text(name)));
-
     while (span_take(&text, "[") || span_take(&text, "]"))
         ;
     if (globs_match(names, text, true) ||

@@ -32,6 +32,26 @@ static bool stops_request(const struct body_condition *condition, const struct b
     return false;
 }
 
+/* Returns the first item that stops the request, or NULL. */
+static const struct body_item *find_item(const struct body_condition *condition,
+                                         const struct body_reading *reading, bool for_deny)
+{
+    struct kept_result *kept = reading->kept_results && condition->serial
+                                   ? &reading->kept_results[condition->serial % BODY_KEPT_RESULTS]
+                                   : NULL;
+    const struct body_item *item = NULL;
+
+    if (kept && kept->serial == condition->serial && kept->for_deny == for_deny)
+        return kept->item;
+    for (size_t i = 0; !item && i < reading->count; i++)
+        if (stops_request(condition, &reading->items[i], for_deny))
+            item = &reading->items[i];
+    if (kept)
+        *kept =
+            (struct kept_result){.serial = condition->serial, .for_deny = for_deny, .item = item};
+    return item;
+}
+
 static const char *find_problem(const struct body_condition *condition,
                                 const struct body_facts *body)
 {
@@ -55,8 +75,8 @@ struct body_outcome body_condition_test(const struct body_condition *condition,
 
     if (problem)
         return (struct body_outcome){.truth = for_deny ? YES : NO, .problem = problem};
-    for (size_t i = 0; i < reading->count; i++)
-        if (stops_request(condition, &reading->items[i], for_deny))
-            return (struct body_outcome){.truth = for_deny ? YES : NO, .item = &reading->items[i]};
+    const struct body_item *item = find_item(condition, reading, for_deny);
+    if (item)
+        return (struct body_outcome){.truth = for_deny ? YES : NO, .item = item};
     return (struct body_outcome){.truth = !for_deny && reading->applies ? YES : NO};
 }

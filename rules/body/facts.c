@@ -1,8 +1,10 @@
 #include "rules/body/facts.h"
 
 enum {
+    MANY_ITEMS = 16,
     MAX_SHOWN_NAME = 100,
-    MAX_LOGGED = 1024, /* bytes, after which no further item is added */
+    MAX_LOGGED_ITEMS = 1000, /* with those that repeat */
+    MAX_LOGGED = 1024,       /* bytes, after which no further item is added */
 };
 
 /* clang-format off */
@@ -43,6 +45,8 @@ struct body_item *body_reading_add(struct body_reading *reading, enum item_kind 
     if (reading->problem)
         return NULL;
     reading->name_bytes += name.length;
+    if (reading->count == MANY_ITEMS)
+        reading->kept_results = arena_new(arena, BODY_KEPT_RESULTS * sizeof(struct kept_result));
     struct body_item *item = ARENA_PUSH(arena, reading->items, reading->count);
     *item = (struct body_item){.kind = kind, .name = arena_span(arena, name)};
     return item;
@@ -64,7 +68,7 @@ void body_item_describe(const struct body_item *item, struct buffer *out)
 }
 
 /* Each word in `out` has a space on both sides. Returns false once `out` is full. */
-static bool add_word(struct buffer *out, const struct body_item *item)
+static bool add_word(struct buffer *out, const struct body_item *item, size_t index)
 {
     struct buffer word = {0};
 
@@ -72,8 +76,8 @@ static bool add_word(struct buffer *out, const struct body_item *item)
     add_name(&word, item->name);
     buffer_add_byte(&word, ' ');
     bool is_new = !span_contains(buffer_span(out), buffer_text(&word));
-    bool is_full = is_new && buffer_length(out) > MAX_LOGGED;
-    if (is_new)
+    bool is_full = index == MAX_LOGGED_ITEMS || (is_new && buffer_length(out) > MAX_LOGGED);
+    if (is_new || is_full)
         buffer_add_text(out, is_full ? "... " : buffer_text(&word) + 1);
     buffer_free(&word);
     return !is_full;
@@ -90,7 +94,7 @@ const char *body_facts_to_log(const struct body_facts *body, struct arena *arena
         if (format == FORMAT_JSON || reading->problem)
             continue;
         for (size_t i = 0; has_room && i < reading->count; i++)
-            has_room = add_word(&out, &reading->items[i]);
+            has_room = add_word(&out, &reading->items[i], i);
     }
     struct span words = span_trim(buffer_span(&out));
     const char *text = words.length ? arena_span(arena, words) : NULL;

@@ -10,8 +10,9 @@
 enum {
     BODY_MAX_ITEMS = 10000, /* in one format */
     BODY_MAX_NAME = 1024,
-    BODY_MAX_NAMES = 400 * 1000, /* bytes in one format; each evaluation matches all of them */
-    BODY_MAX_VALUE = 100,        /* bytes that are kept of a JSON value */
+    BODY_MAX_NAMES = 400 * 1000, /* bytes in one format; a rule matches them without a pause */
+    BODY_KEPT_RESULTS = 64,
+    BODY_MAX_VALUE = 100, /* bytes that are kept of a JSON value */
 };
 
 extern const struct item_kind_info {
@@ -33,6 +34,13 @@ struct body_item {
     const char *test, *pointer;
 };
 
+/* What a condition has found among all of a reading's items. */
+struct kept_result {
+    uint64_t serial; /* the condition's */
+    bool for_deny;
+    const struct body_item *item; /* the first that stops the request; or NULL */
+};
+
 /* The body as read in one format. */
 struct body_reading {
     bool was_read;       /* false if no rule asked for this format */
@@ -41,6 +49,8 @@ struct body_reading {
     const char *problem; /* why the body cannot be read in just one way; or NULL */
     struct body_item *items;
     size_t count, name_bytes;
+    /* A request is evaluated several times. If it has many items, this has BODY_KEPT_RESULTS. */
+    struct kept_result *kept_results;
     const void *reply; /* what the format needs in order to write a refusal; or NULL */
 };
 

@@ -30,9 +30,11 @@ static bool read_globs(struct compiler *compiler, const struct node *list, const
 static struct body_condition *add_condition(struct compiler *compiler, struct body_keys *keys,
                                             enum body_format format)
 {
+    static _Atomic uint64_t last_serial;
     struct body_condition *body = arena_new(&compiler->policy->arena, sizeof(*body));
 
     body->format = format;
+    body->serial = ++last_serial;
     keys->conditions[keys->count++] = (struct condition){.kind = IF_BODY, .body = body};
     return body;
 }

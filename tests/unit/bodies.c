@@ -2,7 +2,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "rules/body/coding.h"
+#include "rules/body/condition.h"
 #include "rules/body/reader.h"
 #include "rules/load.h"
 #include "rules/query.h"
@@ -340,6 +340,33 @@ TEST(the_refs_of_a_push_have_limits)
     buffer_free(&name);
 }
 
+/* The policies come and go, as in reloads, and there are more than the results that are kept. */
+TEST(a_kept_result_is_used_only_for_its_own_condition)
+{
+    struct arena arena = {0};
+    struct body_facts body = {.readings[FORMAT_PUSH] = {.was_read = true, .applies = true}};
+    struct body_reading *reading = &body.readings[FORMAT_PUSH];
+
+    for (int i = 0; i < 100; i++)
+        body_reading_add(reading, ITEM_REF_UPDATE, span_of(arena_format(&arena, "refs/%d", i)),
+                         &arena);
+    for (int i = 0; i < 3 * BODY_KEPT_RESULTS; i++) {
+        const char *text = arena_format(&arena, "deny: [{host: a, git: push, refs: refs/%d}]", i);
+        struct policy *policy = policy_compile(&(struct policy_sources){.file = "test"},
+                                               span_of(text), &(struct error){0});
+        struct rule_iterator iterator;
+        assert_non_null(policy);
+        rule_iterator_start(&iterator, policy, "a");
+        const struct body_condition *refs =
+            rule_body_condition(rule_iterator_next(&iterator), FORMAT_PUSH);
+        for (int again = 0; again < 2; again++)
+            assert_ptr_equal(body_condition_test(refs, &body, true).item,
+                             i < 100 ? &reading->items[i] : NULL);
+        policy_unref(policy);
+    }
+    arena_free(&arena);
+}
+
 static bool stops(const char *listed, const char *query, bool for_deny)
 {
     struct span name = span_of(listed);
@@ -377,6 +404,7 @@ int test_bodies(void)
         cmocka_unit_test(a_repeated_key_is_found_among_any_number),
         cmocka_unit_test(only_the_commands_of_a_push_are_held),
         cmocka_unit_test(the_refs_of_a_push_have_limits),
+        cmocka_unit_test(a_kept_result_is_used_only_for_its_own_condition),
         cmocka_unit_test(a_denial_covers_each_spelling_of_a_parameter_and_an_allow_rule_only_one),
     };
 
