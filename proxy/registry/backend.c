@@ -42,6 +42,8 @@ static enum response_event begin(struct registry_handler *handler, struct span *
             .why = excess, .fix = "send less", .source = handler->match.packages->source};
     if (verdict.why && (excess || !has_index || !defers_refusal(handler, &verdict)))
         return registry_handler_refuse(handler, verdict);
+    if (verdict.why && route->kind != ROUTE_INDEX)
+        gate_defer_package_denial(request, &verdict);
     if (has_index)
         return index_begin(handler);
     if (route->kind == ROUTE_FILE)
@@ -111,7 +113,7 @@ static enum response_event receive(struct exchange *exchange, struct span *data)
     enum response_event event = handler->step(handler, data);
     if (event == RESPONSE_HEAD)
         gate_authorize_local(handler->request);
-    return event;
+    return request_has_failed(handler->request) ? RESPONSE_FAILED : event;
 }
 
 /* Only `npm audit` sends a body. It has one sub-request, which gets the body. */

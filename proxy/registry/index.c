@@ -8,6 +8,7 @@
 #include "proxy/registry/fetch.h"
 #include "proxy/registry/index_cache.h"
 #include "proxy/registry/spool.h"
+#include "proxy/request/gate.h"
 #include "proxy/sandbox/memory_budget.h"
 
 enum {
@@ -226,6 +227,7 @@ static enum response_event begin_file(struct registry_handler *handler,
 {
     waiter_cancel(&handler->index->waiter);
     fetch_stop(handler);
+    gate_defer_package_denial(handler->request, NULL); /* the file is now judged with its index */
     return artifact_begin(handler, handler->index->registry, index);
 }
 

@@ -242,7 +242,11 @@ void gate_authorize_local(struct request *request)
 {
     const struct gate_state *gate = &request->gate;
 
-    if (gate->stage == STAGE_LOCAL && !gate->is_logged && !gate->is_delegated)
+    if (gate->stage != STAGE_LOCAL || gate->is_logged || gate->is_delegated)
+        return;
+    if (gate->deferred_denial)
+        deny(request, *gate->deferred_denial, NULL);
+    else
         verdict_log_allowed(request, false);
 }
 
@@ -305,6 +309,15 @@ void gate_deny_package(struct request *request, const struct package_verdict *ve
     request_end_subrequest(request);
     request->gate.decision = evaluate_package_denial(verdict, &request->arena);
     verdict_log_denied(request, NULL, (struct failure){.status = verdict->is_probe ? 404 : 0});
+}
+
+void gate_defer_package_denial(struct request *request, const struct package_verdict *verdict)
+{
+    struct decision *denial = verdict ? arena_new(&request->arena, sizeof(*denial)) : NULL;
+
+    if (denial)
+        *denial = evaluate_package_denial(verdict, &request->arena);
+    request->gate.deferred_denial = denial;
 }
 
 void gate_fail(struct request *request, struct failure failure)

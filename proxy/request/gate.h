@@ -53,6 +53,11 @@ void gate_deny_raw(struct request *request, const char *detail);
 /* Denies a request whose body was thrown away, because gate_preview() had denied it. */
 void gate_deny_discarded(struct request *request);
 void gate_deny_package(struct request *request, const struct package_verdict *verdict);
+/*
+ * For a denial that waits for a better explanation. If the request ends first, it is logged as
+ * denied all the same. NULL withdraws the denial.
+ */
+void gate_defer_package_denial(struct request *request, const struct package_verdict *verdict);
 /* For request_fail(). */
 void gate_fail(struct request *request, struct failure failure);
 

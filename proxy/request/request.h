@@ -27,6 +27,7 @@ enum gate_stage {
 struct gate_state {
     enum gate_stage stage;
     struct decision decision;
+    const struct decision *deferred_denial; /* is logged in place of a local allow; or NULL */
     struct log_ack log_ack;
     uint64_t id;       /* of its records; 0 until the first one, or a sub-request, needs it */
     bool is_logged;    /* as allowed */

@@ -31,17 +31,9 @@ uint64_t sandbox_new_record_id(struct sandbox *sandbox)
 
 void sandbox_count(struct sandbox *sandbox, const struct record *record)
 {
-    struct proxy_shared *shared = sandbox->worker->shared;
-
     sandbox->totals.bytes_sent += record->bytes_sent;
     sandbox->totals.bytes_down += record->bytes_down;
-    if (!record->parent_id || record->verdict == VERDICT_DENY) {
-        proxy_shared_count(shared, record);
-        return;
-    }
-    shared->counters.bytes_sent += record->bytes_sent;
-    shared->counters.bytes_up += record->bytes_up;
-    shared->counters.bytes_down += record->bytes_down;
+    proxy_shared_count(sandbox->worker->shared, record);
 }
 
 void sandbox_fill_record(struct sandbox *sandbox, struct record *record)

@@ -61,7 +61,7 @@ void sandbox_measure(struct sandbox *sandbox);
 bool sandbox_over_fair_share(const struct sandbox *sandbox);
 
 uint64_t sandbox_new_record_id(struct sandbox *sandbox);
-/* Adds a record to the totals and metrics. Of an allowed sub-request, only the bytes count. */
+/* Adds a record to the totals and metrics. */
 void sandbox_count(struct sandbox *sandbox, const struct record *record);
 /* Fills in the record's `identity`, and its `id` unless it has one, and counts the record. */
 void sandbox_fill_record(struct sandbox *sandbox, struct record *record);

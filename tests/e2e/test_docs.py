@@ -192,6 +192,12 @@ def agent(reader):
     assert "requests" in report and "- pastebin.example.net" in report
 
 
+def bodies(reader):
+    reader.policy(blocks(reader.page, "yaml")[0].text)
+    reader.policy('{"model": "small-1"}', "project/request.json")
+    assert reader.follow_all()[0].startswith("allow")
+
+
 def learn(reader):
     reader.program("make", JOB)
     learning, suggesting, replaying = blocks(reader.page, "console")
@@ -270,7 +276,8 @@ def squid(reader):
     assert re.search(r"allow +tunnel .*example.com:443", tried)
 
 
-SCENES = {"README.md": readme, "docs/agent.md": agent, "docs/learn.md": learn, "docs/log.md": log,
+SCENES = {"README.md": readme, "docs/agent.md": agent, "docs/bodies.md": bodies,
+          "docs/learn.md": learn, "docs/log.md": log,
           "docs/packages.md": packages_guide, "docs/sandboxes.md": sandboxes,
           "docs/secrets.md": secrets, "docs/serve.md": serve, "docs/squid.md": squid}
 

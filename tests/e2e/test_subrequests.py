@@ -5,6 +5,7 @@ import pytest
 
 from lab.network import PRIVATE
 from lab.registries import MIRROR_LOGIN, NPM
+from lab.sandbox import wait_for
 
 MIRROR = {"url": "https://mirror.test/npm.test/", "token": {"from_env": "LOGIN"}}
 FILE = "/greeting/-/greeting-1.0.0.tgz"
@@ -78,14 +79,33 @@ def test_a_request_fails_with_its_subrequest(lab, registries, addresses, status,
     assert result.log.one(event="end", id=parent["id"])["reason"] == reason
 
 
-def test_reports_and_metrics_count_a_download_once(lab, registries):
+@pytest.mark.parametrize("index", [(500, {}, b""), (200, {}, b"{")])
+def test_a_denied_file_is_logged_as_denied_when_its_index_fails(lab, registries, index):
+    release = registries.publish("npm", "greeting", "1.0.0")
+    registries.put(f"{NPM}greeting", index)
+    result = download(lab, release.url, deny=["greeting@1.0.0"])
+    record = result.log.one(event="request", path=FILE)
+    assert (record["verdict"], record["reason"]) == ("deny", "package") and result.out != "200"
+
+
+def test_a_failure_after_a_redirect_is_in_the_metrics(lab, registries):
+    release = registries.publish("npm", "greeting", "1.0.0")
+    registries.put(release.url, (302, {"Location": "https://cdn.test/a"}, b""))
+    lab.dns.zone["cdn.test"] = []
+    server = lab.server(policy=policy())
+    lab.write("ca.pem", lab.execute("postern ca --state state").out)
+    lab.execute(f"curl -s --cacert ca.pem -x 127.0.0.1:3128 {release.url}")
+    wait_for(lambda: server.metrics().get('postern_ends_total{reason="dns-error"}') == 1)
+
+
+def test_a_report_counts_a_download_once_and_metrics_count_each_record(lab, registries):
     release = registries.publish("npm", "greeting", "1.0.0")
     server = lab.server(policy=policy(mirror=MIRROR), prefix=["env", f"LOGIN={MIRROR_LOGIN}"])
     lab.write("ca.pem", lab.execute("postern ca --state state").out)
     assert lab.execute(f"curl -sf -o got --cacert ca.pem -x 127.0.0.1:3128 {release.url}"
                        ).status == 0
     metrics = server.metrics()
-    assert sum(count for name, count in metrics.items() if 'event="request"' in name) == 1
+    assert sum(count for name, count in metrics.items() if 'event="request"' in name) == 3
     server.stop()
     assert len(server.log().find(event="request")) == 3
     report = lab.execute(f"postern log report {server.audit_path}").out
