@@ -30,7 +30,13 @@ struct json_scanner {
     } levels[JSON_MAX_DEPTH];
     size_t depth;
     size_t skipped_depth; /* values from this depth on are not given; 0 if all are */
-    bool has_begun, is_in_string;
+    enum {
+        BEFORE_VALUE,
+        BEFORE_COLON,
+        BEFORE_KEY,
+        AFTER_VALUE, /* or after an opening bracket */
+        IN_STRING,
+    } place;
     struct seen_key *keys; /* a stack, with those of all open objects */
     size_t key_count, key_capacity;
     uint64_t seed; /* 0 until it is needed */
@@ -94,28 +100,24 @@ static bool is_space(char c)
     return c == ' ' || c == '\n' || c == '\r' || c == '\t';
 }
 
-/* The slow path of peek(). A run that is too long ends the text, so that the caller fails. */
-static char skip_space(struct json_scanner *scanner)
+/* Skips up to JSON_SLICE bytes of white space. Returns false if there is more. */
+static inline bool skip_space(struct json_scanner *scanner)
 {
     const char *at = scanner->at;
-    const char *stop = scanner->end - at > JSON_SLICE ? at + JSON_SLICE : scanner->end;
 
+    if (at == scanner->end || (uint8_t)*at > ' ')
+        return true;
+    const char *stop = scanner->end - at > JSON_SLICE ? at + JSON_SLICE : scanner->end;
     while (at < stop && is_space(*at))
         at++;
     scanner->at = at;
-    if (at < scanner->end && is_space(*at)) {
-        fail(scanner, "its JSON has more than 128 KiB of white space in a row");
-        scanner->end = at;
-    }
-    return (char)(at < scanner->end ? *at : '\0');
+    return at == scanner->end || !is_space(*at);
 }
 
-/* Returns the next byte that is not white space, without taking it, or NUL at the end. */
-static inline char peek(struct json_scanner *scanner)
+/* Returns the next byte without taking it, or NUL at the end. */
+static inline char peek(const struct json_scanner *scanner)
 {
-    if (scanner->at < scanner->end && (uint8_t)*scanner->at > ' ')
-        return *scanner->at;
-    return skip_space(scanner);
+    return (char)(scanner->at < scanner->end ? *scanner->at : '\0');
 }
 
 static inline bool take_byte(struct json_scanner *scanner, char c)
@@ -306,8 +308,7 @@ static bool scan_key(struct json_scanner *scanner)
     struct span raw = span_between(start, scanner->at - 1);
     scanner->value.has_key = true;
     scanner->value.key = has_escapes ? decode(raw, &scanner->decoded_key) : raw;
-    return remember_key(scanner, raw, scanner->value.key) &&
-           (take_byte(scanner, ':') || fail_syntax(scanner));
+    return remember_key(scanner, raw, scanner->value.key);
 }
 
 /* The seed is secret, so that a sender cannot choose keys that crowd into one part of the table. */
@@ -407,7 +408,7 @@ static bool scan_value(struct json_scanner *scanner)
     if (first == '"') {
         value->kind = VALUE_STRING;
         value->raw.data = ++scanner->at;
-        scanner->is_in_string = true;
+        scanner->place = IN_STRING;
         return true;
     }
     if (first == '{' || first == '[') {
@@ -428,45 +429,61 @@ static bool scan_value(struct json_scanner *scanner)
         return fail_syntax(scanner);
     value->raw = span_between(rest.data, end);
     scanner->at = end;
+    scanner->place = AFTER_VALUE;
     return true;
 }
 
-/* Scans the next member of the innermost object or array, or its end. */
-static bool scan_member(struct json_scanner *scanner)
+/* Scans the comma before a member. It must not be at the end of an object or an array. */
+static bool begin_member(struct json_scanner *scanner)
 {
     struct json_level *level = &scanner->levels[scanner->depth - 1];
 
-    if (take_byte(scanner, level->is_object ? '}' : ']'))
-        return close_level(scanner);
     if (level->count && !take_byte(scanner, ','))
         return fail_syntax(scanner);
     scanner->value = (struct json_value){.depth = scanner->depth, .index = level->count++};
-    return (!level->is_object || scan_key(scanner)) && scan_value(scanner);
+    scanner->place = level->is_object ? BEFORE_KEY : BEFORE_VALUE;
+    return true;
+}
+
+static enum scan_result finish_string(struct json_scanner *scanner)
+{
+    struct json_value *value = &scanner->value;
+    enum scan_result result = scan_string(scanner, &value->has_escapes);
+
+    if (result != SCAN_DONE)
+        return result;
+    scanner->place = AFTER_VALUE;
+    value->raw = span_between(value->raw.data, scanner->at - 1);
+    return SCAN_VALUE;
 }
 
 static enum scan_result scan_next(struct json_scanner *scanner)
 {
-    struct json_value *value = &scanner->value;
-
-    if (!scanner->is_in_string) {
-        if (scanner->has_begun && !scanner->depth) {
-            peek(scanner);
-            if (scanner->at < scanner->end)
-                fail_syntax(scanner);
-            return scanner->problem ? SCAN_FAILED : SCAN_DONE;
-        }
-        scanner->has_begun = true;
-        if (!(scanner->depth ? scan_member(scanner) : scan_value(scanner)))
+    if (scanner->place == AFTER_VALUE && skip_space(scanner)) {
+        if (!scanner->depth)
+            return scanner->at == scanner->end || fail_syntax(scanner) ? SCAN_DONE : SCAN_FAILED;
+        if (take_byte(scanner, scanner->levels[scanner->depth - 1].is_object ? '}' : ']'))
+            return close_level(scanner) ? SCAN_VALUE : SCAN_FAILED;
+        if (!begin_member(scanner))
             return SCAN_FAILED;
-        if (!scanner->is_in_string)
+    }
+    if (scanner->place == BEFORE_KEY && skip_space(scanner)) {
+        if (!scan_key(scanner))
+            return SCAN_FAILED;
+        scanner->place = BEFORE_COLON;
+    }
+    if (scanner->place == BEFORE_COLON && skip_space(scanner)) {
+        if (!take_byte(scanner, ':') && !fail_syntax(scanner))
+            return SCAN_FAILED;
+        scanner->place = BEFORE_VALUE;
+    }
+    if (scanner->place == BEFORE_VALUE && skip_space(scanner)) {
+        if (!scan_value(scanner))
+            return SCAN_FAILED;
+        if (scanner->place != IN_STRING)
             return SCAN_VALUE;
     }
-    enum scan_result result = scan_string(scanner, &value->has_escapes);
-    if (result != SCAN_DONE)
-        return result;
-    scanner->is_in_string = false;
-    value->raw = span_between(value->raw.data, scanner->at - 1);
-    return SCAN_VALUE;
+    return scanner->place == IN_STRING ? finish_string(scanner) : SCAN_AGAIN;
 }
 
 void json_scanner_skip_members(struct json_scanner *scanner)

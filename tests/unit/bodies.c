@@ -272,9 +272,16 @@ TEST(no_step_takes_more_than_a_slice)
     assert_true(expect_json(DENY, buffer_text(&text), "").steps >= 19);
     repeat(&text, "{\"other\": [", "1,", size / 2, "0], \"text\": [\"xy\"]}");
     assert_true(expect_json(DENY, buffer_text(&text), "xy ").steps >= 7);
-    expect_json(DENY, repeat(&text, "[", " ", JSON_SLICE, "]"), "");
-    expect_json(DENY, repeat(&text, "[", " ", JSON_SLICE + 1, "]"), "!white space");
-    expect_json(DENY, repeat(&text, "[]", "\n", size, "[]"), "!white space");
+    static const char document[] = "{\"a\":1,\"text\":[\"xy\"]}";
+    for (const size_t *place = (size_t[]){1, 4, 5, 6, 7, 14, 19, 20, 21, 0}; *place; place++) {
+        char before[sizeof(document)] = "";
+        memcpy(before, document, *place);
+        assert_true(
+            expect_json(DENY, repeat(&text, before, " ", size, document + *place), "xy ").steps >=
+            size / JSON_SLICE);
+    }
+    expect_json(DENY, repeat(&text, "[]", "
+", size, "[]"), "!not valid");
     expect_json(DENY, repeat(&text, "{\"", "k", size, "\": 1}"), "!too long");
     expect_json(DENY, repeat(&text, "[", "1", size, "]"), "!not valid");
     expect_json(DENY, repeat(&text, "", "[", size, ""), "!nested");
