@@ -11,7 +11,7 @@
 enum {
     JSON_MAX_DEPTH = 256,
     JSON_MAX_OPEN_KEYS = 100000, /* in an object and those around it, together */
-    /* Bytes of a string that one call scans. Also the longest key, number or run of white space. */
+    /* Bytes of a string or of white space that one call scans. Also the longest key or number. */
     JSON_SLICE = 128 * 1024,
 };
 
@@ -37,7 +37,7 @@ struct json_value {
 
 enum scan_result {
     SCAN_VALUE,
-    SCAN_AGAIN, /* a long string, or what is being skipped, is not finished */
+    SCAN_AGAIN, /* a long string, white space, or what is being skipped is not finished */
     SCAN_DONE,
     SCAN_FAILED,
 };

@@ -45,8 +45,10 @@ class Origin:
         room = memoryview(bytearray(32 * MB))
         with connection.makefile("rb") as stream:
             while stream.readline():
-                fields = dict(line.lower().split(b":", 1) for line in iter(stream.readline, b"\r\n"))
-                stream.readinto(room[:int(fields[b"content-length"])])
+                for line in iter(stream.readline, b"\r\n"):
+                    if line.lower().startswith(b"content-length:"):
+                        length = int(line.split(b":")[1])
+                stream.readinto(room[:length])
                 self.sent_at = time.perf_counter()
                 connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
                                    b"Transfer-Encoding: chunked\r\n\r\na\r\n" + EVENT + b"\r\n")
@@ -67,7 +69,7 @@ class Route:
 
     def __init__(self, lab: Lab, origin: Origin, port: int, keys: dict[str, object],
                  others: list[dict[str, object]]):
-        rule = {"host": HOST, "ports": [origin.port], "methods": ["POST"], **keys}
+        rule: dict[str, object] = {"host": HOST, "ports": origin.port, "methods": "POST", **keys}
         policy = lab.write(f"{port}.yaml", json.dumps({"allow": [rule, *others]}))
         daemon = Daemon(lab, [*lab.as_user, lab.postern, "serve", "--policy", policy, "--workers",
                               "1", "--listen", f"127.0.0.1:{port}", "--state", str(port),
@@ -99,8 +101,8 @@ class Route:
         return (end - start) * 1000, delay * 1000
 
     def measure(self, body: bytes, count: int) -> Cost:
-        request = wire.request("/v1/messages", f"{HOST}:{self.origin.port}", "POST", "Content-Type: "
-                               f"application/json\r\nContent-Length: {len(body)}\r\n") + body
+        fields = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        request = wire.request("/v1/messages", f"{HOST}:{self.origin.port}", "POST", fields) + body
         with self.connect() as connection:
             self.ask(connection, request)
             before = self.server.cpu_seconds()
@@ -110,10 +112,14 @@ class Route:
 
 
 def compare(routes: list[Route], body: bytes, count: int) -> list[Cost]:
-    """The routes take turns. Returns the medians of each one's rounds."""
-    rounds = [[dataclasses.astuple(route.measure(body, count)) for route in routes]
-              for _ in range(ROUNDS)]
-    return [Cost(*map(statistics.median, zip(*costs))) for costs in zip(*rounds)]
+    """The routes take turns, also at going first. Returns the medians of each one's rounds."""
+    rounds: dict[Route, list[Cost]] = {route: [] for route in routes}
+    for number in range(ROUNDS):
+        for route in routes[::-1] if number % 2 else routes:
+            rounds[route].append(route.measure(body, count))
+    return [Cost(statistics.median(cost.wait for cost in costs),
+                 statistics.median(cost.cpu for cost in costs),
+                 statistics.median(cost.event for cost in costs)) for costs in rounds.values()]
 
 
 def measure_shape(routes: list[Route], name: str) -> bool:
@@ -141,15 +147,16 @@ def measure_elsewhere(routes: list[Route], size: int, count: int) -> bool:
 
 def measure(lab: Lab) -> bool:
     origin = Origin(lab)
-    plain, judged = Route(lab, origin, 3001, {}, []), Route(lab, origin, 3002, {"json": POINTERS}, [])
-    beside = Route(lab, origin, 3003, {},
-                   [{"host": f"api{number}.test", "json": POINTERS} for number in range(100)])
+    routes = [Route(lab, origin, 3001, {}, []), Route(lab, origin, 3002, {"json": POINTERS}, [])]
     print(f"targets: at 1 MB, at most {MAX_ADDED_MS} ms added to the request and "
           f"{MAX_EVENT_DELAY_MS} to the first event; growth of CPU per MB at most {MAX_GROWTH}\n"
           "body            MB  plain ms    added   CPU ms     added growth  event ms    added")
-    results = [measure_shape([plain, judged], name) for name in SHAPES
+    results = [measure_shape(routes, name) for name in SHAPES
                if os.environ.get("WORKLOAD", "") in name]
     print(f"target: with body rules for 100 other hosts, at most {MAX_ELSEWHERE} times the CPU")
-    results += [measure_elsewhere([plain, beside], size, count)
+    others: list[dict[str, object]] = [{"host": f"api{number}.test", "json": POINTERS}
+                                       for number in range(100)]
+    routes = [Route(lab, origin, 3003, {}, []), Route(lab, origin, 3004, {}, others)]
+    results += [measure_elsewhere(routes, size, count)
                 for size, count in ((2000, 2000), (MB, 100))]
     return all(results)

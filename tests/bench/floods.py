@@ -35,8 +35,8 @@ def large_bodies() -> list[bytes]:
     """Each is the slowest input for some part of the reader."""
     keys = b"{" + b",".join(b'"%d":0' % number for number in range(99000)) + b"}"
     string = b'"' + b"t\\n" * (LARGE // 6) + b'"'
-    return [SHAPES["chat"](LARGE), b" " * LARGE, *(filled(item)(LARGE) for item in (
-        b" " * 100000 + b"0", string, keys)), filled(b"0.1")(LARGE // 8)]
+    return [SHAPES["chat"](LARGE), b"{}".center(LARGE), filled(string)(LARGE), filled(keys)(LARGE),
+            filled(b"0.1")(LARGE // 8)]
 
 
 @functools.cache
@@ -52,7 +52,7 @@ def send_large_bodies(client: floods.Flooder) -> None:
     fields = "Content-Type: application/json\r\n"
     statuses = [status for body in large_bodies()
                 for status in client.bodies([body], "/judged", fields, FLOODED_PORT)]
-    assert statuses == [200, 403, 200, 200, 200, 200], statuses
+    assert statuses == [200] * len(large_bodies()), statuses
     client.bodies(large_bodies(), "/judged", fields, FLOODED_PORT)
 
 

@@ -174,8 +174,8 @@ class Generator:
 
     def ordinary(self, depth=0):
         rng = self.rng
-        text = "".join(chr(rng.randrange(*rng.choice([(0, 128), (128, 0xd800), (0xe000, 0x110000)])))
-                       for _ in range(rng.randrange(12)))
+        ranges = [(0, 128), (128, 0xd800), (0xe000, 0x110000)]
+        text = "".join(chr(rng.randrange(*rng.choice(ranges))) for _ in range(rng.randrange(12)))
         count = rng.choice([0, 1, 3, 20]) if depth < 2 else 0
         if rng.random() < 0.3:
             return {f"{n}:{text}".replace("\0", ""): self.ordinary(depth + 1) for n in range(count)}
@@ -220,7 +220,8 @@ def passes(lab):
 
     def send(host, document):
         lab.web.seen.clear()
-        connection.request("POST", f"http://{host}/", document, {"Content-Type": "application/json"})
+        connection.request("POST", f"http://{host}/", document,
+                           {"Content-Type": "application/json"})
         response = connection.getresponse()
         response.read()
         assert response.status in (200, 403), document
