@@ -79,9 +79,8 @@ size_t json_scanner_offset(const struct json_scanner *scanner)
 
 static bool fail(struct json_scanner *scanner, const char *what)
 {
-    if (!scanner->problem)
-        scanner->problem =
-            arena_format(scanner->arena, "%s, at byte %zu", what, json_scanner_offset(scanner) + 1);
+    scanner->problem =
+        arena_format(scanner->arena, "%s, at byte %zu", what, json_scanner_offset(scanner) + 1);
     return false;
 }
 
@@ -377,7 +376,7 @@ static inline const char *skip_digits(const char *at, const char *end)
     return at > start ? at : NULL;
 }
 
-static const char *skip_number(const char *at, const char *end)
+static inline const char *skip_number(const char *at, const char *end)
 {
     at += *at == '-';
     at = at < end && *at == '0' ? at + 1 : skip_digits(at, end);
@@ -491,6 +490,17 @@ void json_scanner_skip_members(struct json_scanner *scanner)
     scanner->skipped_depth = scanner->depth;
 }
 
+/* A fast path after a number that is skipped, since a list of tokens has one in every few bytes. */
+static void skip_more_numbers(struct json_scanner *scanner)
+{
+    const char *at = scanner->at, *next;
+    const char *stop = scanner->end - at > JSON_SLICE ? at + JSON_SLICE : scanner->end;
+
+    while (stop - at > 1 && *at == ',' && (next = skip_number(at + 1, stop)) && next < stop)
+        at = next;
+    scanner->at = at;
+}
+
 enum scan_result json_scan(struct json_scanner *scanner, const struct json_value **value,
                            const char **problem)
 {
@@ -502,7 +512,9 @@ enum scan_result json_scan(struct json_scanner *scanner, const struct json_value
             scanner->skipped_depth = 0;
             break;
         }
-        if (scanner->at - start > JSON_SLICE) {
+        if (scanner->value.kind == VALUE_NUMBER && !scanner->value.has_key)
+            skip_more_numbers(scanner);
+        if (scanner->at - start >= JSON_SLICE / 2) {
             result = SCAN_AGAIN;
             break;
         }

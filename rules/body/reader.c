@@ -9,7 +9,7 @@
 
 enum {
     DEFAULT_LIMIT = 32 * 1000 * 1000,
-    STEP_VALUES = 1024, /* JSON values that one step gives to the formats */
+    STEP_VALUES = 512, /* JSON values that one step gives to the formats */
 };
 
 /* clang-format off */

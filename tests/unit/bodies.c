@@ -280,8 +280,7 @@ TEST(no_step_takes_more_than_a_slice)
             expect_json(DENY, repeat(&text, before, " ", size, document + *place), "xy ").steps >=
             size / JSON_SLICE);
     }
-    expect_json(DENY, repeat(&text, "[]", "
-", size, "[]"), "!not valid");
+    expect_json(DENY, repeat(&text, "[]", "\n", size, "[]"), "!not valid");
     expect_json(DENY, repeat(&text, "{\"", "k", size, "\": 1}"), "!too long");
     expect_json(DENY, repeat(&text, "[", "1", size, "]"), "!not valid");
     expect_json(DENY, repeat(&text, "", "[", size, ""), "!nested");
