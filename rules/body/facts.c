@@ -41,7 +41,7 @@ struct body_item *body_reading_add(struct body_reading *reading, enum item_kind 
     else if (name.length > BODY_MAX_NAME || (name.length && memchr(name.data, 0, name.length)))
         reading->problem = "a name in it has a NUL, or is longer than 1,024 bytes";
     else if (reading->name_bytes + name.length > BODY_MAX_NAMES)
-        reading->problem = "the names of its refs, root fields or calls exceed 400 kB in all";
+        reading->problem = "the names of its refs, root fields or calls exceed 200 kB in all";
     if (reading->problem)
         return NULL;
     reading->name_bytes += name.length;

@@ -10,7 +10,7 @@
 enum {
     BODY_MAX_ITEMS = 10000, /* in one format */
     BODY_MAX_NAME = 1024,
-    BODY_MAX_NAMES = 400 * 1000, /* bytes in one format; a rule matches them without a pause */
+    BODY_MAX_NAMES = 200 * 1000, /* bytes in one format; a rule matches them without a pause */
     BODY_KEPT_RESULTS = 64,
     BODY_MAX_VALUE = 100, /* bytes that are kept of a JSON value */
 };

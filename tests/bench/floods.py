@@ -65,7 +65,7 @@ def send_bombs(client: floods.Flooder) -> None:
 
 
 def send_many_refs(client: floods.Flooder) -> None:
-    line = b"0" * 40 + b" " + b"1" * 40 + " refs/é/agent/".encode() + b"agent" * 5
+    line = b"0" * 40 + b" " + b"1" * 40 + " refs/é/agent/".encode() + b"agents"
     push = (b"%04x" % (len(line) + 4) + line) * 10000 + b"0000"
     assert 200 in client.bodies([push] * 30, "/repo/git-receive-pack", port=FLOODED_PORT)
 
