@@ -125,7 +125,8 @@ static bool refuse(struct h2_server_stream *stream)
     consume_request_body(stream);
     if (stream->has_responded || !stream->has_head)
         return (!stream->response_trailers || timer_expired(&stream->timer)) &&
-               submit_reset(stream, stream->has_sent_end ? NGHTTP2_NO_ERROR : NGHTTP2_INTERNAL_ERROR);
+               submit_reset(stream,
+                            stream->has_sent_end ? NGHTTP2_NO_ERROR : NGHTTP2_INTERNAL_ERROR);
     exchange_clear(&stream->exchange);
     refusal_make(stream->request, &stream->head.head, &response, &stream->response_data);
     stream->response_trailers = &NO_FIELDS;

@@ -31,7 +31,6 @@ int main(void)
     return test_base() + test_names() + test_engine() + test_bodies() + test_http() +
                test_sched_policy() + test_confinement() + test_watchdog() + test_ca() +
                test_wire() + test_audit() + test_regex() + test_packages() + test_loaders() +
-               test_http2() + test_gate() +
-               test_exchange() + test_secrets() + test_corpus() >
+               test_http2() + test_gate() + test_exchange() + test_secrets() + test_corpus() >
            0;
 }
