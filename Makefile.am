@@ -47,12 +47,12 @@ libpostern_a_SOURCES = \
 	rules/address_class.c rules/address_class.h rules/advice.c rules/advice.h \
 	rules/choose_advice.c rules/choose_advice.h rules/credentials.c rules/credentials.h \
 	rules/engine.c rules/engine.h rules/evaluate.c rules/evaluate.h rules/explain.c \
-	rules/explain.h rules/explain_socket.c rules/explain_socket.h rules/facts.h rules/follow.c \
-	rules/follow.h rules/git.c rules/git.h rules/glob.c rules/glob.h rules/host.c rules/host.h \
-	rules/inspection.c rules/inspection.h rules/lint.c rules/lint.h rules/load.h \
-	rules/overrides.c rules/overrides.h rules/path.c rules/path.h rules/path_patterns.c \
-	rules/path_patterns.h rules/policy.c rules/policy.h rules/query.c rules/query.h \
-	rules/secret.c rules/secret.h rules/sources.c rules/url.c rules/url.h \
+	rules/explain.h rules/explain_socket.c rules/explain_socket.h rules/facts.h \
+	rules/file_reader.c rules/follow.c rules/follow.h rules/git.c rules/git.h rules/glob.c \
+	rules/glob.h rules/host.c rules/host.h rules/inspection.c rules/inspection.h rules/lint.c \
+	rules/lint.h rules/load.h rules/override_headers.c rules/override_headers.h rules/path.c \
+	rules/path.h rules/path_patterns.c rules/path_patterns.h rules/policy.c rules/policy.h \
+	rules/query.c rules/query.h rules/secret.c rules/secret.h rules/url.c rules/url.h \
 	rules/body/advice.c rules/body/advice.h rules/body/coding.c rules/body/coding.h \
 	rules/body/condition.c rules/body/condition.h rules/body/evasion.c rules/body/evasion.h \
 	rules/body/facts.c rules/body/facts.h rules/body/format.h rules/body/graphql.c \
@@ -139,11 +139,11 @@ libpostern_a_SOURCES = \
 	proxy/upstream/connect.c proxy/upstream/connect.h proxy/upstream/dial.c \
 	proxy/upstream/dial.h proxy/upstream/dns_client.c proxy/upstream/dns_client.h \
 	proxy/upstream/fetcher.c proxy/upstream/fetcher.h proxy/upstream/follow.c \
-	proxy/upstream/follow.h proxy/upstream/late_answer.c proxy/upstream/late_answer.h \
-	proxy/upstream/origin.c proxy/upstream/origin.h proxy/upstream/pool.c \
-	proxy/upstream/pool.h proxy/upstream/resolver.c proxy/upstream/resolver.h \
-	proxy/upstream/resolver_sockets.c proxy/upstream/resolver_sockets.h proxy/upstream/route.c \
-	proxy/upstream/route.h proxy/upstream/route_monitor.c proxy/upstream/route_monitor.h \
+	proxy/upstream/follow.h proxy/upstream/late_addresses.c proxy/upstream/late_addresses.h \
+	proxy/upstream/network_monitor.c proxy/upstream/network_monitor.h proxy/upstream/origin.c \
+	proxy/upstream/origin.h proxy/upstream/pool.c proxy/upstream/pool.h \
+	proxy/upstream/resolver.c proxy/upstream/resolver.h proxy/upstream/resolver_sockets.c \
+	proxy/upstream/resolver_sockets.h proxy/upstream/route.c proxy/upstream/route.h \
 	proxy/upstream/search_domains.c proxy/upstream/search_domains.h \
 	netns/command.c netns/fence.c netns/fence.h netns/find_sockets.c netns/find_sockets.h \
 	netns/init.c netns/init.h netns/job_control.c netns/job_control.h netns/launch.c \

@@ -14,7 +14,7 @@
 #include "rules/evaluate.h"
 #include "rules/explain.h"
 #include "rules/follow.h"
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 #include "rules/secret.h"
 #include "rules/squid/config.h"
 

@@ -1,7 +1,7 @@
 #include "rules/credentials.h"
 
 #include "base/base64.h"
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 #include "rules/packages/ecosystem.h"
 #include "rules/secret.h"
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "rules/credentials.h"
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 #include "rules/secret.h"
 
 /* Keeps the first value of each parameter that the route takes. */

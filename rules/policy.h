@@ -200,7 +200,7 @@ enum search_domains {
 struct policy_switches {
     bool require_sni_match;      /* a ClientHello must name the tunnel's host */
     bool sniff_plain_http;       /* plain HTTP inside a tunnel is read as requests */
-    bool judges_overrides;       /* see rules/overrides.h */
+    bool judges_overrides;       /* see rules/override_headers.h */
     bool serves_status_pages;    /* at OWN_HOST */
     bool allows_named_sandboxes; /* `postern sandbox` may be used with this server */
     /* The rules read a name's addresses as a set, and can judge a name that has none. */

@@ -1,7 +1,7 @@
 #include "rules/query.h"
 
 #include "rules/glob.h"
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 
 bool query_take_parameter(struct span *rest, struct query_parameter *parameter)
 {

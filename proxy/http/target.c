@@ -2,7 +2,7 @@
 
 #include "proxy/http1/write.h"
 #include "proxy/request/filter.h"
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 
 /* More Via entries of postern's own than this mean a loop, and not nested sandboxes. */
 enum {

@@ -27,7 +27,7 @@ enum io {
     IO_FAILED,    /* `problem` says why */
 };
 
-/* Kept by proxy/upstream/route_monitor.h, for a connection to an origin. Otherwise all zero. */
+/* Kept by proxy/upstream/network_monitor.h, for a connection to an origin. Otherwise all zero. */
 struct conn_route {
     /* `source` is the address that the kernel chose at the last check. */
     struct address peer, source;

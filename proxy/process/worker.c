@@ -23,7 +23,7 @@ static void follow_network(void *context)
         changes |= CHANGE_INTERFACE;
     if ((changes & CHANGE_INTERFACE) && !local_addresses_read(&worker->local, &ignored))
         timer_set(&worker->address_retry, ADDRESS_RETRY_DELAY);
-    route_monitor_note(&worker->routes, changes);
+    network_monitor_note(&worker->routes, changes);
 }
 
 static void note_peak(struct worker *worker)
@@ -90,8 +90,8 @@ struct worker *worker_new(struct proxy_shared *shared, void (*reclaim)(struct wo
     worker->shared = shared;
     worker->dns_client = dns_client_new(&worker->loop);
     worker->resolver = resolver_new(&worker->loop, worker->dns_client);
-    route_monitor_init(&worker->routes, &worker->loop, &worker->local, worker->dns_client,
-                       worker->resolver);
+    network_monitor_init(&worker->routes, &worker->loop, &worker->local, worker->dns_client,
+                         worker->resolver);
     worker->tls.leaves = leaves_new(&worker->loop);
     worker->tls.roots = shared->roots;
     worker->pipes.most = shared->max_pipes_each;
@@ -132,7 +132,7 @@ void worker_free(struct worker *worker)
     timer_stop(&worker->reclaim_tick);
     task_cancel(&worker->reclaim_task);
     log_queue_free(&worker->log_queue);
-    route_monitor_free(&worker->routes);
+    network_monitor_free(&worker->routes);
     resolver_free(worker->resolver);
     dns_client_free(worker->dns_client);
     tls_context_free(&worker->tls);

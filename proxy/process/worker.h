@@ -6,7 +6,7 @@
 #include "proxy/process/log_queue.h"
 #include "proxy/process/sched_policy.h"
 #include "proxy/tls/context.h"
-#include "proxy/upstream/route_monitor.h"
+#include "proxy/upstream/network_monitor.h"
 #include "rules/policy.h"
 
 struct worker {
@@ -31,7 +31,7 @@ struct worker {
     struct task address_task;
     struct watch address_watch;
     struct timer address_retry;
-    struct route_monitor routes;
+    struct network_monitor routes;
 
     size_t peak; /* the most clients during the current peak; 0 outside a peak */
     struct task after_peak_task;

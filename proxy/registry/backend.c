@@ -18,7 +18,7 @@ static bool defers_refusal(const struct registry_handler *handler,
                            const struct package_verdict *verdict)
 {
     return verdict->subject &&
-           (handler->match.route.kind == ROUTE_INDEX ? index_client_is_silent(handler)
+           (handler->match.route.kind == ROUTE_INDEX ? client_hides_index_errors(handler)
                                                      : !verdict->is_by_name);
 }
 
@@ -62,7 +62,7 @@ static void *accept_request(struct exchange *exchange)
 {
     struct request *request = exchange->request;
     struct policy *policy = request->sandbox->policy;
-    struct span spelled_path = request->url.path;
+    struct span original_path = request->url.path;
     struct registry_match match = evaluate_normalize(policy, &request->url, &request->arena);
 
     if (!match.packages)
@@ -70,10 +70,10 @@ static void *accept_request(struct exchange *exchange)
     struct registry_handler *handler = arena_new(&request->arena, sizeof(*handler));
     *handler = (struct registry_handler){.exchange = exchange,
                                          .request = request,
-                                         .spelled_path = spelled_path,
+                                         .original_path = original_path,
                                          .match = match,
                                          .policy = policy_ref(policy),
-                                         .latest = policy_ref(policy),
+                                         .current_policy = policy_ref(policy),
                                          .effective_rules = match.effective_rules,
                                          .step = begin};
     timer_init(&handler->pause, request->task);
@@ -90,8 +90,8 @@ static void apply_new_policy(struct registry_handler *handler)
     bool is_same_ecosystem = match.packages && match.packages->ecosystem == request->ecosystem;
 
     handler->effective_rules = (is_same_ecosystem ? &match : &handler->match)->effective_rules;
-    policy_unref(handler->latest);
-    handler->latest = policy_ref(policy);
+    policy_unref(handler->current_policy);
+    handler->current_policy = policy_ref(policy);
     if (!artifact_is_still_allowed(handler) ||
         evaluate_package(&match, request->method, &request->arena).why)
         request_fail(request, REASON_REVOKED, 0, NULL);
@@ -103,7 +103,7 @@ static enum response_event receive(struct exchange *exchange, struct span *data)
 
     buffer_consume(&handler->out, handler->sent);
     handler->sent = 0;
-    if (handler->latest != handler->request->sandbox->policy) {
+    if (handler->current_policy != handler->request->sandbox->policy) {
         apply_new_policy(handler);
         return RESPONSE_AGAIN;
     }
@@ -163,7 +163,7 @@ static void free_handler(struct exchange *exchange)
     timer_stop(&handler->pause);
     buffer_free(&handler->out);
     policy_unref(handler->policy);
-    policy_unref(handler->latest);
+    policy_unref(handler->current_policy);
 }
 
 const struct backend REGISTRY_BACKEND = {.accept = accept_request,

@@ -63,11 +63,11 @@ static void begin_subrequest(struct registry_handler *handler, const char *text,
                            fetch->is_at_mirror ? mirror->authorization : NULL,
                            url_same_origin(&url, &parent->url), &fetch->head);
 
-    struct subrequest_options options = {.is_as_asked = url_same_origin(&url, &parent->url) &&
-                                                        span_same(url.path, parent->url.path)};
-    if (!options.is_as_asked) {
+    struct subrequest_options options = {.is_client_url = url_same_origin(&url, &parent->url) &&
+                                                          span_same(url.path, parent->url.path)};
+    if (!options.is_client_url) {
         options.implicit_allow_rule = choose_implicit_rule(handler, &url);
-        options.rule_owner = handler->policy;
+        options.implicit_rule_policy = handler->policy;
         options.purpose = purpose;
         if (!fetch->accept) /* for an index, the client's request has no verdict yet */
             gate_authorize_local(parent);

@@ -24,7 +24,7 @@ void registry_handler_log_package(struct registry_handler *handler, struct recor
 {
     struct request *request = handler->request;
 
-    record.path = handler->spelled_path;
+    record.path = handler->original_path;
     record.purl = ecosystem_purl(request->ecosystem, &handler->match.route, &request->arena);
     verdict_log_package(request, record);
 }
@@ -45,7 +45,7 @@ enum response_event registry_handler_pause(struct registry_handler *handler, int
 enum response_event registry_handler_refuse(struct registry_handler *handler,
                                             struct package_verdict verdict)
 {
-    handler->request->url.path = handler->spelled_path;
+    handler->request->url.path = handler->original_path;
     gate_deny_package(handler->request, &verdict);
     if (!verdict.is_probe && verdict.subject && handler->match.route.name)
         registry_handler_log_package(handler, (struct record){.verdict = VERDICT_DENY,

@@ -16,10 +16,10 @@ struct registry_handler {
      * has the parts below, and all their texts.
      */
     struct request *request;
-    struct span spelled_path; /* as the client sent it, for the record of a refusal */
+    struct span original_path; /* as the client sent it, for the record of a refusal */
     struct registry_match match;
-    struct policy *policy; /* a reference to the policy that `match` points into */
-    struct policy *latest; /* a reference to the sandbox's policy, as of the last step */
+    struct policy *policy;         /* a reference to the policy that `match` points into */
+    struct policy *current_policy; /* a reference to the sandbox's policy, as of the last step */
     const struct package_policy *effective_rules; /* those of `match`, until a reload */
 
     registry_step *step;

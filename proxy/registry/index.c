@@ -160,7 +160,7 @@ static enum response_event send_index(struct registry_handler *handler, struct s
     return data->length ? RESPONSE_DATA : RESPONSE_END;
 }
 
-bool index_client_is_silent(const struct registry_handler *handler)
+bool client_hides_index_errors(const struct registry_handler *handler)
 {
     struct span agent = registry_handler_field(handler, handler->exchange->head, "User-Agent");
 
@@ -186,7 +186,8 @@ static enum response_event filter_index(struct registry_handler *handler,
                : (struct package_verdict){0};
     bool is_mirrored = registry_handler_uses_mirror(handler, reader->registry);
 
-    if (verdicts.refused && !verdicts.allowed && !index_client_is_silent(handler) && !verdict.why)
+    if (verdicts.refused && !verdicts.allowed && !client_hides_index_errors(handler) &&
+        !verdict.why)
         verdict = verdicts.highest;
     if (verdict.why)
         return registry_handler_refuse(handler, add_newest_version(handler, &verdicts, verdict));

@@ -6,7 +6,7 @@
 /* Ends the current step. Gets the index, and then sends it filtered, or goes on to the file. */
 enum response_event index_begin(struct registry_handler *handler);
 /* Whether the client is one that shows no reason for a refused index, such as pip or uv. */
-bool index_client_is_silent(const struct registry_handler *handler);
+bool client_hides_index_errors(const struct registry_handler *handler);
 /* Adds the newest allowed version to the words of a refusal. */
 struct package_verdict index_add_advice(struct registry_handler *handler,
                                         const struct package_index *index,

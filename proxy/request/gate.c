@@ -41,7 +41,7 @@ static struct decision decide_as(const struct request *request, enum scheme sche
 }
 
 /* A connection is not denied while it could still pass with another scheme. */
-static bool could_pass_otherwise(const struct request *request, const struct address *address)
+static bool other_scheme_may_pass(const struct request *request, const struct address *address)
 {
     for (unsigned scheme = SCHEME_HTTP; scheme <= SCHEME_HTTPS; scheme <<= 1)
         if ((request->other_schemes & scheme) &&
@@ -137,7 +137,7 @@ static enum gate_result evaluate(struct request *request, enum gate_stage next)
         return unless_failed(request, GATE_WAIT);
 
     struct decision decision = request->gate.decision = decide(request, NULL);
-    if (decision.answer == ANSWER_DENY && !could_pass_otherwise(request, NULL))
+    if (decision.answer == ANSWER_DENY && !other_scheme_may_pass(request, NULL))
         return deny(request, decision, NULL);
     bool inspects = decision.answer == ANSWER_DENY || decision.answer == ANSWER_NEED_REQUEST;
     bool needs_body = decision.answer == ANSWER_NEED_BODY;
@@ -157,7 +157,7 @@ enum gate_result gate_evaluate(struct request *request)
     return evaluate(request, STAGE_NAME_ALLOWED);
 }
 
-/* Rules that read a name's addresses as a set take a name without any to be in no range. */
+/* Where rules read a name's addresses as a set, a name that does not resolve is in no range. */
 static enum gate_result judge_without_address(struct request *request)
 {
     struct decision *decision = &request->gate.decision;
@@ -193,7 +193,7 @@ enum gate_result gate_judge_addresses(struct request *request)
             passed[count++] = lookup->addresses[i];
     }
     for (size_t i = 0; !count && i < lookup->count; i++)
-        if (could_pass_otherwise(request, &lookup->addresses[i]))
+        if (other_scheme_may_pass(request, &lookup->addresses[i]))
             return GATE_INSPECT;
     if (!count && lookup->is_partial)
         return GATE_WAIT;
@@ -242,7 +242,7 @@ void gate_authorize_local(struct request *request)
 {
     const struct gate_state *gate = &request->gate;
 
-    if (gate->stage != STAGE_LOCAL || gate->is_logged || gate->is_delegated)
+    if (gate->stage != STAGE_LOCAL || gate->is_logged || gate->is_logged_by_subrequest)
         return;
     if (gate->deferred_denial)
         deny(request, *gate->deferred_denial, NULL);
@@ -265,7 +265,7 @@ bool gate_authorize_page(struct request *request)
 
 void gate_grant_loopback(struct request *request, bool is_inward, const char *detail)
 {
-    request->gate.is_granted = true;
+    request->gate.is_allowed_by_flag = true;
     request->gate.decision =
         (struct decision){.answer = ANSWER_ALLOW,
                           .reason = is_inward ? REASON_PUBLISH : REASON_HOST_PORT,
@@ -286,7 +286,7 @@ struct decision gate_preview(const struct request *request, enum scheme scheme)
     return decide_as(request, scheme, lookup->count ? lookup->addresses : NULL);
 }
 
-void gate_deny_raw(struct request *request, const char *detail)
+void gate_deny_non_http(struct request *request, const char *detail)
 {
     struct decision decision = gate_preview(request, SCHEME_TCP);
 
@@ -373,7 +373,7 @@ void gate_reevaluate(struct request *request)
     gate->decision.parent = NULL;
     if (request->body_source == BODY_SOURCE_NONE)
         request->body = NULL; /* so that it is read for the new rules */
-    if (gate->stage == STAGE_NEW || gate->is_granted || request_has_failed(request))
+    if (gate->stage == STAGE_NEW || gate->is_allowed_by_flag || request_has_failed(request))
         return;
     bool has_begun = gate->is_logged || gate->stage == STAGE_LOCAL;
     if (request->client->is_revoked || (has_begun && !is_still_allowed(request)))

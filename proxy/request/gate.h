@@ -49,7 +49,7 @@ void gate_grant_loopback(struct request *request, bool is_inward, const char *de
 /* What the rules say so far, if the connection turns out to carry `scheme`. It changes nothing. */
 struct decision gate_preview(const struct request *request, enum scheme scheme);
 /* Denies a connection that carries neither TLS nor HTTP. `detail` may be NULL. */
-void gate_deny_raw(struct request *request, const char *detail);
+void gate_deny_non_http(struct request *request, const char *detail);
 /* Denies a request whose body was thrown away, because gate_preview() had denied it. */
 void gate_deny_discarded(struct request *request);
 void gate_deny_package(struct request *request, const struct package_verdict *verdict);

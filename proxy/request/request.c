@@ -31,11 +31,11 @@ struct request *request_new_subrequest(struct request *parent, const struct url 
     request->parent = parent;
     request->url = *url;
     request->method = method;
-    request->overrides = options.is_as_asked ? parent->overrides : NULL;
+    request->overrides = options.is_client_url ? parent->overrides : NULL;
     request->ecosystem = parent->ecosystem;
     request->options = options;
-    if (options.rule_owner)
-        policy_ref(options.rule_owner);
+    if (options.implicit_rule_policy)
+        policy_ref(options.implicit_rule_policy);
     verdict_link_subrequest(request);
     return request;
 }
@@ -108,11 +108,12 @@ void request_free(struct request *request)
     if (!request)
         return;
     struct request *last = request->subrequest;
-    if (last) { /* it has carried the answer, so it ends as the client's request does */
+    /* The last sub-request has delivered the response, so it gets the same outcome. */
+    if (last) {
         if (request->outcome.status)
             last->outcome.status = request->outcome.status;
         last->outcome.is_complete = request->outcome.is_complete;
-        last->outcome.note = request->gate.is_delegated ? request->outcome.note : NULL;
+        last->outcome.note = request->gate.is_logged_by_subrequest ? request->outcome.note : NULL;
         finish(last);
     }
     finish(request);
@@ -125,8 +126,8 @@ void request_discard(struct request *request)
 {
     request_stop_waiting(request);
     LIST_REMOVE(request, link);
-    if (request->options.rule_owner)
-        policy_unref(request->options.rule_owner);
+    if (request->options.implicit_rule_policy)
+        policy_unref(request->options.implicit_rule_policy);
     arena_free(&request->arena);
     free(request);
 }

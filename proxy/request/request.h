@@ -29,10 +29,10 @@ struct gate_state {
     struct decision decision;
     const struct decision *deferred_denial; /* is logged in place of a local allow; or NULL */
     struct log_ack log_ack;
-    uint64_t id;       /* of its records; 0 until the first one, or a sub-request, needs it */
-    bool is_logged;    /* as allowed */
-    bool is_granted;   /* by a flag, so the rules do not apply */
-    bool is_delegated; /* a sub-request stands for it in the log */
+    uint64_t id;             /* of its records; 0 until the first one, or a sub-request, needs it */
+    bool is_logged;          /* as allowed */
+    bool is_allowed_by_flag; /* --host-port or --publish, so the rules do not apply */
+    bool is_logged_by_subrequest;
 };
 
 /* The way to the origin. proxy/upstream/ fills it in, and the gate removes closed addresses. */
@@ -53,9 +53,9 @@ struct origin_route {
 /* What a backend says about a sub-request that it makes. */
 struct subrequest_options {
     /* It asks for the client's own URL. It is then logged in the parent's place, if it can be. */
-    bool is_as_asked;
+    bool is_client_url;
     const struct rule *implicit_allow_rule; /* see struct facts; may be NULL */
-    struct policy *rule_owner;              /* the policy that has that rule; a reference is held */
+    struct policy *implicit_rule_policy;    /* the policy that has that rule; a reference is held */
     bool sends_no_secret;                   /* placeholders in its head are left as they are */
     const char *purpose;                    /* the `detail` of its verdict; may be NULL */
 };

@@ -26,7 +26,7 @@ static struct record make_record(struct request *request, const struct facts *fa
 {
     const struct url *url = facts->url;
     struct record record = {.event = request->event,
-                            .id = request->gate.is_delegated ? 0 : request->gate.id,
+                            .id = request->gate.is_logged_by_subrequest ? 0 : request->gate.id,
                             .parent_id = verdict_parent_id(request),
                             .source = &request->client->source,
                             .host = url->host.name,
@@ -208,10 +208,10 @@ void verdict_link_subrequest(struct request *request)
 {
     struct gate_state *parent = &request->parent->gate;
 
-    if (parent->is_logged || parent->is_delegated)
-        request->options.is_as_asked = false;
-    if (request->options.is_as_asked) {
-        parent->is_delegated = true;
+    if (parent->is_logged || parent->is_logged_by_subrequest)
+        request->options.is_client_url = false;
+    if (request->options.is_client_url) {
+        parent->is_logged_by_subrequest = true;
         request->gate.id = parent->id;
     } else if (!parent->id) {
         parent->id = sandbox_new_record_id(request->sandbox);
@@ -220,5 +220,5 @@ void verdict_link_subrequest(struct request *request)
 
 uint64_t verdict_parent_id(const struct request *request)
 {
-    return request->parent && !request->options.is_as_asked ? request->parent->gate.id : 0;
+    return request->parent && !request->options.is_client_url ? request->parent->gate.id : 0;
 }

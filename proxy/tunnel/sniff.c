@@ -123,7 +123,7 @@ static enum step check_connect(struct sniffer *sniffer)
 
 static enum step refuse_raw(struct sniffer *sniffer, const char *detail)
 {
-    gate_deny_raw(sniffer->request, detail);
+    gate_deny_non_http(sniffer->request, detail);
     return tunnel_refuse(sniffer->client, sniffer->request, REPLY_RAW);
 }
 

@@ -6,7 +6,7 @@
 
 #include "proxy/request/verdict.h"
 #include "proxy/upstream/client_certificate.h"
-#include "proxy/upstream/late_answer.h"
+#include "proxy/upstream/late_addresses.h"
 
 struct parent_state {
     struct lookup lookup; /* of the parent proxy's name */
@@ -200,11 +200,11 @@ enum io connector_step(struct connector *connector, struct request *request, enu
         if (!request_charge_overhead(request, name_bytes(request, tls_mode)))
             return IO_FAILED;
         timer_set(&request->timer, request->sandbox->policy->timeouts[TIMEOUT_CONNECT]);
-        connector->late = late_answer_new(request);
+        connector->late = late_addresses_new(request);
     }
     connector->has_begun = true;
 
-    enum io state = late_answer_step(connector->late, request);
+    enum io state = late_addresses_step(connector->late, request);
     connector->expects_addresses = state == IO_WAIT;
     if (state != IO_FAILED)
         state = connector->upstream.conn ? IO_OK : dial(connector, request);
@@ -222,7 +222,7 @@ enum io connector_step(struct connector *connector, struct request *request, enu
     }
     if (state == IO_OK) {
         timer_stop(&request->timer);
-        late_answer_free(connector->late);
+        late_addresses_free(connector->late);
         connector->late = NULL;
     }
     return state;
@@ -235,7 +235,7 @@ void connector_clear(struct connector *connector)
         log_ack_cancel(&connector->parent_state->log_ack);
     }
     free(connector->parent_state);
-    late_answer_free(connector->late);
+    late_addresses_free(connector->late);
     dial_free(connector->dial);
     upstream_free(connector->upstream);
     *connector = (struct connector){0};

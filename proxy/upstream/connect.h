@@ -20,8 +20,8 @@ struct connector {
     struct dial *dial;
     struct upstream upstream;          /* the caller may take over the connection after IO_OK */
     struct parent_state *parent_state; /* NULL without a parent proxy */
-    struct late_answer *late; /* NULL unless the request passed with a partial DNS answer */
-    bool expects_addresses;   /* `late` may still give more */
+    struct late_addresses *late; /* NULL unless the request passed with a partial DNS answer */
+    bool expects_addresses;      /* `late` may still give more */
     bool has_begun, is_through;
 };
 

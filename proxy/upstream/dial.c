@@ -94,7 +94,7 @@ static void start_attempt(struct dial *dial)
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     dial->attempts[index] = conn_new(fd, dial->task);
-    route_monitor_add(dial->plan.routes, dial->attempts[index], &target.address);
+    network_monitor_add(dial->plan.routes, dial->attempts[index], &target.address);
     watch_arm(&dial->attempts[index]->writable);
     dial->running++;
     if (dial->started < dial->plan.count)

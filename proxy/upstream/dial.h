@@ -5,15 +5,15 @@
  */
 #pragma once
 
+#include "proxy/upstream/network_monitor.h"
 #include "proxy/upstream/pool.h"
-#include "proxy/upstream/route_monitor.h"
 
 struct dial_plan {
     struct address addresses[LOOKUP_MAX_ADDRESSES];
     size_t count;
     uint16_t port;
-    int socket_source;            /* a SANDBOX_FD_SOCKETS channel, or -1 for sockets on the host */
-    struct route_monitor *routes; /* watches each attempt, and the connection */
+    int socket_source; /* a SANDBOX_FD_SOCKETS channel, or -1 for sockets on the host */
+    struct network_monitor *routes; /* watches each attempt, and the connection */
 };
 
 struct dial *dial_new(const struct dial_plan *plan, struct task *task);

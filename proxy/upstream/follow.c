@@ -35,7 +35,7 @@ static enum response_event begin(struct exchange *exchange)
     if (gate != GATE_ALLOW)
         return gate == GATE_WAIT ? RESPONSE_WAIT : RESPONSE_FAILED;
     fetcher_begin(&follower->fetcher, request, &request->url, exchange->head,
-                  (struct subrequest_options){.is_as_asked = true});
+                  (struct subrequest_options){.is_client_url = true});
     request->subrequest->fields = request->fields;
     follower->purpose =
         arena_format(&request->arena, DETAIL_FOLLOWED "%.*s", MAX_PURPOSE, follower->fetcher.url);
@@ -99,7 +99,7 @@ static enum response_event handle_head(struct exchange *exchange)
     follower->head.target = url.path;
     fetcher_begin(fetcher, request, &url, &follower->head,
                   (struct subrequest_options){.implicit_allow_rule = entry,
-                                              .rule_owner = request->sandbox->policy,
+                                              .implicit_rule_policy = request->sandbox->policy,
                                               .purpose = follower->purpose,
                                               .sends_no_secret = true});
     return RESPONSE_AGAIN;
@@ -109,7 +109,7 @@ static enum response_event handle_head(struct exchange *exchange)
 static void apply_new_policy(struct request *request)
 {
     struct request *subrequest = request->subrequest;
-    struct policy *old = subrequest->options.rule_owner;
+    struct policy *old = subrequest->options.implicit_rule_policy;
     const struct rule *entry = find_entry(request, &subrequest->url);
 
     if (!entry) {
@@ -117,7 +117,7 @@ static void apply_new_policy(struct request *request)
         return;
     }
     subrequest->options.implicit_allow_rule = entry;
-    subrequest->options.rule_owner = policy_ref(request->sandbox->policy);
+    subrequest->options.implicit_rule_policy = policy_ref(request->sandbox->policy);
     gate_reevaluate(subrequest);
     policy_unref(old);
 }
@@ -131,7 +131,7 @@ static enum response_event receive(struct exchange *exchange, struct span *data)
     if (!follower->purpose)
         return begin(exchange);
     if (follower->fetcher.redirects &&
-        request->subrequest->options.rule_owner != request->sandbox->policy) {
+        request->subrequest->options.implicit_rule_policy != request->sandbox->policy) {
         apply_new_policy(request);
         return RESPONSE_AGAIN;
     }

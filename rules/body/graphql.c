@@ -6,7 +6,7 @@
 #include "base/sha256.h"
 #include "rules/body/format.h"
 #include "rules/body/graphql_parser.h"
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 #include "rules/query.h"
 
 enum {

@@ -59,7 +59,7 @@ size_t fuzz_piece_size(struct span input)
     return 1 + input.length % LARGEST_PIECE;
 }
 
-/* As rules/sources.c keeps it. */
+/* As rules/file_reader.c keeps it. */
 static void add_entry(struct buffer *files, char kind, struct span path, struct span content,
                       bool is_terminated)
 {

@@ -1,4 +1,4 @@
-#include "proxy/upstream/route_monitor.h"
+#include "proxy/upstream/network_monitor.h"
 
 #include <netinet/tcp.h>
 
@@ -78,7 +78,7 @@ static void break_conn(struct conn *conn, const char *problem)
     task_wake(conn->readable.task);
 }
 
-static void check_route(struct route_monitor *monitor, struct conn *conn, struct sources *sources,
+static void check_route(struct network_monitor *monitor, struct conn *conn, struct sources *sources,
                         bool doubts_all)
 {
     struct conn_route *route = &conn->route;
@@ -108,7 +108,7 @@ static void check_route(struct route_monitor *monitor, struct conn *conn, struct
     task_wake(conn->readable.task);
 }
 
-static void check_routes(struct route_monitor *monitor, bool has_slept)
+static void check_routes(struct network_monitor *monitor, bool has_slept)
 {
     struct sources sources = {0};
     struct conn *conn;
@@ -123,7 +123,7 @@ static void check_routes(struct route_monitor *monitor, bool has_slept)
     arena_free(&sources.arena);
 }
 
-static void end_probing(struct route_monitor *monitor, struct conn *conn)
+static void end_probing(struct network_monitor *monitor, struct conn *conn)
 {
     struct tcp_info info = tcp_info_of(conn);
     struct address own = own_address(conn);
@@ -137,7 +137,7 @@ static void end_probing(struct route_monitor *monitor, struct conn *conn)
         set_probing(conn, false);
 }
 
-static void check_probes(struct route_monitor *monitor)
+static void check_probes(struct network_monitor *monitor)
 {
     struct conn *conn;
 
@@ -152,7 +152,7 @@ static void check_probes(struct route_monitor *monitor)
 }
 
 /* Link-local addresses are ignored, since the host gains one with each container. */
-static bool have_addresses_changed(struct route_monitor *monitor)
+static bool have_addresses_changed(struct network_monitor *monitor)
 {
     static const struct range link_local = {.first = {.family = AF_INET6, .bytes = {0xfe, 0x80}},
                                             .bits = 10};
@@ -169,7 +169,7 @@ static bool have_addresses_changed(struct route_monitor *monitor)
 }
 
 /* A name may have other addresses on another network, even if the name server is the same. */
-static void follow_changes(struct route_monitor *monitor, bool has_slept)
+static void follow_changes(struct network_monitor *monitor, bool has_slept)
 {
     bool is_new_network =
         has_slept || (monitor->changes & (CHANGE_DEFAULT_IPV4 | CHANGE_DEFAULT_IPV6));
@@ -184,7 +184,7 @@ static void follow_changes(struct route_monitor *monitor, bool has_slept)
 
 static void run(void *context)
 {
-    struct route_monitor *monitor = context;
+    struct network_monitor *monitor = context;
     int64_t now = monitor->task.loop->now, time_asleep = network_time_suspended();
     bool has_slept = time_asleep - monitor->time_asleep >= MIN_SLEEP;
 
@@ -201,27 +201,28 @@ static void run(void *context)
         timer_stop(&monitor->timer);
 }
 
-void route_monitor_init(struct route_monitor *monitor, struct loop *loop,
-                        const struct local_addresses *local, struct dns_client *dns_client,
-                        struct resolver *resolver)
+void network_monitor_init(struct network_monitor *monitor, struct loop *loop,
+                          const struct local_addresses *local, struct dns_client *dns_client,
+                          struct resolver *resolver)
 {
-    *monitor = (struct route_monitor){.local = local,
-                                      .dns_client = dns_client,
-                                      .resolver = resolver,
-                                      .time_asleep = network_time_suspended()};
+    *monitor = (struct network_monitor){.local = local,
+                                        .dns_client = dns_client,
+                                        .resolver = resolver,
+                                        .time_asleep = network_time_suspended()};
     have_addresses_changed(monitor);
     task_init(&monitor->task, loop, run, monitor);
     timer_init(&monitor->timer, &monitor->task);
 }
 
-void route_monitor_free(struct route_monitor *monitor)
+void network_monitor_free(struct network_monitor *monitor)
 {
     timer_stop(&monitor->timer);
     task_cancel(&monitor->task);
     buffer_free(&monitor->addresses);
 }
 
-void route_monitor_add(struct route_monitor *monitor, struct conn *conn, const struct address *peer)
+void network_monitor_add(struct network_monitor *monitor, struct conn *conn,
+                         const struct address *peer)
 {
     if (address_is_loopback(peer))
         return;
@@ -233,7 +234,7 @@ void route_monitor_add(struct route_monitor *monitor, struct conn *conn, const s
     LIST_INSERT_HEAD(&monitor->conns, conn, route.link);
 }
 
-void route_monitor_note(struct route_monitor *monitor, unsigned changes)
+void network_monitor_note(struct network_monitor *monitor, unsigned changes)
 {
     monitor->changes |= changes;
     run(monitor);

@@ -1,4 +1,4 @@
-#include "rules/overrides.h"
+#include "rules/override_headers.h"
 
 #include "rules/policy.h"
 

@@ -14,7 +14,7 @@
 #include "proxy/io/conn.h"
 #include "proxy/upstream/resolver.h"
 
-struct route_monitor {
+struct network_monitor {
     const struct local_addresses *local; /* borrowed, as are the next two */
     struct dns_client *dns_client;
     struct resolver *resolver;
@@ -28,13 +28,13 @@ struct route_monitor {
     struct timer timer;
 };
 
-void route_monitor_init(struct route_monitor *monitor, struct loop *loop,
-                        const struct local_addresses *local, struct dns_client *dns_client,
-                        struct resolver *resolver);
+void network_monitor_init(struct network_monitor *monitor, struct loop *loop,
+                          const struct local_addresses *local, struct dns_client *dns_client,
+                          struct resolver *resolver);
 /* All its connections must have been freed. */
-void route_monitor_free(struct route_monitor *monitor);
+void network_monitor_free(struct network_monitor *monitor);
 /* Watches a connection from its connect() until it is freed. */
-void route_monitor_add(struct route_monitor *monitor, struct conn *conn,
-                       const struct address *peer);
+void network_monitor_add(struct network_monitor *monitor, struct conn *conn,
+                         const struct address *peer);
 /* `changes` are those of network_watch_read(). The machine's addresses must be up to date. */
-void route_monitor_note(struct route_monitor *monitor, unsigned changes);
+void network_monitor_note(struct network_monitor *monitor, unsigned changes);

@@ -7,11 +7,11 @@
 #include "proxy/request/request.h"
 
 /* Returns NULL unless the request has passed the gate with a partial answer. */
-struct late_answer *late_answer_new(struct request *request);
+struct late_addresses *late_addresses_new(struct request *request);
 /*
  * Appends the allowed addresses to the request's `lookup`, and returns IO_OK once no more can come.
  * If they cannot be logged, it fails the request and returns IO_FAILED. NULL is fine.
  */
-enum io late_answer_step(struct late_answer *late, struct request *request);
+enum io late_addresses_step(struct late_addresses *late, struct request *request);
 /* NULL is fine. */
-void late_answer_free(struct late_answer *late);
+void late_addresses_free(struct late_addresses *late);

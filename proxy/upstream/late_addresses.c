@@ -1,23 +1,23 @@
-#include "proxy/upstream/late_answer.h"
+#include "proxy/upstream/late_addresses.h"
 
 #include <stdlib.h>
 
 #include "proxy/request/gate.h"
 #include "proxy/request/verdict.h"
 
-struct late_answer {
+struct late_addresses {
     struct lookup lookup; /* the whole answer, and later only its new, allowed addresses */
     struct log_ack log_ack;
     bool is_over;
 };
 
-struct late_answer *late_answer_new(struct request *request)
+struct late_addresses *late_addresses_new(struct request *request)
 {
     struct sandbox *sandbox = request->sandbox;
 
     if (!request->route.lookup.is_partial || !request->route.lookup.count)
         return NULL;
-    struct late_answer *late = memory_new(sizeof(*late));
+    struct late_addresses *late = memory_new(sizeof(*late));
     late->lookup = request->route.lookup;
     resolver_await_whole(sandbox->worker->resolver, &request->url.host, sandbox->identity,
                          &late->lookup, request->task);
@@ -46,7 +46,7 @@ static void filter_addresses(struct lookup *lookup, struct request *request)
     }
 }
 
-enum io late_answer_step(struct late_answer *late, struct request *request)
+enum io late_addresses_step(struct late_addresses *late, struct request *request)
 {
     if (!late || late->is_over)
         return IO_OK;
@@ -74,7 +74,7 @@ enum io late_answer_step(struct late_answer *late, struct request *request)
     return IO_OK;
 }
 
-void late_answer_free(struct late_answer *late)
+void late_addresses_free(struct late_addresses *late)
 {
     if (!late)
         return;
