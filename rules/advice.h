@@ -47,6 +47,18 @@ enum advice_kind {
     ADVICE_SQUID_ROUTE,
     ADVICE_SQUID_SPLICE,
 
+    /* For a refused package. The argument, if there is one, is the ecosystem. */
+    ADVICE_REMOVE_ADVISORY,
+    ADVICE_LOCK_PACKAGE,
+    ADVICE_LIST_PACKAGE,
+    ADVICE_ALLOW_UNKNOWN_AGE,
+    ADVICE_EXEMPT_PACKAGE,
+    ADVICE_LOCK_AGAIN,
+    ADVICE_ASK_LISTED_FILE,
+    ADVICE_ASK_USUAL_PATH,
+    ADVICE_PUBLISH_OUTSIDE,
+    ADVICE_SEND_LESS,
+
     /* Change the client, or the machine. */
     ADVICE_PLAIN_PATH,
     ADVICE_PLAIN_BODY, /* the place is the rule that needs the body */

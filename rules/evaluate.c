@@ -192,7 +192,8 @@ struct decision evaluate_package_denial(const struct package_verdict *verdict, s
                              .rule = rule,
                              .detail = verdict->why,
                              .subject = verdict->subject,
-                             .fix = verdict->fix};
+                             .fix = "",
+                             .advice = verdict->advice};
 }
 
 /* Step 3: the rules before the lookup, when only an address in the URL is known. */

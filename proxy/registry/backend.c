@@ -38,8 +38,9 @@ static enum response_event begin(struct registry_handler *handler, struct span *
         evaluate_package(&handler->match, request->method, &request->arena);
     const char *excess = upstream_request_check(handler);
     if (excess && !verdict.why)
-        verdict = (struct package_verdict){
-            .why = excess, .fix = "send less", .source = handler->match.packages->source};
+        verdict = (struct package_verdict){.why = excess,
+                                           .advice = {.kind = ADVICE_SEND_LESS},
+                                           .source = handler->match.packages->source};
     if (verdict.why && (excess || !has_index || !defers_refusal(handler, &verdict)))
         return registry_handler_refuse(handler, verdict);
     if (verdict.why && route->kind != ROUTE_INDEX)

@@ -95,7 +95,6 @@ static struct package_verdict add_newest_version(struct registry_handler *handle
                                      verdicts->newest_allowed->version)
                       : arena_format(arena, "%s; no version is allowed", verdict.why);
     verdict.subject = arena_text(arena, verdict.subject);
-    verdict.fix = arena_text(arena, verdict.fix);
     return verdict;
 }
 

@@ -115,16 +115,14 @@ static struct package_verdict judge_name(const struct package_policy *own, const
         const struct package_rule *rule = find_rule(packages, &packages->deny, name, version, true);
         if (rule)
             return (struct package_verdict){
-                .subject = NULL,
                 .why = arena_format(arena, "the rule %s (%s) denies it", rule->text, rule->source),
-                .fix = "remove or narrow that rule",
+                .advice = {.kind = ADVICE_REMOVE_RULE},
                 .source = rule->source,
                 .is_by_name = !rule->range.count};
         if ((rule = find_rule(packages, &packages->advisories, name, version, true)))
             return (struct package_verdict){
-                .subject = NULL,
                 .why = arena_format(arena, "the advisory %s affects it", rule->text),
-                .fix = "take that record out of the folder of advisories",
+                .advice = {.kind = ADVICE_REMOVE_ADVISORY},
                 .source = rule->source,
                 .is_by_name = !rule->range.count};
     }
@@ -132,15 +130,13 @@ static struct package_verdict judge_name(const struct package_policy *own, const
         return (struct package_verdict){0};
     if (own->lock_source)
         return (struct package_verdict){
-            .subject = NULL,
             .why = arena_format(arena, "it is not in the lockfile (%s)", own->lock_source),
-            .fix = arena_format(arena, "lock it, or add it to packages.%s.allow", key),
+            .advice = {.kind = ADVICE_LOCK_PACKAGE, .argument = key},
             .source = own->lock_source,
             .is_by_name = !is_listed(own, name, NULL)};
     return (struct package_verdict){
-        .subject = NULL,
         .why = arena_format(arena, "packages.%s.allow (%s) does not have it", key, own->source),
-        .fix = "add it there",
+        .advice = {.kind = ADVICE_LIST_PACKAGE, .argument = key},
         .source = own->source,
         .is_by_name = !is_listed(own, name, NULL)};
 }
@@ -159,22 +155,20 @@ static struct package_verdict judge_age(const struct package_policy *packages, c
         return packages->takes_unknown_age
                    ? (struct package_verdict){0}
                    : (struct package_verdict){
-                         .subject = NULL,
                          .why = arena_format(arena,
                                              "the registry does not say when it was published, and "
                                              "min_age is %s (%s)",
                                              packages->min_age_text, packages->source),
-                         .fix = arena_format(arena, "set packages.%s.unknown_age to allow", key),
+                         .advice = {.kind = ADVICE_ALLOW_UNKNOWN_AGE, .argument = key},
                          .source = packages->source};
     if (published + (int64_t)packages->min_age <= now)
         return (struct package_verdict){0};
     return (struct package_verdict){
-        .subject = NULL,
         .why = arena_format(
             arena, "it was published at %s and min_age is %s (%s), so it becomes eligible at %s",
             date_format(published, texts[0]), packages->min_age_text, packages->source,
             date_format(published + (int64_t)packages->min_age, texts[1])),
-        .fix = arena_format(arena, "add it to packages.%s.exempt", key),
+        .advice = {.kind = ADVICE_EXEMPT_PACKAGE, .argument = key},
         .source = packages->source};
 }
 
@@ -215,16 +209,14 @@ struct package_verdict package_policy_judge_release(const struct package_policy 
         own->ecosystem->normalize(name);
     struct package_verdict verdict = judge_name(own, name, version, arena);
     if (!verdict.why && !release && package_policy_restricts(own))
-        verdict = (struct package_verdict){.subject = NULL,
-                                           .why = "the registry's index does not list this file",
-                                           .fix = "ask for one that it lists",
+        verdict = (struct package_verdict){.why = "the registry's index does not list this file",
+                                           .advice = {.kind = ADVICE_ASK_LISTED_FILE},
                                            .source = own->source};
     if (!verdict.why && release && is_another_file(own, name, version, &release->digest))
         verdict = (struct package_verdict){
-            .subject = NULL,
             .why = arena_format(arena, "the lockfile (%s) does not have this file's hash",
                                 own->lock_source),
-            .fix = "lock it anew",
+            .advice = {.kind = ADVICE_LOCK_AGAIN},
             .source = own->lock_source};
     for (const struct package_policy *packages = own; packages && release && !verdict.why;
          packages = packages->server_policy)
@@ -267,22 +259,19 @@ struct package_verdict package_policy_judge_request(const struct registry_match 
 
     if (!span_is(method, "GET") && !span_is(method, "HEAD") &&
         !(route->takes_post && span_is(method, "POST")))
-        return (struct package_verdict){.subject = NULL,
-                                        .why =
+        return (struct package_verdict){.why =
                                             "a registry may only be read, so publishing is refused",
-                                        .fix = "publish from outside the sandbox",
+                                        .advice = {.kind = ADVICE_PUBLISH_OUTSIDE},
                                         .source = packages->source};
     if (match->ambiguity)
-        return (struct package_verdict){.subject = NULL,
-                                        .why = match->ambiguity,
-                                        .fix = "ask for a package by its usual path",
+        return (struct package_verdict){.why = match->ambiguity,
+                                        .advice = {.kind = ADVICE_ASK_USUAL_PATH},
                                         .source = packages->source};
     if (!route->kind && (has_login || package_policy_restricts(packages)))
         return (struct package_verdict){
-            .subject = NULL,
             .why = arena_format(arena, "it is not a path of the %s registry that postern can judge",
                                 packages->ecosystem->name),
-            .fix = "ask for a package by its usual path",
+            .advice = {.kind = ADVICE_ASK_USUAL_PATH},
             .source = packages->source};
     if (!route->name)
         return (struct package_verdict){0};

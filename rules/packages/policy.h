@@ -1,6 +1,7 @@
 /* What a policy says about one ecosystem's packages, and the verdict on a package. */
 #pragma once
 
+#include "rules/advice.h"
 #include "rules/packages/ecosystem.h"
 
 /* In preset:NAME=URL, this prefix to the URL lets the registry have a private address. */
@@ -74,7 +75,8 @@ struct registry_match {
 
 /* Why a package is refused. `why` is NULL if it is not. */
 struct package_verdict {
-    const char *subject, *why, *fix, *source;
+    const char *subject, *why, *source;
+    struct advice advice;
     bool is_by_name; /* every version is refused alike */
     bool is_probe;   /* a name below an allowed one, for which the client needs a 404 */
 };

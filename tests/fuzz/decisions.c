@@ -65,7 +65,7 @@ static void judge_package(const struct policy *policy, const struct facts *facts
     if (match.packages) {
         struct package_verdict verdict =
             package_policy_judge_request(&match, facts->method, &arena);
-        REQUIRE(!verdict.why || (verdict.fix && verdict.source));
+        REQUIRE(!verdict.why || (verdict.advice.kind && verdict.source));
         REQUIRE(verdict.why || !match.ambiguity);
     }
     arena_free(&arena);
