@@ -107,7 +107,7 @@ libpostern_a_SOURCES = \
 	proxy/process/heartbeat.c proxy/process/heartbeat.h proxy/process/ipc.h \
 	proxy/process/log_queue.c proxy/process/log_queue.h proxy/process/main.c \
 	proxy/process/main.h proxy/process/metrics.c proxy/process/metrics.h \
-	proxy/process/notices.c proxy/process/notices.h proxy/process/sched_policy.c \
+	proxy/process/run_lines.c proxy/process/run_lines.h proxy/process/sched_policy.c \
 	proxy/process/sched_policy.h proxy/process/shared.c proxy/process/shared.h \
 	proxy/process/state.h proxy/process/worker.c proxy/process/worker.h \
 	proxy/process/worker_pool.c proxy/process/worker_pool.h \

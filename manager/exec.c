@@ -8,7 +8,7 @@
 
 #include "netns/links.h"
 #include "netns/namespace.h"
-#include "proxy/process/notices.h"
+#include "proxy/process/run_lines.h"
 #include "rules/explain_socket.h"
 
 /* `runtime_env` is the server's answer to "env". */
@@ -61,14 +61,14 @@ static bool join(const json_t *runtime_env, struct error *error)
     return joined;
 }
 
-static void print_notice(void *context, const char *line)
+static void print_line(void *context, const char *line)
 {
     (void)context;
     log_stderr("%s", line);
 }
 
 /* Returns false if no refusal could be read. */
-static bool print_refusal(int refusals, struct notices *notices)
+static bool print_refusal(int refusals, struct run_lines *run_lines)
 {
     struct ipc_message report;
     struct explanation explanation;
@@ -76,8 +76,8 @@ static bool print_refusal(int refusals, struct notices *notices)
     if (!ipc_receive(refusals, &report, NULL))
         return false;
     unix_refusal_explain(&report, &explanation);
-    if (notices->print)
-        notices_report(notices, VERDICT_DENY, &explanation);
+    if (run_lines->print)
+        run_lines_report(run_lines, VERDICT_DENY, &explanation);
     return true;
 }
 
@@ -87,19 +87,19 @@ static bool print_refusal(int refusals, struct notices *notices)
  */
 static struct exit_status supervise(struct launch *launch, int refusals, bool is_quiet)
 {
-    struct notices notices = {.print = is_quiet ? NULL : print_notice};
+    struct run_lines run_lines = {.print = is_quiet ? NULL : print_line};
 
     launch_start(launch);
     /* Print only when standard error has room, so that signals still reach the command. */
     while (!launch_wait(launch, (struct pollfd){.fd = refusals, .events = POLLIN}, -1) &&
            !launch_wait(launch, (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, -1) &&
-           print_refusal(refusals, &notices))
+           print_refusal(refusals, &run_lines))
         ;
     launch_wait(launch, (struct pollfd){.fd = -1}, -1);
     struct exit_status exit_status = launch_end(launch);
-    while (print_refusal(refusals, &notices))
+    while (print_refusal(refusals, &run_lines))
         ;
-    notices_free(&notices);
+    run_lines_free(&run_lines);
     return exit_status;
 }
 

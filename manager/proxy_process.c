@@ -19,13 +19,13 @@ enum {
 };
 
 enum {
-    MAX_REQUESTS = IPC_QUEUE_MAX /* that have no answer yet */
+    MAX_CALLS = IPC_QUEUE_MAX /* that have no answer yet */
 };
 
-struct proxy_request {
+struct proxy_call {
     unsigned id;
     struct proxy_callback callback;
-    TAILQ_ENTRY(proxy_request) link;
+    TAILQ_ENTRY(proxy_call) link;
 };
 
 static void kill_as_hung(struct proxy_process *process, const char *how)
@@ -59,7 +59,7 @@ bool proxy_send(struct proxy_process *process, struct ipc_message message, int f
     while (process->waits_to_send && process->queue.count && proxy_check(process) &&
            poll_channel(process, CHECK_INTERVAL))
         ;
-    if (process->request_count < MAX_REQUESTS && process->queue.count < IPC_QUEUE_MAX)
+    if (process->call_count < MAX_CALLS && process->queue.count < IPC_QUEUE_MAX)
         return ipc_queue_send(&process->queue, process->channel, &message, fd);
     /* The message may remove a sandbox or a grant, so the proxy must not go on without it. */
     if (process->channel >= 0)
@@ -82,22 +82,22 @@ static void report_unsent(struct proxy_callback callback)
     run_callback(callback, &error);
 }
 
-void proxy_request(struct proxy_process *process, struct ipc_message message, int fd,
-                   struct proxy_callback callback)
+void proxy_call(struct proxy_process *process, struct ipc_message message, int fd,
+                struct proxy_callback callback)
 {
     message.id = process->last_id = process->last_id % UINT_MAX + 1;
     if (!proxy_send(process, message, fd)) {
         report_unsent(callback);
         return;
     }
-    struct proxy_request *request = memory_new(sizeof(*request));
-    *request = (struct proxy_request){.id = message.id, .callback = callback};
-    TAILQ_INSERT_TAIL(&process->requests, request, link);
-    process->request_count++;
+    struct proxy_call *call = memory_new(sizeof(*call));
+    *call = (struct proxy_call){.id = message.id, .callback = callback};
+    TAILQ_INSERT_TAIL(&process->calls, call, link);
+    process->call_count++;
 }
 
-void proxy_request_new_signer(struct proxy_process *process, const struct signer *signer,
-                              size_t workers, struct proxy_callback callback)
+void proxy_call_new_signer(struct proxy_process *process, const struct signer *signer,
+                           size_t workers, struct proxy_callback callback)
 {
     struct error error;
 
@@ -107,45 +107,44 @@ void proxy_request_new_signer(struct proxy_process *process, const struct signer
             run_callback(callback, &error);
             return;
         }
-        proxy_request(process, (struct ipc_message){.kind = PROXY_NEW_SIGNER, .value = (int)i}, fd,
-                      callback);
+        proxy_call(process, (struct ipc_message){.kind = PROXY_NEW_SIGNER, .value = (int)i}, fd,
+                   callback);
         system_close(&fd);
     }
 }
 
-static void request_with_memfd(struct proxy_process *process, struct ipc_message message,
-                               struct span content, struct proxy_callback callback)
+static void call_with_memfd(struct proxy_process *process, struct ipc_message message,
+                            struct span content, struct proxy_callback callback)
 {
     int fd = system_memory_file(content);
 
     if (fd < 0)
         report_unsent(callback);
     else
-        proxy_request(process, message, fd, callback);
+        proxy_call(process, message, fd, callback);
     system_close(&fd);
 }
 
-void proxy_request_reload(struct proxy_process *process, const struct snapshot *snapshot,
-                          struct proxy_callback callback)
+void proxy_call_reload(struct proxy_process *process, const struct snapshot *snapshot,
+                       struct proxy_callback callback)
 {
-    request_with_memfd(process, (struct ipc_message){.kind = PROXY_RELOAD},
-                       buffer_span(&snapshot->files), callback);
+    call_with_memfd(process, (struct ipc_message){.kind = PROXY_RELOAD},
+                    buffer_span(&snapshot->files), callback);
 }
 
-static void request_with_sandbox(struct proxy_process *process, struct ipc_message message,
-                                 const struct sandbox_message *sandbox,
-                                 struct proxy_callback callback)
+static void call_with_sandbox(struct proxy_process *process, struct ipc_message message,
+                              const struct sandbox_message *sandbox, struct proxy_callback callback)
 {
     struct buffer encoded = {0};
 
     sandbox_message_encode(sandbox, &encoded);
-    request_with_memfd(process, message, buffer_span(&encoded), callback);
+    call_with_memfd(process, message, buffer_span(&encoded), callback);
     buffer_free(&encoded);
 }
 
-void proxy_request_add_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
-                               const struct sandbox_fds *sandbox_fds, int state_file,
-                               struct proxy_callback callback)
+void proxy_call_add_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
+                            const struct sandbox_fds *sandbox_fds, int state_file,
+                            struct proxy_callback callback)
 {
     bool sent = proxy_send(process, (struct ipc_message){.kind = PROXY_BEGIN_SANDBOX}, state_file);
 
@@ -153,43 +152,41 @@ void proxy_request_add_sandbox(struct proxy_process *process, const struct sandb
         sent = proxy_send(process, sandbox_fd_to_message(&sandbox_fds->items[i], PROXY_SANDBOX_FD),
                           sandbox_fds->items[i].fd);
     if (sent)
-        request_with_sandbox(process, (struct ipc_message){.kind = PROXY_ADD_SANDBOX}, sandbox,
-                             callback);
+        call_with_sandbox(process, (struct ipc_message){.kind = PROXY_ADD_SANDBOX}, sandbox,
+                          callback);
     else
         report_unsent(callback);
 }
 
-void proxy_request_update_sandbox(struct proxy_process *process,
-                                  const struct sandbox_message *sandbox, enum event_kind event,
-                                  struct proxy_callback callback)
+void proxy_call_update_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
+                               enum event_kind event, struct proxy_callback callback)
 {
-    request_with_sandbox(process,
-                         (struct ipc_message){.kind = PROXY_UPDATE_SANDBOX, .value = event},
-                         sandbox, callback);
+    call_with_sandbox(process, (struct ipc_message){.kind = PROXY_UPDATE_SANDBOX, .value = event},
+                      sandbox, callback);
 }
 
-static void finish_request(struct proxy_process *process, struct proxy_request *request,
-                           const struct error *failure)
+static void finish_call(struct proxy_process *process, struct proxy_call *call,
+                        const struct error *failure)
 {
-    struct proxy_callback callback = request->callback;
+    struct proxy_callback callback = call->callback;
 
-    TAILQ_REMOVE(&process->requests, request, link);
-    process->request_count--;
-    free(request);
+    TAILQ_REMOVE(&process->calls, call, link);
+    process->call_count--;
+    free(call);
     run_callback(callback, failure);
 }
 
 static void handle_answer(struct proxy_process *process, const struct ipc_message *answer)
 {
-    struct proxy_request *request;
+    struct proxy_call *call;
     struct error error;
 
     error_set(&error, "%s", answer->text);
-    TAILQ_FOREACH (request, &process->requests, link)
-        if (request->id == answer->id)
+    TAILQ_FOREACH (call, &process->calls, link)
+        if (call->id == answer->id)
             break;
-    if (request)
-        finish_request(process, request, answer->kind == PROXY_DONE ? NULL : &error);
+    if (call)
+        finish_call(process, call, answer->kind == PROXY_DONE ? NULL : &error);
 }
 
 /* The proxy parses hostile traffic, so the manager ignores any message that it does not expect. */
@@ -207,7 +204,7 @@ static void handle_message(struct proxy_process *process, const struct ipc_messa
 
 bool proxy_is_busy(const struct proxy_process *process)
 {
-    return process->is_starting || process->request_count;
+    return process->is_starting || process->call_count;
 }
 
 struct pollfd proxy_pollfd(const struct proxy_process *process)
@@ -323,7 +320,7 @@ static void release(struct proxy_process *process)
 bool proxy_start(struct proxy_process *process, const struct proxy_plan *plan, struct error *error)
 {
     *process = (struct proxy_process){.channel = -1};
-    TAILQ_INIT(&process->requests);
+    TAILQ_INIT(&process->calls);
     process->is_starting = spawn(process, plan, error);
     if (!process->is_starting)
         release(process);
@@ -359,10 +356,9 @@ bool proxy_stop(struct proxy_process *process, struct error *error)
     process->is_starting = false;
     error_set(&unanswered, "the proxy %s",
               process->how_hung ? process->how_hung : "ended before it answered");
-    for (struct proxy_request *request = TAILQ_FIRST(&process->requests), *next; request;
-         request = next) {
-        next = TAILQ_NEXT(request, link);
-        finish_request(process, request, &unanswered);
+    for (struct proxy_call *call = TAILQ_FIRST(&process->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        finish_call(process, call, &unanswered);
     }
 
     if (was_starting) {

@@ -26,8 +26,8 @@ struct proxy_process {
     struct ipc_queue queue;
     /* If the owner sets this, sending waits for the queue, which duplicates each descriptor. */
     bool waits_to_send;
-    TAILQ_HEAD(, proxy_request) requests; /* those that have no answer yet */
-    size_t request_count;
+    TAILQ_HEAD(, proxy_call) calls; /* those that have no answer yet */
+    size_t call_count;
     unsigned last_id;
 
     bool is_starting;
@@ -60,29 +60,28 @@ void proxy_resume(const struct proxy_process *process);
 bool proxy_stop(struct proxy_process *process, struct error *error);
 
 /*
- * These send a request. The callback runs exactly once: when the answer arrives, when the proxy has
- * gone, or at once if the request cannot be sent. The caller keeps its descriptors.
+ * A call sends a request. Its callback runs exactly once: when the answer arrives, when the proxy
+ * has gone, or at once if the request cannot be sent. The caller keeps its descriptors.
  */
 
 /* `fd` is -1 for none. */
-void proxy_request(struct proxy_process *process, struct ipc_message message, int fd,
-                   struct proxy_callback callback);
-void proxy_request_reload(struct proxy_process *process, const struct snapshot *snapshot,
-                          struct proxy_callback callback);
+void proxy_call(struct proxy_process *process, struct ipc_message message, int fd,
+                struct proxy_callback callback);
+void proxy_call_reload(struct proxy_process *process, const struct snapshot *snapshot,
+                       struct proxy_callback callback);
 /* `state_file` is -1 unless the sandbox is named. */
-void proxy_request_add_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
-                               const struct sandbox_fds *sandbox_fds, int state_file,
-                               struct proxy_callback callback);
-void proxy_request_update_sandbox(struct proxy_process *process,
-                                  const struct sandbox_message *sandbox, enum event_kind event,
-                                  struct proxy_callback callback);
+void proxy_call_add_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
+                            const struct sandbox_fds *sandbox_fds, int state_file,
+                            struct proxy_callback callback);
+void proxy_call_update_sandbox(struct proxy_process *process, const struct sandbox_message *sandbox,
+                               enum event_kind event, struct proxy_callback callback);
 
 /*
  * Connects each worker to the signer, or tells it that there is none. The callback runs for each
  * worker, but a failure to reach the signer ends that early.
  */
-void proxy_request_new_signer(struct proxy_process *process, const struct signer *signer,
-                              size_t workers, struct proxy_callback callback);
+void proxy_call_new_signer(struct proxy_process *process, const struct signer *signer,
+                           size_t workers, struct proxy_callback callback);
 
 /* Sends a message that has no answer. `fd` is -1 for none. On failure, it sets errno. */
 bool proxy_send(struct proxy_process *process, struct ipc_message message, int fd);

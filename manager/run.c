@@ -123,8 +123,8 @@ static bool add_sandbox(struct run *run, struct proxy_process *proxy, struct err
                                       .fd_count = run->sandbox_fds.count,
                                       .sources = {.snapshot = &empty}};
 
-    proxy_request_add_sandbox(proxy, &message, &run->sandbox_fds, -1,
-                              (struct proxy_callback){.run = copy_failure, .context = failure});
+    proxy_call_add_sandbox(proxy, &message, &run->sandbox_fds, -1,
+                           (struct proxy_callback){.run = copy_failure, .context = failure});
     /* The proxy now has the only copies, so the listeners close if it dies. */
     sandbox_fds_close(&run->sandbox_fds);
     return proxy_await(proxy) && !failure->text[0];
@@ -143,15 +143,15 @@ static bool start_proxy(struct run *run, struct proxy_process *proxy, struct err
         .own_endpoint_count = options->publication_count,
         .metrics_listener = -1,
         .command = options->launch.command[0],
-        .prints_notices = !options->launch.is_quiet,
+        .prints_run_lines = !options->launch.is_quiet,
         .grace_time = GRACE_TIME};
     struct error failure = {0};
 
     if (!proxy_start(proxy, &plan, error))
         return false;
     proxy->waits_to_send = true;
-    proxy_request_new_signer(proxy, &run->signer, plan.workers,
-                             (struct proxy_callback){.run = copy_failure, .context = &failure});
+    proxy_call_new_signer(proxy, &run->signer, plan.workers,
+                          (struct proxy_callback){.run = copy_failure, .context = &failure});
     if (proxy_await(proxy) && !failure.text[0] && add_sandbox(run, proxy, &failure))
         return true;
     if (proxy_stop(proxy, error))

@@ -145,7 +145,7 @@ enum serve_result serve(const struct serve_options *given, struct error *error)
                                  .control = {.listener = -1},
                                  .signals = -1,
                                  .proxy = {.channel = -1},
-                                 .set = {.context.changes = -1, .lock = -1}};
+                                 .set = {.context.device_epoll = -1, .lock = -1}};
 
     if (!(server.policy = policy_load(&options.sources, error)))
         return SERVE_BAD_POLICY;

@@ -54,7 +54,7 @@ void access_logs_follow(struct access_logs *logs, const struct policy *policy,
         if (proxy->channel < 0)
             logs->is_pending[i] = false; /* the next proxy inherits the descriptor */
         if (logs->is_pending[i])
-            proxy_request(
+            proxy_call(
                 proxy, message, logs->fds[i],
                 (struct proxy_callback){.run = note_answer, .context = &logs->is_pending[i]});
     }

@@ -98,9 +98,10 @@ static bool has_thread_in_disk_wait(pid_t process)
 
 bool watchdog_is_stopped(pid_t child)
 {
-    siginfo_t news = {0};
+    siginfo_t child_state = {0};
 
-    return waitid(P_PID, (id_t)child, &news, WSTOPPED | WNOHANG | WNOWAIT) == 0 && news.si_pid;
+    return waitid(P_PID, (id_t)child, &child_state, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           child_state.si_pid;
 }
 
 /* Returns the loop's thread if it has missed its heartbeat, and else 0. */

@@ -289,7 +289,7 @@ static void replace_grants(const struct control_call_state *call, struct managed
     pending->old_grants = spec->grants;
     spec->grants = grants;
     spec->shows_grants = true;
-    call->set->next_round = 0; /* a round schedules the expiry */
+    call->set->next_sweep = 0; /* a sweep schedules the expiry */
     if (sandbox_context_check_policy(context, sandbox_spec_extend(spec, context->policy, &error),
                                      json_ensure_array(call->answer, "warnings"), &error) &&
         managed_sandbox_save(sandbox, &error))
@@ -352,8 +352,8 @@ static bool list(const struct control_call_state *call)
 }
 
 /* A workload must not read the secrets of other sandboxes either. `own` may be NULL. */
-static void add_others_sources(const struct control_call_state *call,
-                               const struct managed_sandbox *own)
+static void hide_other_sandboxes_secrets(const struct control_call_state *call,
+                                         const struct managed_sandbox *own)
 {
     static const char *const keys[] = {"private", "private_env", "secret_digests"};
     const struct managed_sandbox *other;
@@ -387,7 +387,7 @@ static bool describe_runtime_env(const struct control_call_state *call)
                                                     sandbox ? sandbox->spec : future,
                                                     json_get_string(call->request, "hostname"),
                                                     policy, call->answer, call->error);
-    add_others_sources(call, sandbox);
+    hide_other_sandboxes_secrets(call, sandbox);
     policy_unref(policy);
     sandbox_spec_free(future);
     return described;
@@ -475,8 +475,8 @@ bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env,
                                       .error = &command->error};
     bool is_valid = type && sandbox_set_lock(set, &command->error);
 
-    /* Taking the lock for the first time starts a round, which serves the restored sandboxes. */
-    if (is_valid && set->round && !control_is_read_only(command->request))
+    /* Taking the lock for the first time starts a sweep, which serves the restored sandboxes. */
+    if (is_valid && set->sweep && !control_is_read_only(command->request))
         return false;
     if (!is_valid || !type->function(&call))
         command->has_failed = true;

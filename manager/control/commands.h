@@ -9,7 +9,7 @@
 bool control_is_read_only(const json_t *request);
 /*
  * Starts the command. Unless it is read-only, its result is final only once the proxy is no longer
- * busy. Returns false if the command must be dispatched again after the set's current round.
+ * busy. Returns false if the command must be dispatched again after the set's current sweep.
  */
 bool control_dispatch(struct sandbox_set *set, struct runtime_env *runtime_env,
                       struct control_command *command);

@@ -24,7 +24,7 @@ struct managed_sandbox *managed_sandbox_new(const struct sandbox_context *contex
 {
     struct managed_sandbox *sandbox = memory_new(sizeof(*sandbox));
 
-    *sandbox = (struct managed_sandbox){.context = context, .spec = spec, .changes = -1};
+    *sandbox = (struct managed_sandbox){.context = context, .spec = spec, .device_watch = -1};
     return sandbox;
 }
 
@@ -45,9 +45,9 @@ bool managed_sandbox_save(const struct managed_sandbox *sandbox, struct error *e
 static void close_sandbox_fds(struct managed_sandbox *sandbox)
 {
     /* Closing is not enough: a child that was just forked may still have the descriptor open. */
-    if (sandbox->changes >= 0)
-        epoll_ctl(sandbox->context->changes, EPOLL_CTL_DEL, sandbox->changes, NULL);
-    system_close(&sandbox->changes);
+    if (sandbox->device_watch >= 0)
+        epoll_ctl(sandbox->context->device_epoll, EPOLL_CTL_DEL, sandbox->device_watch, NULL);
+    system_close(&sandbox->device_watch);
     sandbox_fds_close(&sandbox->sandbox_fds);
     arena_free(&sandbox->arena);
 }
@@ -59,7 +59,7 @@ static void remove_from_proxy(struct managed_sandbox *sandbox, enum close_reason
     snprintf(message.text, sizeof(message.text), "%s", sandbox->spec->name);
     /* This can fail only if the proxy dies or is killed, which removes the sandbox too. */
     if (sandbox->is_served || sandbox->is_changing)
-        proxy_request(sandbox->context->proxy, message, -1, (struct proxy_callback){0});
+        proxy_call(sandbox->context->proxy, message, -1, (struct proxy_callback){0});
     sandbox->is_served = false;
 }
 
@@ -139,8 +139,8 @@ static bool open_sandbox_fds(struct managed_sandbox *sandbox, const struct polic
     sandbox_net_fence_key(policy, sandbox->fence_key);
     if (sandbox_fds->items[sandbox_fds->count - 1].kind != SANDBOX_FD_CHANGES)
         return true;
-    sandbox->changes = sandbox_fds->items[--sandbox_fds->count].fd;
-    return epoll_ctl(sandbox->context->changes, EPOLL_CTL_ADD, sandbox->changes,
+    sandbox->device_watch = sandbox_fds->items[--sandbox_fds->count].fd;
+    return epoll_ctl(sandbox->context->device_epoll, EPOLL_CTL_ADD, sandbox->device_watch,
                      &(struct epoll_event){.events = EPOLLIN, .data = {.ptr = sandbox}}) == 0 ||
            error_system(error, "watch the sandbox's devices");
 }
@@ -176,7 +176,7 @@ static const char *format_labels(const json_t *labels, struct arena *arena)
 }
 
 /* Ends the change in progress. The callback may free the sandbox. */
-static void finish_change(void *context, const struct error *failure)
+static void on_proxy_answer(void *context, const struct error *failure)
 {
     struct managed_sandbox *sandbox = context;
     struct error error;
@@ -208,7 +208,7 @@ static void send_change(struct managed_sandbox *sandbox, struct change_event cha
 {
     const struct sandbox_spec *spec = sandbox->spec;
     struct proxy_process *proxy = sandbox->context->proxy;
-    struct proxy_callback callback = {.run = finish_change, .context = sandbox};
+    struct proxy_callback callback = {.run = on_proxy_answer, .context = sandbox};
     struct arena arena = {0};
     struct snapshot snapshot = {0};
     struct sandbox_message message = {.identity = {.sandbox = spec->name,
@@ -224,9 +224,9 @@ static void send_change(struct managed_sandbox *sandbox, struct change_event cha
 
     sandbox->is_changing = true;
     if (change.event == EVENT_OPEN)
-        proxy_request_add_sandbox(proxy, &message, &sandbox->sandbox_fds, state_file, callback);
+        proxy_call_add_sandbox(proxy, &message, &sandbox->sandbox_fds, state_file, callback);
     else
-        proxy_request_update_sandbox(proxy, &message, change.event, callback);
+        proxy_call_update_sandbox(proxy, &message, change.event, callback);
     buffer_free(&snapshot.files);
     arena_free(&arena);
 }
@@ -282,7 +282,7 @@ void managed_sandbox_serve(struct managed_sandbox *sandbox, const char *detail,
     sandbox->new_policy = policy;
     sandbox->callback = callback;
     if (state_file < 0)
-        finish_change(sandbox, &error);
+        on_proxy_answer(sandbox, &error);
     else
         send_change(sandbox, (struct change_event){.event = EVENT_OPEN, .detail = detail},
                     state_file);
@@ -298,14 +298,14 @@ void managed_sandbox_update(struct managed_sandbox *sandbox, struct change_event
     if (!sandbox->is_served)
         callback.run(callback.context, sandbox, NULL);
     else if (!(sandbox->new_policy = compile(sandbox, &error)))
-        finish_change(sandbox, &error);
+        on_proxy_answer(sandbox, &error);
     else
         send_change(sandbox, change, -1);
 }
 
 bool managed_sandbox_update_fence(struct managed_sandbox *sandbox, struct error *error)
 {
-    network_watch_read(sandbox->changes);
+    network_watch_read(sandbox->device_watch);
 
     struct policy *policy = compile(sandbox, error);
     bool installed = policy && sandbox_net_install_fence(sandbox->spec, policy, error);

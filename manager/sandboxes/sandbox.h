@@ -21,7 +21,7 @@ struct sandbox_context {
     struct proxy_process *proxy;
     struct policy *policy;     /* the server's */
     const struct error *no_ca; /* why there is no CA; NULL if there is one */
-    int changes;               /* an epoll set, for the sandboxes' SANDBOX_FD_CHANGES */
+    int device_epoll;          /* an epoll set, for the sandboxes' SANDBOX_FD_CHANGES */
 };
 
 struct managed_sandbox;
@@ -39,7 +39,7 @@ struct managed_sandbox {
     json_t *sources; /* of its own policy's secrets, as runtime_env_add_sources() lists them */
     struct arena arena;
     struct sandbox_fds sandbox_fds;
-    int changes; /* its SANDBOX_FD_CHANGES, or -1 */
+    int device_watch; /* its SANDBOX_FD_CHANGES, or -1 */
     char fence_key[SHA256_TEXT];
     bool is_listed; /* false until the command that creates it has finished */
     bool is_served;

@@ -17,7 +17,7 @@
 #include "netns/namespace.h"
 
 enum {
-    ROUND_INTERVAL = 500, /* milliseconds */
+    SWEEP_INTERVAL = 500, /* milliseconds */
     CHANGES_PER_TURN = 16,
     MAX_BOOT_ID = 64
 };
@@ -31,8 +31,8 @@ bool sandbox_set_init(struct sandbox_set *set, const char *state, struct sandbox
         set->state = arena_text(&set->arena, state);
         set->context.directory = arena_format(&set->arena, "%s/sandboxes", state);
     }
-    set->context.changes = epoll_create1(EPOLL_CLOEXEC);
-    return set->context.changes >= 0 || error_system(error, "make an epoll set");
+    set->context.device_epoll = epoll_create1(EPOLL_CLOEXEC);
+    return set->context.device_epoll >= 0 || error_system(error, "make an epoll set");
 }
 
 static const char *read_boot_id(struct arena *arena)
@@ -78,7 +78,8 @@ void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox
 }
 
 /* Returns the sandbox, unless its workload has ended. Then it removes it, and returns NULL. */
-static struct managed_sandbox *if_alive(struct sandbox_set *set, struct managed_sandbox *sandbox)
+static struct managed_sandbox *remove_if_ended(struct sandbox_set *set,
+                                               struct managed_sandbox *sandbox)
 {
     if (!sandbox || sandbox->is_changing || sandbox_net_is_alive(sandbox->spec))
         return sandbox;
@@ -88,7 +89,7 @@ static struct managed_sandbox *if_alive(struct sandbox_set *set, struct managed_
 
 struct managed_sandbox *sandbox_set_find(struct sandbox_set *set, const char *name)
 {
-    return if_alive(set, table_get(&set->by_name, span_of(name)));
+    return remove_if_ended(set, table_get(&set->by_name, span_of(name)));
 }
 
 struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint64_t number)
@@ -98,7 +99,7 @@ struct managed_sandbox *sandbox_set_find_namespace(struct sandbox_set *set, uint
     TAILQ_FOREACH (sandbox, &set->sandboxes, link)
         if (sandbox->spec->inode == number)
             break;
-    return if_alive(set, sandbox);
+    return remove_if_ended(set, sandbox);
 }
 
 struct managed_sandbox *sandbox_set_add(struct sandbox_set *set, struct sandbox_spec *spec)
@@ -145,7 +146,7 @@ static void restore(struct sandbox_set *set, struct span name, const char *boot_
     /* After a reboot, the same numbers mean other namespaces. */
     if (!spec->boot_id || strcmp(spec->boot_id, boot_id) != 0)
         spec->inode = SANDBOX_NO_INODE;
-    struct managed_sandbox *sandbox = if_alive(set, insert(set, spec));
+    struct managed_sandbox *sandbox = remove_if_ended(set, insert(set, spec));
     if (!sandbox)
         return;
     sandbox->is_listed = true;
@@ -213,9 +214,9 @@ void sandbox_set_close(struct sandbox_set *set)
     }
     table_free(&set->by_name, NULL);
     system_close(&set->lock);
-    system_close(&set->context.changes);
+    system_close(&set->context.device_epoll);
     arena_free(&set->arena);
-    *set = (struct sandbox_set){.context.changes = -1, .lock = -1};
+    *set = (struct sandbox_set){.context.device_epoll = -1, .lock = -1};
 }
 
 static void report_closed(const struct managed_sandbox *sandbox, const struct error *error)
@@ -249,7 +250,7 @@ static void on_grant_ended(void *set, struct managed_sandbox *sandbox, const str
     managed_sandbox_save(sandbox, &ignored);
 }
 
-/* Returns false if no grant has expired. It then schedules a round for the next expiry. */
+/* Returns false if no grant has expired. It then schedules a sweep for the next expiry. */
 static bool end_one_grant(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
     struct grants *grants = &sandbox->spec->grants;
@@ -257,8 +258,8 @@ static bool end_one_grant(struct sandbox_set *set, struct managed_sandbox *sandb
     for (size_t i = grants->count; i--;) {
         int64_t left = grant_time_left(&grants->items[i]);
         if (left > 0) {
-            if (left < set->next_round - system_now())
-                set->next_round = system_now() + left;
+            if (left < set->next_sweep - system_now())
+                set->next_sweep = system_now() + left;
             continue;
         }
         char *rule = grants_remove(grants, i);
@@ -272,7 +273,7 @@ static bool end_one_grant(struct sandbox_set *set, struct managed_sandbox *sandb
 
 static void visit(struct sandbox_set *set, struct managed_sandbox *sandbox)
 {
-    if (!if_alive(set, sandbox))
+    if (!remove_if_ended(set, sandbox))
         return;
     if (sandbox->is_served) {
         if (end_one_grant(set, sandbox))
@@ -309,38 +310,38 @@ static void reload(struct sandbox_set *set, struct managed_sandbox *sandbox)
                            (struct sandbox_callback){.run = on_reloaded, .context = set});
 }
 
-static void begin_regular_round(struct sandbox_set *set)
+static void begin_periodic_sweep(struct sandbox_set *set)
 {
-    set->round = ROUND_REGULAR;
+    set->sweep = SWEEP_PERIODIC;
     set->cursor = TAILQ_FIRST(&set->sandboxes);
-    set->next_round = INT64_MAX;
+    set->next_sweep = INT64_MAX;
 }
 
-/* The interval counts from the end of a round, so that long rounds leave time for commands. */
-static void continue_round(struct sandbox_set *set)
+/* The interval counts from the end of a sweep, so that long sweeps leave time for commands. */
+static void continue_sweep(struct sandbox_set *set)
 {
     struct managed_sandbox *sandbox = set->cursor;
 
     if (sandbox) {
         set->cursor = TAILQ_NEXT(sandbox, link);
-        (set->round == ROUND_RELOAD ? reload : visit)(set, sandbox);
-    } else if (set->round == ROUND_RELOAD) {
-        begin_regular_round(set);
+        (set->sweep == SWEEP_RELOAD ? reload : visit)(set, sandbox);
+    } else if (set->sweep == SWEEP_RELOAD) {
+        begin_periodic_sweep(set);
     } else {
-        set->round = ROUND_NONE;
-        if (set->next_round > system_now() + ROUND_INTERVAL)
-            set->next_round = system_now() + ROUND_INTERVAL;
+        set->sweep = SWEEP_NONE;
+        if (set->next_sweep > system_now() + SWEEP_INTERVAL)
+            set->next_sweep = system_now() + SWEEP_INTERVAL;
     }
 }
 
 static void update_fences(struct sandbox_set *set)
 {
     struct epoll_event events[CHANGES_PER_TURN];
-    int count = epoll_wait(set->context.changes, events, CHANGES_PER_TURN, 0);
+    int count = epoll_wait(set->context.device_epoll, events, CHANGES_PER_TURN, 0);
     struct error error;
 
     for (int i = 0; i < count; i++) {
-        struct managed_sandbox *sandbox = if_alive(set, events[i].data.ptr);
+        struct managed_sandbox *sandbox = remove_if_ended(set, events[i].data.ptr);
         if (sandbox && !managed_sandbox_update_fence(sandbox, &error) &&
             sandbox_net_is_alive(sandbox->spec))
             report_closed(sandbox, &error);
@@ -349,19 +350,19 @@ static void update_fences(struct sandbox_set *set)
 
 int sandbox_set_next_timeout(const struct sandbox_set *set)
 {
-    if (set->round)
-        return proxy_is_busy(set->context.proxy) ? ROUND_INTERVAL : 0;
-    int64_t left = set->next_round - system_now();
+    if (set->sweep)
+        return proxy_is_busy(set->context.proxy) ? SWEEP_INTERVAL : 0;
+    int64_t left = set->next_sweep - system_now();
     return left > 0 ? (int)left : 0;
 }
 
 void sandbox_set_poll(struct sandbox_set *set, bool now)
 {
     update_fences(set);
-    if (!set->round && (now || system_now() >= set->next_round))
-        begin_regular_round(set);
-    while (set->round && !proxy_is_busy(set->context.proxy))
-        continue_round(set);
+    if (!set->sweep && (now || system_now() >= set->next_sweep))
+        begin_periodic_sweep(set);
+    while (set->sweep && !proxy_is_busy(set->context.proxy))
+        continue_sweep(set);
 }
 
 void sandbox_set_proxy_lost(struct sandbox_set *set)
@@ -370,13 +371,13 @@ void sandbox_set_proxy_lost(struct sandbox_set *set)
 
     TAILQ_FOREACH (sandbox, &set->sandboxes, link)
         sandbox->is_served = false;
-    set->next_round = 0;
+    set->next_sweep = 0;
 }
 
 void sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings)
 {
     set->context.policy = policy;
-    set->round = ROUND_RELOAD;
+    set->sweep = SWEEP_RELOAD;
     set->cursor = TAILQ_FIRST(&set->sandboxes);
     set->reload_warnings = warnings;
     set->reload_error.text[0] = '\0';

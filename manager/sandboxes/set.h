@@ -1,8 +1,8 @@
 /*
  * All named sandboxes of one server.
  *
- * Twice a second, a round visits each sandbox. It removes one whose workload has ended, ends
- * expired grants, and tries to serve one that is not served. A round pauses whenever it has sent
+ * Twice a second, a sweep visits each sandbox. It removes one whose workload has ended, ends
+ * expired grants, and tries to serve one that is not served. A sweep pauses whenever it has sent
  * the proxy a request, so it may take many turns of the manager's event loop.
  */
 #pragma once
@@ -18,12 +18,12 @@ struct sandbox_set {
     TAILQ_HEAD(managed_sandbox_list, managed_sandbox) sandboxes;
 
     enum {
-        ROUND_NONE,
-        ROUND_REGULAR,
-        ROUND_RELOAD /* rereads each policy instead; a regular round follows */
-    } round;
-    struct managed_sandbox *cursor; /* the next one that the round visits */
-    int64_t next_round;
+        SWEEP_NONE,
+        SWEEP_PERIODIC,
+        SWEEP_RELOAD /* rereads each policy instead; a periodic sweep follows */
+    } sweep;
+    struct managed_sandbox *cursor; /* the next one that the sweep visits */
+    int64_t next_sweep;
 
     json_t *reload_warnings;   /* borrowed; may be NULL */
     struct error read_error;   /* of the sandbox that is being reloaded; empty if there is none */
@@ -50,10 +50,10 @@ void sandbox_set_remove(struct sandbox_set *set, struct managed_sandbox *sandbox
 /* Milliseconds until sandbox_set_poll() has something to do, unless the proxy answers first. */
 int sandbox_set_next_timeout(const struct sandbox_set *set);
 /*
- * Updates the fences of sandboxes whose devices have changed, and continues the round. Starts a
- * round if one is due, or with `now`.
+ * Updates the fences of sandboxes whose devices have changed, and continues the sweep. Starts a
+ * sweep if one is due, or with `now`.
  */
 void sandbox_set_poll(struct sandbox_set *set, bool now);
 void sandbox_set_proxy_lost(struct sandbox_set *set);
-/* Sets the server's policy, and starts a ROUND_RELOAD. Its result is in `reload_error`. */
+/* Sets the server's policy, and starts a SWEEP_RELOAD. Its result is in `reload_error`. */
 void sandbox_set_reload(struct sandbox_set *set, struct policy *policy, json_t *warnings);

@@ -18,7 +18,7 @@ enum {
 
 static bool is_idle(const struct serve_state *server)
 {
-    return !proxy_is_busy(&server->proxy) && !server->set.round;
+    return !proxy_is_busy(&server->proxy) && !server->set.sweep;
 }
 
 /* Returns false if the command must be dispatched again when the server is next idle. */
@@ -64,11 +64,11 @@ static void start_draining(struct serve_state *server)
 }
 
 /* For when the server is idle. Reports the result of the last change. */
-static void finish_change(struct serve_state *server)
+static void answer_finished_command(struct serve_state *server)
 {
     if (server->is_reloading)
         reload_finish(server);
-    if (server->command && !server->must_dispatch) {
+    if (server->command && !server->command_is_deferred) {
         control_server_answer(&server->control, server->command);
         server->command = NULL;
     }
@@ -91,7 +91,7 @@ static bool start_change(struct serve_state *server)
     }
     if (!server->command && !(server->command = control_server_take(&server->control, NULL)))
         return false;
-    server->must_dispatch = !dispatch(server, server->command);
+    server->command_is_deferred = !dispatch(server, server->command);
     return true;
 }
 
@@ -101,14 +101,14 @@ static void run_commands(struct serve_state *server)
 
     control_server_poll(&server->control);
     if (is_idle(server))
-        finish_change(server);
+        answer_finished_command(server);
     while (server->is_ready &&
            (command = control_server_take(&server->control, control_is_read_only))) {
         dispatch(server, command);
         control_server_answer(&server->control, command);
     }
     while (is_idle(server)) {
-        finish_change(server);
+        answer_finished_command(server);
         if (!start_change(server))
             break;
     }
@@ -141,7 +141,7 @@ static void wait_for_events(const struct serve_state *server)
     struct pollfd waits[OWN_POLLFDS + CONTROL_MAX_POLLFDS] = {
         {.fd = server->signals, .events = POLLIN},
         proxy_pollfd(&server->proxy),
-        {.fd = server->set.context.changes, .events = POLLIN}};
+        {.fd = server->set.context.device_epoll, .events = POLLIN}};
     size_t count = OWN_POLLFDS + control_server_pollfds(&server->control, waits + OWN_POLLFDS);
     int64_t timeout = server->shutdown ? server->drain_deadline - system_now()
                                        : sandbox_set_next_timeout(&server->set);
@@ -180,7 +180,7 @@ bool serve_event_loop(struct serve_state *server, struct error *error)
     bool stopped = server->proxy.channel < 0 || proxy_stop(&server->proxy, error);
 
     /* A reload that has not reached every sandbox gets no answer. */
-    if (server->set.round != ROUND_RELOAD)
-        finish_change(server);
+    if (server->set.sweep != SWEEP_RELOAD)
+        answer_finished_command(server);
     return stopped;
 }

@@ -85,8 +85,8 @@ void reload_start(struct serve_state *server)
     server->is_reloading = true;
     server->new_policy = policy;
     if (is_valid && server->proxy.channel >= 0)
-        proxy_request_reload(&server->proxy, &snapshot,
-                             (struct proxy_callback){.run = on_policy_loaded, .context = server});
+        proxy_call_reload(&server->proxy, &snapshot,
+                          (struct proxy_callback){.run = on_policy_loaded, .context = server});
     else
         on_policy_loaded(server, is_valid ? NULL : &error);
     buffer_free(&snapshot.files);

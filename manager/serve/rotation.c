@@ -53,8 +53,7 @@ void rotation_poll(struct serve_state *server, bool now)
     if (has_moved && !reopen_log(server, &error))
         serve_report_once(&server->rotation_error, &error);
     else if (has_moved || server->log_is_pending)
-        proxy_request(&server->proxy,
-                      (struct ipc_message){.kind = PROXY_NEW_LOG, .value = server->log.is_torn},
-                      server->log.fd,
-                      (struct proxy_callback){.run = on_log_sent, .context = server});
+        proxy_call(&server->proxy,
+                   (struct ipc_message){.kind = PROXY_NEW_LOG, .value = server->log.is_torn},
+                   server->log.fd, (struct proxy_callback){.run = on_log_sent, .context = server});
 }

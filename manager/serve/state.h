@@ -26,7 +26,7 @@ struct serve_state {
 
     struct control_server control;
     struct control_command *command; /* the one that is running, or NULL */
-    bool must_dispatch;              /* that command has not started yet */
+    bool command_is_deferred;        /* that command has not started yet */
     struct sandbox_set set;
     struct runtime_env runtime_env;
 

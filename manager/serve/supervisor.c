@@ -15,8 +15,8 @@ static void on_signer_sent(void *server, const struct error *failure)
 static void send_signer(struct serve_state *server)
 {
     server->signer_is_pending = false;
-    proxy_request_new_signer(&server->proxy, &server->signer, server->options->workers,
-                             (struct proxy_callback){.run = on_signer_sent, .context = server});
+    proxy_call_new_signer(&server->proxy, &server->signer, server->options->workers,
+                          (struct proxy_callback){.run = on_signer_sent, .context = server});
 }
 
 static void restart_signer(struct serve_state *server)

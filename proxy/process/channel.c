@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 /*
- * The queue cannot reach its limit. NOTICES_MAX bounds the lines to print, and the control loop
+ * The queue cannot reach its limit. RUN_LINES_MAX bounds the lines to print, and the control loop
  * reads no request while an answer is queued. So sending fails only if the manager has gone.
  */
 void manager_channel_send(struct manager_channel *channel, enum proxy_message kind, unsigned id,

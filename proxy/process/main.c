@@ -129,7 +129,8 @@ static void init_state(struct proxy_state *proxy)
                                           .listener_count = plan->own_endpoint_count,
                                           .usage_table = {.lock = PTHREAD_MUTEX_INITIALIZER},
                                           .denials = {.lock = PTHREAD_MUTEX_INITIALIZER}};
-    proxy->notices = (struct notices){.print = manager_channel_print, .context = &proxy->channel};
+    proxy->run_lines =
+        (struct run_lines){.print = manager_channel_print, .context = &proxy->channel};
     proxy->usable_fds = count_usable_fds(plan);
     proxy_shared_set_fd_budget(&proxy->shared, proxy->usable_fds, plan->workers);
     proxy_shared_set_memory_budget(&proxy->shared);
@@ -143,8 +144,9 @@ static void print_last_line(struct proxy_state *proxy)
     snprintf(line, sizeof(line), "stopped; the audit log's head is %s", proxy->chain.head);
     if (!plan->command)
         manager_channel_print(&proxy->channel, line);
-    else if (plan->prints_notices)
-        notices_print_summary(&proxy->notices, &proxy->totals, plan->log->path, proxy->chain.head);
+    else if (plan->prints_run_lines)
+        run_lines_print_summary(&proxy->run_lines, &proxy->totals, plan->log->path,
+                                proxy->chain.head);
 }
 
 void proxy_main(struct proxy_state *proxy)
@@ -167,7 +169,7 @@ void proxy_main(struct proxy_state *proxy)
     print_last_line(proxy);
     manager_channel_finish(&proxy->channel);
 
-    notices_free(&proxy->notices);
+    run_lines_free(&proxy->run_lines);
     chain_free(&proxy->chain);
     usage_table_free(&proxy->shared.usage_table);
     denials_free(&proxy->shared.denials);

@@ -6,7 +6,7 @@
 #include "proxy/process/channel.h"
 #include "proxy/process/heartbeat.h"
 #include "proxy/process/metrics.h"
-#include "proxy/process/notices.h"
+#include "proxy/process/run_lines.h"
 #include "rules/load.h"
 
 /* The proxy process inherits all of this through fork(). Sandboxes are added later, by messages. */
@@ -29,9 +29,9 @@ struct proxy_plan {
     const struct policy_sources *sources; /* for reloads */
 
     /* Only `run` sets these. */
-    const char *command; /* for the `start` record */
-    bool prints_notices; /* of refusals, and a summary at the end */
-    int grace_time;      /* milliseconds for open connections to finish once the proxy must stop */
+    const char *command;   /* for the `start` record */
+    bool prints_run_lines; /* refusals, and a summary at the end */
+    int grace_time; /* milliseconds for open connections to finish once the proxy must stop */
 };
 
 struct proxy_state {
@@ -46,6 +46,6 @@ struct proxy_state {
     struct proxy_shared shared;
     size_t usable_fds; /* how many descriptors traffic and sandboxes may use */
     struct chain chain;
-    struct notices notices;
+    struct run_lines run_lines;
     struct totals totals; /* of the fenced sandbox that was removed last, for `run`'s summary */
 };

@@ -162,9 +162,9 @@ static bool insert_slot(struct sandbox_table *table, struct sandbox_slot *slot,
         table->descriptors + slot->descriptors > most)
         return error_set(error, NO_DESCRIPTORS);
     fill_in_plan(slot, message);
-    if (table->proxy->plan->prints_notices)
+    if (table->proxy->plan->prints_run_lines)
         slot->plan.observer =
-            (struct observer){.notify = notices_report, .context = &table->proxy->notices};
+            (struct observer){.notify = run_lines_report, .context = &table->proxy->run_lines};
     slot->worker = table->next_worker++ % table->proxy->plan->workers;
     worker_pool_call(table->pool, slot->worker,
                      (struct worker_call){.run = add_sandbox, .context = slot});

@@ -1,16 +1,16 @@
-#include "proxy/process/notices.h"
+#include "proxy/process/run_lines.h"
 
 #include "base/units.h"
 
-void notices_report(void *context, enum verdict verdict, const struct explanation *explanation)
+void run_lines_report(void *context, enum verdict verdict, const struct explanation *explanation)
 {
     static const char *const openings[] = {[VERDICT_ALLOW] = "could not complete ",
                                            [VERDICT_DENY] = "refused ",
                                            [VERDICT_WOULD_DENY] = "would refuse "};
-    struct notices *notices = context;
+    struct run_lines *run_lines = context;
     struct buffer line = {0}, key = {0};
 
-    if (notices->seen.count > NOTICES_MAX)
+    if (run_lines->seen.count > RUN_LINES_MAX)
         return;
     buffer_add_text(&line, openings[verdict]);
     explain_in_one_line(explanation, &line);
@@ -19,18 +19,18 @@ void notices_report(void *context, enum verdict verdict, const struct explanatio
         buffer_format(&key, "%s\n%s", explanation->why, explanation->fix);
     else
         buffer_add_span(&key, buffer_span(&line));
-    if (!table_get(&notices->seen, buffer_span(&key))) {
-        table_put(&notices->seen, buffer_span(&key), notices);
-        notices->print(notices->context, notices->seen.count > NOTICES_MAX
-                                             ? "there are more refusals; see the audit log"
-                                             : buffer_text(&line));
+    if (!table_get(&run_lines->seen, buffer_span(&key))) {
+        table_put(&run_lines->seen, buffer_span(&key), run_lines);
+        run_lines->print(run_lines->context, run_lines->seen.count > RUN_LINES_MAX
+                                                 ? "there are more refusals; see the audit log"
+                                                 : buffer_text(&line));
     }
     buffer_free(&line);
     buffer_free(&key);
 }
 
-void notices_print_summary(const struct notices *notices, const struct totals *totals,
-                           const char *log, const char *head)
+void run_lines_print_summary(const struct run_lines *run_lines, const struct totals *totals,
+                             const char *log, const char *head)
 {
     struct buffer line = {0};
 
@@ -39,11 +39,11 @@ void notices_print_summary(const struct notices *notices, const struct totals *t
     buffer_format(&line, "%s up, %s", units_format_size(totals->bytes_sent, (char[SIZE_TEXT]){0}),
                   units_format_size(totals->bytes_down, (char[SIZE_TEXT]){0}));
     buffer_format(&line, " down; log %s, head %s", log, head);
-    notices->print(notices->context, buffer_text(&line));
+    run_lines->print(run_lines->context, buffer_text(&line));
     buffer_free(&line);
 }
 
-void notices_free(struct notices *notices)
+void run_lines_free(struct run_lines *run_lines)
 {
-    table_free(&notices->seen, NULL);
+    table_free(&run_lines->seen, NULL);
 }
