@@ -222,7 +222,7 @@ static struct judgement judge(const struct replay *replay, const struct entry *e
         depends_on_requests(policy, facts->url, decision))
         judgement.doubt = "it would be inspected, and the log does not have its requests";
     else if (decision->answer == ANSWER_NEED_BODY)
-        judgement.doubt = "it depends on its query or its body, and the log has too little of that";
+        judgement.doubt = "it depends on a query or a body, which the log does not record";
     else if (decision->answer != ANSWER_DENY && facts->method.length && !entry->is_subrequest &&
              depends_on_index(policy, entry, facts->url, arena))
         judgement.doubt = "it depends on what the registry says of the package";

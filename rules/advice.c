@@ -49,7 +49,7 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
 
     [ADVICE_REMOVE_RULE] = {.code = "remove-rule", .step = "remove or narrow that rule"},
     [ADVICE_EXTEND_RULE] = {.code = "extend-rule",
-        .step = "add a name or a glob for what it asks to the rule at $p"},
+        .step = "add a pattern that matches this name or value to the rule at $p"},
     [ADVICE_CHANGE_BODY_RULE] = {.code = "change-body-rule",
         .step = "send what the rule at $p is for, or change that rule; a new rule could be a way "
                 "round its conditions on the query or the body"},
@@ -97,8 +97,8 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
     [ADVICE_PLAIN_PATH] = {.code = "plain-path",
         .step = "send the path in its plain form, or give this host no path rules"},
     [ADVICE_PLAIN_BODY] = {.code = "plain-body",
-        .step = "correct the body or, if the rule at $p is not meant for it, give that rule "
-                "\"paths\" and allow this path apart"},
+        .step = "correct the body or, if the rule at $p is not meant for this request, put this "
+                "path under its \"except_paths\" and give the path a rule of its own"},
     [ADVICE_NO_WEBSOCKET] = {.code = "no-websocket",
         .step = "use ordinary HTTP requests, which the rule at $p can read"},
     [ADVICE_ONE_NAME] = {.code = "one-name",
@@ -120,6 +120,9 @@ static const struct wording WORDINGS[ADVICE_COUNT] = {
     [ADVICE_ASK_REGISTRY] = {.code = "ask-registry",
         .cause = ", and it is the mirror of a package registry",
         .step = "ask the registry, and postern will ask its mirror"},
+    [ADVICE_ASK_REDIRECTING_HOST] = {.code = "ask-redirecting-host",
+        .cause = ", and $p lists it under \"follow\", which keeps it closed",
+        .step = "ask the host that redirects there; an allow rule would open it for uploads too"},
     [ADVICE_FREE_MEMORY] = {.code = "free-memory",
         .step = "make fewer requests at once, or raise the memory limit of postern's container "
                 "or service"},

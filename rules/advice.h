@@ -70,6 +70,7 @@ enum advice_kind {
     ADVICE_USE_PLACEHOLDER,  /* the name of an exclusive secret */
     ADVICE_MOVE_PLACEHOLDER, /* the same */
     ADVICE_ASK_REGISTRY,
+    ADVICE_ASK_REDIRECTING_HOST, /* the place is the rule with `follow` */
     ADVICE_FREE_MEMORY,
     ADVICE_FREE_LOG_SPACE,
     ADVICE_OTHER, /* a sentence */

@@ -7,6 +7,7 @@
 #include "rules/body/evasion.h"
 #include "rules/evaluate.h"
 #include "rules/explain.h"
+#include "rules/follow.h"
 #include "rules/git.h"
 #include "rules/packages/recognize.h"
 
@@ -143,7 +144,8 @@ static struct advice for_request(const struct facts *facts, const struct decisio
     if (git.kind && is_by_body && rule_condition(decision->nearest, IF_GIT))
         return body_advise_rule(decision->nearest, facts,
                                 arena_format(arena, "%s/**", git.argument), arena);
-    if (git.kind || !decision->has_body_rules)
+    bool is_by_method = decision->nearest_failed == IF_METHOD && decision->answer == ANSWER_DENY;
+    if (git.kind || (!decision->has_body_rules && !is_by_method))
         return git.kind ? git : path;
     return body_advise_rule(is_by_body ? decision->nearest : &NO_CONDITIONS, facts, path.argument,
                             arena);
@@ -242,6 +244,20 @@ static struct span path_in(const char *url)
     return span_of(strchr(strstr(url, "://") + strlen("://"), '/'));
 }
 
+/* The rule whose `refs` or `json` a rule for this request's path should have too; or NULL. */
+static const struct rule *find_model_rule(const struct policy *policy, const struct facts *facts,
+                                          bool is_push)
+{
+    struct buffer type = {0};
+    bool is_json = facts->read_field && facts->read_field(facts->fields, "Content-Type", &type) &&
+                   span_contains_nocase(buffer_span(&type), "json");
+
+    buffer_free(&type);
+    return is_push || is_json
+               ? evasion_find_format(policy, facts->url, is_push ? FORMAT_PUSH : FORMAT_JSON)
+               : NULL;
+}
+
 /*
  * For a host with rules on queries or bodies. The advice must not be a way round them, and is a
  * whole rule, since `log suggest` would widen any other.
@@ -252,9 +268,10 @@ static struct advice beside_body_rules(const struct policy *policy, const struct
 {
     bool is_push = usual.kind == ADVICE_ALLOW_GIT_PUSH;
     struct advised_rule advised = {.is_for_push = is_push};
+    const char *target = NULL;
 
     if (is_push || usual.kind == ADVICE_ALLOW_GIT_FETCH) {
-        const char *target = arena_format(arena, "%s/**", usual.argument);
+        target = arena_format(arena, "%s/**", usual.argument);
         advised.path = path_in(target);
         if (decision->answer != ANSWER_DENY) /* `log suggest` keeps a denial's git rule as it is */
             usual = (struct advice){.kind = ADVICE_ALLOW_REQUEST,
@@ -264,13 +281,19 @@ static struct advice beside_body_rules(const struct policy *policy, const struct
             return usual;
     } else if (usual.kind == ADVICE_ALLOW_PATH ||
                (usual.kind == ADVICE_ALLOW_REQUEST && !failed_on_query_or_body(decision))) {
-        const char *target = allow_path(facts->url, arena).argument;
+        target = allow_path(facts->url, arena).argument;
         advised.path = path_in(target);
         usual = body_advise_rule(&NO_CONDITIONS, facts, target, arena);
     } else if (usual.kind != ADVICE_ALLOW_HOST && usual.kind != ADVICE_ALLOW_POSSIBLE_REGISTRY) {
         return usual;
     }
     const struct rule *evaded = evasion_find_rule(policy, facts, &advised);
+    const struct rule *model = target ? find_model_rule(policy, facts, is_push) : NULL;
+    if (model && (!evaded || evaded == model)) {
+        struct facts unread = *facts;
+        unread.body = NULL;
+        return body_advise_rule(model, &unread, target, arena);
+    }
     return evaded ? (struct advice){.kind = ADVICE_CHANGE_BODY_RULE, .place = evaded->source}
                   : usual;
 }
@@ -311,6 +334,14 @@ void advice_choose(const struct policy *policy, const struct facts *facts,
     struct advice advice = advice_for_decision(facts, decision, arena);
     advice = with_package_rules(policy, facts, decision, advice, arena);
     decision->advice = with_body_rules(policy, facts, decision, advice, arena);
+
+    const struct rule *follower =
+        decision->reason == REASON_NO_RULE && advice.kind == ADVICE_ALLOW_HOST
+            ? follow_find_rule_listing(policy, &facts->url->host)
+            : NULL;
+    if (follower)
+        decision->advice = (struct advice){.kind = ADVICE_ASK_REDIRECTING_HOST,
+                                           .place = describe_rule(follower, arena)};
 }
 
 struct advice advice_for_records(const char *name, const struct decision *by_name)

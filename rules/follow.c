@@ -31,6 +31,17 @@ const struct rule *follow_next_rule(struct rule_iterator *iterator, const struct
     return NULL;
 }
 
+const struct rule *follow_find_rule_listing(const struct policy *policy, const struct host *host)
+{
+    for (size_t i = 0; policy->follows && i < policy->rule_count; i++)
+        for (size_t j = 0; j < policy->rules[i].follow_count; j++) {
+            const struct host_pattern *pattern = &policy->rules[i].follow[j].conditions[0].host;
+            if (pattern->match != HOST_ANY && host_pattern_matches(pattern, host->name))
+                return &policy->rules[i];
+        }
+    return NULL;
+}
+
 bool follow_applies(const struct policy *policy, const struct facts *asked)
 {
     struct rule_iterator iterator;

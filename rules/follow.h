@@ -10,7 +10,9 @@
  * the request's host. Each such rule counts, whichever rule has allowed the request.
  */
 const struct rule *follow_next_rule(struct rule_iterator *iterator, const struct facts *asked);
-/* Whether there is any such rule. */
+/* The first rule whose `follow` names the host other than as "*", or NULL. */
+const struct rule *follow_find_rule_listing(const struct policy *policy, const struct host *host);
+/* Whether any allow rule that has `follow` matches the request. */
 bool follow_applies(const struct policy *policy, const struct facts *asked);
 /*
  * The entry of `follow` under which postern fetches `target` for the request, as the implicit allow

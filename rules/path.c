@@ -165,7 +165,8 @@ const char *path_parse_pattern(struct span pattern, struct arena *arena,
     if (pattern.length > PATH_MAX_PATTERN)
         return "it is longer than 1024 bytes";
     if (span_find(pattern, "?#") < pattern.length)
-        return "queries and fragments are not matched; leave that part out";
+        return "queries and fragments are not matched; leave that part out, and list parameters "
+               "under \"query\"";
     if (span_contains(pattern, "***"))
         return "use * within a segment, or ** across segments";
 

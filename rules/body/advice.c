@@ -6,6 +6,8 @@
 
 enum {
     MAX_SHOWN_NAME = 100,
+    MAX_DETAIL = 150,    /* bytes, after which no further cause is named */
+    MAX_EXAMINED = 100,  /* items after the first that stops the request */
     MAX_RULE_TEXT = 380, /* so that it fits into an explanation's `fix` */
 };
 
@@ -16,25 +18,67 @@ struct rule_text {
     bool is_unsafe;    /* it has a name that could not be pasted, or that would act as a glob */
 };
 
+/* Appends one cause to the list, unless it is there already. Takes over `cause`. */
+static void add_cause(struct buffer *words, struct buffer *cause)
+{
+    if (buffer_length(words) > MAX_DETAIL && !span_ends(buffer_span(words), " more"))
+        buffer_add_text(words, "; and more");
+    else if (buffer_length(words) <= MAX_DETAIL &&
+             !span_ends(buffer_span(words), buffer_text(cause)))
+        buffer_format(words, "%s%s", buffer_length(words) ? "; " : "", buffer_text(cause));
+    buffer_free(cause);
+}
+
+static void add_query_causes(struct buffer *words, const struct string_list *names,
+                             const struct facts *facts, bool for_deny)
+{
+    struct url url = *facts->url;
+    struct facts rest = *facts;
+    struct span name;
+
+    rest.url = &url;
+    while (buffer_length(words) <= MAX_DETAIL &&
+           query_stops_request(names, &rest, for_deny, &name)) {
+        struct buffer cause = {0};
+        buffer_add_text(&cause, "it has the query parameter ");
+        buffer_add_escaped(&cause, span_first(name, MAX_SHOWN_NAME), "");
+        add_cause(words, &cause);
+        if (rest.overrides) /* the name may be from a header, and so not in `url` */
+            return;
+        url.query = span_after(url.query, (size_t)(name.data - url.query.data));
+        url.query = span_after(url.query, span_find(url.query, "&"));
+    }
+}
+
+static void add_body_causes(struct buffer *words, const struct body_condition *condition,
+                            const struct body_facts *body, bool for_deny)
+{
+    const struct body_item *first = body_condition_test(condition, body, for_deny).item;
+
+    if (!first)
+        return;
+    const struct body_reading *reading = &body->readings[condition->format];
+    for (const struct body_item *item = first;
+         item < reading->items + reading->count && item - first < MAX_EXAMINED; item++)
+        if (body_item_stops_request(condition, item, for_deny)) {
+            struct buffer cause = {0};
+            body_item_describe(item, &cause);
+            add_cause(words, &cause);
+        }
+}
+
 const char *body_refusal_detail(const struct rule *rule, const struct facts *facts,
                                 struct arena *arena)
 {
     bool for_deny = rule->action == ACTION_DENY;
     struct buffer words = {0};
-    struct span name;
 
-    for (size_t i = 0; i < rule->condition_count && !buffer_length(&words); i++) {
+    for (size_t i = 0; i < rule->condition_count; i++) {
         const struct condition *condition = &rule->conditions[i];
-        if (condition->kind == IF_QUERY &&
-            query_stops_request(&condition->words, facts, for_deny, &name)) {
-            buffer_add_text(&words, "it has the query parameter ");
-            buffer_add_escaped(&words, span_first(name, MAX_SHOWN_NAME), "");
-        } else if (condition->kind == IF_BODY) {
-            const struct body_item *item =
-                body_condition_test(condition->body, facts->body, for_deny).item;
-            if (item)
-                body_item_describe(item, &words);
-        }
+        if (condition->kind == IF_QUERY)
+            add_query_causes(&words, &condition->words, facts, for_deny);
+        else if (condition->kind == IF_BODY)
+            add_body_causes(&words, condition->body, facts->body, for_deny);
     }
     const char *text = buffer_length(&words) ? arena_span(arena, buffer_span(&words)) : NULL;
     buffer_free(&words);
@@ -123,6 +167,16 @@ static void add_refs(struct rule_text *text, const struct body_reading *reading)
     buffer_add_text(&text->out, has_kind(reading, ITEM_REF_DELETE) ? ", delete: true" : "");
 }
 
+static void add_same_refs(struct rule_text *text, const struct body_condition *push)
+{
+    const struct string_list *refs = &push->names[ITEM_REF_UPDATE];
+
+    open_list(text, "refs");
+    for (size_t i = 0; i < refs->count; i++)
+        add_name(text, refs->items[i], true);
+    close_list(text);
+}
+
 static void add_lists(struct rule_text *text, enum body_format format,
                       const struct body_reading *reading)
 {
@@ -139,7 +193,7 @@ static void add_lists(struct rule_text *text, enum body_format format,
     buffer_add_byte(&text->out, '}');
 }
 
-/* For a body that was never read, since the query had ruled the request out. */
+/* For a body that was never read, since the head had ruled the request out. */
 static void add_same_lists(struct rule_text *text, const struct body_condition *condition)
 {
     buffer_format(&text->out, ", %s: {", FORMAT_KEYS[condition->format]);
@@ -165,6 +219,8 @@ static bool add_body(struct rule_text *text, const struct body_condition *condit
         add_json(text, condition, reading);
     else if (condition->format == FORMAT_PUSH && reading->count)
         add_refs(text, reading);
+    else if (condition->format == FORMAT_PUSH && !body)
+        add_same_refs(text, condition);
     else if (condition->format != FORMAT_PUSH && (!reading->was_read || reading->problem))
         add_same_lists(text, condition);
     else if (condition->format != FORMAT_PUSH && reading->applies)

@@ -18,9 +18,8 @@ static bool is_listed(const struct body_condition *condition, const struct body_
     return false;
 }
 
-/* Whether a denial matches the item, or an allow rule does not. */
-static bool stops_request(const struct body_condition *condition, const struct body_item *item,
-                          bool for_deny)
+bool body_item_stops_request(const struct body_condition *condition, const struct body_item *item,
+                             bool for_deny)
 {
     if (item->kind != ITEM_JSON_VALUE)
         return for_deny
@@ -44,7 +43,7 @@ static const struct body_item *find_item(const struct body_condition *condition,
     if (kept && kept->serial == condition->serial && kept->for_deny == for_deny)
         return kept->item;
     for (size_t i = 0; !item && i < reading->count; i++)
-        if (stops_request(condition, &reading->items[i], for_deny))
+        if (body_item_stops_request(condition, &reading->items[i], for_deny))
             item = &reading->items[i];
     if (kept)
         *kept =

@@ -10,6 +10,9 @@ struct body_outcome {
     const struct body_item *item; /* the first that a denial matches, or an allow rule does not */
 };
 
+/* Whether a denial matches the item, or an allow rule does not. */
+bool body_item_stops_request(const struct body_condition *condition, const struct body_item *item,
+                             bool for_deny);
 /* `body` may be NULL. */
 struct body_outcome body_condition_test(const struct body_condition *condition,
                                         const struct body_facts *body, bool for_deny);

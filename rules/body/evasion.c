@@ -77,6 +77,20 @@ const struct rule *evasion_find_rule(const struct policy *policy, const struct f
     return NULL;
 }
 
+const struct rule *evasion_find_format(const struct policy *policy, const struct url *url,
+                                       enum body_format format)
+{
+    struct rule_iterator iterator;
+
+    rule_iterator_start(&iterator, policy, url->host.name);
+    for (const struct rule *rule; (rule = rule_iterator_next(&iterator));)
+        if (rule->action == ACTION_ALLOW && rule_body_condition(rule, format) &&
+            !rule_body_condition(rule, FORMAT_GRAPHQL) && !rule_body_condition(rule, FORMAT_MCP) &&
+            shares_port(rule, url->port))
+            return rule;
+    return NULL;
+}
+
 static bool covers_methods(const struct rule *wide, const struct rule *rule)
 {
     const struct condition *git = rule_condition(wide, IF_GIT);

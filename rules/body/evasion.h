@@ -19,6 +19,9 @@ struct advised_rule {
  */
 const struct rule *evasion_find_rule(const struct policy *policy, const struct facts *facts,
                                      const struct advised_rule *advised);
+/* The first allow rule for the host and port that reads bodies in this format alone, or NULL. */
+const struct rule *evasion_find_format(const struct policy *policy, const struct url *url,
+                                       enum body_format format);
 /* Whether `wide` allows the methods and paths that `rule` is for. Hosts and ports are not compared.
  */
 bool evasion_covers_requests(const struct rule *wide, const struct rule *rule);

@@ -190,10 +190,14 @@ bool body_keys_read_lists(struct compiler *compiler, const struct node *map,
 
 static bool check_refs(struct compiler *compiler, const struct node *list)
 {
-    NODE_FOREACH (item, list)
+    NODE_FOREACH (item, list) {
         if (!span_starts(span_of(item->text), "refs/") && strcmp(item->text, "**") != 0)
             return node_error(item, compiler->error,
                               "a ref is written in full, as in refs/heads/%s", item->text);
+        if (span_ends(span_of(item->text), "/"))
+            return node_error(item, compiler->error,
+                              "no ref ends with a slash; for all below it, write %s**", item->text);
+    }
     return node_check_filled(list, compiler->error);
 }
 

@@ -43,6 +43,7 @@ static bool read_value(struct compiler *compiler, const struct node *variable,
     } else {
         if (!load_named_file(compiler, file, &path, value))
             return false;
+        span_take(value, "\xef\xbb\xbf"); /* a byte order mark */
         *value = span_first(*value, span_find(*value, "\r\n"));
         note_secret(policy, &policy->secret_files, path);
     }

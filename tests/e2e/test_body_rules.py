@@ -247,6 +247,39 @@ def test_advice_for_another_method_does_not_open_the_path(lab):
                                 *flags, policy=rules).out
 
 
+def test_advice_for_another_path_keeps_the_json_condition(lab):
+    def send(body, *flags):
+        return lab.run(["curl", "-s", "--json", body.decode(), "https://a.test/v2/x"], *flags,
+                       policy=policy(SMALL))
+
+    flags = advice_in(send(GOOD).err)
+    assert send(GOOD, *flags).out == digest(GOOD) and "/model is large-1" in send(BAD, *flags).out
+
+
+def test_advice_for_a_method_opens_only_that_method(lab):
+    rules = policy({"host": "a.test", "methods": ["GET"]})
+    flags = advice_in(lab.run("curl -s -X POST https://a.test/x", policy=rules).err)
+    for method, words in ("POST", "hello"), ("DELETE", "refused"):
+        assert words in lab.run(f"curl -s -X {method} https://a.test/x", *flags, policy=rules).out
+
+
+def test_a_refusal_names_all_that_the_advice_adds(lab):
+    box = lab.sandbox(policy=policy({"host": "a.test", "query": ["q"],
+                                     "json": {"/model": ["small-*"], "/tools/*": []}}))
+    assert post(box, b'{"model": "large", "tools": ["web"]}') == NO_RULE
+    box.get("http://a.test/?a=1&q=2&b")
+    assert [record["detail"] for record in box.stop().find(event="request")] == [
+        "/model is large; /tools/* is web",
+        "it has the query parameter a; it has the query parameter b"]
+
+
+def test_a_host_under_follow_is_not_advised_as_a_whole(lab):
+    result = lab.run("curl -s https://cdn.test/", policy=policy(
+        {"host": "a.test", "follow": ["cdn.test"]}))
+    assert "keeps it closed" in result.err and "--allow" not in result.err
+    assert "- cdn.test" not in lab.execute("postern log suggest audit-*").out
+
+
 def test_a_value_that_cannot_be_pasted_stays_out_of_the_advice(lab):
     box = lab.sandbox(policy=policy(SMALL))
     for value in "*", "x'; id; '", 'x"], a: ["', "\x1b[2J":
@@ -289,10 +322,11 @@ def test_a_denial_reads_the_body_of_a_request_to_a_registry(lab, registries):
     assert [seen.body for seen in lab.web.seen] == [b'{"greeting": ["1.0.0"]}']
 
 
-def test_a_secret_is_sent_with_a_held_body(lab):
+def test_a_secret_from_a_windows_file_is_sent_with_a_held_body(lab):
+    lab.write("key", "\ufeffthe-real-value\r\n")
     result = lab.run(f"curl -s -H \"X-Key: $KEY\" --json '{GOOD.decode()}' https://a.test/v1/x",
-                     env={"REAL": "the-real-value"}, policy=policy(SMALL, secrets=[
-                         {"name": "KEY", "from_env": "REAL", "hosts": ["a.test"]}]))
+                     policy=policy(SMALL, secrets=[
+                         {"name": "KEY", "from_file": "key", "hosts": ["a.test"]}]))
     assert result.out == digest(GOOD) and lab.web.seen[0].headers["X-Key"] == "the-real-value"
 
 
@@ -326,6 +360,7 @@ def test_a_refusal_names_the_parameter_and_never_its_value(lab):
 @pytest.mark.parametrize("key, rule, words", [
     ("allow", "refs: [refs/heads/a]", 'add "git: push"'),
     ("allow", "git: push, refs: [main]", "as in refs/heads/main"),
+    ("allow", "git: push, refs: [refs/heads/a/]", "write refs/heads/a/**"),
     ("allow", "git: push, refs: []", "empty"),
     ("deny", "git: push, delete: false", "covers deletions too"),
     ("allow", "git: push, json: {/a: [b]}", "a rule of its own"),

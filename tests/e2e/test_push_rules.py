@@ -94,6 +94,13 @@ def test_another_ref_is_refused_in_gits_own_output_and_the_advice_works(lab, rep
     assert repository.refs() - before == {"refs/heads/agent/a", "refs/tags/v1"}
 
 
+def test_advice_for_another_repository_keeps_the_refs(repository):
+    rules = policy(rule(paths=["/git/other/**"], refs=[AGENT]))
+    flags = advice_in(repository.push("HEAD:refs/heads/agent/a", policy=rules).err)
+    assert repository.push("HEAD:refs/heads/agent/a", *flags, policy=rules).status == 0
+    assert repository.push("HEAD:refs/heads/x", *flags, policy=rules).status == 1
+
+
 def test_a_deletion_needs_its_own_key(repository):
     refused = repository.push(":agent/old", policy=policy(rule(refs=[AGENT])))
     assert refused.status == 1 and "it deletes refs/heads/agent/old" in refused.err
