@@ -144,6 +144,8 @@ static struct advice for_request(const struct facts *facts, const struct decisio
     if (git.kind && is_by_body && rule_condition(decision->nearest, IF_GIT))
         return body_advise_rule(decision->nearest, facts,
                                 arena_format(arena, "%s/**", git.argument), arena);
+    if (is_by_body && span_ends(span_of(path.argument), "*")) /* it would cover other paths */
+        return (struct advice){.kind = ADVICE_EXTEND_RULE, .place = decision->nearest->source};
     bool is_by_method = decision->nearest_failed == IF_METHOD && decision->answer == ANSWER_DENY;
     if (git.kind || (!decision->has_body_rules && !is_by_method))
         return git.kind ? git : path;

@@ -315,13 +315,13 @@ static const char *search_fields(struct credential_search *search)
 }
 
 /* Some servers also end a parameter at a semicolon, and some read "token[0]" as "token". */
-static const char *search_query(struct credential_search *search)
+static const char *search_query(struct credential_search *search, struct span query)
 {
     struct buffer decoded = {0};
     const char *detail = NULL;
 
     search->field = (struct span){0};
-    for (struct span rest = search->facts->url->query, name; !detail && rest.length;) {
+    for (struct span rest = query, name; !detail && rest.length;) {
         rest = span_after(rest, 1);
         struct span value = span_first(rest, span_find(rest, "&;"));
         rest = span_after(rest, value.length);
@@ -340,6 +340,16 @@ static const char *search_query(struct credential_search *search)
     return detail;
 }
 
+static const char *search_queries(struct credential_search *search)
+{
+    const struct overrides *overrides = search->facts->overrides;
+    const char *detail = search_query(search, search->facts->url->query);
+
+    for (size_t i = 0; !detail && overrides && i < overrides->paths.count; i++)
+        detail = search_query(search, overrides->paths.items[i].query);
+    return detail;
+}
+
 void credentials_judge(const struct policy *policy, const struct facts *facts,
                        struct decision *decision)
 {
@@ -349,7 +359,7 @@ void credentials_judge(const struct policy *policy, const struct facts *facts,
     if (!secret)
         return;
     const char *detail = search_fields(&search);
-    if (detail || (detail = search_query(&search)))
+    if (detail || (detail = search_queries(&search)))
         *decision =
             (struct decision){.reason = REASON_FOREIGN_CREDENTIAL,
                               .rule = &secret->rule,

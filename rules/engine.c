@@ -20,6 +20,10 @@ struct eval {
     bool is_path_parsed;
     const char *path_ambiguity;
 
+    /* The result on the query, which is the same for each variant of the path. */
+    const struct condition *tested_query;
+    bool query_holds;
+
     enum address_block block; /* from the last test of an address */
     const char *unreadable;   /* why the last deny rule could not read the body; or NULL */
 };
@@ -151,8 +155,11 @@ static bool condition_holds(struct eval *eval, const struct rule *rule,
     case IF_PATH:
         return path_holds(eval, rule, &condition->words, for_deny);
     case IF_QUERY:
-        return query_stops_request(&condition->words, facts, for_deny, &(struct span){0}) ==
-               for_deny;
+        if (eval->tested_query != condition)
+            eval->query_holds = query_stops_request(&condition->words, facts, for_deny,
+                                                    &(struct span){0}) == for_deny;
+        eval->tested_query = condition;
+        return eval->query_holds;
     case IF_ADDRESS_OPEN:
         return is_address_allowed(eval, rule, condition->allow_private);
     case IF_GIT:

@@ -1,32 +1,39 @@
 #include "rules/git.h"
 
-#include "rules/glob.h"
+#include "rules/path.h"
 
 enum {
     LFS_ID_DIGITS = 64
 };
 
-/* In the order in which they are tried. `rest` is a glob for what follows `marker`. */
+#define LFS_ID "/objects/*"
+
+/* `tail` is a path pattern for what follows `marker`. The repository's path comes before that. */
 static const struct git_endpoint {
-    const char *method, *marker, *rest;
-    const char *query; /* NULL for any: servers put signatures and filters into LFS's URLs */
+    const char *method, *marker, *tail;
+    const char *query; /* NULL for any, since a download's URL may be signed */
     enum git_access access;
-    bool has_object_id; /* `rest` follows that */
 } ENDPOINTS[] = {
     /* clang-format off */
-    {.method = "GET", .marker = "/info/refs", .rest = "", .query = "?service=git-upload-pack", .access = GIT_FETCH},
-    {.method = "GET", .marker = "/info/refs", .rest = "", .query = "?service=git-receive-pack", .access = GIT_PUSH},
-    {.method = "POST", .marker = "/git-upload-pack", .rest = "", .query = "", .access = GIT_FETCH},
-    {.method = "POST", .marker = "/git-receive-pack", .rest = "", .query = "", .access = GIT_PUSH},
+    {.method = "GET", .marker = "/info/refs", .tail = "", .query = "?service=git-upload-pack", .access = GIT_FETCH},
+    {.method = "GET", .marker = "/info/refs", .tail = "", .query = "?service=git-receive-pack", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/git-upload-pack", .tail = "", .query = "", .access = GIT_FETCH},
+    {.method = "POST", .marker = "/git-receive-pack", .tail = "", .query = "", .access = GIT_PUSH},
 
-    {.method = "POST", .marker = "/info/lfs/objects/batch", .rest = "", .query = "", .access = GIT_FETCH},
-    {.method = "GET", .marker = "/info/lfs/objects/", .has_object_id = true, .rest = "*", .access = GIT_FETCH},
-    {.method = "GET", .marker = "/gitlab-lfs/objects/", .has_object_id = true, .rest = "", .access = GIT_FETCH},
-    {.method = "GET", .marker = "/info/lfs/locks", .rest = "", .access = GIT_FETCH},
-    {.method = "PUT", .marker = "/info/lfs/objects/", .has_object_id = true, .rest = "*", .access = GIT_PUSH},
-    {.method = "PUT", .marker = "/gitlab-lfs/objects/", .has_object_id = true, .rest = "*", .access = GIT_PUSH},
-    {.method = "POST", .marker = "/info/lfs/locks", .rest = "*", .access = GIT_PUSH},
-    {.method = "POST", .marker = "/info/lfs/", .rest = "*verify", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = "/objects/batch", .query = "", .access = GIT_FETCH},
+    {.method = "GET", .marker = "/info/lfs", .tail = LFS_ID, .access = GIT_FETCH},
+    {.method = "GET", .marker = "/info/lfs", .tail = LFS_ID "/*", .access = GIT_FETCH},
+    {.method = "GET", .marker = "/gitlab-lfs", .tail = LFS_ID, .access = GIT_FETCH},
+    {.method = "PUT", .marker = "/info/lfs", .tail = LFS_ID, .query = "", .access = GIT_PUSH},
+    {.method = "PUT", .marker = "/info/lfs", .tail = LFS_ID "/*", .query = "", .access = GIT_PUSH},
+    {.method = "PUT", .marker = "/gitlab-lfs", .tail = LFS_ID "/*", .query = "", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = "/verify", .query = "", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = "/objects/verify", .query = "", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = LFS_ID "/verify", .query = "", .access = GIT_PUSH},
+    {.method = "GET", .marker = "/info/lfs", .tail = "/locks", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = "/locks", .query = "", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = "/locks/verify", .query = "", .access = GIT_PUSH},
+    {.method = "POST", .marker = "/info/lfs", .tail = "/locks/*/unlock", .query = "", .access = GIT_PUSH},
     /* clang-format on */
 };
 
@@ -35,39 +42,54 @@ bool git_may_be_push(struct span path)
     return span_contains_nocase(path, "git-receive-pack");
 }
 
+bool git_may_be_lfs(struct span path)
+{
+    return span_contains_nocase(path, "/info/lfs/") || span_contains_nocase(path, "/gitlab-lfs/");
+}
+
 bool git_may_be_lfs_batch(struct span path)
 {
     return span_contains_nocase(path, "/info/lfs/objects/batch");
 }
 
-static bool take_object_id(struct span *text)
+/* Whether the tail goes on from "/objects/" with an object's SHA-256, as a whole segment. */
+static bool has_object_id(struct span tail)
 {
-    for (size_t i = 0; i < LFS_ID_DIGITS; i++)
-        if (i == text->length || ascii_hex(text->data[i]) < 0)
-            return false;
-    *text = span_after(*text, LFS_ID_DIGITS);
-    return true;
+    size_t digits = 0;
+
+    tail = span_after(tail, strlen("/objects/"));
+    while (digits < tail.length && ascii_hex(tail.data[digits]) >= 0)
+        digits++;
+    return digits == LFS_ID_DIGITS && digits == span_find(tail, "/");
 }
 
 static bool is_at_endpoint(const struct git_endpoint *endpoint, struct span path,
                            struct span *repository)
 {
-    size_t length = strlen(endpoint->marker);
+    struct span tail = span_of(endpoint->tail);
+    size_t start = path.length, slashes = 0;
 
-    for (size_t start = 0; start + length <= path.length; start++) {
-        struct span rest = span_after(path, start);
-        *repository = span_first(path, start);
-        if (span_take(&rest, endpoint->marker) &&
-            (!endpoint->has_object_id || take_object_id(&rest)) &&
-            glob_matches(span_of(endpoint->rest), rest, false))
-            return true;
-    }
-    return false;
+    /* The marker and the tail are a fixed number of segments at the end of the path. */
+    for (const char *c = endpoint->marker; *c; c++)
+        slashes += *c == '/';
+    for (const char *c = endpoint->tail; *c; c++)
+        slashes += *c == '/';
+    while (start && slashes)
+        slashes -= path.data[--start] == '/';
+    struct span rest = span_after(path, start);
+    *repository = span_first(path, start);
+    if (!span_take(&rest, endpoint->marker))
+        return false;
+    if (!tail.length)
+        return !rest.length;
+    /* A forge's API ends its URLs with a file's path, which could be made to look like LFS's. */
+    return !span_starts(path, "/api/") && path_matches(tail, rest, false) &&
+           (!span_starts(tail, LFS_ID) || has_object_id(rest));
 }
 
-/* The batch API's operation for an access. */
-static struct body_outcome test_batch(enum git_access access, const struct facts *facts,
-                                      bool for_deny)
+/* Whether the body is Git LFS's, and has no operation that needs more than this access. */
+static struct body_outcome test_lfs_body(enum git_access access, const struct facts *facts,
+                                         bool for_deny)
 {
     struct span operation = span_of(access == GIT_FETCH ? "download" : for_deny ? "upload" : "*");
     struct body_condition condition = {
@@ -83,7 +105,7 @@ enum git_access git_classify(const struct facts *facts, struct span path, struct
         if (span_is(facts->method, endpoint->method) &&
             (!endpoint->query || span_is(facts->url->query, endpoint->query)) &&
             is_at_endpoint(endpoint, path, repository))
-            return git_may_be_lfs_batch(path) && test_batch(GIT_PUSH, facts, true).item
+            return git_may_be_lfs_batch(path) && test_lfs_body(GIT_PUSH, facts, true).item
                        ? GIT_PUSH
                        : endpoint->access;
     return GIT_NONE;
@@ -95,7 +117,7 @@ static bool may_need_access(enum git_access access, const struct facts *facts, s
     const char *service = access == GIT_PUSH ? "git-receive-pack" : "git-upload-pack";
     struct span query = facts->url->query;
 
-    if (span_contains_nocase(path, "/info/lfs/") || span_contains_nocase(path, "/gitlab-lfs/"))
+    if (git_may_be_lfs(path))
         if (access == (span_is(facts->method, "GET") || span_is(facts->method, "HEAD") ? GIT_FETCH
                                                                                        : GIT_PUSH))
             return true;
@@ -108,15 +130,18 @@ struct body_outcome git_test(enum git_access access, const struct facts *facts, 
                              bool for_deny)
 {
     struct span repository;
-    enum git_access needed = git_classify(facts, path, &repository);
-    bool is_batch =
-        needed && span_is(span_after(path, repository.length), "/info/lfs/objects/batch");
 
-    /* Allowing a push allows a fetch too, but denying one does not deny it. */
-    if (is_batch && (for_deny || access == GIT_FETCH))
-        return test_batch(access, facts, for_deny);
-    bool matches = for_deny ? may_need_access(access, facts, path) : needed && needed <= access;
-    return (struct body_outcome){.truth = matches ? YES : NO};
+    if (for_deny && git_may_be_lfs_batch(path))
+        return test_lfs_body(access, facts, true);
+    if (for_deny)
+        return (struct body_outcome){.truth = may_need_access(access, facts, path) ? YES : NO};
+    /* Allowing a push allows a fetch too. */
+    enum git_access needed = git_classify(facts, path, &repository);
+    if (!needed || needed > access)
+        return (struct body_outcome){.truth = NO};
+    if (span_is(facts->method, "POST") && git_may_be_lfs(span_after(path, repository.length)))
+        return test_lfs_body(access, facts, false);
+    return (struct body_outcome){.truth = YES};
 }
 
 struct span git_lfs_path_as_cloned(struct span path, struct arena *arena)

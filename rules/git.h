@@ -3,11 +3,12 @@
 
 #include "rules/body/condition.h"
 
-/* These two take any spelling that an origin might. */
+/* These three take any spelling that an origin might. */
 bool git_may_be_push(struct span path);
+bool git_may_be_lfs(struct span path);
 bool git_may_be_lfs_batch(struct span path);
 
-/* The `git` key. `path` is one variant of the request's. Only an LFS batch needs the body. */
+/* The `git` key. `path` is one variant of the request's. Only a POST to LFS needs the body. */
 struct body_outcome git_test(enum git_access access, const struct facts *facts, struct span path,
                              bool for_deny);
 /*

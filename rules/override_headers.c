@@ -70,3 +70,11 @@ void overrides_add_field(struct overrides **overrides, struct span name, struct 
             .query = span_of(arena_span(arena, span_after(value, span_find(value, "?")))),
             .detail = arena_format(arena, "as its field %.*s asks", SPAN_ARGS(name))};
 }
+
+bool overrides_have_query(const struct overrides *overrides)
+{
+    for (size_t i = 0; overrides && i < overrides->paths.count; i++)
+        if (overrides->paths.items[i].query.length > 1)
+            return true;
+    return false;
+}

@@ -34,3 +34,5 @@ void overrides_add_field(struct overrides **overrides, struct span name, struct 
                          struct arena *arena);
 /* CGI, and the interfaces derived from it, do not tell a hyphen from an underscore. */
 bool field_names_are_alike(struct span name, const char *wanted);
+/* `overrides` may be NULL. */
+bool overrides_have_query(const struct overrides *overrides);

@@ -111,6 +111,9 @@ void policy_add(struct policy *policy, const struct rule *rule)
         add_to_bucket(policy, &policy->by_name, host->name);
     if (host->match != HOST_EXACT)
         add_to_bucket(policy, &policy->by_suffix, host->name);
+    /* Any name may have that address, so the body reader must find the rule under every name. */
+    if (rule->action == ACTION_DENY && host->address.family && may_read_body(rule))
+        add_to_bucket(policy, &policy->by_suffix, "");
     policy->denies_addresses |= rule->action == ACTION_DENY && host->address.family;
     policy->inspects |= rule_needs_request(rule);
     policy->follows |= rule->follow_count > 0;

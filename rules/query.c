@@ -80,11 +80,19 @@ static bool find_in_query(const struct string_list *names, struct span query, bo
     return is_found;
 }
 
+bool query_has_too_many(struct span query)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < query.length; i++)
+        count += query.data[i] == '&' || query.data[i] == ';';
+    return count >= QUERY_MAX_PARAMETERS;
+}
+
 bool query_stops_request(const struct string_list *names, const struct facts *facts, bool for_deny,
                          struct span *name)
 {
-    for (size_t i = 0; facts->overrides && i < facts->overrides->paths.count; i++)
-        if (find_in_query(names, facts->overrides->paths.items[i].query, for_deny, name))
-            return true;
-    return find_in_query(names, facts->url->query, for_deny, name);
+    *name = (struct span){0};
+    return query_has_too_many(facts->url->query) || overrides_have_query(facts->overrides) ||
+           find_in_query(names, facts->url->query, for_deny, name);
 }

@@ -275,16 +275,16 @@ static bool is_incidental_lookup(const struct entry *entry, enum advice_kind adv
 void suggestions_add_refusal(struct suggestions *suggestions, const struct entry *entry)
 {
     struct advice advice = advice_from_record(entry);
-    bool would_lift_package_rules = advice.kind == ADVICE_ASK_REGISTRY ||
-                                    advice.kind == ADVICE_NAME_REGISTRY_ROOT ||
-                                    advice.kind == ADVICE_NEEDS_HTTP;
+    bool must_stay_closed =
+        advice.kind == ADVICE_ASK_REDIRECTING_HOST || advice.kind == ADVICE_ASK_REGISTRY ||
+        advice.kind == ADVICE_NAME_REGISTRY_ROOT || advice.kind == ADVICE_NEEDS_HTTP;
     struct record_facts record_facts;
 
     respect_record(suggestions, entry);
     if (is_incidental_lookup(entry, advice.kind))
         return;
     /* A rule for the target of a followed redirect would open that host to the sandbox. */
-    if (!would_lift_package_rules && !keeps_body_rule(advice.kind) && !entry->followed_for.length &&
+    if (!must_stay_closed && !keeps_body_rule(advice.kind) && !entry->followed_for.length &&
         facts_from_record(entry, &record_facts) &&
         is_fit_for_rule(suggestions, entry, &record_facts))
         add_destination(suggestions, entry, &advice, &record_facts);

@@ -21,10 +21,10 @@ struct body_holder {
     struct policy *policy; /* a reference, while the reader exists */
     struct body_reader *reader;
     size_t replayed;
-    const struct fields *trailers; /* NULL until the client's body has ended */
-    bool is_behind;                /* the reader has work left, so it takes no more yet */
+    bool has_ended; /* the client's body has */
+    bool is_behind; /* the reader has work left, so it takes no more yet */
     bool owes_continue, is_half_closed, ends_cleanly;
-    int64_t discard_until;
+    struct timer discard_timer;
 };
 
 static void *accept_request(struct exchange *exchange)
@@ -36,6 +36,7 @@ static void *accept_request(struct exchange *exchange)
         return NULL;
     struct body_holder *holder = memory_new(sizeof(*holder));
     exchange_init_after(&holder->inner, request, exchange->head, &BODY_BACKEND);
+    timer_init(&holder->discard_timer, request->task);
     request->body_source = BODY_SOURCE_HOLDABLE;
     return holder;
 }
@@ -49,7 +50,7 @@ static void begin_reading(struct body_holder *holder)
     holder->reader =
         body_reader_new(holder->policy, &facts, request->declared_bytes, &request->arena);
     holder->state = HOLDER_READING;
-    if (holder->trailers)
+    if (holder->has_ended)
         body_reader_end(holder->reader);
     if (!body_reader_result(holder->reader) &&
         fields_mention(&request->fields, "Expect", "100-continue")) {
@@ -73,11 +74,10 @@ static void end_reading(struct body_holder *holder)
 
     request->body = body_reader_result(holder->reader);
     holder->state = HOLDER_REPLAYING;
-    if (request->body->readings[FORMAT_PUSH].count && !holder->trailers &&
+    if (request->body->readings[FORMAT_PUSH].count && !holder->has_ended &&
         gate_preview(request, request->url.scheme).answer == ANSWER_DENY) {
         holder->state = HOLDER_DISCARDING;
-        holder->discard_until =
-            request->task->loop->now + request->sandbox->policy->timeouts[TIMEOUT_REQUEST];
+        timer_set(&holder->discard_timer, request->sandbox->policy->timeouts[TIMEOUT_REQUEST]);
         drop_reader(holder);
     } else {
         gate_restart(request);
@@ -116,8 +116,9 @@ static void replay(struct body_holder *holder)
         return;
     drop_reader(holder);
     holder->state = HOLDER_PASSING;
-    if (holder->trailers && !holder->inner.has_sent_all)
-        exchange_send_end(&holder->inner, holder->trailers);
+    /* Trailers could change how the origin reads the body, and the rules have not seen them. */
+    if (holder->has_ended && !holder->inner.has_sent_all)
+        exchange_send_end(&holder->inner, &NO_FIELDS);
     if (holder->is_half_closed)
         exchange_half_close(&holder->inner, holder->ends_cleanly);
     task_wake(holder->inner.request->task);
@@ -138,7 +139,7 @@ static bool open_holder(struct exchange *exchange)
     if (holder->state == HOLDER_READING)
         read_held(holder);
     if (holder->state == HOLDER_DISCARDING &&
-        (holder->trailers || request->task->loop->now > holder->discard_until))
+        (holder->has_ended || timer_expired(&holder->discard_timer)))
         gate_deny_discarded(request);
     if (is_holding(holder))
         return true;
@@ -175,7 +176,7 @@ static void send_end(struct exchange *exchange, const struct fields *trailers)
 {
     struct body_holder *holder = exchange->backend_state;
 
-    holder->trailers = trailers;
+    holder->has_ended = true;
     if (holder->state == HOLDER_READING)
         body_reader_end(holder->reader);
     if (holder->state == HOLDER_PASSING)
@@ -228,6 +229,7 @@ static void free_holder(struct exchange *exchange)
 {
     struct body_holder *holder = exchange->backend_state;
 
+    timer_stop(&holder->discard_timer);
     drop_reader(holder);
     exchange_clear(&holder->inner);
     free(holder);

@@ -6,6 +6,7 @@
 
 enum {
     MAX_SHOWN_NAME = 100,
+    MAX_SHOWN_VALUE = 64,
     MAX_DETAIL = 150,    /* bytes, after which no further cause is named */
     MAX_EXAMINED = 100,  /* items after the first that stops the request */
     MAX_RULE_TEXT = 380, /* so that it fits into an explanation's `fix` */
@@ -40,14 +41,45 @@ static void add_query_causes(struct buffer *words, const struct string_list *nam
     while (buffer_length(words) <= MAX_DETAIL &&
            query_stops_request(names, &rest, for_deny, &name)) {
         struct buffer cause = {0};
-        buffer_add_text(&cause, "it has the query parameter ");
+        buffer_add_text(&cause, name.data ? "it has the query parameter "
+                                : query_has_too_many(url.query)
+                                    ? "it has more than 256 query parameters"
+                                    : "a header of it overrides the query");
         buffer_add_escaped(&cause, span_first(name, MAX_SHOWN_NAME), "");
         add_cause(words, &cause);
-        if (rest.overrides) /* the name may be from a header, and so not in `url` */
+        if (!name.data)
             return;
         url.query = span_after(url.query, (size_t)(name.data - url.query.data));
         url.query = span_after(url.query, span_find(url.query, "&"));
     }
+}
+
+/* A value is a part of the body, so only a short word may go into the log. */
+static bool is_short_word(const char *value)
+{
+    for (const char *c = value; *c; c++)
+        if (!ascii_is_alnum(*c) && !strchr("/._-+:@", *c))
+            return false;
+    return strlen(value) <= MAX_SHOWN_VALUE;
+}
+
+/* A denied value may be the very thing that must not get out, so the glob stands for it. */
+static void describe_value(const struct body_condition *condition, const struct body_item *item,
+                           bool for_deny, struct buffer *out)
+{
+    for (size_t i = 0; for_deny && i < condition->test_count; i++) {
+        const struct json_test *test = &condition->tests[i];
+        for (size_t j = 0; strcmp(test->digest, item->test) == 0 && j < test->globs.count; j++)
+            if (glob_matches(test->globs.items[j], span_of(item->name), true)) {
+                buffer_format(out, "%s matches %s", item->pointer, test->globs.items[j].data);
+                return;
+            }
+    }
+    if (!for_deny && item->name[0] && is_short_word(item->name))
+        buffer_format(out, "%s is %s", item->pointer, item->name);
+    else
+        buffer_format(out, "%s has a value that is %s", item->pointer,
+                      for_deny ? "denied" : "not listed");
 }
 
 static void add_body_causes(struct buffer *words, const struct body_condition *condition,
@@ -62,7 +94,10 @@ static void add_body_causes(struct buffer *words, const struct body_condition *c
          item < reading->items + reading->count && item - first < MAX_EXAMINED; item++)
         if (body_item_stops_request(condition, item, for_deny)) {
             struct buffer cause = {0};
-            body_item_describe(item, &cause);
+            if (item->kind == ITEM_JSON_VALUE)
+                describe_value(condition, item, for_deny, &cause);
+            else
+                body_item_describe(item, &cause);
             add_cause(words, &cause);
         }
 }
@@ -120,10 +155,12 @@ static void add_query(struct rule_text *text, struct span query)
 {
     struct buffer name = {0};
 
+    text->is_unsafe |= query_has_too_many(query);
     open_list(text, "query");
     for (struct query_parameter parameter; query_take_parameter(&query, &parameter);) {
         buffer_clear(&name);
         query_decode(parameter.name, &name);
+        text->is_unsafe |= !buffer_length(&name) || span_contains(buffer_span(&name), "=");
         add_name(text, buffer_span(&name), false);
     }
     close_list(text);
@@ -142,7 +179,7 @@ static void add_json(struct rule_text *text, const struct body_condition *json,
             add_name(text, test->globs.items[i], true);
         for (size_t i = 0; i < reading->count; i++)
             if (strcmp(reading->items[i].test, test->digest) == 0) {
-                text->is_unsafe |= strlen(reading->items[i].name) >= BODY_MAX_VALUE;
+                text->is_unsafe |= !is_short_word(reading->items[i].name);
                 add_name(text, span_of(reading->items[i].name), false);
             }
         close_list(text);
@@ -164,6 +201,8 @@ static void add_refs(struct rule_text *text, const struct body_reading *reading)
     for (size_t i = 0; i < reading->count; i++)
         add_name(text, span_of(reading->items[i].name), false);
     close_list(text);
+    /* One rule for both would let the updated refs be deleted too. */
+    text->is_unsafe |= has_kind(reading, ITEM_REF_DELETE) && has_kind(reading, ITEM_REF_UPDATE);
     buffer_add_text(&text->out, has_kind(reading, ITEM_REF_DELETE) ? ", delete: true" : "");
 }
 
@@ -243,6 +282,10 @@ struct advice body_advise_rule(const struct rule *rule, const struct facts *fact
     const struct condition *git = rule_condition(rule, IF_GIT);
     bool keeps_conditions = true;
 
+    for (size_t i = 0; i < facts->method.length; i++) /* as the loader takes a method */
+        text.is_unsafe |= facts->method.data[i] != '-' &&
+                          (!ascii_is_alnum(facts->method.data[i]) ||
+                           ascii_upper(facts->method.data[i]) != facts->method.data[i]);
     buffer_format(&text.out, "{host: \"%s\"", target);
     if (git)
         buffer_format(&text.out, ", git: %s", git->git == GIT_PUSH ? "push" : "fetch");

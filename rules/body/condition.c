@@ -76,6 +76,8 @@ struct body_outcome body_condition_test(const struct body_condition *condition,
         return (struct body_outcome){.truth = for_deny ? YES : NO, .problem = problem};
     const struct body_item *item = find_item(condition, reading, for_deny);
     if (item)
-        return (struct body_outcome){.truth = for_deny ? YES : NO, .item = item};
+        return (struct body_outcome){.truth = for_deny ? YES : NO,
+                                     .problem = item->problem,
+                                     .item = item->problem ? NULL : item};
     return (struct body_outcome){.truth = !for_deny && reading->applies ? YES : NO};
 }

@@ -59,7 +59,9 @@ static bool is_evaded(const struct rule *rule, const struct facts *facts,
                (span_is_nocase(facts->method, "POST") &&
                 (span_ends(advised->path, "*") || git_may_be_push(advised->path)));
     return !advised->is_for_push &&
-           (!methods || string_list_contains(&methods->words, facts->method, true));
+           (!methods ||
+            rule_body_condition(rule, FORMAT_GRAPHQL) /* it can be sent with GET too */ ||
+            string_list_contains(&methods->words, facts->method, true));
 }
 
 const struct rule *evasion_find_rule(const struct policy *policy, const struct facts *facts,

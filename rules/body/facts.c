@@ -60,10 +60,7 @@ static void add_name(struct buffer *out, const char *name)
 
 void body_item_describe(const struct body_item *item, struct buffer *out)
 {
-    if (item->kind == ITEM_JSON_VALUE)
-        buffer_format(out, "%s is ", item->pointer);
-    else
-        buffer_add_text(out, ITEM_KINDS[item->kind].words);
+    buffer_add_text(out, ITEM_KINDS[item->kind].words);
     add_name(out, item->name[0] ? item->name : "\"\"");
 }
 

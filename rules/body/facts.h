@@ -32,6 +32,7 @@ struct body_item {
     const char *name;
     /* For ITEM_JSON_VALUE: the digest and the pointer of the test that found the value. */
     const char *test, *pointer;
+    const char *problem; /* why that test cannot read the value in just one way; or NULL */
 };
 
 /* What a condition has found among all of a reading's items. */
@@ -64,7 +65,7 @@ struct body_facts {
 struct body_item *body_reading_add(struct body_reading *reading, enum item_kind kind,
                                    struct span name, struct arena *arena);
 
-/* Appends words such as "it updates refs/heads/main". */
+/* Appends words such as "it updates refs/heads/main". It is not for a JSON value. */
 void body_item_describe(const struct body_item *item, struct buffer *out);
 
 /*

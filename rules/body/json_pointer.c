@@ -145,6 +145,17 @@ static bool check_no_nul(const struct pointer_walk *walk, const struct format_in
     return false;
 }
 
+/* Only this test is spoiled, since its rule may be for another path. */
+static void keep_ambiguous_number(struct pointer_walk *walk, const struct format_input *input)
+{
+    size_t count = input->reading->count;
+
+    keep(walk, input, span_of("a large number"));
+    if (input->reading->count > count)
+        input->reading->items[count].problem =
+            arena_format(input->arena, "the number at %s is too large or too long", walk->pointer);
+}
+
 static void test_value(struct pointer_walk *walk, const struct format_input *input,
                        const struct json_value *value)
 {
@@ -154,8 +165,7 @@ static void test_value(struct pointer_walk *walk, const struct format_input *inp
                                                     : json_value_text(value, input->scratch);
 
     if (value->kind == VALUE_NUMBER && !normalize_number(&text, input->scratch))
-        input->reading->problem =
-            arena_format(input->arena, "the number at %s is too large or too long", test->pointer);
+        keep_ambiguous_number(walk, input);
     else if (check_no_nul(walk, input, text) &&
              globs_match(&test->globs, text, test->for_deny) == test->for_deny)
         keep(walk, input, text);

@@ -1,25 +1,43 @@
-/* A request to Git LFS's batch API, whose body says whether it is for downloads or for uploads. */
+/*
+ * A POST to Git LFS's API. It may have only that API's members, so that no other API can be reached
+ * under a URL that looks like LFS's. A batch says whether it is for downloads or for uploads.
+ */
 #include "rules/body/format.h"
+#include "rules/git.h"
+
+static bool is_lfs_member(struct span key)
+{
+    static const char *const members[] = {"objects", "transfers", "ref",   "hash_algo", "oid",
+                                          "size",    "path",      "force", "cursor",    "limit"};
+
+    for (size_t i = 0; i < COUNT(members); i++)
+        if (span_is(key, members[i]))
+            return true;
+    return false;
+}
 
 static void take(void *state, const struct format_input *input, const struct json_value *value)
 {
     (void)state;
-    if (value->depth != 1 || !json_keys_may_be_same(value->key, span_of("operation")))
+    input->reading->applies |= !value->depth && value->kind == VALUE_OBJECT;
+    if (value->depth != 1 || value->kind == VALUE_END || is_lfs_member(value->key))
         return;
     struct span operation =
         value->raw.length > BODY_MAX_NAME ? value->raw : json_value_text(value, input->scratch);
-    input->reading->applies = span_is(value->key, "operation") &&
-                              (span_is(operation, "download") || span_is(operation, "upload"));
-    if (input->reading->applies)
-        body_reading_add(input->reading, ITEM_LFS_OPERATION, operation, input->arena);
-    else
+    if (!span_is(value->key, "operation"))
+        input->reading->problem = "it has a member that Git LFS does not have";
+    else if (!span_is(operation, "download") && !span_is(operation, "upload"))
         input->reading->problem = "its Git LFS operation is neither download nor upload";
+    else
+        body_reading_add(input->reading, ITEM_LFS_OPERATION, operation, input->arena);
 }
 
 static void end(void *state, const struct format_input *input)
 {
     (void)state;
-    if (!input->reading->applies)
+    buffer_clear(input->scratch);
+    url_unescape(input->facts->url->path, input->scratch);
+    if (!input->reading->count && git_may_be_lfs_batch(buffer_span(input->scratch)))
         input->reading->problem = "it names no Git LFS operation";
 }
 

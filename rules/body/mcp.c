@@ -6,6 +6,7 @@
 #include "base/base64.h"
 #include "base/json_writer.h"
 #include "rules/body/format.h"
+#include "rules/override_headers.h"
 
 enum {
     MAX_IDS = 100,          /* beyond either of these two, the usual refusal is sent */
@@ -360,12 +361,13 @@ static void end(void *state, const struct format_input *input)
     scan->reply.is_unanswerable = scan->has_unkept_id;
     if (scan->has_message && scan->has_other_json)
         note(&scan->problem, "its batch has something other than JSON-RPC messages");
-    if (scan->has_message && !span_is(input->facts->method, "POST"))
+    bool is_overridden = input->facts->overrides && input->facts->overrides->methods.count;
+    if (scan->has_message && (is_overridden || !span_is(input->facts->method, "POST")))
         note(&scan->problem, "MCP's messages are sent with POST");
     if (!scan->has_message && (scan->method_field.data || scan->name_field.data))
         note(&scan->problem, "it has an Mcp-Method or Mcp-Name header, but no JSON-RPC message");
     reading->problem = scan->problem;
-    if (!input->text.length && is_session_request(input))
+    if (!input->text.length && !is_overridden && is_session_request(input))
         body_reading_add(reading, ITEM_MCP_METHOD, input->facts->method, input->arena);
     reading->applies = reading->count;
 }

@@ -146,7 +146,7 @@ static void choose_formats(struct body_reader *reader)
     }
     struct buffer path = {0};
     url_unescape(url->path, &path);
-    readings[FORMAT_LFS].was_read &= git_may_be_lfs_batch(buffer_span(&path));
+    readings[FORMAT_LFS].was_read &= git_may_be_lfs(buffer_span(&path));
     readings[FORMAT_PUSH].was_read &= git_may_be_push(buffer_span(&path));
     reader->is_push = readings[FORMAT_PUSH].was_read;
     buffer_free(&path);
@@ -164,8 +164,13 @@ static void check_head(struct body_reader *reader)
                 reader->is_push                                ? "it is a git push, and not JSON"
                 : problem || is_own_media_type(reader, format) ? problem
                                                                : reader->not_json;
-    if (coding.length && !span_is(coding, "identity") &&
-        !(reader->decoder = body_decoder_new(coding)))
+    /* A field that Connection names is not forwarded, so the origin would read the body otherwise.
+     */
+    struct span options = read_field(reader, "Connection");
+    if (span_contains(options, "content-") || span_contains(options, "mcp-"))
+        finish(reader, "its Connection header names a header that describes the body");
+    else if (coding.length && !span_is(coding, "identity") &&
+             !(reader->decoder = body_decoder_new(coding)))
         finish(reader, "its Content-Encoding is not gzip, deflate or zstd");
     else if (!has_active_format(reader))
         finish(reader, NULL);

@@ -145,7 +145,7 @@ def test_replay_assumes_a_query_only_for_git_rules(lab):
 
 def test_the_log_tells_refusals_apart(lab):
     log = make_log(lab, [(MCP, call("drop_a")), (MCP, call("drop_a")), (MCP, call("drop<b>\x1b")),
-                         (CHAT, b'{"model": "*a"}'), (CHAT, b'{"model": "*b"}')])
+                         (CHAT, b'{"model": "xa"}'), (CHAT, b'{"model": "xb"}')])
 
     def shown(*words):
         return lab.execute(["postern", "log", *words, log]).out
@@ -153,7 +153,7 @@ def test_the_log_tells_refusals_apart(lab):
     assert f"POST {MCP}  tool:drop_a  [deny-rule]" in shown("show")
     assert sorted((one.get("matched", one["why"][-3:]), one["count"])
                   for one in json.loads(shown("report", "--json"))["refusals"]) == [
-        ("*a)", 1), ("*b)", 1), ("tool:drop<b>%1B", 1), ("tool:drop_a", 2)]
+        ("tool:drop<b>%1B", 1), ("tool:drop_a", 2), ("xa)", 1), ("xb)", 1)]
     assert "matched tool:drop_a\n" in shown("report")
     page = shown("report", "--html")
     assert "<code>tool:drop_a</code>" in page and "drop<b>" not in page

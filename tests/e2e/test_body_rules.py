@@ -75,7 +75,7 @@ def test_in_deny_one_value_is_enough(lab):
             (b'{"n": 1e3}', DENIED), (b"a=b", UNREADABLE)]:
         assert post(box, body) == result, body
     assert box.get("http://a.test/")[0].status == 200
-    assert box.stop().find(reason="deny-rule")[0]["detail"] == "/tools/*/type is web_search_1"
+    assert box.stop().find(reason="deny-rule")[0]["detail"] == "/tools/*/type matches web_search*"
 
 
 @pytest.mark.parametrize("flags", ["--http1.1", "--http2",
@@ -101,9 +101,9 @@ def test_a_large_body_is_judged_by_its_last_bytes(lab, flags):
     assert "postern refused" in lab.run(curl, *flags, policy=policy(SMALL)).out
 
 
-def test_a_connection_goes_on_after_a_refusal_and_keeps_trailers(lab):
+def test_a_connection_goes_on_after_a_refusal_and_drops_trailers(lab):
     def echo(connection):
-        request = wire.read_until(connection, b"Checksum: 1\r\n\r\n")
+        request = wire.read_until(connection, b"\r\n0\r\n\r\n")
         connection.sendall(wire.response(request))
 
     port = lab.origin(echo).port
@@ -115,7 +115,7 @@ def test_a_connection_goes_on_after_a_refusal_and_keeps_trailers(lab):
                            + b"0\r\nChecksum: 1\r\n\r\n")
         head, answer = wire.read_response(connection)
         assert head.status == status
-    assert GOOD in answer
+    assert GOOD in answer and b"Checksum" not in answer
 
 
 def test_curl_shows_a_refusal_that_comes_during_an_http2_upload(lab):
@@ -169,6 +169,7 @@ def test_a_coding_is_read_and_the_limit_applies_after_it(lab, coding, encode):
     (b'{"model": "small-1", "MODEL": "large"}', JSON, "repeats"),
     (GOOD + BAD, JSON, "not valid JSON, at byte 21"),
     (b'{"model": "small-\\u0000"}', JSON, "has a NUL"),
+    (GOOD, JSON + "Connection: Content-Type\r\n", "its Connection header"),
     (GOOD, "Content-Encoding: br\r\n", "Content-Encoding"),
     (GOOD, "Content-Type: application/yaml\r\n", "not JSON"),
     (GOOD, "Content-Type: application/json; charset=utf-7\r\n", "not UTF-8"),
@@ -282,7 +283,7 @@ def test_a_host_under_follow_is_not_advised_as_a_whole(lab):
 
 def test_a_value_that_cannot_be_pasted_stays_out_of_the_advice(lab):
     box = lab.sandbox(policy=policy(SMALL))
-    for value in "*", "x'; id; '", 'x"], a: ["', "\x1b[2J":
+    for value in ["small-1"], "*", "x'; id; '", 'x"], a: ["', "\x1b[2J":
         assert post(box, json.dumps({"model": value}).encode()) == NO_RULE
     assert {record["advice"] for record in box.stop().find(event="request")} == {"extend-rule"}
     assert "\x1b" not in box.errors
@@ -335,6 +336,8 @@ def test_a_secret_from_a_windows_file_is_sent_with_a_held_body(lab):
      ["", "?", "?page=1&page=2", "?p%61ge", "?utm_a=x;y", "?&page=a=b"],
      ["?q=1", "?page=1&q", "?Page=1", "?page=1;q=2", "?=x", "?page%00=1", "?page[a]=1"]),
     (policy({"host": "a.test", "query": []}), [""], ["?a", "?=a"]),
+    (policy("a.test", deny=[{"host": "a.test", "query": ["b"]}]),
+     ["?a" + "&a" * 255], ["?b", "?a" + "&a" * 256]),
     (policy("a.test", deny=[{"host": "a.test", "query": ["the_key"]}]),
      ["", "?a=the_key", "?the_keys=1"],
      ["?the_key", "?a=1&THE_KEY=1", "?a=1;the_key=1", "?the%5Fkey=1", "?the_key[]=1",

@@ -18,6 +18,7 @@ MAY_BE_EMPTY = {
         "a list of what is opened, which is empty by default",
     r"deny|addresses\.deny|packages\.(\w+\.)?(deny|advisories)":
         "a list of what is closed, which is empty by default",
+    r"allow\.(query|graphql(\.\w+)?|mcp(\.\w+)?)": "a list of what a rule opens, so it opens none",
     r"addresses|timeouts|limits|dns|upstream|packages": "it only groups other keys",
     rf"packages\.{ECOSYSTEMS}": "to name an ecosystem is to allow it",
     rf"packages\.{ECOSYSTEMS}\.allow": "no package is allowed, as a test below shows",

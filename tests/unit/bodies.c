@@ -40,11 +40,13 @@ static bool read_field(const void *fields, const char *name, struct buffer *out)
 
 static void describe(const struct body_reading *reading, struct outcome *outcome)
 {
+    const char *problem =
+        reading->problem || !reading->count ? reading->problem : reading->items[0].problem;
     struct buffer words = {0};
 
-    if (reading->problem)
-        buffer_format(&words, "!%s", reading->problem);
-    for (size_t i = 0; !reading->problem && i < reading->count; i++)
+    if (problem)
+        buffer_format(&words, "!%s", problem);
+    for (size_t i = 0; !problem && i < reading->count; i++)
         buffer_format(&words, "%s ", reading->items[i].name);
     strncpy(outcome->words, buffer_text(&words), sizeof(outcome->words) - 1);
     buffer_free(&words);
