@@ -25,7 +25,8 @@ static void add_subject(struct buffer *out, const struct facts *facts)
     if (!url->host.name[0]) {
         buffer_add_text(out, "a request");
     } else if (!url->port) {
-        buffer_format(out, "the lookup of %s", url->host.name);
+        /* Scripts match the released spelling, in the `subject` of JSON output. */
+        buffer_format(out, "the look-up of %s", url->host.name);
     } else if (!facts->method.length) {
         buffer_format(out, "a connection to %s", host_format(&url->host, url->port, authority));
     } else {

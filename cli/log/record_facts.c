@@ -142,7 +142,7 @@ void explanation_from_record(const struct entry *entry, const struct policy *emp
         decision.block = guess_block(record_facts.facts.address);
     } else if (decision.detail &&
                (kind == ADVICE_ALLOW_RECORDS || kind == ADVICE_ALLOW_ONLY_RECORDS)) {
-        decision.subject = arena_format(&arena, "the %s lookup of %s", entry->type, entry->host);
+        decision.subject = arena_format(&arena, "the %s look-up of %s", entry->type, entry->host);
         decision.fix = "";
     }
     explain(&record_facts.facts, &decision, explanation);

@@ -121,7 +121,7 @@ struct decision record_rules_decide(const struct policy *policy, const struct dn
             .detail = "upstream.resolve leaves names to the parent proxy, which cannot be asked "
                       "for SRV, TXT or MX records",
             .fix = "list the name under upstream.direct, or remove upstream.resolve"};
-    decision.subject = arena_format(arena, "the %s lookup of %s", dns_type_name(query->type, type),
+    decision.subject = arena_format(arena, "the %s look-up of %s", dns_type_name(query->type, type),
                                     query->host.name);
     return decision;
 }

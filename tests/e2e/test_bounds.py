@@ -106,6 +106,7 @@ EXCESSIVE = {
 
 
 @pytest.mark.parametrize("flag, make, complaint", EXCESSIVE.values(), ids=EXCESSIVE)
+@pytest.mark.slow
 def test_a_configuration_that_would_fill_the_memory_is_refused(lab, flag, make, complaint):
     result = check(lab, make(), flag)
     assert result.status == 2 and complaint in result.err

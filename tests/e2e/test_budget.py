@@ -174,6 +174,7 @@ def small_disk(lab):
 
 
 @pytest.mark.parametrize("url, passed", [("http://a.test/open/", 200), ("http://c.test/", 403)])
+@pytest.mark.slow
 def test_a_client_cannot_fill_the_disk_of_the_log(lab, flooder, small_disk, url, passed):
     server = lab.server("--audit", "disk/log", policy=policy())
     (small_disk / "ballast").write_bytes(bytes(3 * MIB))
@@ -197,6 +198,7 @@ def test_a_client_cannot_fill_the_disk_of_the_log(lab, flooder, small_disk, url,
 
 
 @pytest.mark.parametrize("host", ["a.test", "gone.test", "denied.test"])
+@pytest.mark.slow
 def test_a_client_cannot_fill_the_queue_of_a_slow_log(lab, flooder, host):
     """a.test is the control. gone.test is allowed too, and has no address."""
     lab.dns.zone["gone.test"] = []

@@ -88,6 +88,7 @@ def test_an_empty_file_allows_a_client_nothing(lab, policy):
     ("pypi", "a/", "a"), ("npm", "a/-/a-1.0.0.tgz", "a"), ("crates", "1/a", "a"),
     ("go", "a.test/a/@v/v1.0.0.zip", "a.test/a"), ("maven", "g/a/1.0/a-1.0.jar", "g:a"),
     ("apt", "pool/main/a/aa/aa_1.0_all.deb", "aa"), ("conda", "noarch/a-1.0-0.conda", "a")])
+@pytest.mark.slow
 def test_an_empty_list_or_range_allows_no_package(lab, ecosystem, path, name):
     def status(**rules):
         policy = {"packages": {ecosystem: {"registry": "https://r.test/simple/", **rules}}}
@@ -108,6 +109,7 @@ def test_an_empty_login_does_not_let_everyone_in(lab, source):
     assert result.status == 2 and "policy.yaml:1" in result.err
 
 
+@pytest.mark.slow
 def test_no_flag_takes_an_empty_value(lab, pages):  # noqa: F811
     tried = 0
     for path, text in pages.items():

@@ -41,6 +41,7 @@ def test_configure_demands_the_versions_that_the_manual_gives():
 
 @pytest.mark.parametrize("version, complaint", [
     ("1.18.0", r"libcares.*1\.18\.0"), ("1.22.1", r"c-ares 1\.21 and 1\.22")])
+@pytest.mark.slow
 def test_configure_names_a_library_that_will_not_do(lab, version, complaint):
     lab.write("libcares.pc", f"Name: c-ares\nDescription: old\nVersion: {version}\n")
     result = lab.execute([SOURCE / "configure"], root=True, env={"PKG_CONFIG_PATH": str(lab.home)})

@@ -45,6 +45,7 @@ def choices(error):
     return set(re.split(", | or ", found[1])) if found else set()
 
 
+@pytest.mark.slow
 def test_each_page_has_its_usage_and_an_example(lab, pages):
     for path, text in pages.items():
         name = " ".join(("postern", *path))
@@ -75,6 +76,7 @@ def test_each_page_lists_what_its_parser_takes(lab, pages):
             assert "unknown flag" in error and choices(error) == flags_in(text), path
 
 
+@pytest.mark.slow
 def test_every_mistyped_word_gets_a_guess(lab, pages):
     for path, text in pages.items():
         for word in (*verbs_in(text), *(flag for flag in flags_in(text) if flag[1] == "-")):
@@ -144,6 +146,7 @@ def shell(lab, request):
     made.child.close(force=True)
 
 
+@pytest.mark.slow
 def test_completion_offers_what_each_page_lists(shell, pages):
     for path, text in pages.items():
         line = " ".join(("postern", *path))

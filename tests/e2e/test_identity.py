@@ -199,6 +199,7 @@ def test_a_client_whose_look_ups_hang_does_not_starve_another(lab):
     assert server.get("http://a.test/").status == 200
 
 
+@pytest.mark.slow
 def test_a_client_whose_tunnels_stall_does_not_use_up_the_descriptors(lab):
     server = lab.server("--allow", "a.test", "--allow", RAW, "--workers", "1",
                         prefix=["prlimit", "--nofile=400"])

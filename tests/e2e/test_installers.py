@@ -71,7 +71,10 @@ def downloads(result):
 
 
 def each(clients):
-    return pytest.mark.parametrize("client", clients)
+    """Maven and the clients that run on Node take seconds to start."""
+    return pytest.mark.parametrize("client", [
+        pytest.param(client, marks=[pytest.mark.slow] * (client in ("npm", "pnpm", "yarn", "mvn")))
+        for client in clients])
 
 
 @each(INSTALLERS)

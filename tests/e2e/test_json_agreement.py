@@ -232,6 +232,7 @@ def passes(lab):
     connection.close()
 
 
+@pytest.mark.slow
 def test_what_passes_has_only_permitted_values_for_every_parser(lab, passes):
     require(shutil.which("node"), "node is not installed")
     generator = Generator()

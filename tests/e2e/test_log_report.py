@@ -89,6 +89,7 @@ def test_the_timeline_keeps_every_count_as_it_widens(lab):
 
 
 @pytest.mark.parametrize("width", [1200, 380])
+@pytest.mark.slow
 def test_the_page_in_chromium(lab, width):
     require(shutil.which("chromium"), "needs chromium")
     builder = sample().request("a.test", "/" + HOSTILE, "deny", reason="deny-rule", rule=HOSTILE)

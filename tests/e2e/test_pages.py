@@ -72,7 +72,7 @@ def test_refusals_are_listed_with_their_fixes_newest_first(lab):
         curl -s postern.internal/denials""", policy=POLICY)
     denials = {denial["what"]: denial for denial in yaml.safe_load(result.out)["denials"]}
     assert list(denials)[0] == f"tcp to {PUBLIC}:2222" and "private" not in result.out
-    assert denials["the lookup of y.test"]["fix"] == "add --allow y.test"
+    assert denials["the look-up of y.test"]["fix"] == "add --allow y.test"
     assert denials["GET http://x.test/a"]["count"] == 2
 
 

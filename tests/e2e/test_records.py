@@ -60,7 +60,7 @@ def test_any_other_name_is_refused_with_advice_that_works(lab, name, kind, rule,
     assert answer == error and not lab.dns.asked
     assert {(r["verdict"], r["reason"]) for r in result.log.find(event="dns")} == {
         ("deny", "no-rule")}
-    advice, = re.findall(f"refused the {kind} lookup of {name}: .* to allow it, add (.*)",
+    advice, = re.findall(f"refused the {kind} look-up of {name}: .* to allow it, add (.*)",
                          result.err)
     assert ("HEAD" in advice) == ("/open" in rule)
     _, result = resolve(lab, name, kind, "--allow", rule, *shlex.split(advice))
@@ -139,7 +139,7 @@ def test_a_name_server_that_is_silent_gives_a_failure_in_words(lab):
     box = lab.sandbox(policy="allow: [db.ok.test]\ntimeouts: {dns: 200ms}")
     assert box.ask_dns(dns.query("db.ok.test", dns.MX), tcp=True)[0] == dns.FAILURE
     box.stop()
-    assert "could not complete the lookup of db.ok.test: a timeout fired" in box.errors
+    assert "could not complete the look-up of db.ok.test: a timeout fired" in box.errors
 
 
 def test_a_learned_policy_allows_the_look_up(lab):

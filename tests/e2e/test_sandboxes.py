@@ -141,6 +141,7 @@ def test_a_bad_request_is_refused_and_leaves_nothing(lab, request_, error):
     ("env box --format docker", 2, "unknown format"), ("remove a", 1, "no sandbox"),
     ("list --control nowhere", 1, "is it running"),
 ])
+@pytest.mark.slow
 def test_bad_usage_names_the_cause(lab, words, code, error):
     server = lab.root_server()
     server.create("box")

@@ -83,6 +83,7 @@ def test_what_cannot_be_enforced_is_an_error_with_its_place(lab, line, error):
             else "squid.conf:3: its groups of ACLs contain themselves" in result.err), result.err
 
 
+@pytest.mark.slow
 def test_random_lines_are_accepted_or_refused_and_never_crash(lab):
     chance = random.Random(5)
     words = re.split(r"[ \n]", dify.SHARED + dify.REVERSE) + ['"', "'", "\\", "!", "-i", "--", "%",
@@ -453,6 +454,7 @@ def test_called_as_squid(lab):
                                                 ("", "api,.inner.test")])
 @pytest.mark.parametrize("main, policy", [(dify.SSRF, "ssrf.yaml"), (dify.AGENT, "agent.yaml")],
                          ids=["ssrf", "agent"])
+@pytest.mark.slow
 def test_the_native_policies_equal_difys(lab, main, policy, addresses, domains):
     write_dify(lab, main, private=dify.allowing(addresses, domains.replace(",", " ")))
     hosts = ["a.test", "api", "agent_backend", "inner.test", PUBLIC, PRIVATE, "localhost"]
