@@ -63,12 +63,13 @@ FLOODS = {"unfinished heads": lambda client: client.unfinished_heads(800),
 @pytest.mark.parametrize("flood", FLOODS.values(), ids=FLOODS)
 def test_a_flood_stays_within_its_limit(lab, flooder, is_sanitized, flood):
     serve_large_things(lab)
-    server = lab.server(policy=policy(memory="8MiB"))
+    # With a heap for each worker, the peak would depend on how the connections are spread.
+    server = lab.server(policy=policy(memory="8MiB"), env={"MALLOC_ARENA_MAX": "1"})
     before = peak(server)
     flood(flooder())
     wait_for(lambda: server.log().find(reason="limit", detail=AT_LIMIT.format("8 MiB")))
     assert server.get("http://b.test/").status == 200
-    assert is_sanitized or peak(server) - before < 22 * MIB  # TLS's start-up takes 8
+    assert is_sanitized or peak(server) - before < 20 * MIB  # TLS's start-up takes 8
     assert {record["sandbox"] for record in server.log().find(reason="limit")} == {FLOODER}
     assert server.metrics()["postern_proxy_restarts_total"] == 0
 
