@@ -101,7 +101,7 @@ def start_origin(lab: Lab) -> Contender:
     return Contender("direct", [], listeners, ORIGIN)
 
 
-def forward_doors(port: int, inspecting_port: int = 0) -> dict[str, tuple[int, str]]:
+def forward_listeners(port: int, inspecting_port: int = 0) -> dict[str, tuple[int, str]]:
     return {"plain": (port, "absolute"), "tunnel": (port, "connect tls"),
             **({"inspected": (inspecting_port, "connect tls")} if inspecting_port else {})}
 
@@ -115,7 +115,7 @@ def start_postern(lab: Lab) -> Contender:
             *lab.as_user, lab.postern, "serve", "--policy", lab.write(f"{port}.yaml", policy),
             "--workers", "1", "--listen", f"127.0.0.1:{port}", "--state", inspect,
             "--control", f"{port}.sock"], port).process.pid)
-    return Contender("postern", pids, forward_doors(3001, 3002))
+    return Contender("postern", pids, forward_listeners(3001, 3002))
 
 
 def start_squid(lab: Lab) -> Contender:
@@ -132,7 +132,7 @@ def start_squid(lab: Lab) -> Contender:
         acl origin dstdomain {HOST}
         http_access allow origin
         access_log stdio:access.log""", 3012)
-    return Contender("Squid", [squid.process.pid], forward_doors(3011, 3012))
+    return Contender("Squid", [squid.process.pid], forward_listeners(3011, 3012))
 
 
 def start_tinyproxy(lab: Lab) -> Contender:
@@ -142,7 +142,7 @@ def start_tinyproxy(lab: Lab) -> Contender:
         Timeout 600
         LogLevel Connect
         Filter "{lab.write("filter", HOST)}"
-        FilterDefaultDeny Yes""", 3021)], forward_doors(3021))
+        FilterDefaultDeny Yes""", 3021)], forward_listeners(3021))
 
 
 def start_haproxy(lab: Lab) -> Contender:
