@@ -17,6 +17,8 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t';
 }
 
+static const char BAD_STATUS_LINE[] = "the status line is not HTTP/1.1 CODE REASON";
+
 static enum parse_result parse_error(struct scanner *scanner, int status, const char *text)
 {
     scanner->error = (struct http_error){.status = status, .text = text};
@@ -198,8 +200,7 @@ static struct http_error parse_status_line(struct span line, struct head *head)
     span_cut(&line, ' ', &code);
     if (!parse_version(version, head) || code.length != 3 || !span_to_number(code, 999, &status) ||
         status < 100 || !parse_is_field_text(line))
-        return (struct http_error){.status = 502,
-                                   .text = "the status line is not HTTP/1.1 CODE REASON"};
+        return (struct http_error){.status = 502, .text = BAD_STATUS_LINE};
     head->status = (int)status;
     head->phrase = line;
     return (struct http_error){0};
@@ -208,10 +209,13 @@ static struct http_error parse_status_line(struct span line, struct head *head)
 enum parse_result parse_response(struct scanner *scanner, struct buffer *in, struct arena *arena,
                                  struct span method, struct head *head)
 {
-    struct span text;
-    enum parse_result result = take_section(scanner, in, SECTION_RESPONSE, arena, &text);
+    struct span text, start = span_first(buffer_span(in), strlen("HTTP/"));
 
     *head = (struct head){0};
+    /* Another protocol may never send the empty line that ends a head. */
+    if (!span_same(start, span_first(span_of("HTTP/"), start.length)))
+        return parse_error(scanner, 502, BAD_STATUS_LINE);
+    enum parse_result result = take_section(scanner, in, SECTION_RESPONSE, arena, &text);
     if (result != PARSE_COMPLETE)
         return result;
     head->size = text.length + 2;

@@ -99,3 +99,13 @@ def test_a_frame_on_a_closed_stream_is_an_error_or_is_discarded(lab, was_reset):
         connection = box.tls(box.tunnel("a.test", 443), "a.test", ["h2"])
         assert error_after(connection, was_reset, late_frame) == code
     assert box.stop().find(event="request").total() == 3
+
+
+def test_an_origin_that_speaks_another_protocol_fails_at_once(lab):
+    def serve(connection):
+        connection.sendall(b"SSH-2.0-OpenSSH\n")
+        wire.read_all(connection)
+
+    port = lab.origin(serve).port
+    head, body = lab.sandbox("--allow", f"a.test:{port}").get(f"http://a.test:{port}/")
+    assert head.status == 502 and b"the status line is not HTTP/1.1" in body

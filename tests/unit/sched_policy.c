@@ -69,5 +69,5 @@ int test_sched_policy(void)
         cmocka_unit_test(a_confined_proxy_may_set_its_own_sched_policy_and_no_more),
     };
 
-    return cmocka_run_group_tests_name("pace", tests, NULL, NULL);
+    return cmocka_run_group_tests_name("sched_policy", tests, NULL, NULL);
 }
