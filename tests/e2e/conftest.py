@@ -1,3 +1,4 @@
+import pathlib
 import signal
 
 import pytest
@@ -26,6 +27,12 @@ def whole_lab():
     # A shell has its background jobs ignore this, and what we start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     return Lab()
+
+
+@pytest.fixture(scope="session")
+def is_sanitized(whole_lab):
+    """ASan keeps freed memory for a while, so a bound on memory holds only without it."""
+    return b"__asan_init" in pathlib.Path(whole_lab.postern).read_bytes()
 
 
 @pytest.fixture

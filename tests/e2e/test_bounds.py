@@ -8,7 +8,6 @@ import gzip
 import itertools
 import json
 import os
-import pathlib
 import select
 import socket
 import struct
@@ -28,11 +27,6 @@ pytestmark = pytest.mark.unsanitized
 KIB, MIB = 1 << 10, 1 << 20
 CAP = 256 * MIB
 ENDLESS = 2 * CAP
-
-
-@pytest.fixture(scope="module")
-def is_sanitized(whole_lab):
-    return b"__asan_init" in pathlib.Path(whole_lab.postern).read_bytes()
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,6 @@ import collections
 import contextlib
 import json
 import os
-import pathlib
 import socket
 import ssl
 import threading
@@ -38,11 +37,6 @@ def flooder(lab):
     yield make
     for one in made:
         one.close()
-
-
-@pytest.fixture
-def is_sanitized(lab):
-    return b"__asan_init" in pathlib.Path(lab.postern).read_bytes()
 
 
 def peak(server):

@@ -140,7 +140,7 @@ def test_chromium_loads_a_page_over_http2_with_its_own_sandbox_nested(lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])
-def test_five_gigabytes_pass_each_way_in_constant_memory(lab, version):
+def test_five_gigabytes_pass_each_way_in_constant_memory(lab, is_sanitized, version):
     size, block = 5 << 30, bytes(1 << 20)
 
     def serve(connection):
@@ -159,6 +159,6 @@ def test_five_gigabytes_pass_each_way_in_constant_memory(lab, version):
         curl -fsS {version} -x 127.0.0.1:3128 --cacert ca.pem -H Expect: -T big {url}/ \\
             >/dev/null""", timeout=400)
     assert result.status == 0, result.err
-    assert int(status_of(server.proxy_pid)["VmHWM"].split()[0]) < 32 << 10
+    assert is_sanitized or int(status_of(server.proxy_pid)["VmHWM"].split()[0]) < 32 << 10
     end = server.stop().one(event="end")
     assert end["bytes_up"] == end["bytes_down"] == size
