@@ -36,10 +36,13 @@ def check(lab, *words, policy=POLICY, **options):
 
 
 def test_check_agrees_with_the_proxy(lab):
+    packed = gzip.compress(SMALL, mtime=ord("&"))  # read as a form, it has two parameters
     cases = [
         (None, "POST", CHAT, SMALL), ("no-rule", "POST", CHAT, LARGE), (None, "POST", CHAT, b""),
-        (None, "POST", CHAT, gzip.compress(SMALL), "Content-Encoding: gzip"),
-        ("unreadable-body", "POST", CHAT, gzip.compress(SMALL)),
+        (None, "POST", CHAT, packed, "Content-Encoding: gzip", "Content-Type: application/json"),
+        ("unreadable-body", "POST", CHAT, packed, "Content-Encoding: gzip",
+         "Content-Type: application/x-www-form-urlencoded"),
+        ("unreadable-body", "POST", CHAT, packed),
         ("unreadable-body", "POST", CHAT, SMALL, "Content-Type: text/xml"),
         ("unreadable-body", "POST", CHAT, SMALL + b" " * 1000),
         ("unreadable-body", "GET", CHAT, b"", "Connection: Upgrade", "Upgrade: websocket"),
