@@ -225,6 +225,7 @@ def test_http2_has_100_streams_and_no_endless_head(lab):
     field = b"\x00\x01x\x7d" + b"a" * 125
     # HEADERS with GET, https and /, and then CONTINUATION after CONTINUATION
     assert pour(connect().socket, frame(1, 0, 1, b"\x82\x87\x84"), frame(9, 0, 1, field * 120))
+    wait_for(lambda: len(box.log().find(event="request", verdict="allow")) >= 100)
     assert len(box.stop().find(event="request", verdict="allow")) == 100
 
 
